@@ -1,0 +1,1 @@
+"""Types of JSON values: what the compiler proves, and what is checked at the door."""

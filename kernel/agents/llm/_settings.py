@@ -1,0 +1,17 @@
+"""What a model agent is, apart from its conversation."""
+
+from __future__ import annotations
+
+import attrs
+
+from ..._types.model import STRING, Type
+from ...door import Model
+
+
+@attrs.frozen
+class Settings:
+    model: Model = attrs.field(factory=Model)
+    output: Type = STRING
+    max_retries: int = 3
+    amnesiac: bool = False
+    max_tool_calls: int = 25

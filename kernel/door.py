@@ -1,0 +1,140 @@
+"""The one interface to the outside.
+
+Whatever a run cannot work out for itself, it asks of a `Door`. Requests and results are plain
+records, so a door can be a script, a budget or a trace in front of another door.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
+
+import attrs
+
+from ._types.model import STRING, Json, Type
+
+__all__ = [
+    "Door",
+    "FunctionCall",
+    "Message",
+    "Model",
+    "ModelCall",
+    "Reply",
+    "Request",
+    "Site",
+    "Tool",
+    "ToolCall",
+    "ToolResult",
+    "Usage",
+]
+
+
+@attrs.define
+class Site:
+    """Who asks. `path` and `index` together name one call, and the same one in every replay."""
+
+    name: str  # as the program declares it
+    path: str  # of this instance
+    index: int  # how many calls this instance has started before
+
+
+@attrs.frozen
+class Model:
+    """Which model answers, and how. `None` leaves the choice to the provider."""
+
+    provider: str = "anthropic"
+    model: str | None = None
+    endpoint: str | None = None
+    prompt: str = ""
+    temperature: float | None = None
+    effort: str | None = None
+    thinking_budget: int | None = None
+    max_tokens: int = 8192
+    timeout: float = 600
+
+
+@attrs.frozen
+class Tool:
+    """A tool, as the model is told of it. `input` is a type, or a foreign JSON Schema."""
+
+    name: str
+    description: str
+    input: Type | dict[str, Json]
+
+
+@attrs.frozen
+class ToolCall:
+    id: str
+    name: str
+    input: Json
+
+
+@attrs.frozen
+class ToolResult:
+    id: str
+    content: Json
+    is_error: bool = False
+
+
+@attrs.frozen
+class Usage:
+    input_tokens: int = 0  # includes the next two
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+
+
+@attrs.frozen
+class Reply:
+    """What a model said. A refusal or a cut-off reply is one too, since it is paid for."""
+
+    text: str  # for a typed agent, the value as plain JSON, with any wire encoding removed
+    stop: Literal["end", "tools", "refused", "cut"] = "end"
+    tool_calls: tuple[ToolCall, ...] = ()
+    usage: Usage = Usage()
+    model: str = ""
+    seconds: float = 0
+    thinking: str = ""
+    fault: str = ""  # why it stopped short, or why the provider already knows it cannot fit
+    native: Json = None  # the provider's own form, to be sent back untouched
+    # Thinking is signed together with all that came before it. Once an earlier message has been
+    # taken out, the reply is detached, and is sent back without its thinking.
+    detached: bool = False
+
+
+# The user's text, the model's reply, or the results of all the calls in that reply.
+Message: TypeAlias = str | Reply | tuple[ToolResult, ...]
+
+
+@attrs.frozen
+class ModelCall:
+    """Its result is a `Reply`."""
+
+    model: Model
+    input: Json  # the value that began this turn
+    turn: tuple[Message, ...]  # this turn so far
+    history: Sequence[tuple[Message, ...]] = ()  # earlier turns, newest first
+    output: Type = STRING
+    tools: tuple[Tool, ...] = ()
+
+
+@attrs.define
+class FunctionCall:
+    """Its result is the function's. With `check`, both sides are JSON and nothing is shared."""
+
+    function: Callable[[Any], Any]
+    argument: Any
+    check: Callable[[Any], Json] | None = None
+
+
+Request: TypeAlias = ModelCall | FunctionCall
+
+
+class Door(ABC):
+    @abstractmethod
+    async def call(self, site: Site, request: Request) -> Any:
+        """Return the request's result, or raise `RunError`."""
+
+    def admit(self, count: int) -> None:  # noqa: B027
+        """Learn that the run has taken on `count` more pieces of work."""

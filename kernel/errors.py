@@ -1,0 +1,55 @@
+"""The ways in which a run is refused, or ends early."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias
+
+__all__ = [
+    "BudgetSpent",
+    "InputError",
+    "Reason",
+    "RunError",
+    "SettingsError",
+    "Stuck",
+    "Suspended",
+]
+
+Reason: TypeAlias = Literal["refused", "invalid", "timeout", "limit", "error"]
+
+
+class SettingsError(ValueError):
+    """The run cannot start as it is set up: a missing key, say, or an unreadable script."""
+
+
+class InputError(ValueError):
+    """An input does not fit the program's type."""
+
+
+class RunError(Exception):
+    """Work on a value failed.
+
+    When the error ends a `call`, `outputs` holds what had been produced by then.
+    """
+
+    def __init__(self, message: str, reason: Reason = "error") -> None:
+        super().__init__(message)
+        self.reason: Reason = reason
+        self.outputs: list[Any] = []
+
+
+class Stuck(RunError):
+    """Nothing can move, and values are left inside the network."""
+
+
+class Suspended(RunError):
+    """The run may not go on for now, through no fault of a value.
+
+    No stage can catch this, and calls that are under way finish.
+    """
+
+
+class BudgetSpent(Suspended):
+    """The run's budget has no room for another model call."""
+
+    def __init__(self, message: str, reason: Reason = "limit") -> None:
+        super().__init__(message, reason)

@@ -1,0 +1,133 @@
+"""Networks as their builder sees them: nodes, and wires between their ports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import attrs
+
+from ..policies import Policy
+
+
+class Stage:
+    """What a node does. Its first input and first output are its main ones."""
+
+    __slots__ = ()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("in",)
+
+    outputs: ClassVar[tuple[str, ...]] = ("out",)
+
+
+@attrs.frozen
+class Pass(Stage):
+    """Hands values on. With several wires in it merges; with several out it copies."""
+
+
+@attrs.frozen
+class Map(Stage):
+    """`function` runs inside a transaction: it must be quick, and may run more than once."""
+
+    function: Callable[[Any], Any]
+
+
+@attrs.frozen
+class Filter(Stage):
+    """`test` runs inside a transaction: it must be quick, and may run more than once."""
+
+    test: Callable[[Any], object]
+
+
+@attrs.frozen
+class Initial(Stage):
+    """Emits `value` at the start, then hands values on."""
+
+    value: Any
+
+
+@attrs.frozen
+class Barrier(Stage):
+    """Waits for a value at each of `in0`, `in1`..., and emits them as a list."""
+
+    sides: int = attrs.field(default=2, validator=attrs.validators.ge(1))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(f"in{side}" for side in range(self.sides))
+
+
+@attrs.frozen
+class Buffer(Stage):
+    """Sets the policy of the next queue on each of its wires."""
+
+    policy: Policy
+
+
+@attrs.frozen(eq=False)
+class Node:
+    stage: Stage
+    name: str
+    path: str  # unique in its network
+    where: str  # shown in messages, such as "review.plumb:7"
+
+    def __getitem__(self, port: str) -> Port:
+        return Port(self, port)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.where})" if self.where else self.name
+
+
+@attrs.frozen
+class Port:
+    node: Node
+    name: str
+
+
+@attrs.frozen
+class Wire:
+    source: Port
+    target: Port
+    via: Callable[[Any], Any] | None = attrs.field(eq=False)
+
+
+class Graph:
+    """Nodes and wires, between one input and one output."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, Node] = {}
+        self._wires: dict[Wire, None] = {}
+        self.input = self.add(Pass(), "input", path="<input>")
+        self.output = self.add(Pass(), "output", path="<output>")
+
+    def add(self, stage: Stage, name: str = "", *, path: str = "", where: str = "") -> Node:
+        """Add a node. Scripts and traces know it by `name`, and by `path` if names repeat."""
+        name = name or type(stage).__name__.lower()
+        path = path or name
+        if path in self._nodes:
+            path = f"{path}#{len(self._nodes)}"
+        node = self._nodes[path] = Node(stage, name, path, where)
+        return node
+
+    def wire(self, *chain: Node | Port, via: Callable[[Any], Any] | None = None) -> None:
+        """Wire each to the next; a node stands for its main port. `via` converts each value.
+
+        The same wire stated twice is one wire.
+        """
+        for source, target in pairwise(chain):
+            ends = self._port(source, "outputs"), self._port(target, "inputs")
+            self._wires[Wire(*ends, via)] = None
+
+    def _port(self, end: Node | Port, side: str) -> Port:
+        node = end if isinstance(end, Node) else end.node
+        if self._nodes.get(node.path) is not node:
+            raise ValueError(f"{node} belongs to another network")
+        names = getattr(node.stage, side)
+        if isinstance(end, Node):
+            return Port(node, names[0])
+        if end.name not in names:
+            raise ValueError(f"{node} has no port {end.name!r}; its {side} are {', '.join(names)}")
+        return end
