@@ -1,0 +1,70 @@
+"""Who sleeps on a variable, and who wakes next."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from itertools import count
+from operator import attrgetter
+from typing import TypeAlias
+
+import trio
+from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
+
+# A variable's waiters, oldest first, grouped by the identity of the value that they saw in it.
+# Without the groups, learning that none of a thousand readers has cause to wake takes a thousand
+# comparisons.
+Waiters: TypeAlias = "dict[int, list[Waiter]]"
+
+_tickets = count()
+_ticket = attrgetter("ticket")
+
+
+class Waiter:
+    """One blocked call. It keeps its ticket, and so its place, however often it retries."""
+
+    __slots__ = ("_places", "asleep", "task", "ticket")
+
+    def __init__(self) -> None:
+        self.ticket = next(_tickets)
+        self.task = current_task()
+        self.asleep = False
+        self._places: list[tuple[Waiters, object]] = []  # holds each value, so its id stays unique
+
+    def join(self, waiters: Waiters, seen: object) -> None:
+        self._places.append((waiters, seen))
+        if (queue := waiters.get(id(seen))) is None:
+            waiters[id(seen)] = [self]
+        else:
+            insort(queue, self, key=_ticket)
+
+    def leave(self) -> None:
+        for waiters, seen in self._places:
+            queue = waiters[id(seen)]
+            if len(queue) == 1:
+                del waiters[id(seen)]
+            else:
+                del queue[0 if queue[0] is self else bisect_left(queue, self.ticket, key=_ticket)]
+        self._places.clear()
+
+    async def sleep(self, deadline: float | None) -> None:
+        self.asleep = True
+        if deadline is None:
+            await wait_task_rescheduled(self._abort)
+        else:
+            with trio.move_on_at(deadline):
+                await wait_task_rescheduled(self._abort)
+
+    def _abort(self, _: object) -> Abort:
+        self.asleep = False
+        return Abort.SUCCEEDED
+
+
+def wake(waiters: Waiters, value: object) -> None:
+    """Wake the oldest waiter that saw something other than `value`, unless it is awake already."""
+    oldest = None
+    for seen, queue in waiters.items():
+        if seen != id(value) and (oldest is None or queue[0].ticket < oldest.ticket):
+            oldest = queue[0]
+    if oldest is not None and oldest.asleep:
+        oldest.asleep = False
+        reschedule(oldest.task)
