@@ -3,51 +3,85 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
+from weakref import WeakValueDictionary
 
 import attrs
 
 Json: TypeAlias = Any
 
+MAX_NESTING = 100
 
-@attrs.frozen(cache_hash=True)
-class Atom:
+# With `type B = (A, A)`, `type C = (B, B)` and so on, a type is exponentially larger as a tree
+# than as a graph. So equal types are one object, and every function over types remembers.
+memoised = lru_cache(maxsize=1 << 16)
+_instances: WeakValueDictionary[object, Any] = WeakValueDictionary()
+
+
+class _Interning(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        made = super().__call__(*args, **kwargs)
+        return _instances.setdefault(made.__reduce__(), made)
+
+
+@attrs.frozen(eq=False)
+class _Interned(metaclass=_Interning):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), attrs.astuple(self, recurse=False)
+
+
+@attrs.frozen(eq=False)
+class Atom(_Interned):
     name: Literal["string", "bool", "number", "int", "unit", "json"]
 
 
-@attrs.frozen(cache_hash=True)
-class Text:
+@attrs.frozen(eq=False)
+class Text(_Interned):
     """One string, and no other."""
 
     value: str
 
 
-@attrs.frozen(cache_hash=True)
-class List:
+@attrs.frozen(eq=False)
+class List(_Interned):
     item: Type
 
 
-@attrs.frozen(cache_hash=True)
-class Tuple:
+@attrs.frozen(eq=False)
+class Tuple(_Interned):
     """An array of fixed length. Its values are Python lists."""
 
     items: tuple[Type, ...]
 
 
-@attrs.frozen(cache_hash=True)
-class Field:
+@attrs.frozen(eq=False)
+class Field(_Interned):
     name: str
     type: Type
     optional: bool = False
 
+    @property
+    def reads_as(self) -> Type:
+        return union((self.type, UNIT)) if self.optional else self.type
 
-@attrs.frozen(cache_hash=True)
-class Record:
+
+@attrs.frozen(eq=False)
+class Record(_Interned):
+    """Inside a program, a value has no fields but these, unless the record is `open`.
+
+    No declared type is open: that is what `is` learns about a `json` value, which stays whole.
+    """
+
     fields: tuple[Field, ...]
+    open: bool = False
+
+    def by_name(self) -> dict[str, Field]:
+        return {field.name: field for field in self.fields}
 
 
-@attrs.frozen(cache_hash=True)
-class Union:
+@attrs.frozen(eq=False)
+class Union(_Interned):
     """An untagged sum. Make one with `union`, which keeps it flat and free of repeats."""
 
     options: tuple[Type, ...]
@@ -73,3 +107,24 @@ def union(types: Iterable[Type]) -> Type:
     if JSON in flat:
         return JSON
     return flat[0] if len(flat) == 1 else Union(flat)
+
+
+def parts(type: Type) -> tuple[Type, ...]:
+    """The types directly inside a list, tuple or record."""
+    match type:
+        case List(item):
+            return (item,)
+        case Tuple(items):
+            return items
+        case Record(fields):
+            return tuple(field.type for field in fields)
+    return ()
+
+
+@memoised
+def nesting(type: Type) -> int:
+    deepest = 0
+    for option in options(type):
+        for part in parts(option):
+            deepest = max(deepest, nesting(part) + 1)
+    return deepest

@@ -1,0 +1,330 @@
+"""Checking values that come from outside against a type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+from kernel._types.model import (
+    BOOL,
+    INT,
+    JSON,
+    MAX_NESTING,
+    NUMBER,
+    STRING,
+    UNIT,
+    Json,
+    List,
+    Record,
+    Text,
+    Tuple,
+    Type,
+    Union,
+    memoised,
+    options,
+    parts,
+    union,
+)
+from kernel._types.show import preview, show, show_path
+
+_Path: TypeAlias = tuple[str | int, ...]
+# What each sum made of each container. Without it, sums within sums take exponential time.
+_Tried: TypeAlias = dict[tuple[int, Type], Any]
+_Check: TypeAlias = Callable[[Any, _Tried], Json]
+
+_ABSENT = object()
+_EXACT = 2.0**53
+_MAX_INT_BITS = 14_000  # Just under the 4300 digits that Python agrees to write.
+
+
+class Misfit(ValueError):
+    """A value is not of its type. The text is made on demand: a sum discards most misfits."""
+
+    def __init__(self, expected: Type | str, found: object, path: _Path = ()) -> None:
+        self.expected = expected
+        self.found = found
+        self.path = path
+
+    def __str__(self) -> str:
+        place = f"at {show_path(self.path)}: " if self.path else ""
+        expected = self.expected if isinstance(self.expected, str) else show(self.expected)
+        found = "no such field" if self.found is _ABSENT else preview(self.found)
+        return f"{place}expected {expected}, found {found}"
+
+    def within(self, step: str | int) -> Misfit:
+        return Misfit(self.expected, self.found, (step, *self.path))
+
+
+def checker(type: Type, on_drop: Callable[[str], None] | None = None) -> Callable[[object], Json]:
+    """A function that returns a normalised copy of a value of `type`, or raises `Misfit`.
+
+    Fields that the type does not name are left out, and `on_drop` gets the path of each.
+    """
+    check = _check(type)
+    if on_drop is None:
+        return lambda value: check(value, {})
+
+    def check_and_report(value: object) -> Json:
+        kept = check(value, {})
+        if kept != value:
+            for path in _dropped(type, value, kept, ()):
+                on_drop(show_path(path))
+        return kept
+
+    return check_and_report
+
+
+def normal_number(number: float) -> float:
+    """The one form that a number has inside a program: `85.0` is `85`."""
+    if isinstance(number, int):
+        if number.bit_length() <= _MAX_INT_BITS:
+            return number
+    elif number.is_integer():
+        # Beyond this, an int would spell out digits that the float never had.
+        return int(number) if -_EXACT <= number <= _EXACT else number
+    elif math.isfinite(number):
+        return number
+    raise OverflowError("the number is too large")
+
+
+@memoised
+def _check(type: Type) -> _Check:
+    match type:
+        case Text() | Union():
+            return _sum(type)
+        case List():
+            return _list(type)
+        case Tuple():
+            return _tuple(type)
+        case Record():
+            return _record(type)
+    return _ATOMS[type]
+
+
+def _string(value: object, tried: _Tried) -> str:
+    if type(value) is str and value.isascii():
+        return value
+    if not isinstance(value, str):
+        raise Misfit(STRING, value)
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise Misfit("a string with no lone surrogate", value) from None
+    return str.__str__(value)
+
+
+def _bool(value: object, tried: _Tried) -> bool:
+    if value is True or value is False:
+        return value
+    raise Misfit(BOOL, value)
+
+
+def _unit(value: object, tried: _Tried) -> None:
+    if value is not None:
+        raise Misfit(UNIT, value)
+
+
+def _number(value: object, tried: _Tried) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
+        raise Misfit(NUMBER, value)
+    try:
+        return normal_number(int(value) if isinstance(value, int) else float(value))
+    except OverflowError:
+        raise Misfit("a finite number", value) from None
+
+
+def _int(value: object, tried: _Tried) -> int:
+    if type(value) is int and value.bit_length() <= _MAX_INT_BITS:
+        return value
+    if value.is_integer() if isinstance(value, float) else _shape(value) is NUMBER:
+        return int(_number(value, tried))
+    raise Misfit(INT, value)
+
+
+def _json(value: Any, tried: _Tried, room: int = MAX_NESTING) -> Json:
+    shape = _shape(value)
+    if shape is None:
+        raise Misfit(JSON, value)
+    if shape is not Record and shape is not List:
+        return _ATOMS[shape](value, tried)
+    if not room:
+        raise Misfit(_TOO_DEEP, value)
+    kept: Json = {} if shape is Record else [None] * len(value)
+    for step, part in value.items() if shape is Record else enumerate(value):
+        key = _key(step, tried) if shape is Record else step
+        try:
+            kept[key] = _json(part, tried, room - 1)
+        except Misfit as misfit:
+            raise (misfit if misfit.expected is _TOO_DEEP else misfit.within(key)) from None
+    return kept
+
+
+def _key(key: object, tried: _Tried) -> str:
+    if not isinstance(key, str):
+        raise Misfit("a string as a key", key)
+    return _string(key, tried)
+
+
+_TOO_DEEP = f"json within the nesting limit of {MAX_NESTING}"
+_ATOMS: dict[object, _Check] = {
+    STRING: _string,
+    BOOL: _bool,
+    UNIT: _unit,
+    NUMBER: _number,
+    INT: _int,
+    JSON: _json,
+}
+_SHAPES: dict[type, object] = {
+    str: STRING,
+    bool: BOOL,
+    int: NUMBER,
+    float: NUMBER,
+    type(None): UNIT,
+    list: List,
+    tuple: List,
+    dict: Record,
+}
+
+
+def _shape(value: object) -> object:
+    """Which of JSON's six kinds of value this is, if any."""
+    for base in type(value).__mro__:
+        if base in _SHAPES:
+            return _SHAPES[base]
+    return None
+
+
+def _list(type: List) -> _Check:
+    check_item = _check(type.item)
+
+    def check(value: object, tried: _Tried) -> Json:
+        if not isinstance(value, (list, tuple)):
+            raise Misfit(type, value)
+        kept: list[Json] = []
+        try:
+            for item in value:
+                kept.append(check_item(item, tried))
+        except Misfit as misfit:
+            raise misfit.within(len(kept)) from None
+        return kept
+
+    return check
+
+
+def _tuple(type: Tuple) -> _Check:
+    checks = tuple(map(_check, type.items))
+
+    def check(value: object, tried: _Tried) -> Json:
+        if not isinstance(value, (list, tuple)) or len(value) != len(checks):
+            raise Misfit(type, value)
+        kept: list[Json] = []
+        try:
+            for index, check_item in enumerate(checks):
+                kept.append(check_item(value[index], tried))
+        except Misfit as misfit:
+            raise misfit.within(len(kept)) from None
+        return kept
+
+    return check
+
+
+def _record(type: Record) -> _Check:
+    fields = [(field.name, field.optional, _check(field.type), field.type) for field in type.fields]
+
+    def check(value: object, tried: _Tried) -> Json:
+        if not isinstance(value, dict):
+            raise Misfit(type, value)
+        kept = {}
+        try:
+            for name, optional, check_field, expected in fields:
+                part = value.get(name)
+                if part is None:
+                    if optional:
+                        continue
+                    if name not in value:
+                        raise Misfit(expected, _ABSENT)
+                kept[name] = check_field(part, tried)
+        except Misfit as misfit:
+            raise misfit.within(name) from None
+        return kept
+
+    return check
+
+
+def _sum(type: Type) -> _Check:
+    texts = {option.value: option.value for option in options(type) if isinstance(option, Text)}
+    candidates: dict[object, list[_Check]] = {}
+    for option in options(type):
+        if not isinstance(option, Text):
+            shape = {List: List, Tuple: List, Record: Record}.get(option.__class__, option)
+            candidates.setdefault(NUMBER if option is INT else shape, []).append(_check(option))
+
+    def check(value: object, tried: _Tried) -> Json:
+        if isinstance(value, str) and value in texts:
+            return texts[value]
+        checks = candidates.get(_shape(value))
+        if checks is None:
+            raise Misfit(type, value)
+        if len(checks) == 1:
+            return checks[0](value, tried)
+        key = id(value), type
+        if key not in tried:
+            tried[key] = _keep_most(checks, value, tried) or Misfit(type, value)
+        if isinstance(outcome := tried[key], Misfit):
+            raise Misfit(outcome.expected, outcome.found, outcome.path)
+        return outcome[0]
+
+    return check
+
+
+def _keep_most(checks: list[_Check], value: object, tried: _Tried) -> list[Json] | Misfit | None:
+    """The fullest result, in a list; failing that, the misfit of the only plausible alternative."""
+    results = []
+    misfits = []
+    for check in checks:
+        try:
+            kept = check(value, tried)
+        except Misfit as misfit:
+            is_wrong_tag = isinstance(misfit.expected, Text) and len(misfit.path) == 1
+            if misfit.path and not is_wrong_tag:
+                misfits.append(misfit.with_traceback(None))
+        else:
+            if kept == value:
+                return [kept]
+            results.append(kept)
+    if results:
+        return [max(results, key=_size)]
+    return misfits[0] if len(misfits) == 1 else None
+
+
+def _size(value: Json) -> int:
+    if isinstance(value, dict):
+        return 1 + sum(map(_size, value.values()))
+    return 1 + sum(map(_size, value)) if isinstance(value, list) else 1
+
+
+def _dropped(type: Type, value: Any, kept: Json, path: _Path) -> Iterator[_Path]:
+    """Where `kept` lacks a field of `value`, the nulls of optional fields aside."""
+    if isinstance(kept, list):
+        inner = union(part for option in options(type) for part in parts(option))
+        for index, item in enumerate(kept):
+            if item != value[index]:
+                yield from _dropped(inner, value[index], item, (*path, index))
+    elif isinstance(kept, dict):
+        named = _named(type)
+        for name, part in value.items():
+            if name not in kept:
+                if part is not None or name not in named:
+                    yield (*path, name)
+            elif kept[name] != part:
+                yield from _dropped(named.get(name, JSON), part, kept[name], (*path, name))
+
+
+@memoised
+def _named(type: Type) -> dict[str, Type]:
+    named: dict[str, Type] = {}
+    for option in options(type):
+        for field in option.fields if isinstance(option, Record) else ():
+            named[field.name] = union((named.get(field.name, field.type), field.type))
+    return named

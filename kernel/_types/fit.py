@@ -1,0 +1,269 @@
+"""Types as sets of values: inclusion, intersection, and the passage from one to a wider one.
+
+On the left of each relation is the type of a value inside a program, which has exactly the fields
+that the type names. On the right is a demand, which tolerates further fields.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from kernel._types.check import checker
+from kernel._types.model import (
+    INT,
+    JSON,
+    NEVER,
+    NUMBER,
+    STRING,
+    UNIT,
+    Field,
+    Json,
+    List,
+    Record,
+    Text,
+    Tuple,
+    Type,
+    Union,
+    memoised,
+    options,
+    parts,
+    union,
+)
+from kernel._types.show import show, show_path
+
+_Projection: TypeAlias = Callable[[Json], Json]
+
+
+@memoised
+def fits(a: Type, b: Type) -> bool:
+    """Whether every value of `a` is a value of `b`."""
+    if a is b or b is JSON:
+        return True
+    # Plain loops, here and below: generators would triple the stack that a deep type needs.
+    wanted = dict.fromkeys(options(b))
+    for option in options(a):
+        if option not in wanted and not _fits_among(option, list(wanted)):
+            return False
+    return True
+
+
+def _fits_among(a: Type, wanted: list[Type]) -> bool:
+    match a:
+        case Text():
+            return STRING in wanted
+        case List(item):
+            for b in wanted:
+                if isinstance(b, List) and fits(item, b.item):
+                    return True
+        case Tuple(items):
+            rows = [row for b in wanted if (row := _items(b, len(items))) is not None]
+            return _covered(items, rows)
+        case Record():
+            records = [b for b in wanted if isinstance(b, Record)]
+            for b in records:
+                if _first_misfit(a, b) is None:
+                    return True
+            if len(records) > 1:
+                names = list(dict.fromkeys(field.name for b in records for field in b.fields))
+                return _covered(_held(a, names), [_held(opened(b), names) for b in records])
+    return a is INT and NUMBER in wanted
+
+
+def _items(type: Type, length: int) -> Sequence[Type] | None:
+    """The type of each place in an array of this length, if `type` has such arrays."""
+    if isinstance(type, List):
+        return [type.item] * length
+    return type.items if isinstance(type, Tuple) and len(type.items) == length else None
+
+
+def _field(record: Record, named: dict[str, Field], name: str) -> Field:
+    return named.get(name) or Field(name, JSON if record.open else NEVER, optional=True)
+
+
+def _first_misfit(a: Record, b: Record) -> Field | None:
+    named = a.by_name()
+    for wanted in b.fields:
+        found = _field(a, named, wanted.name)
+        if found.optional > wanted.optional or not fits(found.type, wanted.reads_as):
+            return wanted
+    return None
+
+
+def _held(record: Type, names: list[str]) -> list[Type]:
+    """A record as a row, in which a field is an array of one value, or of none if absent."""
+    assert isinstance(record, Record)
+    named = record.by_name()
+    return [
+        union([Tuple((field.type,))] * (field.type is not NEVER) + [Tuple(())] * field.optional)
+        for field in (_field(record, named, name) for name in names)
+    ]
+
+
+def _covered(columns: Sequence[Type], rows: Sequence[Sequence[Type]]) -> bool:
+    """Whether a product lies within a sum of products, perhaps within no single one of them.
+
+    Searches for a value outside every row: for each row in turn, some column must avoid it.
+    """
+    for row in rows:
+        if all(map(fits, columns, row)):
+            return True
+    if len(rows) < 2:
+        return False
+    escapes: set[tuple[Type, ...]] = {(NEVER,) * len(columns)}
+    for row in rows:
+        common = list(map(meet, columns, row))
+        before, escapes = escapes, set()
+        for avoided in before:
+            if any(map(fits, common, avoided)):
+                escapes.add(avoided)
+                continue
+            for index, column in enumerate(columns):
+                more = union((avoided[index], row[index]))
+                if not fits(column, more):
+                    escapes.add((*avoided[:index], more, *avoided[index + 1 :]))
+    return not escapes
+
+
+@memoised
+def opened(type: Type) -> Type:
+    """The type of the values that `type` accepts, as they are before it drops anything."""
+    match type:
+        case List(item):
+            return List(opened(item))
+        case Tuple(items):
+            return Tuple(tuple(map(opened, items)))
+        case Record(fields):
+            kept = [Field(field.name, opened(field.reads_as), field.optional) for field in fields]
+            return Record(tuple(kept), open=True)
+        case Union(alternatives):
+            return union(list(map(opened, alternatives)))
+    return type
+
+
+@memoised
+def meet(a: Type, b: Type) -> Type:
+    """The values of `a` that `b` accepts."""
+    if a is b or b is JSON:
+        return a
+    if a is JSON:
+        return opened(b)
+    common = []
+    for option in options(a):
+        if fits(option, b):
+            common.append(option)
+            continue
+        for wanted in options(b):
+            common.append(_meet_one(option, wanted))
+    return union(common)
+
+
+def _meet_one(a: Type, b: Type) -> Type:
+    if isinstance(a, Record) and isinstance(b, Record):
+        named, wanted = a.by_name(), b.by_name()
+        fields = []
+        for name in named | wanted:
+            field = _field(a, named, name)
+            if demand := wanted.get(name):
+                optional = field.optional and demand.optional
+                field = Field(name, meet(field.type, demand.reads_as), optional)
+            if field.type is NEVER and not field.optional:
+                return NEVER
+            if name in named or a.open:
+                fields.append(field)
+        return Record(tuple(fields), a.open)
+    if isinstance(a, List) and isinstance(b, List):
+        return List(meet(a.item, b.item))
+    if isinstance(a, Tuple) or isinstance(b, Tuple):
+        length = len(parts(a if isinstance(a, Tuple) else b))
+        left, right = _items(a, length), _items(b, length)
+        if left is None or right is None:
+            return NEVER
+        items = tuple(map(meet, left, right))
+        return NEVER if NEVER in items else Tuple(items)
+    return b if (a is STRING and isinstance(b, Text)) or (a is NUMBER and b is INT) else NEVER
+
+
+def overlaps(a: Type, b: Type) -> bool:
+    """Whether the two types have a value in common."""
+    return meet(opened(a), b) is not NEVER
+
+
+def difference(a: Type, b: Type) -> str:
+    """The first reason why `a` does not fit `b`, as a phrase for a hint."""
+    path: list[str | int] = []
+    while True:
+        a = next((option for option in options(a) if not fits(option, b)), a)
+        alike = [option for option in options(b) if type(option) is type(a)]
+        near = alike[0] if len(alike) == 1 else b
+        if isinstance(a, Record) and isinstance(near, Record) and (field := _first_misfit(a, near)):
+            path.append(field.name)
+            found = a.by_name().get(field.name)
+            if found is None:
+                return f"field {show_path(path)} is missing"
+            if found.optional > field.optional:
+                return f"field {show_path(path)} may be absent"
+            b = field.type
+            a = union(part for part in options(found.type) if not fits(part, field.reads_as))
+        elif isinstance(a, List) and isinstance(near, List) and not fits(a, near):
+            path.append(0)
+            a, b = a.item, near.item
+        elif isinstance(a, Tuple) and (row := _items(near, len(a.items))) and not fits(a, near):
+            index = list(map(fits, a.items, row)).index(False)
+            path.append(index)
+            a, b = a.items[index], row[index]
+        else:
+            place = f"at {show_path(path)}: " if path else ""
+            return f"{place}{show(a)} does not fit {show(b)}"
+
+
+@memoised
+def projection(source: Type, target: Type) -> _Projection | None:
+    """What a port of type `target` does to a value of `source`, which fits; None if nothing."""
+    if source is target or target is JSON:
+        return None
+    if isinstance(source, Union):
+        for option in source.options:
+            if projection(option, target):
+                return checker(target)
+    elif isinstance(source, (List, Tuple, Record)) and isinstance(target, Union):
+        for option in target.options:
+            if fits(source, option) and not projection(source, option):
+                return None
+        return checker(target)
+    elif isinstance(source, Record) and isinstance(target, Record):
+        return _project_record(source, target)
+    elif isinstance(source, List) and isinstance(target, List):
+        if project := projection(source.item, target.item):
+            return lambda value: list(map(project, value))
+    elif isinstance(source, Tuple) and (row := _items(target, len(source.items))):
+        steps = list(map(projection, source.items, row))
+        if any(steps):
+            return lambda value: [
+                step(item) if step else item for step, item in zip(steps, value, strict=True)
+            ]
+    return None
+
+
+def _project_record(source: Record, target: Record) -> _Projection | None:
+    named, wanted = source.by_name(), target.by_name()
+    changes = source.open or not named.keys() <= wanted.keys()
+    steps = []
+    for name, field in wanted.items():
+        found = _field(source, named, name).type
+        if field.optional:
+            changes |= fits(UNIT, found)
+            found = union(option for option in options(found) if option is not UNIT)
+        step = projection(found, field.type)
+        changes |= step is not None
+        steps.append((name, field.optional, step))
+
+    def project(value: Json) -> Json:
+        kept = {}
+        for name, optional, step in steps:
+            part = value.get(name)
+            if part is not None or not optional:
+                kept[name] = step(part) if step else part
+        return kept
+
+    return project if changes else None
