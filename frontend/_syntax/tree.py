@@ -17,6 +17,7 @@ _node = attrs.frozen(eq=False, repr=False, getstate_setstate=False)
 @_node
 class Syntax:
     span: Span
+    depth: int = attrs.field(default=0, kw_only=True)  # of a type or an expression
 
 
 @_node
