@@ -1,0 +1,121 @@
+"""What each operator and function takes, gives and does."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from kernel._types.check import normal_number
+from kernel._types.model import (
+    BOOL,
+    INT,
+    JSON,
+    NUMBER,
+    STRING,
+    Json,
+    List,
+    Record,
+    Type,
+    memoised,
+    options,
+    parts,
+    union,
+)
+
+from . import runtime
+from .code import Code
+
+ANY_LIST = List(JSON)
+
+_Action: TypeAlias = Callable[..., Json] | ast.operator | ast.cmpop
+
+
+@attrs.frozen
+class Overload:
+    """One meaning of an operation. The first whose parameters take the arguments applies."""
+
+    parameters: tuple[Type, ...]
+    result: Type | Callable[[Sequence[Type]], Type]
+    action: _Action
+
+    def type(self, arguments: Sequence[Type]) -> Type:
+        return self.result(arguments) if callable(self.result) else self.result
+
+    def apply(self, code: Code, arguments: Sequence[ast.expr]) -> ast.expr:
+        if isinstance(self.action, ast.cmpop):
+            return ast.Compare(arguments[0], [self.action], [arguments[1]])
+        if isinstance(self.action, ast.operator):
+            result = ast.BinOp(arguments[0], self.action, arguments[1])
+            return code.call(normal_number, result) if self.result in (INT, NUMBER) else result
+        return code.call(self.action, *arguments)
+
+
+def item_type(*lists: Type) -> Type:
+    return union(part for type in lists for option in options(type) for part in parts(option))
+
+
+def confusable(a: Type, b: Type) -> bool:
+    """Whether Python's `==` might meet a bool on one side and a number on the other."""
+    return (_holds(a, BOOL) and _holds(b, NUMBER)) or (_holds(a, NUMBER) and _holds(b, BOOL))
+
+
+@memoised
+def _holds(type: Type, atom: Type) -> bool:
+    for option in options(type):
+        if (NUMBER if option is INT else option) in (atom, JSON):
+            return True
+        if isinstance(option, Record) and option.open:
+            return True
+        for part in parts(option):
+            if _holds(part, atom):
+                return True
+    return False
+
+
+def _numeric(action: _Action, arity: int = 2) -> list[Overload]:
+    return [Overload((type,) * arity, type, action) for type in (INT, NUMBER)]
+
+
+def _ordering(action: ast.cmpop) -> list[Overload]:
+    return [Overload((type, type), BOOL, action) for type in (NUMBER, STRING)]
+
+
+NEGATION = _numeric(operator.neg, arity=1)
+
+OPERATORS = {
+    "+": [
+        *_numeric(ast.Add()),
+        Overload((STRING, STRING), STRING, ast.Add()),
+        Overload((ANY_LIST, ANY_LIST), lambda lists: List(item_type(*lists)), ast.Add()),
+    ],
+    "-": _numeric(ast.Sub()),
+    "*": _numeric(ast.Mult()),
+    "/": [Overload((NUMBER, NUMBER), NUMBER, runtime.divide)],
+    "%": _numeric(runtime.remainder),
+    "<": _ordering(ast.Lt()),
+    "<=": _ordering(ast.LtE()),
+    ">": _ordering(ast.Gt()),
+    ">=": _ordering(ast.GtE()),
+}
+
+FUNCTIONS = {
+    "length": [Overload((union([STRING, ANY_LIST]),), INT, len)],
+    "contains": [
+        Overload((STRING, STRING), BOOL, operator.contains),
+        Overload((ANY_LIST, JSON), BOOL, runtime.has_item),
+    ],
+    "lower": [Overload((STRING,), STRING, str.lower)],
+    "upper": [Overload((STRING,), STRING, str.upper)],
+    "trim": [Overload((STRING,), STRING, str.strip)],
+    "split": [Overload((STRING, STRING), List(STRING), runtime.split)],
+    "join": [Overload((List(STRING), STRING), STRING, runtime.join)],
+    "sum": [Overload((List(type),), type, runtime.total) for type in (INT, NUMBER)],
+    "min": [*_numeric(min), Overload((STRING, STRING), union, min)],
+    "max": [*_numeric(max), Overload((STRING, STRING), union, max)],
+    "round": [Overload((NUMBER,), INT, runtime.nearest)],
+    "to_json": [Overload((JSON,), STRING, runtime.to_json)],
+}

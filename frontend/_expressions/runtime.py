@@ -1,0 +1,78 @@
+"""The operations whose meaning differs from Python's."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable
+
+from kernel._types.check import Misfit, checker, normal_number
+from kernel._types.model import Json, Type
+from kernel._types.show import preview
+
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def equal(a: Json, b: Json) -> bool:
+    """Python holds that `True == 1`, at any depth."""
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(equal, a, b))
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(map(equal, a.values(), map(b.get, a)))
+    return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
+
+
+def has_item(items: list[Json], wanted: Json) -> bool:
+    return any(equal(item, wanted) for item in items)
+
+
+def item_at(items: list[Json], index: int) -> Json:
+    if not 0 <= index < len(items):
+        raise IndexError(f"index {preview(index)} is out of range for a list of {len(items)}")
+    return items[index]
+
+
+def divide(a: float, b: float) -> float:
+    if not b:
+        raise ZeroDivisionError("division by zero")
+    # A float would lose digits of a large, exact quotient.
+    if isinstance(a, int) and isinstance(b, int) and not a % b:
+        return a // b
+    return normal_number(a / b)
+
+
+def remainder(a: float, b: float) -> float:
+    if not b:
+        raise ZeroDivisionError("division by zero")
+    return normal_number(a % b)
+
+
+def total(numbers: list[float]) -> float:
+    return normal_number(sum(numbers))
+
+
+def nearest(number: float) -> int:
+    """Halves round away from zero, where Python's would round to even."""
+    whole = math.trunc(number)
+    return whole if whole == number else whole + math.trunc((number - whole) * 2)
+
+
+def split(text: str, separator: str) -> list[str]:
+    return text.split(separator) if separator else list(text)
+
+
+def join(texts: list[str], separator: str) -> str:
+    return separator.join(texts)
+
+
+def matcher(type: Type) -> Callable[[Json], bool]:
+    check = checker(type)
+
+    def matches(value: Json) -> bool:
+        try:
+            check(value)
+        except Misfit:
+            return False
+        return True
+
+    return matches
