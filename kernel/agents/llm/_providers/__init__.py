@@ -1,0 +1,60 @@
+"""Real models: Anthropic's, and those behind any OpenAI-compatible server."""
+
+from __future__ import annotations
+
+import attrs
+import trio
+
+from ....door import Model, ModelCall, Reply
+from ....errors import RunError, SettingsError
+from . import _anthropic, _openai
+from ._address import Address, address
+from ._anthropic import DEFAULT_MODEL
+from ._endpoint import Endpoint
+
+__all__ = ["DEFAULT_MODEL", "Providers", "refuses_temperature", "require"]
+
+
+def require(model: Model) -> None:
+    """Raise `SettingsError` if no call to `model` could succeed."""
+    address(model)
+    if model.provider == "anthropic":
+        _anthropic.reasoning(model)
+
+
+def refuses_temperature(model: Model) -> str | None:
+    """Why `model` takes no temperature, if it takes none."""
+    if model.provider == "anthropic":
+        return "Anthropic's API accepts no temperature, so none is sent; set the effort instead"
+    return None
+
+
+class Providers:
+    """The connections of one run, with at most `max_in_flight` requests at each endpoint."""
+
+    def __init__(self, max_in_flight: int = 16) -> None:
+        self._max_in_flight = max_in_flight
+        self._endpoints: dict[Address, Endpoint] = {}
+
+    async def __aenter__(self) -> Providers:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        with trio.CancelScope(shield=True):
+            while self._endpoints:
+                await self._endpoints.popitem()[1].aclose()
+
+    async def call(self, request: ModelCall) -> Reply:
+        """Return the model's reply, or raise `RunError`."""
+        try:
+            where = address(request.model)
+            if where not in self._endpoints:
+                self._endpoints[where] = Endpoint(where, self._max_in_flight)
+            endpoint = self._endpoints[where]
+            ask = _anthropic.ask if where.provider == "anthropic" else _openai.ask
+            async with endpoint.slot(request.model.timeout):
+                start = trio.current_time()
+                reply = await ask(endpoint, request)
+        except SettingsError as error:  # A control message can change the model during a run.
+            raise RunError(str(error)) from None
+        return attrs.evolve(reply, seconds=trio.current_time() - start)
