@@ -21,6 +21,7 @@ from kernel._types.model import (
     MAX_NESTING,
     NEVER,
     NUMBER,
+    STRING,
     UNIT,
     Field,
     List,
@@ -235,7 +236,8 @@ class Translator:
             hint = did_you_mean(name, FUNCTIONS) or f"the functions are {', '.join(FUNCTIONS)}"
             return self._error("unknown-name", f"no function `{name}`", expr.function.span, hint)
         if name == "contains" and len(arguments) == 2 and fits(arguments[0].type, ANY_LIST):
-            self._comparable(item_type(arguments[0].type), arguments[1].type, expr.span)
+            item, wanted = item_type(arguments[0].type), arguments[1].type
+            self._comparable(item, STRING if _plain_strings(*expr.arguments) else wanted, expr.span)
         return self._apply(name, FUNCTIONS[name], arguments, expr.span)
 
     def _apply(self, name: str, meanings: list[Overload], terms: list[Term], span: Span) -> Term:
@@ -251,7 +253,8 @@ class Translator:
     def _equality(self, expr: tree.Binary, scope: Scope) -> Test:
         left, right = self.term(expr.left, scope), self.term(expr.right, scope)
         same = differ = scope
-        if self._comparable(left.type, right.type, expr.span):
+        wanted = STRING if _plain_strings(expr.left, expr.right) else right.type
+        if self._comparable(left.type, wanted, expr.span):
             for side, other in (expr.left, right.type), (expr.right, left.type):
                 same = where_is(same, side, other)
                 if other is UNIT or isinstance(other, Text):
@@ -306,6 +309,12 @@ _FAILED = Term(NEVER, ast.Constant(None))
 def _strict(type: Type, made: ast.expr, needs: Sequence[Term]) -> Term:
     """A term that has no value unless all those it needs have one."""
     return Term(NEVER if any(term.type is NEVER for term in needs) else type, made)
+
+
+def _plain_strings(a: tree.Expr, b: tree.Expr) -> bool:
+    """`"a" = "b"` is merely false, while `kind = "b"` with no such kind is a slip."""
+    is_string = isinstance(b, tree.Literal) and isinstance(b.value, str)
+    return is_string and isinstance(a, (tree.Literal, tree.ListExpr))
 
 
 def _remedy(*types: Type) -> str:

@@ -1,0 +1,63 @@
+"""Random expressions. They are put together blindly, and whatever the compiler accepts is kept."""
+
+from frontend._diagnostics import CompileError
+from frontend._expressions import compile_filter, compile_map
+from kernel._types.model import BOOL, JSON, NEVER, List, Record, Tuple, options
+from kernel._types.show import show
+from tests.types.notation import E, resolve
+
+LITERALS = ["0", "1", "2.0", "0.5", "true", "null", '"x"', '"y"', "[]"]
+TYPES = ["int", "number", "string", "bool", "unit", '"x"', "[int]", "{a: int}", "{b?: string}"]
+TESTS = [
+    *(f"{{0}} {symbol} {{1}}" for symbol in ["=", "!=", "<", "<=", ">", ">=", "and", "or"]),
+    *["not {0}", "contains({0}, {1})", "{path} is {type}", "{path} = {1}", "{path} != null"],
+    *["{path} is {type} and {0} = {path}", "not {path} is {type} or {path} = {0}"],
+]
+FORMS = [
+    *TESTS,
+    *(f"{{0}} {symbol} {{1}}" for symbol in ["+", "-", "*", "/", "%", "??"]),
+    *(f"{name}({{0}})" for name in ["length", "lower", "upper", "trim", "sum", "round", "to_json"]),
+    *(f"{name}({{0}}, {{1}})" for name in ["split", "join", "min", "max"]),
+    *["-{0}", "{0}[{1}]", "{0}.a", "[{0}, {1}]", "({0}, {1})", "{{a: {0}, b: {1}}}"],
+    *["if {0} then {1} else {path}", "if {0} then {path} else {1}"],
+    *["if {path} is {type} then {path} + {path} else {path}", "[({1}, a) for a in {0} if true]"],
+    "[i for i in {0} if i is {type}]",
+]
+
+
+def places(path, type):
+    yield path, type
+    for option in options(type):
+        if isinstance(option, Record):
+            for field in option.fields:
+                yield from places(f"({path}).{field.name}", field.type)
+        elif isinstance(option, Tuple):
+            for index, item in enumerate(option.items):
+                yield from places(f"({path})[{index}]", item)
+        elif isinstance(option, List):
+            yield f"({path})[0]", option.item
+        elif option is JSON:
+            yield f"({path}).a", JSON
+
+
+def expressions(rng, input, tries):
+    """Yields the source of a `map` or `filter`, its expression, and what it compiles to."""
+    paths = list(places(".", input))
+    pool = [*rng.sample(LITERALS, 4), "(.)", *(f"({path})" for path, _ in rng.choices(paths, k=5))]
+    for _ in range(tries):
+        path, type = rng.choice(paths)
+        own = show(rng.choice(options(type) or [NEVER]))
+        is_writable = "..." not in own and "nothing" not in own
+        written = own if is_writable and rng.random() < 0.5 else rng.choice(TYPES)
+        form = rng.choice(FORMS)
+        source = form.format(*rng.choices(pool, k=2), path=f"({path})", type=written)
+        expr = E(source)
+        try:
+            typed = compile_map(expr, input, resolve)
+        except CompileError:
+            continue
+        if len(source) < 200:
+            pool.append(f"({source})")
+        yield f"map({source})", expr, typed
+        if typed.type is BOOL:
+            yield f"filter({source})", expr, compile_filter(expr, input, resolve)
