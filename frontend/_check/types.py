@@ -1,0 +1,131 @@
+"""Turns written types into structural ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from kernel._types import model
+from kernel._types.model import Type
+
+from .._diagnostics import CompileError, Span
+from .._syntax import tree
+from .._syntax.limits import NESTING, too_deep
+from .order import dependency_order
+from .ports import MESSAGE
+from .report import Report
+
+_ATOMS: dict[str, Type] = {
+    atom.name: atom
+    for atom in (model.STRING, model.BOOL, model.NUMBER, model.INT, model.UNIT, model.JSON)
+}
+
+
+class Types:
+    """The named types of one module."""
+
+    def __init__(self, declarations: Iterable[tree.TypeDeclaration], report: Report) -> None:
+        self._report = report
+        declared: dict[str, tree.TypeDeclaration] = {}
+        for declaration in declarations:
+            name = declaration.name
+            if name.text in _ATOMS or name.text in declared:
+                message = f"there is already a type `{name.text}`"
+                report.error("duplicate", message, name.span, "give this one another name")
+            else:
+                declared[name.text] = declaration
+        # None is a name whose declaration has an error.
+        self._named: dict[str, Type | None] = {
+            **_ATOMS,
+            "Message": MESSAGE,
+            **dict.fromkeys(declared),
+        }
+        uses = {
+            name: [use for use in _mentions(declaration.type) if use[0] in declared]
+            for name, declaration in declared.items()
+        }
+        hint = "types are not recursive: use `json` for the part that repeats"
+        for used in dependency_order(uses, str, report, hint):
+            self._named[used] = self.attempt(declared[used].type)
+
+    def resolve(self, syntax: tree.TypeSyntax) -> Type:
+        """Raises `CompileError` with an error that is in the report already."""
+        if (type := self.attempt(syntax)) is None:
+            raise CompileError(self._report.diagnostics[-1:])
+        return type
+
+    def attempt(self, syntax: tree.TypeSyntax) -> Type | None:
+        """The type, or None once the reason is in the report."""
+        with self._report.catching():
+            type = self._build(syntax)
+            return None if type is None else shallow(type, syntax.span)
+        return None
+
+    def _build(self, syntax: tree.TypeSyntax) -> Type | None:
+        built = list(map(self._build, _inside(syntax)))
+        parts = tuple(part for part in built if part is not None)
+        type: Type | None = None
+        match syntax:
+            case tree.NamedType():
+                name = _spelling(syntax)
+                if name not in self._named:
+                    hint = self._report.suggest(name, self._named)
+                    hint = hint or f"declare it: `type {name} = ...`"
+                    message = f"there is no type `{name}`"
+                    self._report.error("unknown-name", message, syntax.span, hint)
+                return self._named.get(name)
+            case tree.StreamType() | tree.TupleType(items=()):
+                message = "expected the type of a value, found a side of a process"
+                hint = "`!` and `()` stand only beside the `->` of a process; `unit` is null"
+                self._report.error("syntax", message, syntax.span, hint)
+            case tree.RecordType(fields=fields):
+                if distinct((f.name for f in fields), "field", self._report):
+                    pairs = zip(fields, parts, strict=False)
+                    type = model.Record(
+                        tuple(model.Field(f.name.text, part, f.optional) for f, part in pairs)
+                    )
+            case tree.TextType(value=value):
+                type = model.Text(value)
+            case tree.ListType() if parts:
+                type = model.List(parts[0])
+            case tree.TupleType():
+                type = model.Tuple(parts)
+            case tree.SumType():
+                type = model.union(parts)
+        return type if len(parts) == len(built) else None
+
+
+def shallow(type: Type, span: Span) -> Type:
+    if model.nesting(type) > NESTING:
+        raise too_deep(span, "its values would nest that deep: use a flatter type")
+    return type
+
+
+def distinct(names: Iterable[tree.Name], what: str, report: Report) -> bool:
+    first: dict[str, tree.Name] = {}
+    repeats = [name for name in names if first.setdefault(name.text, name) is not name]
+    for name in repeats:
+        hint = f"the first is on line {first[name.text].span.line}; remove or rename one"
+        report.error("duplicate", f"the {what} `{name.text}` is given twice", name.span, hint)
+    return not repeats
+
+
+def _spelling(syntax: tree.NamedType) -> str:
+    return ".".join(part.text for part in syntax.parts)
+
+
+def _inside(syntax: tree.TypeSyntax) -> tuple[tree.TypeSyntax, ...]:
+    match syntax:
+        case tree.ListType(item=item) | tree.StreamType(item=item):
+            return (item,)
+        case tree.TupleType(items=items) | tree.SumType(options=items):
+            return items
+        case tree.RecordType(fields=fields):
+            return tuple(field.type for field in fields)
+    return ()
+
+
+def _mentions(syntax: tree.TypeSyntax) -> Iterator[tuple[str, Span]]:
+    if isinstance(syntax, tree.NamedType):
+        yield _spelling(syntax), syntax.span
+    for part in _inside(syntax):
+        yield from _mentions(part)
