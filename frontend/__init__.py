@@ -1,0 +1,19 @@
+"""The compiler from the plumbing language to kernel networks."""
+
+from kernel.errors import BudgetSpent, InputError, RunError, SettingsError, Stuck
+
+from ._diagnostics import CompileError, Diagnostic
+from ._program import Program, compile, load
+
+__all__ = [
+    "BudgetSpent",
+    "CompileError",
+    "Diagnostic",
+    "InputError",
+    "Program",
+    "RunError",
+    "SettingsError",
+    "Stuck",
+    "compile",
+    "load",
+]

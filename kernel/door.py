@@ -138,3 +138,6 @@ class Door(ABC):
 
     def admit(self, count: int) -> None:  # noqa: B027
         """Learn that the run has taken on `count` more pieces of work."""
+
+    def emitted(self, values: list[Any]) -> None:  # noqa: B027
+        """Learn that these outputs are leaving the run."""

@@ -60,6 +60,10 @@ class _Local(threading.local):
 _local = _Local()
 
 
+def _simulated() -> bool:
+    return _local.state.hook is not None
+
+
 def _current_run() -> object:
     try:
         return current_trio_token()

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 
 from ..policies import Policy
+
+if TYPE_CHECKING:
+    from ._actor import Actor
 
 
 class Stage:
@@ -21,6 +24,27 @@ class Stage:
         return ("in",)
 
     outputs: ClassVar[tuple[str, ...]] = ("out",)
+
+
+class Worker(Stage):
+    """A stage that may wait, and so has a task. Every other stage is fused into deliveries."""
+
+    __slots__ = ()
+
+    def _start(self) -> Any:
+        """The first value of `actor.state`. It is replaced, never mutated, so it can be saved."""
+        return None
+
+    async def _work(self, actor: Actor) -> None:
+        while True:
+            await self._step(actor, await actor.next(actor.take))
+
+    async def _step(self, actor: Actor, value: Any) -> None:
+        raise NotImplementedError
+
+    def _stuck(self, actor: Actor) -> Iterable[str]:
+        """Describe the values that `actor.state` holds back."""
+        return ()
 
 
 @attrs.frozen

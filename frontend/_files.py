@@ -1,0 +1,48 @@
+"""The files that a program is made of: its source and its prompts."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import attrs
+
+from kernel.errors import SettingsError
+
+from ._diagnostics import Source, Span, error
+from ._syntax.limits import SOURCE_BYTES
+
+
+@attrs.frozen
+class Files:
+    """Reads each file once, so that a program stays what it was when it was loaded."""
+
+    folder: Path = attrs.Factory(Path.cwd)  # where relative names start
+    texts: dict[str, str] = attrs.Factory(dict)
+
+    def read(self, name: str) -> str:
+        """Raises `SettingsError` if there is no such file, and `CompileError` if it is not text."""
+        if name not in self.texts:
+            try:
+                with (self.folder / name).open("rb") as file:
+                    data = file.read(SOURCE_BYTES + 1)
+            except (OSError, ValueError) as problem:
+                why = problem.strerror if isinstance(problem, OSError) else problem
+                raise SettingsError(f"cannot read {name}: {why}") from None
+            self.texts[name] = _decode(name, data)
+        return self.texts[name]
+
+
+def _decode(name: str, data: bytes) -> str:
+    if len(data) > SOURCE_BYTES:
+        start = Span(Source(name, ""), 0, 0)
+        raise error("limit", "the source passes the limit of 4 MiB", start)
+    try:
+        text = data.decode("utf-8-sig")
+        end = text.find("\0")  # UTF-16 without a byte-order mark decodes, to nonsense
+    except UnicodeDecodeError as problem:
+        text = problem.object[: problem.start].decode()
+        end = len(text)
+    if end >= 0:
+        place = Span(Source(name, text[:end]), end, end)
+        raise error("syntax", "this file is not UTF-8 text", place, "save it as UTF-8")
+    return text

@@ -1,0 +1,105 @@
+"""A compiled program, and the ways to run one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, Unpack
+
+import msgspec
+import trio
+
+from kernel import Poles
+from kernel._types.check import Misfit, checker
+from kernel.agents.llm import open_door
+from kernel.agents.llm._providers import require
+from kernel.errors import InputError
+from kernel.net import Run
+from kernel.net._network import run_once
+
+from ._check import check
+from ._diagnostics import Diagnostic
+from ._files import Files
+from ._lower import Lowered, lower
+from ._options import Cast, Options
+from ._syntax.parser import parse
+from ._thread import run_from_sync
+
+
+class Program:
+    """A program that has passed its checks. Get one from `load` or `compile`.
+
+    Each way to run it takes the flags of `plumb run` as keyword arguments, and `bind`: functions,
+    by name, to stand in for agents and Python stages. Runs share nothing.
+    """
+
+    def __init__(self, files: Files, name: str) -> None:
+        self._files = files
+        self._name = name
+        self._graph = check(parse(files.read(name), name))
+        self._lowered: tuple[Cast, Lowered] | None = None
+        self.warnings: tuple[Diagnostic, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Program {self._name}>"
+
+    @asynccontextmanager
+    async def open(self, **options: Unpack[Options]) -> AsyncIterator[Poles[Any, Any]]:
+        """Start a run. Its outlet gives every output, and then ends or raises `RunError`.
+
+        Leaving the block cancels whatever is unfinished.
+        """
+        async with self._open(options) as run:
+            yield run.codec(self._accept, msgspec.to_builtins)
+
+    async def call(self, value: Any, **options: Unpack[Options]) -> list[Any]:
+        """Run once, on one input, and return the outputs."""
+        value = self._accept(value)
+        async with self._open(options) as run:
+            outputs: list[Any] = msgspec.to_builtins(await run_once(run, value))
+        return outputs
+
+    def call_sync(self, value: Any, **options: Unpack[Options]) -> list[Any]:
+        """`call`, from plain code, asyncio or a notebook. It blocks until the run has ended."""
+        return run_from_sync(partial(self.call, value, **options))
+
+    def _accept(self, value: Any) -> Any:
+        try:
+            return checker(self._graph.input_type)(value)
+        except Misfit as misfit:
+            raise InputError(f"the input does not fit: {misfit}") from None
+
+    def _lower(self, options: Options) -> Lowered:
+        cast, last = Cast.of(options), self._lowered
+        if last is None or last[0] != cast:
+            last = self._lowered = cast, lower(self._graph, cast, self._files)
+        for model in last[1].models:
+            require(model)
+        return last[1]
+
+    @asynccontextmanager
+    async def _open(self, options: Options) -> AsyncIterator[Run]:
+        """Start a run whose inputs are taken on trust."""
+        await trio.lowlevel.checkpoint()
+        network = self._lower(options).network
+        async with (
+            open_door(
+                script=options.get("script"),
+                trace=options.get("trace"),
+                max_calls=options.get("max_calls"),
+            ) as door,
+            network.open(door=door, overlap=options.get("overlap", False)) as run,
+        ):
+            yield run
+
+
+def load(path: str | os.PathLike[str]) -> Program:
+    """Compile the program in a file. Raises `CompileError`."""
+    return Program(Files(), os.fspath(path))
+
+
+def compile(source: str) -> Program:
+    """Compile a program's text. The files that it names are found from the current folder."""
+    return Program(Files(texts={"<source>": source}), "<source>")

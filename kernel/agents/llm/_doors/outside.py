@@ -1,0 +1,57 @@
+"""The last door: it does what is asked."""
+
+from __future__ import annotations
+
+import inspect
+from contextlib import AsyncExitStack
+from typing import Any
+
+import msgspec
+import trio
+
+from ....door import Door, FunctionCall, Request, Site
+from ....errors import RunError
+from ....stm import _simulated
+from .._providers import Providers
+from .script import Script
+
+
+class Outside(Door):
+    def __init__(self, stack: AsyncExitStack, script: Script | None) -> None:
+        self._script = script
+        self._providers = Providers()
+        stack.push_async_exit(self._providers)
+
+    async def call(self, site: Site, request: Request) -> Any:
+        if isinstance(request, FunctionCall):
+            return await _call_function(request)
+        if self._script is not None:
+            return await self._script.reply(site, request)
+        return await self._providers.call(request)
+
+
+class FunctionFailed(RunError):
+    """The user's own code raised the error that is this one's `__cause__`."""
+
+
+async def _call_function(request: FunctionCall) -> Any:
+    function, argument = request.function, request.argument
+    if request.check is not None and type(argument) in (dict, list):
+        argument = msgspec.to_builtins(argument)  # a copy, as other nodes hold the same value
+    try:
+        if inspect.iscoroutinefunction(function) or _simulated():
+            result = function(argument)
+        else:
+            # A thread cannot be stopped. To wait for it would let a race's loser hold things up.
+            result = await trio.to_thread.run_sync(
+                lambda: [function(argument)], abandon_on_cancel=True
+            )
+            result = result[0]  # boxed, as trio refuses a thread that returns a coroutine
+        if inspect.iscoroutine(result):
+            result = await result
+    except (Exception, SystemExit) as error:
+        raise FunctionFailed(f"{type(error).__name__}: {error}") from error
+    try:
+        return result if request.check is None else request.check(result)
+    except ValueError as error:
+        raise RunError(f"the function's result does not fit: {error}", "invalid") from None

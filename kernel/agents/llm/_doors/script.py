@@ -1,0 +1,146 @@
+"""Replies from a file. A script has no state: a call's own number picks its reply."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import attrs
+import msgspec
+import trio
+
+from ...._types.check import checker
+from ...._types.model import JSON, STRING, Json
+from ...._types.show import preview
+from ....door import ModelCall, Reply, Site, ToolCall, Usage
+from ....errors import Reason, RunError, SettingsError
+from .._size import prompt_size
+from .._turn import as_text
+
+_MARKS = frozenset({"$raw", "$after", "$tools", "$fail", "$repeat"})
+_FORMS = '"$raw", "$after" with "reply", "$tools", "$fail" or "$repeat"'
+
+
+@attrs.frozen
+class _Line:
+    """One reply, with its `$after` and `$repeat` taken off."""
+
+    form: str  # "value", "$echo", "$raw", "$tools" or "$fail"
+    content: Json
+    delay: float = 0
+    repeats: bool = False
+
+
+@attrs.frozen
+class Script:
+    _lines: dict[str, list[_Line]]
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str] | Mapping[str, Any]) -> Script:
+        label = "the script" if isinstance(source, Mapping) else f"the script {source}"
+        try:
+            if isinstance(source, Mapping):
+                content = dict(source)
+            else:
+                content = json.loads(Path(source).read_bytes(), object_pairs_hook=_no_repeats)
+            content = checker(JSON)(content)
+            if not isinstance(content, dict):
+                raise ValueError('expected an object, such as {"critic": [reply, reply]}')
+            return cls({key: _parse_all(key, replies) for key, replies in content.items()})
+        except OSError as error:
+            raise SettingsError(f"cannot read {label}: {error.strerror}") from None
+        except json.JSONDecodeError as error:
+            raise SettingsError(f"{label} is not JSON: {error}") from None
+        except (ValueError, RecursionError) as error:
+            raise SettingsError(f"{label}: {error}") from None
+
+    async def reply(self, site: Site, request: ModelCall) -> Reply:
+        line = self._pick(site)
+        if line.delay:
+            await trio.sleep(min(line.delay, request.model.timeout))
+        if line.delay > request.model.timeout:
+            raise RunError(f"no reply within the timeout of {request.model.timeout:g} s", "timeout")
+        if line.form == "$fail":
+            raise RunError(f"the script fails this call: {line.content}", line.content)
+        text = ""
+        calls: tuple[ToolCall, ...] = ()
+        if line.form == "$tools":
+            calls = tuple(
+                ToolCall(f"call_{site.index}_{n}", call["name"], call.get("input", {}))
+                for n, call in enumerate(line.content)
+            )
+        elif line.form == "$raw":
+            text = line.content
+        else:
+            value = request.input if line.form == "$echo" else line.content
+            plain = request.output == STRING
+            text = as_text(value) if plain else msgspec.json.encode(value).decode()
+        usage = Usage(prompt_size(request, bytes_per_token=4), 0, 0, len(text) // 4 + 1)
+        model = request.model.model or "script"
+        return Reply(text, "tools" if calls else "end", calls, usage, model, line.delay)
+
+    def _pick(self, site: Site) -> _Line:
+        keys = site.path, site.name, site.name.rpartition(".")[2]
+        key = next((key for key in keys if key in self._lines), None)
+        if key is None:
+            known = ", ".join(map(preview, self._lines)) or "none"
+            raise RunError(f'the script has no key "{site.name}" (its keys: {known})')
+        lines = self._lines[key]
+        if site.index < len(lines):
+            return lines[site.index]
+        if lines and lines[-1].repeats:
+            return lines[-1]
+        raise RunError(f'the script has run out of replies for "{key}", after {len(lines)}')
+
+
+def _no_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    result: dict[str, Json] = {}
+    for key, value in pairs:
+        if key in result:
+            raise ValueError(f"the key {preview(key)} is there twice")
+        result[key] = value
+    return result
+
+
+def _parse_all(key: str, replies: Json) -> list[_Line]:
+    if not isinstance(replies, list):
+        raise ValueError(f"{preview(key)} needs a list of replies, not {preview(replies)}")
+    lines: list[_Line] = []
+    for number, reply in enumerate(replies, 1):
+        try:
+            line = _parse(reply)
+        except ValueError as error:
+            raise ValueError(f"reply {number} of {preview(key)}: {error}") from None
+        if not (lines and lines[-1].repeats):
+            lines.append(line)
+    return lines
+
+
+def _parse(reply: Json) -> _Line:
+    if reply == "$echo":
+        return _Line("$echo", None)
+    if not isinstance(reply, dict) or _MARKS.isdisjoint(reply):
+        return _Line("value", reply)
+    match reply:
+        case {"$after": int() | float() as delay, "reply": inner, **rest} if not rest:
+            if isinstance(delay, bool) or not 0 <= delay < math.inf:
+                raise ValueError(f'"$after" needs a number of seconds, not {preview(delay)}')
+            line = _parse(inner)
+            return attrs.evolve(line, delay=line.delay + delay)
+        case {"$repeat": inner, **rest} if not rest:
+            return attrs.evolve(_parse(inner), repeats=True)
+        case {"$raw": str(text), **rest} if not rest:
+            return _Line("$raw", text)
+        case {"$fail": reason, **rest} if not rest:
+            if reason not in get_args(Reason):
+                raise ValueError(f'"$fail" takes one of {", ".join(get_args(Reason))}')
+            return _Line("$fail", reason)
+        case {"$tools": [_, *_] as calls, **rest} if not rest:
+            if all(isinstance(c, dict) and isinstance(c.get("name"), str) for c in calls):
+                return _Line("$tools", calls)
+            raise ValueError('each of "$tools" needs a "name" and an "input"')
+    raise ValueError(f"{preview(reply)} is not a well-formed {_FORMS}")

@@ -1,0 +1,28 @@
+"""A conversation as plain messages, for `get_memory` and `set_memory`."""
+
+from __future__ import annotations
+
+from ..._history import History
+from ...door import Message, Reply
+
+
+def read_memory(history: History[tuple[Message, ...]]) -> list[dict[str, str]]:
+    """What was said, without thinking or tools."""
+    memory = []
+    for turn in reversed(history):
+        for message in turn:
+            if isinstance(message, str):
+                memory.append({"role": "user", "content": message})
+            elif isinstance(message, Reply) and not message.tool_calls:
+                memory.append({"role": "assistant", "content": message.text})
+    return memory
+
+
+def write_memory(memory: list[dict[str, str]]) -> History[tuple[Message, ...]]:
+    turns: list[list[Message]] = []
+    for message in memory:
+        is_user = message["role"] == "user"
+        if not turns or (is_user and isinstance(turns[-1][-1], Reply)):
+            turns.append([])
+        turns[-1].append(message["content"] if is_user else Reply(message["content"]))
+    return History(map(tuple, reversed(turns)))

@@ -1,0 +1,109 @@
+"""One turn of a model agent: calls, tools and repairs, until there is an output."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Protocol
+
+import attrs
+import msgspec
+
+from ..._types.check import checker
+from ..._types.model import STRING, Json, Type
+from ...door import Message, Model, ModelCall, Reply, Tool, ToolCall, ToolResult
+from ...errors import RunError
+from ._settings import Settings
+
+_FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n(.*)```", re.DOTALL)
+
+
+class Host(Protocol):
+    """What surrounds a turn. Its `str` names the agent."""
+
+    async def call(self, request: ModelCall) -> Reply: ...
+
+    async def use(self, calls: tuple[ToolCall, ...]) -> tuple[ToolResult, ...]: ...
+
+    async def report(self, reply: Reply, *, last: bool) -> None:
+        """Told of every reply but the one that the turn returns."""
+
+
+@attrs.frozen
+class Turn:
+    output: Json
+    reply: Reply
+    messages: tuple[Message, ...]  # for the history: no failed attempt is among them
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def read_reply(reply: Reply, type: Type) -> Json:
+    """Return the output in a final reply, or raise `ValueError` with what the model should hear."""
+    if reply.fault:
+        raise ValueError(reply.fault)
+    if type == STRING:
+        return reply.text
+    text = reply.text.strip()
+    if not text.startswith(("{", "[", '"')) and (fence := _FENCE.search(text)):
+        text = fence[1]
+    try:
+        value = msgspec.json.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not JSON ({error})") from None
+    return checker(type)(value)
+
+
+async def take_turn(
+    settings: Settings,
+    model: Model,
+    history: Sequence[tuple[Message, ...]],
+    value: Json,
+    host: Host,
+    tools: tuple[Tool, ...] = (),
+) -> Turn:
+    """The caller's history is left alone, so a turn that fails or is cancelled leaves no trace."""
+    sent: tuple[Message, ...] = (as_text(value),)
+    kept = sent
+    retries = tool_calls = 0
+    while True:
+        reply = await host.call(ModelCall(model, value, sent, history, settings.output, tools))
+        stored = attrs.evolve(reply, detached=True) if retries else reply
+        failure: RunError | None = None
+        complaint = None
+        if reply.stop == "refused":
+            failure = RunError(f"{host}: the model refused: {reply.fault or reply.text}", "refused")
+        elif reply.stop == "cut":
+            why = reply.fault or f"it reached max_tokens ({model.max_tokens})"
+            failure = RunError(f"{host}: the reply was cut off: {why}", "invalid")
+        elif reply.tool_calls and not reply.fault:
+            tool_calls += len(reply.tool_calls)
+            if tool_calls > (most := settings.max_tool_calls):
+                failure = RunError(f"{host}: reached max_tool_calls ({most}) on one input", "limit")
+        else:
+            try:
+                return Turn(read_reply(reply, settings.output), reply, (*kept, stored))
+            except ValueError as error:
+                complaint = error
+            retries += 1
+            if retries > settings.max_retries:
+                attempts = f"{retries} attempt{'s' * (retries > 1)}"
+                message = f"{host}: gave up after {attempts}; the reply does not fit: {complaint}"
+                failure = RunError(message, "invalid")
+        await host.report(reply, last=failure is not None)
+        if failure is not None:
+            raise failure
+        if complaint is None:
+            results = await host.use(reply.tool_calls)
+            sent, kept = (*sent, reply, results), (*kept, stored, results)
+        else:
+            again = f"That reply cannot be used: {complaint}. Answer again, in the required form."
+            if reply.tool_calls:  # every call needs a result, even one that was never run
+                sent += (
+                    reply,
+                    tuple(ToolResult(call.id, again, True) for call in reply.tool_calls),
+                )
+            else:
+                sent += (reply, again)

@@ -1,0 +1,20 @@
+"""Graphs of nodes and wires, and how they run."""
+
+from ._function import Function
+from ._graph import Barrier, Buffer, Filter, Initial, Map, Node, Pass, Port
+from ._network import Network
+from ._run import Run
+
+__all__ = [
+    "Barrier",
+    "Buffer",
+    "Filter",
+    "Function",
+    "Initial",
+    "Map",
+    "Network",
+    "Node",
+    "Pass",
+    "Port",
+    "Run",
+]

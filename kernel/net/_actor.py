@@ -1,0 +1,129 @@
+"""The task of one node, and its part in deciding that the network is quiet.
+
+An actor counts as working from the commit that gives it something to do (`poke`), until a commit
+of its own finds that it can do nothing. So the count is zero only when nothing can move.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Final, TypeVar
+
+import trio
+
+from ..errors import RunError
+from ..stm import TVar, Tx
+from ._context import Caller
+from ._plan import TaskPlan
+from ._queue import Origin
+
+if TYPE_CHECKING:
+    from ._instance import Instance
+
+T = TypeVar("T")
+
+_WORKING: Final = "working"
+_RESTING: Final = "resting"
+_STOPPED: Final = "stopped"
+_RESTED: Any = object()
+
+
+class Actor(Caller):
+    __slots__ = ("_status", "inbox", "instance", "origin", "plan", "scope", "state", "waits_for")
+
+    def __init__(self, instance: Instance, plan: TaskPlan) -> None:
+        context = instance.context
+        super().__init__(context, plan.node.name, context.prefix + plan.node.path)
+        self.instance = instance
+        self.plan = plan
+        self.inbox = {port: instance.queues[index] for port, index in plan.inputs.items()}
+        for queue in self.inbox.values():
+            queue.reader = self
+            queue.mark = len(self.inbox) > 1
+        self.state = plan.stage._start()
+        self.origin: Origin | None = None  # of the value in hand
+        self.waits_for = ""  # with that value
+        self.scope = trio.CancelScope()
+        self._status = TVar[str](_RESTING, f"{self.path}.status")
+
+    def __str__(self) -> str:
+        return str(self.plan.node)
+
+    async def run(self) -> None:
+        try:
+            with self.scope:
+                await self.plan.stage._work(self)
+        except RunError as error:
+            assert self.origin is not None
+            await self.commit(self._stop, error, self.origin.input, failure=error)
+            self.instance.abandon(error, self.origin.input)
+        else:
+            await self.commit(self._stop, None, 0, failure=self.instance.failure.value)
+
+    def _stop(self, tx: Tx, error: RunError | None, input: int) -> None:
+        if error is not None:
+            self.instance.fail(tx, error, input)
+        if self._status.get(tx) is _WORKING:
+            self.instance.add_working(tx, -1)
+        self._status.set(tx, _STOPPED)
+
+    def poke(self, tx: Tx) -> None:
+        if self._status.get(tx) is _RESTING:
+            self._status.set(tx, _WORKING)
+            self.instance.add_working(tx, +1)
+
+    async def until(self, fn: Callable[[Tx], T]) -> T:
+        """Commit `fn`, and rest while it retries. Whatever may end the retry must `poke`."""
+        while (result := await self.commit(self._do_or_rest, fn)) is _RESTED:
+            pass
+        return result
+
+    def _do_or_rest(self, tx: Tx, fn: Callable[[Tx], T]) -> T:
+        if self._status.get(tx) is not _WORKING:
+            tx.retry()
+        return tx.or_else(fn, self._rest)
+
+    def _rest(self, tx: Tx) -> Any:
+        self._status.set(tx, _RESTING)
+        self.instance.add_working(tx, -1)
+        return _RESTED
+
+    def take(self, tx: Tx, port: str = "in") -> tuple[Any, Origin]:
+        return self.instance.take(tx, self.inbox[port])
+
+    async def next(self, fn: Callable[[Tx], tuple[T, Origin]]) -> T:
+        """Put the last value down, and wait for `fn` to take another."""
+        self.origin = None
+        value, origin = await self.until(fn)
+        self.origin = origin
+        if (cutoff := self.instance.cutoff) is not None and origin.input >= cutoff:
+            self.scope.cancel()
+            await trio.lowlevel.checkpoint()
+        return value
+
+    async def emit(self, *sends: tuple[str, Any]) -> None:
+        """Deliver values from these ports, in one transaction."""
+        routes = self.plan.outputs
+        hops = [(routes[port], value) for port, value in reversed(sends) if routes[port]]
+        self.waits_for = "room in a full buffer"
+        while hops and await self.commit(self._deliver_or_rest, hops) is _RESTED:
+            pass
+
+    def _deliver_or_rest(self, tx: Tx, hops: list[Any]) -> object:
+        instance = self.instance
+        assert self.origin is not None
+        origin = Origin(self.origin.input)
+        # A slow consumer is outside the network: to wait for it is not to rest.
+        tx.check(not instance.backlog.get(tx))
+        result = self._do_or_rest(tx, lambda tx: instance.deliver(tx, hops, origin))
+        if result is _RESTED and self not in (blocked := instance.blocked.get(tx)):
+            instance.blocked.set(tx, (*blocked, self))
+        return result
+
+    def stuck(self, tx: Tx) -> Iterator[str]:
+        waiting = self.inbox["in"].size.get(tx) if "in" in self.inbox else 0
+        count = waiting + (self.origin is not None)
+        if count:
+            why = "is paused" if self.origin is None else f"waits for {self.waits_for}"
+            yield f"{self} {why}, with {count} value{'s' * (count > 1)}"
+        yield from self.plan.stage._stuck(self)

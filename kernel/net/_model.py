@@ -1,0 +1,154 @@
+"""A model agent as a node: its ports, and the control that it serves between turns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import attrs
+
+from .._history import History
+from .._types.check import checker
+from .._types.model import Json
+from ..agents.llm._memory import read_memory, write_memory
+from ..agents.llm._providers import refuses_temperature
+from ..agents.llm._settings import Settings
+from ..agents.llm._turn import take_turn
+from ..door import FunctionCall, Message, Model, ModelCall, Reply, ToolCall, ToolResult
+from ..stm import Tx
+from ._actor import Actor
+from ._graph import Worker
+from ._queue import Origin
+
+
+@attrs.frozen
+class _State:
+    model: Model
+    history: History[tuple[Message, ...]] = attrs.Factory(History)
+    paused: bool = False
+    answered: int = 0
+
+
+@attrs.frozen
+class ModelNode(Worker):
+    """With `stand_in`, that function answers in the model's place, and the ports work as ever."""
+
+    settings: Settings
+    max_messages: int | None = None
+    stand_in: Callable[[Any], Any] | None = None
+    _check: Callable[[Any], Json] = attrs.field(init=False, eq=False, repr=False)
+
+    outputs = ("out", "ctrl_out", "telemetry", "tool_out", "oitl_out")
+
+    @_check.default
+    def _output_checker(self) -> Callable[[Any], Json]:
+        return checker(self.settings.output)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("in", "ctrl_in", "tool_in", "oitl_in")
+
+    def _start(self) -> _State:
+        return _State(self.settings.model)
+
+    async def _work(self, actor: Actor) -> None:
+        if "ctrl_in" not in actor.inbox:
+            return await super()._work(actor)
+        take = partial(_take_control_or_data, actor)
+        while True:
+            is_control, value = await actor.next(take)
+            await (self._control if is_control else self._step)(actor, value)
+
+    async def _step(self, actor: Actor, value: Json) -> None:
+        state: _State = actor.state
+        if self.max_messages is not None:
+            if state.answered >= self.max_messages:
+                limit = f"max_messages: {self.max_messages}"
+                return actor.context.notices.count(f"{actor} reached {limit}; inputs dropped")
+            state = actor.state = attrs.evolve(state, answered=state.answered + 1)
+        if self.stand_in is not None:
+            output = await actor.call(FunctionCall(self.stand_in, value, self._check))
+            return await actor.emit(("out", output))
+        if state.model.temperature is not None:
+            _refuse_temperature(actor, state.model)
+        host = _Host(actor)
+        turn = await take_turn(self.settings, state.model, state.history, value, host)
+        if not self.settings.amnesiac:
+            actor.state = attrs.evolve(state, history=state.history.add(turn.messages))
+        return await actor.emit(("out", turn.output), host.telemetry(turn.reply, last=True))
+
+    async def _control(self, actor: Actor, message: dict[str, Json]) -> None:
+        state: _State = actor.state
+        given = {key: value for key, value in message.items() if value is not None}
+        changes = {field: given[key] for key, field in _SETTERS.items() if key in given}
+        answer: dict[str, Json] = {"ok": True, "note": ""}
+        refusable = "temperature" in changes and self.stand_in is None
+        if refusable and (reason := _refuse_temperature(actor, state.model)):
+            del changes["temperature"]
+            answer = {"ok": False, "note": reason}
+        actor.state = _State(
+            attrs.evolve(state.model, **changes) if changes else state.model,
+            write_memory(given["set_memory"]) if "set_memory" in given else state.history,
+            given.get("pause", state.paused),
+            state.answered,
+        )
+        if given.get("get_memory"):
+            answer["memory"] = read_memory(actor.state.history)
+        await actor.emit(("ctrl_out", answer))
+
+
+_SETTERS = {"set_temp": "temperature", "set_model": "model", "set_effort": "effort"}
+
+
+def _refuse_temperature(actor: Actor, model: Model) -> str | None:
+    if reason := refuses_temperature(model):
+        actor.context.notices.once(f"temperature is ignored: {reason}")
+    return reason
+
+
+def _take_control_or_data(actor: Actor, tx: Tx) -> tuple[tuple[bool, Json], Origin]:
+    """Control goes first, except that control sent with a message waits for that message's turn.
+
+    Otherwise a backlog of messages would all get the setting that was sent with the last of them.
+    """
+    control, data = actor.inbox["ctrl_in"], actor.inbox.get("in")
+    has_data = data is not None and not actor.state.paused and data.size.get(tx)
+    is_control = not has_data or bool(control.size.get(tx))
+    if is_control and has_data and data is not None:
+        origin = control.peek(tx)[1]
+        is_control = data not in origin.reached or data.peek(tx)[1] is origin
+    value, origin = actor.take(tx, "ctrl_in" if is_control else "in")
+    return (is_control, value), origin
+
+
+@attrs.frozen
+class _Host:
+    """A turn's way out, by the node's door and ports."""
+
+    actor: Actor
+
+    async def call(self, request: ModelCall) -> Reply:
+        reply: Reply = await self.actor.call(request)
+        return reply
+
+    async def use(self, calls: tuple[ToolCall, ...]) -> tuple[ToolResult, ...]:
+        return tuple(ToolResult(call.id, f"unknown tool {call.name!r}", True) for call in calls)
+
+    async def report(self, reply: Reply, *, last: bool) -> None:
+        await self.actor.emit(self.telemetry(reply, last=last))
+
+    def telemetry(self, reply: Reply, *, last: bool) -> tuple[str, Json]:
+        return "telemetry", {
+            "agent": self.actor.name,
+            "model": reply.model,
+            "input_tokens": reply.usage.input_tokens,
+            "output_tokens": reply.usage.output_tokens,
+            "cached_tokens": reply.usage.cached_tokens,
+            "seconds": reply.seconds,
+            "last": last,
+            **({"thinking": reply.thinking} if reply.thinking else {}),
+        }
+
+    def __str__(self) -> str:
+        return str(self.actor)
