@@ -17,45 +17,43 @@ from ._syntax.tree import Expr
 
 Function: TypeAlias = Callable[[Json], Json]
 
-_record = attrs.frozen(eq=False, repr=False, getstate_setstate=False)
 
-
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Pass:
     """`id`, `copy`, `merge`, `discard`, or a port of a `plumb`. Its ports are `in` and `out`."""
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Barrier:
     """Its inputs are `in0`, `in1`..."""
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Map:
     expression: Expr
     input_type: Type
     function: Function
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Filter:
     expression: Expr
     input_type: Type
     function: Function
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Initial:
     value: Json
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Buffer:
     policy: Literal["bounded", "newest", "single", "swap", "linear", "latest"]
     argument: Json  # the size, the first value of `latest`, or None
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Tool:
     name: str
     description: str
@@ -64,40 +62,40 @@ class Tool:
     process: Graph | None  # None if the wiring serves it
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Agent:
     settings: Mapping[str, Json]  # as written, but for `tools`
     tools: tuple[Tool, ...]
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Python:
     call: str  # "module:function"
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Human:
     prompt: str
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Each:
     process: Graph
     jobs: int
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Race:
     processes: tuple[Graph, ...]
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class With:
     field: str
     process: Graph
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Try:
     """Its outputs are `out` and `failed`."""
 
@@ -121,7 +119,7 @@ Stage: TypeAlias = (
 )
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Node:
     stage: Stage
     name: str  # its `let` name, or its stage's word if it is written in place
@@ -137,7 +135,7 @@ class Port:
     name: str
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Wire:
     source: Port
     target: Port
@@ -146,7 +144,7 @@ class Wire:
     span: Span
 
 
-@_record
+@attrs.frozen(eq=False, repr=False)
 class Graph:
     """A process with one input and one output.
 

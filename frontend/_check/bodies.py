@@ -26,7 +26,7 @@ def check_body(definition: Definition) -> tuple[Template, list[Definition]]:
         scope = definition.scope.inner()
         local = scope.declare(let for let in body.statements if isinstance(let, tree.Let))
         if not definition.misshapen:
-            lets = {let.name: let.let.name for let in local}
+            lets = {inner.name: inner.let.name for inner in reversed(local)}
             distinct((*body.parameters, *lets.values()), "name", scope.report)
             wire(definition, body, scope, template)
         return template, local
@@ -123,7 +123,11 @@ def _tool(tool: Definition, template: Template) -> Callable[[GraphOf], ir.Tool]:
             report.expect(takes, wanted, f"the input of `{process.name}`", named.span)
             report.expect(found, gives, f"the result of `{tool.name}`", named.span)
     return lambda graph: ir.Tool(
-        tool.name, description, takes or NEVER, gives or NEVER, process and graph(process, gives)
+        tool.name,
+        description,
+        takes or NEVER,
+        gives or NEVER,
+        graph(process, gives) if process else None,
     )
 
 

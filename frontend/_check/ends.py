@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
-
 import attrs
 
 from kernel._types.fit import projection
-from kernel._types.model import NEVER, Json, Type
+from kernel._types.model import NEVER, Type
 
 from .._diagnostics import Span
+from .._expressions.runtime import to_json
 from .ports import CONTROL, refuse_unknown_controls
 from .report import Report
 from .stages import misplaced_latest
@@ -52,7 +51,7 @@ class Wires:
             refuse_unknown_controls(stream.type, span, self.report)
         remedy = "to send a record as text, write it out just before: `map({a, b})`"
         if stream.written_out and inlet.reads_text:
-            self.template.link(stream.end, inlet.end, stream.type, span, _as_text)
+            self.template.link(stream.end, inlet.end, stream.type, span, to_json)
         elif self.report.expect(
             stream.type, inlet.type, inlet.label, span, remedy if inlet.reads_text else ""
         ):
@@ -67,7 +66,3 @@ class Wires:
         elif len(sampled) == inlet.sides:
             message = "every side of this barrier is `latest`, so it would never stop"
             self.report.error("config", message, span, "take `buffer(latest: ...)` off one side")
-
-
-def _as_text(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False)

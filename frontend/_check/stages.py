@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import attrs
 
@@ -36,7 +36,6 @@ _Typed: TypeAlias = tuple[Recipe, Type]
 
 _REASON = union(map(Text, ("refused", "invalid", "timeout", "limit", "error")))
 _DEFAULT_JOBS = 8
-_UNSIZED = ("single", "swap", "linear")
 _USAGE = {
     "map": "`map(e)`, with one expression",
     "filter": "`filter(e)`, with one condition",
@@ -97,7 +96,7 @@ def standalone(process: Definition, span: Span) -> tuple[Type | None, Type | Non
         raise not_a_process(name, span)
     if shape != (1, 1):
         message = f"`{name}` must have one input and one output, but has {describe_shape(*shape)}"
-        raise error("width", message, span, "wrap it in a `plumb` that has")
+        raise error("width", message, span, "wire it inside a `plumb(input, output)`")
     if process.wired_tool:
         message = f"nothing can answer the calls of `{name}` to the tool `{process.wired_tool}`"
         hint = f"give the tool a `process`, or wire `{name}@tool_in` inside a `plumb`"
@@ -114,7 +113,7 @@ def not_a_process(name: str, span: Span) -> CompileError:
 
 
 def _labels(syntax: tree.Stage) -> list[str | None]:
-    return [argument.label and argument.label.text for argument in syntax.arguments]
+    return [argument.label.text if argument.label else None for argument in syntax.arguments]
 
 
 @attrs.frozen
@@ -174,15 +173,14 @@ def _initial(site: _Site) -> _Typed:
 
 
 def _buffer(site: _Site) -> _Typed:
-    policy: Any
     match site.syntax.arguments:
         case [tree.Argument(label=tree.Name(text="latest"), value=first)]:
             value, type = site.seed(first)
             return ir.Buffer("latest", value), type
         case [tree.Argument(label=tree.Name(text="bounded" | "newest" as policy), value=size)]:
             return ir.Buffer(policy, read_value(policy, size, POSITIVE, site.scope)), site.given
-        case [tree.Argument(label=None, value=tree.Variable(name=policy))] if policy in _UNSIZED:
-            return ir.Buffer(policy, None), site.given
+        case [tree.Argument(_, None, tree.Variable(name="single" | "swap" | "linear" as word))]:
+            return ir.Buffer(word, None), site.given
     raise site.misused()
 
 
@@ -206,7 +204,8 @@ def _race(site: _Site) -> _Typed:
 
 def _with(site: _Site) -> _Typed:
     field = next(filter(None, _labels(site.syntax)), "")
-    process, gives = site.process(*site.arguments(field))
+    (name,) = site.arguments(field)
+    process, gives = site.process(name)
     records = []
     for record in options(site.given):
         if not isinstance(record, Record):

@@ -130,7 +130,7 @@ class _Walk:
                 return self._slots(element.elements[0])
             case tree.Reference():
                 face = self._face(element)
-                return [face and Slot(len(face.inlets))]
+                return [Slot(len(face.inlets)) if face else None]
 
     def _meet(self, streams: list[Stream], element: tree.Element) -> Iterator[list[Stream]]:
         found = self._slots(element)

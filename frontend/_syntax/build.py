@@ -121,6 +121,15 @@ class Rules:
     def default(self, parts: Parts) -> tree.Expr:
         return _balanced("??", _nodes(parts))
 
+    def sum(self, parts: Parts) -> tree.Expr:
+        # Regrouping can change how floats round, so only a row too long to nest is regrouped.
+        if len(parts[::2]) > NESTING // 2 and "-" not in parts:
+            return _balanced("+", _nodes(parts))
+        total: tree.Expr = parts[0]
+        for operator, term in zip(parts[1::2], parts[2::2], strict=True):
+            total = self.binary([total, operator, term])
+        return total
+
     def unary(self, parts: Parts) -> tree.Unary:
         return _nest(tree.Unary, parts, str(parts[0]), parts[1])
 
@@ -134,7 +143,11 @@ class Rules:
         return tree.This(_span(parts))
 
     def own_field(self, parts: Parts) -> tree.Access:
-        return _nest(tree.Access, parts, tree.This(parts[0].span), parts[1])
+        dot, name = parts
+        if dot.span.end != name.span.start:
+            message = f"expected an operator, found `{name.text}`"
+            raise error("syntax", message, name.span, f"a field is written `.{name.text}`")
+        return _nest(tree.Access, parts, tree.This(dot.span), name)
 
     def variable(self, parts: Parts) -> tree.Variable:
         name = parts[0]

@@ -11,7 +11,7 @@ from lark import Lark, UnexpectedToken
 from .._diagnostics import CompileError, Diagnostic, Source, Span, did_you_mean, error
 from . import tree
 from .build import Rules
-from .limits import NESTING, SOURCE_BYTES, too_deep
+from .limits import NESTING, NODES, SOURCE_BYTES, too_deep, too_large
 from .tokens import BARE_STAGES, BODIES, STAGES, Lexeme, lexeme, tokens
 
 _DECLARATION = re.compile(r"^(?:let +\w+ *:|type +\w+ *=)", re.MULTILINE)
@@ -90,6 +90,7 @@ def _declarations(source: Source, start: int) -> Any:
     terminals = _terminals()
     unclosed: list[Lexeme] = []
     last = lexeme("$END", Span(source, start, start))
+    stages = 0
     try:
         for token in tokens(source, start):
             terminal = terminals.get(token)
@@ -106,6 +107,9 @@ def _declarations(source: Source, start: int) -> Any:
             height = len(parser.parser_state.state_stack)
             if len(unclosed) > NESTING or height > NESTING * _SYMBOLS_PER_LEVEL:
                 raise too_deep(token.span)
+            stages += token.type in ("STAGE", "BARE_STAGE")
+            if stages > NODES:
+                raise too_large("the program", token.span, "split it into several programs")
         token = lexeme("$END", Span(source, last.span.end, last.span.end))
         return parser.feed_token(token)
     except UnexpectedToken:
@@ -138,7 +142,7 @@ def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme
         return f"`{last}` is a stage, and is written `{last}(...)`"
     if last == ";":
         return "`;` goes between two elements; a chain needs nothing at its end"
-    if token in ("⊗", "*") and ";" in expected:
+    if token in ("⊗", "*") and "spawn" in expected:
         return "a tensor goes in parentheses: `(a ⊗ b)`"
     if token == "!" and "not" in expected:
         return "write `not`"
@@ -146,9 +150,10 @@ def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme
         return "comparisons do not chain: join them with `and`"
     if token.startswith("/") and "/" not in expected:
         return "a comment starts with `#`"
-    if last.type == "NAME" and expected == {":"} and token == "=":
-        return "a process is declared as `let name : !A -> !B = ...`; a setting as `key: value`"
-    if unclosed and (token.type == "$END" or token in (")", "]", "}", "let")):
+    if token == "=" and ":" in expected:
+        return f"write `{last}: ...`" if "," in expected else f"write `let {last} : !A -> !B = ...`"
+    ending = token.type == "$END" or token in (")", "]", "}", "let")
+    if ending and unclosed and token != _BRACKETS[unclosed[-1]]:
         bracket = unclosed[-1]
         return f"the `{bracket}` on line {bracket.span.line} has no `{_BRACKETS[bracket]}` yet"
     words = [word for word, name in _terminals().items() if {word, name} & expected]

@@ -11,16 +11,14 @@ import attrs
 
 from .._diagnostics import Span
 
-_node = attrs.frozen(eq=False, repr=False, getstate_setstate=False)
 
-
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Syntax:
     span: Span
     depth: int = attrs.field(default=0, kw_only=True)  # of a type or an expression
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Name(Syntax):
     text: str
 
@@ -28,48 +26,48 @@ class Name(Syntax):
 # Types
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class NamedType(Syntax):
     """`int`, `Verdict` or `module.Verdict`."""
 
     parts: tuple[Name, ...]
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class TextType(Syntax):
     value: str
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class ListType(Syntax):
     item: TypeSyntax
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class TupleType(Syntax):
     """`(A, B)`. As a side of a signature it may also be `()`, `(!A, !B)` or `!A ⊗ !B`."""
 
     items: tuple[TypeSyntax, ...]
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class FieldType(Syntax):
     name: Name
     type: TypeSyntax
     optional: bool
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class RecordType(Syntax):
     fields: tuple[FieldType, ...]
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class SumType(Syntax):
     options: tuple[TypeSyntax, ...]
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class StreamType(Syntax):
     item: TypeSyntax
 
@@ -82,26 +80,26 @@ TypeSyntax: TypeAlias = (
 # Expressions
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class This(Syntax):
     """`.`"""
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Literal(Syntax):
     """Numbers are finite and unsigned: `-1` is a `Unary`."""
 
     value: str | int | float | bool | None
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Variable(Syntax):
     """A bare name: a comprehension's variable, or else a field of the value."""
 
     name: str
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Access(Syntax):
     """`e.field`; `.field` has `This` as its target."""
 
@@ -109,13 +107,13 @@ class Access(Syntax):
     field: Name
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Index(Syntax):
     target: Expr
     index: Expr
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Entry(Syntax):
     """`name: value`. A lone `name` has a `Variable` as its value. Names may repeat."""
 
@@ -123,22 +121,22 @@ class Entry(Syntax):
     value: Expr
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class RecordExpr(Syntax):
     entries: tuple[Entry, ...]
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class ListExpr(Syntax):
     items: tuple[Expr, ...]
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class TupleExpr(Syntax):
     items: tuple[Expr, ...]
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Comprehension(Syntax):
     """`[item for variable in source if condition]`"""
 
@@ -148,33 +146,33 @@ class Comprehension(Syntax):
     condition: Expr | None
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class If(Syntax):
     condition: Expr
     then: Expr
     otherwise: Expr
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Unary(Syntax):
     operator: str  # not -
     operand: Expr
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Binary(Syntax):
     operator: str  # one spelling each: or and = != < <= > >= ?? + - * / %
     left: Expr
     right: Expr
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Is(Syntax):
     operand: Expr
     type: TypeSyntax
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Call(Syntax):
     function: Name
     arguments: tuple[Expr, ...]
@@ -201,7 +199,7 @@ Expr: TypeAlias = (
 # Wiring
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Reference(Syntax):
     """`a.b.c` or `a.b@port`. Which parts are modules, and which fields, the checker decides."""
 
@@ -209,13 +207,13 @@ class Reference(Syntax):
     port: Name | None
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Argument(Syntax):
     label: Name | None
     value: Expr
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Stage(Syntax):
     """A stage's word and its arguments. A process or a policy is named by an expression."""
 
@@ -223,14 +221,14 @@ class Stage(Syntax):
     arguments: tuple[Argument, ...]
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Chain(Syntax):
     """`a ; b ; c`. The parser writes `X.field` as `X ; map(field)`, except in a `Reference`."""
 
     elements: tuple[Element, ...]
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Tensor(Syntax):
     branches: tuple[Element, ...]
 
@@ -238,7 +236,7 @@ class Tensor(Syntax):
 Element: TypeAlias = Reference | Stage | Chain | Tensor
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Spawn(Syntax):
     process: Reference
     ends: tuple[Reference, ...]
@@ -247,7 +245,7 @@ class Spawn(Syntax):
 # Declarations
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Configured(Syntax):
     """`agent`, `python`, `human` or `tool`, with its settings."""
 
@@ -255,13 +253,13 @@ class Configured(Syntax):
     settings: tuple[Entry, ...]
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Plumb(Syntax):
     parameters: tuple[Name, ...]
     statements: tuple[Let | Spawn | Element, ...]
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Let(Syntax):
     name: Name
     inputs: TypeSyntax
@@ -269,13 +267,13 @@ class Let(Syntax):
     body: Stage | Configured | Plumb
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class TypeDeclaration(Syntax):
     name: Name
     type: TypeSyntax
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Use(Syntax):
     """`use "path"`, or `use name`."""
 
@@ -283,6 +281,6 @@ class Use(Syntax):
     quoted: bool
 
 
-@_node
+@attrs.frozen(eq=False, repr=False)
 class Module(Syntax):
     declarations: tuple[Let | TypeDeclaration | Use, ...]
