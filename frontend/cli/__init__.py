@@ -1,0 +1,41 @@
+"""The `plumb` command."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ._report import reporting
+
+__all__ = ["main"]
+
+_COMMANDS = ["run", "check"]  # each is the `command` of the module `_NAME`
+
+
+class _Plumb(click.Group):
+    """Imports a command only when it is asked for, so that none slows another's start."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"._{cmd_name}", __name__).command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with reporting():
+            return super().invoke(ctx)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run a command, and exit with its code."""
+    plumb = _Plumb(
+        help="Check and run plumbing programs.",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    plumb.main(argv, prog_name="plumb")

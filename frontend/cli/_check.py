@@ -1,0 +1,50 @@
+"""`plumb check`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+import msgspec
+
+from .._diagnostics import CompileError, Diagnostic
+from .._program import load
+from ._report import Exit
+from ._stdio import Stdout
+from ._terminal import say
+
+
+@click.command("check")
+@click.argument("path", metavar="PROGRAM")
+@click.option(
+    "--format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Text on standard error (the default), or one JSON array on standard output.",
+)
+@click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
+def command(path: str, format: str, strict: bool) -> None:
+    """Report a program's errors and warnings, and run nothing."""
+    try:
+        diagnostics = load(path).warnings
+    except CompileError as error:
+        diagnostics = error.diagnostics
+    if format == "json":
+        Stdout().write_blocking(msgspec.json.encode([*map(_as_json, diagnostics)]) + b"\n")
+    elif diagnostics:
+        say("\n\n".join(diagnostic.render() for diagnostic in diagnostics))
+    if any(strict or diagnostic.severity == "error" for diagnostic in diagnostics):
+        sys.exit(Exit.DOES_NOT_COMPILE)
+
+
+def _as_json(diagnostic: Diagnostic) -> dict[str, str | int]:
+    span = diagnostic.span
+    return {
+        "file": click.format_filename(span.file),
+        "line": span.line,
+        "column": span.column,
+        "severity": diagnostic.severity,
+        "code": diagnostic.code,
+        "message": diagnostic.message,
+        "hint": diagnostic.hint,
+    }

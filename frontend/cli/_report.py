@@ -1,0 +1,82 @@
+"""What each way of ending says, and its exit code."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from types import TracebackType
+
+from kernel.agents.llm._doors.outside import FunctionFailed
+from kernel.errors import InputError, RunError, SettingsError
+
+from .._diagnostics import CompileError
+from .._python import find_function
+from ._terminal import say
+
+_MACHINERY = {"frontend", "importlib", "kernel", "outcome", "trio"}
+
+
+class Exit(IntEnum):
+    DONE = 0
+    DOES_NOT_COMPILE = 1
+    BAD_USAGE = 2
+    FAILED = 3
+    LIMIT = 4
+    INTERRUPTED = 130
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"{record.levelname.lower()}: {record.getMessage()}")
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Show warnings, and turn each foreseen error into a message and an exit."""
+    logger, handler = logging.getLogger("plumb"), _Warnings()
+    logger.addHandler(handler)
+    logger.propagate = False  # or a Python stage that sets up logging would repeat each warning
+    try:
+        yield
+    except BrokenPipeError:
+        sys.exit(Exit.DONE)
+    except KeyboardInterrupt:
+        say("interrupted")
+        sys.exit(Exit.INTERRUPTED)
+    except CompileError as error:
+        say(str(error))
+        sys.exit(Exit.DOES_NOT_COMPILE)
+    except (SettingsError, InputError) as error:
+        report(error)
+        sys.exit(Exit.BAD_USAGE)
+    except RunError as error:
+        report(error)
+        sys.exit(Exit.LIMIT if error.reason == "limit" else Exit.FAILED)
+    finally:
+        logger.propagate = True
+        logger.removeHandler(handler)
+
+
+def report(error: Exception) -> None:
+    if (cause := _raised_by_user(error)) is not None:
+        frames = cause.__traceback__
+        while frames is not None and _module(frames).partition(".")[0] in _MACHINERY:
+            frames = frames.tb_next
+        say("".join(traceback.format_exception(type(cause), cause, frames)), end="")
+    say(f"error: {error}")
+
+
+def _raised_by_user(error: Exception) -> BaseException | None:
+    cause = error.__cause__
+    if cause is None or cause.__traceback__ is None:
+        return None
+    importing = _module(cause.__traceback__) == find_function.__module__
+    return cause if importing or isinstance(error, FunctionFailed) else None
+
+
+def _module(frames: TracebackType) -> str:
+    return str(frames.tb_frame.f_globals.get("__name__"))

@@ -1,0 +1,77 @@
+"""`plumb run`."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Unpack
+
+import click
+import trio
+
+from .._options import Options
+from .._program import load
+from ._input import Lines, Single, Source
+from ._output import Sink
+from ._pump import pump
+from ._signals import interruptible
+from ._stdio import Stdout, read_stdin
+from ._terminal import say
+
+
+@click.command("run")
+@click.argument("path", metavar="PROGRAM")
+@click.option("--input", metavar="VALUE", help="One input: as it is for !string, else JSON.")
+@click.option("--input-file", metavar="FILE", help="The same, from a file.")
+@click.option("--text", is_flag=True, help="Plain lines in and out; on a terminal, a chat.")
+@click.option("--overlap", is_flag=True, help="Let inputs into a cyclic graph without waiting.")
+@click.option("--provider", metavar="NAME", help="The provider for agents that name none.")
+@click.option("--model", metavar="NAME", help="The model for agents that name none.")
+@click.option("--endpoint", metavar="URL", help="The server for agents that name none.")
+@click.option("--script", metavar="FILE", help="Take every agent's replies from a JSON file.")
+@click.option("--trace", metavar="FILE", help="Write events to a file, as JSON Lines.")
+@click.option(
+    "--max-calls",
+    metavar="N",
+    type=click.IntRange(min=0),
+    help="The most model calls in the whole run. Default: 100 for each input.",
+)
+def command(
+    path: str, input: str | None, input_file: str | None, text: bool, **options: Unpack[Options]
+) -> None:
+    """Run a program on JSON Lines from standard input."""
+    if input is not None and input_file is not None:
+        raise click.UsageError("give --input or --input-file, not both")
+    _refuse_to_overwrite(options.get("trace"), [path, input_file or 0, options.get("script")])
+    sink = Sink(Stdout.claim().write, text)
+    program = load(path)
+    for warning in program.warnings:
+        say(warning.render(), end="\n\n")
+    program._lower(options)  # imports the user's modules, which may not expect an event loop
+
+    source: Source
+    type, typed = program._graph.input_type, False
+    if input is not None:
+        source = Single.of_argument(input, type)
+    elif input_file is not None:
+        source = Single.of_file(input_file, type)
+    else:
+        source, typed = Lines(read_stdin, type, text=text), os.isatty(0)
+    if typed and not text:
+        say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")
+
+    async def run() -> None:
+        with interruptible():
+            async with program._open(options) as running:
+                await pump(running, source, sink, chat=typed and text)
+
+    trio.run(run)
+
+
+def _refuse_to_overwrite(trace: str | os.PathLike[str] | None, needed: list[object]) -> None:
+    if trace is None or not os.path.isfile(trace):
+        return
+    for file in needed:
+        with suppress(OSError):
+            if isinstance(file, str | int) and os.path.samefile(trace, file):
+                raise click.UsageError(f"--trace would overwrite {trace!r}, which this run reads")

@@ -1,0 +1,47 @@
+"""Ctrl-C and SIGTERM, as cancellation."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import trio
+
+from ._report import Exit
+
+_ECHO = 1.0  # seconds in which a second signal is the first again, passed on by `timeout` or `make`
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """A signal cancels the block, and `KeyboardInterrupt` follows once that has unwound.
+
+    Raised just anywhere, it could drop outputs on their way to be written. A later signal ends the
+    process at once: the way out when the reader has stalled, or a stage blocks the event loop.
+    """
+    scope, token = trio.CancelScope(), trio.lowlevel.current_trio_token()
+    first: float | None = None
+
+    def handle(*_: object) -> None:
+        nonlocal first
+        if first is None:
+            first = time.monotonic()
+            token.run_sync_soon(scope.cancel)
+        elif time.monotonic() - first > _ECHO:
+            os._exit(Exit.INTERRUPTED)
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with scope:
+            yield
+    except BrokenPipeError:
+        if first is None:  # otherwise the same Ctrl-C has ended the reader
+            raise
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler if first is None else handle)
+    if first is not None:
+        raise KeyboardInterrupt

@@ -1,0 +1,74 @@
+"""The process's own streams, as bytes. Nothing else in a run waits for them.
+
+They are shared with other processes, which would see a switch to non-blocking mode. So they stay
+as they are, and threads do the waiting.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import sys
+
+import attrs
+import trio
+
+from kernel.errors import InputError, RunError, SettingsError
+
+from ._terminal import inert
+
+_CHUNK = 1 << 16
+
+
+async def read_stdin() -> bytes:
+    """Whatever has arrived, as soon as anything has; `b""` at the end."""
+    try:
+        return await trio.to_thread.run_sync(_read, abandon_on_cancel=True)
+    except OSError as error:
+        raise InputError(f"cannot read standard input: {error.strerror}") from None
+
+
+def _read() -> bytes:
+    while True:
+        try:
+            # Not sys.stdin: an abandoned thread that holds its lock aborts the interpreter's exit.
+            return os.read(0, _CHUNK)
+        except BlockingIOError:  # another process has made it non-blocking
+            select.select([0], [], [])
+
+
+@attrs.frozen
+class Stdout:
+    descriptor: int = 1
+
+    @classmethod
+    def claim(cls) -> Stdout:
+        """Keep standard output for results. Whatever else is written there goes to standard error.
+
+        This is for good, as an abandoned Python stage may print until the process ends.
+        """
+        try:
+            results = cls(os.dup(1))
+            os.dup2(2, 1)
+        except OSError:
+            raise SettingsError("standard output and standard error must be open") from None
+        sys.stdout = sys.stderr
+        return results
+
+    async def write(self, lines: bytes) -> None:
+        await trio.to_thread.run_sync(self.write_blocking, lines)
+
+    def write_blocking(self, lines: bytes) -> None:
+        """Raises `BrokenPipeError` if the reader has left."""
+        if os.isatty(self.descriptor):
+            lines = inert(lines.decode()).encode()
+        rest = memoryview(lines)
+        while rest:
+            try:
+                rest = rest[os.write(self.descriptor, rest) :]
+            except BlockingIOError:
+                select.select([], [self.descriptor], [])
+            except ConnectionError:
+                raise BrokenPipeError from None
+            except OSError as error:
+                raise RunError(f"cannot write the output: {error.strerror}") from None
