@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 
 import click
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from .._diagnostics import CompileError, Diagnostic
 from .._program import load
 from ._report import Exit
-from ._stdio import Stdout
+from ._stdio import OutputClosed, Stdout
 from ._terminal import say
 
 
@@ -30,7 +31,8 @@ def command(path: str, format: str, strict: bool) -> None:
     except CompileError as error:
         diagnostics = error.diagnostics
     if format == "json":
-        Stdout().write_blocking(msgspec.json.encode([*map(_as_json, diagnostics)]) + b"\n")
+        with suppress(OutputClosed):
+            Stdout().write_blocking(msgspec.json.encode([*map(_as_json, diagnostics)]) + b"\n")
     elif diagnostics:
         say("\n\n".join(diagnostic.render() for diagnostic in diagnostics))
     if any(strict or diagnostic.severity == "error" for diagnostic in diagnostics):

@@ -15,6 +15,7 @@ from kernel.errors import InputError, RunError, SettingsError
 
 from .._diagnostics import CompileError
 from .._python import find_function
+from ._stdio import OutputClosed
 from ._terminal import say
 
 _MACHINERY = {"frontend", "importlib", "kernel", "outcome", "trio"}
@@ -42,7 +43,7 @@ def reporting() -> Iterator[None]:
     logger.propagate = False  # or a Python stage that sets up logging would repeat each warning
     try:
         yield
-    except BrokenPipeError:
+    except OutputClosed:
         sys.exit(Exit.DONE)
     except KeyboardInterrupt:
         say("interrupted")

@@ -37,8 +37,8 @@ def interruptible() -> Iterator[None]:
     try:
         with scope:
             yield
-    except BrokenPipeError:
-        if first is None:  # otherwise the same Ctrl-C has ended the reader
+    except Exception:
+        if first is None:  # Ctrl-C also ends the reader and any child process, and errors follow
             raise
     finally:
         for number, handler in before.items():

@@ -20,6 +20,10 @@ from ._terminal import inert
 _CHUNK = 1 << 16
 
 
+class OutputClosed(Exception):
+    """The reader of standard output has left."""
+
+
 async def read_stdin() -> bytes:
     """Whatever has arrived, as soon as anything has; `b""` at the end."""
     try:
@@ -59,7 +63,6 @@ class Stdout:
         await trio.to_thread.run_sync(self.write_blocking, lines)
 
     def write_blocking(self, lines: bytes) -> None:
-        """Raises `BrokenPipeError` if the reader has left."""
         if os.isatty(self.descriptor):
             lines = inert(lines.decode()).encode()
         rest = memoryview(lines)
@@ -69,6 +72,6 @@ class Stdout:
             except BlockingIOError:
                 select.select([], [self.descriptor], [])
             except ConnectionError:
-                raise BrokenPipeError from None
+                raise OutputClosed from None
             except OSError as error:
                 raise RunError(f"cannot write the output: {error.strerror}") from None
