@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, Unpack
 
@@ -13,8 +13,11 @@ import trio
 
 from kernel import Poles
 from kernel._types.check import Misfit, checker
+from kernel.agents import AsyncAgent
+from kernel.agents._log import body_of
 from kernel.agents.llm import open_door
 from kernel.agents.llm._providers import require
+from kernel.door import Door
 from kernel.errors import InputError
 from kernel.net import Run
 from kernel.net._network import run_once
@@ -65,6 +68,23 @@ class Program:
         """`call`, from plain code, asyncio or a notebook. It blocks until the run has ended."""
         return run_from_sync(partial(self.call, value, **options))
 
+    @asynccontextmanager
+    async def open_agent(
+        self, **options: Unpack[Options]
+    ) -> AsyncIterator[AsyncAgent[Any, Any, Any]]:
+        """The program as an agent, to race, seat or bring to a meeting. Its first state is `None`.
+
+        A step runs until the program is quiet. Given a `Post`, it reads the body.
+        """
+        network = self._lower(options).network
+        async with self._open_door(options) as door, network.open_agent(door=door) as agent:
+
+            async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
+                state, outputs = await agent.step(state, self._accept(body_of(input)))
+                return state, msgspec.to_builtins(outputs)
+
+            yield AsyncAgent(step)
+
     def _accept(self, value: Any) -> Any:
         try:
             return checker(self._graph.input_type)(value)
@@ -79,17 +99,20 @@ class Program:
             require(model)
         return last[1]
 
+    def _open_door(self, options: Options) -> AbstractAsyncContextManager[Door]:
+        return open_door(
+            script=options.get("script"),
+            trace=options.get("trace"),
+            max_calls=options.get("max_calls"),
+        )
+
     @asynccontextmanager
     async def _open(self, options: Options) -> AsyncIterator[Run]:
         """Start a run whose inputs are taken on trust."""
         await trio.lowlevel.checkpoint()
         network = self._lower(options).network
         async with (
-            open_door(
-                script=options.get("script"),
-                trace=options.get("trace"),
-                max_calls=options.get("max_calls"),
-            ) as door,
+            self._open_door(options) as door,
             network.open(door=door, overlap=options.get("overlap", False)) as run,
         ):
             yield run

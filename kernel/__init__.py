@@ -1,7 +1,17 @@
 """Software transactional memory on trio, and channels built from it."""
 
-from .halt import HaltChannel, open_halt_channel
-from .poles import Channel, ChannelIn, ChannelOut, ChannelStatistics, In, Out, Poles, open_channel
+from .halt import HaltChannel, open_halt_channel, until_halt
+from .poles import (
+    Channel,
+    ChannelIn,
+    ChannelOut,
+    ChannelStatistics,
+    In,
+    Out,
+    Poles,
+    open_channel,
+    pipe,
+)
 from .policies import Bounded, Latest, Linear, Newest, Policy, SingleSlot, SwapOne
 from .stm import Timer, TVar, Tx, after, atomically, atomically_nowait
 
@@ -29,4 +39,6 @@ __all__ = [
     "atomically_nowait",
     "open_channel",
     "open_halt_channel",
+    "pipe",
+    "until_halt",
 ]

@@ -21,6 +21,10 @@ class History(Sequence[T]):
         self._shared = list(newest_first)[::-1]
         self._length = len(self._shared)
 
+    @staticmethod
+    def of(newest_first: Iterable[T]) -> History[T]:
+        return newest_first if isinstance(newest_first, History) else History(newest_first)
+
     def add(self, item: T) -> History[T]:
         longer: History[T] = History.__new__(History)
         at_tip = 0 < self._length == len(self._shared)

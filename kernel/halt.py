@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Generic, TypeVar, final
 
-from .poles import Channel, ChannelIn, ChannelOut, Poles, open_channel
-from .policies import Linear
+import trio
 
-__all__ = ["HaltChannel", "open_halt_channel"]
+from .poles import Channel, ChannelIn, ChannelOut, Out, Poles, open_channel
+from .policies import Linear
+from .stm import TVar, Tx, atomically
+
+__all__ = ["HaltChannel", "open_halt_channel", "until_halt"]
 
 A = TypeVar("A")
 
@@ -36,3 +40,40 @@ class HaltChannel(Poles[A, A], Generic[A]):
 
 def open_halt_channel(*, name: str = "channel") -> HaltChannel[A]:
     return HaltChannel(open_channel(name=name))
+
+
+def until_halt(channel: HaltChannel[A], is_mark: Callable[[A], object]) -> Out[A]:
+    """The channel's values up to its halt mark, which is taken. Later values stay where they are.
+
+    If the channel ends with no mark, `receive` raises `trio.BrokenResourceError`.
+    """
+    if not isinstance(channel, HaltChannel):
+        raise TypeError("until_halt needs a HaltChannel: use open_halt_channel()")
+    return _UntilHalt(channel.outlet, is_mark)
+
+
+class _UntilHalt(Out[A]):
+    def __init__(self, outlet: ChannelOut[A], is_mark: Callable[[A], object]) -> None:
+        self._outlet = outlet
+        self._is_mark = is_mark
+        self._halted = TVar(False, "halted")
+
+    def _read(self, tx: Tx) -> list[A]:
+        if self._halted.get(tx):
+            return []
+        try:
+            value = self._outlet.read(tx)
+        except trio.EndOfChannel:
+            raise trio.BrokenResourceError("the channel ended before its halt mark") from None
+        if not self._is_mark(value):
+            return [value]
+        self._halted.set(tx, True)
+        return []
+
+    async def receive(self) -> A:
+        for value in await atomically(self._read):
+            return value
+        raise trio.EndOfChannel
+
+    async def aclose(self) -> None:
+        await self._outlet.aclose()

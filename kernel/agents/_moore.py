@@ -1,21 +1,85 @@
-"""An agent is a step from a state and an input to a new state and some outputs."""
+"""An agent is a step from a state and an input to a new state and a list of outputs.
+
+States are never mutated, so a step that fails, retries or is cancelled leaves the old one intact.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar, final, overload
 
 import attrs
 import trio
+
+from ..stm import Tx, atomically
 
 S = TypeVar("S")
 A = TypeVar("A")
 B = TypeVar("B")
 
 
+@final
+@attrs.frozen
+class Agent(Generic[S, A, B]):
+    """A pure agent: `step(state, input) -> (state, outputs)`. No outputs is silence."""
+
+    step: Callable[[S, A], tuple[S, list[B]]]
+
+    def run(self, state: S, inputs: Iterable[A]) -> tuple[S, list[B]]:
+        outputs: list[B] = []
+        for input in inputs:
+            state, more = self.step(state, input)
+            outputs += listed(more)
+        return state, outputs
+
+    def to_stm(self) -> STMAgent[S, A, B]:
+        return STMAgent(lambda tx, state, input: self.step(state, input))
+
+    def to_async(self) -> AsyncAgent[S, A, B]:
+        async def step(state: S, input: A) -> tuple[S, list[B]]:
+            await trio.lowlevel.checkpoint()
+            return self.step(state, input)
+
+        return AsyncAgent(step)
+
+
+@final
+@attrs.frozen
+class STMAgent(Generic[S, A, B]):
+    """An agent whose step is part of a transaction: `step(tx, state, input)`. It may retry."""
+
+    step: Callable[[Tx, S, A], tuple[S, list[B]]]
+
+    @overload
+    def run(self, state: S, inputs: Iterable[A], /) -> Awaitable[tuple[S, list[B]]]: ...
+    @overload
+    def run(self, tx: Tx, state: S, inputs: Iterable[A], /) -> tuple[S, list[B]]: ...
+    def run(self, *args: Any) -> Any:
+        """Run all the inputs in one transaction: the given one, or else, awaited, a new one."""
+        if not isinstance(args[0], Tx):
+            state, inputs = args
+            return atomically(self._fold, state, list(inputs))  # a retry reads them again
+        return self._fold(*args)
+
+    def _fold(self, tx: Tx, state: S, inputs: Iterable[A]) -> tuple[S, list[B]]:
+        return Agent[S, A, B](lambda state, input: self.step(tx, state, input)).run(state, inputs)
+
+    def to_stm(self) -> STMAgent[S, A, B]:
+        return self
+
+    def to_async(self) -> AsyncAgent[S, A, B]:
+        """Each step becomes a transaction of its own."""
+
+        async def step(state: S, input: A) -> tuple[S, list[B]]:
+            return await atomically(self.step, state, input)
+
+        return AsyncAgent(step)
+
+
+@final
 @attrs.frozen
 class AsyncAgent(Generic[S, A, B]):
-    """An agent whose step awaits. A step that is cancelled leaves the old state as it was."""
+    """An agent whose step awaits."""
 
     step: Callable[[S, A], Awaitable[tuple[S, list[B]]]]
 
@@ -24,5 +88,28 @@ class AsyncAgent(Generic[S, A, B]):
         outputs: list[B] = []
         for input in inputs:
             state, more = await self.step(state, input)
-            outputs += more
+            outputs += listed(more)
         return state, outputs
+
+    def to_async(self) -> AsyncAgent[S, A, B]:
+        return self
+
+
+SyncAgent: TypeAlias = Agent[S, A, B] | STMAgent[S, A, B]
+AnyAgent: TypeAlias = Agent[S, A, B] | STMAgent[S, A, B] | AsyncAgent[S, A, B]
+
+
+def listed(outputs: list[B]) -> list[B]:
+    """Refuse a bare output: a string would otherwise pass as a list of its letters."""
+    if not isinstance(outputs, list | tuple):
+        raise TypeError(f"a step returns (state, outputs), with outputs in a list, not {outputs!r}")
+    return outputs
+
+
+def same_kind(*agents: AnyAgent[Any, Any, Any]) -> list[Any]:
+    """Lift each agent to the strongest kind among them."""
+    if any(isinstance(agent, AsyncAgent) for agent in agents):
+        return [agent.to_async() for agent in agents]
+    if any(isinstance(agent, STMAgent) for agent in agents):
+        return [agent.to_stm() for agent in agents if not isinstance(agent, AsyncAgent)]
+    return list(agents)

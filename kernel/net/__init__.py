@@ -1,6 +1,6 @@
 """Graphs of nodes and wires, and how they run."""
 
-from ._function import Function
+from ._function import Function, Step
 from ._graph import Barrier, Buffer, Filter, Initial, Map, Node, Pass, Port
 from ._network import Network
 from ._run import Run
@@ -17,4 +17,5 @@ __all__ = [
     "Pass",
     "Port",
     "Run",
+    "Step",
 ]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import trio
 
-from ..errors import RunError
+from ..errors import RunError, Suspended
 from ..stm import TVar, Tx
 from ._context import Caller
 from ._plan import TaskPlan
@@ -50,22 +50,26 @@ class Actor(Caller):
         return str(self.plan.node)
 
     async def run(self) -> None:
-        try:
-            with self.scope:
-                await self.plan.stage._work(self)
-        except RunError as error:
-            assert self.origin is not None
-            await self.commit(self._stop, error, self.origin.input, failure=error)
-            self.instance.abandon(error, self.origin.input)
-        else:
-            await self.commit(self._stop, None, 0, failure=self.instance.failure.value)
+        """Work until suspended. A failure costs only the value in hand: earlier ones may follow."""
+        while True:
+            try:
+                with trio.CancelScope() as self.scope:
+                    await self.plan.stage._work(self)
+            except RunError as error:
+                assert self.origin is not None
+                await self.commit(self._fail, error, self.origin.input, failure=error)
+                if isinstance(error, Suspended):
+                    return
+                self.instance.abandon(error, self.origin.input)
+            else:
+                await self.commit(self.poke, failure=self.instance.failure.value)
 
-    def _stop(self, tx: Tx, error: RunError | None, input: int) -> None:
-        if error is not None:
-            self.instance.fail(tx, error, input)
-        if self._status.get(tx) is _WORKING:
-            self.instance.add_working(tx, -1)
-        self._status.set(tx, _STOPPED)
+    def _fail(self, tx: Tx, error: RunError, input: int) -> None:
+        self.instance.fail(tx, error, input)
+        if isinstance(error, Suspended):
+            if self._status.get(tx) is _WORKING:
+                self.instance.add_working(tx, -1)
+            self._status.set(tx, _STOPPED)
 
     def poke(self, tx: Tx) -> None:
         if self._status.get(tx) is _RESTING:

@@ -1,4 +1,4 @@
-"""A node that calls Python."""
+"""Nodes that run Python code."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from typing import Any
 
 import attrs
 
+from ..agents._moore import AnyAgent, listed
 from ..door import FunctionCall
+from ..errors import RunError
 from ._actor import Actor
 from ._graph import Worker
 
@@ -24,3 +26,25 @@ class Function(Worker):
 
     async def _step(self, actor: Actor, value: Any) -> None:
         await actor.emit(("out", await actor.call(FunctionCall(self.function, value, self.check))))
+
+
+@attrs.frozen
+class Step(Worker):
+    """Steps an agent on each value, from `state`, and emits its outputs one by one."""
+
+    agent: AnyAgent[Any, Any, Any]
+    state: Any
+
+    def _start(self) -> Any:
+        return self.state
+
+    async def _step(self, actor: Actor, value: Any) -> None:
+        try:
+            state, outputs = await self.agent.to_async().step(actor.state, value)
+            actor.state, outputs = state, listed(outputs)
+        except RunError:
+            raise
+        except Exception as error:
+            raise RunError(f"{actor}: {type(error).__name__}: {error}") from error
+        for output in outputs:
+            await actor.emit(("out", output))

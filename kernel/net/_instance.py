@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import attrs
 import trio
 
 from .._types.show import preview
-from ..errors import RunError, Suspended
+from ..errors import RunError, Stuck, Suspended
 from ..halt import open_halt_channel
 from ..poles import open_channel
 from ..policies import Latest, Linear
@@ -31,6 +31,10 @@ class Snapshot:
     queues: list[list[Entry]]
     states: list[Any]
     stuck: list[str]
+
+
+def stuck_error(places: Iterable[str]) -> Stuck:
+    return Stuck("\n".join(f"stuck: {place}" for place in places))
 
 
 class Instance:
@@ -78,6 +82,20 @@ class Instance:
         queues = [queue.drain(tx) for queue in self.queues]
         return Snapshot(queues, [actor.state for actor in self.actors], stuck)
 
+    def feed(self, tx: Tx, value: Any, origin: Origin) -> bool:
+        """Deliver an input, whole or not at all. False means that a bounded queue is full."""
+
+        def deliver(tx: Tx) -> bool:
+            self.deliver(tx, [(self.plan.input, value)], origin)
+            return True
+
+        with tx.savepoint():
+            if tx.or_else(deliver, lambda tx: False):
+                return True
+        if self.quiet.get(tx):
+            raise stuck_error([*self.stuck(tx), "the input waits for room in a full buffer"])
+        return False
+
     def deliver(self, tx: Tx, sends: list[tuple[Hop | None, Any]], origin: Origin) -> None:
         """Take values, last first, through every fused stage to the queues beyond.
 
@@ -90,7 +108,7 @@ class Instance:
             if not stack:
                 # A barrier that samples fires last, so it sees all of this delivery's values.
                 first = min(sampling, key=lambda join: join.rank)
-                if not self._fire(tx, first, stack):
+                if not self._fire(tx, first, stack, origin):
                     sampling.remove(first)
                 continue
             hop, value, origin = stack.pop()
@@ -116,20 +134,22 @@ class Instance:
                     if (join := self.plan.queues[hop.what].join) is None:
                         queue.reader.poke(tx)
                     elif not join.samples:
-                        self._fire(tx, join, stack)
+                        self._fire(tx, join, stack, origin)
                     elif join not in sampling:
                         sampling.append(join)
                 else:
                     self.output.put(tx, value, origin)
                 hop = hop.next
 
-    def _fire(self, tx: Tx, join: Join, stack: list[tuple[Hop | None, Any, Origin]]) -> bool:
+    def _fire(
+        self, tx: Tx, join: Join, stack: list[tuple[Hop | None, Any, Origin]], cause: Origin
+    ) -> bool:
         sampled = [join.samples and self._samples(side) for side in join.sides]
         sides = list(zip([self.queues[side] for side in join.sides], sampled, strict=True))
         if not all(samples or queue.size.get(tx) for queue, samples in sides):
             return False
         entries = [queue.peek(tx) if samples else self.take(tx, queue) for queue, samples in sides]
-        origin = Origin(max(origin.input for _, origin in entries))
+        origin = Origin(max(origin.input for _, origin in entries), cause.reached)
         stack.append((join.next, [value for value, _ in entries], origin))
         return True
 
@@ -160,6 +180,9 @@ class Instance:
         earliest = self.cutoff is None or input < self.cutoff
         if known is None or (earliest and not isinstance(error, Suspended)):
             self.failure.set(tx, error)
+        # One that is about to drop an undelivered value may have earlier ones waiting behind it.
+        for actor in self.blocked.get(tx):
+            actor.poke(tx)
 
     def abandon(self, error: RunError, input: int) -> None:
         """Follow `fail`: cancel the work on this input and later ones. Earlier ones finish."""

@@ -116,8 +116,8 @@ def _take_control_or_data(actor: Actor, tx: Tx) -> tuple[tuple[bool, Json], Orig
     has_data = data is not None and not actor.state.paused and data.size.get(tx)
     is_control = not has_data or bool(control.size.get(tx))
     if is_control and has_data and data is not None:
-        origin = control.peek(tx)[1]
-        is_control = data not in origin.reached or data.peek(tx)[1] is origin
+        reached = control.peek(tx)[1].reached
+        is_control = data not in reached or data.peek(tx)[1].reached is reached
     value, origin = actor.take(tx, "ctrl_in" if is_control else "in")
     return (is_control, value), origin
 

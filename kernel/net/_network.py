@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
 import trio
 
 from .._nursery import open_plain_nursery
+from ..agents import AsyncAgent
+from ..agents._log import body_of
 from ..agents.llm._doors import open_door
 from ..door import Door
 from ..errors import RunError
 from ._context import Context
 from ._graph import Graph
 from ._plan import Plan
+from ._private import step_private
 from ._run import Run, open_run
 
 
@@ -38,15 +41,44 @@ class Network(Graph):
 
         A network with a cycle takes its next input only when it is quiet, unless `overlap` is set.
         """
-        async with AsyncExitStack() as stack:
-            context = Context(door or await stack.enter_async_context(open_door()))
-            stack.callback(context.notices.report_counts)
-            yield await stack.enter_async_context(open_run(self._plan, context, overlap=overlap))
+        async with (
+            _open_context(door) as context,
+            open_run(self._plan, context, overlap=overlap) as run,
+        ):
+            yield run
 
     async def call(self, value: Any, *, door: Door | None = None) -> list[Any]:
         """Run once, on one input, and return the outputs."""
         async with self.open(door=door) as run:
             return await run_once(run, value)
+
+    @asynccontextmanager
+    async def open_agent(
+        self, *, door: Door | None = None
+    ) -> AsyncIterator[AsyncAgent[Any, Any, Any]]:
+        """The network as an agent, to race, seat or bring to a meeting. Its first state is `None`.
+
+        A step runs until the network is quiet. Given a `Post`, it reads the body.
+        """
+        async with _open_context(door) as context:
+
+            async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
+                context.door.admit(1)
+                state, outputs = await step_private(self._plan, context, state, body_of(input))
+                context.door.emitted(outputs)
+                return state, outputs
+
+            yield AsyncAgent(step)
+
+
+@asynccontextmanager
+async def _open_context(door: Door | None) -> AsyncIterator[Context]:
+    async with open_door() if door is None else nullcontext(door) as opened:
+        context = Context(opened)
+        try:
+            yield context
+        finally:
+            context.notices.report_counts()
 
 
 async def run_once(run: Run, value: Any) -> list[Any]:

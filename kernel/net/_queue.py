@@ -12,10 +12,11 @@ from ..stm import TVar, Tx
 
 @attrs.define(eq=False)
 class Origin:
-    """Where a value comes from. The values of one delivery share one."""
+    """Where a value comes from."""
 
     input: int  # the number of the latest input that it depends on
-    reached: tuple[Queue, ...] = ()  # the queues that it entered, of those that `mark`
+    # The queues that its delivery entered, of those that `mark`. One delivery has one such list.
+    reached: list[Queue] = attrs.Factory(list)
 
 
 Entry: TypeAlias = tuple[Any, Origin]
@@ -57,7 +58,7 @@ class Queue:
             if size + 1 == self._many:
                 self._crowds.set(tx, self._crowds.get(tx) + 1)
         if self.mark and self._keeps is None:
-            origin.reached += (self,)
+            origin.reached.append(self)
 
     def peek(self, tx: Tx) -> Entry:
         return self._channel.outlet.peek(tx)

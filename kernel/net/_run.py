@@ -10,17 +10,13 @@ import attrs
 import trio
 
 from .._nursery import open_plain_nursery
-from ..errors import RunError, Stuck
+from ..errors import RunError
 from ..poles import In, Out, Poles
 from ..stm import TVar, Tx, atomically, atomically_nowait
 from ._context import Caller, Context
-from ._instance import START, Instance
+from ._instance import START, Instance, stuck_error
 from ._plan import Plan
 from ._queue import Entry, Origin
-
-
-def stuck_error(places: list[str]) -> Stuck:
-    return Stuck("\n".join(f"stuck: {place}" for place in places))
 
 
 class RunIn(In[Any]):
@@ -64,7 +60,7 @@ class RunIn(In[Any]):
         count, error = 0, None
         while start + count < end and self._has_room(tx):
             try:
-                if not self._deliver(tx, values[start + count], Origin(first + count)):
+                if not instance.feed(tx, values[start + count], Origin(first + count)):
                     break
             except RunError as raised:
                 instance.fail(tx, error := raised, first + count)
@@ -79,20 +75,6 @@ class RunIn(In[Any]):
         if instance.backlog.get(tx):
             return False
         return not (self._one_at_a_time or instance.crowds.get(tx)) or instance.quiet.get(tx)
-
-    def _deliver(self, tx: Tx, value: Any, origin: Origin) -> bool:
-        instance = self._instance
-
-        def deliver(tx: Tx) -> bool:
-            instance.deliver(tx, [(instance.plan.input, value)], origin)
-            return True
-
-        with tx.savepoint():
-            if tx.or_else(deliver, lambda tx: False):
-                return True
-        if instance.quiet.get(tx):
-            raise stuck_error([*instance.stuck(tx), "the input waits for room in a full buffer"])
-        return False
 
     async def aclose(self) -> None:
         atomically_nowait(self._closed.set, True)

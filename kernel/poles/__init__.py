@@ -1,6 +1,7 @@
 """The two ends of anything that values pass through, and channels, which have both."""
 
 from ._channel import Channel, ChannelIn, ChannelOut, ChannelStatistics, open_channel
+from ._pipe import pipe
 from ._poles import In, Out, Poles
 
 __all__ = [
@@ -12,4 +13,5 @@ __all__ = [
     "Out",
     "Poles",
     "open_channel",
+    "pipe",
 ]

@@ -1,0 +1,58 @@
+"""Agents of common shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, overload
+
+from .._history import History
+from ._moore import Agent, AnyAgent, AsyncAgent, STMAgent, SyncAgent, listed, same_kind
+
+S = TypeVar("S")
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def tape(f: Callable[[Sequence[A]], list[B]]) -> Agent[Sequence[A], A, B]:
+    """An agent whose state is its inputs, newest first. Start it with `()`.
+
+    `f` sees the current input at index 0.
+    """
+
+    def step(state: Sequence[A], input: A) -> tuple[Sequence[A], list[B]]:
+        history = History.of(state).add(input)
+        return history, f(history)
+
+    return Agent(step)
+
+
+def selfrec(f: Callable[[Sequence[A]], list[A]]) -> Agent[Sequence[A], A, A]:
+    """Like `tape`, but its own outputs join the history too."""
+
+    def step(state: Sequence[A], input: A) -> tuple[Sequence[A], list[A]]:
+        history = History.of(state).add(input)
+        outputs = listed(f(history))
+        for output in outputs:
+            history = history.add(output)
+        return history, outputs
+
+    return Agent(step)
+
+
+@overload
+def branch(  # type: ignore[overload-overlap]
+    test: Callable[[S], object], a: Agent[S, A, B], b: Agent[S, A, B]
+) -> Agent[S, A, B]: ...
+@overload
+def branch(  # type: ignore[overload-overlap]
+    test: Callable[[S], object], a: SyncAgent[S, A, B], b: SyncAgent[S, A, B]
+) -> STMAgent[S, A, B]: ...
+@overload
+def branch(
+    test: Callable[[S], object], a: AnyAgent[S, A, B], b: AnyAgent[S, A, B]
+) -> AsyncAgent[S, A, B]: ...
+def branch(test: Callable[[S], object], a: Any, b: Any) -> Any:
+    """Step `a` if `test` holds of the state before the input, and else `b`."""
+    a, b = same_kind(a, b)
+    # Every kind of step ends in (state, input).
+    return type(a)(lambda *args: (a if test(args[-2]) else b).step(*args))
