@@ -59,12 +59,17 @@ class Waiter:
         return Abort.SUCCEEDED
 
 
-def wake(waiters: Waiters, value: object) -> None:
-    """Wake the oldest waiter that saw something other than `value`, unless it is awake already."""
+def wake(waiters: Waiters, value: object, behind: Waiter | None = None) -> None:
+    """Wake the oldest waiter that saw something other than `value`, unless it is awake already.
+
+    With `behind`, only younger waiters than that one count.
+    """
     oldest = None
     for seen, queue in waiters.items():
-        if seen != id(value) and (oldest is None or queue[0].ticket < oldest.ticket):
-            oldest = queue[0]
+        if seen != id(value):
+            i = 0 if behind is None else bisect_left(queue, behind.ticket, key=_ticket)
+            if i < len(queue) and (oldest is None or queue[i].ticket < oldest.ticket):
+                oldest = queue[i]
     if oldest is not None and oldest.asleep:
         oldest.asleep = False
         reschedule(oldest.task)

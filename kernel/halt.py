@@ -30,8 +30,8 @@ class HaltChannel(Poles[A, A], Generic[A]):
     outlet: ChannelOut[A]
 
     def __init__(self, channel: Channel[A, Linear]) -> None:
-        found = channel.policy if isinstance(channel, Channel) else channel
-        if not isinstance(found, Linear) or found is channel:
+        if not (isinstance(channel, Channel) and isinstance(channel.policy, Linear)):
+            found = getattr(channel, "policy", channel)
             raise TypeError(
                 f"a halt mark needs a Linear channel, not {found!r}: use open_halt_channel()"
             )

@@ -154,13 +154,14 @@ class Tx:
     def savepoint(self) -> _Savepoint:
         """A block whose writes are undone if an exception leaves it."""
         self._require_live()
-        return _Savepoint(self, len(self._undo))
+        return _Savepoint(self)
 
     @enable_ki_protection
     def _roll_back(self, mark: int) -> None:
         undo = self._undo
         while len(undo) > mark:
-            variable, variable._value = undo.pop()
+            variable, old = undo.pop()
+            variable._value = old
 
     def _require_live(self) -> None:
         if self._run is _ENDED:
@@ -210,10 +211,11 @@ class Tx:
 @attrs.define
 class _Savepoint:
     _tx: Tx
-    _mark: int
+    _mark: int = 0
 
     def __enter__(self) -> None:
-        pass
+        self._tx._require_live()
+        self._mark = len(self._tx._undo)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if kind is not None:
@@ -225,7 +227,7 @@ def _interruptible(fn: Callable[..., T], tx: Tx, args: tuple[Any, ...]) -> T:
     return fn(tx, *args)
 
 
-def _refuse_async(body: Coroutine[Any, Any, Any]) -> NoReturn:
+def _refuse_async(body: Any) -> NoReturn:
     body.close()
     raise TypeError(
         "a transaction cannot be async: write it with plain `def`, and await before or after it"
@@ -263,7 +265,12 @@ async def _atomically(state: _ThreadState, fn: Callable[..., T], args: tuple[Any
     turn = checkpoint_if_cancelled if state.hook is None else state.hook.turn
     await turn()
     tx = Tx()
-    result = tx._attempt(state, fn, args)
+    try:
+        result = tx._attempt(state, fn, args)
+    except Exception:
+        if state.hook is None:  # or `async for` on a channel that has ended would never yield
+            await cancel_shielded_checkpoint()
+        raise
     if result is not _RETRIED:
         if state.hook is None:
             await cancel_shielded_checkpoint()
@@ -280,6 +287,7 @@ async def _atomically(state: _ThreadState, fn: Callable[..., T], args: tuple[Any
             if variable._waiters is None:
                 variable._waiters = {}
             waiter.join(variable._waiters, variable._value)
+        behind = None
         try:
             try:
                 await waiter.sleep(tx._deadline)
@@ -288,12 +296,15 @@ async def _atomically(state: _ThreadState, fn: Callable[..., T], args: tuple[Any
                 waiter.leave()
             tx = Tx()
             result = tx._attempt(state, fn, args)
+            if result is _RETRIED:
+                behind = waiter
         finally:
             # A commit wakes one waiter for each variable. However that one's turn ends, it owes
-            # the wake-up to the next.
+            # the wake-up to the next. After a retry that is the next younger one: were it the
+            # oldest, a variable that keeps changing would only ever wake the first few.
             for variable in reads:
                 if variable._waiters:
-                    wake(variable._waiters, variable._value)
+                    wake(variable._waiters, variable._value, behind)
     return result
 
 

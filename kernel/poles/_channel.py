@@ -51,7 +51,7 @@ class _Queue:
         self.contents = TVar(_EMPTY, name)
         self.readable = TVar(False, f"{name}.readable")  # not empty, or closed
         self.writable = TVar(True, f"{name}.writable")  # not blocking, or closed
-        self.closed = TVar[frozenset[str]](frozenset(), f"{name}.closed")
+        self.closed: TVar[frozenset[str]] = TVar(frozenset(), f"{name}.closed")
         self.dropped = TVar(0, f"{name}.dropped")
         self.unread: TVar[bool] | None = None  # only where a read takes nothing
         if isinstance(policy, Latest):
