@@ -16,11 +16,13 @@ from kernel.errors import SettingsError
 def find_function(call: str, folder: Path, where: str) -> Callable[[Any], Any]:
     """Import `module:function` from `folder`, or else from the import path."""
     module_name, _, name = call.partition(":")
+    full_name = module_name
     try:
-        module = importlib.import_module(_package_for(module_name, folder) + module_name)
+        full_name = _package_for(module_name, folder) + module_name
+        module = importlib.import_module(full_name)
     except (Exception, SystemExit) as error:
-        missing = isinstance(error, ModuleNotFoundError) and module_name.endswith(
-            (error.name or "?").rpartition(".")[2]
+        missing = isinstance(error, ModuleNotFoundError) and f"{full_name}.".startswith(
+            f"{error.name}."
         )
         why = f"it is not in {folder} or on the import path" if missing else repr(error)
         raise SettingsError(f"{where}: cannot import {module_name}: {why}") from (
