@@ -17,21 +17,26 @@ def run_from_sync(fn: Callable[[], Awaitable[T]]) -> T:
 
     It gets a thread, because an event loop in this one owns the signal handlers.
     """
-    started: Future[Callable[[], None]] = Future()
+    interrupted: Future[None] = Future()
 
     async def main() -> T | None:
+        token = trio.lowlevel.current_trio_token()
+
+        def cancel(_: object) -> None:
+            with suppress(trio.RunFinishedError):
+                token.run_sync_soon(scope.cancel)
+
         with trio.CancelScope() as scope:
-            token = trio.lowlevel.current_trio_token()
-            started.set_result(lambda: token.run_sync_soon(scope.cancel))
+            interrupted.add_done_callback(cancel)
             return await fn()
         return None
 
     with ThreadPoolExecutor(1) as pool:
-        result = pool.submit(trio.run, main)
+        pool.submit(int).result()  # a pool that is interrupted as its thread starts never joins it
         try:
+            result = pool.submit(trio.run, main)
             wait([result])
         except BaseException:
-            with suppress(trio.RunFinishedError):
-                started.result()()
+            interrupted.set_result(None)
             raise
     return result.result()  # type: ignore[return-value]  # None only after a cancellation

@@ -1,5 +1,4 @@
 import asyncio
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -73,18 +72,24 @@ def test_call_sync_works_inside_asyncio_and_in_many_threads():
         assert list(pool.map(call, "abcdefgh")) == [[letter] for letter in "abcdefgh"]
 
 
-def test_ctrl_c_stops_call_sync_and_its_run():
-    ended = []
+def test_ctrl_c_stops_call_sync_and_its_run(monkeypatch):
+    started, ended = threading.Event(), []
 
-    async def interrupt(value):
+    async def forever(value):
         try:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            started.set()
             await trio.sleep_forever()
         finally:
             ended.append(value)
 
+    # Not a real signal: CPython misses one that lands just as a thread starts to wait on a lock.
+    def interrupted_wait(futures):
+        started.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("frontend._thread.wait", interrupted_wait)
     with pytest.raises(KeyboardInterrupt):
-        one_agent().call_sync("x", bind={"a": interrupt})
+        one_agent().call_sync("x", bind={"a": forever})
     assert ended == ["x"]
 
 
