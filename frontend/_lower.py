@@ -35,7 +35,7 @@ _POLICIES: dict[str, Callable[[Any], Policy]] = {
 @attrs.frozen
 class Lowered:
     network: net.Network
-    models: frozenset[Model]  # those that a run will call
+    models: frozenset[Model]  # the real ones that a run will call
 
 
 def lower(graph: ir.Graph, cast: Cast, files: Files) -> Lowered:
@@ -98,7 +98,7 @@ class _Lowering:
     def _agent(self, node: ir.Node, agent: ir.Agent) -> Stage:
         given, stand_in = agent.settings, self._bound(node)
         model = Model() if stand_in else self._model(node, agent)
-        if not (stand_in or self.cast.scripted):
+        if not stand_in and model.provider not in ("script", "random"):
             self.models.add(model)
         settings = Settings(model, node.outputs["out"], **_fields(Settings, given, "model"))
         return ModelNode(settings, given.get("max_messages"), stand_in)

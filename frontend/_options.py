@@ -20,6 +20,7 @@ class Options(TypedDict, total=False):
     script: str | os.PathLike[str] | Mapping[str, Any] | None
     trace: str | os.PathLike[str] | None
     max_calls: int | None
+    seed: int | None
 
 
 @attrs.frozen

@@ -18,9 +18,10 @@ from kernel.agents._log import body_of
 from kernel.agents.llm import open_door
 from kernel.agents.llm._providers import require
 from kernel.door import Door
-from kernel.errors import InputError
+from kernel.errors import InputError, SettingsError
 from kernel.net import Run
 from kernel.net._network import run_once
+from kernel.stm import _simulated
 
 from ._check import check
 from ._diagnostics import Diagnostic
@@ -60,6 +61,11 @@ class Program:
     async def call(self, value: Any, **options: Unpack[Options]) -> list[Any]:
         """Run once, on one input, and return the outputs."""
         value = self._accept(value)
+        if (seed := options.get("seed")) is not None and not _simulated():
+            from kernel.sim import simulate
+
+            call = partial(self.call, value, **options)
+            return await trio.to_thread.run_sync(simulate, call, seed)
         async with self._open(options) as run:
             outputs: list[Any] = msgspec.to_builtins(await run_once(run, value))
         return outputs
@@ -95,15 +101,23 @@ class Program:
         cast, last = Cast.of(options), self._lowered
         if last is None or last[0] != cast:
             last = self._lowered = cast, lower(self._graph, cast, self._files)
+        if options.get("seed") is not None and last[1].models:
+            raise SettingsError(
+                "--seed runs in the simulator, which cannot call a real model: "
+                'add --script, or give every agent the provider "random"'
+            )
         for model in last[1].models:
             require(model)
         return last[1]
 
     def _open_door(self, options: Options) -> AbstractAsyncContextManager[Door]:
+        if options.get("seed") is not None and not _simulated():
+            raise SettingsError("an open run can take a seed only inside kernel.sim.simulate")
         return open_door(
             script=options.get("script"),
             trace=options.get("trace"),
             max_calls=options.get("max_calls"),
+            seed=options.get("seed"),
         )
 
     @asynccontextmanager

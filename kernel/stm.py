@@ -15,6 +15,7 @@ import attrs
 import trio
 from trio.lowlevel import (
     cancel_shielded_checkpoint,
+    checkpoint,
     checkpoint_if_cancelled,
     current_trio_token,
     disable_ki_protection,
@@ -37,10 +38,9 @@ class _Retry(BaseException):
 
 
 class _Hook(Protocol):
-    """What a simulator needs in order to own the schedule."""
+    """A simulator. While there is one, `atomically` lets other tasks run before, not after."""
 
-    async def turn(self) -> None:
-        """Hold the calling task until it may attempt its transaction. A checkpoint."""
+    def made(self, variable: TVar[Any]) -> None: ...
 
     def saw(self, reads: Iterable[TVar[Any]], writes: Iterable[TVar[Any]], retried: bool) -> None:
         """Learn what an attempt, or a look at `.value`, has touched."""
@@ -85,6 +85,8 @@ class TVar(Generic[T]):
         self._run = _current_run()
         self._waiters: Waiters | None = None
         self.name = name
+        if (hook := _local.state.hook) is not None:
+            hook.made(self)
 
     def __repr__(self) -> str:
         name = "" if self.name is None else f", name={self.name!r}"
@@ -262,8 +264,7 @@ def atomically(fn: Callable[[Tx, *Args], T], *args: *Args) -> Coroutine[Any, Any
 
 @enable_ki_protection
 async def _atomically(state: _ThreadState, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
-    turn = checkpoint_if_cancelled if state.hook is None else state.hook.turn
-    await turn()
+    await (checkpoint_if_cancelled() if state.hook is None else checkpoint())
     tx = Tx()
     try:
         result = tx._attempt(state, fn, args)
@@ -291,7 +292,7 @@ async def _atomically(state: _ThreadState, fn: Callable[..., T], args: tuple[Any
         try:
             try:
                 await waiter.sleep(tx._deadline)
-                await turn()
+                await checkpoint_if_cancelled()
             finally:
                 waiter.leave()
             tx = Tx()

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Unpack
 
 import click
 import trio
+
+from kernel.errors import RunError, SettingsError
 
 from .._options import Options
 from .._program import load
@@ -36,6 +39,7 @@ from ._terminal import say
     type=click.IntRange(min=0),
     help="The most model calls in the whole run. Default: 100 for each input.",
 )
+@click.option("--seed", metavar="N", type=int, help="Run in the simulator, in virtual time.")
 def command(
     path: str, input: str | None, input_file: str | None, text: bool, **options: Unpack[Options]
 ) -> None:
@@ -65,7 +69,21 @@ def command(
             async with program._open(options) as running:
                 await pump(running, source, sink, chat=typed and text)
 
-    trio.run(run)
+    if (seed := options.get("seed")) is None:
+        trio.run(run)
+    else:
+        _simulate(run, seed)
+
+
+def _simulate(run: Callable[[], Awaitable[None]], seed: int) -> None:
+    from kernel.sim import Deadlock, SimulationError, simulate
+
+    try:
+        simulate(run, seed)
+    except SimulationError as error:
+        raise SettingsError(f"--seed: {error}") from None
+    except Deadlock as error:  # among the tasks of a Python stage
+        raise RunError(f"deadlock: {error}") from None
 
 
 def _refuse_to_overwrite(trace: str | os.PathLike[str] | None, needed: list[object]) -> None:

@@ -1,7 +1,7 @@
 """The process's own streams, as bytes. Nothing else in a run waits for them.
 
 They are shared with other processes, which would see a switch to non-blocking mode. So they stay
-as they are, and threads do the waiting.
+as they are, and threads do the waiting. A simulation has no threads, and just blocks.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import attrs
 import trio
 
 from kernel.errors import InputError, RunError, SettingsError
+from kernel.stm import _simulated
 
 from ._terminal import inert
 
@@ -27,6 +28,8 @@ class OutputClosed(Exception):
 async def read_stdin() -> bytes:
     """Whatever has arrived, as soon as anything has; `b""` at the end."""
     try:
+        if _simulated():
+            return sys.stdin.buffer.readline(_CHUNK)  # how bytes arrive must not shape the run
         return await trio.to_thread.run_sync(_read, abandon_on_cancel=True)
     except OSError as error:
         raise InputError(f"cannot read standard input: {error.strerror}") from None
@@ -60,7 +63,10 @@ class Stdout:
         return results
 
     async def write(self, lines: bytes) -> None:
-        await trio.to_thread.run_sync(self.write_blocking, lines)
+        if _simulated():
+            self.write_blocking(lines)
+        else:
+            await trio.to_thread.run_sync(self.write_blocking, lines)
 
     def write_blocking(self, lines: bytes) -> None:
         if os.isatty(self.descriptor):

@@ -21,13 +21,15 @@ async def open_door(
     script: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     trace: str | os.PathLike[str] | None = None,
     max_calls: int | None = None,
+    seed: int | None = None,
 ) -> AsyncIterator[Door]:
     """Open the way to real models, or to a script: a JSON file, or what one would hold.
 
-    Without `max_calls`, the budget is 100 model calls for each input.
+    Without `max_calls`, the budget is 100 model calls for each input. `seed` fixes the replies
+    of the provider "random".
     """
     async with AsyncExitStack() as stack:
-        door: Door = Outside(stack, None if script is None else Script.load(script))
+        door: Door = Outside(stack, None if script is None else Script.load(script), seed)
         if trace is not None:
             try:
                 door = Trace(door, stack.enter_context(open(trace, "wb", buffering=0)))  # noqa: SIM115

@@ -13,11 +13,13 @@ from ....door import Door, FunctionCall, Request, Site
 from ....errors import RunError
 from ....stm import _simulated
 from .._providers import Providers
+from .made_up import random_reply
 from .script import Script
 
 
 class Outside(Door):
-    def __init__(self, stack: AsyncExitStack, script: Script | None) -> None:
+    def __init__(self, stack: AsyncExitStack, script: Script | None, seed: int | None) -> None:
+        self._seed = seed
         self._script = script
         self._providers = Providers()
         stack.push_async_exit(self._providers)
@@ -27,6 +29,8 @@ class Outside(Door):
             return await _call_function(request)
         if self._script is not None:
             return await self._script.reply(site, request)
+        if request.model.provider == "random":
+            return random_reply(site, request, self._seed)
         return await self._providers.call(request)
 
 

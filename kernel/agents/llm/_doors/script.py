@@ -10,16 +10,14 @@ from pathlib import Path
 from typing import Any, get_args
 
 import attrs
-import msgspec
 import trio
 
 from ...._types.check import checker
-from ...._types.model import JSON, STRING, Json
+from ...._types.model import JSON, Json
 from ...._types.show import preview
-from ....door import ModelCall, Reply, Site, ToolCall, Usage
+from ....door import ModelCall, Reply, Site, ToolCall
 from ....errors import Reason, RunError, SettingsError
-from .._size import prompt_size
-from .._turn import as_text
+from .made_up import made_up, text_of
 
 _MARKS = frozenset({"$raw", "$after", "$tools", "$fail", "$repeat"})
 _FORMS = '"$raw", "$after" with "reply", "$tools", "$fail" or "$repeat"'
@@ -66,22 +64,16 @@ class Script:
             raise RunError(f"no reply within the timeout of {request.model.timeout:g} s", "timeout")
         if line.form == "$fail":
             raise RunError(f"the script fails this call: {line.content}", line.content)
-        text = ""
-        calls: tuple[ToolCall, ...] = ()
         if line.form == "$tools":
             calls = tuple(
                 ToolCall(f"call_{site.index}_{n}", call["name"], call.get("input", {}))
                 for n, call in enumerate(line.content)
             )
-        elif line.form == "$raw":
-            text = line.content
-        else:
-            value = request.input if line.form == "$echo" else line.content
-            plain = request.output == STRING
-            text = as_text(value) if plain else msgspec.json.encode(value).decode()
-        usage = Usage(prompt_size(request, bytes_per_token=4), 0, 0, len(text) // 4 + 1)
-        model = request.model.model or "script"
-        return Reply(text, "tools" if calls else "end", calls, usage, model, line.delay)
+            return made_up(request, "", calls, line.delay)
+        if line.form == "$raw":
+            return made_up(request, line.content, (), line.delay)
+        value = request.input if line.form == "$echo" else line.content
+        return made_up(request, text_of(value, request.output), (), line.delay)
 
     def _pick(self, site: Site) -> _Line:
         keys = site.path, site.name, site.name.rpartition(".")[2]

@@ -1,0 +1,24 @@
+"""Deterministic simulation: a concurrency bug becomes a token that always fails the same way."""
+
+from ._errors import Deadlock, ScheduleFailure, SimulationError
+from ._exhaustive import Exhaustive
+from ._explore import Exploration, explore, outcomes, replay, simulate
+from ._pct import PCT
+from ._random import Random
+from ._schedule import Schedule, schedules
+
+__all__ = [
+    "PCT",
+    "Deadlock",
+    "Exhaustive",
+    "Exploration",
+    "Random",
+    "Schedule",
+    "ScheduleFailure",
+    "SimulationError",
+    "explore",
+    "outcomes",
+    "replay",
+    "schedules",
+    "simulate",
+]

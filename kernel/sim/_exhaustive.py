@@ -1,0 +1,114 @@
+"""Every schedule that differs: a depth-first search with dynamic partial-order reduction.
+
+The reduction is the source-set algorithm of Abdulla, Aronis, Jonsson and Sagonas. After a run, each
+pair of conflicting steps that nothing else orders is a race, and earns a run that reverses it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import final
+
+import attrs
+
+from ._errors import SimulationError
+from ._steps import Abandon, Scheduler, Step, TaskId
+
+
+@final
+@attrs.frozen
+class Exhaustive:
+    """With `reduce`, schedules that differ only in the order of independent steps count as one."""
+
+    reduce: bool = True
+
+    def _scheduler(self, seed: int) -> Scheduler:
+        return _Search(self.reduce)
+
+
+@attrs.define
+class _Choice:
+    ready: tuple[TaskId, ...]
+    chosen: TaskId
+    # Tasks whose next step has been tried from here, or from an earlier point that is as good.
+    asleep: dict[TaskId, Step]
+    wanted: list[TaskId] = attrs.Factory(list)
+
+
+@attrs.define
+class _Search(Scheduler):
+    _reduce: bool
+    _path: list[_Choice] = attrs.Factory(list)
+    _replayed: int = 0  # steps that are as in the run before
+    _exhausted: bool = False
+    watches_cancellation = True
+
+    def begin(self) -> bool:
+        return not self._exhausted
+
+    def choose(self, ready: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
+        if len(steps) < len(self._path):
+            if ready != self._path[len(steps)].ready:
+                raise SimulationError(
+                    "the same schedule gave two different runs: make all state inside the "
+                    "function, and seed its randomness"
+                )
+            return self._path[len(steps)].chosen
+        asleep = {}
+        if steps and self._reduce:
+            earlier = self._path[-1].asleep
+            asleep = {task: step for task, step in earlier.items() if not step.conflicts(steps[-1])}
+        chosen = next((task for task in ready if task not in asleep), None)
+        if chosen is None:
+            raise Abandon
+        self._path.append(_Choice(ready, chosen, asleep))
+        return chosen
+
+    def end(self, steps: Sequence[Step]) -> None:
+        del self._path[len(steps) :]
+        if self._reduce:
+            self._want_reversals(steps)
+        else:
+            for choice, step in zip(self._path, steps, strict=True):
+                # For a task merely to reach its first checkpoint is no event.
+                if not step.first or step.reads or step.writes or step.cancels:
+                    choice.wanted = list(choice.ready)
+        while self._path:
+            choice = self._path[-1]
+            choice.asleep[choice.chosen] = steps[len(self._path) - 1]
+            if untried := [task for task in choice.wanted if task not in choice.asleep]:
+                choice.chosen, self._replayed = untried[0], len(self._path) - 1
+                return
+            self._path.pop()
+        self._exhausted = True
+
+    def _want_reversals(self, steps: Sequence[Step]) -> None:
+        before: list[int] = []  # for each step, a bit set of itself and those that must precede it
+        latest: dict[TaskId, int] = {}
+        epoch_start = 0
+        for index, step in enumerate(steps):
+            if step.epoch != steps[epoch_start].epoch:
+                epoch_start = index  # time moves only when nothing can run, so no race crosses it
+            mask = 1 << index
+            for cause in (*step.after, latest.get(step.task, index)):
+                mask |= before[cause] if cause < index else 0
+            races = []
+            for other in range(index - 1, epoch_start - 1, -1):
+                if not mask >> other & 1 and step.conflicts(steps[other]):
+                    races.append(other)
+                    mask |= before[other]
+            before.append(mask)
+            latest[step.task] = index
+            if index >= self._replayed:
+                for other in races:
+                    self._reverse(other, index, steps, before)
+
+    def _reverse(self, first: int, second: int, steps: Sequence[Step], before: list[int]) -> None:
+        """See that some run takes, in place of step `first`, a step that leads to `second`."""
+        free = [i for i in range(first + 1, second) if not before[i] >> first & 1] + [second]
+        among = sum(1 << i for i in free)
+        choice = self._path[first]
+        starters = [steps[i].task for i in free if before[i] & among == 1 << i]
+        if not any(task in choice.wanted or task in choice.asleep for task in starters):
+            possible = [task for task in starters if task in choice.ready]
+            choice.wanted += possible[:1] or choice.ready

@@ -1,0 +1,85 @@
+"""A schedule as data, and as a token."""
+
+from __future__ import annotations
+
+import base64
+import json
+import zlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, final
+
+import attrs
+
+from ._errors import SimulationError
+from ._steps import Outcome, Scheduler, Step, TaskId
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+_VERSION = "v1"
+_MOST_BYTES = 1 << 24
+
+
+@final
+@attrs.frozen
+class Schedule:
+    """The departures from the default, which is to stay with a task for as long as it can run.
+
+    Each is (choices to let pass, which of the runnable tasks to take at the next one).
+    """
+
+    switches: tuple[tuple[int, int], ...] = ()
+
+    def _scheduler(self) -> Scheduler:
+        return _Switching(list(reversed(self.switches)))
+
+
+@attrs.define
+class _Switching(Scheduler):
+    _pending: list[tuple[int, int]]
+    _passed: int = 0
+
+    def choose(self, ready: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
+        if len(ready) > 1 and self._pending:
+            if self._passed == self._pending[-1][0]:
+                self._passed = 0
+                return ready[1 + (self._pending.pop()[1] - 1) % (len(ready) - 1)]
+            self._passed += 1
+        return ready[0]
+
+
+def schedules() -> SearchStrategy[Schedule]:
+    """A Hypothesis strategy, for `simulate(fn, schedule=...)`. It shrinks to fewer switches."""
+    from hypothesis import strategies as st
+
+    switch = st.tuples(st.integers(0, 4) | st.integers(0, 60), st.integers(1, 8))
+    return st.lists(switch).map(lambda switches: Schedule(tuple(switches)))
+
+
+def encode(outcome: Outcome) -> str:
+    switches, passed = [], 0
+    for step in outcome.steps:
+        if step.task != step.ready[0]:
+            switches.append((passed, step.ready.index(step.task)))
+            passed = 0
+        elif len(step.ready) > 1:
+            passed += 1
+    text = json.dumps([len(outcome.steps), outcome.digest, switches], separators=(",", ":"))
+    packed = base64.urlsafe_b64encode(zlib.compress(text.encode()))
+    return f"{_VERSION}.{packed.decode().rstrip('=')}"
+
+
+def decode(token: str) -> tuple[Schedule, int, int]:
+    """Return the schedule, the number of its steps, and their digest."""
+    version, _, data = token.strip().partition(".")
+    if version != _VERSION and version[:1] == "v" and version[1:].isdigit():
+        raise SimulationError(f"this token is of version {version}, not {_VERSION}: explore again")
+    try:
+        unpacker = zlib.decompressobj()
+        text = unpacker.decompress(base64.urlsafe_b64decode(data + "=="), _MOST_BYTES)
+        if version != _VERSION or not unpacker.eof:
+            raise ValueError
+        length, digest, switches = json.loads(text)
+        return Schedule(tuple((int(a), int(b)) for a, b in switches)), int(length), int(digest)
+    except (ValueError, TypeError, zlib.error):
+        raise SimulationError(f"{token[:60]!r} is not a whole token: copy it again") from None
