@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import attrs
 
 from kernel._types.fit import opened, projection
-from kernel._types.model import Type
+from kernel._types.model import MAX_NESTING, Type
 
 from .. import _ir as ir
-from .._syntax.limits import NESTING, NODES, too_deep, too_large
+from .._syntax.limits import NODES, too_deep, too_large
 from .scope import Definition
 from .template import End, Instance, Leaf, Template
 
@@ -29,7 +29,7 @@ def refuse_if_too_large(
     if nodes[main] > NODES:
         hint = "each instance of a `plumb` has nodes of its own; `each` makes them only as needed"
         raise too_large("the program", span, hint)
-    if depth[main] > NESTING:
+    if depth[main] > MAX_NESTING:
         raise too_deep(span, "each process inside another is a level: wire them side by side")
 
 

@@ -9,7 +9,7 @@ from kernel._types.model import Type
 
 from .._diagnostics import CompileError, Span
 from .._syntax import tree
-from .._syntax.limits import NESTING, too_deep
+from .._syntax.limits import too_deep
 from .order import dependency_order
 from .ports import MESSAGE
 from .report import Report
@@ -95,7 +95,7 @@ class Types:
 
 
 def shallow(type: Type, span: Span) -> Type:
-    if model.nesting(type) > NESTING:
+    if model.nesting(type) > model.MAX_NESTING:
         raise too_deep(span, "its values would nest that deep: use a flatter type")
     return type
 

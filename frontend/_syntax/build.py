@@ -9,9 +9,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import attrs
 
+from kernel._types.model import MAX_NESTING
+
 from .._diagnostics import Span, error
 from . import tree
-from .limits import NESTING, too_deep
+from .limits import too_deep
 from .tokens import BARE_STAGES, STAGES, Lexeme
 
 Parts: TypeAlias = list[Any]  # a rule's lexemes and nodes, in source order
@@ -123,7 +125,7 @@ class Rules:
 
     def sum(self, parts: Parts) -> tree.Expr:
         # Regrouping can change how floats round, so only a row too long to nest is regrouped.
-        if len(parts[::2]) > NESTING // 2 and "-" not in parts:
+        if len(parts[::2]) > MAX_NESTING // 2 and "-" not in parts:
             return _balanced("+", _nodes(parts))
         total: tree.Expr = parts[0]
         for operator, term in zip(parts[1::2], parts[2::2], strict=True):
@@ -212,7 +214,7 @@ def _nodes(parts: Parts) -> tuple[Any, ...]:
 
 def _nest(node: Callable[..., NodeT], parts: Parts, *fields: object) -> NodeT:
     depth = 1 + max((child.depth for child in _nodes(parts)), default=0)
-    if depth > NESTING:
+    if depth > MAX_NESTING:
         raise too_deep(_span(parts), "each bracket or operator is a level: split it into parts")
     return node(_span(parts), *fields, depth=depth)
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from kernel._types.model import MAX_NESTING
+
 from .._diagnostics import CompileError, Span, error
 
 SOURCE_BYTES = 4 * 1024 * 1024
-NESTING = 100
 NODES = 100_000
 
 
 def too_deep(span: Span, hint: str = "split it into smaller parts") -> CompileError:
-    return error("limit", f"this passes the nesting limit of {NESTING} levels", span, hint)
+    return error("limit", f"this passes the nesting limit of {MAX_NESTING} levels", span, hint)
 
 
 def too_large(what: str, span: Span, hint: str) -> CompileError:

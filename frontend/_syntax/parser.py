@@ -8,10 +8,12 @@ from typing import Any
 
 from lark import Lark, UnexpectedToken
 
+from kernel._types.model import MAX_NESTING
+
 from .._diagnostics import CompileError, Diagnostic, Source, Span, did_you_mean, error
 from . import tree
 from .build import Rules
-from .limits import NESTING, NODES, SOURCE_BYTES, too_deep, too_large
+from .limits import NODES, SOURCE_BYTES, too_deep, too_large
 from .tokens import BARE_STAGES, BODIES, STAGES, Lexeme, lexeme, tokens
 
 _DECLARATION = re.compile(r"^(?:let +\w+ *:|type +\w+ *=)", re.MULTILINE)
@@ -105,7 +107,7 @@ def _declarations(source: Source, start: int) -> Any:
             elif token in (")", "]", "}"):
                 unclosed.pop()
             height = len(parser.parser_state.state_stack)
-            if len(unclosed) > NESTING or height > NESTING * _SYMBOLS_PER_LEVEL:
+            if len(unclosed) > MAX_NESTING or height > MAX_NESTING * _SYMBOLS_PER_LEVEL:
                 raise too_deep(token.span)
             stages += token.type in ("STAGE", "BARE_STAGE")
             if stages > NODES:
