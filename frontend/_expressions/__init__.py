@@ -33,7 +33,7 @@ class Typed:
 
 
 def compile_map(expr: Expr, input: Type, resolve: Resolve) -> Typed:
-    translator = Translator(resolve)
+    translator = Translator(resolve, {THIS: input})
     term = translator.term(expr, {THIS: input})
     translator.raise_errors()
     return Typed(NEVER if input is NEVER else term.type, translator.code, term.code)
@@ -41,14 +41,14 @@ def compile_map(expr: Expr, input: Type, resolve: Resolve) -> Typed:
 
 def compile_filter(expr: Expr, input: Type, resolve: Resolve) -> Typed:
     """The function is the test, and the type is that of the values that pass it."""
-    translator = Translator(resolve)
+    translator = Translator(resolve, {THIS: input})
     test = translator.test(expr, {THIS: input})
     translator.raise_errors()
     return Typed(test.if_true[THIS], translator.code, test.code)
 
 
 def compile_constant(expr: Expr, resolve: Resolve) -> tuple[Type, Json]:
-    translator = Translator(resolve)
+    translator = Translator(resolve, {})
     term = translator.term(expr, {})
     translator.raise_errors()
     try:

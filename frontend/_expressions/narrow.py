@@ -8,7 +8,7 @@ from typing import TypeAlias
 import attrs
 
 from kernel._types.fit import fits, meet
-from kernel._types.model import NEVER, UNIT, Field, Record, Tuple, Type, options, union
+from kernel._types.model import JSON, NEVER, UNIT, Field, Record, Tuple, Type, options, union
 
 from .._syntax import tree
 
@@ -48,7 +48,50 @@ def either(outer: Scope, a: Scope, b: Scope) -> Scope:
     return joined
 
 
+def type_at(scope: Scope, expr: tree.Expr) -> Type:
+    """What a path such as `a.b[0]` may hold, in the alternatives that have it. Else NEVER."""
+    if (path := _path(scope, expr)) is None:
+        return NEVER
+    type = scope[path[0]]
+    for step in path[1]:
+        type = union(_part(option, step) for option in options(type))
+    return type
+
+
+def partial_owner(scope: Scope, expr: tree.Expr) -> tuple[tree.Expr, str] | None:
+    """The path and the name, if `expr` reads a field that only some values at that path have."""
+    match expr:
+        case tree.Access(target=owner, field=tree.Name(text=name)):
+            pass
+        case tree.Variable(name=name) if name not in scope:
+            owner = tree.This(expr.span)
+        case _:
+            return None
+    having = [
+        isinstance(option, Record) and name in option.by_name()
+        for option in options(type_at(scope, owner))
+    ]
+    is_partial = any(having) and (not all(having) or partial_owner(scope, owner))
+    return (owner, name) if is_partial else None
+
+
+def _part(option: Type, step: str | int) -> Type:
+    if isinstance(option, Record) and (field := option.by_name().get(str(step))):
+        return field.reads_as
+    if isinstance(option, Tuple) and isinstance(step, int):
+        return union(option.items[step : step + 1])
+    return JSON if option is JSON else NEVER
+
+
 def _narrow(scope: Scope, expr: tree.Expr, change: Callable[[Type], Type]) -> Scope:
+    if (path := _path(scope, expr)) is None:
+        return scope
+    name, steps = path
+    return {**scope, name: _refine(scope[name], steps, change)}
+
+
+def _path(scope: Scope, expr: tree.Expr) -> tuple[str, list[str | int]] | None:
+    """The name in scope that `expr` starts from, and its steps, if it is a plain path."""
     steps: list[str | int] = []
     while True:
         match expr:
@@ -57,13 +100,13 @@ def _narrow(scope: Scope, expr: tree.Expr, change: Callable[[Type], Type]) -> Sc
             case tree.Index(target=target, index=tree.Literal(value=int(index))):
                 steps.insert(0, index)
             case tree.Variable(name=name) if name in scope:
-                return {**scope, name: _refine(scope[name], steps, change)}
+                return name, steps
             case tree.Variable(name=name) if THIS in scope:
-                return {**scope, THIS: _refine(scope[THIS], [name, *steps], change)}
+                return THIS, [name, *steps]
             case tree.This() if THIS in scope:
-                return {**scope, THIS: _refine(scope[THIS], steps, change)}
+                return THIS, steps
             case _:
-                return scope
+                return None
         expr = target
 
 

@@ -19,7 +19,10 @@ from kernel._types.model import (
     Json,
     List,
     Record,
+    Text,
+    Tuple,
     Type,
+    Union,
     memoised,
     options,
     parts,
@@ -56,6 +59,24 @@ class Overload:
 
 def item_type(*lists: Type) -> Type:
     return union(part for type in lists for option in options(type) for part in parts(option))
+
+
+@memoised
+def any_strings(type: Type) -> Type:
+    """`type`, with `string` for each single string in it."""
+    match type:
+        case Text():
+            return STRING
+        case List(item):
+            return List(any_strings(item))
+        case Tuple(items):
+            return Tuple(tuple(map(any_strings, items)))
+        case Record(fields):
+            widened = [attrs.evolve(field, type=any_strings(field.type)) for field in fields]
+            return Record(tuple(widened), type.open)
+        case Union(alternatives):
+            return union(list(map(any_strings, alternatives)))
+    return type
 
 
 def confusable(a: Type, b: Type) -> bool:

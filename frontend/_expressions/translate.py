@@ -21,7 +21,6 @@ from kernel._types.model import (
     MAX_NESTING,
     NEVER,
     NUMBER,
-    STRING,
     UNIT,
     Field,
     List,
@@ -38,8 +37,17 @@ from kernel._types.show import show
 from .._diagnostics import CompileError, Diagnostic, Span, did_you_mean
 from .._syntax import tree
 from . import code, runtime
-from .narrow import THIS, Scope, either, where_is, where_is_not, without
-from .operations import ANY_LIST, FUNCTIONS, NEGATION, OPERATORS, Overload, confusable, item_type
+from .narrow import THIS, Scope, either, partial_owner, type_at, where_is, where_is_not, without
+from .operations import (
+    ANY_LIST,
+    FUNCTIONS,
+    NEGATION,
+    OPERATORS,
+    Overload,
+    any_strings,
+    confusable,
+    item_type,
+)
 
 Resolve: TypeAlias = Callable[[tree.TypeSyntax], Type]
 
@@ -62,6 +70,7 @@ class Test:
 @attrs.frozen
 class Translator:
     _resolve: Resolve
+    _unnarrowed: Scope  # the names in scope, before any test
     code: code.Code = attrs.field(factory=code.Code)
     _errors: list[Diagnostic] = attrs.field(factory=list)
 
@@ -219,12 +228,14 @@ class Translator:
         source = self.term(expr.source, scope)
         if not self._expect(source, ANY_LIST, "`for` needs a list", expr.source.span):
             source = _FAILED
-        inner: Scope = {**scope, expr.variable.text: item_type(source.type)}
+        variable = {expr.variable.text: item_type(source.type)}
+        body = attrs.evolve(self, unnarrowed={**self._unnarrowed, **variable})
+        inner: Scope = {**scope, **variable}
         conditions = []
         if expr.condition:
-            test = self.test(expr.condition, inner)
+            test = body.test(expr.condition, inner)
             inner, conditions = test.if_true, [test.code]
-        item = self.term(expr.item, inner)
+        item = body.term(expr.item, inner)
         target = code.variable(expr.variable.text, ast.Store)
         loop = ast.comprehension(target, source.code, conditions, is_async=0)
         return _strict(List(item.type), ast.ListComp(item.code, [loop]), [source])
@@ -237,7 +248,7 @@ class Translator:
             return self._error("unknown-name", f"no function `{name}`", expr.function.span, hint)
         if name == "contains" and len(arguments) == 2 and fits(arguments[0].type, ANY_LIST):
             item, wanted = item_type(arguments[0].type), arguments[1].type
-            self._comparable(item, STRING if _plain_strings(*expr.arguments) else wanted, expr.span)
+            self._comparable(item, wanted, expr.span, *expr.arguments)
         return self._apply(name, FUNCTIONS[name], arguments, expr.span)
 
     def _apply(self, name: str, meanings: list[Overload], terms: list[Term], span: Span) -> Term:
@@ -253,8 +264,7 @@ class Translator:
     def _equality(self, expr: tree.Binary, scope: Scope) -> Test:
         left, right = self.term(expr.left, scope), self.term(expr.right, scope)
         same = differ = scope
-        wanted = STRING if _plain_strings(expr.left, expr.right) else right.type
-        if self._comparable(left.type, wanted, expr.span):
+        if self._comparable(left.type, right.type, expr.span, expr.left, expr.right):
             for side, other in (expr.left, right.type), (expr.right, left.type):
                 same = where_is(same, side, other)
                 if other is UNIT or isinstance(other, Text):
@@ -267,23 +277,40 @@ class Translator:
         return Test(ast.UnaryOp(ast.Not(), equal), differ, same)
 
     def _is(self, expr: tree.Is, scope: Scope) -> Test:
-        operand = self.term(expr.operand, scope)
         try:
             type = self._resolve(expr.type)
         except CompileError as failure:
             self._errors.extend(failure.diagnostics)
             type = NEVER
-        self._comparable(operand.type, type, expr.span)
+        # Of a field that only some alternatives have, `a.b is T` asks `a is {b: T}`.
+        # Not if T has null: whether a missing field passes would be anyone's guess.
+        subject = expr.operand
+        while (
+            type is not NEVER and not fits(UNIT, type) and (owner := partial_owner(scope, subject))
+        ):
+            subject, name = owner
+            type = Record((Field(name, type),))
+        operand = self.term(subject, scope)
+        self._comparable(operand.type, type, expr.span, subject)
         return Test(
             self.code.call(runtime.matcher(type), operand.code),
-            where_is(scope, expr.operand, type),
-            where_is_not(scope, expr.operand, type),
+            where_is(scope, subject, type),
+            where_is_not(scope, subject, type),
         )
 
-    def _comparable(self, a: Type, b: Type, span: Span) -> bool:
+    def _comparable(
+        self, a: Type, b: Type, span: Span, left: tree.Expr, right: tree.Expr | None = None
+    ) -> bool:
+        """`kind = "b"` with no such kind is a slip. `"a" = "b"` is merely false, and so is a test
+        that an earlier one has already settled, as in `k = "a" and k = "b"`.
+        """
         if a is NEVER or b is NEVER:
             return False
-        if overlaps(a, b):
+        wide_a = union((a, type_at(self._unnarrowed, left)))
+        wide_b = union((b, type_at(self._unnarrowed, right))) if right else b
+        if isinstance(left, _WRITTEN_OUT) and isinstance(right, _WRITTEN_OUT):
+            wide_b = any_strings(b)
+        if overlaps(wide_a, wide_b):
             return True
         known = [option.value for option in options(a) if isinstance(option, Text)]
         hint = did_you_mean(b.value, known) if isinstance(b, Text) else ""
@@ -304,17 +331,12 @@ class Translator:
 
 
 _FAILED = Term(NEVER, ast.Constant(None))
+_WRITTEN_OUT = (tree.Literal, tree.ListExpr, tree.TupleExpr, tree.RecordExpr)
 
 
 def _strict(type: Type, made: ast.expr, needs: Sequence[Term]) -> Term:
     """A term that has no value unless all those it needs have one."""
     return Term(NEVER if any(term.type is NEVER for term in needs) else type, made)
-
-
-def _plain_strings(a: tree.Expr, b: tree.Expr) -> bool:
-    """`"a" = "b"` is merely false, while `kind = "b"` with no such kind is a slip."""
-    is_string = isinstance(b, tree.Literal) and isinstance(b.value, str)
-    return is_string and isinstance(a, (tree.Literal, tree.ListExpr))
 
 
 def _remedy(*types: Type) -> str:

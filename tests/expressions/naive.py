@@ -108,5 +108,8 @@ def evaluate(expr, this, variables=None):
         case tree.Binary():
             return OPERATIONS[expr.operator](go(expr.left), go(expr.right))
         case tree.Is():
-            return accepts(resolve(expr.type), go(expr.operand))
+            try:
+                return accepts(resolve(expr.type), go(expr.operand))
+            except AttributeError:  # a field of something that is not a record
+                return False
     return OPERATIONS[expr.function.text](*map(go, expr.arguments))

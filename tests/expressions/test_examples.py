@@ -33,6 +33,9 @@ EVENT = '{kind: "add", n: int} | {kind: "note", text: string}'
         ("""s + "'); import os #{x}\"""", "string", " Hé '); import os #{x}"),
         ("if note != null then length(note) else 0", "int", 0),
         ("note = null or length(note) > 0", "bool", True),
+        ('[s = "a" and s != "b", s != "a" or s != "b"]', "[bool]", [False, True]),
+        ('[t for t in tags if t = "a" and not t = "b"]', '["a"]', ["a"]),
+        ('[{k: "a"} = {k: "b"}, (n, "a") != (n, "b")]', "[bool]", [False, True]),
         ("[i + 1 for i in p if i is int]", "[int]", [2]),
         ("if j is [bool] then j[0] else false", "bool", True),
     ],
@@ -52,6 +55,9 @@ def test_an_expression_has_its_type_and_value(source, type, value):
         (EVENT, '"add" != kind', '{kind: "note", text: string}'),
         (EVENT, 'kind = "add" or text = ""', EVENT.replace("string", '""')),
         (EVENT, ". is {n: number}", '{kind: "add", n: int}'),
+        (EVENT, "n is int", '{kind: "add", n: int}'),
+        (EVENT, "not .n is int", '{kind: "note", text: string}'),
+        ("{a?: {b: int | string}}", "a.b is int", "{a: {b: int}}"),
         ("{a?: [int]}", "a is [int]", "{a: [int]}"),
         ("{a: {b?: int}}", ".a.b != null", "{a: {b: int}}"),
         ("(int | unit, int)", ".[0] is int", "(int, int)"),
@@ -86,6 +92,8 @@ def test_a_failure_is_a_clear_phrase(source, message):
         ("length(tag) + 1", ["unknown-name"], "did you mean `tags`?"),
         ("lenght(s)", ["unknown-name"], "did you mean `length`?"),
         ('{a: q, a: n = "x"}', ["unknown-name", "duplicate", "type-mismatch"], "in common"),
+        ('s = "a" and s = 1', ["type-mismatch"], "no value in common"),
+        ('["a"] = {k: "a"}', ["type-mismatch"], "no value in common"),
         ("n = true", ["type-mismatch"], "int and bool"),
         ("n is string", ["type-mismatch"], "int and string"),
         ("contains(tags, 1)", ["type-mismatch"], "string and int"),
@@ -96,7 +104,7 @@ def test_a_failure_is_a_clear_phrase(source, message):
         ("p[2]", ["type-mismatch"], "out of range"),
         ("[c for c in s]", ["type-mismatch"], "needs a list"),
         ("(if n > 0 then {a: 1} else {b: 1}).a", ["unknown-name"], "narrow"),
-        ("+".join(["1"] * 5000), ["limit"], "nesting"),
+        ("-".join(["1"] * 5000), ["limit"], "nesting"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -127,6 +135,12 @@ def test_many_alternatives_under_a_conjunction_do_not_multiply_the_type():
     fields = ", ".join(f"a{n}?: int, b{n}?: int" for n in range(30))
     source = " and ".join(f"(a{n} = null or b{n} = null)" for n in range(30))
     assert compile_filter(E(source), T(f"{{{fields}}}"), resolve).function({"a0": 1})
+
+
+def test_a_value_that_lacks_the_field_fails_a_test_of_its_type():
+    passes = compile_filter(E("n is int"), T(EVENT), resolve).function
+    assert passes({"kind": "add", "n": 1})
+    assert not passes({"kind": "note", "text": ""})
 
 
 def test_an_input_with_no_values_gives_none():
