@@ -1,6 +1,6 @@
 """The compiler from the plumbing language to kernel networks."""
 
-from kernel.errors import BudgetSpent, InputError, RunError, SettingsError, Stuck
+from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, SettingsError, Stuck
 
 from ._diagnostics import CompileError, Diagnostic
 from ._program import Program, compile, load
@@ -10,6 +10,7 @@ __all__ = [
     "CompileError",
     "Diagnostic",
     "InputError",
+    "OperatorNeeded",
     "Program",
     "RunError",
     "SettingsError",

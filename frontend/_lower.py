@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -11,10 +12,12 @@ import attrs
 from kernel import Bounded, Latest, Linear, Newest, Policy, SingleSlot, SwapOne, net
 from kernel._types.check import checker
 from kernel.agents.llm._settings import Settings
-from kernel.door import Model
+from kernel.door import Model, Server, Tool
 from kernel.errors import SettingsError
 from kernel.net._graph import Stage
+from kernel.net._human import Human
 from kernel.net._model import ModelNode
+from kernel.net._tools import AnyTool, OperatorTool, ProcessTool, WiredTool
 
 from . import _ir as ir
 from ._diagnostics import CompileError, did_you_mean
@@ -35,7 +38,7 @@ _POLICIES: dict[str, Callable[[Any], Policy]] = {
 @attrs.frozen
 class Lowered:
     network: net.Network
-    models: frozenset[Model]  # the real ones that a run will call
+    models: frozenset[Model]  # those that a run will call
 
 
 def lower(graph: ir.Graph, cast: Cast, files: Files) -> Lowered:
@@ -67,6 +70,7 @@ class _Lowering:
         for wire in graph.wires:
             source, target = nodes[wire.source.node], nodes[wire.target.node]
             network.wire(source[wire.source.name], target[wire.target.name], via=wire.via)
+        network._plan  # noqa: B018  # refuses clashing buffers now, not in the middle of a run
         return network
 
     def _stage(self, node: ir.Node) -> Stage:
@@ -84,12 +88,27 @@ class _Lowering:
             case ir.Buffer(policy=policy, argument=argument):
                 return net.Buffer(_POLICIES[policy](argument))
             case ir.Python(call=call):
-                folder = (self.files.folder / node.span.file).parent
-                function = self._bound(node) or find_function(call, folder, node.span.where)
-                return net.Function(function, checker(node.outputs["out"]))
+                found = self._bound(node) or find_function(
+                    call, self._folder(node), node.span.where
+                )
+                return net.Function(found, checker(node.outputs["out"]))
             case ir.Agent() as agent:
                 return self._agent(node, agent)
-        raise SettingsError(f"{node.span.where}: {node.name} cannot be run yet")
+            case ir.Human(prompt=prompt):
+                if stand_in := self._bound(node):
+                    return net.Function(stand_in, checker(node.outputs["out"]))
+                return Human(prompt, node.outputs["out"])
+            case ir.Each(process=process, jobs=jobs):
+                return net.Each(self.network(process), jobs)
+            case ir.Race(processes=processes):
+                return net.Race(tuple(map(self.network, processes)))
+            case ir.With(field=field, process=process):
+                return net.With(field, self.network(process))
+            case ir.Try(process=process):
+                return net.Try(self.network(process))
+
+    def _folder(self, node: ir.Node) -> Path:
+        return (self.files.folder / node.span.file).parent
 
     def _bound(self, node: ir.Node) -> Callable[[Any], Any] | None:
         self.bindable.add(node.name)
@@ -98,10 +117,24 @@ class _Lowering:
     def _agent(self, node: ir.Node, agent: ir.Agent) -> Stage:
         given, stand_in = agent.settings, self._bound(node)
         model = Model() if stand_in else self._model(node, agent)
-        if not stand_in and model.provider not in ("script", "random"):
+        if not stand_in:
             self.models.add(model)
         settings = Settings(model, node.outputs["out"], **_fields(Settings, given, "model"))
-        return ModelNode(settings, given.get("max_messages"), stand_in)
+        tools: list[AnyTool] = [] if stand_in else [*map(self._tool, agent.tools)]
+        if given.get("operator"):
+            tools.append(OperatorTool())
+        folder = str(self._folder(node))
+        servers = tuple(
+            Server(s.get("url", ""), s.get("command", ""), tuple(s.get("args", ())), folder)
+            for s in given.get("mcp", ())
+        )
+        return ModelNode(settings, given.get("max_messages"), stand_in, tuple(tools), servers)
+
+    def _tool(self, tool: ir.Tool) -> AnyTool:
+        spec = Tool(tool.name, tool.description, tool.input_type)
+        if tool.process is None:
+            return WiredTool(spec, tool.output_type)
+        return ProcessTool(spec, self.network(tool.process))
 
     def _model(self, node: ir.Node, agent: ir.Agent) -> Model:
         cast, given = self.cast, agent.settings

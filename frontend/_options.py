@@ -20,6 +20,10 @@ class Options(TypedDict, total=False):
     script: str | os.PathLike[str] | Mapping[str, Any] | None
     trace: str | os.PathLike[str] | None
     max_calls: int | None
+    max_tokens: int | None
+    max_cost: float | None
+    prices: str | os.PathLike[str] | Mapping[str, Any] | None
+    max_in_flight: int | None
     seed: int | None
 
 

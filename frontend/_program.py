@@ -16,6 +16,9 @@ from kernel._types.check import Misfit, checker
 from kernel.agents import AsyncAgent
 from kernel.agents._log import body_of
 from kernel.agents.llm import open_door
+from kernel.agents.llm._doors import Watch
+from kernel.agents.llm._doors.made_up import MADE_UP
+from kernel.agents.llm._prices import Prices
 from kernel.agents.llm._providers import require
 from kernel.door import Door
 from kernel.errors import InputError, SettingsError
@@ -30,6 +33,17 @@ from ._lower import Lowered, lower
 from ._options import Cast, Options
 from ._syntax.parser import parse
 from ._thread import run_from_sync
+
+_AT_THE_DOOR = {
+    "script",
+    "trace",
+    "max_calls",
+    "max_tokens",
+    "max_cost",
+    "prices",
+    "max_in_flight",
+    "seed",
+}
 
 
 class Program:
@@ -101,32 +115,33 @@ class Program:
         cast, last = Cast.of(options), self._lowered
         if last is None or last[0] != cast:
             last = self._lowered = cast, lower(self._graph, cast, self._files)
-        if options.get("seed") is not None and last[1].models:
+        real = [model for model in last[1].models if model.provider not in MADE_UP]
+        if options.get("seed") is not None and real:
             raise SettingsError(
                 "--seed runs in the simulator, which cannot call a real model: "
                 'add --script, or give every agent the provider "random"'
             )
-        for model in last[1].models:
+        for model in real:
             require(model)
+        if options.get("max_cost") is not None:
+            Prices.load(options.get("prices")).require(last[1].models)
         return last[1]
 
-    def _open_door(self, options: Options) -> AbstractAsyncContextManager[Door]:
+    def _open_door(
+        self, options: Options, watch: Watch | None = None
+    ) -> AbstractAsyncContextManager[Door]:
         if options.get("seed") is not None and not _simulated():
             raise SettingsError("an open run can take a seed only inside kernel.sim.simulate")
-        return open_door(
-            script=options.get("script"),
-            trace=options.get("trace"),
-            max_calls=options.get("max_calls"),
-            seed=options.get("seed"),
-        )
+        given: dict[str, Any] = dict(options)
+        return open_door(watch=watch, **{key: given[key] for key in given.keys() & _AT_THE_DOOR})
 
     @asynccontextmanager
-    async def _open(self, options: Options) -> AsyncIterator[Run]:
+    async def _open(self, options: Options, watch: Watch | None = None) -> AsyncIterator[Run]:
         """Start a run whose inputs are taken on trust."""
         await trio.lowlevel.checkpoint()
         network = self._lower(options).network
         async with (
-            self._open_door(options) as door,
+            self._open_door(options, watch) as door,
             network.open(door=door, overlap=options.get("overlap", False)) as run,
         ):
             yield run

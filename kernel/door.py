@@ -17,11 +17,16 @@ from ._types.model import STRING, Json, Type
 __all__ = [
     "Door",
     "FunctionCall",
+    "InFront",
+    "ListTools",
     "Message",
     "Model",
     "ModelCall",
+    "Question",
     "Reply",
     "Request",
+    "Server",
+    "ServerCall",
     "Site",
     "Tool",
     "ToolCall",
@@ -128,7 +133,43 @@ class FunctionCall:
     check: Callable[[Any], Json] | None = None
 
 
-Request: TypeAlias = ModelCall | FunctionCall
+@attrs.frozen
+class Question:
+    """For a person. Its result is the answer, which should fit `type`."""
+
+    prompt: str
+    type: Type = STRING
+    about: tuple[Json] | tuple[()] = ()  # the value to show, if there is one
+
+
+@attrs.frozen
+class Server:
+    """An MCP server: at `url`, or else started as `command` in `folder`."""
+
+    url: str = ""
+    command: str = ""
+    args: tuple[str, ...] = ()
+    folder: str = ""
+
+
+@attrs.frozen
+class ListTools:
+    """Its result is a tuple of `Tool`, the same throughout a run."""
+
+    server: Server
+    timeout: float
+
+
+@attrs.frozen
+class ServerCall:
+    """Its result is a `ToolResult`."""
+
+    server: Server
+    call: ToolCall
+    timeout: float
+
+
+Request: TypeAlias = ModelCall | FunctionCall | Question | ListTools | ServerCall
 
 
 class Door(ABC):
@@ -141,3 +182,19 @@ class Door(ABC):
 
     def emitted(self, values: list[Any]) -> None:  # noqa: B027
         """Learn that these outputs are leaving the run."""
+
+
+class InFront(Door):
+    """A door in front of another. It passes on whatever a subclass does not take up."""
+
+    def __init__(self, inner: Door) -> None:
+        self.inner = inner
+
+    async def call(self, site: Site, request: Request) -> Any:
+        return await self.inner.call(site, request)
+
+    def admit(self, count: int) -> None:
+        self.inner.admit(count)
+
+    def emitted(self, values: list[Any]) -> None:
+        self.inner.emitted(values)

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 __all__ = [
     "BudgetSpent",
     "InputError",
+    "OperatorNeeded",
     "Reason",
     "RunError",
     "SettingsError",
@@ -35,6 +36,7 @@ class RunError(Exception):
         super().__init__(message)
         self.reason: Reason = reason
         self.outputs: list[Any] = []
+        self._parts: tuple[RunError, ...] = ()  # the failures that together make this one
 
 
 class Stuck(RunError):
@@ -53,3 +55,7 @@ class BudgetSpent(Suspended):
 
     def __init__(self, message: str, reason: Reason = "limit") -> None:
         super().__init__(message, reason)
+
+
+class OperatorNeeded(Suspended):
+    """A question waits for a person, and there is no terminal to ask at."""

@@ -63,18 +63,18 @@ def _both(a: Any, b: Any, choose: Callable[[list[Any], list[Any]], list[Any]]) -
 
 
 @overload
-def race_first(a: AnyAgent[S, A, B], b: AnyAgent[T, A, B]) -> AsyncAgent[tuple[S, T], A, B]: ...
+def race_first(a: AnyAgent[S, A, B], b: AnyAgent[T, A, B], /) -> AsyncAgent[tuple[S, T], A, B]: ...
 @overload
-def race_first(
-    a: AnyAgent[Any, A, B], b: AnyAgent[Any, A, B], *more: AnyAgent[Any, A, B]
-) -> AsyncAgent[tuple[Any, ...], A, B]: ...
-def race_first(a: Any, b: Any, *more: Any) -> Any:
+def race_first(*agents: AnyAgent[Any, A, B]) -> AsyncAgent[tuple[Any, ...], A, B]: ...
+def race_first(*agents: Any) -> Any:
     """All start, and the first to finish with outputs wins; if none has any, the last agent does.
 
     Only the winner's state moves on. The others are cancelled, and have stopped by the time that
     the step returns.
     """
-    racers = [agent.to_async() for agent in (a, b, *more)]
+    racers = [agent.to_async() for agent in agents]
+    if not racers:
+        raise TypeError("race_first needs at least one agent")
 
     async def step(states: tuple[Any, ...], input: Any) -> tuple[tuple[Any, ...], list[Any]]:
         finished: dict[int, tuple[Any, list[Any]]] = {}

@@ -39,6 +39,17 @@ from ._terminal import say
     type=click.IntRange(min=0),
     help="The most model calls in the whole run. Default: 100 for each input.",
 )
+@click.option(
+    "--max-tokens", metavar="N", type=click.IntRange(min=0), help="The most tokens, in and out."
+)
+@click.option("--max-cost", metavar="USD", type=click.FloatRange(min=0), help="The most to spend.")
+@click.option("--prices", metavar="FILE", help="Your own prices for models, as JSON.")
+@click.option(
+    "--max-in-flight",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="The most requests open at one endpoint. Default: 16.",
+)
 @click.option("--seed", metavar="N", type=int, help="Run in the simulator, in virtual time.")
 def command(
     path: str, input: str | None, input_file: str | None, text: bool, **options: Unpack[Options]

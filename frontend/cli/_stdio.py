@@ -13,10 +13,9 @@ import sys
 import attrs
 import trio
 
+from kernel._text import inert
 from kernel.errors import InputError, RunError, SettingsError
 from kernel.stm import _simulated
-
-from ._terminal import inert
 
 _CHUNK = 1 << 16
 

@@ -2,12 +2,14 @@
 
 from ._function import Function, Step
 from ._graph import Barrier, Buffer, Filter, Initial, Map, Node, Pass, Port
+from ._nested import Each, Race, Try, With
 from ._network import Network
 from ._run import Run
 
 __all__ = [
     "Barrier",
     "Buffer",
+    "Each",
     "Filter",
     "Function",
     "Initial",
@@ -16,6 +18,9 @@ __all__ = [
     "Node",
     "Pass",
     "Port",
+    "Race",
     "Run",
     "Step",
+    "Try",
+    "With",
 ]

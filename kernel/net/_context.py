@@ -56,6 +56,11 @@ class Context:
     # By path. Unlike a node's state these never go back: a cancelled call keeps its number.
     counters: Counter[str] = attrs.Factory(Counter)
 
+    def within(self, path: str, *, fresh: bool) -> Context:
+        """For a private instance. A fresh one is never gone back to, so its counters go with it."""
+        counters = Counter[str]() if fresh else self.counters
+        return Context(self.door, self.notices, self.order, f"{path}/", counters)
+
     def number(self, path: str) -> int:
         number = self.counters[path]
         self.counters[path] = number + 1
@@ -100,11 +105,15 @@ class Caller:
                 self._streak = 0
         return await atomically(body, *args)
 
+    async def mark(self, what: str, *, failure: RunError | None = None) -> None:
+        """Give the caller's next act a place in the order: to start a call, or to cancel others."""
+        marker = Caller(self.context, self.name, f"{self.path} {what}")
+        await marker.commit(lambda tx: None, failure=failure)
+
     async def call(self, request: Request) -> Any:
         context = self.context
         if context.order is not None:
-            # Whether a call starts before a cancellation arrives is part of the order too.
-            await self.commit(lambda tx: None)
+            await self.mark("call")
         site = Site(self.name, self.path, context.number(self.path))
         try:
             return await context.door.call(site, request)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,12 @@ from ..agents.llm._memory import read_memory, write_memory
 from ..agents.llm._providers import refuses_temperature
 from ..agents.llm._settings import Settings
 from ..agents.llm._turn import take_turn
-from ..door import FunctionCall, Message, Model, ModelCall, Reply, ToolCall, ToolResult
+from ..door import FunctionCall, Message, Model, ModelCall, Reply, Server, ToolCall, ToolResult
 from ..stm import Tx
 from ._actor import Actor
 from ._graph import Worker
 from ._queue import Origin
+from ._tools import AnyTool, list_tools, use_tools
 
 
 @attrs.frozen
@@ -28,6 +29,7 @@ class _State:
     history: History[tuple[Message, ...]] = attrs.Factory(History)
     paused: bool = False
     answered: int = 0
+    tools: Mapping[str, AnyTool] | None = None
 
 
 @attrs.frozen
@@ -37,6 +39,8 @@ class ModelNode(Worker):
     settings: Settings
     max_messages: int | None = None
     stand_in: Callable[[Any], Any] | None = None
+    tools: tuple[AnyTool, ...] = ()
+    servers: tuple[Server, ...] = ()
     _check: Callable[[Any], Json] = attrs.field(init=False, eq=False, repr=False)
 
     outputs = ("out", "ctrl_out", "telemetry", "tool_out", "oitl_out")
@@ -72,8 +76,12 @@ class ModelNode(Worker):
             return await actor.emit(("out", output))
         if state.model.temperature is not None:
             _refuse_temperature(actor, state.model)
-        host = _Host(actor)
-        turn = await take_turn(self.settings, state.model, state.history, value, host)
+        if state.tools is None:  # listed once: a conversation's thinking is bound to its tools
+            tools = await list_tools(actor, self.tools, self.servers, state.model.timeout)
+            state = actor.state = attrs.evolve(state, tools=tools)
+        assert state.tools is not None
+        host, specs = _Host(actor, state.tools), tuple(tool.spec for tool in state.tools.values())
+        turn = await take_turn(self.settings, state.model, state.history, value, host, specs)
         if not self.settings.amnesiac:
             actor.state = attrs.evolve(state, history=state.history.add(turn.messages))
         return await actor.emit(("out", turn.output), host.telemetry(turn.reply, last=True))
@@ -92,6 +100,7 @@ class ModelNode(Worker):
             write_memory(given["set_memory"]) if "set_memory" in given else state.history,
             given.get("pause", state.paused),
             state.answered,
+            state.tools,
         )
         if given.get("get_memory"):
             answer["memory"] = read_memory(actor.state.history)
@@ -127,13 +136,14 @@ class _Host:
     """A turn's way out, by the node's door and ports."""
 
     actor: Actor
+    tools: Mapping[str, AnyTool]
 
     async def call(self, request: ModelCall) -> Reply:
         reply: Reply = await self.actor.call(request)
         return reply
 
     async def use(self, calls: tuple[ToolCall, ...]) -> tuple[ToolResult, ...]:
-        return tuple(ToolResult(call.id, f"unknown tool {call.name!r}", True) for call in calls)
+        return await use_tools(self.actor, self.tools, calls)
 
     async def report(self, reply: Reply, *, last: bool) -> None:
         await self.actor.emit(self.telemetry(reply, last=last))

@@ -6,14 +6,18 @@ value is just to keep the older snapshot.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
 
 from .._nursery import open_plain_nursery
+from ..errors import RunError, Suspended
 from ..stm import Tx, atomically, atomically_nowait
 from ._context import Caller, Context
 from ._instance import Instance, Snapshot, stuck_error
 from ._plan import Plan
 from ._queue import Origin
+
+T = TypeVar("T")
 
 
 async def step_private(
@@ -40,3 +44,37 @@ async def step_private(
         result = await atomically(finish)
         nursery.cancel_scope.cancel()
     return result
+
+
+async def run_fresh(plan: Plan, context: Context, path: str, value: Any) -> list[Any]:
+    """Give one value to a new instance, which then ends."""
+    snapshot, outputs = await step_private(plan, context.within(path, fresh=True), None, value)
+    if snapshot.stuck:
+        raise stuck_error(snapshot.stuck)
+    return outputs
+
+
+async def gather(caller: Caller, jobs: Sequence[Callable[[], Awaitable[T]]], most: int) -> list[T]:
+    """Run `most` jobs at once. A failure cancels the rest, and a suspension lets them finish."""
+    results: dict[int, T] = {}
+    errors: dict[int, RunError] = {}
+    pending = iter(enumerate(jobs))
+
+    async def work() -> None:
+        for place, job in pending:
+            try:
+                results[place] = await job()
+            except Suspended as error:
+                errors[place] = error
+            except RunError as error:
+                await caller.mark(f"job {place}", failure=error)
+                errors[-1] = error
+                nursery.cancel_scope.cancel()
+                return
+
+    async with open_plain_nursery() as nursery:
+        for _ in range(min(most, len(jobs))):
+            nursery.start_soon(work)
+    if errors:
+        raise errors[min(errors)]
+    return [results[place] for place in range(len(jobs))]

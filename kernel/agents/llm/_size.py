@@ -6,7 +6,13 @@ from itertools import chain
 
 import msgspec
 
+from ..._types.model import STRING, Json, Type
 from ...door import ModelCall, Reply
+from ._providers._schema import json_schema
+
+# Tokens that a server adds: around each message or definition, and to explain tools at all.
+_FRAME = 48
+_TOOL_PROMPT = 600
 
 
 def prompt_size(request: ModelCall, *, bytes_per_token: int) -> int:
@@ -21,3 +27,17 @@ def prompt_size(request: ModelCall, *, bytes_per_token: int) -> int:
             return known + size // bytes_per_token + 1
         size += len(msgspec.json.encode(message.text if isinstance(message, Reply) else message))
     return (size + len(request.model.prompt.encode())) // bytes_per_token + 1
+
+
+def prompt_bound(request: ModelCall) -> int:
+    """The most tokens that a real call can send: no token is shorter than a byte."""
+    extra = _FRAME * len(request.turn)
+    if request.output is not STRING:
+        extra += _FRAME + 2 * _schema_size(request.output)  # as a schema, and in the prompt
+    for tool in request.tools:
+        extra += _FRAME + len(f"{tool.name}{tool.description}".encode()) + _schema_size(tool.input)
+    return prompt_size(request, bytes_per_token=1) + extra + _TOOL_PROMPT * bool(request.tools)
+
+
+def _schema_size(schema: Type | dict[str, Json]) -> int:
+    return len(msgspec.json.encode(schema if isinstance(schema, dict) else json_schema(schema)))

@@ -3,36 +3,55 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 from ....door import Door
 from ....errors import SettingsError
+from .._prices import Prices
+from .._providers import Providers
 from .budget import Budget
 from .outside import Outside
 from .script import Script
+from .servers import open_servers
 from .trace import Trace
+
+Watch: TypeAlias = Callable[[Door], Door]
+_JsonFile: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
 
 @asynccontextmanager
 async def open_door(
     *,
-    script: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    script: _JsonFile | None = None,
     trace: str | os.PathLike[str] | None = None,
     max_calls: int | None = None,
+    max_tokens: int | None = None,
+    max_cost: float | None = None,
+    prices: _JsonFile | None = None,
+    max_in_flight: int | None = None,
     seed: int | None = None,
+    watch: Watch | None = None,
 ) -> AsyncIterator[Door]:
-    """Open the way to real models, or to a script: a JSON file, or what one would hold.
+    """Open the way to real models, or to a script. Leaving closes every connection and server.
 
-    Without `max_calls`, the budget is 100 model calls for each input. `seed` fixes the replies
-    of the provider "random".
+    `script` and `prices` are JSON files, or what those would hold. Without `max_calls`, the budget
+    is 100 model calls for each input. `seed` fixes the replies of the provider "random". `watch`
+    puts a door of your own behind the budget, where it sees each call that really starts.
     """
     async with AsyncExitStack() as stack:
-        door: Door = Outside(stack, None if script is None else Script.load(script), seed)
+        door: Door = Outside(
+            None if script is None else Script.load(script),
+            seed,
+            await stack.enter_async_context(Providers(max_in_flight or 16)),
+            await stack.enter_async_context(open_servers()),
+        )
         if trace is not None:
             try:
                 door = Trace(door, stack.enter_context(open(trace, "wb", buffering=0)))  # noqa: SIM115
             except OSError as error:
                 raise SettingsError(f"cannot write the trace {trace}: {error.strerror}") from None
-        yield Budget(door, max_calls)
+        if watch is not None:
+            door = watch(door)
+        yield Budget(door, max_calls, max_tokens, max_cost, Prices.load(prices))

@@ -2,38 +2,102 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from ....door import Door, ModelCall, Request, Site
+import attrs
+import trio
+
+from ....door import Door, InFront, ModelCall, Reply, Request, Site, Usage
 from ....errors import BudgetSpent, SettingsError
-from ....stm import TVar, Tx, atomically
+from ....stm import TVar, Tx, atomically, atomically_nowait
+from .._prices import Prices, model_name
+from .._size import prompt_bound, prompt_size
+from .made_up import MADE_UP
 
 CALLS_PER_INPUT = 100
 
 
-class Budget(Door):
-    """Seeing room and taking it are one transaction, so no two calls share a place."""
+@attrs.frozen
+class _Claim:
+    """The most that a call can take: a fixed part, and a part for each token of its reply."""
 
-    def __init__(self, inner: Door, max_calls: int | None) -> None:
-        if max_calls is not None and max_calls < 0:
-            raise SettingsError(f"--max-calls must be 0 or more, not {max_calls}")
-        self._inner = inner
-        self._max_calls = max_calls
+    fixed: float
+    per_token: float
+
+
+@attrs.define
+class _Meter:
+    flag: str
+    most: float
+    spent: TVar[float]
+    held: TVar[float]
+
+    def room(self, tx: Tx, claim: _Claim) -> float:
+        """How long a reply may be."""
+        left = self.most - self.spent.get(tx) - self.held.get(tx) - claim.fixed
+        return left / claim.per_token if claim.per_token else math.copysign(math.inf, left)
+
+
+class Budget(InFront):
+    """Before a call starts, one transaction sees that its worst case fits, and holds that much.
+
+    Near the end a call waits for those under way, and is then given what is left as `max_tokens`.
+    """
+
+    def __init__(
+        self,
+        inner: Door,
+        max_calls: int | None,
+        max_tokens: int | None,
+        max_cost: float | None,
+        prices: Prices,
+    ) -> None:
+        super().__init__(inner)
+        limits = {"--max-calls": max_calls, "--max-tokens": max_tokens, "--max-cost": max_cost}
+        for flag, most in limits.items():
+            if most is not None and not most >= 0:
+                raise SettingsError(f"{flag} must be 0 or more, not {most}")
+        self._max_calls = limits.pop("--max-calls")
+        self._meters = [
+            _Meter(flag, most, TVar(0, f"{flag} spent"), TVar(0, f"{flag} held"))
+            for flag, most in limits.items()
+            if most is not None
+        ]
+        self._prices = prices
         self._admitted = 0
-        self._calls = TVar(0, "budget.calls")
+        self._calls = TVar(0, "calls made")
+        self._under_way = TVar(0, "calls under way")
 
     def admit(self, count: int) -> None:
         self._admitted += count
-
-    def emitted(self, values: list[Any]) -> None:
-        self._inner.emitted(values)
+        self.inner.admit(count)
 
     async def call(self, site: Site, request: Request) -> Any:
-        if isinstance(request, ModelCall):
-            await atomically(self._reserve)
-        return await self._inner.call(site, request)
+        if not isinstance(request, ModelCall):
+            return await self.inner.call(site, request)
+        if not self._meters:
+            await atomically(self._count)
+            return await self.inner.call(site, request)
+        claims = self._claims(request)
+        length, tightest = await atomically(self._reserve, request, claims)
+        held = [claim.fixed + claim.per_token * length for claim in claims]
+        spent = [0.0 for _ in held]
+        try:
+            model = attrs.evolve(request.model, max_tokens=length)
+            reply: Reply = await self.inner.call(site, attrs.evolve(request, model=model))
+            spent = [self._measure(meter, request, reply.usage) for meter in self._meters]
+        except trio.Cancelled:
+            if request.model.provider not in MADE_UP:
+                spent = held  # nobody will say how much of it the server had written
+            raise
+        finally:
+            atomically_nowait(self._settle, held, spent)
+        if reply.stop == "cut" and length < request.model.max_tokens:
+            raise _reached(tightest, "it cut a reply short")
+        return reply
 
-    def _reserve(self, tx: Tx) -> None:
+    def _count(self, tx: Tx) -> None:
         most, default = self._max_calls, ""
         if most is None:
             most = CALLS_PER_INPUT * max(1, self._admitted)
@@ -41,3 +105,47 @@ class Budget(Door):
         if (calls := self._calls.get(tx)) >= most:
             raise BudgetSpent(f"the run has reached --max-calls {most}{default}")
         self._calls.set(tx, calls + 1)
+
+    def _claims(self, request: ModelCall) -> list[_Claim]:
+        made_up = request.model.provider in MADE_UP
+        size = prompt_size(request, bytes_per_token=4) if made_up else prompt_bound(request)
+        dearest = Usage(size, cache_write_tokens=0 if made_up else size)
+        claims = []
+        for meter in self._meters:
+            fixed = self._measure(meter, request, dearest)
+            longer = self._measure(meter, request, attrs.evolve(dearest, output_tokens=1000))
+            claims.append(_Claim(fixed, (longer - fixed) / 1000))
+        return claims
+
+    def _measure(self, meter: _Meter, request: ModelCall, usage: Usage) -> float:
+        if meter.flag == "--max-tokens":
+            return usage.input_tokens + usage.output_tokens
+        if (cost := self._prices.cost(name := model_name(request.model), usage)) is None:
+            raise BudgetSpent(f"--max-cost cannot be kept, as the price of {name} is unknown")
+        return cost
+
+    def _reserve(self, tx: Tx, request: ModelCall, claims: list[_Claim]) -> tuple[int, _Meter]:
+        self._count(tx)
+        rooms = [meter.room(tx, claim) for meter, claim in zip(self._meters, claims, strict=True)]
+        room, wanted = min(rooms), request.model.max_tokens
+        tightest = self._meters[rooms.index(room)]
+        if room < wanted:
+            tx.check(not self._under_way.get(tx))
+            if room < 1 + (request.model.thinking_budget or 0):
+                raise _reached(tightest, "the next call could pass it")
+        length = int(min(room, wanted))
+        self._under_way.modify(tx, lambda count: count + 1)
+        for meter, claim in zip(self._meters, claims, strict=True):
+            meter.held.set(tx, meter.held.get(tx) + claim.fixed + claim.per_token * length)
+        return length, tightest
+
+    def _settle(self, tx: Tx, held: list[float], spent: list[float]) -> None:
+        self._under_way.modify(tx, lambda count: count - 1)
+        for meter, released, amount in zip(self._meters, held, spent, strict=True):
+            meter.held.set(tx, meter.held.get(tx) - released)
+            meter.spent.set(tx, meter.spent.get(tx) + amount)
+
+
+def _reached(meter: _Meter, why: str) -> BudgetSpent:
+    used = f"{meter.spent.value:.10g} used"
+    return BudgetSpent(f"the run has reached {meter.flag} {meter.most:.10g}: {why} ({used})")

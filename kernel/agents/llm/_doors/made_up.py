@@ -12,6 +12,8 @@ from ....door import ModelCall, Reply, Site, ToolCall, Usage
 from .._size import prompt_size
 from .._turn import as_text
 
+MADE_UP = ("script", "random")  # the providers that cost nothing
+
 
 def text_of(value: Json, type: Type) -> str:
     """What a model says in order to answer with `value`."""

@@ -3,35 +3,50 @@
 from __future__ import annotations
 
 import inspect
-from contextlib import AsyncExitStack
 from typing import Any
 
+import attrs
 import msgspec
 import trio
 
-from ....door import Door, FunctionCall, Request, Site
+from ....door import Door, FunctionCall, ListTools, ModelCall, Question, Request, ServerCall, Site
 from ....errors import RunError
 from ....stm import _simulated
 from .._providers import Providers
 from .made_up import random_reply
 from .script import Script
+from .servers import Servers
+from .terminal import Terminal
 
 
+@attrs.frozen
 class Outside(Door):
-    def __init__(self, stack: AsyncExitStack, script: Script | None, seed: int | None) -> None:
-        self._seed = seed
-        self._script = script
-        self._providers = Providers()
-        stack.push_async_exit(self._providers)
+    _script: Script | None
+    _seed: int | None
+    _providers: Providers
+    _servers: Servers
+    _terminal: Terminal = attrs.Factory(Terminal)
 
     async def call(self, site: Site, request: Request) -> Any:
-        if isinstance(request, FunctionCall):
-            return await _call_function(request)
-        if self._script is not None:
-            return await self._script.reply(site, request)
-        if request.model.provider == "random":
-            return random_reply(site, request, self._seed)
-        return await self._providers.call(request)
+        script = self._script
+        match request:
+            case FunctionCall():
+                return await _call_function(request)
+            case ModelCall() if script is not None:
+                return await script.reply(site, request)
+            case ModelCall() if request.model.provider == "random":
+                return random_reply(site, request, self._seed)
+            case ModelCall():
+                return await self._providers.call(request)
+            # A script must answer for each `human`, and may answer for `ask_operator`.
+            case Question() if script is not None and (request.about or script.key(site)):
+                return await script.answer(site, request)
+            case Question():
+                return await self._terminal.ask(site, request)
+            case ListTools():
+                return await self._servers.list_tools(request)
+            case ServerCall():
+                return await self._servers.call(request)
 
 
 class FunctionFailed(RunError):

@@ -6,6 +6,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,8 +16,9 @@ import trio
 from ...._types.check import checker
 from ...._types.model import JSON, Json
 from ...._types.show import preview
-from ....door import ModelCall, Reply, Site, ToolCall
+from ....door import ModelCall, Question, Reply, Site, ToolCall
 from ....errors import Reason, RunError, SettingsError
+from .answers import read_answer
 from .made_up import made_up, text_of
 
 _MARKS = frozenset({"$raw", "$after", "$tools", "$fail", "$repeat"})
@@ -57,13 +59,7 @@ class Script:
             raise SettingsError(f"{label}: {error}") from None
 
     async def reply(self, site: Site, request: ModelCall) -> Reply:
-        line = self._pick(site)
-        if line.delay:
-            await trio.sleep(min(line.delay, request.model.timeout))
-        if line.delay > request.model.timeout:
-            raise RunError(f"no reply within the timeout of {request.model.timeout:g} s", "timeout")
-        if line.form == "$fail":
-            raise RunError(f"the script fails this call: {line.content}", line.content)
+        line = await self._play(site, request.model.timeout)
         if line.form == "$tools":
             calls = tuple(
                 ToolCall(f"call_{site.index}_{n}", call["name"], call.get("input", {}))
@@ -75,10 +71,33 @@ class Script:
         value = request.input if line.form == "$echo" else line.content
         return made_up(request, text_of(value, request.output), (), line.delay)
 
-    def _pick(self, site: Site) -> _Line:
+    async def answer(self, site: Site, question: Question) -> Json:
+        line = await self._play(site, math.inf)
+        if line.form == "$tools":
+            raise RunError('the script has "$tools" for a person, who has none')
+        if line.form == "$raw":
+            with suppress(ValueError):
+                return read_answer(line.content, question.type)
+        if line.form == "$echo":
+            return (*question.about, question.prompt)[0]
+        return line.content
+
+    async def _play(self, site: Site, timeout: float) -> _Line:
+        line = self._pick(site)
+        if line.delay:
+            await trio.sleep(min(line.delay, timeout))
+        if line.delay > timeout:
+            raise RunError(f"no reply within the timeout of {timeout:g} s", "timeout")
+        if line.form == "$fail":
+            raise RunError(f"the script fails this call: {line.content}", line.content)
+        return line
+
+    def key(self, site: Site) -> str | None:
         keys = site.path, site.name, site.name.rpartition(".")[2]
-        key = next((key for key in keys if key in self._lines), None)
-        if key is None:
+        return next((key for key in keys if key in self._lines), None)
+
+    def _pick(self, site: Site) -> _Line:
+        if (key := self.key(site)) is None:
             known = ", ".join(map(preview, self._lines)) or "none"
             raise RunError(f'the script has no key "{site.name}" (its keys: {known})')
         lines = self._lines[key]

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import IO, Any
 
 import attrs
 import msgspec
 import trio
 
-from ....door import Door, ModelCall, Reply, Request, Site
+from ....door import Door, InFront, ModelCall, Reply, Request, Site
 from ....errors import RunError, Suspended
 from .._turn import read_reply
 
 
-class Trace(Door):
+class Trace(InFront):
     def __init__(self, inner: Door, file: IO[bytes]) -> None:
-        self._inner = inner
+        super().__init__(inner)
         self._file = file
         self._start = trio.current_time()
 
     def emitted(self, values: list[Any]) -> None:
-        for value in values:
-            self._write("output", value=value)
+        self.inner.emitted(values)
+        with suppress(Suspended):  # the outputs matter more; the next call reports the fault
+            for value in values:
+                self._write("output", value=value)
 
     async def call(self, site: Site, request: Request) -> Any:
         if not isinstance(request, ModelCall):
-            return await self._inner.call(site, request)
+            return await self.inner.call(site, request)
         who = {"agent": site.name, "path": site.path}
         last = request.turn[-1]
         self._write(
@@ -39,7 +42,7 @@ class Trace(Door):
             tool_results=[result.content for result in last] if isinstance(last, tuple) else [],
         )
         try:
-            reply: Reply = await self._inner.call(site, request)
+            reply: Reply = await self.inner.call(site, request)
         except (RunError, trio.Cancelled) as error:
             why = str(error) if isinstance(error, RunError) else "cancelled"
             self._write("reply", **who, error=why, **attrs.asdict(Reply("").usage))

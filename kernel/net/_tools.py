@@ -1,0 +1,172 @@
+"""A model's tools, and the serving of all the calls in one reply at once."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+import attrs
+
+from .._types.check import Misfit, checker
+from .._types.model import STRING, Field, Json, Record, Type
+from .._types.show import preview
+from ..door import ListTools, Question, Server, ServerCall, Tool, ToolCall, ToolResult
+from ..errors import RunError, Suspended
+from ..stm import Tx
+from ._actor import Actor
+from ._context import Caller
+from ._human import ask
+from ._network import Network
+from ._private import gather, run_fresh
+
+
+@attrs.frozen
+class ProcessTool:
+    spec: Tool
+    network: Network
+
+
+@attrs.frozen
+class WiredTool:
+    spec: Tool
+    output: Type
+
+
+@attrs.frozen
+class OperatorTool:
+    spec: Tool = Tool(  # noqa: RUF009
+        "ask_operator",
+        "Ask the person who runs this program a question, and wait for the answer.",
+        Record((Field("question", STRING),)),
+    )
+
+
+@attrs.frozen
+class ServerTool:
+    spec: Tool
+    server: Server
+    name: str  # the server's own, where `spec` had to take another
+    timeout: float
+
+
+AnyTool: TypeAlias = ProcessTool | WiredTool | OperatorTool | ServerTool
+
+
+async def list_tools(
+    actor: Actor, own: tuple[AnyTool, ...], servers: tuple[Server, ...], timeout: float
+) -> dict[str, AnyTool]:
+    tools = {tool.spec.name: tool for tool in own}
+    caller = Caller(actor.context, actor.name, f"{actor.path}/<mcp>")
+    for server in servers:
+        for spec in await caller.call(ListTools(server, timeout)):
+            name = spec.name
+            while name in tools:
+                name += "_"
+            tools[name] = ServerTool(attrs.evolve(spec, name=name), server, spec.name, timeout)
+    return tools
+
+
+async def use_tools(
+    actor: Actor, tools: Mapping[str, AnyTool], calls: tuple[ToolCall, ...]
+) -> tuple[ToolResult, ...]:
+    """One result for each call, in order. What the model could mend comes back as an error."""
+    serving = _Serving(actor, calls)
+    for place in range(len(calls)):
+        await serving.start(place, tools)
+    await gather(actor, serving.jobs, len(serving.jobs))
+    while serving.awaited:
+        actor.waits_for = f"an answer at {serving.awaited[min(serving.awaited)][0]}"
+        serving.accept(*await actor.until(serving.take_answer))
+    return tuple(serving.results[place] for place in range(len(calls)))
+
+
+@attrs.define
+class _Serving:
+    actor: Actor
+    calls: tuple[ToolCall, ...]
+    results: dict[int, ToolResult] = attrs.Factory(dict)
+    jobs: list[Callable[[], Awaitable[None]]] = attrs.Factory(list)
+    awaited: dict[str, tuple[str, int, Type]] = attrs.Factory(dict)  # by id: port, place, type
+    questions: list[tuple[int, str]] = attrs.Factory(list)
+
+    def _set(self, place: int, content: Json, is_error: bool = False) -> None:
+        self.results[place] = ToolResult(self.calls[place].id, content, is_error)
+
+    async def start(self, place: int, tools: Mapping[str, AnyTool]) -> None:
+        actor, call = self.actor, self.calls[place]
+        if (tool := tools.get(call.name)) is None:
+            known = ", ".join(tools) or "none"
+            return self._set(
+                place, f"unknown tool {preview(call.name)}; the tools are {known}", True
+            )
+        try:
+            spec = tool.spec.input
+            input = call.input if isinstance(spec, dict) else checker(spec)(call.input)
+        except Misfit as misfit:
+            return self._set(place, f"the arguments do not fit: {misfit}", True)
+        # Also the id on the wires, where the model's own might meet another agent's.
+        path = f"{actor.path}/{tool.spec.name}"
+        path = f"{path}[{actor.context.number(f'{path}[]')}]"
+        match tool:
+            case ProcessTool():
+                self.jobs.append(partial(self._run_process, place, tool, path, input))
+            case ServerTool():
+                self.jobs.append(partial(self._call_server, place, tool, path))
+            case WiredTool():
+                self.awaited[path] = "tool_in", place, tool.output
+                await actor.emit(("tool_out", {"id": path, "name": call.name, "input": input}))
+            case OperatorTool():
+                if "oitl_in" in actor.inbox:
+                    self.awaited[path] = "oitl_in", place, STRING
+                else:
+                    self.jobs += [self._ask_operator] * (not self.questions)
+                    self.questions.append((place, input["question"]))
+                await actor.emit(("oitl_out", {"id": path, **input}))
+        return None
+
+    async def _run_process(self, place: int, tool: ProcessTool, path: str, input: Json) -> None:
+        try:
+            outputs = await run_fresh(tool.network._plan, self.actor.context, path, input)
+        except Suspended:
+            raise
+        except RunError as error:
+            return self._set(place, str(error), True)
+        if len(outputs) != 1:
+            return self._set(place, f"the tool gave {len(outputs)} results, not one", True)
+        return self._set(place, outputs[0])
+
+    async def _call_server(self, place: int, tool: ServerTool, path: str) -> None:
+        caller = Caller(self.actor.context.within(path, fresh=True), self.actor.name, path)
+        call = attrs.evolve(self.calls[place], name=tool.name)
+        result: ToolResult = await caller.call(ServerCall(tool.server, call, tool.timeout))
+        self._set(place, result.content, result.is_error)
+
+    async def _ask_operator(self) -> None:
+        """One after the other, as there is one operator. A suspension still lists them all."""
+        caller = Caller(self.actor.context, "ask_operator", f"{self.actor.path}/ask_operator")
+
+        async def one(place: int, question: str) -> None:
+            self._set(place, await ask(caller, Question(question)))
+
+        await gather(caller, [partial(one, *question) for question in self.questions], 1)
+
+    def take_answer(self, tx: Tx) -> tuple[str, Any]:
+        inbox = self.actor.inbox
+        ports = [
+            port for port in ("tool_in", "oitl_in") if port in inbox and inbox[port].size.get(tx)
+        ]
+        tx.check(ports)
+        return ports[0], self.actor.take(tx, ports[0])[0]
+
+    def accept(self, port: str, answer: dict[str, Json]) -> None:
+        """An answer with an unknown id is another agent's, or that of a cancelled turn."""
+        if self.awaited.get(answer["id"], [None])[0] != port:
+            return
+        _, place, type = self.awaited.pop(answer["id"])
+        content = answer["content" if port == "tool_in" else "answer"]
+        try:
+            failed = bool(answer.get("is_error"))
+            self._set(place, content if failed else checker(type)(content), failed)
+        except Misfit as misfit:
+            self._set(place, f"the tool's result does not fit: {misfit}", True)
