@@ -1,8 +1,11 @@
-"""The files that a program is made of: its source and its prompts."""
+"""The files that a program is made of: its source, its modules and its prompts."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -18,10 +21,32 @@ class Files:
 
     folder: Path = attrs.Factory(Path.cwd)  # where relative names start
     texts: dict[str, str] = attrs.Factory(dict)
+    uses: dict[str, dict[str, str]] = attrs.Factory(dict)  # by file: what each `use` led to
+    on_disk: bool = True  # if not, `texts` and `uses` are all there is
+
+    @classmethod
+    def sealed(cls, texts: Mapping[str, str]) -> Files:
+        """These texts and nothing else: `use` and `prompts` cannot reach the disk."""
+        return cls(texts=dict(texts), on_disk=False)
+
+    @classmethod
+    def from_bundle(
+        cls, bundle: Mapping[str, Any], folder: str | os.PathLike[str] | None = None
+    ) -> Files:
+        """Sealed. Python stages and MCP commands start from `folder`, or from the original one."""
+        start = Path(bundle["folder"] if folder is None else folder).absolute()
+        return cls(start, dict(bundle["texts"]), dict(bundle["uses"]), on_disk=False)
+
+    def bundle(self) -> dict[str, Any]:
+        """Every file read so far, as JSON data. Prompts are read when a program is lowered."""
+        uses = {name: dict(found) for name, found in self.uses.items()}
+        return {"folder": os.fspath(self.folder), "texts": dict(self.texts), "uses": uses}
 
     def read(self, name: str) -> str:
         """Raises `SettingsError` if there is no such file, and `CompileError` if it is not text."""
         if name not in self.texts:
+            if not self.on_disk:
+                raise SettingsError(f"cannot read {name}: it was not sent with the program")
             try:
                 with (self.folder / name).open("rb") as file:
                     data = file.read(SOURCE_BYTES + 1)
