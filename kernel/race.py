@@ -7,6 +7,7 @@ from typing import Any, TypeVar, overload
 
 from ._nursery import open_plain_nursery
 from .agents._moore import Agent, AnyAgent, AsyncAgent, STMAgent, SyncAgent, listed, same_kind
+from .stm import TVar, Tx, atomically, atomically_nowait
 
 __all__ = ["product", "race", "race_first"]
 
@@ -70,25 +71,41 @@ def race_first(*agents: Any) -> Any:
     """All start, and the first to finish with outputs wins; if none has any, the last agent does.
 
     Only the winner's state moves on. The others are cancelled, and have stopped by the time that
-    the step returns.
+    the step returns. An STM agent's transaction does not commit once another agent has won.
     """
-    racers = [agent.to_async() for agent in agents]
-    if not racers:
+    if not agents:
         raise TypeError("race_first needs at least one agent")
 
     async def step(states: tuple[Any, ...], input: Any) -> tuple[tuple[Any, ...], list[Any]]:
-        finished: dict[int, tuple[Any, list[Any]]] = {}
+        winner: TVar[int | None] = TVar(None, "race_first.winner")
+        results: dict[int, tuple[Any, list[Any]]] = {}
+
+        def finish(tx: Tx, place: int, result: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
+            if listed(result[1]) and winner.get(tx) is None:
+                winner.set(tx, place)
+            return result
+
+        def step_and_finish(tx: Tx, place: int) -> tuple[Any, list[Any]]:
+            # As two steps, a loser could take a value from a channel, and then drop it.
+            tx.check(winner.get(tx) is None)
+            return finish(tx, place, agents[place].step(tx, states[place], input))
 
         async def run(place: int) -> None:
-            finished[place] = await racers[place].step(states[place], input)
-            if listed(finished[place][1]):
+            if isinstance(agents[place], STMAgent):
+                results[place] = await atomically(step_and_finish, place)
+            else:
+                result = await agents[place].to_async().step(states[place], input)
+                results[place] = atomically_nowait(finish, place, result)
+            if winner.value == place:
+                # The step has happened, so a cancellation from outside must not discard it.
+                nursery.cancel_scope.shield = True
                 nursery.cancel_scope.cancel()
 
         async with open_plain_nursery() as nursery:
-            for place in range(len(racers)):
+            for place in range(len(agents)):
                 nursery.start_soon(run, place)
-        winner = next((place for place in finished if finished[place][1]), len(racers) - 1)
-        state, outputs = finished[winner]
-        return (*states[:winner], state, *states[winner + 1 :]), outputs
+        place = len(agents) - 1 if winner.value is None else winner.value
+        state, outputs = results[place]
+        return (*states[:place], state, *states[place + 1 :]), outputs
 
     return AsyncAgent(step)

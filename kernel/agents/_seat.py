@@ -113,33 +113,38 @@ def port(shard: Poles[list[A], list[B]]) -> Poles[A, B]:
     # Not `batch() >> shard >> unbatch()`: there a receive that has found the shard quiet would
     # wait at `unbatch`, where no later send reaches it.
     flushed: Channel[B, Linear] = open_channel(name="port")
-    sends = TVar(0, "port.sends")
+    # `[]` may answer one send alone, so the shard is quiet only once it has answered them all.
+    unanswered = TVar(0, "port.unanswered")
     closed = TVar(False, "port.closed")
     one_at_a_time = trio.Lock()
 
     async def send(value: A) -> None:
         await shard.inlet.send([value])
-        atomically_nowait(sends.modify, lambda count: count + 1)
+        atomically_nowait(unanswered.modify, lambda count: count + 1)
 
-    async def close() -> None:
+    async def close(end: trio.abc.AsyncResource) -> None:
         try:
-            await shard.inlet.aclose()
+            await end.aclose()
         finally:
             atomically_nowait(closed.set, True)
 
-    def wait_for_news(tx: Tx, seen: int) -> None:
-        tx.check(sends.get(tx) != seen or closed.get(tx))
+    async def abandon() -> None:
+        async with flushed.outlet:
+            await close(shard.outlet)
 
     async def receive() -> B:
         async with one_at_a_time:
             while not flushed.statistics().size:
-                seen, was_closed = sends.value, closed.value
-                if values := await shard.outlet.receive():
+                expected, was_closed = unanswered.value, closed.value
+                values = await shard.outlet.receive()
+                if expected:
+                    atomically_nowait(unanswered.modify, lambda count: count - 1)
+                if values:
                     atomically_nowait(_write_all, flushed, values)
-                elif was_closed:
-                    raise trio.EndOfChannel
-                else:
-                    await atomically(wait_for_news, seen)
+                elif not expected:
+                    if was_closed:
+                        raise trio.EndOfChannel
+                    await atomically(lambda tx: tx.check(unanswered.get(tx) or closed.get(tx)))
             return await flushed.outlet.receive()
 
-    return Poles(_Inlet(send, close), _Outlet(receive, shard.outlet.aclose))
+    return Poles(_Inlet(send, lambda: close(shard.inlet)), _Outlet(receive, abandon))

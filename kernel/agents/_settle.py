@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Any, TypeAlias, TypeVar
 
 import trio
@@ -10,7 +11,7 @@ from ..halt import HaltChannel
 from ..poles import Channel
 from ..policies import Latest
 from ..stm import Tx, atomically
-from ._moore import SyncAgent, listed
+from ._moore import Agent, SyncAgent, listed
 
 S = TypeVar("S")
 A = TypeVar("A")
@@ -27,6 +28,15 @@ def settle(
     Retries if the agent does, or if `outbox` fills.
     """
     _refuse_latest(inbox)
+    status = inbox.inlet.statistics()
+    if inbox is outbox and isinstance(agent, Agent) and not (status.capacity or status.closed):
+        # Nothing can see or refuse the values in between, so they stay out of the undo log,
+        # which would grow with every step.
+        pending = deque[Any](inbox.outlet.drain(tx))
+        while pending:
+            state, outputs = agent.step(state, pending.popleft())
+            pending += listed(outputs)
+        return state
     step = agent.to_stm().step
 
     def take(tx: Tx) -> list[A]:

@@ -35,8 +35,8 @@ async def pipe(
         async for value in left.outlet:
             try:
                 between.inlet.send_nowait(value)
-            except trio.BrokenResourceError:  # the right side wants no more
-                return
+            except (trio.BrokenResourceError, trio.ClosedResourceError):
+                return  # the right side wants no more, or the block has ended
         await between.inlet.aclose()
 
     async with open_plain_nursery() as nursery:
@@ -45,5 +45,5 @@ async def pipe(
             yield Poles(left.inlet, right)
         finally:
             nursery.cancel_scope.cancel()
-    # A reader that outlives the block would otherwise wait for the pump for ever.
-    atomically_nowait(between.inlet.close)
+            # A reader that outlives the block would otherwise wait for the pump for ever.
+            atomically_nowait(between.inlet.close)

@@ -101,9 +101,12 @@ class _FunctionIn(In[C]):
 class _FunctionOut(Out[D]):
     _receive: Callable[[], Awaitable[D]]
     _closed: bool = False
+    _ended: bool = False
 
     async def receive(self) -> D:
         await _enter(self._closed)
+        if self._ended:
+            raise trio.EndOfChannel
         return await self._receive()
 
     async def aclose(self) -> None:
@@ -142,7 +145,7 @@ class _Composed(Out[D]):
                 self._held = (await self._left.receive(),)
             except trio.EndOfChannel:
                 await self._right.inlet.aclose()
-                if _ignores_closing(self._right.inlet):
+                if _ignores_closing(self._right.inlet) and not _end_source(self._right.outlet):
                     raise
         if self._held is not None:
             await self._right.inlet.send(self._held[0])
@@ -158,3 +161,12 @@ def _ignores_closing(inlet: In[Any]) -> bool:
     while isinstance(inlet, _Prefixed):
         inlet = inlet._inlet
     return isinstance(inlet, _FunctionIn)
+
+
+def _end_source(outlet: Out[Any]) -> bool:
+    """End the function that `outlet` draws on, if there is one, so that later stages drain."""
+    while isinstance(outlet, _Suffixed | _Composed):
+        outlet = outlet._outlet if isinstance(outlet, _Suffixed) else outlet._left
+    if isinstance(outlet, _FunctionOut):
+        outlet._ended = True
+    return isinstance(outlet, _FunctionOut)
