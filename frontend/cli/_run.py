@@ -10,11 +10,13 @@ from typing import Unpack
 import click
 import trio
 
+from kernel.agents.llm._doors.terminal import read_typed
 from kernel.errors import RunError, SettingsError
 
 from .._options import Options
 from .._program import load
 from ._input import Lines, Single, Source
+from ._live import open_view
 from ._output import Sink
 from ._pump import pump
 from ._signals import interruptible
@@ -58,7 +60,7 @@ def command(
     if input is not None and input_file is not None:
         raise click.UsageError("give --input or --input-file, not both")
     _refuse_to_overwrite(options.get("trace"), [path, input_file or 0, options.get("script")])
-    sink = Sink(Stdout.claim().write, text)
+    stdout = Stdout.claim()
     program = load(path)
     for warning in program.warnings:
         say(warning.render(), end="\n\n")
@@ -71,19 +73,23 @@ def command(
     elif input_file is not None:
         source = Single.of_file(input_file, type)
     else:
-        source, typed = Lines(read_stdin, type, text=text), os.isatty(0)
+        typed = os.isatty(0)
+        read = read_typed if typed and options.get("seed") is None else read_stdin
+        source = Lines(read, type, text=text)
     if typed and not text:
         say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")
 
     async def run() -> None:
         with interruptible():
-            async with program._open(options) as running:
+            async with program._open(options, view.watch) as running:
+                sink = Sink(view.writer(stdout), text)
                 await pump(running, source, sink, chat=typed and text)
 
-    if (seed := options.get("seed")) is None:
-        trio.run(run)
-    else:
-        _simulate(run, seed)
+    with open_view(options, typed=typed) as view:
+        if (seed := options.get("seed")) is None:
+            trio.run(run)
+        else:
+            _simulate(run, seed)
 
 
 def _simulate(run: Callable[[], Awaitable[None]], seed: int) -> None:

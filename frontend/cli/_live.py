@@ -1,0 +1,257 @@
+"""On a terminal: what each agent is doing and has spent, and a summary at the end."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import (
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+    redirect_stderr,
+    redirect_stdout,
+    suppress,
+)
+from typing import Any
+
+import attrs
+
+from kernel._text import inert
+from kernel.agents.llm._doors.made_up import MADE_UP
+from kernel.agents.llm._prices import Prices, model_name
+from kernel.agents.llm._turn import read_reply
+from kernel.door import Door, InFront, ModelCall, Question, Reply, Request, Site, Usage
+from kernel.errors import RunError
+
+from .._options import Options
+from ._stdio import Stdout
+from ._terminal import Footer
+
+_FRAME = 0.1  # seconds
+_STYLES = {"calling": "green", "using tools": "cyan", "asking": "yellow", "failed": "red"}
+
+
+@attrs.frozen
+class _Sum:
+    """What is known of a total, and whether there is more that is not."""
+
+    known: float = 0
+    partial: bool = False
+
+    def __add__(self, other: _Sum) -> _Sum:
+        return _Sum(self.known + other.known, self.partial or other.partial)
+
+    def show(self, form: str) -> str:
+        if self.partial and not self.known:
+            return "unknown"
+        return form.format(self.known) + "+" * self.partial
+
+
+_UNKNOWN = _Sum(partial=True)
+
+
+@attrs.define
+class _Row:
+    """All the instances of one `let`."""
+
+    busy: dict[object, str] = attrs.Factory(dict)  # the state of each that is within a turn
+    ended: str = "idle"  # how the last turn did
+    calls: int = 0
+    tokens_in: _Sum = _Sum()
+    tokens_out: _Sum = _Sum()
+    cost: _Sum = _Sum()
+
+    def state(self) -> tuple[str, str]:
+        """In words, and their style."""
+        counts = Counter(self.busy.copy().values()).most_common() or [(self.ended, 1)]
+        words = ", ".join(state + f" ×{count}" * (count > 1) for state, count in counts)
+        return words, _STYLES.get(counts[0][0], "dim")
+
+
+class View:
+    """The run only counts. Pricing and drawing are slow, and are left to another thread."""
+
+    def __init__(self, footer: Footer | None, prices: Prices) -> None:
+        self._footer = footer
+        self._prices = prices
+        self._rows: dict[str, _Row] = {}
+        self._unpriced: deque[tuple[_Row, str, Usage]] = deque()
+        self._made_up = False
+        self._progress: tuple[int, int, int | None] | None = None
+
+    def watch(self, door: Door) -> Door:
+        """For `Program._open`. Any number of runs may share the view."""
+        return door if self._footer is None else _Watching(door, self)
+
+    def progress(self, done: int, failed: int = 0, total: int | None = None) -> None:
+        """Show a bar. `done` does not count the inputs that failed."""
+        self._progress = done, failed, total
+
+    def writer(self, stdout: Stdout) -> Callable[[bytes], Awaitable[None]]:
+        """`stdout.write`, with the view out of its way. A pipe may well end at this terminal."""
+        if self._footer is None or os.path.isfile(stdout.descriptor):
+            return stdout.write
+
+        async def write(lines: bytes) -> None:
+            with self._aside():
+                await stdout.write(lines)
+
+        return write
+
+    def _aside(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._footer is None else self._footer.aside()
+
+    def _animate(self, footer: Footer, ended: threading.Event, typed: bool) -> None:
+        while not ended.wait(_FRAME):
+            if footer.disturbed:  # the reader of a pipe gets a frame's time to print
+                footer.disturbed = False
+                ended.wait(_FRAME)
+            users_turn = typed and not any(row.busy for row in self._rows.copy().values())
+            footer.show([] if users_turn else self._draw(live=True))
+
+    def _draw(self, *, live: bool) -> list[str]:
+        rows = [*self._rows.copy().items()]
+        if not rows and self._progress is None:
+            return []
+        while self._unpriced:
+            row, model, usage = self._unpriced.popleft()
+            cost = self._prices.cost(model, usage) if usage != Usage() else None
+            row.cost += _UNKNOWN if cost is None else _Sum(cost)
+        return _render(rows, self._progress, made_up=self._made_up, live=live)
+
+
+class _Watching(InFront):
+    def __init__(self, inner: Door, view: View) -> None:
+        super().__init__(inner)
+        self._view = view
+
+    async def call(self, site: Site, request: Request) -> Any:
+        view = self._view
+        if isinstance(request, Question):
+            with view._aside():
+                return await self.inner.call(site, request)
+        if not isinstance(request, ModelCall):
+            return await self.inner.call(site, request)
+        view._made_up |= request.model.provider in MADE_UP
+        row, instance = view._rows.setdefault(site.name, _Row()), (id(self), site.path)
+        row.calls += 1
+        row.busy[instance] = "calling"
+        state, usage = "cancelled", Usage()
+        try:
+            reply: Reply = await self.inner.call(site, request)
+            state, usage = _state_after(request, reply), reply.usage
+            return reply
+        except RunError:
+            state = "failed"
+            raise
+        finally:
+            if state in ("using tools", "asking"):
+                row.busy[instance] = state
+            else:
+                row.ended = state
+                row.busy.pop(instance, None)
+            row.tokens_in += _UNKNOWN if usage == Usage() else _Sum(usage.input_tokens)
+            row.tokens_out += _UNKNOWN if usage == Usage() else _Sum(usage.output_tokens)
+            view._unpriced.append((row, model_name(request.model), usage))
+
+
+def _state_after(request: ModelCall, reply: Reply) -> str:
+    if reply.stop in ("refused", "cut") or reply.fault:
+        return "failed"
+    if names := {call.name for call in reply.tool_calls}:
+        return "asking" if "ask_operator" in names else "using tools"
+    try:
+        read_reply(reply, request.output)
+    except ValueError:
+        return "failed"
+    return "idle"
+
+
+def _render(
+    rows: list[tuple[str, _Row]],
+    progress: tuple[int, int, int | None] | None,
+    *,
+    made_up: bool,
+    live: bool,
+) -> list[str]:
+    from rich.console import Console
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
+
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("agent")
+    table.add_column("state", min_width=11 if live else None, no_wrap=True)
+    for heading in "calls", "tokens in", "tokens out", "cost":
+        table.add_column(heading, justify="right", no_wrap=True)
+
+    def add(name: str, state: Text, parts: list[_Row]) -> None:
+        table.add_row(
+            Text(inert(name), no_wrap=True),
+            state,
+            f"{sum(row.calls for row in parts):,}",
+            sum((row.tokens_in for row in parts), _Sum()).show("{:,}"),
+            sum((row.tokens_out for row in parts), _Sum()).show("{:,}"),
+            _dollars(sum((row.cost for row in parts), _Sum())),
+        )
+
+    shown, room = rows, max(console.height - 8, 1)
+    if live and len(rows) > room:
+        shown = sorted(rows, key=lambda item: not item[1].busy)[:room]
+    for name, row in shown:
+        add(name, Text(*row.state()), [row])
+    if len(rows) > 1:
+        hidden = len(rows) - len(shown)
+        add("total", Text(f"{hidden} not shown" if hidden else ""), [row for _, row in rows])
+    with console.capture() as capture:
+        console.print()
+        if rows:
+            console.print(table)
+        if made_up:
+            console.print("No model was called: tokens and cost are estimates.", style="dim")
+        if progress is not None:
+            done, failed, total = progress
+            count = f"{done:,} done" + f", {failed:,} failed" * bool(failed)
+            bar = Table.grid(padding=(0, 1))
+            bar.add_row(
+                *[ProgressBar(total, done + failed, width=30)] * live,
+                count if total is None else f"{count}, of {total:,}",
+            )
+            console.print(bar)
+    return capture.get().splitlines()[: console.height - 1 if live else None]
+
+
+def _dollars(cost: _Sum) -> str:
+    return cost.show("<$0.0001" if 0 < cost.known < 0.0001 else "${:,.4f}")
+
+
+@contextmanager
+def open_view(options: Options, *, typed: bool = False) -> Iterator[View]:
+    """Enter outside the event loop, as a simulation refuses to start a thread.
+
+    `typed` says that inputs are typed at the terminal, which is left alone while no agent works.
+    """
+    footer = Footer(sys.stderr) if os.isatty(2) else None
+    view = View(footer, Prices.load(options.get("prices")))
+    if footer is None:
+        yield view
+        return
+    ended = threading.Event()
+    painter = threading.Thread(target=view._animate, args=(footer, ended, typed), daemon=True)
+    if moves := os.environ.get("TERM", "dumb") != "dumb":
+        painter.start()
+    try:
+        with redirect_stderr(footer), redirect_stdout(footer):
+            yield view
+    finally:
+        ended.set()
+        if moves:
+            painter.join()
+        footer.show([])
+        if summary := view._draw(live=False):
+            with suppress(OSError):
+                print(*summary, sep="\n", file=footer, flush=True)
