@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -25,6 +25,8 @@ from ._files import Files
 from ._options import Cast
 from ._python import find_function
 
+Swap: TypeAlias = Callable[[ir.Node], Stage | None]
+
 _POLICIES: dict[str, Callable[[Any], Policy]] = {
     "bounded": Bounded,
     "newest": Newest,
@@ -41,8 +43,9 @@ class Lowered:
     models: frozenset[Model]  # those that a run will call
 
 
-def lower(graph: ir.Graph, cast: Cast, files: Files) -> Lowered:
-    lowering = _Lowering(cast, files)
+def lower(graph: ir.Graph, cast: Cast, files: Files, swap: Swap = lambda _: None) -> Lowered:
+    """`swap` may give a node a stage other than its own."""
+    lowering = _Lowering(cast, files, swap)
     network = lowering.network(graph)
     for name in cast.bind.keys() - lowering.bindable:
         hint = did_you_mean(name, lowering.bindable) or f"it has {sorted(lowering.bindable)}"
@@ -54,6 +57,7 @@ def lower(graph: ir.Graph, cast: Cast, files: Files) -> Lowered:
 class _Lowering:
     cast: Cast
     files: Files
+    swap: Swap
     bindable: set[str] = attrs.Factory(set)
     models: set[Model] = attrs.Factory(set)
     _networks: dict[ir.Graph, net.Network] = attrs.Factory(dict)
@@ -65,7 +69,7 @@ class _Lowering:
         nodes = {graph.input: network.input, graph.output: network.output}
         for node in graph.nodes:
             if node not in nodes:
-                stage, where = self._stage(node), node.span.where
+                stage, where = self.swap(node) or self._stage(node), node.span.where
                 nodes[node] = network.add(stage, node.name, path=node.path, where=where)
         for wire in graph.wires:
             source, target = nodes[wire.source.node], nodes[wire.target.node]

@@ -12,7 +12,7 @@ from ._report import reporting
 
 __all__ = ["main"]
 
-_COMMANDS = ["run", "check"]  # each is the `command` of the module `_NAME`
+_COMMANDS = ["run", "check", "explore"]  # each is the `command` of the module `_NAME`
 
 
 class _Plumb(click.Group):

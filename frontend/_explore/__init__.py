@@ -1,0 +1,94 @@
+"""Running a program many times on made-up values, to find its faults before a model is paid."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import chain, count, islice
+from random import Random
+
+import attrs
+
+from kernel._types.fit import fits
+from kernel._types.model import Json, Union, options, parts
+
+from .. import _ir as ir
+from .._program import Program
+from .author import Improviser
+from .shrink import shrink
+from .solve import Aim
+from .survey import survey
+from .trial import MOST_STEPS, Result, Rig, Trial
+
+__all__ = ["Exploration", "explore"]
+
+# Once a loop is known to go on, later runs leave it early.
+_FEW_CALLS = 12
+_FEW_STEPS = 200
+
+
+@attrs.frozen
+class Exploration:
+    runs: int
+    fault: Result | None  # the first run that was stuck or failed, which ended the search
+    warnings: tuple[Result, ...]  # at most one for each ending
+
+
+def explore(program: Program, runs: int = 200, seed: int = 0) -> Exploration:
+    """Makes more than `runs` if that is too few to try each constant once."""
+    graph = program._graph
+    rig, found, is_wanted = Rig(graph, program._files), survey(graph), _selection(graph)
+    warnings: dict[str, Result] = {}
+
+    def verdict(result: Result) -> tuple[str, str] | None:
+        """What is wrong, and at which node."""
+        match result.ending:
+            case "stuck" | "failed":
+                return result.ending, result.message.partition(")")[0]
+            case "done" if result.outputs < sum(map(is_wanted, result.trial.inputs)):
+                return result.ending, ""
+            case "budget" | "runaway":
+                return result.ending, ""
+        return None
+
+    def shrunk(result: Result) -> Result:
+        return shrink(rig, result, graph.input_type, lambda r: verdict(r) == verdict(result))
+
+    number, fault = 0, None
+    plans = islice(_plans(found.aims, runs), max(runs, len(found.aims) + 2))
+    for number, (aim, inputs, depth) in enumerate(plans, 1):
+        rng = Random(f"{seed} {number}")
+        author = Improviser(found, rng, aim, depth)
+        trial = Trial(rng.randrange(10_000), tuple(map(author.input, range(inputs))))
+        result = rig.play(
+            trial,
+            author,
+            max_calls=_FEW_CALLS if "budget" in warnings else None,
+            max_steps=_FEW_STEPS if "runaway" in warnings else MOST_STEPS,
+        )
+        if result.ending in ("stuck", "failed"):
+            fault = shrunk(result)
+            break
+        if verdict(result):
+            warnings.setdefault(result.ending, result)
+    return Exploration(number, fault, () if fault else tuple(map(shrunk, warnings.values())))
+
+
+def _plans(aims: list[Aim], runs: int) -> Iterator[tuple[Aim | None, int, int]]:
+    """For each run: its aim, the number of inputs, and for how many values the aim holds."""
+    yield from ((aim, 1, 1) for aim in [{}, *aims])
+    yield {}, 3, 3
+    repeated = chain(((aim, 2, 1) for aim in aims), ((aim, 3, 3) for aim in aims))
+    yield from islice(repeated, max(0, runs - len(aims)) // 2)
+    for number in count():
+        yield None, (1, 1, 2, 1, 3, 1, 1, 2, 1, 5)[number % 10], 1 + number % 3
+
+
+def _selection(graph: ir.Graph) -> Callable[[Json], bool]:
+    """A program that starts by picking some alternatives of a sum means to ignore the others."""
+    match [wire.target.node for wire in graph.wires if wire.source.node is graph.input]:
+        case [ir.Node(stage=ir.Filter(function=passes)) as node]:
+            type = graph.input_type
+            has_sum = any(isinstance(t, Union) for t in (type, *parts(options(type)[0])))
+            if has_sum and not fits(type, node.outputs["out"]):
+                return passes
+    return lambda value: True

@@ -1,0 +1,202 @@
+"""Following terms along the wires, to learn which inputs and replies are worth trying."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from functools import cached_property, reduce
+from random import Random
+from typing import get_args
+
+import attrs
+
+from kernel._types.generate import make_value
+from kernel._types.model import STRING, Json
+from kernel.errors import Reason
+
+from .. import _ir as ir
+from .solve import Aim, both, distinct, neighbours, solve
+from .terms import Constant, Operation, Reader, Shape, Slot, Source, Term, part
+
+_MOST_PER_WIRE = 12  # which is also what ends the survey of a loop
+_MOST_GUARDS = 6
+
+
+@attrs.frozen
+class Survey:
+    input: Source
+    aims: list[Aim]  # at each side of each test, with what it takes to get there
+    endings: list[Aim]  # at the output
+    constants: list[Json]
+    paths: frozenset[str]  # of the nodes that reply
+    guarded: frozenset[str]  # of those among them that are inside a `try` or a `race`
+
+    @cached_property
+    def aims_by_source(self) -> dict[Source, list[Aim]]:
+        groups = defaultdict(list)
+        for aim in self.aims:
+            for source in dict.fromkeys(slot.source for slot in aim):
+                groups[source].append(aim)
+        return groups
+
+
+@attrs.frozen(eq=False)
+class _Flow:
+    term: Term
+    guards: list[Aim]  # ways to bring the value this far
+
+
+def survey(graph: ir.Graph) -> Survey:
+    input = Source("input", "", graph.input_type)
+    surveyor = _Surveyor()
+    surveyor.index(graph, guarded=False)
+    surveyor.pending.appendleft((ir.Port(graph.input, "in"), _Flow(Slot(input), [{}])))
+    while surveyor.pending:
+        surveyor.arrive(*surveyor.pending.popleft())
+    scalars = [value for value in surveyor.constants if not isinstance(value, list | dict)]
+    near = {repr(n): n for value in [0, "", *scalars] for n in neighbours(value)}
+    arrivals = surveyor.seen[ir.Port(graph.output, "in")]
+    return Survey(
+        input,
+        [aim for aim in distinct(surveyor.aims) if aim],
+        distinct(aim for flow in arrivals for aim in flow.guards) or [{}],
+        list(near.values()),
+        frozenset(surveyor.paths),
+        frozenset(surveyor.guarded),
+    )
+
+
+def _processes(stage: ir.Stage) -> Iterator[ir.Graph]:
+    match stage:
+        case ir.Each() | ir.With() | ir.Try():
+            yield stage.process
+        case ir.Race():
+            yield from stage.processes
+        case ir.Agent():
+            yield from (tool.process for tool in stage.tools if tool.process)
+
+
+class _Surveyor:
+    """Breadth first, so that the shortest way to each place is among those that are kept."""
+
+    def __init__(self) -> None:
+        self.pending: deque[tuple[ir.Port, _Flow]] = deque()
+        self.seen: dict[ir.Port, list[_Flow]] = defaultdict(list)
+        self.aims: list[Aim] = []
+        self.constants: list[Json] = []
+        self.paths: set[str] = set()
+        self.guarded: set[str] = set()
+        self._indexed: set[tuple[ir.Graph, bool]] = set()
+        # The output of a private process leads to a port "done" of each node that runs it.
+        self._wires: dict[ir.Port, dict[ir.Port, int]] = defaultdict(dict)
+
+    def index(self, graph: ir.Graph, guarded: bool) -> None:
+        if (graph, guarded) in self._indexed:
+            return
+        self._indexed.add((graph, guarded))
+        for wire in graph.wires:
+            self._wires[wire.source].setdefault(wire.target, 0)
+        for node in graph.nodes:
+            stage = node.stage
+            if isinstance(stage, ir.Agent | ir.Python | ir.Human):
+                self.paths.add(node.path)
+                if guarded:
+                    self.guarded.add(node.path)
+            if isinstance(stage, ir.Initial):
+                self._send(node, Constant(stage.value), [{}])
+            if isinstance(stage, ir.Buffer) and stage.policy == "latest":
+                self._send(node, Constant(stage.argument), [{}])
+            for process in _processes(stage):
+                self.index(process, guarded or isinstance(stage, ir.Try | ir.Race))
+                self._wires[ir.Port(process.output, "out")].setdefault(ir.Port(node, "done"), 0)
+
+    def _send(self, node: ir.Node, term: Term, guards: list[Aim], port: str = "out") -> None:
+        targets = self._wires[ir.Port(node, port)]
+        for target, count in targets.items():
+            if count < _MOST_PER_WIRE:
+                targets[target] += 1
+                self.pending.append((target, _Flow(term, guards[:_MOST_GUARDS])))
+
+    def arrive(self, port: ir.Port, flow: _Flow) -> None:
+        node, term, guards = port.node, flow.term, flow.guards
+        self.seen[port].append(flow)
+        match stage := node.stage:
+            case ir.Map():
+                self._send(node, self._read(stage, flow), guards)
+            case ir.Filter():
+                self._filter(node, stage, flow)
+            case ir.Barrier():
+                for terms, joint in self._meet(port, flow, list(node.inputs)):
+                    self._send(node, Shape(dict(enumerate(terms))), joint)
+            case ir.Agent() | ir.Python() | ir.Human():
+                if port.name == next(iter(node.inputs)) and len(self.seen[port]) == 1:
+                    self._reply(node, guards)
+            case ir.With():
+                if port.name != "done":
+                    self._send(stage.process.input, term, guards)
+                for (record, answer), joint in self._meet(port, flow, [*node.inputs, "done"]):
+                    self._send(node, Shape({stage.field: answer}, record), joint)
+            case ir.Each() if port.name == "done":
+                self._send(node, Shape({0: term}), guards)
+            case ir.Each():
+                self._send(stage.process.input, part(term, 0), guards)
+            case ir.Try() | ir.Race() if port.name != "done":
+                for process in _processes(stage):
+                    self._send(process.input, term, guards)
+                self._send(node, Shape({"input": term}), guards, "failed")
+            case _:
+                self._send(node, term, guards)
+
+    def _meet(
+        self, port: ir.Port, flow: _Flow, names: list[str]
+    ) -> Iterator[tuple[list[Term], list[Aim]]]:
+        """A new flow, together with the first at each other port, once they all have one."""
+        sides = [[flow] if n == port.name else self.seen[ir.Port(port.node, n)] for n in names]
+        if not all(sides):
+            return
+        firsts = [side[0] for side in sides]
+        rows = [firsts]
+        if len(self.seen[port]) == 1:  # the others have been waiting for this one
+            for place, side in enumerate(sides):
+                rows += [[*firsts[:place], other, *firsts[place + 1 :]] for other in side[1:]]
+        for row in rows:
+            yield [each.term for each in row], reduce(both, (each.guards for each in row))
+
+    def _read(self, stage: ir.Map | ir.Filter, flow: _Flow) -> Term:
+        reader = Reader(constants=self.constants)
+        term = reader.read(stage.expression, {".": flow.term})
+        for test in [*reader.tests, *[term] * isinstance(stage, ir.Filter)]:
+            for truth in True, False:
+                self.aims += both(flow.guards, solve(test, truth))
+        return term
+
+    def _filter(self, node: ir.Node, stage: ir.Filter, flow: _Flow) -> None:
+        test, guards = self._read(stage, flow), flow.guards
+        if _tests_a_type(test):  # what passes is known by its type alone
+            sample = make_value(node.outputs["out"], Random(0))
+            guards = both(guards, solve(flow.term, sample) or [{}])
+            self.aims += both(guards, solve(test, True))
+        # What seems never to pass still may: a counter's first value is a constant.
+        self._send(node, flow.term, both(guards, solve(test, True)) or guards)
+
+    def _reply(self, node: ir.Node, guards: list[Aim]) -> None:
+        self.aims += guards
+        reply = Slot(Source("reply", node.path, node.outputs["out"]))
+        for port in node.outputs:
+            self._send(node, reply if port == "out" else None, guards, port)
+        if node.path in self.guarded:
+            failure = Slot(Source("failure", node.path, STRING))
+            self.aims += both(guards, [{failure: reason} for reason in get_args(Reason)])
+        for tool in node.stage.tools if isinstance(node.stage, ir.Agent) else ():
+            call = Slot(Source("tool", tool.name, tool.input_type))
+            if tool.process is None:
+                term = Shape({"name": Constant(tool.name), "input": call})
+                self._send(node, term, guards, "tool_out")
+            else:
+                self._send(tool.process.input, call, guards)
+
+
+def _tests_a_type(term: Term) -> bool:
+    return isinstance(term, Operation) and (
+        term.name == "is" or any(map(_tests_a_type, term.operands))
+    )
