@@ -12,7 +12,7 @@ import attrs
 from kernel.errors import SettingsError
 
 from ._diagnostics import Source, Span, error
-from ._syntax.limits import SOURCE_BYTES
+from ._syntax.limits import SOURCE_BYTES, too_long
 
 
 @attrs.frozen
@@ -59,8 +59,7 @@ class Files:
 
 def _decode(name: str, data: bytes) -> str:
     if len(data) > SOURCE_BYTES:
-        start = Span(Source(name, ""), 0, 0)
-        raise error("limit", "the source passes the limit of 4 MiB", start)
+        raise too_long(Span(Source(name, ""), 0, 0))
     try:
         text = data.decode("utf-8-sig")
         end = text.find("\0")  # UTF-16 without a byte-order mark decodes, to nonsense

@@ -22,6 +22,8 @@ Function: TypeAlias = Callable[[Json], Json]
 class Pass:
     """`id`, `copy`, `merge`, `discard`, or a port of a `plumb`. Its ports are `in` and `out`."""
 
+    word: str = "port"
+
 
 @attrs.frozen(eq=False, repr=False)
 class Barrier:
@@ -123,7 +125,7 @@ Stage: TypeAlias = (
 class Node:
     stage: Stage
     name: str  # its `let` name, or its stage's word if it is written in place
-    path: str  # unique in its graph: "checker", "sub/a", "map#2"
+    path: str  # unique in its graph: "checker", "sub/a", "map#2", "lib.a", "spawned#1"
     span: Span
     inputs: Mapping[str, Type]  # the main port comes first
     outputs: Mapping[str, Type]
@@ -160,3 +162,4 @@ class Graph:
     output: Node
     input_type: Type
     output_type: Type
+    types: Mapping[str, Type] = attrs.field(factory=dict)  # those that the main file can name

@@ -30,8 +30,8 @@ from ._check import check
 from ._diagnostics import Diagnostic
 from ._files import Files
 from ._lower import Lowered, lower
+from ._modules import read_program
 from ._options import Cast, Options
-from ._syntax.parser import parse
 from ._thread import run_from_sync
 
 _AT_THE_DOOR = {
@@ -56,7 +56,7 @@ class Program:
     def __init__(self, files: Files, name: str) -> None:
         self._files = files
         self._name = name
-        self._graph = check(parse(files.read(name), name))
+        self._graph = check(*read_program(files, name))
         self._lowered: tuple[Cast, Lowered] | None = None
         self.warnings: tuple[Diagnostic, ...] = ()
 

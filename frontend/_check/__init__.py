@@ -1,30 +1,25 @@
-"""From a syntax tree to a typed graph."""
+"""From syntax trees to a typed graph."""
 
 from __future__ import annotations
 
-from .._diagnostics import error
+from types import MappingProxyType
+
 from .._ir import Graph
 from .._syntax import tree
 from .bodies import check_body
 from .expand import Expansion, refuse_if_too_large
+from .modules import declare_modules
 from .order import dependency_order
 from .report import Report
-from .scope import Definition, Scope, signature
+from .scope import Definition, signature
 from .stages import standalone
 from .template import Template
-from .types import Types
 
 
-def check(module: tree.Module) -> Graph:
+def check(module: tree.Module, used: tree.Used = MappingProxyType({})) -> Graph:
     """The graph of `main`. Raises `CompileError` with every independent error."""
-    report, declarations = Report(), module.declarations
-    for use in declarations:
-        if isinstance(use, tree.Use):
-            hint = "copy its declarations into this file"
-            raise error("syntax", "`use` is not supported yet", use.span, hint)
-    types = Types((d for d in declarations if isinstance(d, tree.TypeDeclaration)), report)
-    scope = Scope(types, report)
-    definitions = scope.declare(d for d in declarations if isinstance(d, tree.Let))
+    report = Report()
+    scope, definitions = declare_modules(module, used, report)
     templates: dict[Definition, Template] = {}
     for definition in definitions:  # grows as local lets are found
         templates[definition], local = check_body(definition)
@@ -44,4 +39,4 @@ def check(module: tree.Module) -> Graph:
     report.raise_if_any()
     assert main
     refuse_if_too_large(main, templates, order)
-    return Expansion(templates).graph(main)
+    return Expansion(templates, scope.types.visible()).graph(main)

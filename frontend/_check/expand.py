@@ -36,6 +36,7 @@ def refuse_if_too_large(
 @attrs.frozen
 class Expansion:
     templates: Mapping[Definition, Template]
+    types: Mapping[str, Type]
     _private: dict[tuple[Definition, Type | None], ir.Graph] = attrs.field(factory=dict)
 
     def private(self, process: Definition, output: Type | None = None, /) -> ir.Graph:
@@ -58,9 +59,8 @@ class Expansion:
         ports = self._instance(process, prefix, nodes, wires)
         enter = ir.Wire(ir.Port(first, "out"), ports[way_in], given, projection(given, takes), span)
         leave = ir.Wire(ports[way_out], ir.Port(last, "in"), gives, projection(gives, output), span)
-        return ir.Graph(
-            process.name, (first, *nodes, last), (enter, *wires, leave), first, last, takes, output
-        )
+        parts = (first, *nodes, last), (enter, *wires, leave)
+        return ir.Graph(process.name, *parts, first, last, takes, output, self.types)
 
     def _instance(
         self, definition: Definition, prefix: str, nodes: list[ir.Node], wires: list[ir.Wire]
@@ -69,8 +69,7 @@ class Expansion:
         ends: dict[End, ir.Port] = {}
         for part in template.parts:
             if isinstance(part, Instance):
-                inner = part.definition
-                ports = self._instance(inner, f"{prefix}{inner.name}/", nodes, wires)
+                ports = self._instance(part.definition, f"{prefix}{part.path}/", nodes, wires)
             else:
                 stage = part.recipe(self.private) if callable(part.recipe) else part.recipe
                 path = (prefix + part.path).removesuffix("/")

@@ -12,7 +12,11 @@ T = TypeVar("T")
 
 
 def dependency_order(
-    uses: Mapping[T, Iterable[tuple[T, Span]]], name: Callable[[T], str], report: Report, hint: str
+    uses: Mapping[T, Iterable[tuple[T, Span]]],
+    name: Callable[[T], str],
+    report: Report,
+    hint: str,
+    verb: str = "contains",
 ) -> list[T]:
     """Reports each cycle at the use that closes it. Long rows of uses need no Python stack."""
     done: dict[T, None] = {}
@@ -29,7 +33,7 @@ def dependency_order(
                     path.append((used, iter(uses[used])))
                     break
                 through = "" if used == user else f", through `{name(user)}`"
-                report.error("recursion", f"`{name(used)}` contains itself{through}", span, hint)
+                report.error("recursion", f"`{name(used)}` {verb} itself{through}", span, hint)
             else:
                 done[user] = None
                 path.pop()

@@ -47,6 +47,10 @@ class Report:
         self.error("type-mismatch", message, span, hint)
         return False
 
+    def again(self) -> CompileError:
+        """Gives up on something whose error is in the report already."""
+        return CompileError(self.diagnostics[-1:])
+
     def raise_if_any(self) -> None:
         if self.diagnostics:
             raise CompileError(self.diagnostics)

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import TypeAlias
 
 import attrs
 
 from kernel._types.model import Type
 
-from .._diagnostics import Span, error
+from .._diagnostics import CompileError, Span, error
 from .._syntax import tree
+from .._syntax.tokens import RESERVED
 from .ports import AGENT_INPUTS, AGENT_OUTPUTS
 from .report import Report, count
-from .types import Types, distinct
+from .types import Types, distinct, spell
 
 Ports: TypeAlias = Mapping[str, Type | None]  # None is a type that has an error
 
@@ -58,9 +61,10 @@ class Definition:
         """One of an agent's tools that has no process, and so needs `tool_in`."""
         tools = self.setting("tools") if self.word == "agent" else None
         for item in tools.items if isinstance(tools, tree.ListExpr) else ():
-            tool = self.scope.names.get(item.name) if isinstance(item, tree.Variable) else None
-            if tool and tool.word == "tool" and not tool.setting("process"):
-                return tool.name
+            with suppress(CompileError):  # reported when the agent's body is checked
+                tool = self.scope.find(item, "tool")
+                if tool.word == "tool" and not tool.setting("process"):
+                    return tool.name
         return None
 
 
@@ -68,10 +72,11 @@ class Definition:
 class Scope:
     types: Types
     report: Report
+    modules: Mapping[str, Scope | None]  # None is a `use` that has an error
     names: ChainMap[str, Definition] = attrs.field(factory=ChainMap)
 
     def inner(self) -> Scope:
-        return Scope(self.types, self.report, self.names.new_child())
+        return Scope(self.types, self.report, self.modules, self.names.new_child())
 
     def declare(self, lets: Iterable[tree.Let]) -> list[Definition]:
         definitions = [self._define(let) for let in lets]
@@ -81,13 +86,47 @@ class Scope:
 
     def find(self, syntax: tree.Expr, what: str) -> Definition:
         """The `let` that an argument or a setting names."""
-        if not isinstance(syntax, tree.Variable):
-            hint = "declare it with `let`, and write its name here"
-            raise error("config", f"expected the name of a {what}", syntax.span, hint)
-        if syntax.name not in self.names:
-            hint = self.report.suggest(syntax.name, self.names) or "declare it with `let`"
-            raise error("unknown-name", f"there is no {what} `{syntax.name}`", syntax.span, hint)
-        return self.names[syntax.name]
+        match syntax:
+            case tree.Variable(name=name):
+                return self.look_up([tree.Name(syntax.span, name)], what)
+            case tree.Access(target=tree.Variable(span, name), field=field):
+                return self.look_up([tree.Name(span, name), field], what)
+        hint = "declare it with `let`, and write its name here"
+        raise error("config", f"expected the name of a {what}", syntax.span, hint)
+
+    def split(self, parts: Sequence[tree.Name]) -> tuple[Sequence[tree.Name], Sequence[tree.Name]]:
+        """The parts of `a.b.c` that name a node, and those that are fields."""
+        length = 2 if parts[0].text in self.modules else 1
+        return parts[:length], parts[length:]
+
+    def look_up(
+        self, parts: Sequence[tree.Name], what: str, others: Iterable[str] = ()
+    ) -> Definition:
+        """The `let` of `name` or `module.name`. A slip may have meant one of `others`."""
+        name, first = spell(parts), parts[0].text
+        if name in self.names:
+            return self.names[name]
+        remedy = "declare it with `let`"
+        if first in RESERVED:
+            remedy = f"a stage goes in a chain, or gets a name: `let p : !A -> !B = {first}`"
+        elif parts[1:] and first in self.modules:
+            if (module := self.modules[first]) is None:
+                raise self.report.again()
+            if definition := module.names.get(spell(parts[1:])):
+                return definition
+            remedy = f"the module `{first}` does not declare it"
+        elif parts[1:]:
+            remedy = f"write `use {first}` first"
+        elif first in self.modules:
+            remedy = f"`{first}` is a module: name one of its processes, as in `{first}.main`"
+        hint = self.report.suggest(name, chain(others, self._spellings())) or remedy
+        span = parts[0].span.to(parts[-1].span)
+        raise error("unknown-name", f"there is no {what} `{name}`", span, hint)
+
+    def _spellings(self) -> Iterator[str]:
+        yield from self.names
+        for prefix, module in self.modules.items():
+            yield from (f"{prefix}.{name}" for name in (module.names if module else ()))
 
     def _define(self, let: tree.Let) -> Definition:
         word = _word(let)

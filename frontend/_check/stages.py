@@ -57,7 +57,7 @@ def add_stage(
 ) -> Leaf:
     """A stage with an error is reported, and gives NEVER, which fits whatever follows it."""
     word, given = syntax.word, union(inputs)
-    recipe: Recipe = ir.Pass()
+    recipe: Recipe = ir.Pass(word)
     outputs: dict[str, Type] = {"out": NEVER}
     with scope.report.catching():
         gives = given
@@ -97,14 +97,20 @@ def standalone(process: Definition, span: Span) -> tuple[Type | None, Type | Non
     if shape != (1, 1):
         message = f"`{name}` must have one input and one output, but has {describe_shape(*shape)}"
         raise error("width", message, span, "wire it inside a `plumb(input, output)`")
-    if process.wired_tool:
-        message = f"nothing can answer the calls of `{name}` to the tool `{process.wired_tool}`"
-        hint = f"give the tool a `process`, or wire `{name}@tool_in` inside a `plumb`"
-        raise error("unconnected", message, span, hint)
+    refuse_wired_tool(process, span)
     if is_latest(process.let.body):
         raise misplaced_latest(span)
     (takes,), (gives,) = process.inputs.values(), process.outputs.values()
     return takes, gives
+
+
+def refuse_wired_tool(process: Definition, span: Span) -> None:
+    """For an instance that has no name in a chain, so that no wire can reach its `tool_in`."""
+    if tool := process.wired_tool:
+        name = process.name
+        message = f"nothing can answer the calls of `{name}` to the tool `{tool}`"
+        hint = f"give the tool a `process`, or wire `{name}@tool_in` inside a `plumb`"
+        raise error("unconnected", message, span, hint)
 
 
 def not_a_process(name: str, span: Span) -> CompileError:

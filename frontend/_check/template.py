@@ -40,6 +40,7 @@ class Leaf:
 @attrs.frozen(eq=False, repr=False)
 class Instance:
     definition: Definition
+    path: str
 
 
 class End(NamedTuple):
@@ -77,11 +78,11 @@ class Template:
         self.parts.append(leaf)
         return leaf
 
-    def relay(self, name: str, path: str, span: Span, type: Type) -> Leaf:
-        return self.add(ir.Pass(), name, path, span, {"in": type}, {"out": type})
+    def relay(self, name: str, path: str, span: Span, type: Type, word: str = "port") -> Leaf:
+        return self.add(ir.Pass(word), name, path, span, {"in": type}, {"out": type})
 
-    def instantiate(self, definition: Definition, span: Span) -> Instance:
-        instance = Instance(definition)
+    def instantiate(self, definition: Definition, path: str, span: Span) -> Instance:
+        instance = Instance(definition, path)
         self.parts.append(instance)
         self.uses.append((definition, span))
         return instance

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 from kernel._types import model
 from kernel._types.model import Type
 
-from .._diagnostics import CompileError, Span
+from .._diagnostics import Span
 from .._syntax import tree
 from .._syntax.limits import too_deep
 from .order import dependency_order
@@ -23,8 +24,13 @@ _ATOMS: dict[str, Type] = {
 class Types:
     """The named types of one module."""
 
-    def __init__(self, declarations: Iterable[tree.TypeDeclaration], report: Report) -> None:
-        self._report = report
+    def __init__(
+        self,
+        declarations: Iterable[tree.TypeDeclaration],
+        modules: Mapping[str, Types | None],
+        report: Report,
+    ) -> None:
+        self._modules, self._report = modules, report
         declared: dict[str, tree.TypeDeclaration] = {}
         for declaration in declarations:
             name = declaration.name
@@ -33,6 +39,7 @@ class Types:
                 report.error("duplicate", message, name.span, "give this one another name")
             else:
                 declared[name.text] = declaration
+        self._declared = declared.keys()
         # None is a name whose declaration has an error.
         self._named: dict[str, Type | None] = {
             **_ATOMS,
@@ -50,7 +57,7 @@ class Types:
     def resolve(self, syntax: tree.TypeSyntax) -> Type:
         """Raises `CompileError` with an error that is in the report already."""
         if (type := self.attempt(syntax)) is None:
-            raise CompileError(self._report.diagnostics[-1:])
+            raise self._report.again()
         return type
 
     def attempt(self, syntax: tree.TypeSyntax) -> Type | None:
@@ -60,19 +67,40 @@ class Types:
             return None if type is None else shallow(type, syntax.span)
         return None
 
+    def visible(self) -> dict[str, Type]:
+        """The declared types that this module can name."""
+        return {name: type for name, type in self._spellings() if type}
+
+    def _spellings(self) -> Iterator[tuple[str, Type | None]]:
+        yield from ((name, self._named[name]) for name in self._declared)
+        for prefix, module in self._modules.items():
+            if module:
+                yield from ((f"{prefix}.{name}", module._named[name]) for name in module._declared)
+
+    def _look_up(self, syntax: tree.NamedType) -> Type | None:
+        name = spell(syntax.parts)
+        prefix, _, rest = name.partition(".")
+        if name in self._named:
+            return self._named[name]
+        remedy = f"write `use {prefix}` first" if rest else f"declare it: `type {name} = ...`"
+        if rest and prefix in self._modules:
+            if (module := self._modules[prefix]) is None:
+                return None
+            if rest in module._declared:
+                return module._named[rest]
+            remedy = f"the module `{prefix}` does not declare it"
+        choices = chain(self._named, (spelling for spelling, _ in self._spellings()))
+        hint = self._report.suggest(name, choices) or remedy
+        self._report.error("unknown-name", f"there is no type `{name}`", syntax.span, hint)
+        return None
+
     def _build(self, syntax: tree.TypeSyntax) -> Type | None:
         built = list(map(self._build, _inside(syntax)))
         parts = tuple(part for part in built if part is not None)
         type: Type | None = None
         match syntax:
             case tree.NamedType():
-                name = _spelling(syntax)
-                if name not in self._named:
-                    hint = self._report.suggest(name, self._named)
-                    hint = hint or f"declare it: `type {name} = ...`"
-                    message = f"there is no type `{name}`"
-                    self._report.error("unknown-name", message, syntax.span, hint)
-                return self._named.get(name)
+                return self._look_up(syntax)
             case tree.StreamType() | tree.TupleType(items=()):
                 message = "expected the type of a value, found a side of a process"
                 hint = "`!` and `()` stand only beside the `->` of a process; `unit` is null"
@@ -109,8 +137,8 @@ def distinct(names: Iterable[tree.Name], what: str, report: Report) -> bool:
     return not repeats
 
 
-def _spelling(syntax: tree.NamedType) -> str:
-    return ".".join(part.text for part in syntax.parts)
+def spell(parts: Iterable[tree.Name]) -> str:
+    return ".".join(part.text for part in parts)
 
 
 def _inside(syntax: tree.TypeSyntax) -> tuple[tree.TypeSyntax, ...]:
@@ -126,6 +154,6 @@ def _inside(syntax: tree.TypeSyntax) -> tuple[tree.TypeSyntax, ...]:
 
 def _mentions(syntax: tree.TypeSyntax) -> Iterator[tuple[str, Span]]:
     if isinstance(syntax, tree.NamedType):
-        yield _spelling(syntax), syntax.span
+        yield spell(syntax.parts), syntax.span
     for part in _inside(syntax):
         yield from _mentions(part)

@@ -6,6 +6,7 @@ One walk from left to right therefore finds every type.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, repeat
 
@@ -13,14 +14,16 @@ import attrs
 
 from kernel._types.model import NEVER, STRING
 
-from .._diagnostics import Span, did_you_mean, error
+from .._diagnostics import CompileError, Span, did_you_mean, error
 from .._syntax import tree
 from .._syntax.build import select
 from .ends import UNKNOWN, Inlet, Stream, Wires
+from .ports import AGENT_OUTPUTS, CONTROL
 from .report import count, listing
-from .scope import Definition, Scope
-from .stages import add_stage, is_latest, misplaced_latest, not_a_process
+from .scope import Definition, Scope, describe_shape
+from .stages import add_stage, is_latest, misplaced_latest, not_a_process, refuse_wired_tool
 from .template import End, Instance, Template
+from .types import spell
 from .widths import Slot, share_out
 
 _SLOTS = {
@@ -54,9 +57,7 @@ def wire(definition: Definition, body: tree.Plumb, scope: Scope, template: Templ
         walk.add_parameter(parameter, definition)
     for statement in body.statements:
         if isinstance(statement, tree.Spawn):
-            hint = "write a chain: `a ; p ; b`"
-            scope.report.error("syntax", "`spawn` is not supported yet", statement.span, hint)
-            walk.lost.append("")
+            walk.spawn(statement)
         elif not isinstance(statement, tree.Let):
             for stream in walk.feed(statement, repeat([])):
                 if stream.latest and stream.end and not isinstance(stream.end.part, Instance):
@@ -72,6 +73,7 @@ class _Walk:
         self.faces: dict[tree.Reference, _Face | None] = {}
         self.fed: list[tuple[End, tree.Reference]] = []
         self.lost: list[str] = []  # the names in mentions that have an error
+        self.spawned: Counter[str] = Counter()
 
     def add_parameter(self, parameter: tree.Name, definition: Definition) -> None:
         name, is_input = parameter.text, parameter.text in definition.inputs
@@ -97,10 +99,54 @@ class _Walk:
                 rest = element.elements[1:]
             case tree.Reference():
                 streams = self._mention(element, next(groups))
-                rest = () if element.port else tuple(map(select, element.parts[1:]))
+                fields = () if element.port else self.scope.split(element.parts)[1]
+                rest = tuple(map(select, fields))
         for following in rest:
             streams = self.feed(following, self._meet(streams, following))
         return streams
+
+    def spawn(self, syntax: tree.Spawn) -> None:
+        try:
+            face = self._spawned(syntax)
+        except CompileError as failure:
+            self.report.diagnostics += failure.diagnostics
+            for end in syntax.ends:
+                self._face(end)
+                self.lost.append(spell(end.parts))
+            return
+        for inlet, end in zip(face.inlets, syntax.ends, strict=False):
+            streams = self.feed(end, repeat([]))
+            if len(streams) == 1:
+                self.wires.connect(streams[0], inlet, end.span)
+            else:
+                message = f"`{end.span.text}` gives {count(len(streams), 'stream')}, not one"
+                hint = "name a port: `name@port`" if streams else "`spawn` lists its inputs first"
+                self.report.error("width", message, end.span, hint)
+                self.lost.append(spell(end.parts))
+        for stream, end in zip(face.streams, syntax.ends[len(face.inlets) :], strict=True):
+            if not end.port and self.scope.split(end.parts)[1]:
+                hint = "name a node or a port here, and take the field in a chain"
+                self.report.error("syntax", "a field cannot receive a stream", end.span, hint)
+            self.feed(end, self._meet([stream], end))
+
+    def _spawned(self, syntax: tree.Spawn) -> _Face:
+        """A fresh instance, with one inlet or stream for each end."""
+        name, span = spell(syntax.process.parts), syntax.process.span
+        definition = self.scope.look_up(syntax.process.parts, "process")
+        self.spawned[name] += 1
+        named = self._instantiate(definition, f"{name}#{self.spawned[name]}", span)
+        refuse_wired_tool(definition, span)
+        inlets, streams = named.main.inlets, named.main.streams
+        if definition.word == "agent" and len(syntax.ends) > 2:  # the controls that it declares
+            if definition.side_inputs["ctrl_in"] is not CONTROL:
+                inlets = inlets + named.ports["ctrl_in"].inlets
+            if definition.side_outputs["ctrl_out"] is not AGENT_OUTPUTS["ctrl_out"]:
+                streams = streams + named.ports["ctrl_out"].streams
+        if len(syntax.ends) != len(inlets) + len(streams):
+            shape, given = describe_shape(len(inlets), len(streams)), len(syntax.ends)
+            message = f"`{name}` has {shape}, but is spawned with {count(given, 'end')}"
+            raise error("width", message, syntax.span, "name one for each stream, inputs first")
+        return _Face(inlets, streams)
 
     def report_unconnected(self, definition: Definition) -> None:
         fed = {end for end, _ in self.fed}
@@ -154,7 +200,7 @@ class _Walk:
                 if isinstance(end.part, Instance) and branch_of.setdefault(end, branch) != branch:
                     shared.setdefault(end.part, mention)
         for instance, mention in shared.items():
-            name = instance.definition.name
+            name = instance.path
             self.report.error(
                 "shared",
                 f"`{name}` is fed twice in this tensor, but one name is one node",
@@ -176,7 +222,7 @@ class _Walk:
         for side, stream in enumerate(streams):
             # Wires with the same ends are one wire, but a merge of two copies passes on both.
             if word == "merge" and stream.end in seen:
-                relay = self.template.relay(word, word, span, stream.type)
+                relay = self.template.relay(word, word, span, stream.type, word)
                 self.wires.connect(stream, Inlet(End(relay, "in"), stream.type, word), span)
                 stream = Stream(End(relay, "out"), stream.type)
             seen.add(stream.end)
@@ -208,37 +254,34 @@ class _Walk:
             with self.report.catching():
                 self.faces[reference] = self._look_up(reference)
             if self.faces[reference] is None:
-                self.lost.append(reference.parts[0].text)
+                self.lost.append(spell(self.scope.split(reference.parts)[0]))
         return self.faces[reference]
 
-    def _look_up(self, reference: tree.Reference) -> _Face | None:
-        name, port = reference.parts[0], reference.port
-        if name.text not in self.named:
-            definition = self.scope.names.get(name.text)
-            if definition is None:
-                hint = self.report.suggest(name.text, chain(self.named, self.scope.names))
-                message = f"there is no process or parameter `{name.text}`"
-                raise error("unknown-name", message, name.span, hint or "declare it with `let`")
-            if definition.word == "tool":
-                raise not_a_process(name.text, name.span)
-            if definition.misshapen:
-                return None
-            self.named[name.text] = self._instantiate(definition, name.span)
-        named = self.named[name.text]
+    def _look_up(self, reference: tree.Reference) -> _Face:
+        parts, fields = self.scope.split(reference.parts)
+        name, span, port = spell(parts), parts[0].span.to(parts[-1].span), reference.port
+        if name not in self.named:
+            definition = self.scope.look_up(parts, "process or parameter", self.named)
+            self.named[name] = self._instantiate(definition, name, span)
+        named = self.named[name]
         if port is None:
             return named.main
-        if reference.parts[1:]:
-            hint = f"a port comes before a field: `{name.text}@{port.text}.field`"
+        if fields:
+            hint = f"a port comes before a field: `{name}@{port.text}.field`"
             raise error("syntax", "a field has no ports", reference.span, hint)
         if port.text not in named.ports:
             known = f"its ports are {listing(named.ports)}" if named.ports else "write it bare"
             hint = self.report.suggest(port.text, named.ports) or known
-            raise error("unknown-name", f"`{name.text}` has no port `{port.text}`", port.span, hint)
+            raise error("unknown-name", f"`{name}` has no port `{port.text}`", port.span, hint)
         return named.ports[port.text]
 
-    def _instantiate(self, definition: Definition, span: Span) -> _Named:
-        instance = self.template.instantiate(definition, span)
-        name, word = definition.name, definition.word
+    def _instantiate(self, definition: Definition, path: str, span: Span) -> _Named:
+        name, word = span.text, definition.word
+        if word == "tool":
+            raise not_a_process(name, span)
+        if definition.misshapen:
+            raise self.report.again()
+        instance = self.template.instantiate(definition, path, span)
         inlets = {
             port: Inlet(
                 End(instance, port),

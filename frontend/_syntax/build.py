@@ -14,12 +14,11 @@ from kernel._types.model import MAX_NESTING
 from .._diagnostics import Span, error
 from . import tree
 from .limits import too_deep
-from .tokens import BARE_STAGES, STAGES, Lexeme
+from .tokens import RESERVED, Lexeme
 
 Parts: TypeAlias = list[Any]  # a rule's lexemes and nodes, in source order
 NodeT = TypeVar("NodeT", bound=tree.Syntax)
 
-_RESERVED = frozenset({"let", "spawn", *STAGES, *BARE_STAGES})
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _OPERATORS = frozenset({"not", "and", "or", "if", "then", "else", "is", "for", "in"})
 
@@ -236,7 +235,7 @@ def _balanced(operator: str, operands: tuple[tree.Expr, ...]) -> tree.Expr:
 
 
 def _unreserved(name: tree.Name, what: str) -> tree.Name:
-    if name.text in _RESERVED:
+    if name.text in RESERVED:
         message = f"`{name.text}` is a word of the language, and cannot name {what}"
         raise error("syntax", message, name.span, "choose another name")
     return name

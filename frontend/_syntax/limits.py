@@ -10,6 +10,10 @@ SOURCE_BYTES = 4 * 1024 * 1024
 NODES = 100_000
 
 
+def too_long(span: Span, hint: str = "") -> CompileError:
+    return error("limit", "the source passes the limit of 4 MiB", span, hint)
+
+
 def too_deep(span: Span, hint: str = "split it into smaller parts") -> CompileError:
     return error("limit", f"this passes the nesting limit of {MAX_NESTING} levels", span, hint)
 

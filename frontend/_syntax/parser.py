@@ -13,7 +13,7 @@ from kernel._types.model import MAX_NESTING
 from .._diagnostics import CompileError, Diagnostic, Source, Span, did_you_mean, error
 from . import tree
 from .build import Rules
-from .limits import NODES, SOURCE_BYTES, too_deep, too_large
+from .limits import NODES, SOURCE_BYTES, too_deep, too_large, too_long
 from .tokens import BARE_STAGES, BODIES, STAGES, Lexeme, lexeme, tokens
 
 _DECLARATION = re.compile(r"^(?:let +\w+ *:|type +\w+ *=)", re.MULTILINE)
@@ -41,7 +41,7 @@ def parse(text: str, file: str) -> tree.Module:
     if len(text) > SOURCE_BYTES or len(text.encode(errors="replace")) > SOURCE_BYTES:
         start = Span(Source(file, text[:200]), 0, 0)
         hint = "keep long prompts in files, and list them under `prompts`"
-        raise error("limit", "the source passes the limit of 4 MiB", start, hint)
+        raise too_long(start, hint)
     source = Source(file, re.sub("\r\n?", "\n", text.removeprefix("\ufeff")))
     problems: list[Diagnostic] = []
     position = 0
@@ -146,6 +146,8 @@ def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme
         return "`;` goes between two elements; a chain needs nothing at its end"
     if token in ("⊗", "*") and "spawn" in expected:
         return "a tensor goes in parentheses: `(a ⊗ b)`"
+    if token in (".", "/") and "use" in expected and last.type == "NAME" and not unclosed:
+        return 'a path goes between quotes: `use "lib/name.plumb"`'
     if token == "!" and "not" in expected:
         return "write `not`"
     if token in ("=", "==", "!=", "<", "<=", ">", ">=", "is") and "and" in expected:

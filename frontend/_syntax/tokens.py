@@ -16,6 +16,7 @@ from .._diagnostics import CompileError, Source, Span, error
 STAGES = ("map", "filter", "initial", "buffer", "each", "race", "with", "try")
 BARE_STAGES = ("id", "copy", "discard", "merge", "barrier")
 BODIES = ("agent", "python", "human", "tool")
+RESERVED = frozenset({"let", "spawn", *STAGES, *BARE_STAGES})
 
 _LETTER = r"(?:\w|[^\x00-\x7f\s→⊗])"
 _TOKEN = re.compile(

@@ -5,11 +5,13 @@ No tree is deeper than the nesting limit, so recursion over one is safe.
 
 from __future__ import annotations
 
+import os
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import attrs
 
-from .._diagnostics import Span
+from .._diagnostics import CompileError, Span
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -280,7 +282,18 @@ class Use(Syntax):
     target: str
     quoted: bool
 
+    @property
+    def name(self) -> str:
+        return os.path.splitext(os.path.basename(self.target))[0]
+
 
 @attrs.frozen(eq=False, repr=False)
 class Module(Syntax):
     declarations: tuple[Let | TypeDeclaration | Use, ...]
+
+    @property
+    def uses(self) -> list[Use]:
+        return [use for use in self.declarations if isinstance(use, Use)]
+
+
+Used: TypeAlias = Mapping[Use, Module | CompileError]  # what each leads to, or why it does not
