@@ -26,6 +26,7 @@ from kernel.net import Run
 from kernel.net._network import run_once
 from kernel.stm import _simulated
 
+from ._analysis import analyse
 from ._check import check
 from ._diagnostics import Diagnostic
 from ._files import Files
@@ -58,7 +59,7 @@ class Program:
         self._name = name
         self._graph = check(*read_program(files, name))
         self._lowered: tuple[Cast, Lowered] | None = None
-        self.warnings: tuple[Diagnostic, ...] = ()
+        self.warnings: tuple[Diagnostic, ...] = analyse(self._graph)
 
     def __repr__(self) -> str:
         return f"<Program {self._name}>"
