@@ -4,7 +4,10 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import trio
 
+import frontend
+from kernel import sim
 from tests.cli.harness import plumb
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -20,6 +23,28 @@ EXPECTED = {
         '{"order":1,"cents":1600,"total":1600}\n{"order":3,"cents":275,"total":1875}\n',
         {},
     ),
+    "triage": (
+        '{"id":4102,"team":"engineering","urgent":true}\n'
+        '{"id":4107,"team":"sales","urgent":false}\n',
+        {"sorter": 3},
+    ),
+    "research": ("[gazette-1964].\n", {"planner": 1, "worker": 4, "writer": 1}),
+    "fix": (
+        '{"rounds":4,"code":"def leap(year): return year % 4 == 0",'
+        '"failures":["assert not leap(1900): AssertionError"]}\n',
+        {"coder": 4},
+    ),
+    "approval": (
+        '{"order":72,"refund":180,"approved":true}\n{"order":73,"refund":950,"approved":false}\n',
+        {"clerk": 3},
+    ),
+    "vote": (
+        '"votes":[false,true,true],"publish":true}\n{"comment":"Buy my watches, you miserable '
+        'weeds.","votes":[false,true,false],"publish":false}\n',
+        {"judge": 6},
+    ),
+    "fallback": ("Bonjour.\nLe train est en retard.\nMerci.\n", {"first": 3, "second": 1}),
+    "compaction": ("near the train to Cascais.\n", {"guide": 4, "summariser": 1}),
 }
 
 
@@ -62,3 +87,77 @@ def test_the_auditor_always_sees_the_notes_and_the_recruiter_never(run_example):
 def test_the_chair_sets_the_temperature_of_the_next_round(run_example):
     _, calls = run_example("debate")
     assert [c["temperature"] for c in calls if c["agent"] == "opposer"] == [None, 0.3]
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_an_example_has_no_warning(name):
+    assert frontend.load(EXAMPLES / name / f"{name}.plumb").warnings == ()
+
+
+def test_the_sorter_never_sees_an_id(run_example):
+    _, calls = run_example("triage")
+    assert [[*call["input"]] for call in calls] == [["text"]] * 3
+
+
+def test_each_worker_gets_the_pages_that_it_searched_for(run_example):
+    _, calls = run_example("research")
+    found = {c["input"]: c["tool_results"][0][0]["source"] for c in calls if c["tool_results"]}
+    assert found == {
+        "When and why did the ferry stop?": "minutes-1961",
+        "When did the bridge open?": "gazette-1964",
+    }
+
+
+def test_the_fix_loop_stops_as_soon_as_the_tests_pass():
+    outputs = frontend.load(EXAMPLES / "fix/fix.plumb").call_sync(
+        {"code": "x = 0", "tests": ["assert x == 2"]},
+        script={"coder": [{"code": "x = 1"}, {"code": "x = 2"}]},
+    )
+    assert outputs == [{"rounds": 2, "code": "x = 2", "failures": []}]
+
+
+def chat_with_compaction(source, overlap):
+    """A run that fails unless the last summary holds every turn, once and in order."""
+    program = frontend.compile(source)
+    # Two short turns fit under the limit. A summary is all that it was given, so it never does.
+    messages = [f"<{n}>" + "long " * 80 * (n == 2) for n in range(5)]
+    summaries = []
+
+    def summarise(memory):
+        summaries.append(" ".join(m["content"] for m in memory if m["role"] == "user"))
+        return summaries[-1]
+
+    async def chat():
+        summaries.clear()
+        options = {"script": {"guide": [{"$repeat": "ok"}]}, "bind": {"summariser": summarise}}
+        async with program.open(**options, overlap=overlap) as run, trio.open_nursery() as nursery:
+
+            @nursery.start_soon
+            async def talk():
+                for message in messages:
+                    await run.inlet.send(message)
+                await run.inlet.aclose()
+
+            replies = [reply async for reply in run.outlet]
+        assert replies == ["ok"] * 5
+        assert all(message in summaries[-1] for message in messages), "a turn is lost"
+        assert summaries[-1].replace("Our conversation so far: ", "") == " ".join(messages)
+        assert len(summaries) == 3
+
+    return chat
+
+
+COMPACTION = (EXAMPLES / "compaction/compaction.plumb").read_text("utf-8")
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_compaction_loses_no_turn_under_any_schedule(overlap):
+    assert sim.explore(chat_with_compaction(COMPACTION, overlap), runs=100).runs == 100
+
+
+def test_compaction_without_its_gate_loses_a_turn():
+    source = COMPACTION.replace("(input ⊗ ready) ; barrier ; map(.[0])", "input")
+    chat = chat_with_compaction(source, overlap=True)
+    with pytest.raises(AssertionError, match="a turn is lost"):
+        for seed in range(100):
+            sim.simulate(chat, seed)

@@ -183,20 +183,22 @@ def _render(
     from rich.text import Text
 
     console = Console(stderr=True, markup=False, emoji=False, highlight=False)
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("agent")
-    table.add_column("state", min_width=11 if live else None, no_wrap=True)
-    for heading in "calls", "tokens in", "tokens out", "cost":
+    wide = console.width >= 72
+    table = Table(box=None, padding=(0, 1 + wide, 0, 0), pad_edge=False, header_style="bold")
+    table.add_column("agent", overflow="fold")
+    table.add_column("state", min_width=14 if live and wide else None)
+    for heading in "calls", "tokens " * wide + "in", "tokens " * wide + "out", "cost":
         table.add_column(heading, justify="right", no_wrap=True)
 
     def add(name: str, state: Text, parts: list[_Row]) -> None:
+        to_come = _Sum(partial=any("calling" in row.busy.copy().values() for row in parts))
         table.add_row(
-            Text(inert(name), no_wrap=True),
+            Text(inert(name), no_wrap=live),
             state,
             f"{sum(row.calls for row in parts):,}",
-            sum((row.tokens_in for row in parts), _Sum()).show("{:,}"),
-            sum((row.tokens_out for row in parts), _Sum()).show("{:,}"),
-            _dollars(sum((row.cost for row in parts), _Sum())),
+            sum((row.tokens_in for row in parts), to_come).show("{:,}"),
+            sum((row.tokens_out for row in parts), to_come).show("{:,}"),
+            _dollars(sum((row.cost for row in parts), to_come)),
         )
 
     shown, room = rows, max(console.height - 8, 1)

@@ -38,6 +38,8 @@ class Footer:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
+        if not text:  # rich writes this after each capture
+            return 0
         with self.aside():
             return self._stream.write(text)
 
