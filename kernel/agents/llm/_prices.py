@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
 import msgspec
@@ -14,15 +14,17 @@ from ...door import Model, Usage
 from ...errors import SettingsError
 from ._providers import DEFAULT_MODEL
 
+_Dollars = Annotated[float, msgspec.Meta(ge=0)]
 
-@attrs.frozen
-class _Price:
+
+# A struct, as only those refuse a misspelt field, which would else be priced as input.
+class _Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """US dollars for a million tokens. The cache's prices default to that of input."""
 
-    input: float = attrs.field(validator=attrs.validators.ge(0))
-    output: float = attrs.field(validator=attrs.validators.ge(0))
-    cache_read: float | None = None
-    cache_write: float | None = None
+    input: _Dollars
+    output: _Dollars
+    cache_read: _Dollars | None = None
+    cache_write: _Dollars | None = None
 
     def of(self, usage: Usage) -> float:
         read, written = usage.cached_tokens, usage.cache_write_tokens

@@ -7,7 +7,7 @@ from itertools import chain
 import msgspec
 
 from ..._types.model import STRING, Json, Type
-from ...door import ModelCall, Reply
+from ...door import ModelCall, Reply, Usage
 from ._providers._schema import json_schema
 
 # Tokens that a server adds: around each message or definition, and to explain tools at all.
@@ -37,6 +37,12 @@ def prompt_bound(request: ModelCall) -> int:
     for tool in request.tools:
         extra += _FRAME + len(f"{tool.name}{tool.description}".encode()) + _schema_size(tool.input)
     return prompt_size(request, bytes_per_token=1) + extra + _TOOL_PROMPT * bool(request.tools)
+
+
+def usage_bound(request: ModelCall, reply: Reply) -> Usage:
+    """For a server that reports no usage: a token for each byte."""
+    said = msgspec.json.encode([reply.thinking, reply.text, reply.tool_calls])
+    return Usage(prompt_bound(request), output_tokens=min(len(said), request.model.max_tokens))
 
 
 def _schema_size(schema: Type | dict[str, Json]) -> int:

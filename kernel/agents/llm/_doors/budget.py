@@ -9,13 +9,17 @@ import attrs
 import trio
 
 from ....door import Door, InFront, ModelCall, Reply, Request, Site, Usage
-from ....errors import BudgetSpent, SettingsError
+from ....errors import BudgetSpent, RunError, SettingsError
 from ....stm import TVar, Tx, atomically, atomically_nowait
 from .._prices import Prices, model_name
-from .._size import prompt_bound, prompt_size
+from .._size import prompt_bound, prompt_size, usage_bound
 from .made_up import MADE_UP
 
 CALLS_PER_INPUT = 100
+
+
+class AllowanceSpent(BudgetSpent):
+    """The default budget, which in a batch is each input's own."""
 
 
 @attrs.frozen
@@ -69,6 +73,16 @@ class Budget(InFront):
         self._calls = TVar(0, "calls made")
         self._under_way = TVar(0, "calls under way")
 
+    def charge(self, model: str, usage: Usage) -> None:
+        """Count a call that an earlier process made. The default budget starts afresh instead."""
+
+        def add(tx: Tx) -> None:
+            self._calls.modify(tx, lambda count: count + (self._max_calls is not None))
+            for meter in self._meters:
+                meter.spent.set(tx, meter.spent.get(tx) + self._measure(meter, model, usage))
+
+        atomically_nowait(add)
+
     def admit(self, count: int) -> None:
         self._admitted += count
         self.inner.admit(count)
@@ -83,18 +97,23 @@ class Budget(InFront):
         length, tightest = await atomically(self._reserve, request, claims)
         held = [claim.fixed + claim.per_token * length for claim in claims]
         spent = [0.0 for _ in held]
+        # Nobody will say how much of an abandoned reply the server had written.
+        abandoned = spent if request.model.provider in MADE_UP else held
         try:
-            model = attrs.evolve(request.model, max_tokens=length)
-            reply: Reply = await self.inner.call(site, attrs.evolve(request, model=model))
-            spent = [self._measure(meter, request, reply.usage) for meter in self._meters]
-        except trio.Cancelled:
-            if request.model.provider not in MADE_UP:
-                spent = held  # nobody will say how much of it the server had written
+            sent = attrs.evolve(request, model=attrs.evolve(request.model, max_tokens=length))
+            reply: Reply = await self.inner.call(site, sent)
+            usage = reply.usage if reply.usage.input_tokens else usage_bound(sent, reply)
+            spent = [self._measure(meter, model_name(request.model), usage) for meter in self._meters]
+        except (trio.Cancelled, RunError) as error:
+            if isinstance(error, trio.Cancelled) or error.reason == "timeout":
+                spent = abandoned
             raise
         finally:
             atomically_nowait(self._settle, held, spent)
         if reply.stop == "cut" and length < request.model.max_tokens:
-            raise _reached(tightest, "it cut a reply short")
+            error = _reached(tightest, "it cut a reply short")
+            error._paid = reply
+            raise error
         return reply
 
     def _count(self, tx: Tx) -> None:
@@ -103,7 +122,8 @@ class Budget(InFront):
             most = CALLS_PER_INPUT * max(1, self._admitted)
             default = f" (the default: {CALLS_PER_INPUT} for each input)"
         if (calls := self._calls.get(tx)) >= most:
-            raise BudgetSpent(f"the run has reached --max-calls {most}{default}")
+            kind = AllowanceSpent if default else BudgetSpent
+            raise kind(f"the run has reached --max-calls {most}{default}")
         self._calls.set(tx, calls + 1)
 
     def _claims(self, request: ModelCall) -> list[_Claim]:
@@ -112,15 +132,15 @@ class Budget(InFront):
         dearest = Usage(size, cache_write_tokens=0 if made_up else size)
         claims = []
         for meter in self._meters:
-            fixed = self._measure(meter, request, dearest)
-            longer = self._measure(meter, request, attrs.evolve(dearest, output_tokens=1000))
+            fixed = self._measure(meter, model_name(request.model), dearest)
+            longer = self._measure(meter, model_name(request.model), attrs.evolve(dearest, output_tokens=1000))
             claims.append(_Claim(fixed, (longer - fixed) / 1000))
         return claims
 
-    def _measure(self, meter: _Meter, request: ModelCall, usage: Usage) -> float:
+    def _measure(self, meter: _Meter, name: str, usage: Usage) -> float:
         if meter.flag == "--max-tokens":
             return usage.input_tokens + usage.output_tokens
-        if (cost := self._prices.cost(name := model_name(request.model), usage)) is None:
+        if (cost := self._prices.cost(name, usage)) is None:
             raise BudgetSpent(f"--max-cost cannot be kept, as the price of {name} is unknown")
         return cost
 
