@@ -14,7 +14,8 @@ import trio
 from ...._nursery import open_plain_nursery
 from ...._types.model import Json
 from ....door import ListTools, Server, ServerCall, Tool, ToolResult
-from ....errors import RunError
+from ....errors import RunError, SettingsError
+from ....stm import _simulated
 
 _START_SECONDS = 60
 
@@ -46,10 +47,15 @@ class Servers:
             why = f"did not answer {call.name} within the timeout of {request.timeout:g} s"
             raise RunError(f"{_label(request.server)} {why}", "timeout") from None
         except Exception as error:
+            # Many servers reject bad arguments this way. The subclasses are for a lost connection.
+            if type(error) is import_module("mcp").MCPError:
+                return ToolResult(call.id, _cause(error), True)
             raise RunError(f"{_label(request.server)} failed: {_cause(error)}") from None
         return ToolResult(call.id, _content(result), bool(result.is_error))
 
     async def _connect(self, server: Server, timeout: float) -> _Connection:
+        if _simulated():
+            raise SettingsError(f"{_label(server)} cannot be simulated: leave out --seed")
         if server not in self._connections:
             self._connections[server] = _Connection()
             self._nursery.start_soon(_keep, server, self._connections[server], timeout)
@@ -71,9 +77,11 @@ async def _keep(server: Server, connection: _Connection, timeout: float) -> None
     """Hold one client open. It must be entered and left by one task, which no agent's can be."""
     try:
         mcp = await trio.to_thread.run_sync(import_module, "mcp", abandon_on_cancel=True)
-        target = server.url or mcp.StdioServerParameters(
+        process = mcp.StdioServerParameters(
             command=server.command, args=list(server.args), cwd=server.folder or None
         )
+        # The default `errlog` is `sys.stderr` as it was on import, which need not be a real file.
+        target = server.url or mcp.stdio_client(process, errlog=None)
         with trio.move_on_after(seconds := min(timeout, _START_SECONDS)) as starting:
             async with mcp.Client(target) as connection.client:
                 connection.tools = await _list(connection.client)
