@@ -71,7 +71,7 @@ class Diagnostic:
         span = self.span
         margin = " " * len(str(span.line))
         excerpt, carets = _excerpt(span)
-        place = _printable(f"{span.file}:{span.line}:{span.column}")
+        place = printable(f"{span.file}:{span.line}:{span.column}")
         lines = [
             f"{place}: {self.severity}[{self.code}]: {_prose(self.message)}",
             f" {span.line} | {excerpt}".rstrip(),
@@ -116,21 +116,21 @@ def _excerpt(span: Span) -> tuple[str, str]:
     start = max(line_start, span.start - _BEFORE_CARET)
     line = text[start : start + _EXCERPT + 1].partition("\n")[0].removesuffix("\r")
     shown, first, last = line[:_EXCERPT], span.start - start, span.end - start
-    before = ("..." if start > line_start else "") + _printable(shown[:first])
-    marked = _printable(shown[first:last])
-    after = _printable(shown[last:]) + ("..." if shown != line else "")
-    return before + marked + after, " " * _width(before) + "^" * max(1, _width(marked))
+    before = ("..." if start > line_start else "") + printable(shown[:first])
+    marked = printable(shown[first:last])
+    after = printable(shown[last:]) + ("..." if shown != line else "")
+    return before + marked + after, " " * columns(before) + "^" * max(1, columns(marked))
 
 
 def _prose(text: str) -> str:
-    return _printable(text if len(text) <= _PROSE else text[:_PROSE] + "...")
+    return printable(text if len(text) <= _PROSE else text[:_PROSE] + "...")
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.replace("\t", "    "))
 
 
-def _width(text: str) -> int:
+def columns(text: str) -> int:
     return sum(
         2 if unicodedata.east_asian_width(c) in "WF" else 1
         for c in text

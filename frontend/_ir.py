@@ -22,7 +22,7 @@ Function: TypeAlias = Callable[[Json], Json]
 class Pass:
     """`id`, `copy`, `merge`, `discard`, or a port of a `plumb`. Its ports are `in` and `out`."""
 
-    word: str = "port"
+    word: str  # the stage's, or else "input" or "output"
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -46,7 +46,7 @@ def _stage(definition: Definition, body: tree.Stage, template: Template) -> None
         end = End(leaf, port if port in leaf.inputs else "in")
         # Wires with the same ends are one wire, so each port needs a node of its own.
         if len(inputs) > len(leaf.inputs):
-            relay = template.relay(definition.name, port, body.span, type)
+            relay = template.relay("input", definition.name, port, body.span, type)
             template.link(End(relay, "out"), end, type, body.span)
             end = End(relay, "in")
         template.ports[port] = end
@@ -61,7 +61,7 @@ def _declare_outputs(definition: Definition, leaf: Leaf, ports: Ports, template:
         if declared and definition.scope.report.expect(found, declared, what, leaf.span):
             via = projection(found, declared)
             if via or len(ports) > len(leaf.outputs):
-                relay = template.relay(name, port, leaf.span, declared)
+                relay = template.relay("output", name, port, leaf.span, declared)
                 template.link(end, End(relay, "in"), found, leaf.span, via)
                 end = End(relay, "out")
         template.ports[port] = end

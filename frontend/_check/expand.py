@@ -10,6 +10,7 @@ from kernel._types.fit import opened, projection
 from kernel._types.model import MAX_NESTING, Type
 
 from .. import _ir as ir
+from .._diagnostics import Span
 from .._syntax.limits import NODES, too_deep, too_large
 from .scope import Definition
 from .template import End, Instance, Leaf, Template
@@ -51,8 +52,7 @@ class Expansion:
         assert takes and gives
         output, span = output or gives, process.let.name.span
         given = opened(takes) if private else takes
-        first = ir.Node(ir.Pass(), "input", "<input>", span, {"in": given}, {"out": given})
-        last = ir.Node(ir.Pass(), "output", "<output>", span, {"in": output}, {"out": output})
+        first, last = _boundary("input", given, span), _boundary("output", output, span)
         nodes: list[ir.Node] = []
         wires: list[ir.Wire] = []
         prefix = "" if process.word == "plumb" and not private else f"{process.name}/"
@@ -81,3 +81,7 @@ class Expansion:
         for (source, target), link in template.links.items():
             wires.append(ir.Wire(ends[source], ends[target], link.type, link.via, link.span))
         return {name: ends[end] for name, end in template.ports.items()}
+
+
+def _boundary(word: str, type: Type, span: Span) -> ir.Node:
+    return ir.Node(ir.Pass(word), word, f"<{word}>", span, {"in": type}, {"out": type})

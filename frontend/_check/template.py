@@ -78,7 +78,7 @@ class Template:
         self.parts.append(leaf)
         return leaf
 
-    def relay(self, name: str, path: str, span: Span, type: Type, word: str = "port") -> Leaf:
+    def relay(self, word: str, name: str, path: str, span: Span, type: Type) -> Leaf:
         return self.add(ir.Pass(word), name, path, span, {"in": type}, {"out": type})
 
     def instantiate(self, definition: Definition, path: str, span: Span) -> Instance:

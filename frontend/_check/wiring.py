@@ -78,7 +78,8 @@ class _Walk:
     def add_parameter(self, parameter: tree.Name, definition: Definition) -> None:
         name, is_input = parameter.text, parameter.text in definition.inputs
         type = (definition.inputs if is_input else definition.outputs)[name]
-        relay = self.template.relay(name, name, parameter.span, type or NEVER)
+        word = "input" if is_input else "output"
+        relay = self.template.relay(word, name, name, parameter.span, type or NEVER)
         inside, outside = ("out", "in") if is_input else ("in", "out")
         self.template.ports[name] = End(relay, outside)
         if is_input:
@@ -222,7 +223,7 @@ class _Walk:
         for side, stream in enumerate(streams):
             # Wires with the same ends are one wire, but a merge of two copies passes on both.
             if word == "merge" and stream.end in seen:
-                relay = self.template.relay(word, word, span, stream.type, word)
+                relay = self.template.relay(word, word, word, span, stream.type)
                 self.wires.connect(stream, Inlet(End(relay, "in"), stream.type, word), span)
                 stream = Stream(End(relay, "out"), stream.type)
             seen.add(stream.end)

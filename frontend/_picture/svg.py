@@ -1,0 +1,121 @@
+"""A sketch as SVG. It has no style sheet, script or `id`, so a page can embed several."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from html import escape
+from itertools import pairwise
+
+from .layout import (
+    FONT,
+    LINE,
+    MARGIN,
+    PORT_HEIGHT,
+    SMALL_FONT,
+    Frame,
+    Layout,
+    Point,
+    Route,
+    lay_out,
+    text_width,
+)
+from .sketch import COLOURS, Box, Lines, Shape, Sketch
+
+_FAMILY = "ui-monospace, Menlo, Consolas, DejaVu Sans Mono, monospace"
+_INK, _FAINT = "#1f2328", "#57606a"
+_STROKES = {
+    "data": (_FAINT, ""),
+    "control": ("#8250df", ' stroke-dasharray="6 4"'),
+    "runs": (_FAINT, ' stroke-dasharray="1.5 3"'),
+}
+_TURN = 24
+
+
+def svg(sketch: Sketch) -> str:
+    layout = lay_out(sketch)
+    width = round(max(layout.width, text_width(sketch.legend, SMALL_FONT) + 2 * MARGIN))
+    legend = LINE * len(sketch.legend) + MARGIN if sketch.legend else 0
+    height = round(layout.height + legend + 2 * MARGIN)
+    lines = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
+        f' viewBox="0 0 {width} {height}" font-family="{_FAMILY}" font-size="{SMALL_FONT}">',
+        f'<rect width="{width}" height="{height}" rx="8" fill="#fff"/>',
+        *_contents(layout, Point((width - layout.width) / 2, MARGIN)),
+        *_text(sketch.legend, Point(MARGIN, height - (legend + MARGIN) / 2), _FAINT),
+        "</svg>",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _contents(layout: Layout, corner: Point) -> Iterator[str]:
+    yield f'<g transform="translate({_at(corner)})">'
+    for part, frame in layout.frames.items():
+        if isinstance(part, Box):
+            yield from _box(part, frame, layout.inner[part])
+    for route in layout.routes:
+        yield from _arrow(route)
+    for part, frame in layout.frames.items():
+        if isinstance(part, Shape):
+            yield from _shape(part, frame)
+    yield "</g>"
+
+
+def _box(box: Box, frame: Frame, layout: Layout) -> Iterator[str]:
+    inset = PORT_HEIGHT / 2  # its ports sit astride its edge
+    edge = frame._replace(y=frame.y + inset, height=frame.height - 2 * inset)
+    dots = ' stroke-dasharray="1.5 3"' if box.private else ""
+    yield f'<g class="box" data-path="{escape(box.path)}">'
+    yield _rect(edge, 10, f'fill="{_FAINT}" fill-opacity="0.05" stroke="#8c959f"{dots}')
+    yield from _text((box.title,), Point(edge.x + 10, edge.y + 13), _FAINT, ' font-weight="bold"')
+    yield from _contents(layout, Point(frame.x, frame.y))
+    yield "</g>"
+
+
+def _shape(shape: Shape, frame: Frame) -> Iterator[str]:
+    fill, stroke = COLOURS[shape.kind]
+    radius = {"port": PORT_HEIGHT // 2, "stage": 3}.get(shape.kind, 8)
+    middle = Point(frame.x + frame.width / 2, frame.y + frame.height / 2)
+    yield f'<g class="node {shape.kind}" data-path="{escape(shape.path)}">'
+    yield _rect(frame, radius, f'fill="{fill}" stroke="{stroke}"')
+    yield from _text(shape.label, middle, _INK, f' font-size="{FONT}" text-anchor="middle"')
+    yield "</g>"
+
+
+def _arrow(route: Route) -> Iterator[str]:
+    colour, dashes = _STROKES[route.arrow.style]
+    line = f'fill="none" stroke="{colour}" stroke-width="1.2"{dashes}'
+    yield f'<g class="wire {route.arrow.style}">'
+    yield f'<path d="{"".join(_steps(route.points))}" {line}/>'
+    if route.arrow.style != "runs":
+        yield f'<path d="M{_at(route.points[-1])}l-3.5 -7h7z" fill="{colour}"/>'
+    yield from _text(route.arrow.label, route.label, colour)
+    yield "</g>"
+
+
+def _steps(points: list[Point]) -> Iterator[str]:
+    yield f"M{_at(points[0])}"
+    turn = _TURN
+    for one, other in pairwise(points):
+        bend = (one.y + other.y) / 2
+        if abs(one.x - other.x) < 0.1:
+            yield f"V{other.y:.1f}"
+            continue
+        if one.y == other.y:
+            bend, turn = one.y + turn, -turn
+        yield f"C{_at(Point(one.x, bend))} {_at(Point(other.x, bend))} {_at(other)}"
+
+
+def _rect(frame: Frame, radius: int, paint: str) -> str:
+    place = " ".join(f'{name}="{value:.1f}"' for name, value in frame._asdict().items())
+    return f'<rect {place} rx="{radius}" {paint}/>'
+
+
+def _text(lines: Lines, middle: Point, colour: str, style: str = "") -> Iterator[str]:
+    for number, line in enumerate(lines):
+        y = middle.y + LINE * (number - (len(lines) - 1) / 2) + 4
+        text = escape(line, quote=False)
+        yield f'<text x="{middle.x:.1f}" y="{y:.1f}" fill="{colour}"{style}>{text}</text>'
+
+
+def _at(point: Point) -> str:
+    return f"{point.x:.1f} {point.y:.1f}"

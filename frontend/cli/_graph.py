@@ -1,0 +1,17 @@
+"""`plumb graph`."""
+
+from __future__ import annotations
+
+import click
+
+from .._picture import FORMATS, draw
+from .._program import load
+from ._stdio import Stdout
+
+
+@click.command("graph")
+@click.argument("path", metavar="PROGRAM")
+@click.option("--format", type=click.Choice(FORMATS), default="mermaid", show_default=True)
+def command(path: str, format: str) -> None:
+    """Draw a program's wiring, with its types."""
+    Stdout().write_blocking(draw(load(path)._graph, format).encode())
