@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import attrs
 
@@ -15,7 +15,6 @@ from .._syntax import tree
 from .flow import Flow, is_relay
 
 _COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
-_LAYOUT = ("span", "depth")
 _LOOK_BACK = 64
 
 
@@ -158,16 +157,3 @@ def _constant(expr: tree.Expr) -> list[Json]:
 def _no_types(syntax: tree.TypeSyntax) -> Type:
     """The graph does not keep the names of types, so no `is` counts as a constant."""
     raise error("unknown-name", "no type is in scope", syntax.span)
-
-
-def spelling(syntax: object) -> Hashable:
-    """Equal for expressions that differ only in layout."""
-    match syntax:
-        case tree.Access(target=tree.This()):
-            return tree.Variable, syntax.field.text
-        case tree.Syntax():
-            names = [name for name in attrs.fields_dict(type(syntax)) if name not in _LAYOUT]
-            return type(syntax), *[spelling(getattr(syntax, name)) for name in names]
-        case tuple():
-            return tuple(map(spelling, syntax))
-    return syntax

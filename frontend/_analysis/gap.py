@@ -10,7 +10,7 @@ from kernel._types.show import preview
 
 from .. import _ir as ir
 from .._diagnostics import Diagnostic
-from .filters import Stream, is_exact, spelling, stream_at
+from .filters import Stream, Test, is_exact, stream_at
 from .flow import Flow, carries_data, is_relay, show_filters
 from .search import Search
 from .walks import reach
@@ -81,9 +81,8 @@ class _Splitter:
 def _gap(stream: Stream, ways: list[tuple[ir.Wire, ...]], search: Search) -> Iterator[Diagnostic]:
     ways.sort(key=lambda way: way[-1].span.start)
     tests = [stream.along(way).guards[-1] for way in ways]
-    # One filter written twice selects values for two readers, and does not split them.
-    is_split = len({spelling(test.filter.expression) for test in tests}) > 1
-    if is_split and all(map(is_exact, tests)) and (example := search.failing(stream, tests)):
+    example = search.failing(stream, tests) if all(map(is_exact, tests)) else None
+    if example and _differ(stream, tests, search):
         shown = show_filters([way[-1].target.node for way in ways])
         yield Diagnostic(
             "gap",
@@ -97,3 +96,12 @@ def _gap(stream: Stream, ways: list[tuple[ir.Wire, ...]], search: Search) -> Ite
             ),
             "warning",
         )
+
+
+def _differ(stream: Stream, tests: list[Test], search: Search) -> bool:
+    """Filters that pass the same values select them for several readers, and split nothing."""
+    return any(
+        search.failing(attrs.evolve(stream, guards=(*stream.guards, passed)), [failed])
+        for other in tests[1:]
+        for passed, failed in ((other, tests[0]), (tests[0], other))
+    )

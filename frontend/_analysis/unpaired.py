@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import takewhile
 
+import attrs
+
 from kernel._types.show import preview
 
 from .. import _ir as ir
 from .._diagnostics import Diagnostic
-from .filters import is_exact, keeps_values, spelling, stream_at
+from .._syntax import tree
+from .filters import is_exact, keeps_values, stream_at
 from .flow import Flow, show_filters
 from .search import Search
 from .walks import reach
 
+_LAYOUT = ("span", "depth")
 _LOOK_BACK = 256
 
 
@@ -96,7 +100,20 @@ def _conditions(way: Sequence[ir.Wire]) -> set[Hashable]:
     maker = None
     for node in (wire.target.node for wire in way):
         if isinstance(node.stage, ir.Filter):
-            found.add((spelling(node.stage.expression), maker))
+            found.add((_spelling(node.stage.expression), maker))
         elif not keeps_values(node) and not isinstance(node.stage, ir.Map | ir.Barrier):
             maker = node
     return found
+
+
+def _spelling(syntax: object) -> Hashable:
+    """Equal for expressions that differ only in layout."""
+    match syntax:
+        case tree.Access(target=tree.This()):
+            return tree.Variable, syntax.field.text
+        case tree.Syntax():
+            names = [name for name in attrs.fields_dict(type(syntax)) if name not in _LAYOUT]
+            return type(syntax), *[_spelling(getattr(syntax, name)) for name in names]
+        case tuple():
+            return tuple(map(_spelling, syntax))
+    return syntax
