@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import socket
 import subprocess
@@ -150,11 +151,13 @@ async def test_a_server_outlives_the_racer_that_started_it():
     ("mcp", "flags", "code", "words"),
     [
         ('{command: "./no-such-server"}', [], 3, "no-such-server failed: "),
+        (stdio("-c", "print('hello')"), [], 3, "failed: Connection closed"),
         (flaky(), ["--seed", 1], 2, "MCP"),
     ],
-    ids=["missing", "simulated"],
+    ids=["missing", "no server", "simulated"],
 )
-def test_a_server_that_cannot_be_started_is_a_clear_error(mcp, flags, code, words):
+def test_a_server_that_cannot_be_started_is_a_clear_error(mcp, flags, code, words, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])  # as outside pytest
     Path("p.plumb").write_text(f"let main : !string -> !string = agent {{ mcp: [{mcp}] }}")
     Path("s.json").write_text('{"main": ["done"]}')
     result = plumb("run", "p.plumb", "--script", "s.json", "--input", "x", *flags)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -18,6 +19,9 @@ from ....errors import RunError, SettingsError
 from ....stm import _simulated
 
 _START_SECONDS = 60
+
+# Where logging is not set up, each stray line that a server prints would show a traceback.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 @attrs.define
