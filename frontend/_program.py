@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Unpack
 
@@ -15,36 +15,25 @@ from kernel import Poles
 from kernel._types.check import Misfit, checker
 from kernel.agents import AsyncAgent
 from kernel.agents._log import body_of
-from kernel.agents.llm import open_door
 from kernel.agents.llm._doors import Watch
 from kernel.agents.llm._doors.made_up import MADE_UP
 from kernel.agents.llm._prices import Prices
 from kernel.agents.llm._providers import require
-from kernel.door import Door
 from kernel.errors import InputError, SettingsError
-from kernel.net import Run
-from kernel.net._network import run_once
+from kernel.net._batch import Progress
+from kernel.net._network import run_all
 from kernel.stm import _simulated
 
 from ._analysis import analyse
 from ._check import check
+from ._collector import collector_paused
 from ._diagnostics import Diagnostic
 from ._files import Files
 from ._lower import Lowered, lower
 from ._modules import read_program
 from ._options import Cast, Options
+from ._running import Running, door_for, open_running
 from ._thread import run_from_sync
-
-_AT_THE_DOOR = {
-    "script",
-    "trace",
-    "max_calls",
-    "max_tokens",
-    "max_cost",
-    "prices",
-    "max_in_flight",
-    "seed",
-}
 
 
 class Program:
@@ -54,6 +43,7 @@ class Program:
     by name, to stand in for agents and Python stages. Runs share nothing.
     """
 
+    @collector_paused()
     def __init__(self, files: Files, name: str) -> None:
         self._files = files
         self._name = name
@@ -82,7 +72,7 @@ class Program:
             call = partial(self.call, value, **options)
             return await trio.to_thread.run_sync(simulate, call, seed)
         async with self._open(options) as run:
-            outputs: list[Any] = msgspec.to_builtins(await run_once(run, value))
+            outputs: list[Any] = msgspec.to_builtins(await run_all(run, [value]))
         return outputs
 
     def call_sync(self, value: Any, **options: Unpack[Options]) -> list[Any]:
@@ -97,8 +87,10 @@ class Program:
 
         A step runs until the program is quiet. Given a `Post`, it reads the body.
         """
+        if options.get("journal") is not None or options.get("each"):
+            raise SettingsError("an agent's steps are its caller's: journal and each need a run")
         network = self._lower(options).network
-        async with self._open_door(options) as door, network.open_agent(door=door) as agent:
+        async with door_for(options) as door, network.open_agent(door=door) as agent:
 
             async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
                 state, outputs = await agent.step(state, self._accept(body_of(input)))
@@ -128,24 +120,14 @@ class Program:
             Prices.load(options.get("prices")).require(last[1].models)
         return last[1]
 
-    def _open_door(
-        self, options: Options, watch: Watch | None = None
-    ) -> AbstractAsyncContextManager[Door]:
-        if options.get("seed") is not None and not _simulated():
-            raise SettingsError("an open run can take a seed only inside kernel.sim.simulate")
-        given: dict[str, Any] = dict(options)
-        return open_door(watch=watch, **{key: given[key] for key in given.keys() & _AT_THE_DOOR})
-
     @asynccontextmanager
-    async def _open(self, options: Options, watch: Watch | None = None) -> AsyncIterator[Run]:
+    async def _open(
+        self, options: Options, watch: Watch | None = None, progress: Progress = lambda *_: None
+    ) -> AsyncIterator[Running]:
         """Start a run whose inputs are taken on trust."""
         await trio.lowlevel.checkpoint()
-        network = self._lower(options).network
-        async with (
-            self._open_door(options, watch) as door,
-            network.open(door=door, overlap=options.get("overlap", False)) as run,
-        ):
-            yield run
+        async with open_running(self, options, watch, progress) as running:
+            yield running
 
 
 def load(path: str | os.PathLike[str]) -> Program:

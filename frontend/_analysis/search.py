@@ -121,7 +121,7 @@ class Search:
             try:
                 if test.passes(value) != wanted:
                     return False
-            except (ArithmeticError, LookupError, TypeError, AttributeError):
+            except Exception:
                 # It fails the run, or it is of a type that an earlier filter holds back.
                 return False
         return True

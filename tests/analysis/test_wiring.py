@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from tests.analysis.support import codes
@@ -87,3 +89,9 @@ def test_sound_wiring_raises_no_alarm(chains):
 
 def test_a_loop_may_be_longer_than_the_stack():
     assert codes(main(f"input ; x ; {'id ; ' * 2000} x ; output", lets=LETS)) == ["endless"]
+
+
+@pytest.mark.parametrize("chains", ["input ; output", "input ; stuck ; output"])
+def test_checking_leaves_the_garbage_collector_running(chains):
+    codes(main(chains, lets=LETS))
+    assert gc.isenabled()
