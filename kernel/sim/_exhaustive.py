@@ -30,6 +30,7 @@ class Exhaustive:
 class _Choice:
     ready: tuple[TaskId, ...]
     chosen: TaskId
+    started: frozenset[TaskId]
     # Tasks whose next step has been tried from here, or from an earlier point that is as good.
     asleep: dict[TaskId, Step]
     wanted: list[TaskId] = attrs.Factory(list)
@@ -41,7 +42,7 @@ class _Search(Scheduler):
     _path: list[_Choice] = attrs.Factory(list)
     _replayed: int = 0  # steps that are as in the run before
     _exhausted: bool = False
-    watches_cancellation = True
+    is_exhaustive = True
 
     def begin(self) -> bool:
         return not self._exhausted
@@ -58,10 +59,13 @@ class _Search(Scheduler):
         if steps and self._reduce:
             earlier = self._path[-1].asleep
             asleep = {task: step for task, step in earlier.items() if not step.conflicts(steps[-1])}
-        chosen = next((task for task in ready if task not in asleep), None)
-        if chosen is None:
+        awake = [task for task in ready if task not in asleep]
+        if not awake:
             raise Abandon
-        self._path.append(_Choice(ready, chosen, asleep))
+        # New tasks go first: most such steps are idle, and then have no alternative worth a run.
+        started = self._path[-1].started | {steps[-1].task} if steps else frozenset()
+        chosen = min(awake, key=started.__contains__)
+        self._path.append(_Choice(ready, chosen, started, asleep))
         return chosen
 
     def end(self, steps: Sequence[Step]) -> None:
@@ -70,8 +74,7 @@ class _Search(Scheduler):
             self._want_reversals(steps)
         else:
             for choice, step in zip(self._path, steps, strict=True):
-                # For a task merely to reach its first checkpoint is no event.
-                if not step.first or step.reads or step.writes or step.cancels:
+                if not step.idle:
                     choice.wanted = list(choice.ready)
         while self._path:
             choice = self._path[-1]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from itertools import cycle
 from typing import Any, TypeVar
 
 import attrs
 
-from ._errors import ScheduleFailure, SimulationError
+from ._errors import ScheduleFailure, SimulationError, leaves
 from ._exhaustive import Exhaustive
 from ._pct import PCT
 from ._random import Random
@@ -55,8 +55,10 @@ def explore(
     if strategy is None:
         mix: list[Random | PCT] = [Random(), PCT(2), PCT(1), Random(), PCT(3)]
         scheduler: Scheduler = _Mix([s._scheduler(seed * len(mix) + n) for n, s in enumerate(mix)])
-    else:
+    elif isinstance(strategy, Random | PCT | Exhaustive):
         scheduler = strategy._scheduler(seed)
+    else:
+        raise TypeError(f"a strategy is Random(), PCT(depth) or Exhaustive(), not {strategy!r}")
     made = sum(1 for _ in _runs(fn, scheduler, runs, max_steps))
     return Exploration(made, not scheduler.begin())
 
@@ -72,19 +74,21 @@ def outcomes(
 
     Raises `SimulationError` if that takes more than `runs`, and `ScheduleFailure` if one fails.
     """
-    scheduler, results = Exhaustive(reduce)._scheduler(0), set()
+    scheduler, results = Exhaustive(reduce)._scheduler(0), set[T]()
     for outcome in _runs(fn, scheduler, runs, max_steps):
-        if not isinstance(outcome.result, Hashable):
-            raise TypeError(
-                f"outcomes needs a hashable result, such as a tuple: {outcome.result!r}"
-            )
-        if outcome.error is None:
+        if outcome.error is not None:  # abandoned
+            continue
+        try:
             results.add(outcome.result)
+        except TypeError:
+            raise TypeError(
+                f"outcomes needs a hashable result, with tuples for lists: {outcome.result!r}"
+            ) from None
     if scheduler.begin():
         raise SimulationError(
             f"there are more than {runs} schedules: make the test smaller, or use explore"
         )
-    return results  # type: ignore[return-value]
+    return results
 
 
 def replay(fn: Callable[[], Awaitable[T]], token: str) -> T:
@@ -119,12 +123,10 @@ def _runs(
 def _failure(fn: Callable[[], Awaitable[Any]], outcome: Outcome, runs: int) -> ScheduleFailure:
     token, narrator = encode(outcome), Narrator()
     again = World(decode(token)[0]._scheduler(), len(outcome.steps), narrator).run(fn)
-    error: Any = outcome.error
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = next(leaves(outcome.error))
     preemptions = f"{outcome.preemptions} preemption{'s' * (outcome.preemptions != 1)}"
     lines = [
-        f"{type(error).__name__}: {error}",
+        f"{type(error).__name__}: {error}".removesuffix(": "),
         f"Found in run {runs}, and shrunk to {preemptions}:",
         narrator.text(),
         f"To run it again: replay({getattr(fn, '__name__', 'fn')}, {token!r})",

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Generator
+from collections.abc import Callable
 from functools import partial, wraps
+from shlex import quote
 from typing import Any
 
 import pytest
 
-from ._errors import ScheduleFailure
+from ._errors import ScheduleFailure, leaves
 from ._explore import explore, replay
 
 
@@ -27,32 +28,38 @@ def pytest_configure(config: pytest.Config) -> None:
     )
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
+def pytest_itemcollected(item: pytest.Item) -> None:
     # Before pytest-trio looks for async tests, so that it finds a plain one and leaves it alone.
-    made = yield
-    for item in made if isinstance(made, list) else [made]:
-        is_async = isinstance(item, pytest.Function) and inspect.iscoroutinefunction(item.obj)
-        if is_async and (mark := item.get_closest_marker("explore")):
-            item.obj = _explored(item, mark)
-    return made
+    mark = item.get_closest_marker("explore")
+    if mark is None or not isinstance(item, pytest.Function):
+        return
+    holder, name = item, "obj"
+    if hasattr(item.obj, "hypothesis"):
+        holder, name = item.obj.hypothesis, "inner_test"
+    if inspect.iscoroutinefunction(test := getattr(holder, name)):
+        setattr(holder, name, _explored(test, item, mark))
 
 
-def _explored(item: pytest.Function, mark: pytest.Mark) -> Any:
-    test = item.obj
-
+def _explored(test: Callable[..., Any], item: pytest.Function, mark: pytest.Mark) -> Any:
     @wraps(test)
-    def run(**fixtures: Any) -> None:
-        fn = wraps(test)(partial(test, **fixtures))
+    def run(*args: Any, **fixtures: Any) -> None:
+        __tracebackhide__ = True
+        for name, value in fixtures.items():
+            if type(value).__name__ == "TrioFixture":
+                pytest.fail(f"each schedule is a trio run of its own: make {name} inside the test")
+        fn = wraps(test)(partial(test, *args, **fixtures))
         if token := item.config.getoption("--replay-schedule"):
             replay(fn, token)
             return
         try:
             explore(fn, *mark.args, **mark.kwargs)
         except ScheduleFailure as failure:
-            if isinstance(failure.__cause__, pytest.skip.Exception | pytest.xfail.Exception):
-                raise failure.__cause__ from None
-            failure.add_note(f"Or: pytest {item.nodeid!r} --replay-schedule {failure.token}")
-            raise
+            error, *others = leaves(failure.__cause__)
+            if not others and isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
+                raise error from None
+            failure.add_note(f"Or: pytest {quote(item.nodeid)} --replay-schedule {failure.token}")
+            raise failure.with_traceback(None) from failure.__cause__  # without explore's frames
 
+    # Or pytest-trio fails a test that has its mark too, for not being async.
+    run._trio_test_runner_wrapped = True  # type: ignore[attr-defined]
     return run

@@ -14,7 +14,10 @@ from trio.lowlevel import Task
 from ..stm import TVar
 from ._steps import Step, TaskId
 
+TIMEOUT = "<timeout>"  # the name of a task that fires one
+
 _MOST_LINES = 200
+_PLUMBING = ("trio.", "contextlib.", "kernel.stm.", "kernel._waiters.", "kernel.sim.")
 
 
 def source_line(task: Task) -> str:
@@ -23,11 +26,11 @@ def source_line(task: Task) -> str:
         (frame.f_globals.get("__name__", ""), frame.f_code.co_filename, line)
         for frame, line in task.iter_await_frames()
     ]
-    for skipped in ("trio.", "contextlib.", "kernel."), ("trio.", "contextlib.", "kernel.stm."):
+    for skipped in (*_PLUMBING, "kernel."), _PLUMBING:
         for module, file, line in reversed(frames):
             if not f"{module}.".startswith(skipped):
                 return f"{os.path.basename(file)}:{line} {linecache.getline(file, line).strip()}"
-    return "an unknown line"
+    return "(no source line)"
 
 
 def task_label(id: TaskId, task: Task) -> str:
@@ -67,9 +70,11 @@ class Narrator:
             self._lines.append(f"(time is now {time:g})")
         chosen = step.task != step.ready[0]
         self._heading = f"{task_label(step.task, task)} {source_line(task)}"
+        if task.name == TIMEOUT:
+            self._heading = "(a timeout fires)"
         if chosen and step.staying:
             self._lines.append("(preemption)")
-        if chosen and not step.first:
+        if (chosen and not step.first) or task.name == TIMEOUT:
             self._show_heading()
 
     def touched(self, reads: list[TVar[Any]], writes: list[TVar[Any]], retried: bool) -> None:

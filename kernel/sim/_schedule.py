@@ -81,5 +81,5 @@ def decode(token: str) -> tuple[Schedule, int, int]:
             raise ValueError
         length, digest, switches = json.loads(text)
         return Schedule(tuple((int(a), int(b)) for a, b in switches)), int(length), int(digest)
-    except (ValueError, TypeError, zlib.error):
+    except (ValueError, TypeError, OverflowError, RecursionError, zlib.error):
         raise SimulationError(f"{token[:60]!r} is not a whole token: copy it again") from None

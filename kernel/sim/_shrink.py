@@ -9,6 +9,7 @@ from itertools import count, groupby
 
 import attrs
 
+from ._errors import leaves
 from ._steps import Outcome, Scheduler, Step, TaskId
 
 _EFFORT = 60_000  # steps that each of the two searches may spend
@@ -81,9 +82,8 @@ def _simpler(outcome: Outcome) -> Iterator[list[TaskId]]:
 
 def _kind(error: BaseException | None) -> object:
     """Failures are the same if their errors have one type, and come from one line."""
-    if isinstance(error, BaseExceptionGroup):
-        return frozenset(map(_kind, error.exceptions))
-    if error is None:
-        return None
-    lines = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    return type(error), *lines[-1:]
+    kinds = set()
+    for leaf in leaves(error):
+        lines = [(frame.f_code, line) for frame, line in traceback.walk_tb(leaf.__traceback__)]
+        kinds.add((type(leaf), *lines[-1:]))
+    return kinds

@@ -25,6 +25,7 @@ class Step:
     reads: set[Hashable] = attrs.Factory(set)
     writes: set[Hashable] = attrs.Factory(set)
     cancels: bool = False  # it cancelled a scope around another task
+    idle: bool = False  # it only took a new task to its first `atomically`
 
     def conflicts(self, other: Step) -> bool:
         """Whether the order of the two can matter."""
@@ -60,7 +61,7 @@ class Abandon(Exception):
 
 
 class Scheduler:
-    watches_cancellation = False  # it costs time, so `Step.cancels` is set only on request
+    is_exhaustive = False  # `Step.cancels` and `Step.idle` cost time, and no other needs them
 
     def begin(self) -> bool:
         """Prepare for another run. False if there is none left to make."""

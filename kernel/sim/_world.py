@@ -6,8 +6,8 @@ checkpoint is a choice: those of `atomically`, and those of trio's own primitive
 
 from __future__ import annotations
 
+import inspect
 import math
-import threading
 import zlib
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Any
@@ -19,8 +19,8 @@ from trio.lowlevel import Task
 from .. import stm
 from ..stm import TVar
 from . import _trio
-from ._errors import Deadlock, SimulationError
-from ._report import Narrator, describe_deadlock, source_line
+from ._errors import Deadlock, SimulationError, leaves
+from ._report import TIMEOUT, Narrator, describe_deadlock, source_line
 from ._steps import Abandon, Outcome, Scheduler, Step, TaskId
 
 _PATIENCE = 1000  # steps that a runnable task waits at most, so that a spinning one cannot hang
@@ -49,7 +49,7 @@ class World(trio.abc.Clock):
         self._max_steps = max_steps
         self._narrator = narrator
         self._now = 0.0
-        self._epoch = self._count = self._digest = 0
+        self._epoch = self._count = self._digest = self._unwound = 0
         self._overran = False
         self._steps: list[Step] = []
         self._tasks: dict[Task, _Tracked] = {}
@@ -60,7 +60,6 @@ class World(trio.abc.Clock):
         self._exits: dict[object, list[int]] = {}  # the last steps of each nursery's tasks
         self._names: dict[TVar[Any], Hashable] = {}
         self._scopes: dict[trio.CancelScope, set[TaskId]] = {}
-        self._threads = threading.active_count()
         self._scope = trio.CancelScope()
         self._verdict: BaseException | None = None  # once set, the run only unwinds
 
@@ -70,8 +69,12 @@ class World(trio.abc.Clock):
                 root = _Tracked((), trio.lowlevel.current_task())
                 self._tasks[root.task] = root
                 await trio.lowlevel.checkpoint()
-                return await fn()
+                if not inspect.isawaitable(running := fn()):
+                    raise SimulationError(f"{fn!r} is not async: define it with `async def`")
+                return await running
 
+        if not callable(fn):
+            raise TypeError("a simulation takes an async function: pass `fn`, not `fn()`")
         if trio.lowlevel.in_trio_run():
             raise SimulationError("a simulation is a trio run of its own: call it from plain code")
         result, error, state = None, None, stm._local.state
@@ -79,9 +82,9 @@ class World(trio.abc.Clock):
             state.hook = self
             try:
                 result = trio.run(main, clock=self)
-            except (KeyboardInterrupt, SystemExit):
-                raise
             except BaseException as raised:
+                if any(isinstance(leaf, KeyboardInterrupt | SystemExit) for leaf in leaves(raised)):
+                    raise
                 error = raised
             finally:
                 state.hook = None
@@ -107,13 +110,39 @@ class World(trio.abc.Clock):
         if self._verdict is not None:
             self._force_unwinding()
         elif deadline < math.inf:
+            if _trio.is_shared(deadline):
+                self._hold_back_timeouts(deadline)
             self._now, self._epoch = deadline, self._epoch + 1
-        elif threading.active_count() > self._threads:
-            self._stop(SimulationError("tasks wait for a thread, which cannot be simulated"))
+            self._last = None  # it blocked, so to run another first preempts nothing
         elif self._tasks:
             waits = [(t.id, t.task, t.waits_on) for t in self._tasks.values()]
             self._stop(Deadlock(describe_deadlock(waits)))
         return 0
+
+    def _hold_back_timeouts(self, deadline: float) -> None:
+        """Make a step of each timeout that is due along with a deadline of a task outside it.
+
+        trio fires all that are due before it runs any task, so a timeout would win every tie.
+        """
+        due: set[_Tracked] = set()
+        timeouts: dict[trio.CancelScope, list[_Tracked]] = {}
+        for tracked in sorted(self._tasks.values(), key=lambda tracked: tracked.id):
+            for depth, scope in enumerate(_trio.scopes_around(tracked.task)):
+                if scope.deadline == deadline and not scope.cancel_called:
+                    due.add(tracked)
+                    if depth or not _trio.sleeps_until(tracked.task, deadline):
+                        timeouts.setdefault(scope, []).append(tracked)
+        just_after = math.nextafter(deadline, math.inf)
+
+        async def fire(scope: trio.CancelScope) -> None:
+            if scope.deadline == just_after and self._running is not None:
+                scope.deadline = deadline
+                self._running[1].cancels = True
+
+        for scope, inside in timeouts.items():
+            if len(inside) < len(due):
+                scope.deadline = just_after
+                self._track(trio.lowlevel.spawn_system_task(fire, scope, name=TIMEOUT), inside[0])
 
     # The hook.
 
@@ -130,7 +159,9 @@ class World(trio.abc.Clock):
         reads, writes = list(reads), list(writes)
         tracked.waits_on = reads if retried else []
         if self._narrator is not None:
+            running, self._running = self._running, None  # a value's repr may look at a variable
             self._narrator.touched(reads, writes, retried)
+            self._running = running
         if self._max_steps is None:
             return
         step.reads.update(map(self._name, reads))
@@ -153,14 +184,16 @@ class World(trio.abc.Clock):
         if self._verdict is not None:
             batch += [tracked.task for tracked in self._ready.values()]
             self._ready.clear()
+            self._unwound += 1
+            if self._unwound > _PATIENCE:
+                self._force_unwinding()
             return
         runnable, batch[:] = batch[:], []
         for task in runnable:
             tracked = self._tasks.get(task)
             nursery = task.parent_nursery
             if tracked is None and cause and nursery and nursery.parent_task in self._tasks:
-                tracked = self._tasks[task] = _Tracked((*cause.id, cause.spawned), task)
-                cause.spawned += 1
+                tracked = self._track(task, cause)
             if tracked is None:
                 batch.append(task)
                 continue
@@ -170,6 +203,11 @@ class World(trio.abc.Clock):
             self._ready[tracked.id] = tracked
         if self._ready and not batch:  # trio's own tasks go first
             self._start_step(batch)
+
+    def _track(self, task: Task, parent: _Tracked) -> _Tracked:
+        self._tasks[task] = _Tracked((*parent.id, parent.spawned), task)
+        parent.spawned += 1
+        return self._tasks[task]
 
     def _start_step(self, batch: list[Task]) -> None:
         ready, last = tuple(self._ready), self._last
@@ -210,10 +248,15 @@ class World(trio.abc.Clock):
             del self._tasks[task]
             if self._max_steps is not None:
                 self._exits.setdefault(task.parent_nursery, []).append(self._count)
-        elif not tracked.waits_on and _waits_for_io(task):
-            self._stop(SimulationError(f"real I/O cannot be simulated, at {source_line(task)}"))
-        if self._scheduler.watches_cancellation:
+        elif not tracked.waits_on and _trio.does_io(task):
+            remedy = "use a channel, or a stream from trio.testing"
+            self._stop(
+                SimulationError(f"real I/O cannot be simulated: {remedy}, at {source_line(task)}")
+            )
+        if self._scheduler.is_exhaustive:
             self._watch_scopes(tracked, step)
+            if step.first and not (step.reads or step.writes or step.cancels):
+                step.idle = any(_trio.waits_in(task, stm.__name__))
         self._count += 1
         if self._max_steps is not None:
             self._steps.append(step)
@@ -236,7 +279,10 @@ class World(trio.abc.Clock):
     # Ending early.
 
     def _refuse_thread(self) -> None:
-        error = SimulationError("threads cannot be simulated: call the function directly")
+        error = SimulationError(
+            "threads cannot be simulated, nor trio's files and processes, which use them: "
+            "call the function directly"
+        )
         self._stop(error)  # in case the code under test catches it
         raise error
 
@@ -246,13 +292,9 @@ class World(trio.abc.Clock):
             self._scope.cancel()
 
     def _force_unwinding(self) -> None:
-        shielded = [s for task in self._tasks for s in _trio.scopes_around(task) if s.shield]
-        if not shielded:
+        """Take down the shields of tasks that block or spin behind them."""
+        if self._unwound > 2 * _PATIENCE:
             raise SimulationError("a task cannot be cancelled")  # trio then abandons the run
-        for scope in shielded:
-            scope.shield = False
-
-
-def _waits_for_io(task: Task) -> bool:
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in task.iter_await_frames())
-    return any(module.startswith("trio._core._io_") for module in modules)
+        for task in self._tasks:
+            for scope in list(_trio.scopes_around(task)):
+                scope.shield = False
