@@ -8,19 +8,20 @@ from random import Random
 
 import attrs
 
-from kernel._types.fit import fits
-from kernel._types.model import Json, Union, options, parts
+from kernel._types.model import Json, Record, Union, options, union
 
 from .. import _ir as ir
 from .._program import Program
+from .._syntax import tree
 from .author import Improviser
 from .shrink import shrink
 from .solve import Aim
 from .survey import survey
-from .trial import MOST_STEPS, Result, Rig, Trial
+from .trial import Result, Rig, Trial
 
 __all__ = ["Exploration", "explore"]
 
+MOST_STEPS = 10_000  # for each input
 # Once a loop is known to go on, later runs leave it early.
 _FEW_CALLS = 12
 _FEW_STEPS = 200
@@ -36,7 +37,7 @@ class Exploration:
 def explore(program: Program, runs: int = 200, seed: int = 0) -> Exploration:
     """Makes more than `runs` if that is too few to try each constant once."""
     graph = program._graph
-    rig, found, is_wanted = Rig(graph, program._files), survey(graph), _selection(graph)
+    rig, found, is_wanted = Rig(graph, program._files, MOST_STEPS), survey(graph), _selection(graph)
     warnings: dict[str, Result] = {}
 
     def verdict(result: Result) -> tuple[str, str] | None:
@@ -63,7 +64,7 @@ def explore(program: Program, runs: int = 200, seed: int = 0) -> Exploration:
             trial,
             author,
             max_calls=_FEW_CALLS if "budget" in warnings else None,
-            max_steps=_FEW_STEPS if "runaway" in warnings else MOST_STEPS,
+            max_steps=_FEW_STEPS if "runaway" in warnings else None,
         )
         if result.ending in ("stuck", "failed"):
             fault = shrunk(result)
@@ -84,11 +85,16 @@ def _plans(aims: list[Aim], runs: int) -> Iterator[tuple[Aim | None, int, int]]:
 
 
 def _selection(graph: ir.Graph) -> Callable[[Json], bool]:
-    """A program that starts by picking some alternatives of a sum means to ignore the others."""
-    match [wire.target.node for wire in graph.wires if wire.source.node is graph.input]:
-        case [ir.Node(stage=ir.Filter(function=passes)) as node]:
-            type = graph.input_type
-            has_sum = any(isinstance(t, Union) for t in (type, *parts(options(type)[0])))
-            if has_sum and not fits(type, node.outputs["out"]):
+    """A program that starts by picking an alternative of a sum means to ignore the others."""
+    first = [graph.input]
+    for _ in range(2):  # the graph's port, and then that of a `plumb`
+        if len(first) == 1 and isinstance(first[0].stage, ir.Pass):
+            first = [wire.target.node for wire in graph.wires if wire.source.node is first[0]]
+    match [node.stage for node in first]:
+        case [ir.Filter(tree.Is(), _, passes)]:
+            return passes
+        case [ir.Filter(tree.Binary(_, "=" | "!=", tree.Variable(_, name)), type, passes)]:
+            records = [option for option in options(type) if isinstance(option, Record)]
+            if isinstance(union(record.by_name()[name].type for record in records), Union):
                 return passes
     return lambda value: True

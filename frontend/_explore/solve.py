@@ -117,6 +117,9 @@ def _decide(term: Operation, truth: bool) -> list[Aim]:
         case Operation(name, (left, right)) if name in _COMPARISONS:
             aims = _compare(_COMPARISONS[name], left, right, truth)
             return aims or [{}]
+        case Operation("is", (operand, Constant(samples))):
+            values = samples if truth else [v for v in (None, 0, "") if v not in samples][:1]
+            return [aim for value in values for aim in solve(operand, value)] or [{}]
         case Operation("contains", (whole, piece)):
             return _contain(whole, piece, truth) or [{}]
     return _undo(term, truth)

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property, reduce
-from random import Random
 from typing import get_args
 
 import attrs
 
-from kernel._types.generate import make_value
-from kernel._types.model import STRING, Json
+from kernel._types.model import STRING, Json, Type
 from kernel.errors import Reason
 
 from .. import _ir as ir
 from .solve import Aim, both, distinct, neighbours, solve
-from .terms import Constant, Operation, Reader, Shape, Slot, Source, Term, part
+from .terms import Constant, Reader, Shape, Slot, Source, Term, part
 
 _MOST_PER_WIRE = 12  # which is also what ends the survey of a loop
 _MOST_GUARDS = 6
@@ -48,7 +46,7 @@ class _Flow:
 
 def survey(graph: ir.Graph) -> Survey:
     input = Source("input", "", graph.input_type)
-    surveyor = _Surveyor()
+    surveyor = _Surveyor(graph.types)
     surveyor.index(graph, guarded=False)
     surveyor.pending.appendleft((ir.Port(graph.input, "in"), _Flow(Slot(input), [{}])))
     while surveyor.pending:
@@ -79,7 +77,8 @@ def _processes(stage: ir.Stage) -> Iterator[ir.Graph]:
 class _Surveyor:
     """Breadth first, so that the shortest way to each place is among those that are kept."""
 
-    def __init__(self) -> None:
+    def __init__(self, types: Mapping[str, Type]) -> None:
+        self._types = types
         self.pending: deque[tuple[ir.Port, _Flow]] = deque()
         self.seen: dict[ir.Port, list[_Flow]] = defaultdict(list)
         self.aims: list[Aim] = []
@@ -124,7 +123,9 @@ class _Surveyor:
             case ir.Map():
                 self._send(node, self._read(stage, flow), guards)
             case ir.Filter():
-                self._filter(node, stage, flow)
+                # What seems never to pass still may: a counter's first value is a constant.
+                passing = both(guards, solve(self._read(stage, flow), True))
+                self._send(node, term, passing or guards)
             case ir.Barrier():
                 for terms, joint in self._meet(port, flow, list(node.inputs)):
                     self._send(node, Shape(dict(enumerate(terms))), joint)
@@ -163,21 +164,12 @@ class _Surveyor:
             yield [each.term for each in row], reduce(both, (each.guards for each in row))
 
     def _read(self, stage: ir.Map | ir.Filter, flow: _Flow) -> Term:
-        reader = Reader(constants=self.constants)
+        reader = Reader(self._types, self.constants)
         term = reader.read(stage.expression, {".": flow.term})
         for test in [*reader.tests, *[term] * isinstance(stage, ir.Filter)]:
             for truth in True, False:
                 self.aims += both(flow.guards, solve(test, truth))
         return term
-
-    def _filter(self, node: ir.Node, stage: ir.Filter, flow: _Flow) -> None:
-        test, guards = self._read(stage, flow), flow.guards
-        if _tests_a_type(test):  # what passes is known by its type alone
-            sample = make_value(node.outputs["out"], Random(0))
-            guards = both(guards, solve(flow.term, sample) or [{}])
-            self.aims += both(guards, solve(test, True))
-        # What seems never to pass still may: a counter's first value is a constant.
-        self._send(node, flow.term, both(guards, solve(test, True)) or guards)
 
     def _reply(self, node: ir.Node, guards: list[Aim]) -> None:
         self.aims += guards
@@ -194,9 +186,3 @@ class _Surveyor:
                 self._send(node, term, guards, "tool_out")
             else:
                 self._send(tool.process.input, call, guards)
-
-
-def _tests_a_type(term: Term) -> bool:
-    return isinstance(term, Operation) and (
-        term.name == "is" or any(map(_tests_a_type, term.operands))
-    )

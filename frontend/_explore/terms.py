@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from random import Random
 from typing import Literal, TypeAlias
 
 import attrs
 
-from kernel._types.generate import Path
-from kernel._types.model import JSON, Json, Type
+from kernel._types.generate import Path, make_value
+from kernel._types.model import BOOL, INT, JSON, NUMBER, STRING, UNIT, Json, Type, options
 
 from .._diagnostics import CompileError, Span
 from .._expressions import compile_constant
@@ -19,6 +20,7 @@ from .._syntax import tree
 _MOST_OPERATIONS = 2000
 _DEEPEST = 120
 _LONGEST_CONSTANT = 10_000
+_ATOMS: dict[str, Type] = {atom.name: atom for atom in (BOOL, INT, NUMBER, STRING, UNIT)}
 
 
 @attrs.frozen
@@ -95,8 +97,9 @@ def part(term: Term, step: str | int) -> Term:
 class Reader:
     """Reads expressions as terms, and notes what is worth making true or false on the way."""
 
+    types: Mapping[str, Type]
+    constants: list[Json]
     tests: list[Term] = attrs.Factory(list)
-    constants: list[Json] = attrs.Factory(list)
 
     def read(self, expr: tree.Expr, scope: Mapping[str, Term]) -> Term:
         """`scope` has the value under ".", and the variables of comprehensions."""
@@ -115,7 +118,7 @@ class Reader:
                 fields = {entry.name.text: self.read(entry.value, scope) for entry in expr.entries}
                 values = _values(*fields.values())
                 return (
-                    Shape({**fields})
+                    Shape(dict(fields.items()))
                     if values is None
                     else Constant(dict(zip(fields, values, strict=True)))
                 )
@@ -132,7 +135,9 @@ class Reader:
                 branches = self.read(expr.then, scope), self.read(expr.otherwise, scope)
                 return operation("if", self._test(expr.condition, scope), *branches)
             case tree.Is():
-                return operation("is", self.read(expr.operand, scope))
+                return operation(
+                    "is", self.read(expr.operand, scope), Constant(self._samples(expr.type))
+                )
             case tree.Unary():
                 return self._apply(expr, expr.operator, self.read(expr.operand, scope))
             case tree.Binary():
@@ -147,6 +152,26 @@ class Reader:
     def _test(self, expr: tree.Expr, scope: Mapping[str, Term]) -> Term:
         self.tests.append(test := self.read(expr, scope))
         return test
+
+    def _samples(self, type: tree.TypeSyntax) -> list[Json]:
+        """A value of each alternative. For a type that only a module can name, a guess."""
+        match type:
+            case tree.NamedType(parts=parts):
+                name = ".".join(part.text for part in parts)
+                known = {**_ATOMS, **self.types}
+                named = known.get(name) or next(
+                    (known[k] for k in known if k.endswith(f".{name}")), JSON
+                )
+                return [make_value(option, Random(0)) for option in options(named)]
+            case tree.TextType(value=value):
+                return [value]
+            case tree.SumType():
+                return [sample for option in type.options for sample in self._samples(option)]
+            case tree.RecordType(fields=fields):
+                return [{field.name.text: self._samples(field.type)[0] for field in fields}]
+            case tree.TupleType(items=items):
+                return [[self._samples(item)[0] for item in items]]
+        return [[]]
 
     def _constant(self, value: Json) -> Term:
         if isinstance(value, str | list) and len(value) > _LONGEST_CONSTANT:

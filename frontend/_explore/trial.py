@@ -6,7 +6,8 @@ checkpoint to theirs. That is why the same seed gives the same schedule there.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -16,6 +17,7 @@ import trio
 from kernel import net
 from kernel._types.model import Json, Type
 from kernel.agents.llm._doors import open_door
+from kernel.agents.llm._doors.made_up import text_of
 from kernel.agents.llm._doors.script import Script
 from kernel.door import Door, FunctionCall, ListTools, ModelCall, Question, Request, Site
 from kernel.errors import BudgetSpent, RunError, SettingsError, Stuck
@@ -33,8 +35,10 @@ from ..cli._input import Lines
 from ..cli._output import Sink
 from ..cli._pump import pump
 
-MOST_STEPS = 20_000  # for each input
 _LARGEST_VALUE = 1 << 20  # bytes; a loop that doubles a string would fill the memory
+_TOO_LARGE = "the value has grown past 1 MiB"
+
+Ending: TypeAlias = Literal["done", "stuck", "failed", "budget", "runaway", "moot"]
 
 
 @attrs.frozen
@@ -47,11 +51,14 @@ class Line:
     name: str = ""
     delay: float = 0
     repeats: bool = False
+    speaker: str = ""  # the `let` name
     of_python: bool = False
 
     def as_json(self) -> Json:
         reply = self.content
-        if self.form == "tool":
+        if self.form == "value" and reply == "$echo":
+            reply = {"$raw": text_of(reply, self.type)}
+        elif self.form == "tool":
             reply = {"$tools": [{"name": self.name, "input": reply}]}
         elif self.form == "failure":
             reply = {"$fail": reply}
@@ -67,8 +74,10 @@ class Trial:
     lines: Mapping[str, tuple[Line, ...]] = attrs.Factory(dict)  # by the path of an instance
 
     def script(self, *, of_python: bool = False) -> dict[str, list[Json]]:
+        """Keyed by name, or by path where the name would not tell instances apart."""
+        uses = Counter(key for path, ls in self.lines.items() for key in {path, ls[0].speaker})
         return {
-            path: [line.as_json() for line in lines]
+            lines[0].speaker if uses[lines[0].speaker] == 1 else path: [*map(Line.as_json, lines)]
             for path, lines in self.lines.items()
             if lines[0].of_python == of_python
         }
@@ -79,7 +88,7 @@ class Result:
     """`moot` is a run that a made-up failure ended, or whose script ran out."""
 
     trial: Trial  # with just the lines that were played
-    ending: Literal["done", "stuck", "failed", "budget", "runaway", "moot"]
+    ending: Ending
     message: str
     outputs: int
     steps: int
@@ -91,11 +100,12 @@ Author: TypeAlias = Callable[[Site, ModelCall | Question], Line]
 class Rig:
     """A program that is cut off from everything outside it."""
 
-    def __init__(self, graph: ir.Graph, files: Files) -> None:
+    def __init__(self, graph: ir.Graph, files: Files, max_steps: int) -> None:
         cast = Cast({}, None, None, None, scripted=True)
         lenient = _Lenient(**attrs.asdict(files, recurse=False))
         self._plan = lower(graph, cast, lenient, _swap).network._plan
         self._input_type = graph.input_type
+        self._max_steps = max_steps
 
     def play(
         self,
@@ -103,10 +113,11 @@ class Rig:
         author: Author | None = None,
         *,
         max_calls: int | None = None,
-        max_steps: int = MOST_STEPS,
+        max_steps: int | None = None,
     ) -> Result:
         """`author` writes the lines that the trial lacks."""
-        door, meter = _Player(trial.lines, author), _Meter(max_steps * len(trial.inputs))
+        door = _Player(trial.lines, author)
+        limit = StepLimit((max_steps or self._max_steps) * len(trial.inputs))
         unread = (msgspec.json.encode(value) + b"\n" for value in trial.inputs)
         written: list[bytes] = []
 
@@ -117,8 +128,8 @@ class Rig:
             written.append(lines)
 
         async def run() -> None:
-            trio.lowlevel.add_instrument(meter)
-            with meter.scope:
+            trio.lowlevel.add_instrument(limit)
+            with limit.scope:
                 await trio.lowlevel.checkpoint()
                 async with (
                     open_door(max_calls=max_calls, watch=lambda _: door) as opened,
@@ -133,32 +144,24 @@ class Rig:
             simulate(run, trial.seed)
         except RunError as raised:
             error = raised
-        played = attrs.evolve(trial, lines={path: (*ls,) for path, ls in door.played.items()})
+        played = attrs.evolve(trial, lines={path: (*ls,) for path, ls in door.played.items() if ls})
         outputs = sum(lines.count(b"\n") for lines in written)
-        return Result(played, _ending(error, door, meter), str(error or ""), outputs, meter.steps)
+        return Result(played, _ending(error, door, limit), str(error or ""), outputs, limit.steps)
 
 
-def _ending(
-    error: RunError | None, door: _Player, meter: _Meter
-) -> Literal["done", "stuck", "failed", "budget", "runaway", "moot"]:
-    causes = [] if error is None else list(_causes(error))
+def _ending(error: RunError | None, door: _Player, limit: StepLimit) -> Ending:
     if door.ran_out:
         return "moot"
-    if meter.scope.cancel_called or any(isinstance(c.__cause__, _TooLarge) for c in causes):
+    if limit.scope.cancel_called or _TOO_LARGE in str(error):
         return "runaway"
     if error is None:
         return "done"
     if isinstance(error, BudgetSpent):
         return "budget"
-    if error.reason != "error" or any(cause in door.failures for cause in causes):
+    # The failure of a race quotes those of its racers.
+    if error.reason != "error" or any(str(cause) in str(error) for cause in door.failures):
         return "moot"
     return "stuck" if isinstance(error, Stuck) else "failed"
-
-
-def _causes(error: RunError) -> Iterator[RunError]:
-    yield error
-    for part in error._parts:
-        yield from _causes(part)
 
 
 @attrs.define
@@ -187,24 +190,21 @@ class _Player(Door):
             raise
 
     def _line(self, site: Site, request: ModelCall | Question, of_python: bool) -> Line:
-        lines, played = self._lines.get(site.path, ()), self.played.get(site.path, [])
-        if site.index < len(played):  # a fresh instance at the path of an earlier one
-            return played[site.index]
-        if site.index < len(lines):
-            line = lines[site.index]
-        elif lines and lines[-1].repeats:
-            return lines[-1]
-        elif self._author is not None:
-            line = attrs.evolve(self._author(site, request), of_python=of_python)
-        else:
-            self.ran_out = True
-            raise RunError("the script has run out")
-        self.played.setdefault(site.path, []).append(line)
-        return line
+        lines, played = self._lines.get(site.path, ()), self.played.setdefault(site.path, [])
+        played += lines[len(played) : site.index + 1]
+        if played and played[-1].repeats:
+            return played[min(site.index, len(played) - 1)]
+        while len(played) <= site.index:  # callers that share a path may come out of turn
+            if self._author is None:
+                self.ran_out = True
+                raise RunError("the script has run out")
+            line = self._author(site, request)
+            played.append(attrs.evolve(line, speaker=site.name, of_python=of_python))
+        return played[site.index]
 
 
 @attrs.define(eq=False)
-class _Meter(trio.abc.Instrument):
+class StepLimit(trio.abc.Instrument):
     """Ends a loop that makes no calls, and so meets no budget."""
 
     _most: int
@@ -232,10 +232,6 @@ class _Lenient(Files):
             return ""
 
 
-class _TooLarge(Exception):
-    pass
-
-
 def _swap(node: ir.Node) -> Stage | None:
     match node.stage:
         case ir.Python():  # the player asks itself this question instead
@@ -247,5 +243,5 @@ def _swap(node: ir.Node) -> Stage | None:
 
 def _bounded(value: Json) -> Json:
     if isinstance(value, str | list | dict) and len(msgspec.json.encode(value)) > _LARGEST_VALUE:
-        raise _TooLarge
+        raise OverflowError(_TOO_LARGE)
     return value
