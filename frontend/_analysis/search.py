@@ -198,7 +198,7 @@ def _numbers(constants: Sequence[Json]) -> list[float]:
     found = dict.fromkeys([*cuts, *wholes])
     for low, high in pairwise(sorted(found)):
         with suppress(OverflowError):
-            found[(low + min(high, low + 1)) / 2] = None
+            found[normal_number((low + min(high, low + 1)) / 2)] = None
     return [normal_number(n) if isinstance(n, float) else n for n in found]
 
 
