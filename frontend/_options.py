@@ -14,6 +14,9 @@ from kernel.errors import SettingsError
 class Options(TypedDict, total=False):
     bind: Mapping[str, Callable[[Any], Any]] | None
     overlap: bool
+    each: bool
+    jobs: int | None
+    journal: str | os.PathLike[str] | None
     provider: str | None
     model: str | None
     endpoint: str | None

@@ -42,6 +42,7 @@ class Site:
     name: str  # as the program declares it
     path: str  # of this instance
     index: int  # how many calls this instance has started before
+    _receipt: tuple[int, int] | None = attrs.field(default=None, init=False, eq=False, repr=False)
 
 
 @attrs.frozen

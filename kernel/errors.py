@@ -37,6 +37,7 @@ class RunError(Exception):
         self.reason: Reason = reason
         self.outputs: list[Any] = []
         self._parts: tuple[RunError, ...] = ()  # the failures that together make this one
+        self._calls: list[Any] = []  # the sites of the calls that would have to be made again
 
 
 class Stuck(RunError):
@@ -55,6 +56,8 @@ class BudgetSpent(Suspended):
 
     def __init__(self, message: str, reason: Reason = "limit") -> None:
         super().__init__(message, reason)
+        self._by_default = False  # in a batch, the default budget is each input's own
+        self._paid: Any = None  # a reply that the budget cut short
 
 
 class OperatorNeeded(Suspended):

@@ -12,7 +12,8 @@ from ._report import reporting
 
 __all__ = ["main"]
 
-_COMMANDS = ["run", "check", "explore"]  # each is the `command` of the module `_NAME`
+# Each is the `command` of the module `_NAME`.
+_COMMANDS = ["run", "check", "graph", "explore", "replay", "answer", "show"]
 
 
 class _Plumb(click.Group):

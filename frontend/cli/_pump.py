@@ -9,15 +9,15 @@ import trio
 from kernel._nursery import open_plain_nursery
 from kernel.errors import InputError, RunError, Stuck
 from kernel.net import Run
-from kernel.stm import Tx, atomically
 
+from .._running import Running
 from ._input import Source
 from ._output import Sink
 from ._report import report
 from ._terminal import say
 
 
-async def pump(run: Run, source: Source, sink: Sink, *, chat: bool = False) -> None:
+async def pump(run: Running, source: Source, sink: Sink, *, chat: bool = False) -> None:
     """Return at the run's end, or raise what ended it. Either way, every output is written."""
     bad_input: InputError | None = None
 
@@ -26,13 +26,13 @@ async def pump(run: Run, source: Source, sink: Sink, *, chat: bool = False) -> N
         try:
             with suppress(RunError):  # the outlet raises it too, after the outputs
                 while batch := await source.receive():
-                    await run.inlet.send_batch(batch.values)
+                    await run.inlet.send_batch(batch.values, batch.lines)
         except InputError as error:
             bad_input = error
         await run.inlet.aclose()
 
     try:
-        if chat:
+        if chat and isinstance(run, Run):
             await _converse(run, source, sink)
         async with open_plain_nursery() as nursery:
             nursery.start_soon(feed)
@@ -44,23 +44,16 @@ async def pump(run: Run, source: Source, sink: Sink, *, chat: bool = False) -> N
             raise
         report(stuck)  # the lines that were never read might have freed these values
     finally:
-        await sink.send(run.outlet.drain_nowait())
+        await sink.send(await run.outlet.drain())
     if bad_input is not None:
         raise bad_input
 
 
 async def _converse(run: Run, source: Source, sink: Sink) -> None:
     """Take turns until the source ends: prompt only when all that was said has been answered."""
-    instance = run.outlet._instance
-
-    def has_news(tx: Tx) -> bool:
-        if instance.output.size.get(tx) or instance.failure.get(tx):
-            return True
-        tx.check(instance.quiet.get(tx))
-        return False
 
     async def answer() -> None:
-        while await atomically(has_news):
+        while await run.outlet.wait_for_news():
             await sink.send(await run.outlet.receive_batch())
 
     say("Ctrl-D ends the chat.")

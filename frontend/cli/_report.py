@@ -11,7 +11,7 @@ from enum import IntEnum
 from types import TracebackType
 
 from kernel.agents.llm._doors.outside import FunctionFailed
-from kernel.errors import InputError, RunError, SettingsError
+from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError
 
 from .._diagnostics import CompileError
 from .._python import find_function
@@ -27,6 +27,7 @@ class Exit(IntEnum):
     BAD_USAGE = 2
     FAILED = 3
     LIMIT = 4
+    WAITING = 5
     INTERRUPTED = 130
 
 
@@ -54,6 +55,9 @@ def reporting() -> Iterator[None]:
     except (SettingsError, InputError) as error:
         report(error)
         sys.exit(Exit.BAD_USAGE)
+    except OperatorNeeded as error:
+        say(f"waiting: {error}")
+        sys.exit(Exit.WAITING)
     except RunError as error:
         report(error)
         sys.exit(Exit.LIMIT if error.reason == "limit" else Exit.FAILED)

@@ -11,7 +11,7 @@ import click
 import trio
 
 from kernel.agents.llm._doors.terminal import read_typed
-from kernel.errors import RunError, SettingsError
+from kernel.errors import OperatorNeeded, RunError, SettingsError
 
 from .._options import Options
 from .._program import load
@@ -30,6 +30,9 @@ from ._terminal import say
 @click.option("--input-file", metavar="FILE", help="The same, from a file.")
 @click.option("--text", is_flag=True, help="Plain lines in and out; on a terminal, a chat.")
 @click.option("--overlap", is_flag=True, help="Let inputs into a cyclic graph without waiting.")
+@click.option("--each", is_flag=True, help="A fresh graph for each input; outputs in input order.")
+@click.option("--jobs", metavar="N", type=click.IntRange(min=1), help="With --each. Default: 8.")
+@click.option("--journal", metavar="FILE", help="A durable run. The same command resumes it.")
 @click.option("--provider", metavar="NAME", help="The provider for agents that name none.")
 @click.option("--model", metavar="NAME", help="The model for agents that name none.")
 @click.option("--endpoint", metavar="URL", help="The server for agents that name none.")
@@ -59,7 +62,9 @@ def command(
     """Run a program on JSON Lines from standard input."""
     if input is not None and input_file is not None:
         raise click.UsageError("give --input or --input-file, not both")
-    _refuse_to_overwrite(options.get("trace"), [path, input_file or 0, options.get("script")])
+    _refuse_to_overwrite(
+        options.get("trace"), [path, input_file or 0, options.get("script"), options.get("journal")]
+    )
     stdout = Stdout.claim()
     program = load(path)
     for warning in program.warnings:
@@ -81,15 +86,21 @@ def command(
 
     async def run() -> None:
         with interruptible():
-            async with program._open(options, view.watch) as running:
+            async with program._open(options, view.watch, view.progress) as running:
                 sink = Sink(view.writer(stdout), text)
                 await pump(running, source, sink, chat=typed and text)
 
     with open_view(options, typed=typed) as view:
-        if (seed := options.get("seed")) is None:
-            trio.run(run)
-        else:
-            _simulate(run, seed)
+        try:
+            if (seed := options.get("seed")) is None:
+                trio.run(run)
+            else:
+                _simulate(run, seed)
+        except OperatorNeeded as waiting:
+            if (journal := options.get("journal")) is None:
+                raise RunError(str(waiting)) from None  # no answer can ever come
+            hint = f"see `plumb answer {journal}`, and then repeat this command"
+            raise OperatorNeeded(f"{waiting}\nhint: {hint}") from None
 
 
 def _simulate(run: Callable[[], Awaitable[None]], seed: int) -> None:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 import trio
 
 from ..errors import RunError, Suspended
-from ..stm import TVar, Tx
-from ._context import Caller
+from ..stm import TVar, Tx, atomically
+from ._context import RESTED, Caller
 from ._plan import TaskPlan
 from ._queue import Origin
 
@@ -25,7 +25,6 @@ T = TypeVar("T")
 _WORKING: Final = "working"
 _RESTING: Final = "resting"
 _STOPPED: Final = "stopped"
-_RESTED: Any = object()
 
 
 class Actor(Caller):
@@ -56,13 +55,16 @@ class Actor(Caller):
                 with trio.CancelScope() as self.scope:
                     await self.plan.stage._work(self)
             except RunError as error:
-                assert self.origin is not None
-                await self.commit(self._fail, error, self.origin.input, failure=error)
                 if isinstance(error, Suspended):
-                    return
+                    # Outside the order: a resumed run goes on as if this had not happened.
+                    return await atomically(self._fail, error, 0)
+                assert self.origin is not None
+                await self.commit(self._fail, error, self.origin.input)
                 self.instance.abandon(error, self.origin.input)
+                if self.context.recorder is not None and not self.instance.private:
+                    self.context.recorder.failed(error)
             else:
-                await self.commit(self.poke, failure=self.instance.failure.value)
+                await atomically(self.poke)
 
     def _fail(self, tx: Tx, error: RunError, input: int) -> None:
         self.instance.fail(tx, error, input)
@@ -78,7 +80,7 @@ class Actor(Caller):
 
     async def until(self, fn: Callable[[Tx], T]) -> T:
         """Commit `fn`, and rest while it retries. Whatever may end the retry must `poke`."""
-        while (result := await self.commit(self._do_or_rest, fn)) is _RESTED:
+        while (result := await self.commit(self._do_or_rest, fn)) is RESTED:
             pass
         return result
 
@@ -90,7 +92,7 @@ class Actor(Caller):
     def _rest(self, tx: Tx) -> Any:
         self._status.set(tx, _RESTING)
         self.instance.add_working(tx, -1)
-        return _RESTED
+        return RESTED
 
     def take(self, tx: Tx, port: str = "in") -> tuple[Any, Origin]:
         return self.instance.take(tx, self.inbox[port])
@@ -99,7 +101,7 @@ class Actor(Caller):
         """Put the last value down, and wait for `fn` to take another."""
         self.origin = None
         value, origin = await self.until(fn)
-        self.origin = origin
+        self.origin, self.trail = origin, origin.trail
         if (cutoff := self.instance.cutoff) is not None and origin.input >= cutoff:
             self.scope.cancel()
             await trio.lowlevel.checkpoint()
@@ -110,17 +112,17 @@ class Actor(Caller):
         routes = self.plan.outputs
         hops = [(routes[port], value) for port, value in reversed(sends) if routes[port]]
         self.waits_for = "room in a full buffer"
-        while hops and await self.commit(self._deliver_or_rest, hops) is _RESTED:
+        while hops and await self.commit(self._deliver_or_rest, hops) is RESTED:
             pass
 
     def _deliver_or_rest(self, tx: Tx, hops: list[Any]) -> object:
         instance = self.instance
         assert self.origin is not None
-        origin = Origin(self.origin.input)
+        origin = Origin(self.origin.input, self.trail)
         # A slow consumer is outside the network: to wait for it is not to rest.
         tx.check(not instance.backlog.get(tx))
         result = self._do_or_rest(tx, lambda tx: instance.deliver(tx, hops, origin))
-        if result is _RESTED and self not in (blocked := instance.blocked.get(tx)):
+        if result is RESTED and self not in (blocked := instance.blocked.get(tx)):
             instance.blocked.set(tx, (*blocked, self))
         return result
 

@@ -15,7 +15,7 @@ from ..poles import open_channel
 from ..policies import Latest, Linear
 from ..stm import TVar, Tx
 from ._actor import Actor
-from ._context import Context
+from ._context import Context, ExpressionFailed, Trail
 from ._plan import COPY, ENQUEUE, FILTER, MAP, Hop, Join, Plan, QueuePlan
 from ._queue import Entry, Origin, Queue
 
@@ -31,6 +31,7 @@ class Snapshot:
     queues: list[list[Entry]]
     states: list[Any]
     stuck: list[str]
+    trail: Trail  # of the outputs that led up to it
 
 
 def stuck_error(places: Iterable[str]) -> Stuck:
@@ -41,6 +42,7 @@ class Instance:
     def __init__(self, plan: Plan, context: Context, *, private: bool) -> None:
         self.plan = plan
         self.context = context
+        self.private = private
         prefix = context.prefix
         # Waiters read `quiet`, not `_working`, which changes with nearly every commit.
         self._working = TVar(0, f"{prefix}working")
@@ -77,10 +79,10 @@ class Instance:
             for entry in entries:
                 queue.put(tx, *entry)
 
-    def save(self, tx: Tx) -> Snapshot:
+    def save(self, tx: Tx, trail: Trail) -> Snapshot:
         stuck = list(self.stuck(tx))
         queues = [queue.drain(tx) for queue in self.queues]
-        return Snapshot(queues, [actor.state for actor in self.actors], stuck)
+        return Snapshot(queues, [actor.state for actor in self.actors], stuck, trail)
 
     def feed(self, tx: Tx, value: Any, origin: Origin) -> bool:
         """Deliver an input, whole or not at all. False means that a bounded queue is full."""
@@ -118,7 +120,8 @@ class Instance:
                     try:
                         result = hop.what(value)
                     except Exception as error:
-                        raise RunError(f"{hop.node} failed on {preview(value)}: {error}") from error
+                        message = f"{hop.node} failed on {preview(value)}: {error}"
+                        raise ExpressionFailed(message) from error
                     if kind is MAP:
                         value = result
                     elif not result:
@@ -149,7 +152,10 @@ class Instance:
         if not all(samples or queue.size.get(tx) for queue, samples in sides):
             return False
         entries = [queue.peek(tx) if samples else self.take(tx, queue) for queue, samples in sides]
-        origin = Origin(max(origin.input for _, origin in entries), cause.reached)
+        origin = Origin(max(origin.input for _, origin in entries), (), cause.reached)
+        if self.context.log is not None:
+            parents = tuple(post for _, side in entries for post in side.trail)
+            origin.trail = self.context.post("barrier", parents, None)
         stack.append((join.next, [value for value, _ in entries], origin))
         return True
 

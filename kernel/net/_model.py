@@ -15,7 +15,18 @@ from ..agents.llm._memory import read_memory, write_memory
 from ..agents.llm._providers import refuses_temperature
 from ..agents.llm._settings import Settings
 from ..agents.llm._turn import take_turn
-from ..door import FunctionCall, Message, Model, ModelCall, Reply, Server, ToolCall, ToolResult
+from ..door import (
+    FunctionCall,
+    Message,
+    Model,
+    ModelCall,
+    Reply,
+    Server,
+    Site,
+    ToolCall,
+    ToolResult,
+)
+from ..errors import RunError
 from ..stm import Tx
 from ._actor import Actor
 from ._graph import Worker
@@ -81,7 +92,11 @@ class ModelNode(Worker):
             state = actor.state = attrs.evolve(state, tools=tools)
         assert state.tools is not None
         host, specs = _Host(actor, state.tools), tuple(tool.spec for tool in state.tools.values())
-        turn = await take_turn(self.settings, state.model, state.history, value, host, specs)
+        try:
+            turn = await take_turn(self.settings, state.model, state.history, value, host, specs)
+        except RunError as error:
+            error._calls = error._calls or host.unusable
+            raise
         if not self.settings.amnesiac:
             actor.state = attrs.evolve(state, history=state.history.add(turn.messages))
         return await actor.emit(("out", turn.output), host.telemetry(turn.reply, last=True))
@@ -137,6 +152,7 @@ class _Host:
 
     actor: Actor
     tools: Mapping[str, AnyTool]
+    unusable: list[Site | None] = attrs.Factory(list)  # the calls from the first bad reply on
 
     async def call(self, request: ModelCall) -> Reply:
         reply: Reply = await self.actor.call(request)
@@ -146,6 +162,8 @@ class _Host:
         return await use_tools(self.actor, self.tools, calls)
 
     async def report(self, reply: Reply, *, last: bool) -> None:
+        if last or self.unusable or not reply.tool_calls:
+            self.unusable.append(self.actor.site)
         await self.actor.emit(self.telemetry(reply, last=last))
 
     def telemetry(self, reply: Reply, *, last: bool) -> tuple[str, Json]:

@@ -16,7 +16,7 @@ from ._actor import Actor
 from ._graph import Worker
 from ._instance import Snapshot
 from ._network import Network
-from ._private import gather, run_fresh, step_private
+from ._private import fresh_job, gather, step_private
 
 
 @attrs.frozen
@@ -29,9 +29,12 @@ class Each(Worker):
     async def _step(self, actor: Actor, value: Any) -> None:
         context = actor.context
         context.door.admit(len(value))
-        paths = [f"{actor.path}[{context.number(actor.path)}]" for _ in value]
-        run = partial(run_fresh, self.network._plan, context)
-        jobs = [partial(run, path, element) for path, element in zip(paths, value, strict=True)]
+        jobs = [
+            fresh_job(
+                self.network._plan, actor, f"{actor.path}[{context.number(actor.path)}]", item
+            )
+            for item in value
+        ]
         results = await gather(actor, jobs, self.jobs)
         await actor.emit(("out", [output for outputs in results for output in outputs]))
 
@@ -42,8 +45,9 @@ class _Keeper(Worker):
     __slots__ = ()
 
     async def _ask(self, actor: Actor, network: Network, value: Any) -> list[Any]:
-        context = actor.context.within(actor.path, fresh=False)
+        context = actor.within(actor.path, fresh=False)
         actor.state, outputs = await step_private(network._plan, context, actor.state, value)
+        actor.trail += actor.state.trail
         return outputs
 
     def _stuck(self, actor: Actor) -> Iterable[str]:
@@ -100,7 +104,7 @@ class Race(Worker):
         errors: dict[int, RunError] = {}
 
         async def step(place: int, state: Snapshot | None, value: Any) -> tuple[Any, list[Any]]:
-            context = actor.context.within(f"{actor.path}[{place}]", fresh=False)
+            context = actor.within(f"{actor.path}[{place}]", fresh=False)
             try:
                 state, outputs = await step_private(
                     self.networks[place]._plan, context, state, value
@@ -110,6 +114,7 @@ class Race(Worker):
                 return state, []
             if outputs:
                 await actor.mark(f"winner {place}")
+                actor.trail += state.trail
             return state, outputs
 
         racers = [AsyncAgent(partial(step, place)) for place in range(len(self.networks))]
@@ -132,4 +137,5 @@ def _all_failed(actor: Actor, failures: list[RunError]) -> RunError:
     message = "\n  ".join([f"{actor}: every racer failed", *map(str, failures)])
     error = RunError(message, "error" if set(others) - {first} else first)
     error._parts = tuple(failures)
+    error._calls = [site for failure in failures for site in failure._calls]
     return error

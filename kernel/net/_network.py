@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..agents._log import body_of
 from ..agents.llm._doors import open_door
 from ..door import Door
 from ..errors import RunError
+from ._batch import Batch
 from ._context import Context
 from ._graph import Graph
 from ._plan import Plan
@@ -50,7 +51,7 @@ class Network(Graph):
     async def call(self, value: Any, *, door: Door | None = None) -> list[Any]:
         """Run once, on one input, and return the outputs."""
         async with self.open(door=door) as run:
-            return await run_once(run, value)
+            return await run_all(run, [value])
 
     @asynccontextmanager
     async def open_agent(
@@ -81,12 +82,13 @@ async def _open_context(door: Door | None) -> AsyncIterator[Context]:
             context.notices.report_counts()
 
 
-async def run_once(run: Run, value: Any) -> list[Any]:
+async def run_all(run: Run | Batch, values: Sequence[Any]) -> list[Any]:
+    """Send the values, and return all the outputs. A `RunError` carries those before it."""
     outputs: list[Any] = []
 
     async def feed() -> None:
         with suppress(RunError):  # the outlet raises it too, after the outputs
-            await run.inlet.send(value)
+            await run.inlet.send_batch(values)
         await run.inlet.aclose()
 
     async with open_plain_nursery() as nursery:

@@ -6,6 +6,7 @@ value is just to keep the older snapshot.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
@@ -28,7 +29,9 @@ async def step_private(
     atomically_nowait(instance.start, snapshot)
 
     def feed(tx: Tx) -> None:
-        tx.check(instance.failure.get(tx) or instance.feed(tx, value, Origin(0)))
+        if (failure := instance.failure.get(tx)) is not None:
+            raise failure
+        tx.check(instance.feed(tx, value, Origin(0, context.trail)))
 
     def finish(tx: Tx) -> tuple[Snapshot, list[Any]]:
         tx.check(instance.quiet.get(tx))
@@ -36,7 +39,9 @@ async def step_private(
             raise failure
         if any(actor.origin is not None for actor in instance.actors):
             raise stuck_error(instance.stuck(tx))  # half a turn cannot be saved
-        return instance.save(tx), [output for output, _ in instance.output.drain(tx)]
+        entries = instance.output.drain(tx)
+        trail = tuple(post for _, origin in entries for post in origin.trail)
+        return instance.save(tx, trail), [output for output, _ in entries]
 
     async with open_plain_nursery() as nursery:
         instance.launch(nursery)
@@ -46,28 +51,37 @@ async def step_private(
     return result
 
 
-async def run_fresh(plan: Plan, context: Context, path: str, value: Any) -> list[Any]:
-    """Give one value to a new instance, which then ends."""
-    snapshot, outputs = await step_private(plan, context.within(path, fresh=True), None, value)
-    if snapshot.stuck:
-        raise stuck_error(snapshot.stuck)
-    return outputs
+def fresh_job(plan: Plan, caller: Caller, path: str, value: Any) -> Callable[[], Awaitable[Any]]:
+    """The job of giving one value to a new instance, which then ends. It returns the outputs."""
+    context = caller.within(path, fresh=True)
+
+    async def job() -> list[Any]:
+        snapshot, outputs = await step_private(plan, context, None, value)
+        if snapshot.stuck:
+            raise stuck_error(snapshot.stuck)
+        caller.trail += snapshot.trail
+        return outputs
+
+    return job
 
 
 async def gather(caller: Caller, jobs: Sequence[Callable[[], Awaitable[T]]], most: int) -> list[T]:
-    """Run `most` jobs at once. A failure cancels the rest, and a suspension lets them finish."""
+    """Run `most` jobs at once. A failure cancels the rest, and a suspension starts no more."""
     results: dict[int, T] = {}
     errors: dict[int, RunError] = {}
-    pending = iter(enumerate(jobs))
+    pending = deque(enumerate(jobs))
 
     async def work() -> None:
-        for place, job in pending:
+        while pending:
+            place, job = pending.popleft()
             try:
                 results[place] = await job()
             except Suspended as error:
                 errors[place] = error
+                # In a replay this job keeps its place until the end, so none may have taken it.
+                pending.clear()
             except RunError as error:
-                await caller.mark(f"job {place}", failure=error)
+                await caller.mark(f"job {place}")
                 errors[-1] = error
                 nursery.cancel_scope.cancel()
                 return

@@ -8,6 +8,7 @@ import attrs
 
 from ..poles import Channel
 from ..stm import TVar, Tx
+from ._context import Trail
 
 
 @attrs.define(eq=False)
@@ -15,6 +16,7 @@ class Origin:
     """Where a value comes from."""
 
     input: int  # the number of the latest input that it depends on
+    trail: Trail = ()
     # The queues that its delivery entered, of those that `mark`. One delivery has one such list.
     reached: list[Queue] = attrs.Factory(list)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import attrs
@@ -29,15 +29,26 @@ class RunIn(In[Any]):
         self._caller = Caller(instance.context, "input", f"{instance.context.prefix}<input>")
         self._count = TVar(0, "inputs")
         self._closed = TVar(False, "input closed")
+        self._offering = trio.Lock()
         self._abandoned = TVar(False, "output closed")
 
     async def send(self, value: Any) -> None:
         await self.send_batch((value,))
 
-    async def send_batch(self, values: Sequence[Any]) -> None:
+    async def send_batch(self, values: Sequence[Any], lines: Sequence[int] = ()) -> None:
         """Send each in turn, in as few transactions as there is room for."""
-        instance, sent = self._instance, 0
         await trio.lowlevel.checkpoint()
+        if (recorder := self._instance.context.recorder) is None:
+            return await self._send(values)
+        for value in values:  # one to a commit, as a replay cannot know how they were batched
+            async with self._offering:
+                atomically_nowait(self._require_open)
+                await recorder.offer(self._count.value, value)
+                await self._send((value,))
+        return None
+
+    async def _send(self, values: Sequence[Any]) -> None:
+        instance, sent = self._instance, 0
         while sent < len(values):
             count, error = await self._caller.commit(self._admit, values, sent)
             sent += count
@@ -46,24 +57,26 @@ class RunIn(In[Any]):
                 instance.abandon(error, self._count.value)
                 raise error
 
-    def _admit(self, tx: Tx, values: Sequence[Any], start: int) -> tuple[int, RunError | None]:
-        instance = self._instance
+    def _require_open(self, tx: Tx) -> None:
         if self._closed.get(tx):
             raise trio.ClosedResourceError("this run's inlet is closed")
         if self._abandoned.get(tx):
             raise trio.BrokenResourceError("this run has been stopped")
-        if (failure := instance.failure.get(tx)) is not None:
+        if (failure := self._instance.failure.get(tx)) is not None:
             raise failure
-        first = self._count.get(tx)
-        # A recorded order has one input to a commit, as a replay cannot know how they were batched.
-        end = len(values) if instance.context.order is None else start + 1
+
+    def _admit(self, tx: Tx, values: Sequence[Any], start: int) -> tuple[int, RunError | None]:
+        self._require_open(tx)
+        instance, first = self._instance, self._count.get(tx)
         count, error = 0, None
-        while start + count < end and self._has_room(tx):
+        while start + count < len(values) and self._has_room(tx):
+            value, number = values[start + count], first + count
+            trail = instance.context.post("input", (), (number, value))
             try:
-                if not instance.feed(tx, values[start + count], Origin(first + count)):
+                if not instance.feed(tx, value, Origin(number, trail)):
                     break
             except RunError as raised:
-                instance.fail(tx, error := raised, first + count)
+                instance.fail(tx, error := raised, number)
                 break
             count += 1
         tx.check(count or error)
@@ -77,7 +90,14 @@ class RunIn(In[Any]):
         return not (self._one_at_a_time or instance.crowds.get(tx)) or instance.quiet.get(tx)
 
     async def aclose(self) -> None:
-        atomically_nowait(self._closed.set, True)
+        """End the input. A journal adds the inputs that it has recorded and that were not sent."""
+        try:
+            if (recorder := self._instance.context.recorder) is not None:
+                with suppress(RunError, trio.ClosedResourceError, trio.BrokenResourceError):
+                    for value in recorder.inputs_from(self._count.value):
+                        await self.send(value)
+        finally:
+            atomically_nowait(self._closed.set, True)
         await trio.lowlevel.checkpoint()
 
 
@@ -90,19 +110,25 @@ class RunOut(Out[Any]):
         self._reported = False
 
     async def receive(self) -> Any:
-        return self._hand_over(await atomically(self._read, False))[0]
+        return (await self._hand_over(await atomically(self._read, False)))[0]
 
     async def receive_batch(self) -> list[Any]:
         """Wait for an output, and take all that there are."""
-        return self._hand_over(await atomically(self._read, True))
+        return await self._hand_over(await atomically(self._read, True))
 
-    def drain_nowait(self) -> list[Any]:
+    async def drain(self) -> list[Any]:
         """Take the outputs that have not been read, even after the run was interrupted."""
-        return self._hand_over(atomically_nowait(self._instance.output.drain))
+        return await self._hand_over(atomically_nowait(self._instance.output.drain))
 
-    def _hand_over(self, entries: list[Entry]) -> list[Any]:
-        values = [value for value, _ in entries]
-        self._instance.context.door.emitted(values)
+    async def _hand_over(self, entries: list[Entry]) -> list[Any]:
+        context, values = self._instance.context, [value for value, _ in entries]
+        if context.recorder is not None and entries:
+            with trio.CancelScope(shield=True):  # they have been taken, and must not be lost
+                await context.recorder.sync()
+        if context.log is not None:
+            for value, origin in entries:
+                context.post("output", origin.trail, (None, value))
+        context.door.emitted(values)
         return values
 
     def _read(self, tx: Tx, everything: bool) -> list[Entry]:
@@ -119,6 +145,17 @@ class RunOut(Out[Any]):
         if places := list(instance.stuck(tx)):
             raise stuck_error(places)
         raise trio.EndOfChannel
+
+    async def wait_for_news(self) -> bool:
+        """Wait until there is something to receive, or else until the run is quiet."""
+        instance = self._instance
+
+        def has_news(tx: Tx) -> bool:
+            news = bool(instance.output.size.get(tx) or instance.failure.get(tx))
+            tx.check(news or instance.quiet.get(tx))
+            return news
+
+        return await atomically(has_news)
 
     def _stop(self) -> None:
         atomically_nowait(self._inlet._abandoned.set, True)

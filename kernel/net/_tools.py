@@ -11,14 +11,15 @@ import attrs
 from .._types.check import Misfit, checker
 from .._types.model import STRING, Field, Json, Record, Type
 from .._types.show import preview
+from ..agents.llm._turn import as_text
 from ..door import ListTools, Question, Server, ServerCall, Tool, ToolCall, ToolResult
 from ..errors import RunError, Suspended
 from ..stm import Tx
 from ._actor import Actor
 from ._context import Caller
-from ._human import ask
 from ._network import Network
-from ._private import gather, run_fresh
+from ._private import fresh_job, gather
+from ._queue import Origin
 
 
 @attrs.frozen
@@ -88,7 +89,6 @@ class _Serving:
     results: dict[int, ToolResult] = attrs.Factory(dict)
     jobs: list[Callable[[], Awaitable[None]]] = attrs.Factory(list)
     awaited: dict[str, tuple[str, int, Type]] = attrs.Factory(dict)  # by id: port, place, type
-    questions: list[tuple[int, str]] = attrs.Factory(list)
 
     def _set(self, place: int, content: Json, is_error: bool = False) -> None:
         self.results[place] = ToolResult(self.calls[place].id, content, is_error)
@@ -107,10 +107,12 @@ class _Serving:
             return self._set(place, f"the arguments do not fit: {misfit}", True)
         # Also the id on the wires, where the model's own might meet another agent's.
         path = f"{actor.path}/{tool.spec.name}"
-        path = f"{path}[{actor.context.number(f'{path}[]')}]"
+        number = actor.context.number(f"{path}[]")
+        path = f"{path}[{number}]"
         match tool:
             case ProcessTool():
-                self.jobs.append(partial(self._run_process, place, tool, path, input))
+                job = fresh_job(tool.network._plan, actor, path, input)
+                self.jobs.append(partial(self._run_process, place, job))
             case ServerTool():
                 self.jobs.append(partial(self._call_server, place, tool, path))
             case WiredTool():
@@ -120,14 +122,13 @@ class _Serving:
                 if "oitl_in" in actor.inbox:
                     self.awaited[path] = "oitl_in", place, STRING
                 else:
-                    self.jobs += [self._ask_operator] * (not self.questions)
-                    self.questions.append((place, input["question"]))
+                    self.jobs.append(partial(self._ask_operator, place, input["question"], number))
                 await actor.emit(("oitl_out", {"id": path, **input}))
         return None
 
-    async def _run_process(self, place: int, tool: ProcessTool, path: str, input: Json) -> None:
+    async def _run_process(self, place: int, job: Callable[[], Awaitable[Any]]) -> None:
         try:
-            outputs = await run_fresh(tool.network._plan, self.actor.context, path, input)
+            outputs = await job()
         except Suspended:
             raise
         except RunError as error:
@@ -137,32 +138,31 @@ class _Serving:
         return self._set(place, outputs[0])
 
     async def _call_server(self, place: int, tool: ServerTool, path: str) -> None:
-        caller = Caller(self.actor.context.within(path, fresh=True), self.actor.name, path)
+        caller = Caller(self.actor.within(path, fresh=True), self.actor.name, path)
         call = attrs.evolve(self.calls[place], name=tool.name)
         result: ToolResult = await caller.call(ServerCall(tool.server, call, tool.timeout))
         self._set(place, result.content, result.is_error)
+        self.actor.trail += caller.trail
 
-    async def _ask_operator(self) -> None:
-        """One after the other, as there is one operator. A suspension still lists them all."""
-        caller = Caller(self.actor.context, "ask_operator", f"{self.actor.path}/ask_operator")
+    async def _ask_operator(self, place: int, question: str, number: int) -> None:
+        path = f"{self.actor.path}/ask_operator"
+        caller = Caller(self.actor.within(path, fresh=False), "ask_operator", path)
+        self._set(place, as_text(await caller.call(Question(question), number)))
+        self.actor.trail += caller.trail
 
-        async def one(place: int, question: str) -> None:
-            self._set(place, await ask(caller, Question(question)))
-
-        await gather(caller, [partial(one, *question) for question in self.questions], 1)
-
-    def take_answer(self, tx: Tx) -> tuple[str, Any]:
+    def take_answer(self, tx: Tx) -> tuple[str, Any, Origin]:
         inbox = self.actor.inbox
         ports = [
             port for port in ("tool_in", "oitl_in") if port in inbox and inbox[port].size.get(tx)
         ]
         tx.check(ports)
-        return ports[0], self.actor.take(tx, ports[0])[0]
+        return ports[0], *self.actor.take(tx, ports[0])
 
-    def accept(self, port: str, answer: dict[str, Json]) -> None:
+    def accept(self, port: str, answer: dict[str, Json], origin: Origin) -> None:
         """An answer with an unknown id is another agent's, or that of a cancelled turn."""
         if self.awaited.get(answer["id"], [None])[0] != port:
             return
+        self.actor.trail += origin.trail
         _, place, type = self.awaited.pop(answer["id"])
         content = answer["content" if port == "tool_in" else "answer"]
         try:

@@ -148,7 +148,7 @@ async def test_finished_outputs_survive_an_interruption(autojump_clock):
     async with chain(worker(1)).open() as run:
         await run.inlet.send_batch(range(5))
         await trio.sleep(2.5)
-    assert run.outlet.drain_nowait() == [0, 1]
+    assert await run.outlet.drain() == [0, 1]
 
 
 async def test_a_cancelled_receive_loses_no_output():

@@ -33,7 +33,7 @@ async def open_door(
     max_in_flight: int | None = None,
     seed: int | None = None,
     watch: Watch | None = None,
-) -> AsyncIterator[Door]:
+) -> AsyncIterator[Budget]:
     """Open the way to real models, or to a script. Leaving closes every connection and server.
 
     `script` and `prices` are JSON files, or what those would hold. Without `max_calls`, the budget

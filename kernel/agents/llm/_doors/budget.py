@@ -18,10 +18,6 @@ from .made_up import MADE_UP
 CALLS_PER_INPUT = 100
 
 
-class AllowanceSpent(BudgetSpent):
-    """The default budget, which in a batch is each input's own."""
-
-
 @attrs.frozen
 class _Claim:
     """The most that a call can take: a fixed part, and a part for each token of its reply."""
@@ -103,7 +99,9 @@ class Budget(InFront):
             sent = attrs.evolve(request, model=attrs.evolve(request.model, max_tokens=length))
             reply: Reply = await self.inner.call(site, sent)
             usage = reply.usage if reply.usage.input_tokens else usage_bound(sent, reply)
-            spent = [self._measure(meter, model_name(request.model), usage) for meter in self._meters]
+            spent = [
+                self._measure(meter, model_name(request.model), usage) for meter in self._meters
+            ]
         except (trio.Cancelled, RunError) as error:
             if isinstance(error, trio.Cancelled) or error.reason == "timeout":
                 spent = abandoned
@@ -111,9 +109,9 @@ class Budget(InFront):
         finally:
             atomically_nowait(self._settle, held, spent)
         if reply.stop == "cut" and length < request.model.max_tokens:
-            error = _reached(tightest, "it cut a reply short")
-            error._paid = reply
-            raise error
+            reached = _reached(tightest, "it cut a reply short")
+            reached._paid = reply
+            raise reached
         return reply
 
     def _count(self, tx: Tx) -> None:
@@ -122,8 +120,9 @@ class Budget(InFront):
             most = CALLS_PER_INPUT * max(1, self._admitted)
             default = f" (the default: {CALLS_PER_INPUT} for each input)"
         if (calls := self._calls.get(tx)) >= most:
-            kind = AllowanceSpent if default else BudgetSpent
-            raise kind(f"the run has reached --max-calls {most}{default}")
+            error = BudgetSpent(f"the run has reached --max-calls {most}{default}")
+            error._by_default = bool(default)
+            raise error
         self._calls.set(tx, calls + 1)
 
     def _claims(self, request: ModelCall) -> list[_Claim]:
@@ -133,7 +132,9 @@ class Budget(InFront):
         claims = []
         for meter in self._meters:
             fixed = self._measure(meter, model_name(request.model), dearest)
-            longer = self._measure(meter, model_name(request.model), attrs.evolve(dearest, output_tokens=1000))
+            longer = self._measure(
+                meter, model_name(request.model), attrs.evolve(dearest, output_tokens=1000)
+            )
             claims.append(_Claim(fixed, (longer - fixed) / 1000))
         return claims
 

@@ -1,0 +1,1 @@
+"""Programs with journals: to start or resume one, and to read one afterwards."""

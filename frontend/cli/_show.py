@@ -1,0 +1,49 @@
+"""`plumb show`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from kernel._types.show import preview
+
+from .._journal.journal import Journal
+from ._stdio import Stdout
+
+
+@click.command("show")
+@click.argument("path", metavar="JOURNAL")
+@click.option("--why", metavar="N", type=int, help="What led to output N, counted from 1.")
+@click.option("--prices", metavar="FILE", help="Your own prices for models, as JSON.")
+def command(path: str, why: int | None, prices: str | None) -> None:
+    """Print a journal's calls, tokens and cost, by agent."""
+    journal = Journal(path)
+    if why is None:
+        table = _columns(_usage(journal.usage(prices)), "<>>>>")
+    else:
+        table = _columns(
+            [[step["path"], preview(step["value"])] for step in journal.why(why)], "<<"
+        )
+    Stdout().write_blocking(table.encode())
+
+
+def _usage(agents: dict[str, dict[str, Any]]) -> list[list[str]]:
+    counts = "calls", "input_tokens", "output_tokens"
+    total = {key: sum(row[key] for row in agents.values()) for key in counts}
+    costs = [row["cost"] for row in agents.values()]
+    total["cost"] = None if None in costs else sum(costs)
+    return [["agent", "calls", "tokens in", "tokens out", "cost"]] + [
+        [name, *(str(row[key]) for key in counts), _dollars(row["cost"])]
+        for name, row in [*agents.items(), ("total", total)]
+    ]
+
+
+def _dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else "<$0.0001" if 0 < cost < 0.0001 else f"${cost:.4f}"
+
+
+def _columns(rows: list[list[str]], sides: str) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = (map("{:{}{}}".format, row, sides, widths) for row in rows)
+    return "".join("  ".join(row).rstrip() + "\n" for row in cells)

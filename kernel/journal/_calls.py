@@ -1,0 +1,70 @@
+"""What a journal can tell without a replay."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import attrs
+import msgspec
+
+from .._types.model import Json
+from ..door import Usage
+from ._store import Store
+
+
+@attrs.frozen
+class Call:
+    """One attempt at a call to the outside."""
+
+    id: int
+    run: int  # in a batch, the number of its input, from 0
+    path: str
+    kind: str  # "model", "function", "question", "tool" or "tools"
+    name: str
+    model: str | None
+    request: Json
+    started: float  # in seconds since the epoch
+    seconds: float | None
+    status: str  # "done", "failed", "cancelled", "suspended", or "started" if it never ended
+    result: Json
+
+    @property
+    def said(self) -> Json:
+        """The gist of the result: for a model, its text or its tool calls."""
+        if self.status != "done":
+            return self.status + (f": {self.result['message']}" if self.result else "")
+        if self.kind != "model":
+            return self.result
+        with suppress(ValueError, RecursionError):
+            if self.result["text"].startswith(("{", "[")):
+                return msgspec.json.decode(self.result["text"])
+        return self.result["tool_calls"] or self.result["text"]
+
+
+def calls(store: Store, first: int = 0, last: int = 1 << 62) -> Iterator[Call]:
+    """In the order that they started, a few at a time."""
+    columns = ", ".join(attrs.fields_dict(Call))
+    sql = f"SELECT {columns} FROM calls WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 256"
+    while rows := store.query(sql, first, last):
+        for *head, request, started, seconds, status, result in rows:
+            request, result = msgspec.json.decode(request), msgspec.json.decode(result or "null")
+            yield Call(*[*head, request, started, seconds, status, result])
+        first = rows[-1][0] + 1
+
+
+def paid_calls(store: Store) -> Iterator[tuple[str, str, Usage]]:
+    """The agent, model and usage of each model call that was answered or cancelled."""
+    for call in calls(store):
+        if call.model is not None and call.status in ("done", "cancelled"):
+            yield call.name, call.model, Usage(**call.result["usage"]) if call.result else Usage()
+
+
+def batch_inputs(store: Store, first: int) -> Iterator[tuple[int, Any]]:
+    """The line and value of each input of a batch, from number `first` on."""
+    sql = "SELECT line, value FROM runs JOIN inputs USING (run) WHERE run = ?"
+    for run in range(first, store.runs):
+        if not (rows := store.query(sql, run)):
+            return
+        yield rows[0][0], msgspec.json.decode(rows[0][1])

@@ -1,0 +1,44 @@
+"""Requests and results, as a journal stores them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from .._types.model import Json
+from ..door import (
+    FunctionCall,
+    ListTools,
+    ModelCall,
+    Question,
+    Reply,
+    Request,
+    ServerCall,
+    Tool,
+    ToolResult,
+)
+
+
+def describe(request: Request) -> tuple[str, Json]:
+    """Its kind, and what is new in it. A history is never stored: a replay builds it again."""
+    match request:
+        case ModelCall(input=input, turn=turn, history=history):
+            since = {"step": len(turn) // 2, "told": turn[-1]} if len(turn) > 1 else {}
+            return "model", {"input": input, "history": len(history), **since}
+        case FunctionCall(argument=argument):
+            return "function", {"input": argument}
+        case Question(prompt=prompt, about=about):
+            return "question", {"prompt": prompt, **({"input": about[0]} if about else {})}
+        case ListTools():
+            return "tools", {}
+        case ServerCall(call=call):
+            return "tool", {"tool": call.name, "input": call.input}
+
+
+def read_result(kind: str, text: str) -> Any:
+    result = msgspec.json.decode(text)
+    if kind == "tools":
+        return tuple(Tool(**tool) for tool in result)
+    record = {"model": Reply, "tool": ToolResult}.get(kind)
+    return result if record is None else msgspec.convert(result, record)

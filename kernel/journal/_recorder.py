@@ -1,0 +1,201 @@
+"""One run's door and order, with a journal behind them."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+import msgspec
+import trio
+
+from ..agents.llm._prices import model_name
+from ..door import Door, InFront, ModelCall, Question, Request, Site
+from ..errors import BudgetSpent, OperatorNeeded, RunError, Suspended
+from ..stm import Tx, atomically
+from ._codec import describe, read_result
+from ._order import Order, Unfinished
+from ._store import JournalError, Store, to_json
+
+_MOST_PENDING = 1000  # changes, before the disk holds the input back
+
+
+@attrs.frozen
+class _Row:
+    id: int
+    status: str
+    result: str
+    spoilt: int
+
+
+class Recorder(InFront):
+    """Gives a recorded result in place of a call, and records the result of any other.
+
+    With `writes` off it is a replay, and no call gets past it.
+    """
+
+    def __init__(self, inner: Door, store: Store, run: int, line: int, *, writes: bool) -> None:
+        super().__init__(inner)
+        self._store = store
+        self._run = run
+        self._writes = writes
+        known = store.query("SELECT cut FROM runs WHERE run = ?", run) if run < store.runs else []
+        if not known and writes:
+            store.put("run", run, line)
+        self._known = bool(known)
+        cut = known[0][0] if known and writes else None
+        self._order = Order(store, run, known=self._known, cut=cut, writes=writes)
+        self.take_turn = self._order.take_turn
+        self.sync = store.sync
+        self._loose = self._find_loose(cut) if known and writes else {}
+        self._cut: int | None = None  # for the next resume
+        self.questions: list[tuple[int, Site, Question]] = []  # the open ones, after a replay
+
+    @property
+    def is_whole(self) -> bool:
+        """After a replay: it has used the whole record, and has missed nothing."""
+        return self._order.caught_up.value and not self._order.overran
+
+    def _find_loose(self, cut: int | None) -> dict[tuple[str, str], list[int]]:
+        """Finished calls that have lost their place in the order. They are known by request."""
+        loose = defaultdict(list)
+        for id, path, request in self._store.query(
+            "SELECT id, path, request FROM calls WHERE run = ? AND status = 'done' AND NOT spoilt "
+            "AND (number IS NULL OR position > ?) ORDER BY id",
+            self._run,
+            cut,
+        ):
+            loose[path, request].append(id)
+        return loose
+
+    def _input(self, number: int) -> list[Any]:
+        sql = "SELECT value FROM inputs WHERE run = ? AND number = ?"
+        rows = self._store.query(sql, self._run, number) if self._known else []
+        return [msgspec.json.decode(text) for (text,) in rows]
+
+    async def offer(self, number: int, value: Any) -> None:
+        if not (recorded := self._input(number)):
+            if self._store.backlog > _MOST_PENDING:
+                await self.sync()
+            self._store.put("input", self._run, number, to_json(value))
+        elif _canonical(recorded[0]) != _canonical(value):
+            raise JournalError(
+                f"input {self._run + number + 1} has changed since the journal {self._store.name} "
+                "recorded it: give the same inputs in the same order, or name a new journal"
+            )
+
+    def inputs_from(self, number: int) -> Iterator[Any]:
+        if self._writes and self._input(number):
+            warn_of_fewer_inputs(number)
+        while recorded := self._input(number):
+            yield recorded[0]
+            number += 1
+
+    def failed(self, error: RunError) -> None:
+        """Replayed as it stands, the run would fail again: mark where a resume must leave it."""
+        receipts = [site._receipt for site in error._calls if site._receipt is not None]
+        if receipts and self._writes:
+            for id, position in receipts:
+                self._store.put("spoil", id)
+                self._cut = position if self._cut is None else min(self._cut, position)
+            self._store.put("cut", self._cut, self._run)
+
+    async def call(self, site: Site, request: Request) -> Any:
+        kind, details = describe(request)
+        row, position = self._find(site), self._order.position
+        if row and row.status in ("done", "failed") and not (row.spoilt and self._writes):
+            return self._recall(site, kind, row)
+        # It may be a race's loser, which the rest of the order will cancel.
+        if not self._order.caught_up.value:
+            await atomically(self._wait_until_caught_up)
+        if not self._writes:
+            raise self._end_of_replay(site, request, row)
+        asked = to_json(details)
+        if row is None and (ids := self._loose.get((site.path, asked))):
+            self._store.put("place", site.index, self._order.position, ids[0])
+            sql = "SELECT id, status, result, spoilt FROM calls WHERE id = ?"
+            return self._recall(site, kind, _Row(*self._store.query(sql, ids.pop(0))[0]))
+        if row is not None and row.status in ("started", "cancelled") and kind != "question":
+            message = "%s: repeating call %d, which was under way when the run stopped"
+            logging.getLogger("plumb").warning(message, site.path, site.index + 1)
+        return await self._make(site, request, asked, position, row)
+
+    def _wait_until_caught_up(self, tx: Tx) -> None:
+        tx.check(self._order.caught_up.get(tx))
+
+    def _find(self, site: Site) -> _Row | None:
+        # A call that starts after the recorded order has no row, whatever its number.
+        if self._order.is_recording:
+            return None
+        rows = self._store.query(
+            "SELECT id, status, result, spoilt FROM calls "
+            "WHERE run = ? AND path = ? AND number = ?",
+            self._run,
+            site.path,
+            site.index,
+        )
+        return _Row(*rows[0]) if rows else None
+
+    def _recall(self, site: Site, kind: str, row: _Row) -> Any:
+        site._receipt = row.id, self._order.position
+        if row.status == "failed":
+            raise RunError(**msgspec.json.decode(row.result))
+        return read_result(kind, row.result)
+
+    def _end_of_replay(self, site: Site, request: Request, row: _Row | None) -> Suspended:
+        if row is not None and isinstance(request, Question):
+            self.questions.append((row.id, site, request))
+            return OperatorNeeded("waits for the operator")
+        if row is not None and row.status == "suspended":
+            recorded = msgspec.json.decode(row.result)
+            return (BudgetSpent if recorded["reason"] == "limit" else Suspended)(**recorded)
+        return Unfinished()
+
+    async def _make(
+        self, site: Site, request: Request, asked: str, position: int, row: _Row | None
+    ) -> Any:
+        store, started, kind = self._store, time.time(), describe(request)[0]
+        # A question keeps its id until it is answered. Another attempt keeps its own row, and cost.
+        if row and not row.spoilt and (row.status == "suspended" or kind == "question"):
+            id = row.id
+        else:
+            id = store.new_id()
+            if row is not None:
+                store.put("place", None, position, row.id)
+        model = model_name(request.model) if isinstance(request, ModelCall) else None
+        place = self._run, site.path, site.index, position
+        store.put("start", id, *place, kind, site.name, model, asked, started)
+
+        def finish(status: str, result: Any) -> None:
+            store.put("finish", time.time() - started, status, to_json(result), id)
+            site._receipt = id, self._order.position
+
+        try:
+            await store.sync()
+            result = await self.inner.call(site, request)
+        except RunError as error:
+            status = "suspended" if isinstance(error, Suspended) else "failed"
+            finish(status, {"message": str(error), "reason": error.reason})
+            if isinstance(error, BudgetSpent) and error._paid is not None:
+                finish("done", error._paid)
+                store.put("spoil", id)
+            if isinstance(error, OperatorNeeded):
+                raise OperatorNeeded(f"question {id} waits for the operator") from None
+            raise
+        except trio.Cancelled:
+            finish("cancelled", None)
+            raise
+        finish("done", result)
+        return result
+
+
+def warn_of_fewer_inputs(count: int) -> None:
+    message = "the journal has more inputs than the %d given, and the run includes them"
+    logging.getLogger("plumb").warning(message, count)
+
+
+def _canonical(value: Any) -> bytes:
+    return msgspec.json.encode(value, order="sorted")

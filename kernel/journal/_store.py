@@ -1,0 +1,224 @@
+"""The file. Changes queue up in memory, and reach the disk in order, many to one `fsync`."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+import trio
+
+from .._nursery import open_plain_nursery
+from ..errors import SettingsError
+from ..stm import _simulated
+
+FORMAT = 1
+_APPLICATION = 0x506C6D62  # "Plmb"
+
+_SCHEMA = f"""
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE runs (run INTEGER PRIMARY KEY, line INTEGER NOT NULL, cut INTEGER);
+CREATE TABLE inputs (run INTEGER, number INTEGER, value TEXT NOT NULL, PRIMARY KEY (run, number));
+CREATE TABLE commits (run INTEGER, start INTEGER, paths TEXT NOT NULL, PRIMARY KEY (run, start));
+CREATE TABLE calls (
+    id INTEGER PRIMARY KEY, run INTEGER NOT NULL, path TEXT NOT NULL, number INTEGER,
+    position INTEGER NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, model TEXT,
+    request TEXT NOT NULL, started REAL NOT NULL, seconds REAL, status TEXT NOT NULL, result TEXT,
+    spoilt INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX calls_by_site ON calls (run, path, number);
+"""
+
+_CHANGES = {
+    "meta": "INSERT INTO meta VALUES (?, ?)",
+    "run": "INSERT INTO runs VALUES (?, ?, NULL)",
+    "input": "INSERT INTO inputs VALUES (?, ?, ?)",
+    "commits": "INSERT OR REPLACE INTO commits VALUES (?, ?, ?)",
+    "start": "INSERT OR REPLACE INTO calls VALUES (?,?,?,?,?,?,?,?,?,?, NULL, 'started', NULL, 0)",
+    "finish": "UPDATE calls SET seconds = ?, status = ?, result = ? WHERE id = ?",
+    "place": "UPDATE calls SET number = ?, position = ? WHERE id = ?",
+    "spoil": "UPDATE calls SET spoilt = 1 WHERE id = ?",
+    "cut": "UPDATE runs SET cut = ? WHERE run = ?",
+    "cut commits": "DELETE FROM commits WHERE run = ? AND start >= ?",
+    "cut calls": "UPDATE calls SET number = NULL WHERE run = ? AND position > ?",
+}
+
+# The name of a statement above, and its parameters. A list among them is stored as JSON.
+Change: TypeAlias = tuple[str, tuple[Any, ...]]
+Mirror: TypeAlias = Callable[[list[Change]], Awaitable[None]]
+
+
+class JournalError(SettingsError):
+    """The journal cannot be used for this run, or cannot be written. What it held is intact."""
+
+
+def to_json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+class Store:
+    def __init__(self, connection: sqlite3.Connection, name: str, mirror: Mirror | None) -> None:
+        self.name = name
+        self._connection = connection
+        self._mirror = mirror
+        self._in_use = threading.Lock()
+        self._flushing = trio.Lock()
+        self._dirty = trio.Event()
+        self._broken: JournalError | None = None
+        self._pending: list[Change] = []
+        self._open_chunks: dict[int, list[str]] = {}
+        self._queued = self._written = 0
+        self._last_id: int = self.query("SELECT coalesce(max(id), 0) FROM calls")[0][0]
+        self.runs: int = self.query("SELECT coalesce(max(run) + 1, 0) FROM runs")[0][0]  # at first
+
+    def query(self, sql: str, *parameters: Any) -> list[Any]:
+        """It sees what has been written, and not what is pending."""
+        with self._in_use, _explaining(self.name):
+            return self._connection.execute(sql, parameters).fetchall()
+
+    def new_id(self) -> int:
+        self._last_id += 1
+        return self._last_id
+
+    def put(self, change: str, *parameters: Any) -> None:
+        self._pending.append((change, parameters))
+        self._queued += 1
+        self._dirty.set()
+
+    def put_commit(self, run: int, position: int, path: str) -> None:
+        if (chunk := self._open_chunks.get(run)) is None:
+            chunk = self._open_chunks[run] = []
+            self.put("commits", run, position, chunk)
+        chunk.append(path)
+        self._queued += 1
+
+    @property
+    def backlog(self) -> int:
+        return self._queued - self._written
+
+    async def sync(self) -> None:
+        """Return once all that has been put so far is on the disk."""
+        goal = self._queued
+        if self._written >= goal:
+            return
+        async with self._flushing:
+            if self._written < goal:
+                batch, count = self._take()
+                # Half a hand-over would leave a gap in the record.
+                with trio.CancelScope(shield=True):
+                    if self._mirror is not None:
+                        await self._mirror(batch)
+                    if self._mirror is not None or _simulated():
+                        self.write(batch)
+                    else:
+                        await trio.to_thread.run_sync(self.write, batch)
+                self._written = count
+
+    def _take(self) -> tuple[list[Change], int]:
+        if self._broken is not None:
+            raise self._broken
+        batch, self._pending, self._open_chunks = self._pending, [], {}
+        return batch, self._queued
+
+    def write(self, batch: list[Change]) -> None:
+        try:
+            with self._in_use, _explaining(self.name), self._connection:
+                self._connection.execute("BEGIN")
+                for change, parameters in batch:
+                    values = [to_json(p) if type(p) is list else p for p in parameters]
+                    self._connection.execute(_CHANGES[change], values)
+        except JournalError as error:
+            self._broken = error  # nothing later may be written
+            raise
+
+    async def _keep_writing(self) -> None:
+        """A result must not wait for the next call to be saved: there may be none for minutes."""
+        while True:
+            await self._dirty.wait()
+            self._dirty = trio.Event()
+            await self.sync()
+
+
+@asynccontextmanager
+async def open_store(
+    path: str | os.PathLike[str] | None,
+    mode: Literal["create", "write", "read"],
+    mirror: Mirror | None = None,
+    restore: list[Change] | None = None,
+) -> AsyncIterator[Store]:
+    """With no `path` the store is in memory, begins as `restore`, and `mirror` makes it durable."""
+    name = "in memory" if path is None else os.fspath(path)
+    with _explaining(name):
+        connection = _connect(path, mode)
+    with closing(connection):
+        if restore:
+            Store(connection, name, None).write(restore)
+        store = Store(connection, name, mirror)
+        try:
+            async with open_plain_nursery() as nursery:
+                nursery.start_soon(store._keep_writing)
+                yield store
+                nursery.cancel_scope.cancel()
+        finally:
+            if mode != "read" and store._broken is None:
+                with trio.CancelScope(shield=True):
+                    await store.sync()
+                with suppress(sqlite3.Error):  # at rest it is one file, that can be read anywhere
+                    connection.execute("PRAGMA journal_mode = DELETE")
+
+
+def _connect(path: str | os.PathLike[str] | None, mode: str) -> sqlite3.Connection:
+    if path is not None and mode != "create" and not os.path.exists(path):
+        raise JournalError(f"there is no journal {path}")
+    address = ":memory:" if path is None else Path(path).absolute()
+    connection = sqlite3.connect(address, timeout=0, isolation_level=None, check_same_thread=False)
+    try:
+        # The lock is then held until the process closes the file, or dies.
+        connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+        connection.execute("BEGIN" if mode == "read" else "BEGIN EXCLUSIVE")
+        application, version, tables = connection.execute(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+            "FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        connection.execute("ROLLBACK")
+        is_new = mode == "create" and not (application or version or tables)
+        if is_new and path is not None and 0 < os.path.getsize(path) < 512:
+            is_new = False  # SQLite takes a file of one byte for an empty one
+        if not is_new and application != _APPLICATION:
+            raise sqlite3.DatabaseError("file is not a database")
+        if version > FORMAT:
+            raise JournalError(
+                f"the journal {path} has format {version}, and this release reads up to {FORMAT}: "
+                "upgrade plumb-kernel"
+            )
+        if is_new:
+            connection.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+        if mode != "read":
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = FULL")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+@contextmanager
+def _explaining(name: str) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        message = {
+            "file is not a database": f"{name} is not a journal: name a new file, or a journal",
+            "database is locked": f"the journal {name} is in use by another process",
+            "database or disk is full": f"cannot write the journal {name}: the disk is full. "
+            "Make room, and the same command goes on",
+            "disk I/O error": f"cannot write the journal {name}: the disk is full or failing",
+        }.get(str(error), f"cannot use the journal {name}: {error}")
+        raise JournalError(message) from None

@@ -1,0 +1,179 @@
+"""A fresh run for each input, several at once, with the outputs in input order."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeAlias
+
+import attrs
+import trio
+
+from .._nursery import open_plain_nursery
+from ..errors import OperatorNeeded, RunError, Suspended
+from ..poles import Channel, In, Out, Poles, open_channel
+from ..policies import Linear
+from ..stm import TVar, Tx, atomically, atomically_nowait
+
+# From an input's number, line and value to its outputs. A `RunError` carries those it had.
+Job: TypeAlias = Callable[[int, int, Any], Awaitable[list[Any]]]
+Progress: TypeAlias = Callable[[int, int], None]  # told how many are done, and how many failed
+Recorded: TypeAlias = Callable[[int], Iterable[tuple[int, Any]]]  # (line, value), from a number on
+
+_WINDOW = 16  # for each job, inputs that may be finished and wait for an earlier one or a reader
+
+
+class _Batch:
+    def __init__(self, job: Job, jobs: int, progress: Progress) -> None:
+        self._job = job
+        self._jobs = jobs
+        self._progress = progress
+        self._endings: Counter[str] = Counter()
+        self.started = 0
+        self.claimed: Channel[tuple[int, int, Any], Linear] = open_channel(name="batch.inputs")
+        self.outputs: Channel[Any, Linear] = open_channel(name="batch.outputs")
+        self.unread = TVar(0, "batch.unread")
+        self.finished: dict[int, list[Any]] = {}  # out of turn
+        self.working = TVar(0, "batch.working")
+        self.released = TVar(0, "batch.released")
+        self.stop = TVar[Suspended | None](None, "batch.stop")
+        self.closed = TVar(False, "batch.closed")
+
+    def claim(self, tx: Tx, line: int, value: Any) -> None:
+        if (stop := self.stop.get(tx)) is not None:
+            raise stop
+        if self.closed.get(tx):
+            raise trio.ClosedResourceError("this run's inlet is closed")
+        waiting = self.started - self.released.get(tx) + self.unread.get(tx)
+        tx.check(self.working.get(tx) < self._jobs and waiting < self._jobs * _WINDOW)
+        self.working.modify(tx, lambda count: count + 1)
+        self.claimed.inlet.write(tx, (self.started, line, value))
+        self.started += 1
+
+    async def work(self) -> None:
+        async with open_plain_nursery() as nursery:
+            async for claim in self.claimed.outlet:
+                nursery.start_soon(self._run, *claim)
+
+    async def _run(self, number: int, line: int, value: Any) -> None:
+        stop, ending = None, "done"
+        try:
+            self.finished[number] = await self._job(number, line, value)
+        except RunError as error:
+            self.finished[number] = error.outputs
+            ending = "limit" if error.reason == "limit" else "failed"
+            if isinstance(error, OperatorNeeded):
+                ending = "waiting"
+            elif isinstance(error, Suspended):
+                stop = error
+            level = logging.WARNING if isinstance(error, Suspended) else logging.ERROR
+            logging.getLogger("plumb").log(level, "line %d: %s", line, error)
+        self._endings[ending] += 1
+        self._progress(self._endings["done"], self._endings.total() - self._endings["done"])
+        atomically_nowait(self._release, stop)
+
+    def _release(self, tx: Tx, stop: Suspended | None) -> None:
+        self.working.modify(tx, lambda count: count - 1)
+        if stop is not None:
+            self.stop.set(tx, stop)
+        while (number := self.released.get(tx)) in self.finished:
+            self.released.set(tx, number + 1)
+            for output in self.finished.pop(number):
+                self.outputs.inlet.write(tx, output)
+                self.unread.modify(tx, lambda count: count + 1)
+
+    def read(self, tx: Tx, everything: bool) -> list[Any]:
+        if unread := self.unread.get(tx):
+            outlet = self.outputs.outlet
+            outputs = outlet.drain(tx) if everything else [outlet.read(tx)]
+            self.unread.set(tx, unread - len(outputs))
+            return outputs
+        stop = self.stop.get(tx)
+        tx.check((stop or self.closed.get(tx)) and not self.working.get(tx))
+        raise stop or self._verdict()
+
+    def _verdict(self) -> Exception:
+        endings, total = self._endings, self._endings.total()
+        if failed := endings["failed"] + endings["limit"]:
+            message = f"{failed} of {total} inputs failed"
+            return RunError(message, "error" if endings["failed"] else "limit")
+        if endings["waiting"]:
+            return OperatorNeeded(f"{endings['waiting']} of {total} inputs wait for the operator")
+        return trio.EndOfChannel()
+
+
+@attrs.frozen(eq=False)
+class BatchIn(In[Any]):
+    _batch: _Batch
+    _recorded: Recorded
+
+    async def send(self, value: Any) -> None:
+        await self.send_batch((value,))
+
+    async def send_batch(self, values: Sequence[Any], lines: Sequence[int] = ()) -> None:
+        for place, value in enumerate(values):
+            line = lines[place] if lines else self._batch.started + 1
+            await atomically(self._batch.claim, line, value)
+
+    async def aclose(self) -> None:
+        try:
+            with suppress(Suspended, trio.ClosedResourceError):
+                for line, value in self._recorded(self._batch.started):
+                    await self.send_batch([value], [line])
+        finally:
+            atomically_nowait(self._batch.closed.set, True)
+        await trio.lowlevel.checkpoint()
+
+
+@attrs.frozen(eq=False)
+class BatchOut(Out[Any]):
+    """Gives every output, and only then ends, or raises an error that counts the failed inputs."""
+
+    _batch: _Batch
+    _scope: trio.CancelScope
+
+    async def receive(self) -> Any:
+        return (await atomically(self._batch.read, False))[0]
+
+    async def receive_batch(self) -> list[Any]:
+        return await atomically(self._batch.read, True)
+
+    async def drain(self) -> list[Any]:
+        """After an interruption, the outputs of all finished inputs that have not been read."""
+        finished = self._batch.finished
+        later = [output for number in sorted(finished) for output in finished.pop(number)]
+        return atomically_nowait(self._batch.outputs.outlet.drain) + later
+
+    async def aclose(self) -> None:
+        self._scope.cancel()
+        atomically_nowait(self._batch.stop.set, Suspended("this run has been stopped"))
+        atomically_nowait(self._batch.working.set, 0)
+        await trio.lowlevel.checkpoint()
+
+
+@attrs.frozen(eq=False)
+class Batch(Poles[Any, Any]):
+    inlet: BatchIn
+    outlet: BatchOut
+
+
+@asynccontextmanager
+async def open_batch(
+    job: Job, jobs: int, progress: Progress, recorded: Recorded = lambda number: ()
+) -> AsyncIterator[Batch]:
+    """A failed input is logged, and the others go on. A suspension lets no further one start.
+
+    When the inlet is closed, the `recorded` inputs that were not sent are run too.
+    """
+    batch, scope = _Batch(job, jobs, progress), trio.CancelScope()
+
+    async def work() -> None:
+        with scope:
+            await batch.work()
+
+    async with open_plain_nursery() as nursery:
+        nursery.start_soon(work)
+        yield Batch(BatchIn(batch, recorded), BatchOut(batch, scope))
+        nursery.cancel_scope.cancel()
