@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from types import MappingProxyType
-
 from .._ir import Graph
 from .._syntax import tree
 from .bodies import check_body
@@ -16,7 +14,7 @@ from .stages import standalone
 from .template import Template
 
 
-def check(module: tree.Module, used: tree.Used = MappingProxyType({})) -> Graph:
+def check(module: tree.Module, used: tree.Used) -> Graph:
     """The graph of `main`. Raises `CompileError` with every independent error."""
     report = Report()
     scope, definitions = declare_modules(module, used, report)

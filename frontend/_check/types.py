@@ -89,7 +89,7 @@ class Types:
             if rest in module._declared:
                 return module._named[rest]
             remedy = f"the module `{prefix}` does not declare it"
-        choices = chain(self._named, (spelling for spelling, _ in self._spellings()))
+        choices = chain(() if rest else self._named, (known for known, _ in self._spellings()))
         hint = self._report.suggest(name, choices) or remedy
         self._report.error("unknown-name", f"there is no type `{name}`", syntax.span, hint)
         return None

@@ -128,7 +128,9 @@ class _Walk:
             if not end.port and self.scope.split(end.parts)[1]:
                 hint = "name a node or a port here, and take the field in a chain"
                 self.report.error("syntax", "a field cannot receive a stream", end.span, hint)
-            self.feed(end, self._meet([stream], end))
+                self.lost.append(spell(self.scope.split(end.parts)[0]))
+            else:
+                self.feed(end, self._meet([stream], end))
 
     def _spawned(self, syntax: tree.Spawn) -> _Face:
         """A fresh instance, with one inlet or stream for each end."""

@@ -7,7 +7,7 @@ sideways only between rows, so it passes through no part.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias
@@ -27,6 +27,7 @@ MARGIN = 14
 PORT_HEIGHT = 24
 _CHARACTER = 0.61  # of the font's size
 _BEND = 13
+_TURN, _NESTED_TURN, _DEEPEST_TURN = 24, 11, 68
 
 # Long arrows can need a number of cells that is quadratic in the size of the graph. Past this
 # allowance, the longest go straight to their targets.
@@ -49,6 +50,7 @@ class Frame(NamedTuple):
 class Route:
     arrow: Arrow
     points: list[Point]  # it is upright at each; between two at one height, it turns back
+    turns: list[float]  # how far below those two points each turn is steered
     label: Point  # the middle of the label's left edge
 
 
@@ -99,6 +101,7 @@ class _Edge:
     cells: list[Cell] = attrs.Factory(list)  # that it passes on the way
     label: Cell | None = None
     back: bool = False
+    turns: list[float] = attrs.Factory(list)
 
 
 def _lay_out(box: Box, arrows: Mapping[Box, list[_Edge]], title: str) -> Layout:
@@ -217,15 +220,28 @@ def _stack(
         for row in rows
     ]
     gaps = [min(_BEND + swerve / 7, 70) for swerve in swerves]
-    for edge in edges:
-        if edge.back:
-            for row in cells[edge.source].row, cells[edge.target].row - 1:
-                gaps[row] = max(gaps[row], 2 * _BEND)
+    for row, depth in _nest_turns(edges, cells):
+        gaps[row] = max(gaps[row], depth)
     heights = [max((cell.height for cell in row), default=0) for row in rows]
     gaps[0] = 0  # nothing enters a box's inputs from inside
     steps = (height + gap for height, gap in zip(heights[:-1], gaps, strict=False))
     tops = list(accumulate(steps, initial=0.0))
     return tops, [top + height for top, height in zip(tops, heights, strict=True)]
+
+
+def _nest_turns(edges: list[_Edge], cells: Mapping[Part, Cell]) -> Iterator[tuple[int, float]]:
+    """Make wider turns deeper, so that no two run together. Yields the room needed below rows."""
+    loops = [edge for edge in edges if edge.back]
+    for leaving in True, False:
+        ends = {e: cells[e.source if leaving else e.target] for e in loops}
+        widths = {e: abs(ends[e].x - e.cells[0 if leaving else -1].x) for e in loops}
+        earlier: Counter[int] = Counter()
+        for edge in sorted(loops, key=widths.__getitem__):
+            row = ends[edge].row
+            depth = min(_TURN + _NESTED_TURN * earlier[row], _DEEPEST_TURN)
+            earlier[row] += 1
+            edge.turns.append(depth if leaving else -depth)
+            yield row if leaving else row - 1, depth
 
 
 def _fan_out(edges: list[_Edge], cells: Mapping[Part, Cell]) -> None:
@@ -265,4 +281,4 @@ def _route(
     points += Point(end, tops[target.row]), Point(end, frames[edge.target].y)
     assert label
     middle = (tops[label.row] + bottoms[label.row]) / 2
-    return Route(edge.arrow, points, Point(label.x + _lane(label) + 6, middle))
+    return Route(edge.arrow, points, edge.turns, Point(label.x + _lane(label) + 6, middle))

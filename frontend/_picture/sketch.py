@@ -5,11 +5,11 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Mapping
 from itertools import count
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import attrs
 
-from kernel._types.model import Atom, List, Type
+from kernel._types.model import Atom, List, Record, Tuple, Type, Union
 from kernel._types.show import show
 
 from .. import _ir as ir
@@ -29,7 +29,8 @@ COLOURS: dict[Kind, tuple[str, str]] = {
 }
 
 _CONTROL = {*AGENT_INPUTS, *AGENT_OUTPUTS}
-_COLUMNS, _LINES = 36, 6
+_COLUMNS, _LINES = 40, 6
+_LEGEND_COLUMNS = 90
 
 
 @attrs.frozen(eq=False)
@@ -74,7 +75,7 @@ def sketch(graph: ir.Graph) -> Sketch:
     legend = (
         line
         for name, type in sketcher.shown.items()
-        for line in textwrap.wrap(f"{printable(name)} = {show(type)}", 2 * _COLUMNS)
+        for line in textwrap.wrap(f"{printable(name)} = {show(type)}", _LEGEND_COLUMNS)
     )
     return Sketch(root, sketcher.arrows, tuple(legend))
 
@@ -84,6 +85,7 @@ class _Sketcher:
     names: Mapping[Type, str]
     arrows: list[Arrow] = attrs.field(factory=list)
     shown: dict[str, Type] = attrs.field(factory=dict)
+    _spelt: dict[Type, Type] = attrs.field(factory=dict)
     _numbers: Iterator[int] = attrs.field(factory=count)
 
     def fill(self, box: Box, graph: ir.Graph, prefix: str) -> None:
@@ -109,7 +111,7 @@ class _Sketcher:
                 source, target = (shapes[owners.get(end.node, end.node)] for end in ends)
                 leaves, enters = (_port_name(end, owners) for end in ends)
                 type = graph.input_type if wire.source.node is graph.input else wire.type
-                label = _wrap(self._type(type))
+                label = _wrap(show(self._named(type)))
                 label += () if leaves == "out" else (f"from {leaves}",)
                 label += () if enters == "in" else (f"to {enters}",)
                 control = {leaves, enters} & _CONTROL
@@ -125,11 +127,21 @@ class _Sketcher:
             self._box(outer, boxes, prefix).parts.append(boxes[path])
         return boxes[path]
 
-    def _type(self, type: Type) -> str:
+    def _named(self, type: Type) -> Type:
+        """A type that is written with the program's names. It is good only for showing."""
         if type in self.names:
             self.shown[self.names[type]] = type
-            return self.names[type]
-        return f"[{self._type(type.item)}]" if isinstance(type, List) else show(type)
+            return Atom(cast("Any", self.names[type]))
+        if type not in self._spelt:
+            match type:
+                case List(item):
+                    self._spelt[type] = List(self._named(item))
+                case Tuple(parts) | Union(parts):
+                    self._spelt[type] = type.__class__(tuple(map(self._named, parts)))
+                case Record(fields, open):
+                    named = (attrs.evolve(field, type=self._named(field.type)) for field in fields)
+                    self._spelt[type] = Record(tuple(named), open)
+        return self._spelt.get(type, type)
 
 
 def _names(types: Mapping[str, Type]) -> dict[Type, str]:

@@ -28,7 +28,6 @@ _STROKES = {
     "control": ("#8250df", ' stroke-dasharray="6 4"'),
     "runs": (_FAINT, ' stroke-dasharray="1.5 3"'),
 }
-_TURN = 24
 
 
 def svg(sketch: Sketch) -> str:
@@ -85,24 +84,22 @@ def _arrow(route: Route) -> Iterator[str]:
     colour, dashes = _STROKES[route.arrow.style]
     line = f'fill="none" stroke="{colour}" stroke-width="1.2"{dashes}'
     yield f'<g class="wire {route.arrow.style}">'
-    yield f'<path d="{"".join(_steps(route.points))}" {line}/>'
+    yield f'<path d="{"".join(_steps(route))}" {line}/>'
     if route.arrow.style != "runs":
         yield f'<path d="M{_at(route.points[-1])}l-3.5 -7h7z" fill="{colour}"/>'
     yield from _text(route.arrow.label, route.label, colour)
     yield "</g>"
 
 
-def _steps(points: list[Point]) -> Iterator[str]:
-    yield f"M{_at(points[0])}"
-    turn = _TURN
-    for one, other in pairwise(points):
-        bend = (one.y + other.y) / 2
+def _steps(route: Route) -> Iterator[str]:
+    yield f"M{_at(route.points[0])}"
+    turns = iter(route.turns)
+    for one, other in pairwise(route.points):
         if abs(one.x - other.x) < 0.1:
             yield f"V{other.y:.1f}"
-            continue
-        if one.y == other.y:
-            bend, turn = one.y + turn, -turn
-        yield f"C{_at(Point(one.x, bend))} {_at(Point(other.x, bend))} {_at(other)}"
+        else:
+            bend = one.y + next(turns, 0) if one.y == other.y else (one.y + other.y) / 2
+            yield f"C{_at(Point(one.x, bend))} {_at(Point(other.x, bend))} {_at(other)}"
 
 
 def _rect(frame: Frame, radius: int, paint: str) -> str:

@@ -2,11 +2,12 @@ import pytest
 
 from frontend._check import check
 from frontend._diagnostics import CompileError
-from frontend._syntax.parser import parse
+from frontend._files import Files
+from frontend._modules import read_program
 
 
 def graph(source):
-    return check(parse(source, "p.plumb"))
+    return check(*read_program(Files.sealed({"p.plumb": source}), "p.plumb"))
 
 
 def failure(source):
