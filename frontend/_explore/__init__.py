@@ -37,15 +37,17 @@ class Exploration:
 def explore(program: Program, runs: int = 200, seed: int = 0) -> Exploration:
     """Makes more than `runs` if that is too few to try each constant once."""
     graph = program._graph
-    rig, found, is_wanted = Rig(graph, program._files, MOST_STEPS), survey(graph), _selection(graph)
+    found, is_wanted = survey(graph), _selection(graph)
+    rig = Rig(graph, program._files, found.bins, MOST_STEPS)
     warnings: dict[str, Result] = {}
 
     def verdict(result: Result) -> tuple[str, str] | None:
         """What is wrong, and at which node."""
+        inputs = result.trial.inputs
         match result.ending:
             case "stuck" | "failed":
                 return result.ending, result.message.partition(")")[0]
-            case "done" if result.outputs < sum(map(is_wanted, result.trial.inputs)):
+            case "done" if result.outputs + result.discarded < sum(map(is_wanted, inputs)):
                 return result.ending, ""
             case "budget" | "runaway":
                 return result.ending, ""

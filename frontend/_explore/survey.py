@@ -9,8 +9,8 @@ from typing import get_args
 
 import attrs
 
-from kernel._types.model import STRING, Json, Type
-from kernel.errors import Reason
+from kernel._types.model import STRING, Json, Type, memoised, options, parts
+from kernel.errors import Reason, SettingsError
 
 from .. import _ir as ir
 from .solve import Aim, both, distinct, neighbours, solve
@@ -18,6 +18,7 @@ from .terms import Constant, Reader, Shape, Slot, Source, Term, part
 
 _MOST_PER_WIRE = 12  # which is also what ends the survey of a loop
 _MOST_GUARDS = 6
+_MOST_PARTS = 10_000
 
 
 @attrs.frozen
@@ -28,6 +29,7 @@ class Survey:
     constants: list[Json]
     paths: frozenset[str]  # of the nodes that reply
     guarded: frozenset[str]  # of those among them that are inside a `try` or a `race`
+    bins: frozenset[ir.Node]  # each `discard` right after a filter
 
     @cached_property
     def aims_by_source(self) -> dict[Source, list[Aim]]:
@@ -45,6 +47,7 @@ class _Flow:
 
 
 def survey(graph: ir.Graph) -> Survey:
+    _require_small(graph.input_type, graph.input)
     input = Source("input", "", graph.input_type)
     surveyor = _Surveyor(graph.types)
     surveyor.index(graph, guarded=False)
@@ -61,7 +64,19 @@ def survey(graph: ir.Graph) -> Survey:
         list(near.values()),
         frozenset(surveyor.paths),
         frozenset(surveyor.guarded),
+        frozenset(surveyor.bins),
     )
+
+
+def _require_small(type: Type, node: ir.Node) -> None:
+    if _size(type) > _MOST_PARTS:
+        limit = f"the limit of {_MOST_PARTS:,} parts"
+        raise SettingsError(f"{node.span.where}: a type of {node.name} passes {limit} for explore")
+
+
+@memoised
+def _size(type: Type) -> int:
+    return max((1 + sum(map(_size, parts(option))) for option in options(type)), default=1)
 
 
 def _processes(stage: ir.Stage) -> Iterator[ir.Graph]:
@@ -85,6 +100,7 @@ class _Surveyor:
         self.constants: list[Json] = []
         self.paths: set[str] = set()
         self.guarded: set[str] = set()
+        self.bins: set[ir.Node] = set()
         self._indexed: set[tuple[ir.Graph, bool]] = set()
         # The output of a private process leads to a port "done" of each node that runs it.
         self._wires: dict[ir.Port, dict[ir.Port, int]] = defaultdict(dict)
@@ -95,9 +111,13 @@ class _Surveyor:
         self._indexed.add((graph, guarded))
         for wire in graph.wires:
             self._wires[wire.source].setdefault(wire.target, 0)
+            match wire.source.node.stage, wire.target.node.stage:
+                case ir.Filter(), ir.Pass(word="discard"):
+                    self.bins.add(wire.target.node)
         for node in graph.nodes:
             stage = node.stage
             if isinstance(stage, ir.Agent | ir.Python | ir.Human):
+                _require_small(node.outputs["out"], node)
                 self.paths.add(node.path)
                 if guarded:
                     self.guarded.add(node.path)
@@ -105,6 +125,8 @@ class _Surveyor:
                 self._send(node, Constant(stage.value), [{}])
             if isinstance(stage, ir.Buffer) and stage.policy == "latest":
                 self._send(node, Constant(stage.argument), [{}])
+            for tool in stage.tools if isinstance(stage, ir.Agent) else ():
+                _require_small(tool.input_type, node)
             for process in _processes(stage):
                 self.index(process, guarded or isinstance(stage, ir.Try | ir.Race))
                 self._wires[ir.Port(process.output, "out")].setdefault(ir.Port(node, "done"), 0)

@@ -7,7 +7,7 @@ checkpoint to theirs. That is why the same seed gives the same schedule there.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -91,6 +91,7 @@ class Result:
     ending: Ending
     message: str
     outputs: int
+    discarded: int
     steps: int
 
 
@@ -100,12 +101,26 @@ Author: TypeAlias = Callable[[Site, ModelCall | Question], Line]
 class Rig:
     """A program that is cut off from everything outside it."""
 
-    def __init__(self, graph: ir.Graph, files: Files, max_steps: int) -> None:
+    def __init__(self, graph: ir.Graph, files: Files, bins: Set[ir.Node], max_steps: int) -> None:
+        """Values that reach `bins` are counted as dropped on purpose."""
         cast = Cast({}, None, None, None, scripted=True)
         lenient = _Lenient(**attrs.asdict(files, recurse=False))
-        self._plan = lower(graph, cast, lenient, _swap).network._plan
+        self._bins = bins
+        self._discarded = 0
+        self._plan = lower(graph, cast, lenient, self._swap).network._plan
         self._input_type = graph.input_type
         self._max_steps = max_steps
+
+    def _swap(self, node: ir.Node) -> Stage | None:
+        match node.stage:
+            case ir.Python():  # the player asks itself this question instead
+                return net.Function(lambda value: Question("", node.outputs["out"], (value,)))
+            case ir.Map(function=function):
+                return net.Map(lambda value: _bounded(function(value)))
+        return net.Map(self._discard) if node in self._bins else None
+
+    def _discard(self, value: Json) -> None:
+        self._discarded += 1
 
     def play(
         self,
@@ -139,14 +154,15 @@ class Rig:
                         running, Lines(read, self._input_type, text=False), Sink(write, False)
                     )
 
-        error = None
+        error, self._discarded = None, 0
         try:
             simulate(run, trial.seed)
         except RunError as raised:
             error = raised
         played = attrs.evolve(trial, lines={path: (*ls,) for path, ls in door.played.items() if ls})
         outputs = sum(lines.count(b"\n") for lines in written)
-        return Result(played, _ending(error, door, limit), str(error or ""), outputs, limit.steps)
+        ending = _ending(error, door, limit)
+        return Result(played, ending, str(error or ""), outputs, self._discarded, limit.steps)
 
 
 def _ending(error: RunError | None, door: _Player, limit: StepLimit) -> Ending:
@@ -230,15 +246,6 @@ class _Lenient(Files):
             return super().read(name)
         except (SettingsError, CompileError):
             return ""
-
-
-def _swap(node: ir.Node) -> Stage | None:
-    match node.stage:
-        case ir.Python():  # the player asks itself this question instead
-            return net.Function(lambda value: Question("", node.outputs["out"], (value,)))
-        case ir.Map(function=function):
-            return net.Map(lambda value: _bounded(function(value)))
-    return None
 
 
 def _bounded(value: Json) -> Json:
