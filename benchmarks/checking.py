@@ -87,7 +87,7 @@ def seconds_to_check(source: str) -> float:
 def scales(name: str) -> bool:
     sources = SHAPES[name](1_000), SHAPES[name](10_000)
     runs = [[seconds_to_check(source) for source in sources] for _ in range(RUNS)]
-    small, large = map(min, zip(*runs, strict=True))
+    small, large = (min(run[size] for run in runs) for size in (0, 1))
     print(f"{name:20} 1,000: {small:.3f} s   10,000: {large:.3f} s   {large / small:.1f}×")
     return large <= MAX_RATIO * small
 
