@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import chain, count, islice
+from itertools import count, islice
 from random import Random
 
 import attrs
@@ -80,7 +80,7 @@ def _plans(aims: list[Aim], runs: int) -> Iterator[tuple[Aim | None, int, int]]:
     """For each run: its aim, the number of inputs, and for how many values the aim holds."""
     yield from ((aim, 1, 1) for aim in [{}, *aims])
     yield {}, 3, 3
-    repeated = chain(((aim, 2, 1) for aim in aims), ((aim, 3, 3) for aim in aims))
+    repeated = ((aim, *shape) for shape in [(2, 1), (1, 12), (3, 3)] for aim in aims)
     yield from islice(repeated, max(0, runs - len(aims)) // 2)
     for number in count():
         yield None, (1, 1, 2, 1, 3, 1, 1, 2, 1, 5)[number % 10], 1 + number % 3

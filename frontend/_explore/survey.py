@@ -19,6 +19,7 @@ from .terms import Constant, Reader, Shape, Slot, Source, Term, part
 _MOST_PER_WIRE = 12  # which is also what ends the survey of a loop
 _MOST_GUARDS = 6
 _MOST_PARTS = 10_000
+_LONG_TEXT = "and on " * 1000  # for the tests on telemetry, which no aim can reach
 
 
 @attrs.frozen
@@ -61,7 +62,7 @@ def survey(graph: ir.Graph) -> Survey:
         input,
         [aim for aim in distinct(surveyor.aims) if aim],
         distinct(aim for flow in arrivals for aim in flow.guards) or [{}],
-        list(near.values()),
+        [*near.values(), _LONG_TEXT],
         frozenset(surveyor.paths),
         frozenset(surveyor.guarded),
         frozenset(surveyor.bins),
