@@ -24,13 +24,10 @@ from kernel.net._batch import Progress
 from kernel.net._network import run_all
 from kernel.stm import _simulated
 
-from ._analysis import analyse
-from ._check import check
-from ._collector import collector_paused
+from ._compiler import compile_graph
 from ._diagnostics import Diagnostic
 from ._files import Files
 from ._lower import Lowered, lower
-from ._modules import read_program
 from ._options import Cast, Options
 from ._running import Running, door_for, open_running
 from ._thread import run_from_sync
@@ -43,13 +40,12 @@ class Program:
     by name, to stand in for agents and Python stages. Runs share nothing.
     """
 
-    @collector_paused()
     def __init__(self, files: Files, name: str) -> None:
         self._files = files
         self._name = name
-        self._graph = check(*read_program(files, name))
+        self._graph, warnings = compile_graph(files, name)
         self._lowered: tuple[Cast, Lowered] | None = None
-        self.warnings: tuple[Diagnostic, ...] = analyse(self._graph)
+        self.warnings: tuple[Diagnostic, ...] = warnings
 
     def __repr__(self) -> str:
         return f"<Program {self._name}>"

@@ -10,7 +10,6 @@ from .deadlock import deadlocks
 from .flow import Flow, private_graphs
 from .gap import gaps
 from .loops import endless_loops
-from .queues import queue_faults
 from .search import Search
 from .unpaired import unpaired_barriers
 from .unused import unused_agents
@@ -34,7 +33,10 @@ def _diagnose(main: ir.Graph) -> Iterator[Diagnostic]:
     search = Search()
     for flow in flows.values():
         yield from deadlocks(flow)
-        yield from queue_faults(flow)
+        if flow.nodes(ir.Buffer):
+            from .queues import queue_faults  # late, as it imports all of kernel.net
+
+            yield from queue_faults(flow)
         yield from gaps(flow, search)
         yield from unpaired_barriers(flow, search)
         yield from unused_agents(flow)

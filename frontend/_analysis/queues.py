@@ -30,8 +30,6 @@ class _Task(Worker):
 
 
 def queue_faults(flow: Flow) -> Iterator[Diagnostic]:
-    if not flow.nodes(ir.Buffer):
-        return
     named = {f"`{node.path}`": node for node in flow.graph.nodes}
     try:
         queues = _outline(flow.graph, named)._plan.queues

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 import click
 
+from .._collector import collector_paused
 from ._report import reporting
 
 __all__ = ["main"]
@@ -25,7 +27,11 @@ class _Plumb(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = import_module(f"._{cmd_name}", __name__).command
+        with collector_paused():
+            command: click.Command = import_module(f"._{cmd_name}", __name__).command
+            # Modules last as long as the process, so no collection need walk them, even at exit.
+            # A user's own are imported later, and are still finalised.
+            gc.freeze()
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -8,8 +8,9 @@ from contextlib import suppress
 import click
 import msgspec
 
+from .._compiler import compile_graph
 from .._diagnostics import CompileError, Diagnostic
-from .._program import load
+from .._files import Files
 from ._report import Exit
 from ._stdio import OutputClosed, Stdout
 from ._terminal import say
@@ -27,7 +28,7 @@ from ._terminal import say
 def command(path: str, format: str, strict: bool) -> None:
     """Report a program's errors and warnings, and run nothing."""
     try:
-        diagnostics = load(path).warnings
+        _, diagnostics = compile_graph(Files(), path)
     except CompileError as error:
         diagnostics = error.diagnostics
     if format == "json":

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from enum import IntEnum
 from types import TracebackType
 
-from kernel.agents.llm._doors.outside import FunctionFailed
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError
 
 from .._diagnostics import CompileError
@@ -76,6 +75,8 @@ def report(error: Exception) -> None:
 
 
 def _raised_by_user(error: Exception) -> BaseException | None:
+    from kernel.agents.llm._doors.outside import FunctionFailed
+
     cause = error.__cause__
     if cause is None or cause.__traceback__ is None:
         return None

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import attrs
 import trio
 
 from ....door import Model, ModelCall, Reply
 from ....errors import RunError, SettingsError
-from . import _anthropic, _openai
-from ._address import Address, address
-from ._anthropic import DEFAULT_MODEL
-from ._endpoint import Endpoint
+from ._address import DEFAULT_MODEL, Address, address
+
+# The protocols are imported where they are used, as a scripted run needs none of them.
+if TYPE_CHECKING:
+    from ._endpoint import Endpoint
 
 __all__ = ["DEFAULT_MODEL", "Providers", "refuses_temperature", "require"]
 
@@ -19,7 +22,9 @@ def require(model: Model) -> None:
     """Raise `SettingsError` if no call to `model` could succeed."""
     address(model)
     if model.provider == "anthropic":
-        _anthropic.reasoning(model)
+        from ._anthropic import reasoning
+
+        reasoning(model)
 
 
 def refuses_temperature(model: Model) -> str | None:
@@ -46,6 +51,9 @@ class Providers:
 
     async def call(self, request: ModelCall) -> Reply:
         """Return the model's reply, or raise `RunError`."""
+        from . import _anthropic, _openai
+        from ._endpoint import Endpoint
+
         try:
             where = address(request.model)
             if where not in self._endpoints:

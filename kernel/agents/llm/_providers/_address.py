@@ -12,6 +12,8 @@ import attrs
 from ....door import Model
 from ....errors import SettingsError
 
+DEFAULT_MODEL = "claude-sonnet-5-6"
+
 _HOMES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 
 

@@ -11,10 +11,9 @@ from ...._types.model import STRING, Json
 from ....door import Message, Model, ModelCall, Reply, Usage
 from ....errors import RunError, SettingsError
 from . import _conversation as conversation
+from ._address import DEFAULT_MODEL
 from ._endpoint import Endpoint, Failure, charged
 from ._tools import Toolbox, parse_arguments
-
-DEFAULT_MODEL = "claude-sonnet-5-6"
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _MIN_BUDGET = 1024
