@@ -81,11 +81,14 @@ class Runner:
 
     def open(self, door: Door, number: int = 0, line: int = 0) -> AbstractAsyncContextManager[Run]:
         context = Context(door, self.notices, prefix=prefix_of(number, line))
-        if self.store is not None:
-            from kernel.journal._recorder import Recorder
+        overlap = self.options.get("overlap", False)
+        if self.store is None:
+            return open_run(self.plan, context, overlap=overlap)
+        from kernel.journal._recorder import Recorder
+        from kernel.journal._watch import open_recorded_run
 
-            context.door = context.recorder = Recorder(door, self.store, number, line, writes=True)
-        return open_run(self.plan, context, overlap=self.options.get("overlap", False))
+        recorder = Recorder(door, self.store, number, line, writes=True)
+        return open_recorded_run(self.plan, context, recorder, overlap=overlap)
 
     async def run_alone(self, number: int, line: int, value: Any) -> list[Any]:
         """One input of a batch."""

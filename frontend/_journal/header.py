@@ -8,10 +8,9 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 import attrs
-import msgspec
 
 from kernel.journal import JournalError
-from kernel.journal._store import Store, open_store, to_json
+from kernel.journal._store import Store, from_json, open_store, to_json
 
 from .._options import Cast, Options
 
@@ -32,10 +31,10 @@ class Header:
     @classmethod
     def of(cls, program: Program, options: Options) -> Header:
         """The program must have been lowered, so that its prompts are read."""
-        cast = Cast.of(options)
+        cast, bundle = Cast.of(options), program._files.bundle()
         return cls(
             program._name,
-            program._files.bundle(),
+            {key: bundle[key] for key in ("texts", "uses")},  # not the folder: a journal travels
             cast.provider or "anthropic",
             cast.scripted,
             sorted(cast.bind),
@@ -46,7 +45,7 @@ class Header:
     @classmethod
     def read(cls, store: Store) -> Header | None:
         rows = store.query("SELECT value FROM meta WHERE key = 'program'")
-        return msgspec.convert(msgspec.json.decode(rows[0][0]), cls) if rows else None
+        return from_json(rows[0][0], cls) if rows else None
 
     def _texts(self) -> dict[str, str]:
         """By names that do not depend on where the command was run."""

@@ -18,12 +18,12 @@ from kernel.journal._calls import batch_inputs
 from kernel.journal._order import Unfinished
 from kernel.journal._recorder import Recorder
 from kernel.journal._store import Store, open_store
+from kernel.journal._watch import open_recorded_run
 from kernel.net._batch import open_batch
 from kernel.net._context import Context, Notices
 from kernel.net._graph import Stage
 from kernel.net._network import run_all
 from kernel.net._plan import Plan
-from kernel.net._run import open_run
 
 from .. import _ir as ir
 from .._files import Files
@@ -60,16 +60,20 @@ class Recording:
     plan: Plan
     notices: Notices = attrs.Factory(Notices)
 
-    def _context(self, number: int, log: Log[Any] | None) -> tuple[Context, Recorder]:
+    def _start(
+        self, number: int, log: Log[Any] | None
+    ) -> tuple[AbstractAsyncContextManager[net.Run], Recorder]:
         recorder = Recorder(_Shut(), self.store, number, 0, writes=False)
         prefix = prefix_of(number, self.header.each)
-        return Context(recorder, self.notices, recorder, log, prefix), recorder
+        context = Context(recorder, self.notices, log=log, prefix=prefix)
+        run = open_recorded_run(self.plan, context, recorder, overlap=self.header.overlap)
+        return run, recorder
 
     async def replay(self, number: int, log: Log[Any] | None = None) -> Replayed:
         """`log` gets a post for each input, call and output, with its parents."""
-        context, recorder = self._context(number, log)
+        opening, recorder = self._start(number, log)
         try:
-            async with open_run(self.plan, context, overlap=self.header.overlap) as run:
+            async with opening as run:
                 outputs = await run_all(run, ())
         except RunError as error:
             return Replayed(error.outputs, error, recorder)
@@ -82,8 +86,8 @@ class Recording:
             async with self._open_batch() as batch:
                 yield batch
             return
-        context, recorder = self._context(0, None)
-        async with open_run(self.plan, context, overlap=self.header.overlap) as run:
+        opening, recorder = self._start(0, None)
+        async with opening as run:
             yield run
         self.notices.report_counts()
         if not recorder.is_whole:
@@ -109,7 +113,7 @@ async def open_recording(
     async with open_store(path, mode) as store:
         if (header := Header.read(store)) is None:
             raise JournalError(f"the journal {path} is empty: its run stopped before it began")
-        program = Program(Files.from_bundle(header.files), header.name)
+        program = Program(Files.from_bundle(header.files, os.curdir), header.name)
         cast = Cast(
             dict.fromkeys(header.bound, _never), header.provider, None, None, header.scripted
         )

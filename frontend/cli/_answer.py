@@ -24,5 +24,5 @@ def command(journal: str, id: str | None, value: str | None) -> None:
     elif value is None:
         raise click.UsageError("give the answer after the question's ID")
     else:
-        Journal(journal)._answer_text(id, click.format_filename(value))
+        Journal(journal)._answer_text(click.format_filename(id), click.format_filename(value))
         say(f"Question {id} is answered. Repeat the `plumb run` command to go on.")

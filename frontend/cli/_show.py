@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from kernel._text import inert
 from kernel._types.show import preview
 
 from .._journal.journal import Journal
@@ -23,7 +24,7 @@ def command(path: str, why: int | None, prices: str | None) -> None:
         table = _columns(_usage(journal.usage(prices)), "<>>>>")
     else:
         table = _columns(
-            [[step["path"], preview(step["value"])] for step in journal.why(why)], "<<"
+            [[inert(step["path"]), preview(step["value"])] for step in journal.why(why)], "<<"
         )
     Stdout().write_blocking(table.encode())
 

@@ -11,7 +11,7 @@ import msgspec
 
 from .._types.model import Json
 from ..door import Usage
-from ._store import Store
+from ._store import Store, from_json
 
 
 @attrs.frozen
@@ -49,7 +49,7 @@ def calls(store: Store, first: int = 0, last: int = 1 << 62) -> Iterator[Call]:
     sql = f"SELECT {columns} FROM calls WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 256"
     while rows := store.query(sql, first, last):
         for *head, request, started, seconds, status, result in rows:
-            request, result = msgspec.json.decode(request), msgspec.json.decode(result or "null")
+            request, result = from_json(request), from_json(result or "null")
             yield Call(*[*head, request, started, seconds, status, result])
         first = rows[-1][0] + 1
 
@@ -67,4 +67,4 @@ def batch_inputs(store: Store, first: int) -> Iterator[tuple[int, Any]]:
     for run in range(first, store.runs):
         if not (rows := store.query(sql, run)):
             return
-        yield rows[0][0], msgspec.json.decode(rows[0][1])
+        yield rows[0][0], from_json(rows[0][1])

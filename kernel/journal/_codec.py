@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import msgspec
-
 from .._types.model import Json
 from ..door import (
     FunctionCall,
@@ -18,6 +16,7 @@ from ..door import (
     Tool,
     ToolResult,
 )
+from ._store import from_json
 
 
 def describe(request: Request) -> tuple[str, Json]:
@@ -37,8 +36,6 @@ def describe(request: Request) -> tuple[str, Json]:
 
 
 def read_result(kind: str, text: str) -> Any:
-    result = msgspec.json.decode(text)
     if kind == "tools":
-        return tuple(Tool(**tool) for tool in result)
-    record = {"model": Reply, "tool": ToolResult}.get(kind)
-    return result if record is None else msgspec.convert(result, record)
+        return tuple(Tool(**tool) for tool in from_json(text))
+    return from_json(text, {"model": Reply, "tool": ToolResult}.get(kind, Any))

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from weakref import WeakValueDictionary
 
-import msgspec
-
 from ..errors import Suspended
 from ..stm import TVar, Tx
-from ._store import Store
+from ._store import JournalError, Store, from_json
 
 
 class Unfinished(Suspended):
@@ -33,36 +31,41 @@ class Order:
         self.overran = False  # a replay has wanted a commit past the end
         self.is_recording = False  # the last commit was a new one
         self._recorded = self._read() if known else iter(())
-        self._next = next(self._recorded, None)
-        self.caught_up = TVar(self._next is None, "journal.caught up")
+        self.next = next(self._recorded, None)
+        self.caught_up = TVar(self.next is None, "journal.caught up")
         # One for each path that waits, so that a commit wakes only the task whose turn is next.
         self._bells: WeakValueDictionary[str, TVar[int]] = WeakValueDictionary()
 
     def take_turn(self, tx: Tx, path: str) -> None:
         """The last act of a transaction, so that nothing here is ever undone."""
-        if self._next is None:
+        if self.next is None:
             if not self._writes:
                 self.overran = True
                 raise Unfinished
             self._store.put_commit(self._run, self.position, path)
             self.is_recording = True
-        elif self._next != path:
+        elif self.next != path:
             self._bells.setdefault(path, TVar(0, f"journal.turn of {path}")).get(tx)
             self.caught_up.get(tx)
             tx.retry()
         else:
-            self._next = next(self._recorded, None)
-            if self._next is None:
+            self.next = next(self._recorded, None)
+            if self.next is None:
                 self.caught_up.set(tx, True)
-            elif (next_bell := self._bells.get(self._next)) is not None:
+            elif (next_bell := self._bells.get(self.next)) is not None:
                 next_bell.set(tx, self.position + 1)
         self.position += 1
 
+    def diverged(self) -> JournalError:
+        return self._store.damaged(f"the run cannot make commit {self.position}, by {self.next}")
+
     def _read(self) -> Iterator[str]:
         store, run, cut, start = self._store, self._run, self._cut, 0
-        sql = "SELECT paths FROM commits WHERE run = ? AND start = ?"
+        sql = "SELECT start, paths FROM commits WHERE run = ? AND start >= ? ORDER BY start LIMIT 1"
         while rows := store.query(sql, run, start):
-            paths = msgspec.json.decode(rows[0][0])
+            paths = from_json(rows[0][1], list[str])
+            if rows[0][0] != start or not paths:
+                raise store.damaged(f"commit {start} is missing")
             if cut is not None and start + len(paths) >= cut:
                 yield from paths[: cut - start]
                 store.put("cut commits", run, start)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,9 +18,10 @@ from ..errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from ..stm import Tx, atomically
 from ._codec import describe, read_result
 from ._order import Order, Unfinished
-from ._store import JournalError, Store, to_json
+from ._store import JournalError, Store, from_json, to_json
 
 _MOST_PENDING = 1000  # changes, before the disk holds the input back
+_MOST_FAILURES = 1000  # that are remembered, in case one of them ends the run
 
 
 @attrs.frozen
@@ -29,6 +30,15 @@ class _Row:
     status: str
     result: str
     spoilt: int
+
+
+@attrs.frozen
+class _Failure:
+    """A failed call, and the positions in the order at which it started and ended."""
+
+    id: int
+    start: int
+    end: int
 
 
 class Recorder(InFront):
@@ -47,17 +57,19 @@ class Recorder(InFront):
             store.put("run", run, line)
         self._known = bool(known)
         cut = known[0][0] if known and writes else None
-        self._order = Order(store, run, known=self._known, cut=cut, writes=writes)
-        self.take_turn = self._order.take_turn
+        self.order = Order(store, run, known=self._known, cut=cut, writes=writes)
+        self.take_turn = self.order.take_turn
         self.sync = store.sync
         self._loose = self._find_loose(cut) if known and writes else {}
         self._cut: int | None = None  # for the next resume
+        self._failures: deque[_Failure] = deque(maxlen=_MOST_FAILURES)
+        self.stirred = trio.Event()  # set when the run's user sends, closes or receives
         self.questions: list[tuple[int, Site, Question]] = []  # the open ones, after a replay
 
     @property
     def is_whole(self) -> bool:
         """After a replay: it has used the whole record, and has missed nothing."""
-        return self._order.caught_up.value and not self._order.overran
+        return self.order.caught_up.value and not self.order.overran
 
     def _find_loose(self, cut: int | None) -> dict[tuple[str, str], list[int]]:
         """Finished calls that have lost their place in the order. They are known by request."""
@@ -74,9 +86,10 @@ class Recorder(InFront):
     def _input(self, number: int) -> list[Any]:
         sql = "SELECT value FROM inputs WHERE run = ? AND number = ?"
         rows = self._store.query(sql, self._run, number) if self._known else []
-        return [msgspec.json.decode(text) for (text,) in rows]
+        return [from_json(text) for (text,) in rows]
 
     async def offer(self, number: int, value: Any) -> None:
+        self.stirred.set()
         if not (recorded := self._input(number)):
             if self._store.backlog > _MOST_PENDING:
                 await self.sync()
@@ -88,34 +101,43 @@ class Recorder(InFront):
             )
 
     def inputs_from(self, number: int) -> Iterator[Any]:
+        self.stirred.set()
         if self._writes and self._input(number):
             warn_of_fewer_inputs(number)
         while recorded := self._input(number):
             yield recorded[0]
             number += 1
 
+    def emitted(self, values: list[Any]) -> None:
+        self.stirred.set()
+        self.inner.emitted(values)
+
     def failed(self, error: RunError) -> None:
         """Replayed as it stands, the run would fail again: mark where a resume must leave it."""
-        receipts = [site._receipt for site in error._calls if site._receipt is not None]
-        if receipts and self._writes:
-            for id, position in receipts:
-                self._store.put("spoil", id)
-                self._cut = position if self._cut is None else min(self._cut, position)
-            self._store.put("cut", self._cut, self._run)
+        ends = dict(site._receipt for site in error._calls if site._receipt is not None)
+        if not ends or not self._writes:
+            return
+        # An outage fails many calls at once, and the first to be noticed hides the others.
+        since = min([*ends.values(), *(call.start for call in self._failures if call.id in ends)])
+        ends |= {call.id: call.end for call in self._failures if call.end >= since}
+        for id in ends:
+            self._store.put("spoil", id)
+        self._cut = min(*ends.values(), self.order.position if self._cut is None else self._cut)
+        self._store.put("cut", self._cut, self._run)
 
     async def call(self, site: Site, request: Request) -> Any:
         kind, details = describe(request)
-        row, position = self._find(site), self._order.position
+        row, position = self._find(site), self.order.position
         if row and row.status in ("done", "failed") and not (row.spoilt and self._writes):
             return self._recall(site, kind, row)
         # It may be a race's loser, which the rest of the order will cancel.
-        if not self._order.caught_up.value:
+        if not self.order.caught_up.value:
             await atomically(self._wait_until_caught_up)
         if not self._writes:
             raise self._end_of_replay(site, request, row)
         asked = to_json(details)
         if row is None and (ids := self._loose.get((site.path, asked))):
-            self._store.put("place", site.index, self._order.position, ids[0])
+            self._store.put("place", site.index, self.order.position, ids[0])
             sql = "SELECT id, status, result, spoilt FROM calls WHERE id = ?"
             return self._recall(site, kind, _Row(*self._store.query(sql, ids.pop(0))[0]))
         if row is not None and row.status in ("started", "cancelled") and kind != "question":
@@ -124,11 +146,11 @@ class Recorder(InFront):
         return await self._make(site, request, asked, position, row)
 
     def _wait_until_caught_up(self, tx: Tx) -> None:
-        tx.check(self._order.caught_up.get(tx))
+        tx.check(self.order.caught_up.get(tx))
 
     def _find(self, site: Site) -> _Row | None:
         # A call that starts after the recorded order has no row, whatever its number.
-        if self._order.is_recording:
+        if self.order.is_recording:
             return None
         rows = self._store.query(
             "SELECT id, status, result, spoilt FROM calls "
@@ -140,9 +162,10 @@ class Recorder(InFront):
         return _Row(*rows[0]) if rows else None
 
     def _recall(self, site: Site, kind: str, row: _Row) -> Any:
-        site._receipt = row.id, self._order.position
+        site._receipt = row.id, self.order.position
         if row.status == "failed":
-            raise RunError(**msgspec.json.decode(row.result))
+            self._failures.append(_Failure(row.id, self.order.position, self.order.position))
+            raise RunError(**from_json(row.result))
         return read_result(kind, row.result)
 
     def _end_of_replay(self, site: Site, request: Request, row: _Row | None) -> Suspended:
@@ -150,7 +173,7 @@ class Recorder(InFront):
             self.questions.append((row.id, site, request))
             return OperatorNeeded("waits for the operator")
         if row is not None and row.status == "suspended":
-            recorded = msgspec.json.decode(row.result)
+            recorded = from_json(row.result)
             return (BudgetSpent if recorded["reason"] == "limit" else Suspended)(**recorded)
         return Unfinished()
 
@@ -171,7 +194,7 @@ class Recorder(InFront):
 
         def finish(status: str, result: Any) -> None:
             store.put("finish", time.time() - started, status, to_json(result), id)
-            site._receipt = id, self._order.position
+            site._receipt = id, self.order.position
 
         try:
             await store.sync()
@@ -179,6 +202,10 @@ class Recorder(InFront):
         except RunError as error:
             status = "suspended" if isinstance(error, Suspended) else "failed"
             finish(status, {"message": str(error), "reason": error.reason})
+            if status == "failed":
+                self._failures.append(_Failure(id, position, self.order.position))
+                if self._cut is not None:
+                    store.put("spoil", id)
             if isinstance(error, BudgetSpent) and error._paid is not None:
                 finish("done", error._paid)
                 store.put("spoil", id)

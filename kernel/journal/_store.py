@@ -63,6 +63,17 @@ def to_json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
+class _Unreadable(Exception):
+    """`open_store` knows which journal to name."""
+
+
+def from_json(text: str, type: Any = Any) -> Any:
+    try:
+        return msgspec.json.decode(text, type=type)
+    except (msgspec.DecodeError, TypeError) as error:
+        raise _Unreadable(error) from None
+
+
 class Store:
     def __init__(self, connection: sqlite3.Connection, name: str, mirror: Mirror | None) -> None:
         self.name = name
@@ -82,6 +93,11 @@ class Store:
         """It sees what has been written, and not what is pending."""
         with self._in_use, _explaining(self.name):
             return self._connection.execute(sql, parameters).fetchall()
+
+    def damaged(self, how: object) -> JournalError:
+        return JournalError(
+            f"the journal {self.name} is damaged: {how}. Use a copy of it, or name a new journal"
+        )
 
     def new_id(self) -> int:
         self._last_id += 1
@@ -114,7 +130,9 @@ class Store:
                 # Half a hand-over would leave a gap in the record.
                 with trio.CancelScope(shield=True):
                     if self._mirror is not None:
+                        self._broken = JournalError("the journal's mirror has failed")
                         await self._mirror(batch)
+                        self._broken = None
                     if self._mirror is not None or _simulated():
                         self.write(batch)
                     else:
@@ -166,12 +184,24 @@ async def open_store(
                 nursery.start_soon(store._keep_writing)
                 yield store
                 nursery.cancel_scope.cancel()
+        except (_Unreadable, BaseExceptionGroup) as error:
+            # Many tasks can meet one fault at once, and nurseries then raise a group.
+            first, *_ = errors = _leaves(error)
+            if not all(isinstance(each, JournalError | _Unreadable) for each in errors):
+                raise
+            raise store.damaged(first) if isinstance(first, _Unreadable) else first from None
         finally:
             if mode != "read" and store._broken is None:
                 with trio.CancelScope(shield=True):
                     await store.sync()
                 with suppress(sqlite3.Error):  # at rest it is one file, that can be read anywhere
                     connection.execute("PRAGMA journal_mode = DELETE")
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if not isinstance(error, BaseExceptionGroup):
+        return [error]
+    return [leaf for part in error.exceptions for leaf in _leaves(part)]
 
 
 def _connect(path: str | os.PathLike[str] | None, mode: str) -> sqlite3.Connection:
@@ -219,6 +249,7 @@ def _explaining(name: str) -> Iterator[None]:
             "database is locked": f"the journal {name} is in use by another process",
             "database or disk is full": f"cannot write the journal {name}: the disk is full. "
             "Make room, and the same command goes on",
-            "disk I/O error": f"cannot write the journal {name}: the disk is full or failing",
+            "disk I/O error": f"cannot write the journal {name}: the disk is full or failing. "
+            "Make room, and the same command goes on",
         }.get(str(error), f"cannot use the journal {name}: {error}")
         raise JournalError(message) from None

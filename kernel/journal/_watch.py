@@ -1,0 +1,51 @@
+"""A run with a journal. If it can never follow the recorded order, that is an error, not a hang."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from .._nursery import open_plain_nursery
+from ..net._context import Context
+from ..net._plan import Plan
+from ..net._run import Run, open_run
+from ..stm import _simulated
+from ._order import Order
+from ._recorder import Recorder
+
+
+@asynccontextmanager
+async def open_recorded_run(
+    plan: Plan, context: Context, recorder: Recorder, *, overlap: bool
+) -> AsyncIterator[Run]:
+    context.door = context.recorder = recorder
+    async with open_run(plan, context, overlap=overlap) as run, open_plain_nursery() as nursery:
+        if not recorder.order.caught_up.value and not _simulated():  # which sees a deadlock itself
+            nursery.start_soon(_watch, run, recorder, recorder.order)
+        yield run
+        nursery.cancel_scope.cancel()
+
+
+async def _watch(run: Run, recorder: Recorder, order: Order) -> None:
+    """No call starts until the order has caught up, so only the run's user can hold it back."""
+    from trio.testing import wait_all_tasks_blocked
+
+    while not order.caught_up.value:
+        stirred = recorder.stirred = trio.Event()
+        await wait_all_tasks_blocked()
+        position = order.position
+        await wait_all_tasks_blocked()  # another task that waited for this may have moved
+        if order.position != position or order.caught_up.value or stirred.is_set():
+            continue
+        if not _waits_for_user(run, order):
+            raise order.diverged()
+        await stirred.wait()
+
+
+def _waits_for_user(run: Run, order: Order) -> bool:
+    inlet, closed = run.inlet, run.inlet._closed.value
+    if closed == "outlet" or inlet._instance.output.backlog.value:
+        return True
+    return order.next == inlet._caller.path and not (inlet._offering.locked() or closed)
