@@ -1,8 +1,8 @@
 """The compiler from the plumbing language to kernel networks."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from kernel._late import late_names
 from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, SettingsError, Stuck
 
 from ._diagnostics import CompileError, Diagnostic
@@ -10,6 +10,10 @@ from ._diagnostics import CompileError, Diagnostic
 if TYPE_CHECKING:
     from ._journal.journal import Journal
     from ._program import Program, compile, load
+else:  # A check needs none of them, and a run without a journal does not need sqlite3.
+    __getattr__, __dir__ = late_names(
+        __name__, {"._journal.journal": ["Journal"], "._program": ["Program", "compile", "load"]}
+    )
 
 __all__ = [
     "BudgetSpent",
@@ -25,21 +29,3 @@ __all__ = [
     "compile",
     "load",
 ]
-
-# A check needs none of these, and a run without a journal does not need sqlite3.
-_LATE = {
-    "Journal": "._journal.journal",
-    **dict.fromkeys(["Program", "compile", "load"], "._program"),
-}
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_LATE})
-
-
-if not TYPE_CHECKING:  # or a type checker would accept any misspelled name
-
-    def __getattr__(name: str) -> object:
-        if name not in _LATE:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_LATE[name], __name__), name)

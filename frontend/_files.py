@@ -15,7 +15,7 @@ from ._diagnostics import Source, Span, error
 from ._syntax.limits import SOURCE_BYTES, too_long
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Files:
     """Reads each file once, so that a program stays what it was when it was loaded."""
 

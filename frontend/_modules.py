@@ -34,7 +34,7 @@ def read_program(files: Files, name: str) -> tuple[tree.Module, tree.Used]:
     return main, used
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Reader:
     files: Files
     modules: list[tree.Module] = attrs.Factory(list)

@@ -71,7 +71,7 @@ async def open_running(
             yield await stack.enter_async_context(runner.open(door))
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Runner:
     plan: Plan
     door: Door

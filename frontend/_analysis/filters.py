@@ -66,7 +66,7 @@ def keeps_values(node: ir.Node) -> bool:
     return is_relay(node) or isinstance(node.stage, ir.Filter)
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Probe:
     """What tests ask about one place in a value."""
 

@@ -44,7 +44,7 @@ def gaps(flow: Flow, search: Search) -> Iterator[Diagnostic]:
                 yield from _gap(stream, branches, search)
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Splitter:
     flow: Flow
     filtering: set[ir.Node]  # filters, and the relays that lead straight to one

@@ -44,7 +44,7 @@ _INSIDE = Probe(whole=True)
 _Demand: TypeAlias = tuple[Test, bool]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Example:
     value: Json
 
@@ -53,7 +53,7 @@ class _GaveUp(Exception):
     pass
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Search:
     _reserve: int = _RESERVE
     _steps: int = 0

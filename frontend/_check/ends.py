@@ -27,7 +27,7 @@ class Stream:
 UNKNOWN = Stream(None)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Inlet:
     end: End
     type: Type | None
@@ -36,7 +36,7 @@ class Inlet:
     sides: int = 0  # of the barrier that it belongs to
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Wires:
     template: Template
     report: Report

@@ -34,7 +34,7 @@ def refuse_if_too_large(
         raise too_deep(span, "each process inside another is a level: wire them side by side")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Expansion:
     templates: Mapping[Definition, Template]
     types: Mapping[str, Type]

@@ -14,7 +14,7 @@ from kernel._types.show import show
 from .._diagnostics import CompileError, Diagnostic, Span, did_you_mean
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Report:
     diagnostics: list[Diagnostic] = attrs.field(factory=list)
     # Each suggestion reads every name, so a file of nothing but slips would take quadratic time.

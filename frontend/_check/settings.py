@@ -17,7 +17,7 @@ from .scope import Scope
 from .types import distinct
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Kind:
     description: str
     accepts: Callable[[Json], object]

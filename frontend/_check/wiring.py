@@ -33,7 +33,7 @@ _SLOTS = {
 }
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _Face:
     """What a mention offers to the `;` on each side of it."""
 
@@ -41,7 +41,7 @@ class _Face:
     streams: list[Stream]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _Named:
     """A parameter, or the one node of a `let`."""
 

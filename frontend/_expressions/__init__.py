@@ -19,7 +19,7 @@ from .translate import Resolve, Translator
 __all__ = ["Typed", "compile_constant", "compile_filter", "compile_map"]
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Typed:
     """A checked expression. Its function fails with an exception whose text says why."""
 

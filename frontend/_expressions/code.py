@@ -11,7 +11,7 @@ import attrs
 from kernel._types.model import Json
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Code:
     """The globals of one generated function: only what it is given to call."""
 

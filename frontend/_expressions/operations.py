@@ -37,7 +37,7 @@ ANY_LIST = List(JSON)
 _Action: TypeAlias = Callable[..., Json] | ast.operator | ast.cmpop
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Overload:
     """One meaning of an operation. The first whose parameters take the arguments applies."""
 

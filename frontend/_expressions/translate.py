@@ -52,13 +52,13 @@ from .operations import (
 Resolve: TypeAlias = Callable[[tree.TypeSyntax], Type]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Term:
     type: Type
     code: ast.expr
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Test:
     """A bool, with the scope that holds after each outcome."""
 
@@ -67,7 +67,7 @@ class Test:
     if_false: Scope
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Translator:
     _resolve: Resolve
     _unnarrowed: Scope  # the names in scope, before any test

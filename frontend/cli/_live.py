@@ -34,7 +34,7 @@ _FRAME = 0.1  # seconds
 _STYLES = {"calling": "green", "using tools": "cyan", "asking": "yellow", "failed": "red"}
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _Sum:
     """What is known of a total, and whether there is more that is not."""
 
@@ -53,7 +53,7 @@ class _Sum:
 _UNKNOWN = _Sum(partial=True)
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Row:
     """All the instances of one `let`."""
 

@@ -12,7 +12,7 @@ import trio
 _encoder = msgspec.json.Encoder()
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Sink:
     _write: Callable[[bytes], Awaitable[None]]
     _text: bool

@@ -43,7 +43,7 @@ def _read() -> bytes:
             select.select([0], [], [])
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Stdout:
     descriptor: int = 1
 

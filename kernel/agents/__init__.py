@@ -1,12 +1,25 @@
 """Agents: Moore machines whose state is kept outside them, and the places where they work."""
 
+from typing import TYPE_CHECKING
+
+from .._late import late_names
 from ._bag import Bag
 from ._log import Inbox, Log, Post, post, reply, synthesis
-from ._meeting import Derivation, Meeting, Member
 from ._moore import Agent, AsyncAgent, STMAgent
-from ._seat import Seat, batch, port, seat, unbatch
 from ._settle import settle, settle_frames
 from ._shapes import branch, selfrec, tape
+
+if TYPE_CHECKING:
+    from ._meeting import Derivation, Meeting, Member
+    from ._seat import Seat, batch, port, seat, unbatch
+else:
+    __getattr__, __dir__ = late_names(
+        __name__,
+        {
+            "._meeting": ["Derivation", "Meeting", "Member"],
+            "._seat": ["Seat", "batch", "port", "seat", "unbatch"],
+        },
+    )
 
 __all__ = [
     "Agent",

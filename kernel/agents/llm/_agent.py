@@ -49,7 +49,7 @@ def model_agent(
     return AsyncAgent(step)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _Host:
     name: str
     door: Door

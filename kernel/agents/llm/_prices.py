@@ -45,7 +45,7 @@ def model_name(model: Model) -> str:
     return model.model or DEFAULT_MODEL
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Prices:
     """The user's own table, and behind it genai-prices."""
 

@@ -25,7 +25,7 @@ _MARKS = frozenset({"$raw", "$after", "$tools", "$fail", "$repeat"})
 _FORMS = '"$raw", "$after" with "reply", "$tools", "$fail" or "$repeat"'
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _Line:
     """One reply, with its `$after` and `$repeat` taken off."""
 
@@ -35,7 +35,7 @@ class _Line:
     repeats: bool = False
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Script:
     _lines: dict[str, list[_Line]]
 

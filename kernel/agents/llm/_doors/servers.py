@@ -24,7 +24,7 @@ _START_SECONDS = 60
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Connection:
     settled: trio.Event = attrs.Factory(trio.Event)
     client: Any = None
@@ -32,7 +32,7 @@ class _Connection:
     fault: str = ""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Servers:
     _nursery: trio.Nursery
     _connections: dict[Server, _Connection] = attrs.Factory(dict)
