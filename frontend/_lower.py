@@ -132,7 +132,8 @@ class _Lowering:
             Server(s.get("url", ""), s.get("command", ""), tuple(s.get("args", ())), folder)
             for s in given.get("mcp", ())
         )
-        return ModelNode(settings, given.get("max_messages"), stand_in, tuple(tools), servers)
+        function = net.Function(stand_in, checker(settings.output)) if stand_in else None
+        return ModelNode(settings, given.get("max_messages"), function, tuple(tools), servers)
 
     def _tool(self, tool: ir.Tool) -> AnyTool:
         spec = Tool(tool.name, tool.description, tool.input_type)

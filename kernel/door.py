@@ -7,7 +7,7 @@ records, so a door can be a script, a budget or a trace in front of another door
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -132,6 +132,7 @@ class FunctionCall:
     function: Callable[[Any], Any]
     argument: Any
     check: Callable[[Any], Json] | None = None
+    is_async: bool = False  # known to be, so that it needs no thread
 
 
 @attrs.frozen
@@ -175,8 +176,8 @@ Request: TypeAlias = ModelCall | FunctionCall | Question | ListTools | ServerCal
 
 class Door(ABC):
     @abstractmethod
-    async def call(self, site: Site, request: Request) -> Any:
-        """Return the request's result, or raise `RunError`."""
+    def call(self, site: Site, request: Request) -> Awaitable[Any]:
+        """Give the request's result, or raise `RunError`. An `async def` will do."""
 
     def admit(self, count: int) -> None:  # noqa: B027
         """Learn that the run has taken on `count` more pieces of work."""
@@ -191,8 +192,8 @@ class InFront(Door):
     def __init__(self, inner: Door) -> None:
         self.inner = inner
 
-    async def call(self, site: Site, request: Request) -> Any:
-        return await self.inner.call(site, request)
+    def call(self, site: Site, request: Request) -> Awaitable[Any]:
+        return self.inner.call(site, request)
 
     def admit(self, count: int) -> None:
         self.inner.admit(count)

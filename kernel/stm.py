@@ -122,7 +122,10 @@ class Tx:
     __slots__ = ("_deadline", "_reads", "_run", "_undo")
 
     def __init__(self) -> None:
-        self._run = _current_run()
+        try:  # `_current_run`, without the cost of a call
+            self._run: object = current_trio_token()
+        except RuntimeError:
+            self._run = None
         # Reads are never taken back: whatever led to a retry, in any branch, can also end it.
         self._reads: dict[TVar[Any], None] = {}
         self._deadline: float | None = None
@@ -130,7 +133,8 @@ class Tx:
 
     def retry(self) -> NoReturn:
         """Undo, and sleep until something that was read changes."""
-        self._require_live()
+        if self._run is _ENDED:
+            _refuse_ended()
         raise _Retry
 
     def check(self, ok: object) -> None:
@@ -140,7 +144,8 @@ class Tx:
 
     def or_else(self, *branches: Callable[[Tx], T]) -> T:
         """Return the result of the first branch that does not retry. Retries if all do."""
-        self._require_live()
+        if self._run is _ENDED:
+            _refuse_ended()
         mark = len(self._undo)
         for branch in branches:
             try:
@@ -167,10 +172,7 @@ class Tx:
 
     def _require_live(self) -> None:
         if self._run is _ENDED:
-            raise RuntimeError(
-                "this transaction has ended: use `tx` only inside the function that received it, "
-                "and call `atomically` again for a new one"
-            )
+            _refuse_ended()
 
     def _adopt(self, variable: TVar[Any]) -> None:
         """Take a variable over from another trio run, or from none, unless that run goes on."""
@@ -195,7 +197,8 @@ class Tx:
                 _refuse_async(result)
         except _Retry:
             retried = True
-            self._roll_back(0)
+            if self._undo:
+                self._roll_back(0)
         except BaseException:
             self._roll_back(0)
             raise
@@ -226,13 +229,23 @@ class _Savepoint:
 
 @disable_ki_protection
 def _interruptible(fn: Callable[..., T], tx: Tx, args: tuple[Any, ...]) -> T:
-    return fn(tx, *args)
+    # A call with `*` takes the interpreter's slow way, and most have no argument or one.
+    if not args:
+        return fn(tx)
+    return fn(tx, args[0]) if len(args) == 1 else fn(tx, *args)
 
 
 def _refuse_async(body: Any) -> NoReturn:
     body.close()
     raise TypeError(
         "a transaction cannot be async: write it with plain `def`, and await before or after it"
+    )
+
+
+def _refuse_ended() -> NoReturn:
+    raise RuntimeError(
+        "this transaction has ended: use `tx` only inside the function that received it, "
+        "and call `atomically` again for a new one"
     )
 
 

@@ -1,4 +1,4 @@
-"""Buffers that clash, and `warning[may-block]`.
+"""`warning[may-block]`.
 
 Which policy a queue gets is the planner's rule, so it is asked, about an outline of the graph.
 """
@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from kernel import net
-from kernel.errors import SettingsError
 from kernel.net._graph import Stage, Worker
 
 from .. import _ir as ir
@@ -31,11 +30,7 @@ class _Task(Worker):
 
 def queue_faults(flow: Flow) -> Iterator[Diagnostic]:
     named = {f"`{node.path}`": node for node in flow.graph.nodes}
-    try:
-        queues = _outline(flow.graph, named)._plan.queues
-    except SettingsError as refusal:
-        yield _clash(flow, str(refusal), named)
-        return
+    queues = _outline(flow.graph, named)._plan.queues
     roomy = {
         (named.get(queue.port.node.name), queue.port.name)
         for queue in queues
@@ -79,13 +74,3 @@ def _stage(node: ir.Node) -> Stage:
     if is_relay(node) or isinstance(node.stage, ir.Map | ir.Filter):
         return net.Pass()
     return _Task(tuple(node.inputs))
-
-
-def _clash(flow: Flow, refusal: str, named: dict[str, ir.Node]) -> Diagnostic:
-    name, node = next((name, node) for name, node in named.items() if name in refusal)
-    return Diagnostic(
-        "config",
-        refusal.replace(name, f"`{node.name}`"),
-        flow.entering[node][-1].span,
-        "a queue has one policy: make the buffers the same, or `merge` first and buffer once",
-    )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import get_args
+
 from kernel._types.model import (
     BOOL,
     INT,
@@ -16,6 +18,7 @@ from kernel._types.model import (
     options,
     union,
 )
+from kernel.errors import Reason
 
 from .._diagnostics import Span
 from .report import Report, listing
@@ -71,3 +74,6 @@ def refuse_unknown_controls(type: Type, span: Span, report: Report) -> None:
             if field.name not in known:
                 hint = report.suggest(field.name, known) or f"its fields are {listing(known)}"
                 report.error("type-mismatch", f"`ctrl_in` has no field `{field.name}`", span, hint)
+
+
+REASON = union(map(Text, get_args(Reason)))

@@ -15,7 +15,6 @@ from kernel._types.model import (
     Json,
     List,
     Record,
-    Text,
     Tuple,
     Type,
     options,
@@ -27,6 +26,7 @@ from .. import _ir as ir
 from .._diagnostics import CompileError, Span, error
 from .._expressions import compile_constant, compile_filter, compile_map
 from .._syntax import tree
+from .ports import REASON
 from .scope import Definition, Scope, describe_shape
 from .settings import POSITIVE, read_value
 from .template import Leaf, Recipe, Template
@@ -34,7 +34,6 @@ from .types import shallow
 
 _Typed: TypeAlias = tuple[Recipe, Type]
 
-_REASON = union(map(Text, ("refused", "invalid", "timeout", "limit", "error")))
 _DEFAULT_JOBS = 8
 _USAGE = {
     "map": "`map(e)`, with one expression",
@@ -67,7 +66,7 @@ def add_stage(
             recipe, gives = _RULES[word](_Site(syntax, given, scope, template))
         outputs["out"] = shallow(gives, syntax.span)
     if word == "try":
-        fields = Field("input", given), Field("reason", _REASON), Field("message", STRING)
+        fields = Field("input", given), Field("reason", REASON), Field("message", STRING)
         outputs["failed"] = NEVER
         with scope.report.catching():
             if given is not NEVER:

@@ -12,7 +12,7 @@ from .._diagnostics import Span
 from .._syntax import tree
 from .._syntax.limits import too_deep
 from .order import dependency_order
-from .ports import MESSAGE
+from .ports import MESSAGE, REASON
 from .report import Report
 
 _ATOMS: dict[str, Type] = {
@@ -44,6 +44,7 @@ class Types:
         self._named: dict[str, Type | None] = {
             **_ATOMS,
             "Message": MESSAGE,
+            "Reason": REASON,
             **dict.fromkeys(declared),
         }
         uses = {

@@ -60,6 +60,13 @@ class _Parser:
         except msgspec.DecodeError as error:
             raise InputError(self._not_json(data, error)) from None
 
+    def parse_all(self, lines: list[bytes]) -> list[Any] | None:
+        """The quick way, for JSON lines of which none is blank or bad."""
+        try:
+            return list(map(self._check, map(_decode, lines))) if self._decode is _decode else None
+        except (ValueError, RecursionError):
+            return None
+
     def _not_json(self, data: bytes, error: msgspec.DecodeError) -> str:
         try:
             found = preview(_decode_text(data))
@@ -101,6 +108,9 @@ class Lines:
         if self._ended:
             return None
         lines, parse = await self._read_lines(), self._parser.parse
+        if (clean := self._parser.parse_all(lines)) is not None:
+            self._count += len(lines)
+            return Batch(clean, range(self._count - len(lines) + 1, self._count + 1))
         values, numbers = [], []
         for number, line in enumerate(lines, self._count + 1):
             if line and not line.isspace():

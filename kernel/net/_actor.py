@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 import trio
 
 from ..errors import RunError, Suspended
-from ..stm import TVar, Tx, atomically
+from ..stm import TVar, Tx, atomically, atomically_nowait
 from ._context import RESTED, Caller
+from ._graph import Sends
 from ._plan import TaskPlan
 from ._queue import Origin
 
 if TYPE_CHECKING:
-    from ._instance import Instance
+    from ._instance import Instance, Move
 
 T = TypeVar("T")
 
@@ -28,7 +29,17 @@ _STOPPED: Final = "stopped"
 
 
 class Actor(Caller):
-    __slots__ = ("_status", "inbox", "instance", "origin", "plan", "scope", "state", "waits_for")
+    __slots__ = (
+        "_status",
+        "_take",
+        "inbox",
+        "instance",
+        "origin",
+        "plan",
+        "scope",
+        "state",
+        "waits_for",
+    )
 
     def __init__(self, instance: Instance, plan: TaskPlan) -> None:
         context = instance.context
@@ -38,7 +49,7 @@ class Actor(Caller):
         self.inbox = {port: instance.queues[index] for port, index in plan.inputs.items()}
         for queue in self.inbox.values():
             queue.reader = self
-            queue.mark = len(self.inbox) > 1
+        self._take = plan.stage._taker(self)
         self.state = plan.stage._start()
         self.origin: Origin | None = None  # of the value in hand
         self.waits_for = ""  # with that value
@@ -53,7 +64,9 @@ class Actor(Caller):
         while True:
             try:
                 with trio.CancelScope() as self.scope:
-                    await self.plan.stage._work(self)
+                    step, sends = self.plan.stage._step, None
+                    while True:
+                        sends = await step(self, await self.next(sends))
             except RunError as error:
                 if isinstance(error, Suspended):
                     # Outside the order: a resumed run goes on as if this had not happened.
@@ -94,40 +107,68 @@ class Actor(Caller):
         self.instance.add_working(tx, -1)
         return RESTED
 
-    def take(self, tx: Tx, port: str = "in") -> tuple[Any, Origin]:
-        return self.instance.take(tx, self.inbox[port])
-
-    async def next(self, fn: Callable[[Tx], tuple[T, Origin]]) -> T:
-        """Put the last value down, and wait for `fn` to take another."""
+    async def next(self, sends: Sends | None) -> Any:
+        """Deliver the last of one value's outputs, and wait for the next value."""
+        entry = None
+        if self.context.recorder is None:
+            # The usual case takes one transaction, and no turn of the scheduler.
+            await self.pause()
+            try:  # noqa: SIM105  # `suppress` would add a tenth to the step
+                entry, sends = atomically_nowait(self._advance, sends), None
+            except trio.WouldBlock:
+                pass
+        if sends:
+            await self.emit(*sends)
         self.origin = None
-        value, origin = await self.until(fn)
+        while entry is None or entry is RESTED:
+            if entry is RESTED and self.context.recorder is None:
+                entry = await atomically(self._take_or_rest)
+            else:
+                entry = await self.commit(self._take_or_rest)
+        value, origin = entry
         self.origin, self.trail = origin, origin.trail
         if (cutoff := self.instance.cutoff) is not None and origin.input >= cutoff:
             self.scope.cancel()
             await trio.lowlevel.checkpoint()
         return value
 
+    def _advance(self, tx: Tx, sends: Sends | None) -> Any:
+        if sends:
+            if self.instance.output.backlog.get(tx):
+                tx.retry()
+            self.instance.deliver(tx, self._moves(sends))
+        return self._take_or_rest(tx)
+
+    def _take_or_rest(self, tx: Tx) -> Any:
+        if self._status.get(tx) is not _WORKING:
+            tx.retry()
+        return self._take(tx) or self._rest(tx)
+
+    def _moves(self, sends: Sends) -> list[Move]:
+        assert self.origin is not None
+        routes, origin = self.plan.outputs, Origin(self.origin.input, self.trail, [])
+        if len(sends) == 1:
+            return [(routes[sends[0][0]], sends[0][1], origin)]
+        return [(routes[port], value, origin) for port, value in reversed(sends)]
+
     async def emit(self, *sends: tuple[str, Any]) -> None:
         """Deliver values from these ports, in one transaction."""
-        routes = self.plan.outputs
-        hops = [(routes[port], value) for port, value in reversed(sends) if routes[port]]
         self.waits_for = "room in a full buffer"
-        while hops and await self.commit(self._deliver_or_rest, hops) is RESTED:
-            pass
+        if any(self.plan.outputs[port] for port, _ in sends):
+            while await self.commit(self._deliver_or_rest, sends) is RESTED:
+                pass
 
-    def _deliver_or_rest(self, tx: Tx, hops: list[Any]) -> object:
+    def _deliver_or_rest(self, tx: Tx, sends: Sends) -> object:
         instance = self.instance
-        assert self.origin is not None
-        origin = Origin(self.origin.input, self.trail)
         # A slow consumer is outside the network: to wait for it is not to rest.
-        tx.check(not instance.backlog.get(tx))
-        result = self._do_or_rest(tx, lambda tx: instance.deliver(tx, hops, origin))
+        tx.check(not instance.output.backlog.get(tx))
+        result = self._do_or_rest(tx, lambda tx: instance.deliver(tx, self._moves(sends)))
         if result is RESTED and self not in (blocked := instance.blocked.get(tx)):
             instance.blocked.set(tx, (*blocked, self))
         return result
 
     def stuck(self, tx: Tx) -> Iterator[str]:
-        waiting = self.inbox["in"].size.get(tx) if "in" in self.inbox else 0
+        waiting = self.inbox["in"].outlet.size(tx) if "in" in self.inbox else 0
         count = waiting + (self.origin is not None)
         if count:
             why = "is paused" if self.origin is None else f"waits for {self.waits_for}"

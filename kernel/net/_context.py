@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
 import attrs
 import trio
+from trio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 from ..agents import Log, Post
 from ..door import Door, Request, Site
@@ -21,6 +22,7 @@ Args = TypeVarTuple("Args")
 _STREAK = 64  # commits that a task may make before it lets others run
 
 
+_BLOCKED: Any = object()
 RESTED: Any = object()  # what a commit returns if it has only found that there is nothing to do
 
 Trail: TypeAlias = tuple[int, ...]  # the posts that a value descends from, where a run has a log
@@ -91,7 +93,7 @@ class Context:
 class Caller:
     """One task's way to commit, and to call outside. Nothing else in a network does either."""
 
-    __slots__ = ("_streak", "context", "name", "path", "site", "trail")
+    __slots__ = ("_longest_streak", "_streak", "context", "name", "path", "site", "trail")
 
     def __init__(self, context: Context, name: str, path: str) -> None:
         self.context = context
@@ -100,6 +102,7 @@ class Caller:
         self.site: Site | None = None  # of its last call
         self.trail = context.trail
         self._streak = 0
+        self._longest_streak = 1 if _simulated() else _STREAK
 
     def within(self, path: str, *, fresh: bool) -> Context:
         """For a private instance. A fresh one is never gone back to, so its counters go with it."""
@@ -113,26 +116,28 @@ class Caller:
 
         So what the caller does next, up to its next `await`, has the commit's place in the order.
         """
-        if self.context.recorder is None:
-            return await self._commit(fn, *args)
-        result: T = await self._commit(self._in_order, self.context.recorder, fn, args)
+        body: Callable[..., T] = fn
+        arguments: tuple[Any, ...] = args
+        if self.context.recorder is not None:
+            body, arguments = self._in_order, (self.context.recorder, fn, args)
+        await self.pause()
+        try:
+            result = atomically_nowait(body, *arguments)
+        except trio.WouldBlock:
+            result = _BLOCKED
+        if result is _BLOCKED:
+            result = await atomically(body, *arguments)
         if isinstance(result, ExpressionFailed):
             raise result
         return result
 
-    async def _commit(self, fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
-        if not _simulated():
-            self._streak += 1
-            if self._streak < _STREAK:
-                await trio.lowlevel.checkpoint_if_cancelled()
-            else:
-                self._streak = 0
-                await trio.lowlevel.checkpoint()
-            try:
-                return atomically_nowait(fn, *args)
-            except trio.WouldBlock:
-                self._streak = 0
-        return await atomically(fn, *args)
+    def pause(self) -> Awaitable[None]:
+        """Notice a cancellation, and now and then let other tasks run."""
+        self._streak += 1
+        if self._streak < self._longest_streak:
+            return checkpoint_if_cancelled()
+        self._streak = 0
+        return checkpoint()
 
     def _in_order(self, tx: Tx, recorder: Recorder, fn: Callable[..., Any], args: Any) -> Any:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..agents._moore import AnyAgent, listed
 from ..door import FunctionCall
 from ..errors import RunError
 from ._actor import Actor
-from ._graph import Worker
+from ._graph import Sends, Worker
 
 
 @attrs.frozen
@@ -23,9 +24,15 @@ class Function(Worker):
 
     function: Callable[[Any], Any]
     check: Callable[[Any], Any] | None = None
+    _is_async: bool = attrs.field(init=False, repr=False)
 
-    async def _step(self, actor: Actor, value: Any) -> None:
-        await actor.emit(("out", await actor.call(FunctionCall(self.function, value, self.check))))
+    @_is_async.default
+    def _find_whether_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.function)
+
+    async def _step(self, actor: Actor, value: Any) -> Sends:
+        request = FunctionCall(self.function, value, self.check, self._is_async)
+        return (("out", await actor.call(request)),)
 
 
 @attrs.frozen

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import attrs
 
 from ..policies import Policy
+from ..stm import Tx
 
 if TYPE_CHECKING:
     from ._actor import Actor
+    from ._queue import Entry
+
+Sends: TypeAlias = tuple[tuple[str, Any], ...]  # by port, for one delivery
 
 
 class Stage:
@@ -35,11 +39,12 @@ class Worker(Stage):
         """The first value of `actor.state`. It is replaced, never mutated, so it can be saved."""
         return None
 
-    async def _work(self, actor: Actor) -> None:
-        while True:
-            await self._step(actor, await actor.next(actor.take))
+    def _taker(self, actor: Actor) -> Callable[[Tx], Entry | None]:
+        """What takes the next value to step on, if there is one."""
+        return actor.inbox["in"].take if "in" in actor.inbox else lambda tx: None
 
-    async def _step(self, actor: Actor, value: Any) -> None:
+    async def _step(self, actor: Actor, value: Any) -> Sends | None:
+        """Work on a value. What it returns is emitted along with the taking of the next."""
         raise NotImplementedError
 
     def _stuck(self, actor: Actor) -> Iterable[str]:

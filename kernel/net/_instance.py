@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeAlias
 
 import attrs
 import trio
 
 from .._types.show import preview
 from ..errors import RunError, Stuck, Suspended
-from ..halt import open_halt_channel
-from ..poles import open_channel
-from ..policies import Latest, Linear
+from ..policies import Latest
 from ..stm import TVar, Tx
 from ._actor import Actor
 from ._context import Context, ExpressionFailed, Trail
-from ._plan import COPY, ENQUEUE, FILTER, MAP, Hop, Join, Plan, QueuePlan
-from ._queue import Entry, Origin, Queue
+from ._plan import COPY, ENQUEUE, MAP, OUTPUT, Hop, Join, Plan
+from ._queue import START, Entry, Origin, Outputs, Queue
 
-START = -1  # the input number of values that depend on no input
-_MANY = 64  # values in one queue that hold the input back
-_MANY_OUTPUTS = 256  # unread outputs that hold every delivery back
+# A value, where it is to go next, and where it is from.
+Move: TypeAlias = tuple[Hop | None, Any, Origin]
 
 
 @attrs.frozen
@@ -48,30 +46,19 @@ class Instance:
         self._working = TVar(0, f"{prefix}working")
         self.quiet = TVar(True, f"{prefix}quiet")
         self.crowds = TVar(0, f"{prefix}crowded queues")
-        self.backlog = TVar(0, f"{prefix}output backlog")
         self.blocked = TVar[tuple[Actor, ...]]((), f"{prefix}blocked")
         self.failure = TVar[RunError | None](None, f"{prefix}failure")
         self.cutoff: int | None = None  # work on this input, and later ones, is abandoned
-        name = f"{prefix}output"
-        self.output = Queue(
-            open_halt_channel(name=name), name, self.backlog, -1 if private else _MANY_OUTPUTS
-        )
-        self.queues = [self._open_queue(queue) for queue in plan.queues]
+        self.output = Outputs(f"{prefix}output")
+        self.output.holds_back = not private  # a private instance is read only once it is quiet
+        self.queues = [Queue(self, queue) for queue in plan.queues]
         self.actors = [Actor(self, task) for task in plan.tasks]
-
-    def _open_queue(self, plan: QueuePlan) -> Queue:
-        name = f"{self.context.prefix}{plan.port.node.path}@{plan.port.name}"
-        policy, capacity = plan.policy, plan.policy._capacity
-        if isinstance(policy, Latest):
-            policy = Latest((policy.seed, Origin(START)))
-        if policy._drops:
-            return Queue(open_channel(policy, name=name), name, self.crowds, _MANY, keeps=capacity)
-        return Queue(open_channel(Linear(), name=name), name, self.crowds, _MANY, bound=capacity)
 
     def start(self, tx: Tx, snapshot: Snapshot | None = None) -> None:
         """Emit the initial values, or go on from a snapshot."""
         if snapshot is None:
-            self.deliver(tx, self.plan.starts[::-1], Origin(START))
+            origin = Origin(START, (), [])
+            self.deliver(tx, [(hop, value, origin) for hop, value in reversed(self.plan.starts)])
             return
         for actor, state in zip(self.actors, snapshot.states, strict=True):
             actor.state = state
@@ -81,94 +68,87 @@ class Instance:
 
     def save(self, tx: Tx, trail: Trail) -> Snapshot:
         stuck = list(self.stuck(tx))
-        queues = [queue.drain(tx) for queue in self.queues]
+        queues = [queue.outlet.drain(tx) for queue in self.queues]
         return Snapshot(queues, [actor.state for actor in self.actors], stuck, trail)
 
     def feed(self, tx: Tx, value: Any, origin: Origin) -> bool:
         """Deliver an input, whole or not at all. False means that a bounded queue is full."""
-
-        def deliver(tx: Tx) -> bool:
-            self.deliver(tx, [(self.plan.input, value)], origin)
-            return True
-
+        moves: list[Move] = [(self.plan.input, value, origin)]
         with tx.savepoint():
-            if tx.or_else(deliver, lambda tx: False):
+            if tx.or_else(lambda tx: self.deliver(tx, moves), lambda tx: False) is None:
                 return True
         if self.quiet.get(tx):
             raise stuck_error([*self.stuck(tx), "the input waits for room in a full buffer"])
         return False
 
-    def deliver(self, tx: Tx, sends: list[tuple[Hop | None, Any]], origin: Origin) -> None:
+    def deliver(self, tx: Tx, moves: list[Move]) -> None:
         """Take values, last first, through every fused stage to the queues beyond.
 
-        Retries if a bounded queue is full.
+        Retries if a bounded queue is full. It uses the list up.
         """
-        stack = [(hop, value, origin) for hop, value in sends]
-        entered: list[Queue] = []
-        sampling: list[Join] = []
-        while stack or sampling:
-            if not stack:
-                # A barrier that samples fires last, so it sees all of this delivery's values.
-                first = min(sampling, key=lambda join: join.rank)
-                if not self._fire(tx, first, stack, origin):
-                    sampling.remove(first)
-                continue
-            hop, value, origin = stack.pop()
+        entered: tuple[Queue, ...] = ()
+        sampling: tuple[Join, ...] = ()
+        while moves:
+            hop, value, origin = moves.pop()
             while hop is not None:
-                kind = hop.kind
-                if kind is MAP or kind is FILTER:
+                kind, what = hop.kind, hop.what
+                if kind is ENQUEUE:
+                    queue = self.queues[what]
+                    if queue.bound is not None and queue not in entered:
+                        tx.check(queue.outlet.size(tx) < queue.bound)
+                        entered += (queue,)
+                    queue.put(tx, value, origin)
+                    if queue.join is None:
+                        queue.reader.poke(tx)
+                    elif not queue.join.samples:
+                        self._fire(tx, queue.join, moves, origin)
+                    elif queue.join not in sampling:
+                        sampling += (queue.join,)
+                elif kind is COPY:
+                    for other in what:
+                        moves.append((other, value, origin))
+                elif kind is OUTPUT:
+                    self.output.put(tx, [value], origin.trail)
+                else:
                     try:
-                        result = hop.what(value)
+                        if kind is MAP:
+                            value = what(value)
+                        elif not what(value):
+                            break
                     except Exception as error:
                         message = f"{hop.node} failed on {preview(value)}: {error}"
                         raise ExpressionFailed(message) from error
-                    if kind is MAP:
-                        value = result
-                    elif not result:
-                        break
-                elif kind is COPY:
-                    stack += [(other, value, origin) for other in hop.what]
-                elif kind is ENQUEUE:
-                    queue = self.queues[hop.what]
-                    if queue.bound is not None and queue not in entered:
-                        tx.check(queue.size.get(tx) < queue.bound)
-                        entered.append(queue)
-                    queue.put(tx, value, origin)
-                    if (join := self.plan.queues[hop.what].join) is None:
-                        queue.reader.poke(tx)
-                    elif not join.samples:
-                        self._fire(tx, join, stack, origin)
-                    elif join not in sampling:
-                        sampling.append(join)
-                else:
-                    self.output.put(tx, value, origin)
                 hop = hop.next
+            # A barrier that samples fires last, so it sees all of this delivery's values.
+            while sampling and not moves:
+                first = min(sampling, key=attrgetter("rank"))
+                if not self._fire(tx, first, moves, origin):
+                    sampling = tuple(join for join in sampling if join is not first)
 
-    def _fire(
-        self, tx: Tx, join: Join, stack: list[tuple[Hop | None, Any, Origin]], cause: Origin
-    ) -> bool:
-        sampled = [join.samples and self._samples(side) for side in join.sides]
-        sides = list(zip([self.queues[side] for side in join.sides], sampled, strict=True))
-        if not all(samples or queue.size.get(tx) for queue, samples in sides):
-            return False
-        entries = [queue.peek(tx) if samples else self.take(tx, queue) for queue, samples in sides]
-        origin = Origin(max(origin.input for _, origin in entries), (), cause.reached)
+    def _fire(self, tx: Tx, join: Join, moves: list[Move], cause: Origin) -> bool:
+        queues = self.queues
+        for side in join.sides:
+            if not queues[side].outlet.size(tx):  # a latest side is never empty
+                return False
+        values, joined = [], Origin(START, (), cause.reached)
+        for side in join.sides:
+            value, origin = queues[side].take(tx)  # type: ignore[misc]  # there is one
+            values.append(value)
+            joined.input, joined.trail = (
+                max(joined.input, origin.input),
+                joined.trail + origin.trail,
+            )
         if self.context.log is not None:
-            parents = tuple(post for _, side in entries for post in side.trail)
-            origin.trail = self.context.post("barrier", parents, None)
-        stack.append((join.next, [value for value, _ in entries], origin))
+            joined.trail = self.context.post("barrier", joined.trail, None)
+        moves.append((join.next, values, joined))
         return True
 
-    def _samples(self, side: int) -> bool:
-        return isinstance(self.plan.queues[side].policy, Latest)
-
-    def take(self, tx: Tx, queue: Queue) -> Entry:
-        entry = queue.take(tx)
-        if queue.bound is not None and (blocked := self.blocked.get(tx)):
+    def unblock(self, tx: Tx) -> None:
+        """A bounded queue has gained a place: let all who wait for one look again."""
+        if blocked := self.blocked.get(tx):
             self.blocked.set(tx, ())
             for actor in blocked:
                 actor.poke(tx)
-        return entry
 
     def add_working(self, tx: Tx, change: int) -> None:
         before = self._working.get(tx)
@@ -187,8 +167,7 @@ class Instance:
         if known is None or (earliest and not isinstance(error, Suspended)):
             self.failure.set(tx, error)
         # One that is about to drop an undelivered value may have earlier ones waiting behind it.
-        for actor in self.blocked.get(tx):
-            actor.poke(tx)
+        self.unblock(tx)
 
     def abandon(self, error: RunError, input: int) -> None:
         """Follow `fail`: cancel the work on this input and later ones. Earlier ones finish."""
@@ -201,13 +180,13 @@ class Instance:
 
     def stuck(self, tx: Tx) -> Iterator[str]:
         """Describe what a quiet instance has left."""
-        for index, (queue, plan) in enumerate(zip(self.queues, self.plan.queues, strict=True)):
-            size = queue.size.get(tx)
-            if plan.join is not None and size > plan.seeded and not self._samples(index):
+        for queue, plan in zip(self.queues, self.plan.queues, strict=True):
+            size = queue.outlet.size(tx)
+            if plan.join is not None and size > plan.seeded and not isinstance(plan.policy, Latest):
                 node = plan.port.node
                 name = node if node.name == "barrier" else f"barrier {node}"
                 count = f"{size} unpaired value{'s' * (size > 1)}"
-                first = preview(queue.peek(tx)[0])
+                first = preview(queue.outlet.peek(tx)[0])
                 yield f"{name} holds {count} at {plan.port.name}, starting with {first}"
         for actor in self.actors:
             yield from actor.stuck(tx)

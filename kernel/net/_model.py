@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 import attrs
 
 from .._history import History
-from .._types.check import checker
 from .._types.model import Json
 from ..agents.llm._memory import read_memory, write_memory
 from ..agents.llm._providers import refuses_temperature
 from ..agents.llm._settings import Settings
 from ..agents.llm._turn import take_turn
 from ..door import (
-    FunctionCall,
     Message,
     Model,
     ModelCall,
@@ -29,12 +26,18 @@ from ..door import (
 from ..errors import RunError
 from ..stm import Tx
 from ._actor import Actor
-from ._graph import Worker
-from ._queue import Origin
+from ._function import Function
+from ._graph import Sends, Worker
+from ._queue import Entry
 from ._tools import AnyTool, list_tools, use_tools
 
 
-@attrs.frozen
+@attrs.define(eq=False, repr=False)
+class _Control:
+    message: dict[str, Json]
+
+
+@attrs.define(eq=False, repr=False)  # never mutated; a frozen class is slow to make
 class _State:
     model: Model
     history: History[tuple[Message, ...]] = attrs.Factory(History)
@@ -49,16 +52,11 @@ class ModelNode(Worker):
 
     settings: Settings
     max_messages: int | None = None
-    stand_in: Callable[[Any], Any] | None = None
+    stand_in: Function | None = None
     tools: tuple[AnyTool, ...] = ()
     servers: tuple[Server, ...] = ()
-    _check: Callable[[Any], Json] = attrs.field(init=False, eq=False, repr=False)
 
     outputs = ("out", "ctrl_out", "telemetry", "tool_out", "oitl_out")
-
-    @_check.default
-    def _output_checker(self) -> Callable[[Any], Json]:
-        return checker(self.settings.output)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -67,24 +65,23 @@ class ModelNode(Worker):
     def _start(self) -> _State:
         return _State(self.settings.model)
 
-    async def _work(self, actor: Actor) -> None:
-        if "ctrl_in" not in actor.inbox:
-            return await super()._work(actor)
-        take = partial(_take_control_or_data, actor)
-        while True:
-            is_control, value = await actor.next(take)
-            await (self._control if is_control else self._step)(actor, value)
+    def _taker(self, actor: Actor) -> Callable[[Tx], Entry | None]:
+        if "ctrl_in" in actor.inbox:
+            return partial(_take_control_or_data, actor)
+        return super()._taker(actor)
 
-    async def _step(self, actor: Actor, value: Json) -> None:
+    async def _step(self, actor: Actor, value: Json) -> Sends | None:
+        if type(value) is _Control:
+            return (("ctrl_out", self._control(actor, value.message)),)
         state: _State = actor.state
         if self.max_messages is not None:
             if state.answered >= self.max_messages:
                 limit = f"max_messages: {self.max_messages}"
-                return actor.context.notices.count(f"{actor} reached {limit}; inputs dropped")
+                actor.context.notices.count(f"{actor} reached {limit}; inputs dropped")
+                return None
             state = actor.state = attrs.evolve(state, answered=state.answered + 1)
         if self.stand_in is not None:
-            output = await actor.call(FunctionCall(self.stand_in, value, self._check))
-            return await actor.emit(("out", output))
+            return await self.stand_in._step(actor, value)
         if state.model.temperature is not None:
             _refuse_temperature(actor, state.model)
         if state.tools is None:  # listed once: a conversation's thinking is bound to its tools
@@ -99,15 +96,16 @@ class ModelNode(Worker):
             raise
         if not self.settings.amnesiac:
             actor.state = attrs.evolve(state, history=state.history.add(turn.messages))
-        return await actor.emit(("out", turn.output), host.telemetry(turn.reply, last=True))
+        return ("out", turn.output), host.telemetry(turn.reply, last=True)
 
-    async def _control(self, actor: Actor, message: dict[str, Json]) -> None:
+    def _control(self, actor: Actor, message: dict[str, Json]) -> Json:
         state: _State = actor.state
         given = {key: value for key, value in message.items() if value is not None}
-        changes = {field: given[key] for key, field in _SETTERS.items() if key in given}
+        changes = {}
+        if self.stand_in is None:
+            changes = {field: given[key] for key, field in _SETTERS.items() if key in given}
         answer: dict[str, Json] = {"ok": True, "note": ""}
-        refusable = "temperature" in changes and self.stand_in is None
-        if refusable and (reason := _refuse_temperature(actor, state.model)):
+        if "temperature" in changes and (reason := _refuse_temperature(actor, state.model)):
             del changes["temperature"]
             answer = {"ok": False, "note": reason}
         actor.state = _State(
@@ -119,7 +117,7 @@ class ModelNode(Worker):
         )
         if given.get("get_memory"):
             answer["memory"] = read_memory(actor.state.history)
-        await actor.emit(("ctrl_out", answer))
+        return answer
 
 
 _SETTERS = {"set_temp": "temperature", "set_model": "model", "set_effort": "effort"}
@@ -131,19 +129,20 @@ def _refuse_temperature(actor: Actor, model: Model) -> str | None:
     return reason
 
 
-def _take_control_or_data(actor: Actor, tx: Tx) -> tuple[tuple[bool, Json], Origin]:
+def _take_control_or_data(actor: Actor, tx: Tx) -> Entry | None:
     """Control goes first, except that control sent with a message waits for that message's turn.
 
     Otherwise a backlog of messages would all get the setting that was sent with the last of them.
     """
     control, data = actor.inbox["ctrl_in"], actor.inbox.get("in")
-    has_data = data is not None and not actor.state.paused and data.size.get(tx)
-    is_control = not has_data or bool(control.size.get(tx))
-    if is_control and has_data and data is not None:
-        reached = control.peek(tx)[1].reached
-        is_control = data not in reached or data.peek(tx)[1].reached is reached
-    value, origin = actor.take(tx, "ctrl_in" if is_control else "in")
-    return (is_control, value), origin
+    if data is not None and not actor.state.paused and data.outlet.size(tx):
+        if not control.outlet.size(tx):
+            return data.take(tx)
+        reached = control.outlet.peek(tx)[1].reached
+        if data in reached and data.outlet.peek(tx)[1].reached is not reached:
+            return data.take(tx)
+    entry = control.take(tx)
+    return entry and (_Control(entry[0]), entry[1])
 
 
 @attrs.frozen

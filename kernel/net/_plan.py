@@ -13,7 +13,20 @@ import attrs
 
 from ..errors import SettingsError
 from ..policies import Latest, Linear, Policy
-from ._graph import Barrier, Buffer, Filter, Graph, Initial, Map, Node, Pass, Port, Wire, Worker
+from ._graph import (
+    Barrier,
+    Buffer,
+    Filter,
+    Graph,
+    Initial,
+    Map,
+    Node,
+    Pass,
+    Port,
+    Sends,
+    Wire,
+    Worker,
+)
 
 MAP: Final = "map"
 FILTER: Final = "filter"
@@ -48,6 +61,7 @@ class QueuePlan:
     policy: Policy
     join: Join | None
     seeded: bool  # wired straight from `Initial`
+    marks: bool  # its task has another input, and may ask whether a delivery reached both
 
 
 @attrs.frozen
@@ -62,8 +76,8 @@ class TaskPlan:
 class _Relay(Worker):
     """The task at a cut. Without it, a value would go round its loop in one endless transaction."""
 
-    async def _step(self, actor: Any, value: Any) -> None:
-        await actor.emit(("out", value))
+    async def _step(self, actor: Any, value: Any) -> Sends:
+        return (("out", value),)
 
 
 class Plan:
@@ -83,13 +97,16 @@ class Plan:
             else:
                 self._leaving[wire.source].append(Wire(wire.source, cut["in"], None))
                 self._leaving[cut["out"]].append(Wire(cut["out"], wire.target, wire.via))
-        self._policies = self._spread_policies(order)
+        self._policies = _spread_policies(wires)
+        for wire, cut in cuts.items():
+            if not isinstance(policy := self._policies.get(wire.target, Linear()), Latest):
+                self._policies[cut["in"]] = policy
         self._seeded = self._spread_seeds(order)
         self._entries: dict[Port, Hop | None] = {}
         self.queues: list[QueuePlan] = []
         self.starts: list[tuple[Hop | None, Any]] = []
 
-        wired = {wire.target for wires in self._leaving.values() for wire in wires}
+        self._wired = wired = {wire.target for wires in self._leaving.values() for wire in wires}
         workers = [node for node in nodes if isinstance(node.stage, Worker)] + list(cuts.values())
         inputs = [
             {name: self._add_queue(node[name]) for name in node.stage.inputs if node[name] in wired}
@@ -98,6 +115,7 @@ class Plan:
         for rank, node in reversed(list(enumerate(order))):
             self._fuse(node, rank, node is graph.output)
         self.input = self._entries[graph.input["in"]]
+        self.straight = _straight(self.input)
         self.tasks = [
             TaskPlan(node, node.stage, queues, self._routes(node))
             for node, queues in zip(workers, inputs, strict=True)
@@ -120,8 +138,11 @@ class Plan:
         policy = self._policies.get(port, Linear())
         if join is None and isinstance(policy, Latest):
             raise SettingsError(f"a latest buffer must lead to a barrier, not to {port.node}")
+        marks = (
+            join is None and sum(port.node[n] in self._wired for n in port.node.stage.inputs) > 1
+        )
         self._entries[port] = Hop(ENQUEUE, len(self.queues))
-        self.queues.append(QueuePlan(port, policy, join, port in self._seeded))
+        self.queues.append(QueuePlan(port, policy, join, port in self._seeded, marks))
         return len(self.queues) - 1
 
     def _fuse(self, node: Node, rank: int, is_output: bool) -> None:
@@ -143,23 +164,6 @@ class Plan:
                 self.starts.append((hop, value))
         self._entries[node["in"]] = hop
 
-    def _spread_policies(self, order: list[Node]) -> dict[Port, Policy]:
-        """Carry each buffer's policy down to the next queues, as fused stages have none."""
-        policies: dict[Port, Policy] = {}
-        for node in order:
-            stage = node.stage
-            policy = stage.policy if isinstance(stage, Buffer) else policies.get(node["in"])
-            if policy is None or policy == Linear():
-                continue
-            for wire in self._leaving.get(node["out"], ()):
-                target = wire.target.node.stage
-                clash = policies.setdefault(wire.target, policy) != policy
-                if clash and not isinstance(target, Buffer):
-                    raise SettingsError(
-                        f"different buffers lead to one queue of {wire.target.node}"
-                    )
-        return policies
-
     def _spread_seeds(self, order: list[Node]) -> set[Port]:
         seeded: set[Port] = set()
         pending = [node for node in order if isinstance(node.stage, Initial)]
@@ -170,6 +174,37 @@ class Plan:
                     if isinstance(wire.target.node.stage, Pass | Buffer | _Relay):
                         pending.append(wire.target.node)
         return seeded
+
+
+def _spread_policies(wires: list[Wire]) -> dict[Port, Policy]:
+    """Carry each buffer's policy down to the next queues, as fused stages have none."""
+    targets: dict[Node, list[Port]] = defaultdict(list)
+    for wire in wires:
+        targets[wire.source.node].append(wire.target)
+    policies: dict[Port, Policy] = {}
+    pending = [(node, node.stage.policy) for node in targets if isinstance(node.stage, Buffer)]
+    while pending:
+        node, policy = pending.pop()
+        for port in targets.get(node, ()) if policy != Linear() else ():
+            if port not in policies or _leniency(policy) > _leniency(policies[port]):
+                policies[port] = policy
+                if not isinstance(port.node.stage, Worker | Barrier | Buffer):
+                    pending.append((port.node, policy))
+    return policies
+
+
+def _leniency(policy: Policy) -> tuple[bool, bool, int]:
+    """Where different buffers lead to one queue, the one that keeps most wins."""
+    return isinstance(policy, Latest), not policy._drops, policy._capacity or 0
+
+
+def _straight(hop: Hop | None) -> list[Hop] | None:
+    """The maps and filters from `hop` to the output, if there is nothing else on the way."""
+    hops = []
+    while hop is not None and hop.kind in (MAP, FILTER):
+        hops.append(hop)
+        hop = hop.next
+    return hops if hop is not None and hop.kind is OUTPUT else None
 
 
 def _search(nodes: list[Node], wires: list[Wire]) -> tuple[list[Node], list[Wire]]:

@@ -31,7 +31,7 @@ async def step_private(
     def feed(tx: Tx) -> None:
         if (failure := instance.failure.get(tx)) is not None:
             raise failure
-        tx.check(instance.feed(tx, value, Origin(0, context.trail)))
+        tx.check(instance.feed(tx, value, Origin(0, context.trail, [])))
 
     def finish(tx: Tx) -> tuple[Snapshot, list[Any]]:
         tx.check(instance.quiet.get(tx))
@@ -39,9 +39,9 @@ async def step_private(
             raise failure
         if any(actor.origin is not None for actor in instance.actors):
             raise stuck_error(instance.stuck(tx))  # half a turn cannot be saved
-        entries = instance.output.drain(tx)
-        trail = tuple(post for _, origin in entries for post in origin.trail)
-        return instance.save(tx, trail), [output for output, _ in entries]
+        batches = instance.output.drain(tx)
+        trail = tuple(post for _, trail in batches for post in trail)
+        return instance.save(tx, trail), [output for outputs, _ in batches for output in outputs]
 
     async with open_plain_nursery() as nursery:
         instance.launch(nursery)

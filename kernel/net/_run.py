@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -13,10 +13,10 @@ from .._nursery import open_plain_nursery
 from ..errors import RunError
 from ..poles import In, Out, Poles
 from ..stm import TVar, Tx, atomically, atomically_nowait
-from ._context import Caller, Context
-from ._instance import START, Instance, stuck_error
-from ._plan import Plan
-from ._queue import Entry, Origin
+from ._context import Caller, Context, Trail
+from ._instance import Instance, stuck_error
+from ._plan import MAP, Plan
+from ._queue import START, Origin
 
 
 class RunIn(In[Any]):
@@ -28,52 +28,55 @@ class RunIn(In[Any]):
         self._scope = scope
         self._caller = Caller(instance.context, "input", f"{instance.context.prefix}<input>")
         self._count = TVar(0, "inputs")
-        self._closed = TVar(False, "input closed")
+        self._closed = TVar("", "closed end")  # "inlet", or "outlet", which stops the run
         self._offering = trio.Lock()
-        self._abandoned = TVar(False, "output closed")
 
-    async def send(self, value: Any) -> None:
-        await self.send_batch((value,))
+    def send(self, value: Any) -> Coroutine[Any, Any, None]:
+        return self.send_batch((value,))
 
     async def send_batch(self, values: Sequence[Any], lines: Sequence[int] = ()) -> None:
         """Send each in turn, in as few transactions as there is room for."""
-        await trio.lowlevel.checkpoint()
-        if (recorder := self._instance.context.recorder) is None:
-            return await self._send(values)
-        for value in values:  # one to a commit, as a replay cannot know how they were batched
-            async with self._offering:
-                atomically_nowait(self._require_open)
-                await recorder.offer(self._count.value, value)
-                await self._send((value,))
-        return None
-
-    async def _send(self, values: Sequence[Any]) -> None:
-        instance, sent = self._instance, 0
+        recorder, sent = self._instance.context.recorder, 0
+        if not values:
+            await trio.lowlevel.checkpoint()
         while sent < len(values):
-            count, error = await self._caller.commit(self._admit, values, sent)
-            sent += count
-            instance.context.door.admit(count)
-            if error is not None:
-                instance.abandon(error, self._count.value)
-                raise error
+            if recorder is None:
+                count, error = await atomically(self._admit, values, sent)
+                self._follow(error)
+                sent += count
+                continue
+            async with self._offering:  # one to a commit: a replay cannot know of batches
+                atomically_nowait(self._require_open)
+                await recorder.offer(self._count.value, values[sent])
+                count, error = await self._caller.commit(self._admit, (values[sent],), 0)
+                self._instance.context.door.admit(count)
+                self._follow(error)
+            sent += 1
+
+    def _follow(self, error: RunError | None) -> None:
+        if error is not None:
+            self._instance.abandon(error, self._count.value)
+            raise error
 
     def _require_open(self, tx: Tx) -> None:
-        if self._closed.get(tx):
+        if (closed := self._closed.get(tx)) == "inlet":
             raise trio.ClosedResourceError("this run's inlet is closed")
-        if self._abandoned.get(tx):
+        if closed:
             raise trio.BrokenResourceError("this run has been stopped")
         if (failure := self._instance.failure.get(tx)) is not None:
             raise failure
 
     def _admit(self, tx: Tx, values: Sequence[Any], start: int) -> tuple[int, RunError | None]:
         self._require_open(tx)
+        tx.check(self._has_room(tx))
         instance, first = self._instance, self._count.get(tx)
-        count, error = 0, None
-        while start + count < len(values) and self._has_room(tx):
+        context, error = instance.context, None
+        count = self._pass_straight(tx, values) if start == 0 and len(values) > 1 else 0
+        while start + count < len(values) and (not count or self._has_room(tx)):
             value, number = values[start + count], first + count
-            trail = instance.context.post("input", (), (number, value))
+            trail = () if context.log is None else context.post("input", (), (number, value))
             try:
-                if not instance.feed(tx, value, Origin(number, trail)):
+                if not instance.feed(tx, value, Origin(number, trail, [])):
                     break
             except RunError as raised:
                 instance.fail(tx, error := raised, number)
@@ -81,13 +84,35 @@ class RunIn(In[Any]):
             count += 1
         tx.check(count or error)
         self._count.set(tx, first + count)
+        if context.recorder is None:  # nothing can undo the commit now, and no task has run yet
+            context.door.admit(count)
         return count, error
+
+    def _pass_straight(self, tx: Tx, values: Sequence[Any]) -> int:
+        """Where only maps and filters lie before the output, take a whole batch through at once."""
+        if (hops := self._instance.plan.straight) is None:
+            return 0
+        passing: Iterable[Any] = values
+        try:
+            for hop in hops:
+                passing = list(
+                    map(hop.what, passing) if hop.kind is MAP else filter(hop.what, passing)
+                )
+        except Exception:
+            return 0  # one by one, then, to find the value that fails
+        if passing := list(passing):
+            self._instance.output.put(tx, passing, ())
+        return len(values)
 
     def _has_room(self, tx: Tx) -> bool:
         instance = self._instance
-        if instance.backlog.get(tx):
-            return False
-        return not (self._one_at_a_time or instance.crowds.get(tx)) or instance.quiet.get(tx)
+        if not (self._one_at_a_time or instance.crowds.get(tx)) or instance.quiet.get(tx):
+            return not instance.output.backlog.get(tx)
+        return False
+
+    def _close(self, tx: Tx, end: str) -> None:
+        if self._closed.get(tx) != "outlet":
+            self._closed.set(tx, end)
 
     async def aclose(self) -> None:
         """End the input. A journal adds the inputs that it has recorded and that were not sent."""
@@ -97,7 +122,7 @@ class RunIn(In[Any]):
                     for value in recorder.inputs_from(self._count.value):
                         await self.send(value)
         finally:
-            atomically_nowait(self._closed.set, True)
+            atomically_nowait(self._close, "inlet")
         await trio.lowlevel.checkpoint()
 
 
@@ -120,25 +145,26 @@ class RunOut(Out[Any]):
         """Take the outputs that have not been read, even after the run was interrupted."""
         return await self._hand_over(atomically_nowait(self._instance.output.drain))
 
-    async def _hand_over(self, entries: list[Entry]) -> list[Any]:
-        context, values = self._instance.context, [value for value, _ in entries]
-        if context.recorder is not None and entries:
+    async def _hand_over(self, batches: list[tuple[list[Any], Trail]]) -> list[Any]:
+        context = self._instance.context
+        values = batches[0][0] if len(batches) == 1 else [v for batch, _ in batches for v in batch]
+        if context.recorder is not None and values:
             with trio.CancelScope(shield=True):  # they have been taken, and must not be lost
                 await context.recorder.sync()
         if context.log is not None:
-            for value, origin in entries:
-                context.post("output", origin.trail, (None, value))
+            for (value,), trail in batches:
+                context.post("output", trail, (None, value))
         context.door.emitted(values)
         return values
 
-    def _read(self, tx: Tx, everything: bool) -> list[Entry]:
+    def _read(self, tx: Tx, everything: bool) -> list[tuple[list[Any], Trail]]:
         instance, output = self._instance, self._instance.output
-        if self._inlet._abandoned.get(tx):
+        if (closed := self._inlet._closed.get(tx)) == "outlet":
             raise trio.ClosedResourceError("this run has been stopped")
         if output.size.get(tx):
-            return output.drain(tx) if everything else [output.take(tx)]
+            return output.drain(tx) if everything else output.take(tx)
         failure = instance.failure.get(tx)
-        tx.check((failure or self._inlet._closed.get(tx)) and instance.quiet.get(tx))
+        tx.check((failure or closed) and instance.quiet.get(tx))
         self._reported = True
         if failure is not None:
             raise failure
@@ -158,7 +184,7 @@ class RunOut(Out[Any]):
         return await atomically(has_news)
 
     def _stop(self) -> None:
-        atomically_nowait(self._inlet._abandoned.set, True)
+        atomically_nowait(self._inlet._close, "outlet")
         self._inlet._scope.cancel()
 
     async def aclose(self) -> None:

@@ -147,16 +147,22 @@ class _Serving:
     async def _ask_operator(self, place: int, question: str, number: int) -> None:
         path = f"{self.actor.path}/ask_operator"
         caller = Caller(self.actor.within(path, fresh=False), "ask_operator", path)
-        self._set(place, as_text(await caller.call(Question(question), number)))
+        try:
+            self._set(place, as_text(await caller.call(Question(question), number)))
+        except RunError as error:
+            error.args = (f"{self.actor}: {error}",)
+            raise
         self.actor.trail += caller.trail
 
     def take_answer(self, tx: Tx) -> tuple[str, Any, Origin]:
         inbox = self.actor.inbox
         ports = [
-            port for port in ("tool_in", "oitl_in") if port in inbox and inbox[port].size.get(tx)
+            port for port in ("tool_in", "oitl_in") if port in inbox and inbox[port].outlet.size(tx)
         ]
         tx.check(ports)
-        return ports[0], *self.actor.take(tx, ports[0])
+        entry = inbox[ports[0]].take(tx)
+        assert entry is not None
+        return ports[0], *entry
 
     def accept(self, port: str, answer: dict[str, Json], origin: Origin) -> None:
         """An answer with an unknown id is another agent's, or that of a cancelled turn."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, TypeVar, final, overload
+from collections.abc import Coroutine
+from typing import Any, Generic, NoReturn, TypeVar, final, overload
 
 import attrs
 import trio
@@ -14,9 +15,9 @@ from ._poles import In, Out, Poles
 A = TypeVar("A")
 P = TypeVar("P", bound=Policy, covariant=True)
 
-# The contents are (first cell, last cell, size), and a cell is [value, next cell]. A write links
-# a cell on in place, which needs no undoing: nothing looks past the last cell.
-_EMPTY: tuple[Any, Any, int] = (None, None, 0)
+# The contents are (first cell, last cell, size, the closed ends), and a cell is [value, next cell].
+# A write links a cell on in place, which needs no undoing: nothing looks past the last cell.
+_EMPTY: tuple[Any, Any, int, str] = (None, None, 0, "")
 
 
 @attrs.frozen
@@ -30,42 +31,36 @@ class ChannelStatistics:
 class _Queue:
     """What the two ends share.
 
-    Blocked tasks have read only `readable` or `writable`. These change far less often than the
-    contents do, and change back, so a message wakes one task however many wait.
+    A blocked reader has seen `_EMPTY` and a blocked writer a false `writable`. Both come back, as
+    the very same objects, so a message wakes one task however many wait.
     """
 
-    __slots__ = (
-        "capacity",
-        "closed",
-        "contents",
-        "dropped",
-        "drops",
-        "readable",
-        "unread",
-        "writable",
-    )
+    __slots__ = ("capacity", "contents", "dropped", "unread", "writable")
 
     def __init__(self, policy: Policy, name: str) -> None:
         self.capacity = policy._capacity
-        self.drops = policy._drops
         self.contents = TVar(_EMPTY, name)
-        self.readable = TVar(False, f"{name}.readable")  # not empty, or closed
-        self.writable = TVar(True, f"{name}.writable")  # not blocking, or closed
-        self.closed: TVar[frozenset[str]] = TVar(frozenset(), f"{name}.closed")
-        self.dropped = TVar(0, f"{name}.dropped")
-        self.unread: TVar[bool] | None = None  # only where a read takes nothing
+        # Each of these is there only under the policies that need it.
+        self.writable: TVar[bool] | None = None  # has room, or is closed
+        self.dropped: TVar[int] | None = None
+        self.unread: TVar[bool] | None = None  # for `Latest`, where a read takes nothing
+        if policy._drops:
+            self.dropped = TVar(0, f"{name}.dropped")
+        elif self.capacity is not None:
+            self.writable = TVar(True, f"{name}.writable")
         if isinstance(policy, Latest):
             cell = [policy.seed, None]
-            self.contents = TVar((cell, cell, 1), name)
-            self.readable = TVar(True, f"{name}.readable")
+            self.contents = TVar((cell, cell, 1, ""), name)
             self.unread = TVar(False, f"{name}.unread")
 
     def close(self, tx: Tx, end: str) -> None:
-        self.closed.set(tx, self.closed.get(tx) | {end})
-        self.readable.set(tx, True)
-        self.writable.set(tx, True)
+        first, last, size, closed = self.contents.get(tx)
         if end == "outlet" or self.unread is not None:
-            self.contents.set(tx, _EMPTY)
+            first, last, size, _ = _EMPTY
+        if end not in closed:
+            self.contents.set(tx, (first, last, size, closed + end))
+        if self.writable is not None:
+            self.writable.set(tx, True)
 
     async def aclose(self, end: str) -> None:
         # trio's rule: a resource is closed even by a cancelled `aclose`.
@@ -76,8 +71,9 @@ class _Queue:
             raise
 
     def statistics(self) -> ChannelStatistics:
-        size = self.contents.value[2]
-        return ChannelStatistics(size, self.capacity, self.dropped.value, bool(self.closed.value))
+        _, _, size, closed = self.contents.value
+        dropped = 0 if self.dropped is None else self.dropped.value
+        return ChannelStatistics(size, self.capacity, dropped, bool(closed))
 
 
 @final
@@ -92,36 +88,34 @@ class ChannelIn(In[A]):
     def write(self, tx: Tx, value: A) -> None:
         """Add a value. Retries while a `Bounded` or `SingleSlot` channel is full."""
         queue = self._queue
-        blocks = queue.capacity is not None and not queue.drops
-        if blocks and not queue.writable.get(tx):
+        if queue.writable is not None and not queue.writable.get(tx):
             tx.retry()
-        if closed := queue.closed.get(tx):
+        first, last, size, closed = queue.contents.get(tx)
+        if closed:
             if "inlet" in closed:
                 raise trio.ClosedResourceError("this channel's inlet is closed")
             raise trio.BrokenResourceError("this channel's outlet is closed")
-        first, last, size = queue.contents.get(tx)
         cell = [value, None]
         if size:
             last[1] = cell
         else:
             first = cell
-            queue.readable.set(tx, True)
-        if size == queue.capacity:
+        if queue.dropped is not None and size == queue.capacity:
             first, size = first[1], size - 1
             if queue.unread is None or queue.unread.get(tx):
                 queue.dropped.set(tx, queue.dropped.get(tx) + 1)
             else:
                 queue.unread.set(tx, True)
-        queue.contents.set(tx, (first, cell, size + 1))
-        if blocks and size + 1 == queue.capacity:
+        queue.contents.set(tx, (first, cell, size + 1, ""))
+        if queue.writable is not None and size + 1 == queue.capacity:
             queue.writable.set(tx, False)
 
     def close(self, tx: Tx) -> None:
         """End the stream. Readers still get what was written. Never retries."""
         self._queue.close(tx, "inlet")
 
-    async def send(self, value: A) -> None:
-        await atomically(self.write, value)
+    def send(self, value: A) -> Coroutine[Any, Any, None]:
+        return atomically(self.write, value)
 
     def send_nowait(self, value: A) -> None:
         atomically_nowait(self.write, value)
@@ -145,36 +139,37 @@ class ChannelOut(Out[A]):
     def read(self, tx: Tx) -> A:
         """Take the oldest value. Retries while empty; raises `EndOfChannel` after the last."""
         queue = self._queue
-        if not queue.readable.get(tx):
-            tx.retry()
-        first, last, size = queue.contents.get(tx)
+        first, last, size, closed = queue.contents.get(tx)
         if not size:
-            raise self._ended(tx)
+            _nothing_to_read(tx, closed)
         if queue.unread is not None:
             queue.unread.set(tx, False)
-        elif size > 1:
-            queue.contents.set(tx, (first[1], last, size - 1))
-            if size == queue.capacity:
-                queue.writable.set(tx, True)
         else:
-            self._empty(tx)
+            if size > 1:
+                queue.contents.set(tx, (first[1], last, size - 1, closed))
+            else:
+                queue.contents.set(tx, (None, None, 0, closed) if closed else _EMPTY)
+            if size == queue.capacity and queue.writable is not None:
+                queue.writable.set(tx, True)
         value: A = first[0]
         return value
 
     def peek(self, tx: Tx) -> A:
         """Like `read`, but leave the value where it is."""
-        if not self._queue.readable.get(tx):
-            tx.retry()
-        first, _, size = self._queue.contents.get(tx)
+        first, _, size, closed = self._queue.contents.get(tx)
         if not size:
-            raise self._ended(tx)
+            _nothing_to_read(tx, closed)
         value: A = first[0]
         return value
+
+    def size(self, tx: Tx) -> int:
+        """How many values there are to read. Never retries."""
+        return self._queue.contents.get(tx)[2]
 
     def drain(self, tx: Tx) -> list[A]:
         """Take all that there is, oldest first. Never retries."""
         queue = self._queue
-        cell, _, size = queue.contents.get(tx)
+        cell, _, size, closed = queue.contents.get(tx)
         values = []
         for _ in range(size):
             value, cell = cell
@@ -182,24 +177,22 @@ class ChannelOut(Out[A]):
         if queue.unread is not None:
             queue.unread.set(tx, False)
         elif size:
-            self._empty(tx)
+            queue.contents.set(tx, (None, None, 0, closed) if closed else _EMPTY)
+            if queue.writable is not None:
+                queue.writable.set(tx, True)
         return values
 
-    def _empty(self, tx: Tx) -> None:
-        queue = self._queue
-        queue.contents.set(tx, _EMPTY)
-        if not queue.closed.get(tx):
-            queue.readable.set(tx, False)
-        if queue.capacity is not None:
-            queue.writable.set(tx, True)
+    def receive(self) -> Coroutine[Any, Any, A]:
+        return atomically(self.read)
 
-    def _ended(self, tx: Tx) -> Exception:
-        if "outlet" in self._queue.closed.get(tx):
-            return trio.ClosedResourceError("this channel's outlet is closed")
-        return trio.EndOfChannel()
+    def __anext__(self) -> Coroutine[Any, Any, A]:
+        return atomically(self._read_or_stop)
 
-    async def receive(self) -> A:
-        return await atomically(self.read)
+    def _read_or_stop(self, tx: Tx) -> A:
+        try:
+            return self.read(tx)
+        except trio.EndOfChannel:
+            raise StopAsyncIteration from None
 
     def receive_nowait(self) -> A:
         return atomically_nowait(self.read)
@@ -210,6 +203,14 @@ class ChannelOut(Out[A]):
 
     def statistics(self) -> ChannelStatistics:
         return self._queue.statistics()
+
+
+def _nothing_to_read(tx: Tx, closed: str) -> NoReturn:
+    if not closed:
+        tx.retry()
+    if "outlet" in closed:
+        raise trio.ClosedResourceError("this channel's outlet is closed")
+    raise trio.EndOfChannel
 
 
 @final

@@ -38,7 +38,7 @@ FAULTS = {
     "input ; a ; buffer(single) ; positive ; b ; buffer(bounded: 2) ; a ; output": ["may-block"],
     "input ; x ; positive ; buffer(single) ; x ; output": ["may-block"],
     f"(input * x ; initial(0) ; buffer(single)) ; {SUM} ; x ; output": ["may-block"],
-    "input ; (buffer(single) * buffer(swap)) ; merge ; a ; output": ["config"],
+    "input ; (buffer(single) * buffer(swap)) ; merge ; a ; output": [],
     "input ; output  input ; a": ["unused"],
     "input ; output  input ; told": ["unused"],
     "input ; (positive * a) ; add ; output": ["unpaired"],

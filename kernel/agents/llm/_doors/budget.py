@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Awaitable
 from typing import Any
 
 import attrs
@@ -83,9 +84,12 @@ class Budget(InFront):
         self._admitted += count
         self.inner.admit(count)
 
-    async def call(self, site: Site, request: Request) -> Any:
-        if not isinstance(request, ModelCall):
-            return await self.inner.call(site, request)
+    def call(self, site: Site, request: Request) -> Awaitable[Any]:
+        if isinstance(request, ModelCall):
+            return self._call_model(site, request)
+        return self.inner.call(site, request)
+
+    async def _call_model(self, site: Site, request: ModelCall) -> Any:
         if not self._meters:
             await atomically(self._count)
             return await self.inner.call(site, request)

@@ -30,7 +30,7 @@ def made_up(
     return Reply(text, "tools" if calls else "end", calls, usage, model, seconds)
 
 
-def random_reply(site: Site, request: ModelCall, seed: int | None) -> Reply:
+async def random_reply(site: Site, request: ModelCall, seed: int | None) -> Reply:
     # Each call has its own generator, so that its reply does not depend on the schedule.
     rng = Random(None if seed is None else f"{seed} {site.path} {site.index}")
     return made_up(request, text_of(make_value(request.output, rng), request.output))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
+from collections.abc import Awaitable
+from types import CoroutineType
 from typing import Any
 
 import attrs
@@ -27,26 +28,26 @@ class Outside(Door):
     _servers: Servers
     _terminal: Terminal = attrs.Factory(Terminal)
 
-    async def call(self, site: Site, request: Request) -> Any:
+    def call(self, site: Site, request: Request) -> Awaitable[Any]:
+        if isinstance(request, FunctionCall):
+            return _call_function(request)
         script = self._script
         match request:
-            case FunctionCall():
-                return await _call_function(request)
             case ModelCall() if script is not None:
-                return await script.reply(site, request)
+                return script.reply(site, request)
             case ModelCall() if request.model.provider == "random":
                 return random_reply(site, request, self._seed)
             case ModelCall():
-                return await self._providers.call(request)
+                return self._providers.call(request)
             # A script must answer for each `human`, and may answer for `ask_operator`.
             case Question() if script is not None and (request.about or script.key(site)):
-                return await script.answer(site, request)
+                return script.answer(site, request)
             case Question():
-                return await self._terminal.ask(site, request)
+                return self._terminal.ask(site, request)
             case ListTools():
-                return await self._servers.list_tools(request)
+                return self._servers.list_tools(request)
             case ServerCall():
-                return await self._servers.call(request)
+                return self._servers.call(request)
 
 
 class FunctionFailed(RunError):
@@ -58,7 +59,7 @@ async def _call_function(request: FunctionCall) -> Any:
     if request.check is not None and type(argument) in (dict, list):
         argument = msgspec.to_builtins(argument)  # a copy, as other nodes hold the same value
     try:
-        if inspect.iscoroutinefunction(function) or _simulated():
+        if request.is_async or _simulated():
             result = function(argument)
         else:
             # A thread cannot be stopped. To wait for it would let a race's loser hold things up.
@@ -66,7 +67,7 @@ async def _call_function(request: FunctionCall) -> Any:
                 lambda: [function(argument)], abandon_on_cancel=True
             )
             result = result[0]  # boxed, as trio refuses a thread that returns a coroutine
-        if inspect.iscoroutine(result):
+        if type(result) is CoroutineType:
             result = await result
     except (Exception, SystemExit) as error:
         raise FunctionFailed(f"{type(error).__name__}: {error}") from error
