@@ -37,7 +37,7 @@ _POLICIES: dict[str, Callable[[Any], Policy]] = {
 }
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Lowered:
     network: net.Network
     models: frozenset[Model]  # those that a run will call
@@ -53,7 +53,7 @@ def lower(graph: ir.Graph, cast: Cast, files: Files, swap: Swap = lambda _: None
     return Lowered(network, frozenset(lowering.models))
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Lowering:
     cast: Cast
     files: Files

@@ -121,7 +121,7 @@ def _labels(syntax: tree.Stage) -> list[str | None]:
     return [argument.label.text if argument.label else None for argument in syntax.arguments]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _Site:
     syntax: tree.Stage
     given: Type

@@ -19,7 +19,7 @@ from .made_up import MADE_UP
 CALLS_PER_INPUT = 100
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _Claim:
     """The most that a call can take: a fixed part, and a part for each token of its reply."""
 
@@ -27,7 +27,7 @@ class _Claim:
     per_token: float
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Meter:
     flag: str
     most: float
