@@ -11,7 +11,6 @@ from typing import Any, Unpack
 import msgspec
 import trio
 
-from kernel import Poles
 from kernel._types.check import Misfit, checker
 from kernel.agents import AsyncAgent
 from kernel.agents._log import body_of
@@ -24,6 +23,7 @@ from kernel.net._batch import Progress
 from kernel.net._network import run_all
 from kernel.stm import _simulated
 
+from ._checked import CheckedIn, CheckedOut, CheckedRun
 from ._compiler import compile_graph
 from ._diagnostics import Diagnostic
 from ._files import Files
@@ -51,13 +51,13 @@ class Program:
         return f"<Program {self._name}>"
 
     @asynccontextmanager
-    async def open(self, **options: Unpack[Options]) -> AsyncIterator[Poles[Any, Any]]:
+    async def open(self, **options: Unpack[Options]) -> AsyncIterator[CheckedRun]:
         """Start a run. Its outlet gives every output, and then ends or raises `RunError`.
 
         Leaving the block cancels whatever is unfinished.
         """
         async with self._open(options) as run:
-            yield run.codec(self._accept, msgspec.to_builtins)
+            yield CheckedRun(CheckedIn(run, self._accept), CheckedOut(run))
 
     async def call(self, value: Any, **options: Unpack[Options]) -> list[Any]:
         """Run once, on one input, and return the outputs."""

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from bisect import bisect_left, insort
+from collections.abc import Awaitable, Iterable
 from itertools import count
 from operator import attrgetter
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import trio
 from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
+
+
+class _Variable(Protocol):
+    _value: Any
+    _waiters: Waiters | None
+
 
 # A variable's waiters, oldest first, grouped by the identity of the value that they saw in it.
 # Without the groups, learning that none of a thousand readers has cause to wake takes a thousand
@@ -30,12 +37,23 @@ class Waiter:
         self.asleep = False
         self._places: list[tuple[Waiters, object]] = []  # holds each value, so its id stays unique
 
-    def join(self, waiters: Waiters, seen: object) -> None:
-        self._places.append((waiters, seen))
-        if (queue := waiters.get(id(seen))) is None:
-            waiters[id(seen)] = [self]
-        else:
-            insort(queue, self, key=_ticket)
+    def sleep(self, variables: Iterable[_Variable], deadline: float | None) -> Awaitable[object]:
+        """Join the waiters of each variable, and sleep. Follow it with `leave`."""
+        for variable in variables:
+            waiters, seen = variable._waiters, variable._value
+            if waiters is None:
+                waiters = variable._waiters = {}
+            self._places.append((waiters, seen))
+            if id(seen) in waiters:
+                insort(waiters[id(seen)], self, key=_ticket)
+            else:
+                waiters[id(seen)] = [self]
+        self.asleep = True
+        return wait_task_rescheduled(self._abort) if deadline is None else self._doze(deadline)
+
+    async def _doze(self, deadline: float) -> None:
+        with trio.move_on_at(deadline):
+            await wait_task_rescheduled(self._abort)
 
     def leave(self) -> None:
         for waiters, seen in self._places:
@@ -45,14 +63,6 @@ class Waiter:
             else:
                 del queue[0 if queue[0] is self else bisect_left(queue, self.ticket, key=_ticket)]
         self._places.clear()
-
-    async def sleep(self, deadline: float | None) -> None:
-        self.asleep = True
-        if deadline is None:
-            await wait_task_rescheduled(self._abort)
-        else:
-            with trio.move_on_at(deadline):
-                await wait_task_rescheduled(self._abort)
 
     def _abort(self, _: object) -> Abort:
         self.asleep = False

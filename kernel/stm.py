@@ -297,14 +297,10 @@ async def _atomically(state: _ThreadState, fn: Callable[..., T], args: tuple[Any
                 "this transaction retried without reading a TVar, so nothing could wake it: "
                 "read with `var.get(tx)`, not `var.value`"
             )
-        for variable in reads:
-            if variable._waiters is None:
-                variable._waiters = {}
-            waiter.join(variable._waiters, variable._value)
         behind = None
         try:
             try:
-                await waiter.sleep(tx._deadline)
+                await waiter.sleep(reads, tx._deadline)
                 await checkpoint_if_cancelled()
             finally:
                 waiter.leave()

@@ -64,20 +64,26 @@ class Actor(Caller):
         while True:
             try:
                 with trio.CancelScope() as self.scope:
-                    step, sends = self.plan.stage._step, None
-                    while True:
-                        sends = await step(self, await self.next(sends))
-            except RunError as error:
-                if isinstance(error, Suspended):
-                    # Outside the order: a resumed run goes on as if this had not happened.
-                    return await atomically(self._fail, error, 0)
-                assert self.origin is not None
-                await self.commit(self._fail, error, self.origin.input)
-                self.instance.abandon(error, self.origin.input)
-                if self.context.recorder is not None and not self.instance.private:
-                    self.context.recorder.failed(error)
-            else:
-                await atomically(self.poke)
+                    await self._work_until_failure()
+            except Suspended as error:
+                # Outside the order: a resumed run goes on as if this had not happened.
+                return await atomically(self._fail, error, 0)
+            await atomically(self.poke)
+
+    async def _work_until_failure(self) -> None:
+        step, sends = self.plan.stage._stepper(self), None
+        try:
+            while True:
+                sends = await step(self, await self.next(sends))
+        except Suspended:
+            raise
+        except RunError as error:
+            # Within the scope, so that the order alone decides if a cancellation comes first.
+            assert self.origin is not None
+            await self.commit(self._fail, error, self.origin.input)
+            self.instance.abandon(error, self.origin.input)
+            if self.context.recorder is not None and not self.instance.private:
+                self.context.recorder.failed(error)
 
     def _fail(self, tx: Tx, error: RunError, input: int) -> None:
         self.instance.fail(tx, error, input)
@@ -133,11 +139,13 @@ class Actor(Caller):
         return value
 
     def _advance(self, tx: Tx, sends: Sends | None) -> Any:
-        if sends:
-            if self.instance.output.backlog.get(tx):
-                tx.retry()
-            self.instance.deliver(tx, self._moves(sends))
-        return self._take_or_rest(tx)
+        if not sends:
+            return self._take_or_rest(tx)
+        instance = self.instance
+        if instance.output.backlog.get(tx):
+            tx.retry()
+        instance.deliver(tx, self._moves(sends))
+        return self._take(tx) or self._rest(tx)
 
     def _take_or_rest(self, tx: Tx) -> Any:
         if self._status.get(tx) is not _WORKING:

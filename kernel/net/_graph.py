@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
@@ -42,6 +42,9 @@ class Worker(Stage):
     def _taker(self, actor: Actor) -> Callable[[Tx], Entry | None]:
         """What takes the next value to step on, if there is one."""
         return actor.inbox["in"].take if "in" in actor.inbox else lambda tx: None
+
+    def _stepper(self, actor: Actor) -> Callable[[Actor, Any], Awaitable[Sends | None]]:
+        return self._step
 
     async def _step(self, actor: Actor, value: Any) -> Sends | None:
         """Work on a value. What it returns is emitted along with the taking of the next."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from typing import Any
 
 import attrs
 
@@ -70,6 +71,11 @@ class ModelNode(Worker):
             return partial(_take_control_or_data, actor)
         return super()._taker(actor)
 
+    def _stepper(self, actor: Actor) -> Callable[[Actor, Any], Awaitable[Sends | None]]:
+        if self.stand_in is None or "ctrl_in" in actor.inbox or self.max_messages is not None:
+            return self._step
+        return self.stand_in._step
+
     async def _step(self, actor: Actor, value: Json) -> Sends | None:
         if type(value) is _Control:
             return (("ctrl_out", self._control(actor, value.message)),)
@@ -100,6 +106,8 @@ class ModelNode(Worker):
 
     def _control(self, actor: Actor, message: dict[str, Json]) -> Json:
         state: _State = actor.state
+        if self.stand_in is not None and message.keys() <= _SETTERS.keys():
+            return {"ok": True, "note": ""}  # a function has no use for them
         given = {key: value for key, value in message.items() if value is not None}
         changes = {}
         if self.stand_in is None:
