@@ -16,7 +16,9 @@ async def open_plain_nursery() -> AsyncIterator[trio.Nursery]:
             yield nursery
         return
     except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
+        # A cancellation that is dropped here is delivered again at the next checkpoint.
+        errors = [error for error in group.exceptions if not isinstance(error, trio.Cancelled)]
+        if len(errors) > 1:
             raise
-        (error,) = group.exceptions
+        error = (errors or group.exceptions)[0]
     raise error  # outside the handler, which would overwrite the error's context

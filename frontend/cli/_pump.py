@@ -56,7 +56,17 @@ async def _converse(run: Run, source: Source, sink: Sink) -> None:
         while await run.outlet.wait_for_news():
             await sink.send(await run.outlet.receive_batch())
 
+    async def repeat() -> None:
+        while True:
+            values = await run.outlet.receive_batch()
+            with trio.CancelScope(shield=True):
+                await sink.send(values)
+
     say("Ctrl-D ends the chat.")
+    async with open_plain_nursery() as nursery:  # what a journal holds is not typed again
+        nursery.start_soon(repeat)
+        await run.inlet.send_recorded()
+        nursery.cancel_scope.cancel()
     while True:
         await answer()
         say("> ", end="")

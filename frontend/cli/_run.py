@@ -20,7 +20,7 @@ from ._live import open_view
 from ._output import Sink
 from ._pump import pump
 from ._signals import interruptible
-from ._stdio import Stdout, read_stdin
+from ._stdio import Stdin, Stdout
 from ._terminal import say
 
 
@@ -79,7 +79,7 @@ def command(
         source = Single.of_file(input_file, type)
     else:
         typed = os.isatty(0)
-        read = read_typed if typed and options.get("seed") is None else read_stdin
+        read = read_typed if typed and options.get("seed") is None else Stdin().read
         source = Lines(read, type, text=text)
     if typed and not text:
         say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")

@@ -9,6 +9,8 @@ from __future__ import annotations
 import os
 import select
 import sys
+from contextlib import suppress
+from io import BytesIO
 
 import attrs
 import trio
@@ -24,14 +26,30 @@ class OutputClosed(Exception):
     """The reader of standard output has left."""
 
 
-async def read_stdin() -> bytes:
-    """Whatever has arrived, as soon as anything has; `b""` at the end."""
-    try:
-        if _simulated():
-            return sys.stdin.buffer.readline(_CHUNK)  # how bytes arrive must not shape the run
-        return await trio.to_thread.run_sync(_read, abandon_on_cancel=True)
-    except OSError as error:
-        raise InputError(f"cannot read standard input: {error.strerror}") from None
+@attrs.define(eq=False, repr=False)
+class Stdin:
+    _ahead: BytesIO = attrs.Factory(BytesIO)
+
+    async def read(self) -> bytes:
+        """Whatever has arrived, as soon as anything has; `b""` at the end."""
+        if not _simulated():
+            return await trio.to_thread.run_sync(_read, abandon_on_cancel=True)
+        if line := self._ahead.readline():  # by lines, as how bytes arrive must not shape the run
+            return line
+        self._ahead = BytesIO(_read())
+        return self._ahead.readline()
+
+
+def count_lines() -> int | None:
+    """How many lines that are not blank are still to come, if standard input is a file."""
+    if not os.path.isfile(0):
+        return None
+    with suppress(OSError), open(0, "rb", closefd=False) as file:  # `read_stdin` reports errors
+        start = file.tell()
+        count = sum(not line.isspace() for line in iter(lambda: file.readline(1 << 26), b""))
+        os.lseek(0, start, os.SEEK_SET)
+        return count
+    return None
 
 
 def _read() -> bytes:
@@ -41,6 +59,8 @@ def _read() -> bytes:
             return os.read(0, _CHUNK)
         except BlockingIOError:  # another process has made it non-blocking
             select.select([0], [], [])
+        except OSError as error:
+            raise InputError(f"cannot read standard input: {error.strerror}") from None
 
 
 @attrs.frozen(eq=False, repr=False)

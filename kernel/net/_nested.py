@@ -106,16 +106,16 @@ class Race(Worker):
         async def step(place: int, state: Snapshot | None, value: Any) -> tuple[Any, list[Any]]:
             context = actor.within(f"{actor.path}[{place}]", fresh=False)
             try:
-                state, outputs = await step_private(
+                after, outputs = await step_private(
                     self.networks[place]._plan, context, state, value
                 )
+                if outputs:
+                    await actor.mark(f"winner {place}")
+                    actor.trail += after.trail
             except RunError as error:
                 errors[place] = error
                 return state, []
-            if outputs:
-                await actor.mark(f"winner {place}")
-                actor.trail += state.trail
-            return state, outputs
+            return after, outputs
 
         racers = [AsyncAgent(partial(step, place)) for place in range(len(self.networks))]
         actor.state, outputs = await race_first(*racers).step(actor.state, value)

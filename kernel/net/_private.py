@@ -71,20 +71,26 @@ async def gather(caller: Caller, jobs: Sequence[Callable[[], Awaitable[T]]], mos
     errors: dict[int, RunError] = {}
     pending = deque(enumerate(jobs))
 
+    async def attempt(place: int, job: Callable[[], Awaitable[T]]) -> None:
+        try:
+            results[place] = await job()
+        except Suspended:
+            raise
+        except RunError as error:
+            await caller.mark(f"job {place}")  # at the end of a replay, this is suspended too
+            errors[-1] = error
+            pending.clear()
+            nursery.cancel_scope.cancel()
+
     async def work() -> None:
         while pending:
             place, job = pending.popleft()
             try:
-                results[place] = await job()
+                await attempt(place, job)
             except Suspended as error:
                 errors[place] = error
                 # In a replay this job keeps its place until the end, so none may have taken it.
                 pending.clear()
-            except RunError as error:
-                await caller.mark(f"job {place}")
-                errors[-1] = error
-                nursery.cancel_scope.cancel()
-                return
 
     async with open_plain_nursery() as nursery:
         for _ in range(min(most, len(jobs))):

@@ -114,13 +114,16 @@ class RunIn(In[Any]):
         if self._closed.get(tx) != "outlet":
             self._closed.set(tx, end)
 
+    async def send_recorded(self) -> None:
+        if (recorder := self._instance.context.recorder) is not None:
+            with suppress(RunError, trio.ClosedResourceError, trio.BrokenResourceError):
+                for value in recorder.inputs_from(self._count.value):
+                    await self.send(value)
+
     async def aclose(self) -> None:
         """End the input. A journal adds the inputs that it has recorded and that were not sent."""
         try:
-            if (recorder := self._instance.context.recorder) is not None:
-                with suppress(RunError, trio.ClosedResourceError, trio.BrokenResourceError):
-                    for value in recorder.inputs_from(self._count.value):
-                        await self.send(value)
+            await self.send_recorded()
         finally:
             atomically_nowait(self._close, "inlet")
         await trio.lowlevel.checkpoint()
