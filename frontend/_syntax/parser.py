@@ -6,13 +6,11 @@ import re
 from functools import cache
 from typing import Any
 
-from lark import Lark, UnexpectedToken
-
 from kernel._types.model import MAX_NESTING
 
 from .._diagnostics import CompileError, Diagnostic, Source, Span, did_you_mean, error
 from . import tree
-from .build import Rules
+from .automaton import Automaton, Unexpected, tables
 from .limits import NODES, SOURCE_BYTES, too_deep, too_large, too_long
 from .tokens import BARE_STAGES, BODIES, STAGES, Lexeme, lexeme, tokens
 
@@ -62,25 +60,11 @@ def parse(text: str, file: str) -> tree.Module:
 
 
 @cache
-def _parser() -> Lark:
-    return Lark.open_from_package(
-        __package__,
-        "grammar.lark",
-        start="module",
-        parser="lalr",
-        lexer="basic",
-        keep_all_tokens=True,
-        transformer=Rules(),
-    )
-
-
-@cache
 def _terminals() -> dict[str, str]:
     """The grammar's terminal for each keyword and sign."""
-    named = {terminal.pattern.value: terminal.name for terminal in _parser().terminals}
     return {
-        **named,
-        "→": named["->"],
+        **{sign: sign for sign in tables()["signs"]},
+        "→": "->",
         **dict.fromkeys(STAGES, "STAGE"),
         **dict.fromkeys(BARE_STAGES, "BARE_STAGE"),
         **dict.fromkeys(BODIES, "BODY"),
@@ -88,7 +72,7 @@ def _terminals() -> dict[str, str]:
 
 
 def _declarations(source: Source, start: int) -> Any:
-    parser: Any = _parser().parse_interactive("")
+    parser = Automaton()
     terminals = _terminals()
     unclosed: list[Lexeme] = []
     last = lexeme("$END", Span(source, start, start))
@@ -98,26 +82,24 @@ def _declarations(source: Source, start: int) -> Any:
             terminal = terminals.get(token)
             # LALR merges what may follow a local `let` with what may follow one at the top.
             nested_word = unclosed and token in ("type", "use")
-            if terminal and (token.type == "SIGN" or terminal in parser.choices()):
+            if terminal and (token.type == "SIGN" or parser.may_take(terminal)):
                 token.type = "NAME" if nested_word else terminal
-            parser.feed_token(token)
+            parser.feed(token)
             last = token
             if token in _BRACKETS:
                 unclosed.append(token)
             elif token in (")", "]", "}"):
                 unclosed.pop()
-            height = len(parser.parser_state.state_stack)
-            if len(unclosed) > MAX_NESTING or height > MAX_NESTING * _SYMBOLS_PER_LEVEL:
+            if len(unclosed) > MAX_NESTING or parser.height() > MAX_NESTING * _SYMBOLS_PER_LEVEL:
                 raise too_deep(token.span)
             stages += token.type in ("STAGE", "BARE_STAGE")
             if stages > NODES:
                 raise too_large("the program", token.span, "split it into several programs")
         token = lexeme("$END", Span(source, last.span.end, last.span.end))
-        return parser.feed_token(token)
-    except UnexpectedToken:
-        spellings = {name: text for text, name in terminals.items() if text != "→"}
-        classes = ("STAGE", "BARE_STAGE", "BODY")
-        expected = {t if t in classes else spellings.get(t, t) for t in parser.accepts()}
+        parser.feed(token)
+        return parser.result()
+    except Unexpected:
+        expected = parser.expected()
         message = f"expected {_in_words(expected)}, found {_describe(token)}"
         raise error("syntax", message, token.span, _hint(token, last, expected, unclosed)) from None
 

@@ -9,8 +9,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from lark import Token
-
 from .._diagnostics import CompileError, Source, Span, error
 
 STAGES = ("map", "filter", "initial", "buffer", "each", "race", "with", "try")
@@ -44,14 +42,15 @@ _STRAY = {
 }
 
 
-class Lexeme(Token):
-    __slots__ = ("span",)
+class Lexeme(str):
+    __slots__ = ("span", "type")
+    type: str  # its terminal in the grammar
     span: Span
 
 
 def lexeme(kind: str, span: Span) -> Lexeme:
-    token = Lexeme(kind, span.text)
-    token.span = span
+    token = Lexeme(span.text)
+    token.type, token.span = kind, span
     return token
 
 

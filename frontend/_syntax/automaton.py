@@ -1,0 +1,95 @@
+"""Shifts and reduces, by the LALR tables of grammar.lark."""
+
+from __future__ import annotations
+
+import json
+import os
+from functools import cache
+from typing import Any, TypedDict
+
+from .build import Parts, Rules
+from .tokens import Lexeme
+
+TABLES = os.path.join(os.path.dirname(__file__), "tables.json")
+
+_RULES = Rules()
+
+
+class Tables(TypedDict):
+    signs: list[str]  # with the keywords; each is a terminal, named as it is spelled
+    # A rule's name, its length, and its method of `Rules`. With no method, its parts become those
+    # of the rule above it; if the method starts with `?`, so does a lone part.
+    rules: list[tuple[str, int, str]]
+    actions: list[dict[str, int]]  # by state and terminal: shift to state n, or reduce by rule ~n
+    gotos: list[dict[str, int]]  # by state and the name of the rule just reduced
+    final: int
+
+
+@cache
+def tables() -> Tables:
+    with open(TABLES, "rb") as file:
+        loaded: Tables = json.load(file)
+    return loaded
+
+
+class Unexpected(Exception):
+    """The grammar has no place for the token."""
+
+
+class Automaton:
+    def __init__(self) -> None:
+        self._tables = tables()
+        self._states = [0]
+        self._values: list[Parts] = []  # what each symbol on the stack gives to the rule above it
+
+    def height(self) -> int:
+        return len(self._states)
+
+    def may_take(self, terminal: str) -> bool:
+        """By the top state alone, which LALR shares among places that differ in what may follow."""
+        return terminal in self._tables["actions"][self._states[-1]]
+
+    def expected(self) -> set[str]:
+        """Exactly the terminals that may come next."""
+        candidates = self._tables["actions"][self._states[-1]]
+        return {each for each in candidates if self._advance(self._states.copy(), each, [])}
+
+    def feed(self, token: Lexeme) -> None:
+        reduced: list[tuple[int, str]] = []
+        fits = self._advance(self._states, token.type, reduced)
+        for length, method in reduced:
+            self._build(length, method)
+        if not fits:
+            raise Unexpected
+        self._values.append([token])
+
+    def result(self) -> Any:
+        """What the first rule made, once `$END` has been fed."""
+        return self._values[0][0]
+
+    def _advance(self, states: list[int], terminal: str, reduced: list[tuple[int, str]]) -> bool:
+        """Move `states` past the terminal if it fits, and note each reduction on the way."""
+        tables = self._tables
+        while (action := tables["actions"][states[-1]].get(terminal)) is not None:
+            if action >= 0:
+                states.append(action)
+                return True
+            name, length, method = tables["rules"][~action]
+            del states[len(states) - length :]
+            states.append(tables["gotos"][states[-1]][name])
+            reduced.append((length, method))
+            if states[-1] == tables["final"]:
+                return True
+        return False
+
+    def _build(self, length: int, method: str) -> None:
+        values = self._values
+        if length == 0:
+            values.append([])
+        elif length > 1:
+            parts = values[-length]  # extended in place, or a long row would take quadratic time
+            for more in values[1 - length :]:
+                parts += more
+            del values[1 - length :]
+        if method and (method[0] != "?" or len(values[-1]) != 1):
+            values[-1] = [getattr(_RULES, method.lstrip("?"))(values[-1])]
