@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import frontend
-import kernel.agents
+import kernel.agents.llm
 
 REVIEW = Path(__file__).parents[2] / "examples" / "review"
 SCRIPTED = "--text", "--input-file", "input.txt", "--script", "script.json"
@@ -41,7 +41,7 @@ def test_a_scripted_run_imports_no_protocol_and_no_other_feature():
     assert not unneeded & imported_by("run", "review.plumb", *SCRIPTED)
 
 
-@pytest.mark.parametrize("package", [frontend, kernel.agents])
+@pytest.mark.parametrize("package", [frontend, kernel.agents, kernel.agents.llm])
 def test_names_that_are_imported_late_behave_like_any_other(package):
     assert set(package.__all__) <= set(dir(package))
     assert [getattr(package, name).__name__ for name in package.__all__] == package.__all__

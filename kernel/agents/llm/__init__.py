@@ -1,7 +1,14 @@
 """Agents that are language models, and the door that leads to them."""
 
+from typing import TYPE_CHECKING
+
+from ..._late import late_names
 from ...door import Model
-from ._agent import model_agent
 from ._doors import open_door
+
+if TYPE_CHECKING:
+    from ._agent import model_agent
+else:
+    __getattr__, __dir__ = late_names(__name__, {"._agent": ["model_agent"]})
 
 __all__ = ["Model", "model_agent", "open_door"]
