@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/plumb run examples/review/review.plumb --text \
@@ -17,6 +17,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy --strict kernel frontend
 	$(BIN)/lint-imports
 
+bench: $(VENV)/.installed .venv-bench/.installed
+	$(BIN)/python -m benchmarks.speed
+
 # The target is pip, as a failed `venv` leaves a python behind.
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
@@ -29,3 +32,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+# The peers get the same Python and the same trio, and none of the project's other dependencies.
+.venv-bench/.installed: benchmarks/speed/peers/requirements.txt $(VENV)/.installed
+	$(BIN)/python -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --disable-pip-version-check --requirement $< \
+		trio==$$($(BIN)/python -c 'import trio; print(trio.__version__)')
+	@touch $@

@@ -20,8 +20,8 @@ import frontend
 from . import work
 
 PROGRAMS = Path(__file__).parent / "programs"
-REVIEWERS = {"writer": work.writer, "checker": work.checker, "critic": work.critic}
-DEBATERS = {"proposer": work.proposer, "opposer": work.opposer, "chair": work.chair}
+REVIEWERS: dict[str, Any] = {"writer": work.writer, "checker": work.checker, "critic": work.critic}
+DEBATERS: dict[str, Any] = {"proposer": work.proposer, "opposer": work.opposer, "chair": work.chair}
 
 
 async def in_turn(program: frontend.Program, inputs: list[str], **options: Any) -> list[str]:
