@@ -120,6 +120,13 @@ class Journal:
 
         return self._with(trace)
 
+    def html(self, prices: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> str:
+        """One self-contained page: the graph, a timeline, each call, and each output's ancestry."""
+        from .._report import page
+
+        table = Prices.load(prices)
+        return self._with(lambda recording: page(recording, table))
+
 
 def output_posts(log: Log[Any]) -> list[int]:
     return [id for id, post in enumerate(log) if type(post.body) is tuple and post.body[0] is None]

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
 
 from kernel._text import inert
 from kernel._types.show import preview
+from kernel.errors import SettingsError
 
 from .._journal.journal import Journal
 from ._stdio import Stdout
@@ -16,10 +20,16 @@ from ._stdio import Stdout
 @click.command("show")
 @click.argument("path", metavar="JOURNAL")
 @click.option("--why", metavar="N", type=int, help="What led to output N, counted from 1.")
+@click.option("--html", metavar="FILE", help="Write the whole run as one self-contained page.")
 @click.option("--prices", metavar="FILE", help="Your own prices for models, as JSON.")
-def command(path: str, why: int | None, prices: str | None) -> None:
+def command(path: str, why: int | None, html: str | None, prices: str | None) -> None:
     """Print a journal's calls, tokens and cost, by agent."""
     journal = Journal(path)
+    if html is not None:
+        if why is not None:
+            raise click.UsageError("give --why or --html, not both: the page has every ancestry")
+        _write_page(journal, html, prices)
+        return
     if why is None:
         table = _columns(_usage(journal.usage(prices)), "<>>>>")
     else:
@@ -27,6 +37,18 @@ def command(path: str, why: int | None, prices: str | None) -> None:
             [[inert(step["path"]), preview(step["value"])] for step in journal.why(why)], "<<"
         )
     Stdout().write_blocking(table.encode())
+
+
+def _write_page(journal: Journal, file: str, prices: str | None) -> None:
+    for what, needed in ("journal", journal.path), ("prices", prices):
+        with suppress(OSError):
+            if needed is not None and os.path.samefile(file, needed):
+                raise click.UsageError(f"--html would overwrite the {what}: name another file")
+    page = journal.html(prices).encode()
+    try:
+        Path(file).write_bytes(page)
+    except OSError as error:
+        raise SettingsError(f"cannot write the page {file}: {error.strerror}") from None
 
 
 def _usage(agents: dict[str, dict[str, Any]]) -> list[list[str]]:

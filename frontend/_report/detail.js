@@ -1,0 +1,34 @@
+// All that is known of one step.
+
+const pairs = (entries) =>
+  entries.map(([term, ...said]) =>
+    element("div", "", element("dt", "", term), ...said.map((text) => element("dd", "", text))),
+  );
+
+function facts(step) {
+  if (!step.status) return [];
+  const found = [["Status", badge(step.status)]];
+  if (step.started === undefined) return found;
+  found.push(["Took", step.seconds === null ? "unknown" : duration(step.seconds)]);
+  if (step.model !== undefined) {
+    const { tokensIn, tokensOut, cost } = addUp([step]);
+    const cached = step.usage?.cached_tokens ? ` (${figure(step.usage.cached_tokens)} cached)` : "";
+    found.push(["Tokens in", tokensIn + cached], ["Tokens out", tokensOut], ["Cost", cost]);
+    found.push(["Model", step.model], ["History", counted(step.history, "exchange")]);
+  }
+  return [...found, ["Started", moment(step.started)]];
+}
+
+function showDetail(step) {
+  const box = byId("detail");
+  byId("detail-title").textContent = step?.path ?? "Detail";
+  box.scrollTop = 0;
+  if (!step) return box.replaceChildren(element("p", "hint", "Choose an output or a call."));
+  box.replaceChildren(
+    element("dl", "facts", ...pairs(facts(step))),
+    ...Object.entries(step.text).flatMap(([label, text]) => [
+      element("h3", "", label),
+      element("pre", "", text),
+    ]),
+  );
+}

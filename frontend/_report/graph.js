@@ -1,0 +1,43 @@
+// The program's picture. Only nodes that call outside are lit or dimmed: others leave no record.
+
+class Graph {
+  #box = byId("graph");
+  #nodes = new Map();
+
+  constructor(calls, chooseNode) {
+    const shapes = this.#box.querySelectorAll(".node.agent, .node.outside");
+    const byPath = new Map([...shapes].map((node) => [node.dataset.path, node]));
+    // A call to a server's tool has no node of its own, and goes to its agent's.
+    const nodeOf = ({ node: path }) => {
+      while (path && !byPath.has(path)) path = path.slice(0, Math.max(path.lastIndexOf("/"), 0));
+      return byPath.get(path);
+    };
+    const made = grouped(calls, nodeOf);
+    for (const node of shapes) {
+      const own = made.get(node) ?? [];
+      const choose = () => chooseNode(node.dataset.path.split("/").at(-1), own);
+      for (const call of own) this.#nodes.set(call, node);
+      Object.assign(node, { tabIndex: 0, role: "button", onclick: choose });
+      node.onkeydown = (event) => {
+        if (event.key !== "Enter" && event.key !== " ") return;
+        event.preventDefault();
+        choose();
+      };
+    }
+    const size = byId("graph-size");
+    size.onclick = () => (size.ariaPressed = document.body.classList.toggle("wide-graph"));
+  }
+
+  light(steps) {
+    const lit = new Set(steps?.map((step) => this.#nodes.get(step)));
+    for (const node of this.#box.querySelectorAll("[role=button]")) {
+      node.classList.toggle("lit", lit.has(node));
+      node.classList.toggle("dim", Boolean(steps) && !lit.has(node));
+    }
+  }
+
+  mark(step) {
+    this.#box.querySelector(".chosen")?.classList.remove("chosen");
+    this.#nodes.get(step)?.classList.add("chosen");
+  }
+}
