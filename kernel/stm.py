@@ -7,7 +7,7 @@ validate: writes go straight to the variables, and a log takes them back if need
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine
 from types import CoroutineType
 from typing import Any, Generic, NoReturn, Protocol, TypeVar, TypeVarTuple, final
 
@@ -42,7 +42,7 @@ class _Hook(Protocol):
 
     def made(self, variable: TVar[Any]) -> None: ...
 
-    def saw(self, reads: Iterable[TVar[Any]], writes: Iterable[TVar[Any]], retried: bool) -> None:
+    def saw(self, reads: Collection[TVar[Any]], writes: list[TVar[Any]], retried: bool) -> None:
         """Learn what an attempt, or a look at `.value`, has touched."""
 
 
@@ -96,7 +96,7 @@ class TVar(Generic[T]):
     def value(self) -> T:
         """A look from outside a transaction."""
         if (hook := _local.state.hook) is not None:
-            hook.saw((self,), (), False)
+            hook.saw((self,), [], False)
         return self._value
 
     def get(self, tx: Tx) -> T:

@@ -6,6 +6,7 @@ import resource
 import statistics
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -37,10 +38,13 @@ async def at_once(program: frontend.Program, bind: dict[str, Any], inputs: list[
         @nursery.start_soon
         async def feed() -> None:
             async with run.inlet:
-                for brief in inputs:
-                    await run.inlet.send(brief)
+                await run.inlet.send_batch(inputs)
 
-        return [output async for output in run.outlet]
+        outputs: list[str] = []
+        with suppress(trio.EndOfChannel):
+            while True:
+                outputs += await run.outlet.receive_batch()
+        return outputs
 
 
 def review() -> float:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Callable
+
+import msgspec
 
 from kernel._types.check import Misfit, checker, normal_number
 from kernel._types.model import Json, Type
 from kernel._types.show import preview
 
-to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+def to_json(value: Json) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def equal(a: Json, b: Json) -> bool:

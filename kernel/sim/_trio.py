@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from random import Random
-from types import FrameType
+from types import CoroutineType, FrameType, GeneratorType
 from typing import Any
 
 import trio
@@ -76,7 +76,13 @@ def waits_in(task: Task, modules: str | tuple[str, ...]) -> Iterator[FrameType]:
 
 
 def does_io(task: Task) -> bool:
-    return any(waits_in(task, _IO))
+    # Asked after every step, and far faster than `waits_in` for a chain of coroutines.
+    awaited: Any = task.coro
+    while type(awaited) is CoroutineType:
+        if (frame := awaited.cr_frame) and frame.f_globals.get("__name__", "").startswith(_IO):
+            return True
+        awaited = awaited.cr_await
+    return type(awaited) is not GeneratorType and any(waits_in(task, _IO))
 
 
 def sleeps_until(task: Task, deadline: float) -> bool:

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import inspect
 import math
-import zlib
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Hashable
 from typing import Any
 
 import attrs
@@ -46,10 +45,11 @@ class World(trio.abc.Clock):
     ) -> None:
         """With no `max_steps` the run may be of any length, and so its steps are not kept."""
         self._scheduler = scheduler
+        self._exhaustive = scheduler.is_exhaustive
         self._max_steps = max_steps
         self._narrator = narrator
         self._now = 0.0
-        self._epoch = self._count = self._digest = self._unwound = 0
+        self._epoch = self._count = self._digest = self._touched = self._unwound = 0
         self._overran = False
         self._steps: list[Step] = []
         self._tasks: dict[Task, _Tracked] = {}
@@ -147,22 +147,22 @@ class World(trio.abc.Clock):
     # The hook.
 
     def made(self, variable: TVar[Any]) -> None:
-        if self._running is not None and self._max_steps is not None:
+        if self._exhaustive and self._running is not None:
             maker = self._running[0]
             maker.made += 1
             self._names[variable] = (maker.id, maker.made)
 
-    def saw(self, reads: Iterable[TVar[Any]], writes: Iterable[TVar[Any]], retried: bool) -> None:
+    def saw(self, reads: Collection[TVar[Any]], writes: list[TVar[Any]], retried: bool) -> None:
         if self._running is None:
             return
         tracked, step, _ = self._running
-        reads, writes = list(reads), list(writes)
-        tracked.waits_on = reads if retried else []
+        tracked.waits_on = list(reads) if retried else []
+        self._touched += len(reads) + 2 * len(writes)
         if self._narrator is not None:
             running, self._running = self._running, None  # a value's repr may look at a variable
-            self._narrator.touched(reads, writes, retried)
+            self._narrator.touched(list(reads), writes, retried)
             self._running = running
-        if self._max_steps is None:
+        if not self._exhaustive:  # only the reduction needs to know which variables
             return
         step.reads.update(map(self._name, reads))
         # To join a variable's waiters decides who wakes first, so it counts as a write.
@@ -179,7 +179,8 @@ class World(trio.abc.Clock):
     # The schedule.
 
     def _arrange(self, batch: list[Task]) -> None:
-        self._finish_step()
+        if self._running is not None:
+            self._finish_step()
         cause, self._just_ran = self._just_ran, None
         if self._verdict is not None:
             batch += [tracked.task for tracked in self._ready.values()]
@@ -215,7 +216,8 @@ class World(trio.abc.Clock):
         if self._count - self._ready[ready[0]].ready_since > _PATIENCE + len(ready):
             ready, staying = ready[:1], False
         elif staying and last is not None:
-            ready = (last, *[id for id in ready if id != last])
+            place = ready.index(last)
+            ready = (last, *ready[:place], *ready[place + 1 :])
         try:
             if self._count == self._max_steps:
                 self._overran = True
@@ -228,7 +230,8 @@ class World(trio.abc.Clock):
             return self._stop(verdict)
         tracked = self._ready.pop(self._last)
         step = Step(tracked.id, ready, staying, not tracked.steps, self._epoch, tracked.after)
-        step.writes.update(map(self._name, tracked.waits_on))  # it leaves their waiters
+        if self._exhaustive:
+            step.writes.update(map(self._name, tracked.waits_on))  # it leaves their waiters
         tracked.after, tracked.waits_on, tracked.steps = [], [], tracked.steps + 1
         self._running = tracked, step, tracked.task.child_nurseries
         if self._narrator is not None:
@@ -253,15 +256,15 @@ class World(trio.abc.Clock):
             self._stop(
                 SimulationError(f"real I/O cannot be simulated: {remedy}, at {source_line(task)}")
             )
-        if self._scheduler.is_exhaustive:
+        if self._exhaustive:
             self._watch_scopes(tracked, step)
             if step.first and not (step.reads or step.writes or step.cancels):
                 step.idle = any(_trio.waits_in(task, stm.__name__))
         self._count += 1
         if self._max_steps is not None:
             self._steps.append(step)
-            sign = step.task, len(step.ready), len(step.reads), len(step.writes)
-            self._digest = zlib.crc32(repr(sign).encode(), self._digest)
+            for number in (*step.task, len(step.ready), self._touched):
+                self._digest = (self._digest * 1_000_003 + number + 1) % 4_294_967_291
 
     def _watch_scopes(self, tracked: _Tracked, step: Step) -> None:
         if tracked.task in self._tasks:
