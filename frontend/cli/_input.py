@@ -13,6 +13,7 @@ import msgspec
 
 from kernel._types.check import Misfit, checker
 from kernel._types.model import JSON, MAX_NESTING, STRING, Text, Type, options
+from kernel._types.reading import NotJson, parse_json
 from kernel._types.show import preview, show
 from kernel.errors import InputError
 
@@ -21,6 +22,9 @@ _TOO_LARGE = "the value is past the limit of 64 MiB for one input"
 _NOT_UTF8 = "this is not UTF-8 text; save it as UTF-8"
 _LINE_HINT = "each line is one JSON value; use --text for plain text, or --input-file for one value"
 _VALUE_HINT = "only a !string program takes plain text"
+_FILE_HINT = f"the file is one JSON value, and JSON Lines go to standard input; {_VALUE_HINT}"
+_INDENTED = "`jq -c .` puts each indented value on one line, and `jq -c '.[]'` each item of a list"
+_ONLY_CR = "the lines end in a carriage return alone; save the input with LF or CRLF line ends"
 
 _decode = msgspec.json.Decoder().decode
 
@@ -73,7 +77,15 @@ class _Parser:
         except UnicodeError:
             return _NOT_UTF8
         why = str(error).removeprefix("JSON is malformed: ")
-        return f"expected {show(self._type)}, but {found} is not JSON: {why}\nhint: {self._hint}"
+        try:
+            if not isinstance(error, msgspec.ValidationError):  # a number that is out of range
+                parse_json(data)
+        except (NotJson, Misfit) as plainer:
+            why = str(plainer)
+        except (ValueError, RecursionError):  # it has met something other than this fault
+            pass
+        hint = f"{self._hint}\nhint: {_INDENTED}" if data.strip() in (b"[", b"{") else self._hint
+        return f"expected {show(self._type)}, but {found} is not JSON: {why}\nhint: {hint}"
 
     def _warn(self, path: str) -> None:
         if not self._warned:
@@ -108,6 +120,8 @@ class Lines:
         if self._ended:
             return None
         lines, parse = await self._read_lines(), self._parser.parse
+        if self._ended and lines == [b""]:
+            return None
         if (clean := self._parser.parse_all(lines)) is not None:
             self._count += len(lines)
             return Batch(clean, range(self._count - len(lines) + 1, self._count + 1))
@@ -133,6 +147,8 @@ class Lines:
                 raise InputError(f"line {self._count + 1}: {_TOO_LARGE}")
             if newline or self._ended:
                 break
+        if self._ended and not self._count and b"\r" in self._unfinished.strip():
+            raise InputError(f"line 1: {_ONLY_CR}")
         others, newline, rest = (newline + others).rpartition(b"\n")
         data = b"".join([b"\n", self._unfinished, others, b"\n"])
         self._unfinished = bytearray(rest)
@@ -148,7 +164,7 @@ class Single:
 
     @classmethod
     def of_argument(cls, value: str, type: Type) -> Single:
-        return cls._parse("--input", os.fsencode(value), type)
+        return cls._parse("--input", os.fsencode(value), type, _VALUE_HINT)
 
     @classmethod
     def of_file(cls, path: str, type: Type) -> Single:
@@ -159,12 +175,13 @@ class Single:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         if len(data) > _MOST_BYTES:
             raise InputError(f"{path}: {_TOO_LARGE}")
-        return cls._parse(path, data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n"), type)
+        data = data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
+        return cls._parse(path, data, type, _FILE_HINT)
 
     @classmethod
-    def _parse(cls, origin: str, data: bytes, type: Type) -> Single:
+    def _parse(cls, origin: str, data: bytes, type: Type, hint: str) -> Single:
         try:
-            value = _Parser(type, plain=type is STRING, hint=_VALUE_HINT).parse(data)
+            value = _Parser(type, plain=type is STRING, hint=hint).parse(data)
         except InputError as error:
             raise InputError(f"{origin}: {error}") from None
         return cls(Batch([value], [1]))

@@ -166,6 +166,7 @@ def test_a_chat_is_left_as_it_was_typed(program):
         screen.wait_for("hi\n> $")
         screen.type("\x04")
         assert screen.finish().startswith("Ctrl-D ends the chat.\n> hello\nhi\n> ")
+        assert screen.text.count(">") == 2
         assert screen.text.count("agent state") == 1
 
 

@@ -92,7 +92,7 @@ async def test_a_script_file_is_read_as_editors_save_it(encoding, tmp_path):
     [
         (b"", "not JSON"),
         (b'{"a": [1,]}', "not JSON"),
-        (b'{"a": ["caf\xe9"]}', "utf-8"),
+        (b'{"a": ["caf\xe9"]}', "save it as UTF-8"),
         (b"[]", "expected an object"),
         (b'{"a": "hi"}', "needs a list"),
         (b'{"a": [], "a": []}', "twice"),

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
 import attrs
 import msgspec
 
+from ..._types.reading import read_json
+from ..._types.show import preview
 from ...door import Model, Usage
 from ...errors import SettingsError
 from ._providers import DEFAULT_MODEL
@@ -40,6 +41,13 @@ class _Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 _NEWEST = {"claude-sonnet-5-6": _Price(2, 10, 0.1, 2.5), "claude-opus-5-6": _Price(4, 20, 0.2, 5)}
 
 
+def _parse(model: str, price: object) -> _Price:
+    try:
+        return msgspec.convert(price, _Price)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"for {preview(model)}: {error}") from None
+
+
 def model_name(model: Model) -> str:
     """The name to price a call by. A script is priced as the model that it stands in for."""
     return model.model or DEFAULT_MODEL
@@ -55,15 +63,18 @@ class Prices:
     def load(cls, source: str | os.PathLike[str] | Mapping[str, Any] | None) -> Prices:
         if source is None:
             return cls(_NEWEST)
+        label = "the prices" if isinstance(source, Mapping) else f"the prices {source}"
+        table = dict(_NEWEST)
         try:
-            if not isinstance(source, Mapping):
-                source = msgspec.json.decode(Path(source).read_text("utf-8-sig"))
-            return cls(_NEWEST | msgspec.convert(source, dict[str, _Price]))
+            content = source if isinstance(source, Mapping) else read_json(source)
+            for model, price in msgspec.convert(content, dict[str, Any]).items():
+                table[model] = _parse(model, price)
         except OSError as error:
-            raise SettingsError(f"cannot read the prices {source}: {error.strerror}") from None
-        except ValueError as error:
+            raise SettingsError(f"cannot read {label}: {error.strerror}") from None
+        except (ValueError, RecursionError) as error:
             example = '{"my-model": {"input": 0.5, "output": 2}}, in dollars for a million tokens'
-            raise SettingsError(f"the prices: {error}; expected the like of {example}") from None
+            raise SettingsError(f"{label}: {error}\nhint: write the like of {example}") from None
+        return cls(table)
 
     def cost(self, model: str, usage: Usage) -> float | None:
         """In US dollars, or `None` if the price is unknown."""

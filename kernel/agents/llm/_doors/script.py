@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, get_args
 
 import attrs
@@ -15,6 +13,7 @@ import trio
 
 from ...._types.check import checker
 from ...._types.model import JSON, Json
+from ...._types.reading import read_json
 from ...._types.show import preview
 from ....door import ModelCall, Question, Reply, Site, ToolCall
 from ....errors import Reason, RunError, SettingsError
@@ -44,17 +43,14 @@ class Script:
         label = "the script" if isinstance(source, Mapping) else f"the script {source}"
         try:
             if isinstance(source, Mapping):
-                content = dict(source)
+                content = checker(JSON)(dict(source))
             else:
-                content = json.loads(Path(source).read_bytes(), object_pairs_hook=_no_repeats)
-            content = checker(JSON)(content)
+                content = read_json(source)
             if not isinstance(content, dict):
                 raise ValueError('expected an object, such as {"critic": [reply, reply]}')
             return cls({key: _parse_all(key, replies) for key, replies in content.items()})
         except OSError as error:
             raise SettingsError(f"cannot read {label}: {error.strerror}") from None
-        except json.JSONDecodeError as error:
-            raise SettingsError(f"{label} is not JSON: {error}") from None
         except (ValueError, RecursionError) as error:
             raise SettingsError(f"{label}: {error}") from None
 
@@ -108,15 +104,6 @@ class Script:
         raise RunError(f'the script has run out of replies for "{key}", after {len(lines)}')
 
 
-def _no_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
-    result: dict[str, Json] = {}
-    for key, value in pairs:
-        if key in result:
-            raise ValueError(f"the key {preview(key)} is there twice")
-        result[key] = value
-    return result
-
-
 def _parse_all(key: str, replies: Json) -> list[_Line]:
     if not isinstance(replies, list):
         raise ValueError(f"{preview(key)} needs a list of replies, not {preview(replies)}")
@@ -137,8 +124,8 @@ def _parse(reply: Json) -> _Line:
     if not isinstance(reply, dict) or _MARKS.isdisjoint(reply):
         return _Line("value", reply)
     match reply:
-        case {"$after": int() | float() as delay, "reply": inner, **rest} if not rest:
-            if isinstance(delay, bool) or not 0 <= delay < math.inf:
+        case {"$after": delay, "reply": inner, **rest} if not rest:
+            if type(delay) not in (int, float) or not 0 <= delay < math.inf:
                 raise ValueError(f'"$after" needs a number of seconds, not {preview(delay)}')
             line = _parse(inner)
             return attrs.evolve(line, delay=line.delay + delay)

@@ -1,0 +1,71 @@
+"""JSON as people write it: what is wrong with it is said in their terms."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+
+from .check import checker
+from .model import JSON, Json
+from .show import preview
+
+# By what stands where the parser stopped.
+_SLIPS = {
+    r"\s*\Z": "it ends before the value does",
+    r"```": "a Markdown code fence must be removed",
+    r"//|/\*|#": "JSON has no comments",
+    r"['\u2018\u2019\u201c\u201d]": 'JSON takes only straight double quotes (")',
+    r"(True|False|None)\b": "JSON spells it true, false or null",
+    r"[^\S \t\r\n]": "this space is not a plain one",
+}
+_LAST_COMMA = re.compile(r",\s*[]}]")
+
+
+class NotJson(ValueError):
+    """The message gives the place and the slip."""
+
+
+def read_json(path: str | os.PathLike[str]) -> Json:
+    """Raises `OSError`, or a `ValueError` whose message can follow the file's name."""
+    try:
+        return parse_json(Path(path).read_bytes())
+    except UnicodeError:
+        raise ValueError("this is not UTF-8 text; save it as UTF-8") from None
+    except NotJson as error:
+        raise ValueError(f"not JSON: {error}") from None
+
+
+def parse_json(data: bytes) -> Json:
+    """Slower than msgspec, which neither places a slip by its line nor sees a repeated key."""
+    try:
+        return checker(JSON)(json.loads(data, object_pairs_hook=_no_repeats))
+    except json.JSONDecodeError as error:
+        raise NotJson(_explain(error)) from None
+
+
+def _explain(error: json.JSONDecodeError) -> str:
+    text, at = error.doc, error.pos
+    if not text.strip():
+        return "it is empty"
+    slip = next((why for mark, why in _SLIPS.items() if re.compile(mark).match(text, at)), None)
+    if _LAST_COMMA.match(text, max(text.rfind(",", 0, at + 1), 0)) and text[at : at + 1] in ",]}":
+        slip = slip or "JSON has no comma after the last item"
+    if error.msg == "Extra data":
+        slip = slip or "more follows the first value"
+    line = f"line {error.lineno}, " if "\n" in text else ""
+    return f"at {line}column {error.colno}, {slip or _lowered(error.msg)}"
+
+
+def _lowered(message: str) -> str:
+    return message[0].lower() + message[1:].removesuffix(" at").removesuffix(" starting")
+
+
+def _no_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    result: dict[str, Json] = {}
+    for key, value in pairs:
+        if key in result:
+            raise ValueError(f"the key {preview(key)} is there twice")
+        result[key] = value
+    return result
