@@ -30,7 +30,7 @@ from ._files import Files
 from ._lower import Lowered, lower
 from ._options import Cast, Options
 from ._running import Running, door_for, open_running
-from ._thread import run_from_sync
+from ._thread import run_from_asyncio, run_from_sync, simulate_from_trio
 
 
 class Program:
@@ -56,17 +56,16 @@ class Program:
 
         Leaving the block cancels whatever is unfinished.
         """
+        _require_trio()
         async with self._open(options) as run:
             yield CheckedRun(CheckedIn(run, self._accept), CheckedOut(run))
 
     async def call(self, value: Any, **options: Unpack[Options]) -> list[Any]:
         """Run once, on one input, and return the outputs."""
+        _require_trio()
         value = self._accept(value)
         if (seed := options.get("seed")) is not None and not _simulated():
-            from kernel.sim import simulate
-
-            call = partial(self.call, value, **options)
-            return await trio.to_thread.run_sync(simulate, call, seed)
+            return await simulate_from_trio(partial(self.call, value, **options), seed)
         async with self._open(options) as run:
             outputs: list[Any] = msgspec.to_builtins(await run_all(run, [value]))
         return outputs
@@ -74,6 +73,12 @@ class Program:
     def call_sync(self, value: Any, **options: Unpack[Options]) -> list[Any]:
         """`call`, from plain code, asyncio or a notebook. It blocks until the run has ended."""
         return run_from_sync(partial(self.call, value, **options))
+
+    async def call_asyncio(self, value: Any, **options: Unpack[Options]) -> list[Any]:
+        """`call`, for an asyncio task. Cancelling the task cancels the run, and waits for it."""
+        if trio.lowlevel.in_trio_task():
+            raise RuntimeError("call_asyncio needs asyncio: under trio, `await program.call(...)`")
+        return await run_from_asyncio(partial(self.call, value, **options))
 
     @asynccontextmanager
     async def open_agent(
@@ -83,6 +88,7 @@ class Program:
 
         A step runs until the program is quiet. Given a `Post`, it reads the body.
         """
+        _require_trio()
         if options.get("journal") is not None or options.get("each"):
             raise SettingsError("an agent's steps are its caller's: journal and each need a run")
         network = self._lower(options).network
@@ -124,6 +130,14 @@ class Program:
         await trio.lowlevel.checkpoint()
         async with open_running(self, options, watch, progress) as running:
             yield running
+
+
+def _require_trio() -> None:
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError(
+            "call, open and open_agent need trio: under asyncio or in a notebook, use "
+            "`await program.call_asyncio(...)`, and in plain code `program.call_sync(...)`"
+        )
 
 
 def load(path: str | os.PathLike[str]) -> Program:

@@ -1,25 +1,36 @@
-"""Running trio from code that may be inside any event loop, or none."""
+"""Running a trio loop in a thread of its own, for plain code, asyncio or another trio loop.
+
+Whoever is interrupted while it waits cancels the loop's work, and goes on waiting until that has
+stopped. Each loop has its own thread, as a shared pool would let only a few run at once.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import TypeVar
+from contextvars import copy_context
+from typing import Generic, TypeVar, cast
 
+import attrs
 import trio
+
+from kernel._nursery import open_plain_nursery
 
 T = TypeVar("T")
 
 
-def run_from_sync(fn: Callable[[], Awaitable[T]]) -> T:
-    """Run `fn` in a trio loop of its own. Ctrl-C cancels it, and waits until it has stopped.
+@attrs.frozen(eq=False, repr=False)
+class _Job(Generic[T]):
+    """An async function that any thread can cancel, even before it starts."""
 
-    It gets a thread, because an event loop in this one owns the signal handlers.
-    """
-    interrupted: Future[None] = Future()
+    _fn: Callable[[], Awaitable[T]]
+    _cancelled: Future[None] = attrs.Factory(Future)
 
-    async def main() -> T | None:
+    def cancel(self) -> None:
+        self._cancelled.set_result(None)
+
+    async def main(self) -> T:
         token = trio.lowlevel.current_trio_token()
 
         def cancel(_: object) -> None:
@@ -27,16 +38,59 @@ def run_from_sync(fn: Callable[[], Awaitable[T]]) -> T:
                 token.run_sync_soon(scope.cancel)
 
         with trio.CancelScope() as scope:
-            interrupted.add_done_callback(cancel)
-            return await fn()
-        return None
+            self._cancelled.add_done_callback(cancel)
+            return await self._fn()
+        return cast(T, None)  # whoever cancelled it raises
 
+    def start(self, pool: ThreadPoolExecutor) -> Future[T]:
+        context = copy_context()
+        return pool.submit(lambda: context.run(trio.run, self.main))
+
+
+def run_from_sync(fn: Callable[[], Awaitable[T]]) -> T:
+    """Even this needs a thread, because an event loop in this one owns the signal handlers."""
+    job = _Job(fn)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(int).result()  # a pool that is interrupted as its thread starts never joins it
         try:
-            result = pool.submit(trio.run, main)
+            result = job.start(pool)
             wait([result])
         except BaseException:
-            interrupted.set_result(None)
+            job.cancel()
             raise
-    return result.result()  # type: ignore[return-value]  # None only after a cancellation
+    return result.result()
+
+
+async def run_from_asyncio(fn: Callable[[], Awaitable[T]]) -> T:
+    import asyncio
+
+    job = _Job(fn)
+    with ThreadPoolExecutor(1) as pool:
+        result = asyncio.wrap_future(job.start(pool))
+        try:
+            return await asyncio.shield(result)
+        except asyncio.CancelledError:
+            job.cancel()
+            while not result.done():  # leaving the pool any sooner would block the event loop
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([result])
+            raise
+
+
+async def simulate_from_trio(fn: Callable[[], Awaitable[T]], seed: int) -> T:
+    from kernel.sim import simulate
+
+    job = _Job(fn)
+
+    async def pass_on_cancellation() -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            job.cancel()
+
+    async with open_plain_nursery() as nursery:
+        nursery.start_soon(pass_on_cancellation)
+        result = await trio.to_thread.run_sync(simulate, job.main, seed)
+        await trio.lowlevel.checkpoint()
+        nursery.cancel_scope.cancel()
+    return result
