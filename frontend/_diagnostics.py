@@ -95,6 +95,19 @@ class CompileError(Exception):
         return "\n\n".join(diagnostic.render() for diagnostic in self.diagnostics)
 
 
+def as_json(diagnostic: Diagnostic) -> dict[str, str | int]:
+    span = diagnostic.span
+    return {
+        "file": span.file.encode(errors="surrogateescape").decode(errors="replace"),
+        "line": span.line,
+        "column": span.column,
+        "severity": diagnostic.severity,
+        "code": diagnostic.code,
+        "message": diagnostic.message,
+        "hint": diagnostic.hint,
+    }
+
+
 def error(code: str, message: str, span: Span, hint: str = "") -> CompileError:
     """The exception for one error: `raise error(...)`."""
     return CompileError([Diagnostic(code, message, span, hint)])

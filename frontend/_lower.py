@@ -65,7 +65,9 @@ class _Lowering:
     def network(self, graph: ir.Graph) -> net.Network:
         if graph in self._networks:
             return self._networks[graph]
-        network = self._networks[graph] = net.Network()
+        file = Path(graph.input.span.file)
+        name = file.stem if file.suffix else graph.name
+        network = self._networks[graph] = net.Network(name)
         nodes = {graph.input: network.input, graph.output: network.output}
         for node in graph.nodes:
             if node not in nodes:
@@ -160,7 +162,7 @@ class _Lowering:
             text = self.files.read(os.path.join(os.path.dirname(node.span.file), name))
         except (SettingsError, CompileError) as error:
             raise SettingsError(f"{node.span.where}: the prompts of {node.name}: {error}") from None
-        return text.replace("\r\n", "\n")
+        return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _fields(record: type, given: Any, *but: str) -> dict[str, Any]:

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     prices: str | os.PathLike[str] | Mapping[str, Any] | None
     max_in_flight: int | None
     seed: int | None
+    span_content: bool | None
 
 
 @attrs.frozen

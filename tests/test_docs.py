@@ -28,6 +28,8 @@ from pathlib import Path
 import pytest
 import trio
 import trio.testing
+from opentelemetry import trace
+from opentelemetry.util._once import Once
 
 import frontend
 from tests.cli.harness import plumb
@@ -72,6 +74,8 @@ def test_the_examples_of_a_page_run_as_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for variable in "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "PLUMB_ENDPOINT":
         monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", None)  # a page may set one, which is for good
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER_SET_ONCE", Once())
     shutil.copytree(ROOT / "examples", "examples")
     source = page.read_text("utf-8")
     blocks, names = BLOCK.findall(source), {"__name__": "__main__"}

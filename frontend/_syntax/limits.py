@@ -1,4 +1,4 @@
-"""How large a program may be."""
+"""How large a program, and one of its inputs, may be."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from kernel._types.model import MAX_NESTING
 from .._diagnostics import CompileError, Span, error
 
 SOURCE_BYTES = 4 * 1024 * 1024
+INPUT_BYTES = 64 * 1024 * 1024
 NODES = 100_000
 
 

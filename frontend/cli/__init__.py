@@ -15,7 +15,7 @@ from ._report import reporting
 __all__ = ["main"]
 
 # Each is the `command` of the module `_NAME`.
-_COMMANDS = ["run", "check", "graph", "explore", "replay", "answer", "show"]
+_COMMANDS = ["run", "check", "graph", "explore", "replay", "answer", "show", "mcp"]
 
 
 class _Plumb(click.Group):

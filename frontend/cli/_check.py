@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from .._compiler import compile_graph
-from .._diagnostics import CompileError, Diagnostic
+from .._diagnostics import CompileError, as_json
 from .._files import Files
 from ._report import Exit
 from ._stdio import OutputClosed, Stdout
@@ -33,21 +33,8 @@ def command(path: str, format: str, strict: bool) -> None:
         diagnostics = error.diagnostics
     if format == "json":
         with suppress(OutputClosed):
-            Stdout().write_blocking(msgspec.json.encode([*map(_as_json, diagnostics)]) + b"\n")
+            Stdout().write_blocking(msgspec.json.encode([*map(as_json, diagnostics)]) + b"\n")
     elif diagnostics:
         say("\n\n".join(diagnostic.render() for diagnostic in diagnostics))
     if any(strict or diagnostic.severity == "error" for diagnostic in diagnostics):
         sys.exit(Exit.DOES_NOT_COMPILE)
-
-
-def _as_json(diagnostic: Diagnostic) -> dict[str, str | int]:
-    span = diagnostic.span
-    return {
-        "file": click.format_filename(span.file),
-        "line": span.line,
-        "column": span.column,
-        "severity": diagnostic.severity,
-        "code": diagnostic.code,
-        "message": diagnostic.message,
-        "hint": diagnostic.hint,
-    }

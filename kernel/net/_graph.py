@@ -129,7 +129,8 @@ class Wire:
 class Graph:
     """Nodes and wires, between one input and one output."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "") -> None:
+        self._name = name  # for spans
         self._nodes: dict[str, Node] = {}
         self._wires: dict[Wire, None] = {}
         self.input = self.add(Pass(), "input", path="<input>")

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
 from .._history import History
 from .._types.model import Json
+from ..agents.llm._doors.genai import of_input, of_output
+from ..agents.llm._doors.spans import agent_span, spans_of
 from ..agents.llm._memory import read_memory, write_memory
 from ..agents.llm._providers import refuses_temperature
 from ..agents.llm._settings import Settings
@@ -31,6 +33,8 @@ from ._function import Function
 from ._graph import Sends, Worker
 from ._queue import Entry
 from ._tools import AnyTool, list_tools, use_tools
+
+_Answer: TypeAlias = Callable[[Actor, Any], Awaitable[Sends]]
 
 
 @attrs.define(eq=False, repr=False)
@@ -72,11 +76,14 @@ class ModelNode(Worker):
         return super()._taker(actor)
 
     def _stepper(self, actor: Actor) -> Callable[[Actor, Any], Awaitable[Sends | None]]:
-        if self.stand_in is None or "ctrl_in" in actor.inbox or self.max_messages is not None:
-            return self._step
-        return self.stand_in._step
+        answer: _Answer = self._ask_model if self.stand_in is None else self.stand_in._step
+        if spans_of(actor.context.door) is not None:
+            answer = partial(self._in_span, answer)
+        if "ctrl_in" in actor.inbox or self.max_messages is not None:
+            return partial(self._screen, answer)
+        return answer
 
-    async def _step(self, actor: Actor, value: Json) -> Sends | None:
+    async def _screen(self, answer: _Answer, actor: Actor, value: Json) -> Sends | None:
         if type(value) is _Control:
             return (("ctrl_out", self._control(actor, value.message)),)
         state: _State = actor.state
@@ -85,9 +92,20 @@ class ModelNode(Worker):
                 limit = f"max_messages: {self.max_messages}"
                 actor.context.notices.count(f"{actor} reached {limit}; inputs dropped")
                 return None
-            state = actor.state = attrs.evolve(state, answered=state.answered + 1)
-        if self.stand_in is not None:
-            return await self.stand_in._step(actor, value)
+            actor.state = attrs.evolve(state, answered=state.answered + 1)
+        return await answer(actor, value)
+
+    async def _in_span(self, answer: _Answer, actor: Actor, value: Json) -> Sends:
+        model = actor.state.model if self.stand_in is None else None
+        span = agent_span(actor.context.door, actor.name, actor.path, model, self.settings.output)
+        with span, span.current():
+            span.show(of_input, value)
+            sends = await answer(actor, value)
+            span.show(of_output, sends[0][1])
+            return sends
+
+    async def _ask_model(self, actor: Actor, value: Json) -> Sends:
+        state: _State = actor.state
         if state.model.temperature is not None:
             _refuse_temperature(actor, state.model)
         if state.tools is None:  # listed once: a conversation's thinking is bound to its tools

@@ -12,6 +12,7 @@ from .._nursery import open_plain_nursery
 from ..agents import AsyncAgent
 from ..agents._log import body_of
 from ..agents.llm._doors import open_door
+from ..agents.llm._doors.spans import workflow_span
 from ..door import Door
 from ..errors import RunError
 from ._batch import Batch
@@ -25,9 +26,9 @@ from ._run import Run, open_run
 class Network(Graph):
     """Build it with `add` and `wire`, between `input` and `output`. Its runs share nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "") -> None:
         self._planned: tuple[tuple[int, int], Plan] | None = None
-        super().__init__()
+        super().__init__(name)
 
     @property
     def _plan(self) -> Plan:
@@ -65,7 +66,8 @@ class Network(Graph):
 
             async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
                 context.door.admit(1)
-                state, outputs = await step_private(self._plan, context, state, body_of(input))
+                with workflow_span(context.door, self._name) as span, span.current():
+                    state, outputs = await step_private(self._plan, context, state, body_of(input))
                 context.door.emitted(outputs)
                 return state, outputs
 

@@ -83,6 +83,7 @@ class _Relay(Worker):
 class Plan:
     def __init__(self, graph: Graph) -> None:
         nodes, wires = list(graph._nodes.values()), list(graph._wires)
+        self.name = graph._name
         self.cyclic = bool(_search(nodes, wires)[1])
         fused = [node for node in nodes if not isinstance(node.stage, Worker)]
         order, back = _search(fused, wires)

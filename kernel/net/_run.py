@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from .._nursery import open_plain_nursery
+from ..agents.llm._doors.spans import workflow_span
 from ..errors import RunError
 from ..poles import In, Out, Poles
 from ..stm import TVar, Tx, atomically, atomically_nowait
@@ -135,7 +136,7 @@ class RunOut(Out[Any]):
     def __init__(self, instance: Instance, inlet: RunIn) -> None:
         self._instance = instance
         self._inlet = inlet
-        self._reported = False
+        self._reported: RunError | None = None
 
     async def receive(self) -> Any:
         return (await self._hand_over(await atomically(self._read, False)))[0]
@@ -168,12 +169,10 @@ class RunOut(Out[Any]):
             return output.drain(tx) if everything else output.take(tx)
         failure = instance.failure.get(tx)
         tx.check((failure or closed) and instance.quiet.get(tx))
-        self._reported = True
-        if failure is not None:
-            raise failure
-        if places := list(instance.stuck(tx)):
-            raise stuck_error(places)
-        raise trio.EndOfChannel
+        if failure is None and (places := list(instance.stuck(tx))):
+            failure = stuck_error(places)
+        self._reported = failure
+        raise failure or trio.EndOfChannel
 
     async def wait_for_news(self) -> bool:
         """Wait until there is something to receive, or else until the run is quiet."""
@@ -213,15 +212,17 @@ async def open_run(plan: Plan, context: Context, *, overlap: bool) -> AsyncItera
     outlet = RunOut(instance, inlet)
 
     async def work() -> None:
-        with inlet._scope:
+        with inlet._scope, span.current():
             async with open_plain_nursery() as nursery:
                 instance.launch(nursery)
 
-    async with open_plain_nursery() as nursery:
-        nursery.start_soon(work)
-        try:
-            yield Run(inlet, outlet)
-        finally:
-            outlet._stop()
-    if (failure := instance.failure.value) is not None and not outlet._reported:
-        raise failure
+    with workflow_span(context.door, plan.name, context.prefix) as span:
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(work)
+            try:
+                yield Run(inlet, outlet)
+            finally:
+                outlet._stop()
+        if (failure := instance.failure.value) is not None and not outlet._reported:
+            raise failure
+        span.end(outlet._reported)

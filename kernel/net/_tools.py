@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ import attrs
 from .._types.check import Misfit, checker
 from .._types.model import STRING, Field, Json, Record, Type
 from .._types.show import preview
+from ..agents.llm._doors.spans import Span, tool_span
 from ..agents.llm._turn import as_text
 from ..door import ListTools, Question, Server, ServerCall, Tool, ToolCall, ToolResult
 from ..errors import RunError, Suspended
@@ -73,12 +75,16 @@ async def use_tools(
 ) -> tuple[ToolResult, ...]:
     """One result for each call, in order. What the model could mend comes back as an error."""
     serving = _Serving(actor, calls)
-    for place in range(len(calls)):
-        await serving.start(place, tools)
-    await gather(actor, serving.jobs, len(serving.jobs))
-    while serving.awaited:
-        actor.waits_for = f"an answer at {serving.awaited[min(serving.awaited)][0]}"
-        serving.accept(*await actor.until(serving.take_answer))
+    with ExitStack() as unanswered:
+        for place, call in enumerate(calls):
+            tool = tools.get(call.name)
+            span = tool_span(actor.context.door, call, None if tool is None else tool.spec)
+            serving.spans.append(unanswered.enter_context(span))
+            await serving.start(place, tools)
+        await gather(actor, serving.jobs, len(serving.jobs))
+        while serving.awaited:
+            actor.waits_for = f"an answer at {serving.awaited[min(serving.awaited)][0]}"
+            serving.accept(*await actor.until(serving.take_answer))
     return tuple(serving.results[place] for place in range(len(calls)))
 
 
@@ -87,11 +93,16 @@ class _Serving:
     actor: Actor
     calls: tuple[ToolCall, ...]
     results: dict[int, ToolResult] = attrs.Factory(dict)
+    spans: list[Span] = attrs.Factory(list)
     jobs: list[Callable[[], Awaitable[None]]] = attrs.Factory(list)
     awaited: dict[str, tuple[str, int, Type]] = attrs.Factory(dict)  # by id: port, place, type
 
     def _set(self, place: int, content: Json, is_error: bool = False) -> None:
         self.results[place] = ToolResult(self.calls[place].id, content, is_error)
+        self.spans[place].end_tool(content, is_error)
+
+    def _add_job(self, place: int, job: Callable[..., Awaitable[None]], *args: object) -> None:
+        self.jobs.append(partial(self.spans[place].around, partial(job, place, *args)))
 
     async def start(self, place: int, tools: Mapping[str, AnyTool]) -> None:
         actor, call = self.actor, self.calls[place]
@@ -112,9 +123,9 @@ class _Serving:
         match tool:
             case ProcessTool():
                 job = fresh_job(tool.network._plan, actor, path, input)
-                self.jobs.append(partial(self._run_process, place, job))
+                self._add_job(place, self._run_process, job)
             case ServerTool():
-                self.jobs.append(partial(self._call_server, place, tool, path))
+                self._add_job(place, self._call_server, tool, path)
             case WiredTool():
                 self.awaited[path] = "tool_in", place, tool.output
                 await actor.emit(("tool_out", {"id": path, "name": call.name, "input": input}))
@@ -122,7 +133,7 @@ class _Serving:
                 if "oitl_in" in actor.inbox:
                     self.awaited[path] = "oitl_in", place, STRING
                 else:
-                    self.jobs.append(partial(self._ask_operator, place, input["question"], number))
+                    self._add_job(place, self._ask_operator, input["question"], number)
                 await actor.emit(("oitl_out", {"id": path, **input}))
         return None
 

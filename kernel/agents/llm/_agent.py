@@ -15,6 +15,8 @@ from ...errors import RunError
 from .._log import body_of
 from .._moore import AsyncAgent
 from ._doors import open_door
+from ._doors.genai import of_input, of_output
+from ._doors.spans import agent_span
 from ._settings import Settings
 from ._turn import take_turn
 
@@ -43,7 +45,11 @@ def model_agent(
         value = body_of(input)
         async with open_door() if door is None else nullcontext(door) as opened:
             opened.admit(1)
-            turn = await take_turn(settings, model, history, value, _Host(name, opened, numbers))
+            host = _Host(name, opened, numbers)
+            with agent_span(opened, name, name, model, settings.output) as span, span.current():
+                span.show(of_input, value)
+                turn = await take_turn(settings, model, history, value, host)
+                span.show(of_output, turn.output)
         return history.add(turn.messages), [turn.output]
 
     return AsyncAgent(step)

@@ -15,6 +15,7 @@ from .budget import Budget
 from .outside import Outside
 from .script import Script
 from .servers import open_servers
+from .spans import with_spans
 from .trace import Trace
 
 Watch: TypeAlias = Callable[[Door], Door]
@@ -32,6 +33,7 @@ async def open_door(
     prices: _JsonFile | None = None,
     max_in_flight: int | None = None,
     seed: int | None = None,
+    span_content: bool | None = None,
     watch: Watch | None = None,
 ) -> AsyncIterator[Budget]:
     """Open the way to real models, or to a script. Leaving closes every connection and server.
@@ -39,6 +41,7 @@ async def open_door(
     `script` and `prices` are JSON files, or what those would hold. Without `max_calls`, the budget
     is 100 model calls for each input. `seed` fixes the replies of the provider "random". `watch`
     puts a door of your own behind the budget, where it sees each call that really starts.
+    `span_content` says whether OpenTelemetry spans carry prompts, replies and tools' values.
     """
     async with AsyncExitStack() as stack:
         door: Door = Outside(
@@ -47,6 +50,7 @@ async def open_door(
             await stack.enter_async_context(Providers(max_in_flight or 16)),
             await stack.enter_async_context(open_servers()),
         )
+        door = with_spans(door, span_content)
         if trace is not None:
             try:
                 door = Trace(door, stack.enter_context(open(trace, "wb", buffering=0)))  # noqa: SIM115

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import select
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 import msgspec
 import trio
@@ -21,6 +23,17 @@ _REMEDY = "run it at a terminal, answer from a --script, or use --journal and `p
 _LONGEST = 4095  # bytes in a line; a terminal drops the rest in silence
 
 _keyboards: trio.lowlevel.RunVar[trio.Lock] = trio.lowlevel.RunVar("keyboard")
+_unattended = ContextVar("unattended", default=False)
+
+
+@contextmanager
+def unattended() -> Iterator[None]:
+    """Runs that start in the block ask nothing at the terminal, which is another program's."""
+    token = _unattended.set(True)
+    try:
+        yield
+    finally:
+        _unattended.reset(token)
 
 
 def _keyboard() -> trio.Lock:
@@ -62,6 +75,9 @@ class Terminal:
 
 
 def _open() -> trio.lowlevel.FdStream:
+    if _unattended.get():
+        why = "a server has no terminal to ask at: answer from a --script, or use `plumb run`"
+        raise OperatorNeeded(f"stuck with 1 question, and {why}")
     if _simulated():
         why = "a simulation asks nobody: answer from a --script, or leave out --seed"
         raise OperatorNeeded(f"stuck with 1 question, and {why}")
