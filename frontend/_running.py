@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 Running: TypeAlias = Run | Batch
 
-_AT_THE_DOOR = "script trace max_calls max_tokens max_cost prices max_in_flight seed"
+_AT_THE_DOOR = "script trace max_calls max_tokens max_cost prices max_in_flight seed span_content"
 
 
 def door_for(options: Options, watch: Watch | None = None) -> AbstractAsyncContextManager[Budget]:
@@ -65,7 +65,7 @@ async def open_running(
         runner = Runner(plan, door, store, options)
         stack.callback(runner.notices.report_counts)
         if options.get("each"):
-            batch = open_batch(runner.run_alone, jobs or 8, progress, runner.recorded)
+            batch = open_batch(runner.run_alone, jobs or 8, progress, runner.recorded, runner.check)
             yield await stack.enter_async_context(batch)
         else:
             yield await stack.enter_async_context(runner.open(door))
@@ -104,6 +104,14 @@ class Runner:
             error = RunError(str(spent), "limit")  # this input's failure, and no other's
             error.outputs = spent.outputs
             raise error from None
+
+    def check(self, number: int, value: Any) -> None:
+        if self.store is not None:
+            from kernel.journal._calls import batch_inputs
+            from kernel.journal._recorder import require_same_input
+
+            if recorded := next(batch_inputs(self.store, number), None):
+                require_same_input(self.store, number, recorded[1], value)
 
     def recorded(self, number: int) -> Iterator[tuple[int, Any]]:
         if self.store is not None:

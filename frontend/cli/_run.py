@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Unpack
 
 import click
@@ -20,7 +21,7 @@ from ._live import open_view
 from ._output import Sink
 from ._pump import pump
 from ._signals import interruptible
-from ._stdio import Stdin, Stdout
+from ._stdio import Stdin, Stdout, count_lines
 from ._terminal import say
 
 
@@ -62,6 +63,8 @@ def command(
     """Run a program on JSON Lines from standard input."""
     if input is not None and input_file is not None:
         raise click.UsageError("give --input or --input-file, not both")
+    if (trace := options.get("trace")) is not None and trace == options.get("journal"):
+        raise click.UsageError("--trace and --journal each need a file of their own")
     _refuse_to_overwrite(
         options.get("trace"), [path, input_file or 0, options.get("script"), options.get("journal")]
     )
@@ -72,7 +75,7 @@ def command(
     program._lower(options)  # imports the user's modules, which may not expect an event loop
 
     source: Source
-    type, typed = program._graph.input_type, False
+    type, typed, total = program._graph.input_type, False, None
     if input is not None:
         source = Single.of_argument(input, type)
     elif input_file is not None:
@@ -81,12 +84,14 @@ def command(
         typed = os.isatty(0)
         read = read_typed if typed and options.get("seed") is None else Stdin().read
         source = Lines(read, type, text=text)
+        total = count_lines() if options.get("each") and os.isatty(2) else None
     if typed and not text:
         say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")
 
     async def run() -> None:
         with interruptible():
-            async with program._open(options, view.watch, view.progress) as running:
+            progress = partial(view.progress, total=total)
+            async with program._open(options, view.watch, progress) as running:
                 sink = Sink(view.writer(stdout), text)
                 await pump(running, source, sink, chat=typed and text)
 

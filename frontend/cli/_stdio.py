@@ -44,7 +44,7 @@ def count_lines() -> int | None:
     """How many lines that are not blank are still to come, if standard input is a file."""
     if not os.path.isfile(0):
         return None
-    with suppress(OSError), open(0, "rb", closefd=False) as file:  # `read_stdin` reports errors
+    with suppress(OSError), open(0, "rb", closefd=False) as file:  # `_read` reports errors
         start = file.tell()
         count = sum(not line.isspace() for line in iter(lambda: file.readline(1 << 26), b""))
         os.lseek(0, start, os.SEEK_SET)

@@ -39,6 +39,7 @@ class _Failure:
     id: int
     start: int
     end: int
+    reason: str
 
 
 class Recorder(InFront):
@@ -94,11 +95,8 @@ class Recorder(InFront):
             if self._store.backlog > _MOST_PENDING:
                 await self.sync()
             self._store.put("input", self._run, number, to_json(value))
-        elif _canonical(recorded[0]) != _canonical(value):
-            raise JournalError(
-                f"input {self._run + number + 1} has changed since the journal {self._store.name} "
-                "recorded it: give the same inputs in the same order, or name a new journal"
-            )
+        else:
+            require_same_input(self._store, self._run + number, recorded[0], value)
 
     def inputs_from(self, number: int) -> Iterator[Any]:
         self.stirred.set()
@@ -118,8 +116,9 @@ class Recorder(InFront):
         if not ends or not self._writes:
             return
         # An outage fails many calls at once, and the first to be noticed hides the others.
-        since = min([*ends.values(), *(call.start for call in self._failures if call.id in ends)])
-        ends |= {call.id: call.end for call in self._failures if call.end >= since}
+        for noticed in [call for call in self._failures if call.id in ends]:
+            alike = (call for call in self._failures if call.reason == noticed.reason)
+            ends |= {call.id: call.end for call in alike if call.end >= noticed.start}
         for id in ends:
             self._store.put("spoil", id)
         self._cut = min(*ends.values(), self.order.position if self._cut is None else self._cut)
@@ -164,8 +163,9 @@ class Recorder(InFront):
     def _recall(self, site: Site, kind: str, row: _Row) -> Any:
         site._receipt = row.id, self.order.position
         if row.status == "failed":
-            self._failures.append(_Failure(row.id, self.order.position, self.order.position))
-            raise RunError(**from_json(row.result))
+            error, position = RunError(**from_json(row.result)), self.order.position
+            self._failures.append(_Failure(row.id, position, position, error.reason))
+            raise error
         return read_result(kind, row.result)
 
     def _end_of_replay(self, site: Site, request: Request, row: _Row | None) -> Suspended:
@@ -203,7 +203,7 @@ class Recorder(InFront):
             status = "suspended" if isinstance(error, Suspended) else "failed"
             finish(status, {"message": str(error), "reason": error.reason})
             if status == "failed":
-                self._failures.append(_Failure(id, position, self.order.position))
+                self._failures.append(_Failure(id, position, self.order.position, error.reason))
                 if self._cut is not None:
                     store.put("spoil", id)
             if isinstance(error, BudgetSpent) and error._paid is not None:
@@ -224,5 +224,9 @@ def warn_of_fewer_inputs(count: int) -> None:
     logging.getLogger("plumb").warning(message, count)
 
 
-def _canonical(value: Any) -> bytes:
-    return msgspec.json.encode(value, order="sorted")
+def require_same_input(store: Store, number: int, recorded: Any, given: Any) -> None:
+    if msgspec.json.encode(recorded, order="sorted") != msgspec.json.encode(given, order="sorted"):
+        raise JournalError(
+            f"input {number + 1} has changed since the journal {store.name} recorded it: "
+            "give the same inputs in the same order, or name a new journal"
+        )

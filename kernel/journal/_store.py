@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sqlite3
 import threading
@@ -50,6 +51,8 @@ _CHANGES = {
     "cut calls": "UPDATE calls SET number = NULL WHERE run = ? AND position > ?",
 }
 
+_DAMAGED = "the journal {} is damaged: {}. Go back to a copy, or name a new journal"
+
 # The name of a statement above, and its parameters. A list among them is stored as JSON.
 Change: TypeAlias = tuple[str, tuple[Any, ...]]
 Mirror: TypeAlias = Callable[[list[Change]], Awaitable[None]]
@@ -60,7 +63,11 @@ class JournalError(SettingsError):
 
 
 def to_json(value: Any) -> str:
-    return msgspec.json.encode(value).decode()
+    try:
+        return msgspec.json.encode(value).decode()
+    except UnicodeEncodeError:  # half a surrogate pair, as in an error that quotes a file's name
+        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+        return text.encode(errors="replace").decode()
 
 
 class _Unreadable(Exception):
@@ -95,9 +102,7 @@ class Store:
             return self._connection.execute(sql, parameters).fetchall()
 
     def damaged(self, how: object) -> JournalError:
-        return JournalError(
-            f"the journal {self.name} is damaged: {how}. Use a copy of it, or name a new journal"
-        )
+        return JournalError(_DAMAGED.format(self.name, how))
 
     def new_id(self) -> int:
         self._last_id += 1
@@ -246,6 +251,7 @@ def _explaining(name: str) -> Iterator[None]:
     except sqlite3.Error as error:
         message = {
             "file is not a database": f"{name} is not a journal: name a new file, or a journal",
+            "database disk image is malformed": _DAMAGED.format(name, error),
             "database is locked": f"the journal {name} is in use by another process",
             "database or disk is full": f"cannot write the journal {name}: the disk is full. "
             "Make room, and the same command goes on",

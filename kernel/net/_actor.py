@@ -60,15 +60,23 @@ class Actor(Caller):
         return str(self.plan.node)
 
     async def run(self) -> None:
-        """Work until suspended. A failure costs only the value in hand: earlier ones may follow."""
+        """A failure costs only the value in hand: earlier ones may follow."""
         while True:
-            try:
-                with trio.CancelScope() as self.scope:
+            with trio.CancelScope() as self.scope:
+                try:
                     await self._work_until_failure()
-            except Suspended as error:
-                # Outside the order: a resumed run goes on as if this had not happened.
-                return await atomically(self._fail, error, 0)
+                except Suspended as error:
+                    # Outside the order: a resumed run goes on as if this had not happened. So
+                    # the value stays in hand, where a failure elsewhere can still cancel it.
+                    await atomically(self._fail, error, 0)
+                    await trio.sleep_forever()
             await atomically(self.poke)
+
+    def drop_value(self) -> None:
+        self.scope.cancel()
+        if self._status.value is _STOPPED:
+            atomically_nowait(self._status.set, _RESTING)
+            atomically_nowait(self.poke)
 
     async def _work_until_failure(self) -> None:
         step, sends = self.plan.stage._stepper(self), None

@@ -21,12 +21,14 @@ from ..stm import TVar, Tx, atomically, atomically_nowait
 Job: TypeAlias = Callable[[int, int, Any], Awaitable[list[Any]]]
 Progress: TypeAlias = Callable[[int, int], None]  # told how many are done, and how many failed
 Recorded: TypeAlias = Callable[[int], Iterable[tuple[int, Any]]]  # (line, value), from a number on
+Check: TypeAlias = Callable[[int, Any], None]  # may refuse an input, given its number and value
 
 _WINDOW = 16  # for each job, inputs that may be finished and wait for an earlier one or a reader
 
 
 class _Batch:
-    def __init__(self, job: Job, jobs: int, progress: Progress) -> None:
+    def __init__(self, job: Job, jobs: int, progress: Progress, check: Check) -> None:
+        self._check = check
         self._job = job
         self._jobs = jobs
         self._progress = progress
@@ -48,6 +50,7 @@ class _Batch:
             raise trio.ClosedResourceError("this run's inlet is closed")
         waiting = self.started - self.released.get(tx) + self.unread.get(tx)
         tx.check(self.working.get(tx) < self._jobs and waiting < self._jobs * _WINDOW)
+        self._check(self.started, value)
         self.working.modify(tx, lambda count: count + 1)
         self.claimed.inlet.write(tx, (self.started, line, value))
         self.started += 1
@@ -161,13 +164,19 @@ class Batch(Poles[Any, Any]):
 
 @asynccontextmanager
 async def open_batch(
-    job: Job, jobs: int, progress: Progress, recorded: Recorded = lambda number: ()
+    job: Job,
+    jobs: int,
+    progress: Progress,
+    recorded: Recorded = lambda number: (),
+    check: Check = lambda number, value: None,
 ) -> AsyncIterator[Batch]:
     """A failed input is logged, and the others go on. A suspension lets no further one start.
 
+    Inputs pass `check` in order, so none starts after one that is refused.
     When the inlet is closed, the `recorded` inputs that were not sent are run too.
     """
-    batch, scope = _Batch(job, jobs, progress), trio.CancelScope()
+    batch, scope = _Batch(job, jobs, progress, check), trio.CancelScope()
+    progress(0, 0)
 
     async def work() -> None:
         with scope:

@@ -176,7 +176,7 @@ class Instance:
         self.cutoff = input
         for actor in self.actors:
             if actor.origin is not None and actor.origin.input >= input:
-                actor.scope.cancel()
+                actor.drop_value()
 
     def stuck(self, tx: Tx) -> Iterator[str]:
         """Describe what a quiet instance has left."""
