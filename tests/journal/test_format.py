@@ -1,0 +1,58 @@
+"""Journals of format 1, as they were first written. They are never recorded again.
+
+If one of these fails, a change has altered which commits a run makes, or their paths. Users'
+journals would fail in the same way, so undo the change, or give it a new format.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.cli.harness import plumb
+from tests.journal.commands import asked, sql
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture(autouse=True)
+def copies(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES, tmp_path / "fixtures"))
+
+
+@pytest.mark.parametrize(("name", "code"), [("format-1", 3), ("local-model", 0)])
+def test_a_journal_of_every_kind_of_commit_and_one_of_a_real_model_replay(name, code):
+    before = Path(f"{name}.journal").read_bytes()
+    replayed = plumb("replay", f"{name}.journal")
+    assert (replayed.code, replayed.out) == (code, Path(f"{name}.jsonl").read_text("utf-8"))
+    assert Path(f"{name}.journal").read_bytes() == before
+
+
+def test_a_failed_run_of_format_1_resumes():
+    flags = "--journal", "format-1.journal", "--script", "format-1.json"
+    resumed = plumb("run", "format-1.plumb", *flags, "--trace", "trace", stdin="1\n2\n3\n")
+    assert resumed.code == 0
+    assert set(asked()) <= {3, 0}
+    assert plumb("replay", "format-1.journal").out == resumed.out
+    for number in 1, 2, 3:
+        assert resumed.values.count({"n": number, "m": number}) == 1
+        assert resumed.values.count([json.dumps(number), True]) == 1
+    assert len(resumed.values) == 3 * 9 + 1  # and the telemetry of one reply that did not fit
+
+
+def test_a_batch_of_format_1_that_waits_for_an_answer_and_a_budget_resumes():
+    journal = "format-1-batch.journal"
+    assert "line 4:" in plumb("replay", journal).err
+    args = "run", "format-1-batch.plumb", "--each", "--journal", journal
+    assert plumb(*args, stdin="1\n\n2\n3\n").code == 5
+    for question in plumb("answer", journal).values:
+        plumb("answer", journal, question["id"], "no")
+    assert plumb(*args, stdin="1\n\n2\n3\n").values == [True, False, False]
+    assert sql("SELECT count(*) FROM calls WHERE kind = 'model'", journal) == [(3,)]
+
+
+def test_a_new_journal_has_the_tables_of_format_1():
+    plumb("run", "format-1-batch.plumb", "--journal", "j")
+    for query in "SELECT sql FROM sqlite_master", "PRAGMA user_version", "PRAGMA application_id":
+        assert sql(query) == sql(query, "format-1.journal")
