@@ -38,7 +38,7 @@ def survive(name, seed, simulated, each, troubles):
         assert starts(bench.replay(changes).outputs, shown) or each
 
     last = bench.run(changes, World(chance))
-    if last.error is not None and "nonsense" in troubles:  # one agent's giving up hid another's
+    if last.error is not None and has_failed:  # one failure can hide another, for one more resume
         changes += last.changes()
         last = bench.run(changes, World(chance))
     assert last.error is None
