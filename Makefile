@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint check-install bench
+.PHONY: demo test lint grammar check-install bench
 
 demo: $(VENV)/.installed
 	$(BIN)/plumb run examples/review/review.plumb --text \
@@ -16,6 +16,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict kernel frontend
 	$(BIN)/lint-imports
+
+grammar: $(VENV)/.installed-dev
+	$(BIN)/python -m frontend._syntax.generate
 
 check-install:
 	.ci/check-install $(PYTHON)

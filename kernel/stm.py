@@ -46,7 +46,7 @@ class _Hook(Protocol):
         """Learn what an attempt, or a look at `.value`, has touched."""
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _ThreadState:
     in_transaction: bool = False
     hook: _Hook | None = None
@@ -213,7 +213,7 @@ class Tx:
         return result
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Savepoint:
     _tx: Tx
     _mark: int = 0

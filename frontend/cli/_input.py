@@ -156,7 +156,7 @@ class Lines:
         return data.replace(b"\n" + BOM_UTF8, b"\n").replace(b"\r\n", b"\n").split(b"\n")[1:-1]
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Single:
     """One input: as it is for a `!string` program, else JSON."""
 

@@ -107,7 +107,7 @@ class _Batch:
         return trio.EndOfChannel()
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class BatchIn(In[Any]):
     _batch: _Batch
     _recorded: Recorded
@@ -130,7 +130,7 @@ class BatchIn(In[Any]):
         await trio.lowlevel.checkpoint()
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class BatchOut(Out[Any]):
     """Gives every output, and only then ends, or raises an error that counts the failed inputs."""
 

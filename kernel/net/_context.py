@@ -50,7 +50,7 @@ class Recorder(Protocol):
         """Make all that is recorded durable."""
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Notices:
     """Warnings. They go to the logger "plumb", and so to standard error unless it is set up."""
 
@@ -70,7 +70,7 @@ class Notices:
             self.once(f"{what}: {count}")
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Context:
     door: Door
     notices: Notices = attrs.Factory(Notices)

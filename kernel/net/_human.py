@@ -16,7 +16,7 @@ from ._graph import Worker
 _ATTEMPTS = 4  # for a script; a terminal asks again by itself until the answer fits
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Human(Worker):
     prompt: str
     type: Type

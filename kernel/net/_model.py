@@ -51,7 +51,7 @@ class _State:
     tools: Mapping[str, AnyTool] | None = None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ModelNode(Worker):
     """With `stand_in`, that function answers in the model's place, and the ports work as ever."""
 
@@ -171,7 +171,7 @@ def _take_control_or_data(actor: Actor, tx: Tx) -> Entry | None:
     return entry and (_Control(entry[0]), entry[1])
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _Host:
     """A turn's way out, by the node's door and ports."""
 

@@ -35,7 +35,7 @@ ENQUEUE: Final = "enqueue"
 OUTPUT: Final = "output"
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class Hop:
     """One move of a value. `None` in a hop's place discards the value."""
 
@@ -45,7 +45,7 @@ class Hop:
     node: Node | None = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class Join:
     """A barrier."""
 
@@ -55,7 +55,7 @@ class Join:
     next: Hop | None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class QueuePlan:
     port: Port
     policy: Policy
@@ -64,7 +64,7 @@ class QueuePlan:
     marks: bool  # its task has another input, and may ask whether a delivery reached both
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class TaskPlan:
     node: Node
     stage: Worker
@@ -72,7 +72,7 @@ class TaskPlan:
     outputs: dict[str, Hop | None]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _Relay(Worker):
     """The task at a cut. Without it, a value would go round its loop in one endless transaction."""
 

@@ -24,19 +24,19 @@ from ._private import fresh_job, gather
 from ._queue import Origin
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ProcessTool:
     spec: Tool
     network: Network
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class WiredTool:
     spec: Tool
     output: Type
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class OperatorTool:
     spec: Tool = Tool(  # noqa: RUF009
         "ask_operator",
@@ -45,7 +45,7 @@ class OperatorTool:
     )
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ServerTool:
     spec: Tool
     server: Server
@@ -88,7 +88,7 @@ async def use_tools(
     return tuple(serving.results[place] for place in range(len(calls)))
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Serving:
     actor: Actor
     calls: tuple[ToolCall, ...]

@@ -59,7 +59,7 @@ class Poles(Generic[A, B]):
         return self.prefix(f).suffix(g)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class _Prefixed(In[C]):
     _inlet: In[Any]
     _f: Callable[[C], Any]
@@ -71,7 +71,7 @@ class _Prefixed(In[C]):
         await self._inlet.aclose()
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class _Suffixed(Out[D]):
     _outlet: Out[Any]
     _g: Callable[[Any], D]
@@ -83,7 +83,7 @@ class _Suffixed(Out[D]):
         await self._outlet.aclose()
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class _FunctionIn(In[C]):
     _send: Callable[[C], Awaitable[object]]
     _closed: bool = False
@@ -97,7 +97,7 @@ class _FunctionIn(In[C]):
         await trio.lowlevel.checkpoint()
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class _FunctionOut(Out[D]):
     _receive: Callable[[], Awaitable[D]]
     _closed: bool = False
@@ -120,7 +120,7 @@ async def _enter(closed: bool) -> None:
         raise trio.ClosedResourceError("this end is closed")
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class _Composed(Out[D]):
     _left: Out[Any]
     _right: Poles[Any, D]

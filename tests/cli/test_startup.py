@@ -8,6 +8,7 @@ import pytest
 
 import frontend
 import kernel.agents.llm
+import kernel.net
 
 REVIEW = Path(__file__).parents[2] / "examples" / "review"
 SCRIPTED = "--text", "--input-file", "input.txt", "--script", "script.json"
@@ -37,11 +38,12 @@ def test_a_check_imports_nothing_that_runs_a_program():
 
 def test_a_scripted_run_imports_no_protocol_and_no_other_feature():
     protocols = {f"kernel.agents.llm._providers._{name}" for name in ("endpoint", "encoding")}
-    unneeded = LIBRARIES | FEATURES | protocols | {"kernel.agents._meeting", "kernel.agents._seat"}
+    unused = {"kernel.agents._meeting", "kernel.agents._seat", "kernel.net._nested"}
+    unneeded = LIBRARIES | FEATURES | protocols | unused
     assert not unneeded & imported_by("run", "review.plumb", *SCRIPTED)
 
 
-@pytest.mark.parametrize("package", [frontend, kernel.agents, kernel.agents.llm])
+@pytest.mark.parametrize("package", [frontend, kernel.agents, kernel.agents.llm, kernel.net])
 def test_names_that_are_imported_late_behave_like_any_other(package):
     assert set(package.__all__) <= set(dir(package))
     assert [getattr(package, name).__name__ for name in package.__all__] == package.__all__

@@ -20,7 +20,7 @@ from .servers import Servers
 from .terminal import Terminal
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Outside(Door):
     _script: Script | None
     _seed: int | None
