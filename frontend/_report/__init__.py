@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 from html import escape
 from importlib.resources import files
 from string import Template
@@ -22,7 +23,7 @@ _SCRIPTS = "format.js", "list.js", "timeline.js", "graph.js", "detail.js", "page
 async def page(recording: Recording, prices: Prices) -> str:
     style, script = _read("page.css"), "\n".join(map(_read, _SCRIPTS))
     return Template(_read("page.html")).substitute(
-        title=escape(inert(recording.header.name)),
+        title=escape(inert(os.path.basename(recording.header.name))),
         graph=draw(recording.program._graph, "svg"),
         # Within a script element, only a `<` can begin anything but text.
         story=to_json(await tell(recording, prices)).replace("<", "\\u003c"),

@@ -1,5 +1,7 @@
 // All that is known of one step.
 
+const FIRST_PART = 20_000; // characters
+
 const pairs = (entries) =>
   entries.map(([term, ...said]) =>
     element("div", "", element("dt", "", term), ...said.map((text) => element("dd", "", text))),
@@ -19,6 +21,18 @@ function facts(step) {
   return [...found, ["Started", moment(step.started)]];
 }
 
+/** A browser takes seconds to lay out megabytes, so the rest of a long text waits to be asked for. */
+function passage(text) {
+  const block = element("pre", "", text.slice(0, FIRST_PART));
+  if (text.length <= FIRST_PART) return [block];
+  const more = element("button", "more", `Show all ${figure(text.length)} characters`);
+  more.onclick = () => {
+    block.textContent = text;
+    more.remove();
+  };
+  return [block, more];
+}
+
 function showDetail(step) {
   const box = byId("detail");
   byId("detail-title").textContent = step?.path ?? "Detail";
@@ -28,7 +42,7 @@ function showDetail(step) {
     element("dl", "facts", ...pairs(facts(step))),
     ...Object.entries(step.text).flatMap(([label, text]) => [
       element("h3", "", label),
-      element("pre", "", text),
+      ...passage(text),
     ]),
   );
 }

@@ -23,7 +23,7 @@ function duration(seconds) {
 
 function dollars(cost) {
   if (cost === null) return "unknown";
-  return cost > 0 && cost < 0.0001 ? "<$0.0001" : `$${cost.toFixed(cost < 100 ? 4 : 2)}`;
+  return cost > 0 && cost < 0.0001 ? "<$0.0001" : `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
 }
 
 /** What the model calls among `steps` add up to. A sum with an unknown part is a lower bound. */

@@ -25,7 +25,10 @@ class Graph {
       };
     }
     const size = byId("graph-size");
-    size.onclick = () => (size.ariaPressed = document.body.classList.toggle("wide-graph"));
+    size.onclick = () => {
+      size.ariaPressed = document.body.classList.toggle("wide-graph");
+      this.#reveal();
+    };
   }
 
   light(steps) {
@@ -39,5 +42,17 @@ class Graph {
   mark(step) {
     this.#box.querySelector(".chosen")?.classList.remove("chosen");
     this.#nodes.get(step)?.classList.add("chosen");
+    if (step) this.#reveal();
+  }
+
+  /** Scrolls the pane alone, where `scrollIntoView` would move a narrow page too. */
+  #reveal() {
+    const found = [".chosen", ".lit", ".node"].map((kind) => this.#box.querySelector(kind));
+    const [node, pane] = [found.find(Boolean), this.#box].map((it) => it.getBoundingClientRect());
+    const isInView = node.top >= pane.top && node.bottom <= pane.bottom;
+    this.#box.scrollBy(
+      node.x + node.width / 2 - (pane.x + pane.width / 2),
+      isInView ? 0 : node.y + node.height / 2 - (pane.y + pane.height / 2),
+    );
   }
 }

@@ -1,6 +1,6 @@
 // One set of steps is lit, and one step is chosen. Every view shows both.
 
-const { steps, stretches } = JSON.parse(byId("story").textContent);
+const { steps, stretches, scripted } = JSON.parse(byId("story").textContent);
 const ofKind = (...kinds) => steps.filter((step) => kinds.includes(step.kind));
 const calls = steps.filter((step) => step.started !== undefined);
 
@@ -85,6 +85,7 @@ function showTotals() {
   byId("state").append(
     ...(states.length ? states : [badge("done", "finished")]),
     calls.length ? moment(calls[0].started) : "",
+    scripted ? " · scripted, so nothing was spent" : "",
   );
   const active = stretches.reduce((total, { start, end }) => total + (end - start), 0);
   const pauses = stretches.length > 1 ? [`and ${counted(stretches.length - 1, "pause")}`] : [];

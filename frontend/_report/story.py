@@ -49,10 +49,11 @@ async def tell(recording: Recording, prices: Prices) -> dict[str, Any]:
         if error := replayed.error:
             subject = f"input {run + 1}" if recording.header.each else "run"
             parents = [callers[id(site)] for site in error._calls if id(site) in callers]
+            parents += [places[question] for question, *_ in replayed.recorder.questions]
             steps.append(_ending(subject, error) | {"parents": parents})
     for number, step in enumerate((step for step in steps if step["kind"] == "output"), 1):
         step["path"] = f"output {number}"
-    return {"steps": steps, "stretches": stretches}
+    return {"steps": steps, "stretches": stretches, "scripted": recording.header.scripted}
 
 
 def _add_posts(
@@ -60,7 +61,15 @@ def _add_posts(
 ) -> dict[int, int]:
     """Returns the place of each call's step, by the `id` of its site."""
     found: list[int] = []
+    inputs: dict[int, int] = {}
+    joins: dict[tuple[int, ...], list[int]] = {}
     for post in log:
+        # Every call of an `each` may descend from every call of the one before: say that once.
+        if (parents := joins.get(post.thread)) is None:
+            parents = [found[parent] for parent in post.thread]
+            if len(parents) > 1:
+                steps.append({"kind": "join", "parents": parents})
+                parents = joins[post.thread] = [len(steps) - 1]
         place = len(steps)
         match post.body:
             case Site(_receipt=(call, _)):
@@ -68,11 +77,14 @@ def _add_posts(
             case None, value:
                 steps.append({"kind": "output", "text": {"Value": _text(value)}})
             case int(number), value:
-                path = f"input {run + number + 1}"
-                steps.append({"kind": "input", "path": path, "text": {"Value": _text(value)}})
+                # A transaction that is tried again posts its input again.
+                if inputs.setdefault(number, place) == place:
+                    path = f"input {run + number + 1}"
+                    steps.append({"kind": "input", "path": path, "text": {"Value": _text(value)}})
+                place = inputs[number]
             case _:  # a barrier, or a call with no result: it only passes its parents on
                 steps.append({"kind": "join"})
-        steps[place]["parents"] = [found[parent] for parent in post.thread]
+        steps[place]["parents"] = parents
         found.append(place)
     return {id(post.body): place for post, place in zip(log, found, strict=True)}
 

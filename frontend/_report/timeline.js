@@ -182,7 +182,8 @@ class Timeline {
   #drawCall(pen, colours, call, x, y, width, height) {
     const isLit = this.#lit?.has(call);
     const colour = colours[isLit && call.status === "done" ? "lit" : tone(call.status)];
-    pen.globalAlpha = this.#lit && !isLit ? 0.25 : 1;
+    const isDim = this.#lit && !isLit;
+    pen.globalAlpha = isDim ? 0.25 : 1;
     pen.fillStyle = colour;
     if (call.status === "done" && width < 8) return pen.fillRect(x, y, width, height);
     const isSolid = call.status === "done" || call.status === "failed";
@@ -194,7 +195,7 @@ class Timeline {
     if (call.status === "interrupted") pen.fillText("···", x + width + 2, y + height / 2 + 4);
     const words = call.status === "done" ? duration(call.seconds) : call.status;
     const fits = width > 7 * words.length + 8;
-    if (height < 12 || !(fits || call.status === "failed")) return;
+    if (isDim || height < 12 || !(fits || call.status === "failed")) return;
     pen.fillStyle = isSolid ? colours.pane : colour;
     const left = fits ? Math.max(x, 0) + 5 : x + width / 2 - 4;
     pen.fillText(fits ? words : "×", left, y + height / 2 + 4);
