@@ -46,6 +46,12 @@ def default(value: ast.expr, fallback: ast.expr) -> ast.expr:
     return ast.Call(_lambda("?", ast.IfExp(is_null, fallback, held)), [value], [])
 
 
+def comprehension(item: ast.expr, name: str, source: ast.expr, tests: list[ast.expr]) -> ast.expr:
+    # In a function of its own: Python 3.13 inlines comprehensions, and crashes on a deep nest.
+    loop = ast.comprehension(variable(name, ast.Store), variable("?"), tests, is_async=0)
+    return ast.Call(_lambda("?", ast.ListComp(item, [loop])), [source], [])
+
+
 def _lambda(parameter: str, body: ast.expr) -> ast.Lambda:
     parameters = [ast.arg(variable(parameter).id)]
     return ast.Lambda(ast.arguments([], parameters, None, [], [], None, []), body)

@@ -236,9 +236,8 @@ class Translator:
             test = body.test(expr.condition, inner)
             inner, conditions = test.if_true, [test.code]
         item = body.term(expr.item, inner)
-        target = code.variable(expr.variable.text, ast.Store)
-        loop = ast.comprehension(target, source.code, conditions, is_async=0)
-        return _strict(List(item.type), ast.ListComp(item.code, [loop]), [source])
+        made = code.comprehension(item.code, expr.variable.text, source.code, conditions)
+        return _strict(List(item.type), made, [source])
 
     def _call(self, expr: tree.Call, scope: Scope) -> Term:
         name = expr.function.text
