@@ -1,10 +1,8 @@
-import io
 import json
 import shlex
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
@@ -32,9 +30,7 @@ def again(result):
     write, run = map(shlex.split, result.err.splitlines()[-2:])
     Path(write[-1]).write_text(write[2], "utf-8")
     pipe = run.index("|")
-    inputs = io.BytesIO("".join(f"{line}\n" for line in run[2:pipe]).encode())
-    with mock.patch("sys.stdin", io.TextIOWrapper(inputs)):
-        return plumb(*run[pipe + 2 :])
+    return plumb(*run[pipe + 2 :], stdin="".join(f"{line}\n" for line in run[2:pipe]))
 
 
 def assert_reproduces(result):
