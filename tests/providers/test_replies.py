@@ -191,3 +191,8 @@ async def test_a_full_context_window_asks_for_a_shorter_history(ask, server):
     reply = await ask()
     assert reply.stop == "cut"
     assert "history" in reply.fault
+
+
+async def test_half_a_surrogate_pair_becomes_a_replacement_character(ask, server):
+    server.answers.append("a\ud83d b")
+    assert (await ask()).text == "a\ufffd b"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from typing import TYPE_CHECKING
 
 import attrs
+import msgspec
 import trio
 
 from ....door import Model, ModelCall, Reply
@@ -65,4 +67,11 @@ class Providers:
                 reply = await ask(endpoint, request)
         except SettingsError as error:  # A control message can change the model during a run.
             raise RunError(str(error)) from None
-        return attrs.evolve(reply, seconds=trio.current_time() - start)
+        return attrs.evolve(_whole_characters(reply), seconds=trio.current_time() - start)
+
+
+def _whole_characters(reply: Reply) -> Reply:
+    """A stream can split a surrogate pair between events, or send half of one."""
+    text = json.dumps(attrs.asdict(reply), ensure_ascii=False)
+    mended = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return reply if mended == text else msgspec.convert(json.loads(mended), Reply)
