@@ -5,7 +5,9 @@ Values go as text, since JavaScript would round a long integer and reorder a rec
 
 from __future__ import annotations
 
+import math
 import re
+from bisect import bisect
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -37,7 +39,13 @@ async def tell(recording: Recording, prices: Prices) -> dict[str, Any]:
     made = sorted(calls(recording.store), key=lambda call: call.started)
     spans = [(call.started, call.started + max(call.seconds or 0, 0)) for call in made]
     stretches, starts = fold(spans)
-    rows = stack([call.name for call in made], spans)
+    # A call that never ended keeps its row until after the next pause.
+    resumes = [*(stretch.start for stretch in stretches), math.inf]
+    held = [
+        (start, resumes[bisect(resumes, start)] if call.seconds is None else end)
+        for call, (start, end) in zip(made, spans, strict=True)
+    ]
+    rows = stack([call.name for call in made], held)
     steps = [
         _call(call, prices, recording.header.each) | {"x": round(x, 6), "row": row}
         for call, x, row in zip(made, starts, rows, strict=True)

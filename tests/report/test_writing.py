@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from frontend import Journal
 from frontend._report.timeline import fold, stack
 from tests.cli.harness import plumb, spawn
-from tests.report.runs import record, write_page
+from tests.report.runs import alter, record, write_page
 
 spans = st.lists(st.tuples(st.integers(0, 1000), st.integers(0, 30))).map(
     lambda pairs: sorted((start, start + length) for start, length in pairs)
@@ -76,6 +76,13 @@ def test_an_open_question_is_why_a_run_waits():
     assert question["text"].items() >= {"Question": "Pay?", "Input": str(2**53 + 1)}.items()
     assert question["status"] == ending["status"] == "waiting"
     assert 0 in ending["parents"]
+
+
+def test_calls_that_a_kill_interrupted_do_not_hide_each_other():
+    record("input ; a ; output", ["x", "y"], "--each")
+    alter("UPDATE calls SET status = 'started', seconds = NULL, result = NULL, started = id / 1e3")
+    alter("DELETE FROM commits")
+    assert [step["row"] for step in steps() if step["kind"] == "model"] == [0, 1]
 
 
 def test_the_page_grows_with_the_calls_and_not_with_their_square():
