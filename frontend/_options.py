@@ -28,6 +28,10 @@ class Options(TypedDict, total=False):
     prices: str | os.PathLike[str] | Mapping[str, Any] | None
     max_in_flight: int | None
     seed: int | None
+    temporal: str | None
+    namespace: str | None
+    task_queue: str | None
+    batch: str | None
     span_content: bool | None
 
 
@@ -46,6 +50,11 @@ class Cast:
         if unknown := options.keys() - Options.__optional_keys__:
             known = ", ".join(sorted(Options.__optional_keys__))
             raise TypeError(f"unknown option {min(unknown)!r}; the options are {known}")
+        if options.get("temporal") is None:
+            if any(options.get(key) is not None for key in ("namespace", "task_queue", "batch")):
+                raise SettingsError("--namespace, --task-queue and --batch go with --temporal")
+        elif not options.get("each"):
+            raise SettingsError("--temporal runs a batch: add --each")
         bind = dict(options.get("bind") or {})
         for name, function in bind.items():
             if not callable(function):

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 Running: TypeAlias = Run | Batch
 
+_JOBS = 8
 _AT_THE_DOOR = "script trace max_calls max_tokens max_cost prices max_in_flight seed span_content"
 
 
@@ -47,9 +48,18 @@ def door_for(options: Options, watch: Watch | None = None) -> AbstractAsyncConte
 async def open_running(
     program: Program, options: Options, watch: Watch | None, progress: Progress
 ) -> AsyncIterator[Running]:
-    plan, jobs = program._lower(options).network._plan, options.get("jobs")
+    jobs = options.get("jobs")
     if jobs is not None and (jobs < 1 or not options.get("each")):
         raise SettingsError("--jobs goes with --each, and must be 1 or more")
+    if (address := options.get("temporal")) is not None:
+        from ._temporal.link import Place
+        from ._temporal.submit import open_remote_batch
+
+        place = Place(address, options.get("namespace"), options.get("task_queue"))
+        async with open_remote_batch(program, options, place, jobs or _JOBS, progress) as remote:
+            yield remote
+        return
+    plan = program._lower(options).network._plan
     async with AsyncExitStack() as stack:
         store = None
         if (path := options.get("journal")) is not None:
@@ -65,7 +75,9 @@ async def open_running(
         runner = Runner(plan, door, store, options)
         stack.callback(runner.notices.report_counts)
         if options.get("each"):
-            batch = open_batch(runner.run_alone, jobs or 8, progress, runner.recorded, runner.check)
+            batch = open_batch(
+                runner.run_alone, jobs or _JOBS, progress, runner.recorded, runner.check
+            )
             yield await stack.enter_async_context(batch)
         else:
             yield await stack.enter_async_context(runner.open(door))

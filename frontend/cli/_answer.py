@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import click
 import msgspec
+import trio
 
 from .._journal.journal import Journal
+from ._place import place_options
 from ._stdio import Stdout
 from ._terminal import say
 
@@ -14,15 +18,37 @@ from ._terminal import say
 @click.argument("journal")
 @click.argument("id", required=False)
 @click.argument("value", required=False)
-def command(journal: str, id: str | None, value: str | None) -> None:
+@click.option("--temporal", is_flag=True, help="JOURNAL is the address of a Temporal server.")
+@place_options
+def command(
+    journal: str,
+    id: str | None,
+    value: str | None,
+    temporal: bool,
+    namespace: str | None,
+    task_queue: str | None,
+) -> None:
     """List a journal's open questions as JSON Lines, or answer one.
 
     VALUE is taken as it is if a string is wanted, and else as JSON, or yes or no.
     """
+    questions, answer = Journal(journal).questions, Journal(journal)._answer_text
+    if temporal:
+        from .._temporal.link import Place
+        from .._temporal.questions import answer_question, list_questions
+
+        place = Place(journal, namespace, task_queue)
+        questions = partial(trio.run, list_questions, place)
+
+        def answer(id: str, text: str) -> None:
+            trio.run(answer_question, place, id, text)
+
+    elif namespace is not None or task_queue is not None:
+        raise click.UsageError("--namespace and --task-queue go with --temporal")
     if id is None:
-        Stdout().write_blocking(msgspec.json.Encoder().encode_lines(Journal(journal).questions()))
+        Stdout().write_blocking(msgspec.json.Encoder().encode_lines(questions()))
     elif value is None:
         raise click.UsageError("give the answer after the question's ID")
     else:
-        Journal(journal)._answer_text(click.format_filename(id), click.format_filename(value))
+        answer(click.format_filename(id), click.format_filename(value))
         say(f"Question {id} is answered. Repeat the `plumb run` command to go on.")

@@ -19,6 +19,7 @@ from .._program import load
 from ._input import Lines, Single, Source
 from ._live import open_view
 from ._output import Sink
+from ._place import place_options
 from ._pump import pump
 from ._signals import interruptible
 from ._stdio import Stdin, Stdout, count_lines
@@ -57,6 +58,9 @@ from ._terminal import say
     help="The most requests open at one endpoint. Default: 16.",
 )
 @click.option("--seed", metavar="N", type=int, help="Run in the simulator, in virtual time.")
+@click.option("--temporal", metavar="ADDRESS", help="With --each: run on `plumb worker`s.")
+@place_options
+@click.option("--batch", metavar="NAME", help="With --temporal. A new name starts afresh.")
 def command(
     path: str, input: str | None, input_file: str | None, text: bool, **options: Unpack[Options]
 ) -> None:
@@ -72,7 +76,8 @@ def command(
     program = load(path)
     for warning in program.warnings:
         say(warning.render(), end="\n\n")
-    program._lower(options)  # imports the user's modules, which may not expect an event loop
+    if (temporal := options.get("temporal")) is None:
+        program._lower(options)  # imports the user's modules, which may not expect an event loop
 
     source: Source
     type, typed, total = program._graph.input_type, False, None
@@ -102,9 +107,15 @@ def command(
             else:
                 _simulate(run, seed)
         except OperatorNeeded as waiting:
-            if (journal := options.get("journal")) is None:
+            where = options.get("journal")
+            if temporal is not None:
+                where = f"--temporal {temporal}"
+                for flag in "namespace", "task-queue":
+                    if name := options.get(flag.replace("-", "_")):
+                        where += f" --{flag} {name}"
+            if where is None:
                 raise RunError(str(waiting)) from None  # no answer can ever come
-            hint = f"see `plumb answer {journal}`, and then repeat this command"
+            hint = f"see `plumb answer {where}`, and then repeat this command"
             raise OperatorNeeded(f"{waiting}\nhint: {hint}") from None
 
 

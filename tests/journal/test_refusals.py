@@ -137,4 +137,8 @@ def test_a_full_disk_stops_the_run_and_the_same_command_goes_on(flags):
     assert b"the disk is full" in err
     resumed = run(SCRIPT, *flags, inputs=inputs)
     assert sorted(resumed.values) == sorted(inputs * 2)
-    assert resumed.out.startswith(out.decode())
+    if flags:  # an input that finished out of turn is printed too
+        printed = [int(line) for line in out.split()]
+        assert printed == [n for n in resumed.values if n in printed]
+    else:
+        assert resumed.out.startswith(out.decode())

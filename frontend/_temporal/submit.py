@@ -1,0 +1,143 @@
+"""A batch whose inputs each run as a workflow."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import trio
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import WorkflowHandle
+from temporalio.service import RPCError
+
+from kernel import net
+from kernel.agents.llm._doors.budget import limits_by_flag
+from kernel.agents.llm._doors.script import Script
+from kernel.agents.llm._prices import Prices
+from kernel.errors import RunError, SettingsError
+from kernel.net._batch import Batch, Progress, open_batch
+from kernel.net._context import Notices
+
+from .. import _ir as ir
+from .._journal.header import Header
+from .._lower import lower
+from .._options import Cast, Options
+from .link import PARTING, Link, Place, open_link
+from .messages import Job, Limits, Outcome, Ticket, digest, pack
+from .workflow import outcome_of, start
+
+if TYPE_CHECKING:
+    from .._program import Program
+
+_LOCAL = {
+    "journal": "--journal: Temporal keeps the record",
+    "trace": "--trace: each call is in its workflow's history",
+    "seed": "--seed: the simulator runs in one process",
+    "max_in_flight": "--max-in-flight: give that to `plumb worker`",
+    "bind": "bind: a function cannot travel to a worker",
+}
+
+
+@asynccontextmanager
+async def open_remote_batch(
+    program: Program, options: Options, place: Place, jobs: int, progress: Progress
+) -> AsyncIterator[Batch]:
+    job, limits = _job(program, options), _limits(options)
+    async with open_link(place) as link:
+        if not await link.loop.run(_has_workers, link):
+            message = "no worker serves the task queue %s yet: start `plumb worker --temporal %s`"
+            logging.getLogger("plumb").warning(message, link.task_queue, place.address)
+        name = f"plumb-{digest(job, link.task_queue, options.get('batch'))}"
+        async with open_batch(_Submitter(link, name, job, limits).run, jobs, progress) as batch:
+            yield batch
+
+
+def _job(program: Program, options: Options) -> Job:
+    for option, why in _LOCAL.items():
+        if options.get(option) not in (None, {}):
+            raise SettingsError(f"--temporal does not go with {why}")
+    cast, script = Cast.of(options), options.get("script")
+
+    def unimported(node: ir.Node) -> net.Pass | None:
+        return net.Pass() if isinstance(node.stage, ir.Python) else None
+
+    models = lower(program._graph, cast, program._files, unimported).models  # reads the prompts
+    if options.get("max_cost") is not None:
+        Prices.load(options.get("prices")).require(models)
+    if script is not None:
+        Script.load(script)
+    job = Job(Header.of(program, options), cast.provider, cast.model, cast.endpoint, _data(script))
+    try:
+        pack(job, "the program, its prompts and its script")
+    except RunError as error:
+        raise SettingsError(str(error)) from None
+    return job
+
+
+def _limits(options: Options) -> Limits | None:
+    most = options.get("max_calls"), options.get("max_tokens"), options.get("max_cost")
+    Prices.load(prices := options.get("prices"))
+    return Limits("", *most, _data(prices)) if limits_by_flag(*most) else None
+
+
+def _data(source: str | os.PathLike[str] | Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """Of a JSON file that is known to be sound."""
+    if source is None:
+        return None
+    return dict(source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes()))
+
+
+async def _has_workers(link: Link) -> bool:
+    queue = TaskQueue(name=link.task_queue)
+    request = DescribeTaskQueueRequest(namespace=link.client.namespace, task_queue=queue)
+    return bool((await link.client.workflow_service.describe_task_queue(request)).pollers)
+
+
+@attrs.define
+class _Submitter:
+    _link: Link
+    _name: str
+    _job: Job
+    _limits: Limits | None
+    _named: trio.Event = attrs.Factory(trio.Event)
+    _notices: Notices = attrs.Factory(Notices)
+
+    async def run(self, number: int, line: int, value: Any) -> list[Any]:
+        id = f"{self._name}-{number + 1}-{digest(value)}"
+        if number == 0:  # the rest of the input is not known yet, so this names the budget
+            self._limits = self._limits and attrs.evolve(self._limits, ledger=f"{id}-budget")
+            self._named.set()
+        await self._named.wait()
+        outcome = await self._see_through(id, Ticket(self._job, number, line, value, self._limits))
+        for warning in outcome.warnings:
+            self._notices.once(warning)
+        return outcome.unwrap()
+
+    async def _see_through(self, id: str, ticket: Ticket) -> Outcome:
+        """Await a run that is there already. If it ends short, start one that goes on from it."""
+        link = self._link
+        try:
+            while True:
+                # Cancelled on its way, a start could reach the server after the cancellation.
+                await trio.lowlevel.checkpoint_if_cancelled()
+                handle, is_new = await self._start(id, ticket)
+                outcome = await link.loop.run(outcome_of, handle)
+                if is_new or outcome.ending == "done":
+                    return outcome
+                ticket = attrs.evolve(ticket, previous=handle.run_id)
+        except trio.Cancelled:
+            with trio.move_on_after(PARTING, shield=True), suppress(RPCError):  # it may have ended
+                await link.loop.run(link.client.get_workflow_handle(id).cancel)
+            raise
+
+    async def _start(self, id: str, ticket: Ticket) -> tuple[WorkflowHandle[Any, Any], bool]:
+        with trio.move_on_after(PARTING, shield=True):
+            return await self._link.loop.run(start, self._link, id, ticket)
+        return await self._link.loop.run(start, self._link, id, ticket)  # the server is away

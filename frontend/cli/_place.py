@@ -1,0 +1,16 @@
+"""The flags that go with `--temporal`, in each command that has it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., None])
+
+
+def place_options(command: F) -> F:
+    queue = click.option("--task-queue", metavar="NAME", help="With --temporal. Default: plumb.")
+    space = click.option("--namespace", metavar="NAME", help="With --temporal. Default: default.")
+    return space(queue(command))

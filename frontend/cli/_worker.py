@@ -1,0 +1,63 @@
+"""`plumb worker`."""
+
+from __future__ import annotations
+
+import click
+import trio
+
+from ._place import place_options
+from ._signals import interruptible
+from ._terminal import say
+
+_COUNT = click.IntRange(min=1)
+
+
+@click.command("worker")
+@click.option("--temporal", metavar="ADDRESS", required=True, help="The server, as HOST:PORT.")
+@place_options
+@click.option("--slots", metavar="N", type=_COUNT, default=8, help="Inputs at once. Default: 8.")
+@click.option(
+    "--max-in-flight",
+    metavar="N",
+    type=_COUNT,
+    default=16,
+    help="The most requests open at one endpoint. Default: 16.",
+)
+@click.option(
+    "--allow-endpoint",
+    metavar="URL",
+    multiple=True,
+    help="A model server that jobs may name. It is sent this worker's keys.",
+)
+@click.option(
+    "--allow-python", metavar="MODULE:FUNCTION", multiple=True, help="A function for Python stages."
+)
+@click.option(
+    "--allow-mcp", metavar="COMMAND", multiple=True, help="An MCP server's command line, or URL."
+)
+def command(
+    temporal: str,
+    namespace: str | None,
+    task_queue: str | None,
+    slots: int,
+    max_in_flight: int,
+    allow_endpoint: tuple[str, ...],
+    allow_python: tuple[str, ...],
+    allow_mcp: tuple[str, ...],
+) -> None:
+    """Run the inputs that `plumb run --each --temporal` submits.
+
+    Each --allow flag can be given many times.
+    """
+    from .._temporal.link import Place
+    from .._temporal.permits import Permits
+    from .._temporal.worker import serve
+
+    place = Place(temporal, namespace, task_queue)
+    permits = Permits.of(allow_python, allow_mcp, allow_endpoint)
+
+    async def run() -> None:
+        with interruptible():
+            await serve(place, permits, slots, max_in_flight, lambda: say("Waiting for inputs."))
+
+    trio.run(run)
