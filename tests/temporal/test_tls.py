@@ -32,10 +32,10 @@ async def relay(address, heard, client):
         nursery.cancel_scope.cancel()
 
     host, port = address.split(":")
-    async with await trio.open_tcp_stream(host, int(port)) as server:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(pump, client, server, heard)
-            nursery.start_soon(pump, server, client, bytearray())
+    server = await trio.open_tcp_stream(host, int(port))
+    async with server, trio.open_nursery() as nursery:
+        nursery.start_soon(pump, client, server, heard)
+        nursery.start_soon(pump, server, client, bytearray())
 
 
 @pytest.fixture
