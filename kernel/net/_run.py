@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -93,12 +93,15 @@ class RunIn(In[Any]):
         """Where only maps and filters lie before the output, take a whole batch through at once."""
         if (hops := self._instance.plan.straight) is None:
             return 0
-        passing: Iterable[Any] = values
+        passing = values
         try:
             for hop in hops:
-                passing = list(
-                    map(hop.what, passing) if hop.kind is MAP else filter(hop.what, passing)
-                )
+                # Not `map` or `filter`, which take a function's `StopIteration` for their own end.
+                function = hop.what
+                if hop.kind is MAP:
+                    passing = [function(value) for value in passing]
+                else:
+                    passing = [value for value in passing if function(value)]
         except Exception:
             return 0  # one by one, then, to find the value that fails
         if passing := list(passing):

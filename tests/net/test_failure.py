@@ -169,3 +169,13 @@ async def test_an_earlier_input_behind_an_undelivered_later_one_is_output(autoju
     network.wire(middle, numbers, network.add(Buffer(SingleSlot())), join)
     network.wire(network.input, network.add(worker(5, fail_on(2))))
     assert (await drive(network, [0, 1, 2])).outputs == [1, "0", "1"]
+
+
+@pytest.mark.parametrize("stage", [Map, Filter])
+async def test_a_stop_iteration_fails_the_run_and_does_not_cut_a_batch_short(stage):
+    async with chain(stage(lambda items: next(iter(items)))).open() as run:
+        with pytest.raises(RunError, match=r"failed on \[\]"):
+            await run.inlet.send_batch([[1], [], [3]])
+        assert len(await run.outlet.receive_batch()) == 1
+        with pytest.raises(RunError):
+            await run.outlet.receive()
