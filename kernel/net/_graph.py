@@ -140,7 +140,7 @@ class Graph:
         """Add a node. Scripts and traces know it by `name`, and by `path` if names repeat."""
         name = name or type(stage).__name__.lower()
         path = path or name
-        if path in self._nodes:
+        while path in self._nodes:
             path = f"{path}#{len(self._nodes)}"
         node = self._nodes[path] = Node(stage, name, path, where)
         return node

@@ -159,3 +159,9 @@ async def test_a_latest_buffer_before_a_worker_is_refused():
 async def test_a_lossy_buffer_drops_the_oldest(policy, kept, autojump_clock):
     result = await drive(chain(worker(1), Buffer(policy), worker(100)), range(5))
     assert (result.outputs, result.error) == (kept, None)
+
+
+def test_a_new_node_never_takes_the_path_of_another():
+    network = Network()
+    nodes = [network.add(Map(str), name) for name in ("a#4", "a", "a")]
+    assert len({node.path for node in nodes}) == 3
