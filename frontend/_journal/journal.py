@@ -14,7 +14,7 @@ from kernel.agents import Log
 from kernel.agents.llm._doors.answers import read_answer
 from kernel.agents.llm._prices import Prices
 from kernel.door import Question, Site
-from kernel.errors import InputError
+from kernel.errors import InputError, RunError
 from kernel.journal._calls import calls, paid_calls
 from kernel.journal._store import to_json
 from kernel.net._network import run_all
@@ -47,8 +47,14 @@ class Journal:
         """The recorded outputs. If the run failed or is unfinished, a `RunError` carries them."""
 
         async def replay(recording: Recording) -> list[Any]:
-            async with recording.open() as run:
-                return await run_all(run, ())
+            outputs: list[Any] = []
+            try:
+                async with recording.open() as run:
+                    outputs = await run_all(run, ())
+            except RunError as error:  # a run may turn out unfinished only after its last output
+                error.outputs = error.outputs or outputs
+                raise
+            return outputs
 
         return self._with(replay)
 
