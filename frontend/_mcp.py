@@ -8,7 +8,6 @@ from importlib.metadata import version
 from typing import Any
 
 import attrs
-import msgspec
 import trio
 from mcp import types
 from mcp.server import Server
@@ -104,7 +103,7 @@ def _as_tool(program: Program, options: Options) -> _Tool:
                 value = arguments if input is type else arguments["input"]
                 outputs, problem = await program.call(value, **options), None
         except RunError as error:
-            outputs, problem = msgspec.to_builtins(error.outputs), error
+            outputs, problem = error.outputs, error
         except SettingsError as error:  # a script can change while the server runs
             return _failure(str(error))
         data = {"outputs": outputs}

@@ -18,7 +18,7 @@ from kernel.agents.llm._doors import Watch
 from kernel.agents.llm._doors.made_up import MADE_UP
 from kernel.agents.llm._prices import Prices
 from kernel.agents.llm._providers import require
-from kernel.errors import InputError, SettingsError
+from kernel.errors import InputError, RunError, SettingsError
 from kernel.net._batch import Progress
 from kernel.net._network import run_all
 from kernel.stm import _simulated
@@ -66,8 +66,12 @@ class Program:
         value = self._accept(value)
         if (seed := options.get("seed")) is not None and not _simulated():
             return await simulate_from_trio(partial(self.call, value, **options), seed)
-        async with self._open(options) as run:
-            outputs: list[Any] = msgspec.to_builtins(await run_all(run, [value]))
+        try:
+            async with self._open(options) as run:
+                outputs: list[Any] = msgspec.to_builtins(await run_all(run, [value]))
+        except RunError as error:
+            error.outputs = msgspec.to_builtins(error.outputs)  # some are the program's constants
+            raise
         return outputs
 
     def call_sync(self, value: Any, **options: Unpack[Options]) -> list[Any]:

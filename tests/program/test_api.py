@@ -172,3 +172,20 @@ async def test_changing_an_output_changes_no_other_output_or_run():
     async with program.open() as run:
         (await run.outlet.receive()).append(9)
         assert await run.outlet.receive() == [1]
+
+
+def test_the_outputs_of_a_failed_run_are_copies_too():
+    program = compile(
+        "let main : !int -> ![int] = plumb(i, o) { i ; map([1 % .]) ; initial([7]) ; o }"
+    )
+    for _ in range(2):
+        with pytest.raises(RunError, match="division by zero") as raised:
+            program.call_sync(0)
+        assert raised.value.outputs == [[7]]
+        raised.value.outputs[0].append(8)
+
+
+@pytest.mark.parametrize("most", [0, -1])
+def test_max_in_flight_must_leave_room_for_a_request(most):
+    with pytest.raises(SettingsError, match="--max-in-flight must be 1 or more"):
+        compile(DOUBLE).call_sync(1, max_in_flight=most)

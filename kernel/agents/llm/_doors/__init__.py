@@ -43,6 +43,8 @@ async def open_door(
     puts a door of your own behind the budget, where it sees each call that really starts.
     `span_content` says whether OpenTelemetry spans carry prompts, replies and tools' values.
     """
+    if max_in_flight is not None and max_in_flight < 1:
+        raise SettingsError(f"--max-in-flight must be 1 or more, not {max_in_flight}")
     async with AsyncExitStack() as stack:
         door: Door = Outside(
             None if script is None else Script.load(script),
