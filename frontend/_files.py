@@ -30,17 +30,15 @@ class Files:
         return cls(texts=dict(texts), on_disk=False)
 
     @classmethod
-    def from_bundle(
-        cls, bundle: Mapping[str, Any], folder: str | os.PathLike[str] | None = None
-    ) -> Files:
-        """Sealed. Python stages and MCP commands start from `folder`, or from the original one."""
-        start = Path(bundle["folder"] if folder is None else folder).absolute()
+    def from_bundle(cls, bundle: Mapping[str, Any], folder: str | os.PathLike[str]) -> Files:
+        """Sealed. Python stages and MCP commands start from `folder`."""
+        start = Path(folder).absolute()
         return cls(start, dict(bundle["texts"]), dict(bundle["uses"]), on_disk=False)
 
     def bundle(self) -> dict[str, Any]:
         """Every file read so far, as JSON data. Prompts are read when a program is lowered."""
         uses = {name: dict(found) for name, found in self.uses.items()}
-        return {"folder": os.fspath(self.folder), "texts": dict(self.texts), "uses": uses}
+        return {"texts": dict(self.texts), "uses": uses}
 
     def read(self, name: str) -> str:
         """Raises `SettingsError` if there is no such file, and `CompileError` if it is not text."""

@@ -33,7 +33,6 @@ class Barrier:
 @attrs.frozen(eq=False, repr=False)
 class Map:
     expression: Expr
-    input_type: Type
     function: Function
 
 

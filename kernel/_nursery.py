@@ -1,8 +1,8 @@
-"""A nursery for tasks that are a detail of the caller's block."""
+"""A nursery for tasks that are a detail of the caller's block, and the errors of any nursery."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
 import trio
@@ -22,3 +22,12 @@ async def open_plain_nursery() -> AsyncIterator[trio.Nursery]:
             raise
         error = (errors or group.exceptions)[0]
     raise error  # outside the handler, which would overwrite the error's context
+
+
+def leaves(error: BaseException | None) -> Iterator[BaseException]:
+    """The error itself, or those in it if it is a group."""
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from leaves(inner)
+    elif error is not None:
+        yield error

@@ -36,7 +36,6 @@ class RunError(Exception):
         super().__init__(message)
         self.reason: Reason = reason
         self.outputs: list[Any] = []
-        self._parts: tuple[RunError, ...] = ()  # the failures that together make this one
         self._calls: list[Any] = []  # the sites of the calls that would have to be made again
 
 

@@ -163,7 +163,7 @@ class _Site:
 def _map(site: _Site) -> _Typed:
     (expression,) = site.arguments(None)
     typed = compile_map(expression, site.given, site.scope.types.resolve)
-    return ir.Map(expression, site.given, typed.function), typed.type
+    return ir.Map(expression, typed.function), typed.type
 
 
 def _filter(site: _Site) -> _Typed:

@@ -13,6 +13,7 @@ from kernel._types.model import STRING, Json, Type, memoised, options, parts
 from kernel.errors import Reason, SettingsError
 
 from .. import _ir as ir
+from .._analysis.flow import private_graphs
 from .solve import Aim, both, distinct, neighbours, solve
 from .terms import Constant, Reader, Shape, Slot, Source, Term, part
 
@@ -80,16 +81,6 @@ def _size(type: Type) -> int:
     return max((1 + sum(map(_size, parts(option))) for option in options(type)), default=1)
 
 
-def _processes(stage: ir.Stage) -> Iterator[ir.Graph]:
-    match stage:
-        case ir.Each() | ir.With() | ir.Try():
-            yield stage.process
-        case ir.Race():
-            yield from stage.processes
-        case ir.Agent():
-            yield from (tool.process for tool in stage.tools if tool.process)
-
-
 class _Surveyor:
     """Breadth first, so that the shortest way to each place is among those that are kept."""
 
@@ -128,7 +119,7 @@ class _Surveyor:
                 self._send(node, Constant(stage.argument), [{}])
             for tool in stage.tools if isinstance(stage, ir.Agent) else ():
                 _require_small(tool.input_type, node)
-            for process in _processes(stage):
+            for process in private_graphs(stage):
                 self.index(process, guarded or isinstance(stage, ir.Try | ir.Race))
                 self._wires[ir.Port(process.output, "out")].setdefault(ir.Port(node, "done"), 0)
 
@@ -165,7 +156,7 @@ class _Surveyor:
             case ir.Each():
                 self._send(stage.process.input, part(term, 0), guards)
             case ir.Try() | ir.Race() if port.name != "done":
-                for process in _processes(stage):
+                for process in private_graphs(stage):
                     self._send(process.input, term, guards)
                 self._send(node, Shape({"input": term}), guards, "failed")
             case _:

@@ -31,10 +31,10 @@ class Header:
     @classmethod
     def of(cls, program: Program, options: Options) -> Header:
         """The program must have been lowered, so that its prompts are read."""
-        cast, bundle = Cast.of(options), program._files.bundle()
+        cast = Cast.of(options)
         return cls(
             program._name,
-            {key: bundle[key] for key in ("texts", "uses")},  # not the folder: a journal travels
+            program._files.bundle(),
             cast.provider or "anthropic",
             cast.scripted,
             sorted(cast.bind),

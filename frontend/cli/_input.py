@@ -17,7 +17,8 @@ from kernel._types.reading import NotJson, parse_json
 from kernel._types.show import preview, show
 from kernel.errors import InputError
 
-_MOST_BYTES = 64 * 1024 * 1024
+from .._syntax.limits import INPUT_BYTES
+
 _TOO_LARGE = "the value is past the limit of 64 MiB for one input"
 _NOT_UTF8 = "this is not UTF-8 text; save it as UTF-8"
 _LINE_HINT = "each line is one JSON value; use --text for plain text, or --input-file for one value"
@@ -143,7 +144,7 @@ class Lines:
             self._ended = not chunk
             first, newline, others = chunk.partition(b"\n")
             self._unfinished += first
-            if len(self._unfinished) - self._unfinished.endswith(b"\r") > _MOST_BYTES:
+            if len(self._unfinished) - self._unfinished.endswith(b"\r") > INPUT_BYTES:
                 raise InputError(f"line {self._count + 1}: {_TOO_LARGE}")
             if newline or self._ended:
                 break
@@ -170,10 +171,10 @@ class Single:
     def of_file(cls, path: str, type: Type) -> Single:
         try:
             with open(path, "rb") as file:
-                data = file.read(_MOST_BYTES + 1)
+                data = file.read(INPUT_BYTES + 1)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
-        if len(data) > _MOST_BYTES:
+        if len(data) > INPUT_BYTES:
             raise InputError(f"{path}: {_TOO_LARGE}")
         data = data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
         return cls._parse(path, data, type, _FILE_HINT)

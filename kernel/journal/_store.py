@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 import trio
 
-from .._nursery import open_plain_nursery
+from .._nursery import leaves, open_plain_nursery
 from ..errors import SettingsError
 from ..stm import _simulated
 
@@ -191,7 +191,7 @@ async def open_store(
                 nursery.cancel_scope.cancel()
         except (_Unreadable, BaseExceptionGroup) as error:
             # Many tasks can meet one fault at once, and nurseries then raise a group.
-            first, *_ = errors = _leaves(error)
+            first, *_ = errors = list(leaves(error))
             if not all(isinstance(each, JournalError | _Unreadable) for each in errors):
                 raise
             raise store.damaged(first) if isinstance(first, _Unreadable) else first from None
@@ -201,12 +201,6 @@ async def open_store(
                     await store.sync()
                 with suppress(sqlite3.Error):  # at rest it is one file, that can be read anywhere
                     connection.execute("PRAGMA journal_mode = DELETE")
-
-
-def _leaves(error: BaseException) -> list[BaseException]:
-    if not isinstance(error, BaseExceptionGroup):
-        return [error]
-    return [leaf for part in error.exceptions for leaf in _leaves(part)]
 
 
 def _connect(path: str | os.PathLike[str] | None, mode: str) -> sqlite3.Connection:

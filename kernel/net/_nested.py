@@ -136,6 +136,5 @@ def _all_failed(actor: Actor, failures: list[RunError]) -> RunError:
     first, *others = (error.reason for error in failures)
     message = "\n  ".join([f"{actor}: every racer failed", *map(str, failures)])
     error = RunError(message, "error" if set(others) - {first} else first)
-    error._parts = tuple(failures)
     error._calls = [site for failure in failures for site in failure._calls]
     return error

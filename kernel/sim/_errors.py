@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 
 class SimulationError(RuntimeError):
     """The code cannot be simulated, has diverged from its token, or has too many schedules."""
@@ -21,12 +19,3 @@ class ScheduleFailure(AssertionError):
         self.token = token
         self.trace = trace
         self.runs = runs  # it took to find
-
-
-def leaves(error: BaseException | None) -> Iterator[BaseException]:
-    """The error itself, or those in it if it is a group."""
-    if isinstance(error, BaseExceptionGroup):
-        for inner in error.exceptions:
-            yield from leaves(inner)
-    elif error is not None:
-        yield error

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import attrs
 
-from ._errors import ScheduleFailure, SimulationError, leaves
+from .._nursery import leaves
+from ._errors import ScheduleFailure, SimulationError
 from ._exhaustive import Exhaustive
 from ._pct import PCT
 from ._random import Random

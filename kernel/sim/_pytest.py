@@ -10,7 +10,8 @@ from typing import Any
 
 import pytest
 
-from ._errors import ScheduleFailure, leaves
+from .._nursery import leaves
+from ._errors import ScheduleFailure
 from ._explore import explore, replay
 
 

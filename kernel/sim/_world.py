@@ -16,9 +16,10 @@ import trio
 from trio.lowlevel import Task
 
 from .. import stm
+from .._nursery import leaves
 from ..stm import TVar
 from . import _trio
-from ._errors import Deadlock, SimulationError, leaves
+from ._errors import Deadlock, SimulationError
 from ._report import TIMEOUT, Narrator, describe_deadlock, source_line
 from ._steps import Abandon, Outcome, Scheduler, Step, TaskId
 

@@ -129,7 +129,8 @@ def test_a_bundle_holds_modules_and_prompts_and_needs_no_disk(monkeypatch):
     monkeypatch.delenv("PLUMB_PATH")
     shutil.rmtree("lib")
     shutil.rmtree("app")
-    assert Program(Files.from_bundle(bundle), "app/p.plumb").call_sync(1, script=script) == [7]
+    sealed = Program(Files.from_bundle(bundle, "."), "app/p.plumb")
+    assert sealed.call_sync(1, script=script) == [7]
 
 
 def test_sealed_source_cannot_reach_the_disk():

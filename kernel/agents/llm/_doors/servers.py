@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 import trio
 
-from ...._nursery import open_plain_nursery
+from ...._nursery import leaves, open_plain_nursery
 from ...._types.model import Json
 from ....door import ListTools, Server, ServerCall, Tool, ToolResult
 from ....errors import RunError, SettingsError
@@ -121,6 +121,5 @@ def _label(server: Server) -> str:
 
 
 def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = next(leaves(error))
     return str(error) or type(error).__name__

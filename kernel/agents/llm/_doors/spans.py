@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 
+from ...._nursery import leaves
 from ...._types.model import Json, Type
 from ....door import Door, InFront, Model, ModelCall, Reply, Request, Site, Tool, ToolCall
 from ....errors import RunError
@@ -123,8 +124,7 @@ class Span:
         """Only the first call counts."""
         if self._span is None:
             return
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = next(leaves(error), None)
         if isinstance(error, trio.Cancelled):
             self.set({"plumb.cancelled": True})  # a race's loser has not failed
         elif isinstance(error, Exception):
