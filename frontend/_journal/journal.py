@@ -118,7 +118,7 @@ class Journal:
                 outputs = output_posts(log)
                 if 0 < number - seen <= len(outputs):
                     last = outputs[number - seen - 1]
-                    found = (_entry(recording, run, log, id) for id in log.ancestors(last))
+                    found = (_entry(recording, run, log, id) for id in log._ancestors(last))
                     end = {"sender": "output", "path": f"output {number}"}
                     return [*filter(None, found), end | {"value": log[last].body[1]}]
                 seen += len(outputs)

@@ -26,7 +26,10 @@ async def pump(run: Running, source: Source, sink: Sink, *, chat: bool = False) 
         try:
             with suppress(RunError):  # the outlet raises it too, after the outputs
                 while batch := await source.receive():
-                    await run.inlet.send_batch(batch.values, batch.lines)
+                    if isinstance(run, Run):
+                        await run.inlet.send_batch(batch.values)
+                    else:
+                        await run.inlet.send_batch(batch.values, batch.lines)
         except InputError as error:
             bad_input = error
         await run.inlet.aclose()
@@ -53,7 +56,7 @@ async def _converse(run: Run, source: Source, sink: Sink) -> None:
     """Take turns until the source ends: prompt only when all that was said has been answered."""
 
     async def answer() -> None:
-        while await run.outlet.wait_for_news():
+        while await run.outlet._wait_for_news():
             await sink.send(await run.outlet.receive_batch())
 
     async def repeat() -> None:
@@ -65,7 +68,7 @@ async def _converse(run: Run, source: Source, sink: Sink) -> None:
     say("Ctrl-D ends the chat.")
     async with open_plain_nursery() as nursery:  # what a journal holds is not typed again
         nursery.start_soon(repeat)
-        await run.inlet.send_recorded()
+        await run.inlet._send_recorded()
         nursery.cancel_scope.cancel()
     while True:
         await answer()

@@ -28,7 +28,7 @@ class Post(Generic[T]):
     thread: tuple[int, ...] = attrs.field(converter=_id_set)
     body: T = attrs.field(hash=False)  # so that any post can go in a `Bag`
 
-    def reaches(self, names: Iterable[str]) -> bool:
+    def _reaches(self, names: Iterable[str]) -> bool:
         """Whether a subscriber to `names` gets it. "all" is everyone, and "" is no one."""
         return "all" in self.to or any(name and name in self.to for name in name_set(names))
 
@@ -59,7 +59,6 @@ class Log(Sequence[Post[T]]):
 
     def __init__(self, posts: Iterable[Post[T]] = ()) -> None:
         self._posts: list[Post[T]] = []
-        self._ids: dict[int, int] = {}
         for post in posts:
             self.append(post)
 
@@ -67,15 +66,8 @@ class Log(Sequence[Post[T]]):
         """Add a post, and return its id."""
         if not isinstance(post, Post):
             raise TypeError(f"a log holds posts, not {post!r}: use post(sender, to, body)")
-        self._ids[id(post)] = place = len(self._posts)
         self._posts.append(post)
-        return place
-
-    def id_of(self, post: Post[T]) -> int:
-        """The id of this very post, in constant time. An agent needs it in order to `reply`."""
-        if id(post) not in self._ids:
-            raise ValueError("this post has not been appended to the log")
-        return self._ids[id(post)]
+        return len(self._posts) - 1
 
     def __len__(self) -> int:
         return len(self._posts)
@@ -96,7 +88,7 @@ class Log(Sequence[Post[T]]):
     def watch(self, names: Iterable[str]) -> list[Post[T]]:
         """The posts that reach a subscriber to `names`, oldest first."""
         names = name_set(names)
-        return [post for post in self._posts if post.reaches(names)]
+        return [post for post in self._posts if post._reaches(names)]
 
     def session(self, names: Iterable[str]) -> list[T]:
         """The bodies of `watch(names)`."""
@@ -114,7 +106,7 @@ class Log(Sequence[Post[T]]):
             else:
                 yield list(path)
 
-    def ancestors(self, x: int | Post[T]) -> list[int]:
+    def _ancestors(self, x: int | Post[T]) -> list[int]:
         """The ids of all the posts that `x` descends from, in order."""
         pending = _parents(*self._locate(x))
         found = set(pending)
@@ -128,7 +120,7 @@ class Log(Sequence[Post[T]]):
 
     def cone(self, x: int | Post[T]) -> list[str]:
         """The names on all of `branches(x)`, sorted, without walking each branch."""
-        senders = {self._posts[id].sender for id in self.ancestors(x)}
+        senders = {self._posts[id].sender for id in self._ancestors(x)}
         return sorted(senders | {self._locate(x)[1].sender})
 
     def _locate(self, x: int | Post[T]) -> tuple[int, Post[T]]:
@@ -156,7 +148,7 @@ class Inbox(Generic[T]):
     def peek(self) -> int | None:
         """The id of the oldest unread post."""
         while self._cursor < len(self.log):
-            if self.log[self._cursor].reaches(self.subscriptions):
+            if self.log[self._cursor]._reaches(self.subscriptions):
                 return self._cursor
             self._cursor += 1
         return None

@@ -35,7 +35,7 @@ class RunIn(In[Any]):
     def send(self, value: Any) -> Coroutine[Any, Any, None]:
         return self.send_batch((value,))
 
-    async def send_batch(self, values: Sequence[Any], lines: Sequence[int] = ()) -> None:
+    async def send_batch(self, values: Sequence[Any]) -> None:
         """Send each in turn, in as few transactions as there is room for."""
         recorder, sent = self._instance.context.recorder, 0
         if not values:
@@ -118,7 +118,7 @@ class RunIn(In[Any]):
         if self._closed.get(tx) != "outlet":
             self._closed.set(tx, end)
 
-    async def send_recorded(self) -> None:
+    async def _send_recorded(self) -> None:
         if (recorder := self._instance.context.recorder) is not None:
             with suppress(RunError, trio.ClosedResourceError, trio.BrokenResourceError):
                 for value in recorder.inputs_from(self._count.value):
@@ -127,7 +127,7 @@ class RunIn(In[Any]):
     async def aclose(self) -> None:
         """End the input. A journal adds the inputs that it has recorded and that were not sent."""
         try:
-            await self.send_recorded()
+            await self._send_recorded()
         finally:
             atomically_nowait(self._close, "inlet")
         await trio.lowlevel.checkpoint()
@@ -177,7 +177,7 @@ class RunOut(Out[Any]):
         self._reported = failure
         raise failure or trio.EndOfChannel
 
-    async def wait_for_news(self) -> bool:
+    async def _wait_for_news(self) -> bool:
         """Wait until there is something to receive, or else until the run is quiet."""
         instance = self._instance
 

@@ -101,16 +101,6 @@ def test_a_type_checker_rejects_exactly_the_marked_lines(checker, tmp_path):
     assert rejected == {n for n, line in lines if line.endswith("# rejected")}, output
 
 
-def test_the_public_names_are_these():
-    assert set(kernel.__all__) == {
-        *("TVar", "Tx", "Timer", "after", "atomically", "atomically_nowait"),
-        *("Policy", "Linear", "Bounded", "SingleSlot", "Newest", "SwapOne", "Latest"),
-        *("In", "Out", "Poles", "Channel", "ChannelIn", "ChannelOut", "ChannelStatistics"),
-        *("open_channel", "pipe", "HaltChannel", "open_halt_channel", "until_halt"),
-    }
-    assert all(hasattr(kernel, name) for name in kernel.__all__)
-
-
 def test_importing_kernel_loads_no_dependency_but_trio_and_attrs():
     program = (
         "import sys, attrs, trio; old = {*sys.modules}; import kernel; print(*{*sys.modules} - old)"

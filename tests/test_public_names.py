@@ -1,0 +1,175 @@
+"""All that is public. A release that has a name here keeps it for good."""
+
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+import trio
+
+import frontend
+import kernel
+from kernel.agents import Inbox, Log, Meeting
+from kernel.door import InFront
+from kernel.net import Network
+from kernel.sim import ScheduleFailure
+
+ROOT = Path(kernel.__file__).parent.parent
+IDENTITY = "let main : !int -> !int = id"
+
+STM = "TVar Timer Tx after atomically atomically_nowait"
+POLICIES = "Bounded Latest Linear Newest Policy SingleSlot SwapOne"
+POLES = "Channel ChannelIn ChannelOut ChannelStatistics In Out Poles open_channel pipe"
+HALT = "HaltChannel open_halt_channel until_halt"
+ERRORS = "BudgetSpent InputError OperatorNeeded RunError SettingsError Stuck"
+
+MODULES = {
+    "kernel": f"{STM} {POLICIES} {POLES} {HALT}",
+    "kernel.stm": STM,
+    "kernel.policies": POLICIES,
+    "kernel.poles": POLES,
+    "kernel.halt": HALT,
+    "kernel.errors": f"{ERRORS} Reason Suspended",
+    "kernel.door": """Door FunctionCall InFront ListTools Message Model ModelCall Question Reply
+        Request Server ServerCall Site Tool ToolCall ToolResult Usage""",
+    "kernel.agents": """Agent AsyncAgent Bag Derivation Inbox Log Meeting Member Post STMAgent Seat
+        batch branch port post reply seat selfrec settle settle_frames synthesis tape unbatch""",
+    "kernel.agents.llm": "Model model_agent open_door",
+    "kernel.race": "product race race_first",
+    "kernel.net": """Barrier Buffer Each Filter Function Initial Map Network Node Pass Port Race Run
+        Step Try With""",
+    "kernel.sim": """Deadlock Exhaustive Exploration PCT Random Schedule ScheduleFailure
+        SimulationError explore outcomes replay schedules simulate""",
+    "kernel.journal": "JournalError",
+    "frontend": f"{ERRORS} CompileError Diagnostic Journal Program compile load",
+    "frontend.cli": "main",
+}
+
+PAIR = "codec exchange from_functions inlet outlet prefix suffix"
+STAGE = "inputs outputs"
+
+MEMBERS = {
+    "TVar": "get modify name set value",
+    "Timer": "deadline wait",
+    "Tx": "check or_else retry savepoint",
+    "Bounded": "n",
+    "Latest": "seed",
+    "Newest": "n",
+    "Channel": f"{PAIR} policy statistics",
+    "ChannelIn": "aclose close send send_nowait statistics write",
+    "ChannelOut": "aclose drain peek read receive receive_nowait size statistics",
+    "ChannelStatistics": "capacity closed dropped size",
+    "Poles": PAIR,
+    "HaltChannel": PAIR,
+    "Door": "admit call emitted",
+    "FunctionCall": "argument check function is_async",
+    "InFront": "admit call emitted",
+    "ListTools": "server timeout",
+    "Model": "effort endpoint max_tokens model prompt provider temperature thinking_budget timeout",
+    "ModelCall": "history input model output tools turn",
+    "Question": "about prompt type",
+    "Reply": "detached fault model native seconds stop text thinking tool_calls usage",
+    "Server": "args command folder url",
+    "ServerCall": "call server timeout",
+    "Site": "index name path",
+    "Tool": "description input name",
+    "ToolCall": "id input name",
+    "ToolResult": "content id is_error",
+    "Usage": "cache_write_tokens cached_tokens input_tokens output_tokens",
+    "Agent": "run step to_async to_stm",
+    "AsyncAgent": "run step to_async",
+    "Bag": "add count",
+    "Derivation": "agent children input outputs",
+    "Inbox": "peek pop",
+    "Log": "append branches cone count index session watch",
+    "Meeting": "bags passes run",
+    "Member": "agent name state subscriptions",
+    "Post": "body sender thread to",
+    "STMAgent": "run step to_async to_stm",
+    "Seat": f"{PAIR} state",
+    "Barrier": f"{STAGE} sides",
+    "Buffer": f"{STAGE} policy",
+    "Each": f"{STAGE} jobs network",
+    "Filter": f"{STAGE} test",
+    "Function": f"{STAGE} check function",
+    "Initial": f"{STAGE} value",
+    "Map": f"{STAGE} function",
+    "Network": "add call open open_agent wire",
+    "Node": "name path stage where",
+    "Pass": STAGE,
+    "Port": "name node",
+    "Race": f"{STAGE} networks",
+    "Run": PAIR,
+    "Step": f"{STAGE} agent state",
+    "Try": f"{STAGE} network",
+    "With": f"{STAGE} field network",
+    "Exhaustive": "reduce",
+    "Exploration": "complete runs",
+    "PCT": "depth",
+    "Schedule": "switches",
+    "Diagnostic": "code hint message render severity span",
+    "Journal": "answer html path questions replay usage why",
+    "Program": "call call_asyncio call_sync open open_agent",
+}
+
+
+def public(thing):
+    return {name for name in dir(thing) if not name.startswith("_")}
+
+
+def test_the_public_modules_are_these():
+    files = [path for top in ("kernel", "frontend") for path in (ROOT / top).rglob("*.py")]
+    names = {".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files}
+    modules = {name.removesuffix(".__init__") for name in names}
+    assert {name for name in modules if "._" not in name} == {*MODULES, "kernel.run"}
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_the_public_names_are_these(name):
+    module = import_module(name)
+    assert sorted(module.__all__) == sorted(MODULES[name].split())
+    assert all(hasattr(module, each) for each in module.__all__)
+
+
+def test_the_members_of_public_classes_are_these():
+    found = {}
+    for module, names in MODULES.items():
+        for name in names.split():
+            thing = getattr(import_module(module), name)
+            if inspect.isclass(thing) and not thing.__module__.startswith("trio"):
+                inherited = public(Exception) if issubclass(thing, Exception) else set()
+                if members := public(thing) - inherited:
+                    found[name] = members
+    assert found == {name: set(members.split()) for name, members in MEMBERS.items()}
+
+
+@pytest.mark.parametrize(
+    ("made", "names"),
+    [
+        (Log(), ""),
+        (Inbox([]), "log subscriptions"),
+        (Meeting([]), "derivations log states"),
+        (InFront(None), "inner"),
+        (Network(), "input output"),
+        (ScheduleFailure(""), "runs token trace"),
+        (frontend.RunError(""), "outputs reason"),
+        (frontend.BudgetSpent(""), "outputs reason"),
+        (frontend.CompileError([]), "diagnostics"),
+        (frontend.compile(IDENTITY), "warnings"),
+    ],
+)
+def test_an_instance_adds_these_to_its_class(made, names):
+    assert public(made) - public(type(made)) == set(names.split())
+
+
+async def test_the_ends_of_a_run_add_these_to_a_trio_channel():
+    def added(run):
+        return (
+            public(run.inlet) - public(trio.abc.SendChannel),
+            public(run.outlet) - public(trio.abc.ReceiveChannel),
+        )
+
+    async with Network().open() as run:
+        assert added(run) == ({"send_batch"}, {"receive_batch", "drain"})
+    async with frontend.compile(IDENTITY).open() as run:
+        assert added(run) == ({"send_batch"}, {"receive_batch"})
