@@ -49,8 +49,10 @@ async def open_running(
     program: Program, options: Options, watch: Watch | None, progress: Progress
 ) -> AsyncIterator[Running]:
     jobs = options.get("jobs")
-    if jobs is not None and (jobs < 1 or not options.get("each")):
-        raise SettingsError("--jobs goes with --each, and must be 1 or more")
+    if jobs is not None and not options.get("each"):
+        raise SettingsError("--jobs goes with --each")
+    if jobs is not None and jobs < 1:
+        raise SettingsError(f"--jobs must be 1 or more, not {jobs}")
     if (address := options.get("temporal")) is not None:
         from ._temporal.link import Place
         from ._temporal.submit import open_remote_batch
@@ -71,7 +73,7 @@ async def open_running(
             from kernel.journal._calls import paid_calls
 
             for _, model, usage in paid_calls(store):
-                door.charge(model, usage)
+                door._charge(model, usage)
         runner = Runner(plan, door, store, options)
         stack.callback(runner.notices.report_counts)
         if options.get("each"):

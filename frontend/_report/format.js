@@ -33,7 +33,7 @@ function addUp(steps) {
     const known = asked.map(read).filter((part) => part !== null);
     const total = known.reduce((a, b) => a + b, 0);
     if (known.length === asked.length) return show(total);
-    return total ? `≥ ${show(total)}` : "unknown";
+    return total && !show(total).startsWith("<") ? `≥ ${show(total)}` : "unknown";
   };
   return {
     calls: asked.length,

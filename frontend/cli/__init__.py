@@ -45,4 +45,5 @@ def main(argv: Sequence[str] | None = None) -> None:
         help="Check and run plumbing programs.",
         context_settings={"help_option_names": ["-h", "--help"]},
     )
+    click.version_option(package_name="plumb-kernel")(plumb)
     plumb.main(argv, prog_name="plumb")

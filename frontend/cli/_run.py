@@ -69,15 +69,14 @@ def command(
         raise click.UsageError("give --input or --input-file, not both")
     if (trace := options.get("trace")) is not None and trace == options.get("journal"):
         raise click.UsageError("--trace and --journal each need a file of their own")
-    _refuse_to_overwrite(
-        options.get("trace"), [path, input_file or 0, options.get("script"), options.get("journal")]
-    )
     stdout = Stdout.claim()
     program = load(path)
     for warning in program.warnings:
         say(warning.render(), end="\n\n")
     if (temporal := options.get("temporal")) is None:
         program._lower(options)  # imports the user's modules, which may not expect an event loop
+    named = map(options.get, ["script", "journal", "prices"])
+    _refuse_to_overwrite(trace, [*program._files.texts, input_file or 0, *named])
 
     source: Source
     type, typed, total = program._graph.input_type, False, None

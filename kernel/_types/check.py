@@ -137,6 +137,8 @@ def _number(value: object, tried: _Tried) -> float:
 def _int(value: object, tried: _Tried) -> int:
     if type(value) is int and value.bit_length() <= _MAX_INT_BITS:
         return value
+    if isinstance(value, float) and _EXACT <= abs(value) < math.inf:  # its last digits are lost
+        raise Misfit("an int this large to be written with all its digits, and no point", value)
     if value.is_integer() if isinstance(value, float) else _shape(value) is NUMBER:
         return int(_number(value, tried))
     raise Misfit(INT, value)

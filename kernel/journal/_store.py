@@ -244,7 +244,7 @@ def _explaining(name: str) -> Iterator[None]:
         yield
     except sqlite3.Error as error:
         message = {
-            "file is not a database": f"{name} is not a journal: name a new file, or a journal",
+            "file is not a database": f"{name} is not a journal: name one, or start a new one",
             "database disk image is malformed": _DAMAGED.format(name, error),
             "database is locked": f"the journal {name} is in use by another process",
             "database or disk is full": f"cannot write the journal {name}: the disk is full. "

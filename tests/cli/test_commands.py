@@ -1,4 +1,5 @@
 import json
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,7 @@ def test_help_lists_the_commands():
         (["run", "p.plumb", "--script", "missing"], "missing"),
         (["run", "p.plumb", "--trace", "no/folder"], "cannot write the trace"),
         (["run", "p.plumb", "--trace", "./p.plumb"], "would overwrite"),
+        (["run", "p.plumb", "--jobs", "2"], "--jobs goes with --each"),
     ],
 )
 def test_bad_usage_exits_2_and_names_the_cause(program, args, message):
@@ -154,3 +156,38 @@ def test_control_characters_in_an_error_are_spelt_out(program):
     result = plumb("run", program(source), "--input", "\x1b[2J")
     assert "\x1b" not in result.err
     assert "\\u001b[2J" in result.err
+
+
+@pytest.mark.parametrize("file", ["lib.plumb", "prompt.md", "prices.json"])
+def test_a_trace_overwrites_no_file_that_the_run_reads(program, file):
+    program('use lib\nlet main : !int -> !int = agent { prompts: ["prompt.md"] }')
+    for name in "lib.plumb", "prompt.md", "prices.json":
+        Path(name).write_text("{}" if name.endswith("json") else "# Mine.")
+    flags = "--provider", "random", "--prices", "prices.json", "--trace", file
+    assert "would overwrite" in plumb("run", "p.plumb", *flags, stdin="1\n").err
+    assert Path(file).read_text() in ("{}", "# Mine.")
+
+
+@pytest.mark.parametrize("number", ["1e23", "9007199254740993.0"])
+def test_an_int_gains_no_digit_that_it_was_not_given(program, number):
+    program("let main : !int -> !int = id")
+    result = plumb("run", "p.plumb", stdin=f"1e3\n9007199254740993\n{number}\n")
+    assert (result.code, result.out) == (2, "1000\n9007199254740993\n")
+    assert "all its digits" in result.err
+
+
+def test_a_misspelt_form_in_a_script_is_pointed_out(program):
+    program("let main : !int -> !json = agent { ... }")
+    Path("s.json").write_text('{"main": [{"$repeats": 1}, {"$ref": 2}]}')
+    result = plumb("run", "p.plumb", "--script", "s.json", stdin="1\n2\n")
+    assert result.values == [{"$repeats": 1}, {"$ref": 2}]
+    assert result.err.count("did you mean") == result.err.count('"$repeat"?') == 1
+
+
+def test_a_stage_that_awaits_asyncio_is_told_the_remedy(program):
+    program('let main : !int -> !int = python { call: "asyncio:sleep" }')
+    assert "run under trio" in plumb("run", "p.plumb", stdin="1\n").err
+
+
+def test_the_version_is_the_distributions():
+    assert plumb("--version").out == f"plumb, version {version('plumb-kernel')}\n"

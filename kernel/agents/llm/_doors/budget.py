@@ -81,7 +81,7 @@ class Budget(InFront):
         self._calls = TVar(0, "calls made")
         self._under_way = TVar(0, "calls under way")
 
-    def charge(self, model: str, usage: Usage) -> None:
+    def _charge(self, model: str, usage: Usage) -> None:
         """Count a call that an earlier process made. The default budget starts afresh instead."""
 
         def add(tx: Tx) -> None:

@@ -70,7 +70,11 @@ async def _call_function(request: FunctionCall) -> Any:
         if type(result) is CoroutineType:
             result = await result
     except (Exception, SystemExit) as error:
-        raise FunctionFailed(f"{type(error).__name__}: {error}") from error
+        message = f"{type(error).__name__}: {error}"
+        if message == "RuntimeError: no running event loop":
+            message += "\nhint: async functions run under trio; for asyncio, call `asyncio.run` in"
+            message += " a plain function"
+        raise FunctionFailed(message) from error
     try:
         return result if request.check is None else request.check(result)
     except ValueError as error:

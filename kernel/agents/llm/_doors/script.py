@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from difflib import get_close_matches
 from typing import Any, get_args
 
 import attrs
@@ -121,7 +123,13 @@ def _parse_all(key: str, replies: Json) -> list[_Line]:
 def _parse(reply: Json) -> _Line:
     if reply == "$echo":
         return _Line("$echo", None)
-    if not isinstance(reply, dict) or _MARKS.isdisjoint(reply):
+    if not isinstance(reply, dict):
+        return _Line("value", reply)
+    if _MARKS.isdisjoint(reply):
+        for key in reply:
+            if key.startswith("$") and (near := get_close_matches(key, _MARKS, 1, 0.8)):
+                message = 'the script has %s, and gives it as a plain value: did you mean "%s"?'
+                logging.getLogger("plumb").warning(message, preview(key), near[0])
         return _Line("value", reply)
     match reply:
         case {"$after": delay, "reply": inner, **rest} if not rest:
