@@ -85,7 +85,8 @@ class ModelNode(Worker):
 
     async def _screen(self, answer: _Answer, actor: Actor, value: Json) -> Sends | None:
         if type(value) is _Control:
-            return (("ctrl_out", self._control(actor, value.message)),)
+            reply = self._control(actor, value.message)
+            return (("ctrl_out", reply),) if actor.plan.outputs["ctrl_out"] else None
         state: _State = actor.state
         if self.max_messages is not None:
             if state.answered >= self.max_messages:
