@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from datetime import timedelta
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 import trio
@@ -14,6 +14,7 @@ from temporalio.client import WithStartWorkflowOperation
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
+from kernel._nursery import open_plain_nursery
 from kernel.agents.llm._doors.budget import Budget, Claim, Meter, out_of_calls, out_of_room
 from kernel.agents.llm._prices import Prices
 from kernel.door import Door, ModelCall, Site
@@ -24,6 +25,9 @@ from .messages import Limits
 
 _KEPT = timedelta(days=30)  # at least, after the last call
 _MOST_UPDATES = 500  # in one run of the workflow; Temporal allows 2,000
+# Seconds that others wait for a hold, unless it is renewed. A dead worker's holds cannot be left to
+# its inputs' next attempts: those need slots, which the inputs that wait may have filled.
+_LEASE = 60.0
 
 
 @attrs.frozen
@@ -33,7 +37,7 @@ class _Ask:
     meters: dict[str, tuple[float, Claim]]  # by flag: the limit, and what this call needs
     least: int = 0  # tokens of reply
     wanted: int = 0
-    seconds: float = 0  # that the call can take
+    lease: float = 0
 
 
 @attrs.frozen
@@ -74,7 +78,7 @@ class _Account:
         length = int(min(room, ask.wanted))
         amounts = {flag: claim.amount(length) for flag, (_, claim) in ask.meters.items()}
         self.calls += 1
-        self.holds[ask.key] = _Hold(amounts, now + ask.seconds)
+        self.holds[ask.key] = _Hold(amounts, now + ask.lease)
         return _Grant("go", length, flag, self.spent.get(flag, 0))
 
     def settle(self, key: tuple[str, str], amounts: dict[str, float]) -> None:
@@ -126,6 +130,12 @@ class Ledger:
         self._settled += 1
 
     @workflow.signal
+    def renew(self, id: str, call: str, lease: float) -> None:
+        self._updates += 1  # it lengthens the history too
+        if (hold := self._account.holds.get((id, call))) is not None:
+            hold.due = workflow.time() + lease
+
+    @workflow.signal
     def write_off(self, id: str) -> None:
         """Nobody will say what this input's earlier attempts spent, so take the worst case."""
         for key, hold in list(self._account.holds.items()):
@@ -152,6 +162,23 @@ class SharedBudget(Budget):
     def _key(self, site: Site) -> tuple[str, str]:
         return self._id, f"{self._attempt} {site.path} {site.index}"
 
+    async def _call_model(self, site: Site, request: ModelCall) -> Any:
+        renewing = trio.CancelScope(shield=True)  # or its cancellation would drop a paid reply
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(self._keep_renewing, site, renewing)
+            try:
+                return await super()._call_model(site, request)
+            finally:
+                renewing.cancel()
+
+    async def _keep_renewing(self, site: Site, scope: trio.CancelScope) -> None:
+        args = [*self._key(site), _LEASE]
+        with scope:
+            while self._meters:
+                await trio.sleep(_LEASE / 2)
+                with suppress(RPCError):  # a hold whose lease lapses is still counted
+                    await self._link.loop.run(lambda: self._ledger.signal(Ledger.renew, args=args))
+
     async def _take_call(self, site: Site) -> None:
         await self._ask(_Ask(self._key(site), self._most, {}))
 
@@ -160,9 +187,7 @@ class SharedBudget(Budget):
         needs = {m.flag: (m.most, claim) for m, claim in zip(self._meters, claims, strict=True)}
         lengths = 1 + (model.thinking_budget or 0), model.max_tokens
         try:
-            grant = await self._ask(
-                _Ask(self._key(site), self._most, needs, *lengths, model.timeout)
-            )
+            grant = await self._ask(_Ask(self._key(site), self._most, needs, *lengths, _LEASE))
         except trio.Cancelled:  # it may have been granted all the same
             with suppress(RPCError):
                 await self._release(site, [], [0.0 for _ in claims])

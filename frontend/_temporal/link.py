@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import attrs
 import trio
-from temporalio.client import Client
+from temporalio.client import Client, RPCTimeoutOrCancelledError
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RetryConfig, RPCError
@@ -44,9 +44,19 @@ class Loop:
         self, fn: Callable[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Await an asyncio function from trio. A cancellation is passed on."""
+
+        async def call() -> T:
+            try:
+                return await fn(*args, **kwargs)
+            except RPCTimeoutOrCancelledError:
+                # The SDK turns a cancellation into this, and asyncio would log it as unheard.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from None
+                raise
+
         await trio.lowlevel.checkpoint_if_cancelled()
         token, done = trio.lowlevel.current_trio_token(), trio.Event()
-        future = asyncio.run_coroutine_threadsafe(fn(*args, **kwargs), self._loop)
+        future = asyncio.run_coroutine_threadsafe(call(), self._loop)
         future.add_done_callback(lambda _: token.run_sync_soon(done.set))
         try:
             await done.wait()

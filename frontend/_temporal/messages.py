@@ -32,6 +32,12 @@ class Job:
     def cast(self) -> Cast:
         return Cast({}, self.provider, self.model, self.endpoint, self.script is not None)
 
+    @property
+    def identity(self) -> Job:
+        """The same however the program's path is written, and wherever the command is run."""
+        header = attrs.evolve(self.header, name="", files=self.header._texts())
+        return attrs.evolve(self, header=header)
+
 
 @attrs.frozen
 class Limits:

@@ -51,7 +51,9 @@ async def answer_question(place: Place, question: str, text: str) -> None:
                 async with open_store(journal.path, "read") as store:
                     ((value,),) = store.query("SELECT result FROM calls WHERE id = ?", int(number))
             ticket = attrs.evolve(ticket, previous=run, answer=(int(number), value))
-            if (await link.loop.run(start, link, id, ticket))[1]:
+            # A whole run can have come and gone by now, and to go on from this one would undo it.
+            is_latest = run == await link.loop.run(_waiting_run, link, id, wait=False)
+            if is_latest and (await link.loop.run(start, link, id, ticket))[1]:
                 return
     raise InputError(
         f"no question {question} is open: `plumb answer --temporal {place.address}` lists them"

@@ -54,7 +54,7 @@ async def open_remote_batch(
         if not await link.loop.run(_has_workers, link):
             message = "no worker serves the task queue %s yet: start `plumb worker --temporal %s`"
             logging.getLogger("plumb").warning(message, link.task_queue, place.address)
-        name = f"plumb-{digest(job, link.task_queue, options.get('batch'))}"
+        name = f"plumb-{digest(job.identity, link.task_queue, options.get('batch'))}"
         async with open_batch(_Submitter(link, name, job, limits).run, jobs, progress) as batch:
             yield batch
 

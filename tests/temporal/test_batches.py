@@ -1,12 +1,15 @@
 """A batch on workers behaves as a local one does."""
 
 import json
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 import trio
 
 import frontend
+from frontend._temporal import questions
+from frontend._temporal.link import Place
 from tests.cli.harness import plumb
 
 ROOT = Path(__file__).parents[2]
@@ -122,3 +125,36 @@ def test_a_program_that_is_too_large_is_refused_before_any_input(staffed):
     result = staffed.run(*write(ECHO, echo=["x" * 2_100_000]), stdin=lines(1))
     assert (result.code, result.out) == (2, "")
     assert "Temporal carries 2,000,000" in result.err
+
+
+def test_a_batch_is_the_same_however_its_path_is_written(staffed):
+    _, *flags = *write(ECHO, echo=["$echo"]), "--batch", "paths"
+    assert staffed.run("p.plumb", *flags, stdin=lines(1)).code == 0
+    again = staffed.run(Path("p.plumb").absolute(), *flags, "--max-calls", 0, stdin=lines(1))
+    assert (again.code, again.out) == (0, lines(1))
+
+
+def test_an_answer_does_not_undo_one_that_overtakes_it(staffed, monkeypatch):
+    Path("p.plumb").write_text(
+        """
+        let ask : !int -> !bool = human { prompt: "Pay this?" }
+        let main : ![int] -> ![bool] = each(ask)
+        """
+    )
+    assert staffed.run("p.plumb", stdin="[1, 2]").code == 5
+    listings = (plumb("answer", *staffed.flags).values for _ in range(1000))
+    first, second = next(listing for listing in listings if len(listing) == 2)
+    open_copy = questions._open_copy
+
+    @asynccontextmanager
+    async def overtaken(link, id, run):
+        monkeypatch.setattr(questions, "_open_copy", open_copy)
+        await questions.answer_question(place, first["id"], "yes")
+        await link.loop.run(questions._waiting_run, link, id, wait=True)
+        async with open_copy(link, id, run) as copy:
+            yield copy
+
+    monkeypatch.setattr(questions, "_open_copy", overtaken)
+    place = Place(staffed.address, task_queue=staffed.queue)
+    trio.run(questions.answer_question, place, second["id"], "yes")
+    assert staffed.run("p.plumb", stdin="[1, 2]").values == [[True, True]]

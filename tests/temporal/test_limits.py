@@ -59,3 +59,15 @@ async def test_the_budget_outlives_the_history_of_its_workflow(cluster, monkeypa
         with pytest.raises(frontend.BudgetSpent):
             await COUNTDOWN.call(4, script=SCRIPT, max_calls=4, **options)
         assert await COUNTDOWN.call(4, script=SCRIPT, max_calls=5, **options) == [0]
+
+
+async def test_a_hold_that_nobody_renews_is_counted_but_not_waited_for(cluster, monkeypatch):
+    async def die(*_):
+        """As a worker that is killed during its call, and whose input finds no free slot."""
+
+    monkeypatch.setattr(ledger, "_LEASE", 0.2)
+    monkeypatch.setattr(ledger.SharedBudget, "_release", die)
+    script = {"step": [{"$after": 0.3, "reply": "$echo"}, "$echo"]}  # the first outlasts a lease
+    async with working(cluster) as options:
+        with trio.fail_after(30), pytest.raises(frontend.BudgetSpent, match="--max-tokens 500"):
+            await COUNTDOWN.call(1, script=script, max_tokens=500, **options)
