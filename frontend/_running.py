@@ -23,6 +23,7 @@ from kernel.net._run import open_run
 from kernel.stm import _simulated
 
 from ._options import Options
+from ._place import Place
 
 if TYPE_CHECKING:
     from kernel.journal._store import Store
@@ -54,7 +55,6 @@ async def open_running(
     if jobs is not None and jobs < 1:
         raise SettingsError(f"--jobs must be 1 or more, not {jobs}")
     if (address := options.get("temporal")) is not None:
-        from ._temporal.link import Place
         from ._temporal.submit import open_remote_batch
 
         place = Place(address, options.get("namespace"), options.get("task_queue"))

@@ -12,6 +12,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import attrs
 import trio
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, RPCTimeoutOrCancelledError
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
@@ -20,20 +22,13 @@ from temporalio.service import RetryConfig, RPCError
 from kernel._nursery import open_plain_nursery
 from kernel.errors import SettingsError
 
+from .._place import Place
+
 T = TypeVar("T")
 P = ParamSpec("P")
 
 PARTING = 10  # seconds that a last message may take, once its sender has been cancelled
 _CONNECTING = 10  # seconds
-
-
-@attrs.frozen
-class Place:
-    """Where workers and submitters meet."""
-
-    address: str
-    namespace: str | None = None
-    task_queue: str | None = None
 
 
 @attrs.frozen
@@ -70,6 +65,11 @@ class Link:
     loop: Loop
     client: Client  # its methods run only on `loop`
     task_queue: str
+
+    async def has_workers(self) -> bool:
+        queue, service = TaskQueue(name=self.task_queue), self.client.workflow_service
+        request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=queue)
+        return bool((await self.loop.run(service.describe_task_queue, request)).pollers)
 
 
 @asynccontextmanager

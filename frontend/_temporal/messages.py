@@ -9,7 +9,7 @@ import attrs
 import msgspec
 
 from kernel.errors import BudgetSpent, OperatorNeeded, Reason, RunError, SettingsError
-from kernel.journal import FORMAT
+from kernel.journal._store import FORMAT
 
 from .._journal.header import Header
 from .._options import Cast

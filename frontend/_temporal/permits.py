@@ -16,7 +16,7 @@ from kernel.agents.llm._providers import require
 from kernel.agents.llm._providers._address import _base_url, address
 from kernel.door import InFront, ListTools, Model, Request, ServerCall, Site
 from kernel.errors import SettingsError
-from kernel.journal import FORMAT
+from kernel.journal._store import FORMAT
 from kernel.net._graph import Stage
 from kernel.net._plan import Plan
 

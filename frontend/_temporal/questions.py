@@ -17,7 +17,8 @@ from kernel.errors import InputError
 from kernel.journal._store import open_store, to_json
 
 from .._journal.journal import Journal
-from .link import Link, Place, open_link
+from .._place import Place
+from .link import Link, open_link
 from .messages import Ticket
 from .record import Record
 from .workflow import WORKFLOW, outcome_of, start
@@ -55,9 +56,7 @@ async def answer_question(place: Place, question: str, text: str) -> None:
             is_latest = run == await link.loop.run(_waiting_run, link, id, wait=False)
             if is_latest and (await link.loop.run(start, link, id, ticket))[1]:
                 return
-    raise InputError(
-        f"no question {question} is open: `plumb answer --temporal {place.address}` lists them"
-    )
+    raise InputError(f"no question {question} is open: `plumb answer {place.flags}` lists them")
 
 
 async def _ended_short(link: Link) -> set[str]:

@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import WorkflowHandle
 from temporalio.service import RPCError
 
@@ -29,7 +27,8 @@ from .. import _ir as ir
 from .._journal.header import Header
 from .._lower import lower
 from .._options import Cast, Options
-from .link import PARTING, Link, Place, open_link
+from .._place import Place
+from .link import PARTING, Link, open_link
 from .messages import Job, Limits, Outcome, Ticket, digest, pack
 from .workflow import outcome_of, start
 
@@ -51,9 +50,9 @@ async def open_remote_batch(
 ) -> AsyncIterator[Batch]:
     job, limits = _job(program, options), _limits(options)
     async with open_link(place) as link:
-        if not await link.loop.run(_has_workers, link):
-            message = "no worker serves the task queue %s yet: start `plumb worker --temporal %s`"
-            logging.getLogger("plumb").warning(message, link.task_queue, place.address)
+        if not await link.has_workers():
+            message = "no worker serves the task queue %s yet: start `plumb worker %s`"
+            logging.getLogger("plumb").warning(message, link.task_queue, place.flags)
         name = f"plumb-{digest(job.identity, link.task_queue, options.get('batch'))}"
         async with open_batch(_Submitter(link, name, job, limits).run, jobs, progress) as batch:
             yield batch
@@ -92,12 +91,6 @@ def _data(source: str | os.PathLike[str] | Mapping[str, Any] | None) -> dict[str
     if source is None:
         return None
     return dict(source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes()))
-
-
-async def _has_workers(link: Link) -> bool:
-    queue = TaskQueue(name=link.task_queue)
-    request = DescribeTaskQueueRequest(namespace=link.client.namespace, task_queue=queue)
-    return bool((await link.client.workflow_service.describe_task_queue(request)).pollers)
 
 
 @attrs.define

@@ -17,9 +17,10 @@ from kernel._nursery import open_plain_nursery
 from kernel.agents.llm._providers import Providers
 from kernel.errors import RunError, SettingsError
 
+from .._place import Place
 from .attempt import Attempts
 from .ledger import Ledger
-from .link import PARTING, Link, Place, open_link
+from .link import PARTING, Link, open_link
 from .messages import Outcome, pack
 from .permits import Permits
 from .workflow import ACTIVITY, Input
@@ -38,6 +39,7 @@ async def serve(
         Providers(max_in_flight) as providers,
         open_plain_nursery() as nursery,
     ):
+        await link.has_workers()  # so that an unknown namespace, or a wrong key, is refused now
         bridge = _Bridge(Attempts(link, permits, providers), nursery)
         worker = await link.loop.run(_make_worker, link, bridge, slots)
         stopped = trio.Event()

@@ -9,8 +9,9 @@ import msgspec
 import trio
 
 from .._journal.journal import Journal
-from ._place import place_options
+from .._place import Place
 from ._stdio import Stdout
+from ._temporal_flags import place_options
 from ._terminal import say
 
 
@@ -34,7 +35,6 @@ def command(
     """
     questions, answer = Journal(journal).questions, Journal(journal)._answer_text
     if temporal:
-        from .._temporal.link import Place
         from .._temporal.questions import answer_question, list_questions
 
         place = Place(journal, namespace, task_queue)

@@ -15,14 +15,15 @@ from kernel.agents.llm._doors.terminal import read_typed
 from kernel.errors import OperatorNeeded, RunError, SettingsError
 
 from .._options import Options
+from .._place import Place
 from .._program import load
 from ._input import Lines, Single, Source
 from ._live import open_view
 from ._output import Sink
-from ._place import place_options
 from ._pump import pump
 from ._signals import interruptible
 from ._stdio import Stdin, Stdout, count_lines
+from ._temporal_flags import place_options
 from ._terminal import say
 
 
@@ -108,10 +109,7 @@ def command(
         except OperatorNeeded as waiting:
             where = options.get("journal")
             if temporal is not None:
-                where = f"--temporal {temporal}"
-                for flag in "namespace", "task-queue":
-                    if name := options.get(flag.replace("-", "_")):
-                        where += f" --{flag} {name}"
+                where = Place(temporal, options.get("namespace"), options.get("task_queue")).flags
             if where is None:
                 raise RunError(str(waiting)) from None  # no answer can ever come
             hint = f"see `plumb answer {where}`, and then repeat this command"

@@ -5,8 +5,9 @@ from __future__ import annotations
 import click
 import trio
 
-from ._place import place_options
+from .._place import Place
 from ._signals import interruptible
+from ._temporal_flags import place_options
 from ._terminal import say
 
 _COUNT = click.IntRange(min=1)
@@ -49,7 +50,6 @@ def command(
 
     Each --allow flag can be given many times.
     """
-    from .._temporal.link import Place
     from .._temporal.permits import Permits
     from .._temporal.worker import serve
 

@@ -1,6 +1,5 @@
 """Durable runs: what passed the door and the order of commits, in one SQLite file."""
 
-from ._store import FORMAT as FORMAT
 from ._store import JournalError
 
 __all__ = ["JournalError"]

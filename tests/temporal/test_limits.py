@@ -6,8 +6,8 @@ import pytest
 import trio
 
 import frontend
+from frontend._place import Place
 from frontend._temporal import ledger, record
-from frontend._temporal.link import Place
 from frontend._temporal.permits import Permits
 from frontend._temporal.worker import serve
 

@@ -58,15 +58,17 @@ def test_allowed_code_is_the_workers_own_and_in_its_namespace(cluster, tmp_path)
 
 
 def test_an_unknown_namespace_is_named(cluster):
-    result = cluster.run(*write("id"), "--namespace", "nowhere", stdin="1\n")
-    assert result.code == 2
-    assert "nowhere" in result.err
+    for command in ["run", *write("id"), "--each"], ["worker"]:
+        result = plumb(*command, *cluster.flags, "--namespace", "nowhere", stdin="1\n")
+        assert (result.code, result.err.count("\n")) == (2, 1)
+        assert "nowhere" in result.err
 
 
 def test_a_batch_with_no_worker_says_so_and_waits(cluster):
     with cluster.submit(*write("id")) as submitter:
         submitter.stdin.write(b"7\n")
-        assert b"no worker serves the task queue" in submitter.stderr.readline()
+        warning = submitter.stderr.readline().decode()
+        assert f"start `plumb worker {' '.join(cluster.flags)}`" in warning
         with cluster.worker():
             assert submitter.communicate(timeout=60)[0] == b"7\n"
 
