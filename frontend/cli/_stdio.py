@@ -19,7 +19,7 @@ from kernel._text import inert
 from kernel.errors import InputError, RunError, SettingsError
 from kernel.stm import _simulated
 
-_CHUNK = 1 << 16
+_CHUNK = 1 << 18  # each costs two hand-overs to a thread
 
 
 class OutputClosed(Exception):
