@@ -38,7 +38,7 @@ class Row:
     targets: list[Target]
     charted: bool = False
     fresh: bool = False  # each sample needs a new process
-    repeats: int = 5
+    repeats: int = 15
 
 
 def graph(name: str, title: str, *targets: Target) -> Row:
@@ -87,7 +87,7 @@ ROWS = {
         {US: "processes.lines", "jq": "processes.jq", "json loop": "processes.json_loop"},
         [Target("speed", 1, ("jq",)), Target("speed", 1, ("json loop",))],
         charted=True,
-        repeats=3,
+        repeats=7,
     ),
     "start": Row(
         "Start-up",
