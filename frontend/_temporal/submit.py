@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import logging
-import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -48,7 +45,7 @@ _LOCAL = {
 async def open_remote_batch(
     program: Program, options: Options, place: Place, jobs: int, progress: Progress
 ) -> AsyncIterator[Batch]:
-    job, limits = _job(program, options), _limits(options)
+    job, limits = _prepare(program, options)
     async with open_link(place) as link:
         if not await link.has_workers():
             message = "no worker serves the task queue %s yet: start `plumb worker %s`"
@@ -58,39 +55,27 @@ async def open_remote_batch(
             yield batch
 
 
-def _job(program: Program, options: Options) -> Job:
+def _prepare(program: Program, options: Options) -> tuple[Job, Limits | None]:
     for option, why in _LOCAL.items():
         if options.get(option) not in (None, {}):
             raise SettingsError(f"--temporal does not go with {why}")
-    cast, script = Cast.of(options), options.get("script")
+    cast = Cast.of(options)
 
     def unimported(node: ir.Node) -> net.Pass | None:
         return net.Pass() if isinstance(node.stage, ir.Python) else None
 
     models = lower(program._graph, cast, program._files, unimported).models  # reads the prompts
+    prices = Prices.load(options.get("prices"))
     if options.get("max_cost") is not None:
-        Prices.load(options.get("prices")).require(models)
-    if script is not None:
-        Script.load(script)
-    job = Job(Header.of(program, options), cast.provider, cast.model, cast.endpoint, _data(script))
+        prices.require(models)
+    script = None if (source := options.get("script")) is None else Script.load(source).content
+    job = Job(Header.of(program, options), cast.provider, cast.model, cast.endpoint, script)
     try:
         pack(job, "the program, its prompts and its script")
     except RunError as error:
         raise SettingsError(str(error)) from None
-    return job
-
-
-def _limits(options: Options) -> Limits | None:
     most = options.get("max_calls"), options.get("max_tokens"), options.get("max_cost")
-    Prices.load(prices := options.get("prices"))
-    return Limits("", *most, _data(prices)) if limits_by_flag(*most) else None
-
-
-def _data(source: str | os.PathLike[str] | Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """Of a JSON file that is known to be sound."""
-    if source is None:
-        return None
-    return dict(source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes()))
+    return job, Limits("", *most, prices.content) if limits_by_flag(*most) else None
 
 
 @attrs.define

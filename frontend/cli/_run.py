@@ -12,6 +12,7 @@ import click
 import trio
 
 from kernel.agents.llm._doors.terminal import read_typed
+from kernel.agents.llm._prices import Prices
 from kernel.errors import OperatorNeeded, RunError, SettingsError
 
 from .._options import Options
@@ -74,9 +75,10 @@ def command(
     program = load(path)
     for warning in program.warnings:
         say(warning.render(), end="\n\n")
+    named = [options.get(flag) for flag in ("script", "journal", "prices")]
+    options["prices"] = Prices.load(options.get("prices")).content  # once, as it may be a pipe
     if (temporal := options.get("temporal")) is None:
         program._lower(options)  # imports the user's modules, which may not expect an event loop
-    named = map(options.get, ["script", "journal", "prices"])
     _refuse_to_overwrite(trace, [*program._files.texts, input_file or 0, *named])
 
     source: Source

@@ -1,7 +1,8 @@
 """A batch on workers behaves as a local one does."""
 
 import json
-from contextlib import asynccontextmanager
+import os
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 import pytest
@@ -125,6 +126,23 @@ def test_a_program_that_is_too_large_is_refused_before_any_input(staffed):
     result = staffed.run(*write(ECHO, echo=["x" * 2_100_000]), stdin=lines(1))
     assert (result.code, result.out) == (2, "")
     assert "Temporal carries 2,000,000" in result.err
+
+
+def test_the_script_and_the_prices_may_come_through_pipes(staffed):
+    Path("p.plumb").write_text(ECHO)
+    flags = ["--model", "mine", "--max-cost", 1]
+    with ExitStack() as stack:
+        for flag, content in {
+            "--script": {"echo": ["piped"]},
+            "--prices": {"mine": {"input": 1, "output": 1}},
+        }.items():
+            reader, writer = os.pipe()
+            stack.callback(os.close, reader)
+            with open(writer, "w") as file:
+                json.dump(content, file)
+            flags += flag, f"/dev/fd/{reader}"
+        result = staffed.run("p.plumb", *flags, stdin=lines(1))
+    assert (result.code, result.values) == (0, ["piped"])
 
 
 def test_a_batch_is_the_same_however_its_path_is_written(staffed):

@@ -57,12 +57,13 @@ def model_name(model: Model) -> str:
 class Prices:
     """The user's own table, and behind it genai-prices."""
 
+    content: dict[str, Any] | None  # what `load` makes the same prices from
     _table: Mapping[str, _Price]
 
     @classmethod
     def load(cls, source: str | os.PathLike[str] | Mapping[str, Any] | None) -> Prices:
         if source is None:
-            return cls(_NEWEST)
+            return cls(None, _NEWEST)
         label = "the prices" if isinstance(source, Mapping) else f"the prices {source}"
         table = dict(_NEWEST)
         try:
@@ -74,7 +75,7 @@ class Prices:
         except (ValueError, RecursionError) as error:
             example = '{"my-model": {"input": 0.5, "output": 2}}, in dollars for a million tokens'
             raise SettingsError(f"{label}: {error}\nhint: write the like of {example}") from None
-        return cls(table)
+        return cls(dict(content), table)
 
     def cost(self, model: str, usage: Usage) -> float | None:
         """In US dollars, or `None` if the price is unknown."""

@@ -38,6 +38,7 @@ class _Line:
 
 @attrs.frozen(eq=False, repr=False)
 class Script:
+    content: dict[str, Json]  # what `load` makes the same script from
     _lines: dict[str, list[_Line]]
 
     @classmethod
@@ -50,7 +51,7 @@ class Script:
                 content = read_json(source)
             if not isinstance(content, dict):
                 raise ValueError('expected an object, such as {"critic": [reply, reply]}')
-            return cls({key: _parse_all(key, replies) for key, replies in content.items()})
+            return cls(content, {key: _parse_all(key, said) for key, said in content.items()})
         except OSError as error:
             raise SettingsError(f"cannot read {label}: {error.strerror}") from None
         except (ValueError, RecursionError) as error:
