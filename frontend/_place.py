@@ -6,12 +6,20 @@ import shlex
 
 import attrs
 
+from ._options import Options
+
 
 @attrs.frozen
 class Place:
     address: str
     namespace: str | None = None
     task_queue: str | None = None
+
+    @classmethod
+    def of(cls, options: Options) -> Place | None:
+        if (address := options.get("temporal")) is None:
+            return None
+        return cls(address, options.get("namespace"), options.get("task_queue"))
 
     @property
     def flags(self) -> str:

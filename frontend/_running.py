@@ -54,10 +54,9 @@ async def open_running(
         raise SettingsError("--jobs goes with --each")
     if jobs is not None and jobs < 1:
         raise SettingsError(f"--jobs must be 1 or more, not {jobs}")
-    if (address := options.get("temporal")) is not None:
+    if (place := Place.of(options)) is not None:
         from ._temporal.submit import open_remote_batch
 
-        place = Place(address, options.get("namespace"), options.get("task_queue"))
         async with open_remote_batch(program, options, place, jobs or _JOBS, progress) as remote:
             yield remote
         return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Literal
@@ -120,7 +121,7 @@ class Ledger:
             with suppress(TimeoutError):
                 await workflow.wait_condition(
                     lambda: self._settled != settled or self._is_full(),
-                    timeout=min(self._account.last_due() - now, _KEPT.total_seconds()),
+                    timeout=self._account.last_due() - now,
                 )
         return msgpack.encode(grant)
 
@@ -157,7 +158,7 @@ class SharedBudget(Budget):
 
     async def write_off(self) -> None:
         with suppress(RPCError):  # there is no ledger until a call has been made
-            await self._link.loop.run(lambda: self._ledger.signal(Ledger.write_off, self._id))
+            await self._tell(Ledger.write_off, self._id)
 
     def _key(self, site: Site) -> tuple[str, str]:
         return self._id, f"{self._attempt} {site.path} {site.index}"
@@ -172,12 +173,11 @@ class SharedBudget(Budget):
                 renewing.cancel()
 
     async def _keep_renewing(self, site: Site, scope: trio.CancelScope) -> None:
-        args = [*self._key(site), _LEASE]
         with scope:
             while self._meters:
                 await trio.sleep(_LEASE / 2)
                 with suppress(RPCError):  # a hold whose lease lapses is still counted
-                    await self._link.loop.run(lambda: self._ledger.signal(Ledger.renew, args=args))
+                    await self._tell(Ledger.renew, *self._key(site), _LEASE)
 
     async def _take_call(self, site: Site) -> None:
         await self._ask(_Ask(self._key(site), self._most, {}))
@@ -201,9 +201,10 @@ class SharedBudget(Budget):
     async def _release(self, site: Site, held: list[float], spent: list[float]) -> None:
         amounts = {meter.flag: amount for meter, amount in zip(self._meters, spent, strict=True)}
         with trio.move_on_after(PARTING, shield=True):
-            await self._link.loop.run(
-                lambda: self._ledger.signal(Ledger.settle, args=[*self._key(site), amounts])
-            )
+            await self._tell(Ledger.settle, *self._key(site), amounts)
+
+    async def _tell(self, signal: Callable[..., None], *args: object) -> None:
+        await self._link.loop.run(lambda: self._ledger.signal(signal, args=args))
 
     async def _ask(self, ask: _Ask) -> _Grant:
         grant = _Grant("ask again")

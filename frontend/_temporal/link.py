@@ -19,7 +19,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RetryConfig, RPCError
 
-from kernel._nursery import open_plain_nursery
+from kernel._nursery import leaves, open_plain_nursery
 from kernel.errors import SettingsError
 
 from .._place import Place
@@ -80,9 +80,7 @@ async def open_link(place: Place) -> AsyncIterator[Link]:
             client = await loop.run(_connect, place)
             yield Link(loop, client, place.task_queue or "plumb")
     except (RPCError, ExceptionGroup) as error:
-        first: BaseException = error
-        while isinstance(first, ExceptionGroup):  # one fault meets many inputs at once
-            first = first.exceptions[0]
+        first = next(leaves(error))  # one fault meets many inputs at once
         if isinstance(first, RPCError):
             raise SettingsError(f"Temporal at {place.address} refuses: {first}") from None
         if isinstance(first, SettingsError):

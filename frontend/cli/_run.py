@@ -77,7 +77,7 @@ def command(
         say(warning.render(), end="\n\n")
     named = [options.get(flag) for flag in ("script", "journal", "prices")]
     options["prices"] = Prices.load(options.get("prices")).content  # once, as it may be a pipe
-    if (temporal := options.get("temporal")) is None:
+    if (place := Place.of(options)) is None:
         program._lower(options)  # imports the user's modules, which may not expect an event loop
     _refuse_to_overwrite(trace, [*program._files.texts, input_file or 0, *named])
 
@@ -109,9 +109,7 @@ def command(
             else:
                 _simulate(run, seed)
         except OperatorNeeded as waiting:
-            where = options.get("journal")
-            if temporal is not None:
-                where = Place(temporal, options.get("namespace"), options.get("task_queue")).flags
+            where = options.get("journal") if place is None else place.flags
             if where is None:
                 raise RunError(str(waiting)) from None  # no answer can ever come
             hint = f"see `plumb answer {where}`, and then repeat this command"

@@ -45,20 +45,21 @@ async def test_an_input_that_outgrows_its_history_fails_with_the_remedy(
     assert "outgrown a Temporal history" in caplog.text
 
 
-async def test_a_record_that_takes_many_signals_is_read_back_whole(cluster, monkeypatch):
-    monkeypatch.setattr(record, "PAYLOAD_BYTES", 100)
+@pytest.mark.parametrize(
+    ("module", "limit", "most", "calls"),
+    [
+        pytest.param(record, "PAYLOAD_BYTES", 100, 2, id="a record takes many signals"),
+        pytest.param(ledger, "_MOST_UPDATES", 3, 4, id="the budget outlives its history"),
+    ],
+)
+async def test_a_stopped_input_goes_on_with_just_one_more_call(
+    cluster, monkeypatch, module, limit, most, calls
+):
+    monkeypatch.setattr(module, limit, most)
     async with working(cluster) as options:
         with pytest.raises(frontend.BudgetSpent):
-            await COUNTDOWN.call(2, script=SCRIPT, max_calls=2, **options)
-        assert await COUNTDOWN.call(2, script=SCRIPT, max_calls=3, **options) == [0]
-
-
-async def test_the_budget_outlives_the_history_of_its_workflow(cluster, monkeypatch):
-    monkeypatch.setattr(ledger, "_MOST_UPDATES", 3)
-    async with working(cluster) as options:
-        with pytest.raises(frontend.BudgetSpent):
-            await COUNTDOWN.call(4, script=SCRIPT, max_calls=4, **options)
-        assert await COUNTDOWN.call(4, script=SCRIPT, max_calls=5, **options) == [0]
+            await COUNTDOWN.call(calls, script=SCRIPT, max_calls=calls, **options)
+        assert await COUNTDOWN.call(calls, script=SCRIPT, max_calls=calls + 1, **options) == [0]
 
 
 async def test_a_hold_that_nobody_renews_is_counted_but_not_waited_for(cluster, monkeypatch):

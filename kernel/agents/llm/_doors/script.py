@@ -7,7 +7,6 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from difflib import get_close_matches
 from typing import Any, get_args
 
 import attrs
@@ -121,6 +120,14 @@ def _parse_all(key: str, replies: Json) -> list[_Line]:
     return lines
 
 
+def _warn_if_misspelt(key: str) -> None:
+    from difflib import get_close_matches
+
+    if near := get_close_matches(key, _MARKS, 1, 0.8):
+        message = 'the script has %s, and gives it as a plain value: did you mean "%s"?'
+        logging.getLogger("plumb").warning(message, preview(key), near[0])
+
+
 def _parse(reply: Json) -> _Line:
     if reply == "$echo":
         return _Line("$echo", None)
@@ -128,9 +135,8 @@ def _parse(reply: Json) -> _Line:
         return _Line("value", reply)
     if _MARKS.isdisjoint(reply):
         for key in reply:
-            if key.startswith("$") and (near := get_close_matches(key, _MARKS, 1, 0.8)):
-                message = 'the script has %s, and gives it as a plain value: did you mean "%s"?'
-                logging.getLogger("plumb").warning(message, preview(key), near[0])
+            if key.startswith("$"):
+                _warn_if_misspelt(key)
         return _Line("value", reply)
     match reply:
         case {"$after": delay, "reply": inner, **rest} if not rest:
