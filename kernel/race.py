@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar, overload
 
+import trio
+
 from ._nursery import open_plain_nursery
-from .agents._moore import Agent, AnyAgent, AsyncAgent, STMAgent, SyncAgent, listed, same_kind
+from .agents._moore import (
+    Agent,
+    AnyAgent,
+    AsyncAgent,
+    Delegate,
+    Delegating,
+    STMAgent,
+    SyncAgent,
+    listed,
+    same_kind,
+)
 from .stm import TVar, Tx, atomically, atomically_nowait
 
 __all__ = ["product", "race", "race_first"]
@@ -71,41 +84,114 @@ def race_first(*agents: Any) -> Any:
     """All start, and the first to finish with outputs wins; if none has any, the last agent does.
 
     Only the winner's state moves on. The others are cancelled, and have stopped by the time that
-    the step returns. An STM agent's transaction does not commit once another agent has won.
+    the step returns. An STM agent's transaction commits only if it wins, so a loser takes nothing
+    from a channel. What an `AsyncAgent` has done cannot be undone.
+
+    A racer's error ends the race and is raised, unless an STM agent has won already.
     """
     if not agents:
         raise TypeError("race_first needs at least one agent")
 
-    async def step(states: tuple[Any, ...], input: Any) -> tuple[tuple[Any, ...], list[Any]]:
-        winner: TVar[int | None] = TVar(None, "race_first.winner")
-        results: dict[int, tuple[Any, list[Any]]] = {}
+    def delegates(states: tuple[Any, ...]) -> list[Delegate]:
+        def replace(place: int, state: Any) -> tuple[Any, ...]:
+            return (*states[:place], state, *states[place + 1 :])
 
-        def finish(tx: Tx, place: int, result: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
-            if listed(result[1]) and winner.get(tx) is None:
-                winner.set(tx, place)
-            return result
+        return [Delegate(agent, states[n], partial(replace, n)) for n, agent in enumerate(agents)]
 
-        def step_and_finish(tx: Tx, place: int) -> tuple[Any, list[Any]]:
-            # As two steps, a loser could take a value from a channel, and then drop it.
-            tx.check(winner.get(tx) is None)
-            return finish(tx, place, agents[place].step(tx, states[place], input))
+    async def step(states: tuple[Any, ...], input: Any) -> tuple[Any, list[Any]]:
+        racers = [racer for delegate in delegates(states) for racer in _flatten(delegate)]
+        return await _Race(racers, input).run()
 
-        async def run(place: int) -> None:
-            if isinstance(agents[place], STMAgent):
-                results[place] = await atomically(step_and_finish, place)
-            else:
-                result = await agents[place].to_async().step(states[place], input)
-                results[place] = atomically_nowait(finish, place, result)
-            if winner.value == place:
-                # The step has happened, so a cancellation from outside must not discard it.
-                nursery.cancel_scope.shield = True
-                nursery.cancel_scope.cancel()
+    return AsyncAgent(Delegating(step, delegates))
 
+
+def _flatten(outer: Delegate) -> Iterator[Delegate]:
+    """The agents that really step. A transaction in a wrapper would commit before it had won."""
+    if not isinstance(outer.agent.step, Delegating):
+        yield outer
+        return
+
+    def lift(inner: Delegate, state: Any) -> Any:
+        return outer.lift(inner.lift(state))
+
+    for inner in outer.agent.step.delegates(outer.state):
+        yield from _flatten(Delegate(inner.agent, inner.state, partial(lift, inner)))
+
+
+class _Silent(Exception):
+    """Undoes the step of an STM agent that has no outputs, and so cannot win."""
+
+
+class _Race:
+    """One step of `race_first`."""
+
+    def __init__(self, racers: list[Delegate], input: Any) -> None:
+        self._racers = racers
+        self._input = input
+        self._last = len(racers) - 1
+        # The racer whose outputs or error ended the race.
+        self._winner: TVar[int | None] = TVar(None, "race_first.winner")
+        # How many before the last may still win. Only an STM agent in last place has to know.
+        self._rivals = TVar(self._last, "race_first.rivals") if self._is_stm(self._last) else None
+        self._results: dict[int, tuple[Any, list[Any]]] = {}
+
+    async def run(self) -> tuple[Any, list[Any]]:
         async with open_plain_nursery() as nursery:
-            for place in range(len(agents)):
-                nursery.start_soon(run, place)
-        place = len(agents) - 1 if winner.value is None else winner.value
-        state, outputs = results[place]
-        return (*states[:place], state, *states[place + 1 :]), outputs
+            for place in range(len(self._racers)):
+                nursery.start_soon(self._run_racer, place, nursery.cancel_scope)
+        place = self._last if self._winner.value is None else self._winner.value
+        state, outputs = self._results[place]
+        return self._racers[place].lift(state), outputs
 
-    return AsyncAgent(step)
+    def _is_stm(self, place: int) -> bool:
+        return isinstance(self._racers[place].agent, STMAgent)
+
+    async def _run_racer(self, place: int, scope: trio.CancelScope) -> None:
+        racer = self._racers[place]
+        if isinstance(racer.agent, STMAgent):
+            result = await atomically(self._step_and_finish, place, racer.agent)
+            if isinstance(result, Exception):
+                raise result
+        else:
+            try:
+                result = await racer.agent.to_async().step(racer.state, self._input)
+                atomically_nowait(self._finish, place, result[1])
+            except Exception:
+                # To raise after a winner's transaction would drop the values that it took.
+                if (winner := self._winner.value) is None or not self._is_stm(winner):
+                    raise
+                return
+        self._results[place] = result
+        if self._winner.value == place:
+            # The step has happened, so a cancellation from outside must not discard it.
+            scope.shield = True
+            scope.cancel()
+
+    def _finish(self, tx: Tx, place: int, outputs: list[Any]) -> None:
+        if listed(outputs):
+            if self._winner.get(tx) is None:
+                self._winner.set(tx, place)
+        elif self._rivals is not None:
+            self._rivals.modify(tx, lambda count: count - 1)
+
+    def _step_and_finish(
+        self, tx: Tx, place: int, agent: STMAgent[Any, Any, Any]
+    ) -> tuple[Any, list[Any]] | Exception:
+        """Its writes commit only with its win, or a loser could take a value and drop it."""
+        tx.check(self._winner.get(tx) is None)
+        before = self._racers[place].state
+        try:
+            with tx.savepoint():
+                state, outputs = agent.step(tx, before, self._input)
+                if not listed(outputs):
+                    if self._rivals is None or place != self._last:
+                        raise _Silent
+                    tx.check(self._rivals.get(tx) == 0)
+        except _Silent:
+            self._finish(tx, place, [])
+            return before, []
+        except Exception as error:
+            self._winner.set(tx, place)  # so that no rival commits while the error is on its way
+            return error
+        self._winner.set(tx, place)
+        return state, outputs

@@ -73,7 +73,7 @@ class STMAgent(Generic[S, A, B]):
         async def step(state: S, input: A) -> tuple[S, list[B]]:
             return await atomically(self.step, state, input)
 
-        return AsyncAgent(step)
+        return AsyncAgent(Delegating(step, lambda state: [Delegate(self, state)]))
 
 
 @final
@@ -97,6 +97,29 @@ class AsyncAgent(Generic[S, A, B]):
 
 SyncAgent: TypeAlias = Agent[S, A, B] | STMAgent[S, A, B]
 AnyAgent: TypeAlias = Agent[S, A, B] | STMAgent[S, A, B] | AsyncAgent[S, A, B]
+
+
+@attrs.frozen
+class Delegate:
+    """An agent that may take another's step. `lift` turns its new state into the other's."""
+
+    agent: AnyAgent[Any, Any, Any]
+    state: Any
+    lift: Callable[[Any], Any] = lambda state: state
+
+
+@attrs.frozen(eq=False)
+class Delegating:
+    """An async step that amounts to `race_first` among `delegates(state)`, often only one.
+
+    A race runs the delegates in its place, and so keeps control of when their transactions commit.
+    """
+
+    _step: Callable[[Any, Any], Awaitable[tuple[Any, list[Any]]]]
+    delegates: Callable[[Any], list[Delegate]]
+
+    async def __call__(self, state: Any, input: Any) -> tuple[Any, list[Any]]:
+        return await self._step(state, input)
 
 
 def listed(outputs: list[B]) -> list[B]:

@@ -6,7 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
 from .._history import History
-from ._moore import Agent, AnyAgent, AsyncAgent, STMAgent, SyncAgent, listed, same_kind
+from ._moore import (
+    Agent,
+    AnyAgent,
+    AsyncAgent,
+    Delegate,
+    Delegating,
+    STMAgent,
+    SyncAgent,
+    listed,
+    same_kind,
+)
 
 S = TypeVar("S")
 A = TypeVar("A")
@@ -54,5 +64,13 @@ def branch(
 def branch(test: Callable[[S], object], a: Any, b: Any) -> Any:
     """Step `a` if `test` holds of the state before the input, and else `b`."""
     a, b = same_kind(a, b)
-    # Every kind of step ends in (state, input).
-    return type(a)(lambda *args: (a if test(args[-2]) else b).step(*args))
+
+    def pick(state: S) -> Any:
+        return a if test(state) else b
+
+    def step(*args: Any) -> Any:
+        return pick(args[-2]).step(*args)  # every kind of step ends in (state, input)
+
+    if isinstance(a, AsyncAgent):
+        return AsyncAgent(Delegating(step, lambda state: [Delegate(pick(state), state)]))
+    return type(a)(step)

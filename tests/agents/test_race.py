@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernel import open_channel
-from kernel.agents import Agent, AsyncAgent, STMAgent
+from kernel.agents import Agent, AsyncAgent, STMAgent, branch
 from kernel.race import product, race, race_first
 from kernel.sim import outcomes
 from tests.poles.cancelling import at_every_checkpoint, cancel_after, run
@@ -113,3 +113,77 @@ def test_a_cancelled_race_of_async_agents_gives_the_winner_or_nothing():
         return scope
 
     at_every_checkpoint(trial)
+
+
+def swallower(channel):
+    return STMAgent(lambda tx, state, input: (channel.outlet.read(tx), []))
+
+
+def holding(value):
+    channel = open_channel()
+    channel.inlet.send_nowait(value)
+    return channel
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_silent_transaction_takes_nothing_if_another_agent_wins(order, autojump_clock):
+    channel = holding("value")
+    agent = race_first(*[swallower(channel), slow(1, ["won"])][::order])
+    assert await agent.step((0, 0), None) == ((0, 1)[::order], ["won"])
+    assert channel.outlet.receive_nowait() == "value"
+
+
+def test_when_all_are_silent_only_the_last_transaction_commits():
+    async def main():
+        a, b = holding("a"), holding("b")
+        agent = race_first(swallower(a), slow(1, []), swallower(b))
+        state, outputs = await agent.step((0, 0, 0), None)
+        return state, len(outputs), a.statistics().size, b.statistics().size
+
+    assert outcomes(main) == {((0, 0, "b"), 0, 1, 0)}
+
+
+def test_a_cancelled_silent_race_keeps_effects_and_state_together():
+    async def trial(steps):
+        channel, result = holding("value"), None
+        with cancel_after(steps) as scope:
+            result = await race_first(slow(1, []), swallower(channel)).step((0, 0), None)
+        assert (result, channel.statistics().size) in [(None, 1), (((0, "value"), []), 0)]
+        return scope
+
+    at_every_checkpoint(trial)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "before", "after"),
+    [
+        (STMAgent.to_async, 0, 1),
+        (lambda agent: branch(bool, slow(9, []), agent), 0, 1),
+        (lambda agent: race_first(slow(9, []), agent), (0, 0), (0, 1)),
+    ],
+)
+def test_a_wrapped_transaction_commits_only_if_it_wins(wrap, before, after):
+    async def main():
+        a, b = holding("a"), holding("b")
+        agent = race_first(wrap(reader(a)), wrap(reader(b)))
+        state, [value] = await agent.step((before, before), None)
+        return state, value, a.statistics().size, b.statistics().size
+
+    assert outcomes(main) == {((after, before), "a", 0, 1), ((before, after), "b", 1, 0)}
+
+
+@pytest.mark.parametrize("lift", [Agent.to_async, Agent.to_stm])
+def test_a_race_that_raises_has_taken_nothing(lift):
+    failing = lift(Agent(lambda state, n: 1 // n))
+
+    async def trial():
+        channel = holding("value")
+        try:
+            _, [result] = await race_first(failing, reader(channel)).step((0, 0), 0)
+        except ZeroDivisionError:
+            result = "error"
+        return result, channel.statistics().size
+
+    expected = {("error", 1), ("value", 0)}
+    assert outcomes(trial, reduce=False) == expected
+    assert {run(trial) for _ in range(40)} <= expected  # trio runs each batch in either order
