@@ -1,7 +1,9 @@
 """Software transactional memory on trio, and channels built from it."""
 
+from ._tmap import TMap
 from .halt import HaltChannel, open_halt_channel, until_halt
 from .poles import (
+    Broadcast,
     Channel,
     ChannelIn,
     ChannelOut,
@@ -9,14 +11,17 @@ from .poles import (
     In,
     Out,
     Poles,
+    open_broadcast,
     open_channel,
     pipe,
+    select,
 )
 from .policies import Bounded, Latest, Linear, Newest, Policy, SingleSlot, SwapOne
 from .stm import Timer, TVar, Tx, after, atomically, atomically_nowait
 
 __all__ = [
     "Bounded",
+    "Broadcast",
     "Channel",
     "ChannelIn",
     "ChannelOut",
@@ -31,14 +36,17 @@ __all__ = [
     "Policy",
     "SingleSlot",
     "SwapOne",
+    "TMap",
     "TVar",
     "Timer",
     "Tx",
     "after",
     "atomically",
     "atomically_nowait",
+    "open_broadcast",
     "open_channel",
     "open_halt_channel",
     "pipe",
+    "select",
     "until_halt",
 ]

@@ -7,7 +7,9 @@ from typing import Generic, TypeVar, final
 
 import trio
 
-from .poles import Channel, ChannelIn, ChannelOut, Out, Poles, open_channel
+from .poles import Channel, ChannelIn, ChannelOut, Out, open_channel
+from .poles._channel import policy_between
+from .poles._poles import TxPoles
 from .policies import Linear
 from .stm import TVar, Tx, atomically
 
@@ -17,11 +19,12 @@ A = TypeVar("A")
 
 
 @final
-class HaltChannel(Poles[A, A], Generic[A]):
+class HaltChannel(TxPoles[A, A], Generic[A]):
     """A channel that is known to be linear.
 
     A lossy channel can drop the mark that a reader waits for, and a bounded one can block the task
     that would write it. Code that waits for a mark takes this type, so neither can reach it.
+    Raises `TypeError` for any channel but a `Linear` one.
     """
 
     __slots__ = ()
@@ -30,7 +33,7 @@ class HaltChannel(Poles[A, A], Generic[A]):
     outlet: ChannelOut[A]
 
     def __init__(self, channel: Channel[A, Linear]) -> None:
-        if not (isinstance(channel, Channel) and isinstance(channel.policy, Linear)):
+        if not (isinstance(channel, Channel) and _is_linear(channel)):
             found = getattr(channel, "policy", channel)
             raise TypeError(
                 f"a halt mark needs a Linear channel, not {found!r}: use open_halt_channel()"
@@ -38,7 +41,13 @@ class HaltChannel(Poles[A, A], Generic[A]):
         super().__init__(channel.inlet, channel.outlet)
 
 
+def _is_linear(poles: TxPoles[A, A]) -> bool:
+    # Only the queue behind the ends is believed, and a subclass of `Linear` could set a capacity.
+    return type(policy_between(poles.inlet, poles.outlet)) is Linear
+
+
 def open_halt_channel(*, name: str = "channel") -> HaltChannel[A]:
+    """Make a `HaltChannel`. `name` labels its variables in the simulator's reports."""
     return HaltChannel(open_channel(name=name))
 
 
@@ -47,7 +56,7 @@ def until_halt(channel: HaltChannel[A], is_mark: Callable[[A], object]) -> Out[A
 
     If the channel ends with no mark, `receive` raises `trio.BrokenResourceError`.
     """
-    if not isinstance(channel, HaltChannel):
+    if not (isinstance(channel, HaltChannel) and _is_linear(channel)):
         raise TypeError("until_halt needs a HaltChannel: use open_halt_channel()")
     return _UntilHalt(channel.outlet, is_mark)
 

@@ -1,10 +1,14 @@
 """The two ends of anything that values pass through, and channels, which have both."""
 
-from ._channel import Channel, ChannelIn, ChannelOut, ChannelStatistics, open_channel
+from ._broadcast import Broadcast, open_broadcast
+from ._channel import Channel, ChannelIn, ChannelOut, open_channel
 from ._pipe import pipe
 from ._poles import In, Out, Poles
+from ._queue import ChannelStatistics
+from ._select import select
 
 __all__ = [
+    "Broadcast",
     "Channel",
     "ChannelIn",
     "ChannelOut",
@@ -12,6 +16,8 @@ __all__ = [
     "In",
     "Out",
     "Poles",
+    "open_broadcast",
     "open_channel",
     "pipe",
+    "select",
 ]

@@ -9,86 +9,34 @@ import attrs
 import trio
 
 from ..policies import Latest, Linear, Policy
-from ..stm import TVar, Tx, atomically, atomically_nowait
-from ._poles import In, Out, Poles
+from ..stm import Tx, atomically
+from ._ends import TxIn, TxOut, close_regardless
+from ._poles import TxPoles
+from ._queue import ChannelStatistics, Handle, Queue
 
 A = TypeVar("A")
 P = TypeVar("P", bound=Policy, covariant=True)
 
-# The contents are (first cell, last cell, size, the closed ends), and a cell is [value, next cell].
-# A write links a cell on in place, which needs no undoing: nothing looks past the last cell.
-_EMPTY: tuple[Any, Any, int, str] = (None, None, 0, "")
-
-
-@attrs.frozen
-class ChannelStatistics:
-    size: int
-    capacity: int | None
-    dropped: int  # values that a write pushed out before anyone had read them
-    closed: bool
-
-
-class _Queue:
-    """What the two ends share.
-
-    A blocked reader has seen `_EMPTY` and a blocked writer a false `writable`. Both come back, as
-    the very same objects, so a message wakes one task however many wait.
-    """
-
-    __slots__ = ("capacity", "contents", "dropped", "unread", "writable")
-
-    def __init__(self, policy: Policy, name: str) -> None:
-        self.capacity = policy._capacity
-        self.contents = TVar(_EMPTY, name)
-        # Each of these is there only under the policies that need it.
-        self.writable: TVar[bool] | None = None  # has room, or is closed
-        self.dropped: TVar[int] | None = None
-        self.unread: TVar[bool] | None = None  # for `Latest`, where a read takes nothing
-        if policy._drops:
-            self.dropped = TVar(0, f"{name}.dropped")
-        elif self.capacity is not None:
-            self.writable = TVar(True, f"{name}.writable")
-        if isinstance(policy, Latest):
-            cell = [policy.seed, None]
-            self.contents = TVar((cell, cell, 1, ""), name)
-            self.unread = TVar(False, f"{name}.unread")
-
-    def close(self, tx: Tx, end: str) -> None:
-        first, last, size, closed = self.contents.get(tx)
-        if end == "outlet" or self.unread is not None:
-            first, last, size, _ = _EMPTY
-        if end not in closed:
-            self.contents.set(tx, (first, last, size, closed + end))
-        if self.writable is not None:
-            self.writable.set(tx, True)
-
-    async def aclose(self, end: str) -> None:
-        # trio's rule: a resource is closed even by a cancelled `aclose`.
-        try:
-            await atomically(self.close, end)
-        except trio.Cancelled:
-            atomically_nowait(self.close, end)
-            raise
-
-    def statistics(self) -> ChannelStatistics:
-        _, _, size, closed = self.contents.value
-        dropped = 0 if self.dropped is None else self.dropped.value
-        return ChannelStatistics(size, self.capacity, dropped, bool(closed))
-
 
 @final
-class ChannelIn(In[A]):
+class ChannelIn(Handle, TxIn[A]):
     """The end of a channel that is written to."""
 
-    __slots__ = ("_queue",)
+    __slots__ = ()
 
-    def __init__(self, queue: _Queue) -> None:
-        self._queue = queue
+    _end = "inlet"
 
     def write(self, tx: Tx, value: A) -> None:
-        """Add a value. Retries while a `Bounded` or `SingleSlot` channel is full."""
+        """Add a value. Retries while a `Bounded` or `SingleSlot` channel is full.
+
+        Raises `trio.ClosedResourceError` if this handle is closed, and `trio.BrokenResourceError`
+        if the outlet is.
+        """
+        if self._share is not None and not self._share.is_open.get(tx):
+            self._refuse()
         queue = self._queue
-        if queue.writable is not None and not queue.writable.get(tx):
+        writable = queue.writable
+        if writable is not None and not writable.get(tx):
             tx.retry()
         first, last, size, closed = queue.contents.get(tx)
         if closed:
@@ -106,38 +54,35 @@ class ChannelIn(In[A]):
                 queue.dropped.set(tx, queue.dropped.get(tx) + 1)
             else:
                 queue.unread.set(tx, True)
-        queue.contents.set(tx, (first, cell, size + 1, ""))
-        if queue.writable is not None and size + 1 == queue.capacity:
-            queue.writable.set(tx, False)
+        size += 1
+        queue.contents.set(tx, (first, cell, size, ""))
+        if writable is not None and size == queue.capacity:
+            writable.set(tx, queue.full)
 
     def close(self, tx: Tx) -> None:
-        """End the stream. Readers still get what was written. Never retries."""
-        self._queue.close(tx, "inlet")
+        """Close this handle. The last one ends the stream. Never retries.
 
-    def send(self, value: A) -> Coroutine[Any, Any, None]:
-        return atomically(self.write, value)
-
-    def send_nowait(self, value: A) -> None:
-        atomically_nowait(self.write, value)
-
-    async def aclose(self) -> None:
-        await self._queue.aclose("inlet")
-
-    def statistics(self) -> ChannelStatistics:
-        return self._queue.statistics()
+        Readers still get what was written.
+        """
+        self._close(tx)
 
 
 @final
-class ChannelOut(Out[A]):
+class ChannelOut(Handle, TxOut[A]):
     """The end of a channel that is read from."""
 
-    __slots__ = ("_queue",)
+    __slots__ = ()
 
-    def __init__(self, queue: _Queue) -> None:
-        self._queue = queue
+    _end = "outlet"
 
     def read(self, tx: Tx) -> A:
-        """Take the oldest value. Retries while empty; raises `EndOfChannel` after the last."""
+        """Take the oldest value. Retries while empty.
+
+        Raises `trio.EndOfChannel` after the last, and `trio.ClosedResourceError` if this handle is
+        closed.
+        """
+        if self._share is not None and not self._share.is_open.get(tx):
+            self._refuse()
         queue = self._queue
         first, last, size, closed = queue.contents.get(tx)
         if not size:
@@ -148,7 +93,7 @@ class ChannelOut(Out[A]):
             if size > 1:
                 queue.contents.set(tx, (first[1], last, size - 1, closed))
             else:
-                queue.contents.set(tx, (None, None, 0, closed) if closed else _EMPTY)
+                queue.contents.set(tx, (None, None, 0, closed) if closed else queue.empty)
             if size == queue.capacity and queue.writable is not None:
                 queue.writable.set(tx, True)
         value: A = first[0]
@@ -156,6 +101,8 @@ class ChannelOut(Out[A]):
 
     def peek(self, tx: Tx) -> A:
         """Like `read`, but leave the value where it is."""
+        if self._share is not None and not self._share.is_open.get(tx):
+            self._refuse()
         first, _, size, closed = self._queue.contents.get(tx)
         if not size:
             _nothing_to_read(tx, closed)
@@ -163,11 +110,18 @@ class ChannelOut(Out[A]):
         return value
 
     def size(self, tx: Tx) -> int:
-        """How many values there are to read. Never retries."""
+        """How many values there are to read. Never retries.
+
+        It is 0 for a closed outlet, but a closed one among clones raises `ClosedResourceError`.
+        """
+        if self._share is not None and not self._share.is_open.get(tx):
+            self._refuse()
         return self._queue.contents.get(tx)[2]
 
     def drain(self, tx: Tx) -> list[A]:
-        """Take all that there is, oldest first. Never retries."""
+        """Take all that there is, oldest first. Never retries, and raises what `size` does."""
+        if self._share is not None and not self._share.is_open.get(tx):
+            self._refuse()
         queue = self._queue
         cell, _, size, closed = queue.contents.get(tx)
         values = []
@@ -177,13 +131,10 @@ class ChannelOut(Out[A]):
         if queue.unread is not None:
             queue.unread.set(tx, False)
         elif size:
-            queue.contents.set(tx, (None, None, 0, closed) if closed else _EMPTY)
+            queue.contents.set(tx, (None, None, 0, closed) if closed else queue.empty)
             if queue.writable is not None:
                 queue.writable.set(tx, True)
         return values
-
-    def receive(self) -> Coroutine[Any, Any, A]:
-        return atomically(self.read)
 
     def __anext__(self) -> Coroutine[Any, Any, A]:
         return atomically(self._read_or_stop)
@@ -194,15 +145,12 @@ class ChannelOut(Out[A]):
         except trio.EndOfChannel:
             raise StopAsyncIteration from None
 
-    def receive_nowait(self) -> A:
-        return atomically_nowait(self.read)
-
     async def aclose(self) -> None:
-        """Stop reading. What is unread is abandoned, and writers get `BrokenResourceError`."""
-        await self._queue.aclose("outlet")
+        """Close this handle, even if the call is cancelled.
 
-    def statistics(self) -> ChannelStatistics:
-        return self._queue.statistics()
+        With the last one, what is unread is abandoned, and writers get `BrokenResourceError`.
+        """
+        await close_regardless(self._close)
 
 
 def _nothing_to_read(tx: Tx, closed: str) -> NoReturn:
@@ -215,15 +163,39 @@ def _nothing_to_read(tx: Tx, closed: str) -> NoReturn:
 
 @final
 @attrs.frozen(eq=False)
-class Channel(Poles[A, A], Generic[A, P]):
-    """A queue of `A` under the policy `P`. Make one with `open_channel`."""
+class Channel(TxPoles[A, A], Generic[A, P]):
+    """A queue of `A` under the policy `P`. Make one with `open_channel`.
+
+    Raises `TypeError` unless the ends belong to one channel, and `policy` is that channel's.
+    """
 
     inlet: ChannelIn[A]
     outlet: ChannelOut[A]
     policy: P
 
+    def __attrs_post_init__(self) -> None:
+        policy = policy_between(self.inlet, self.outlet)
+        if policy is None:
+            raise TypeError(
+                "these are not the inlet and the outlet of one channel: "
+                "use open_channel(), or pair them with Poles(inlet, outlet)"
+            )
+        if policy is not self.policy and policy != self.policy:
+            raise TypeError(
+                f"these are the ends of a {policy!r} channel, not of a {self.policy!r} one: "
+                "choose the policy in open_channel()"
+            )
+
     def statistics(self) -> ChannelStatistics:
+        """A look at the channel, from outside a transaction."""
         return self.inlet.statistics()
+
+
+def policy_between(inlet: object, outlet: object) -> Policy | None:
+    """The policy of the channel that has these two ends, or None if no channel has both."""
+    if type(inlet) is ChannelIn and type(outlet) is ChannelOut and inlet._queue is outlet._queue:
+        return inlet._queue.policy
+    return None
 
 
 SomePolicy = TypeVar("SomePolicy", bound=Policy)
@@ -239,5 +211,5 @@ def open_channel(policy: Policy = Linear(), *, name: str = "channel") -> Channel
     """Make a channel. `name` labels its variables in the simulator's reports."""
     if not isinstance(policy, Policy):
         raise TypeError(f"expected a policy, such as Linear() or Bounded(8), not {policy!r}")
-    queue = _Queue(policy, name)
+    queue = Queue(policy, name)
     return Channel(ChannelIn(queue), ChannelOut(queue), policy)

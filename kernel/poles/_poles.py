@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 import attrs
 import trio
 from trio.abc import ReceiveChannel, SendChannel
+
+from ..stm import Tx
+from ._ends import TxIn, TxOut
 
 A = TypeVar("A", contravariant=True)
 B = TypeVar("B", covariant=True)
@@ -48,14 +51,35 @@ class Poles(Generic[A, B]):
         return Poles(self.inlet, _Composed(self.outlet, other))
 
     def prefix(self, f: Callable[[C], A]) -> Poles[C, B]:
-        """Apply `f` to each value on its way in."""
-        return Poles(_Prefixed(self.inlet, f), self.outlet)
+        """Apply `f` to each value on its way in. An inlet that has `write(tx, value)` keeps it."""
+        return Poles(_prefixed(self.inlet, f), self.outlet)
 
     def suffix(self, g: Callable[[B], D]) -> Poles[A, D]:
-        """Apply `g` to each value on its way out."""
-        return Poles(self.inlet, _Suffixed(self.outlet, g))
+        """Apply `g` to each value on its way out. An outlet that has `read(tx)` keeps it."""
+        return Poles(self.inlet, _suffixed(self.outlet, g))
 
     def codec(self, f: Callable[[C], A], g: Callable[[B], D]) -> Poles[C, D]:
+        """`prefix(f)` and `suffix(g)` together."""
+        return self.prefix(f).suffix(g)
+
+
+@attrs.frozen(eq=False)
+class TxPoles(Poles[A, B]):
+    """Poles whose type says that both ends work in a transaction, however they are adapted."""
+
+    inlet: TxIn[A]
+    outlet: TxOut[B]
+
+    def prefix(self, f: Callable[[C], A]) -> TxPoles[C, B]:
+        """Apply `f` to each value on its way in. Under `write`, it runs in the transaction."""
+        return TxPoles(_prefixed(self.inlet, f), self.outlet)
+
+    def suffix(self, g: Callable[[B], D]) -> TxPoles[A, D]:
+        """Apply `g` to each value on its way out. Under `read`, it runs in the transaction."""
+        return TxPoles(self.inlet, _suffixed(self.outlet, g))
+
+    def codec(self, f: Callable[[C], A], g: Callable[[B], D]) -> TxPoles[C, D]:
+        """`prefix(f)` and `suffix(g)` together."""
         return self.prefix(f).suffix(g)
 
 
@@ -81,6 +105,59 @@ class _Suffixed(Out[D]):
 
     async def aclose(self) -> None:
         await self._outlet.aclose()
+
+
+# These two inherit `send` and `receive` from the plain adapters, which call the function once,
+# outside any transaction. So there it may have effects, and a value that it fails on is used up.
+
+
+@attrs.frozen(eq=False, repr=False)
+class _TxPrefixed(_Prefixed[C], TxIn[C]):
+    _inlet: TxIn[Any]
+    _f: Callable[[C], Any]
+
+    def write(self, tx: Tx, value: C) -> None:
+        self._inlet.write(tx, self._f(value))
+
+    def send_nowait(self, value: C) -> None:
+        self._inlet.send_nowait(self._f(value))
+
+    def close(self, tx: Tx) -> None:
+        self._inlet.close(tx)
+
+    def is_closed(self, tx: Tx) -> bool:
+        return self._inlet.is_closed(tx)
+
+
+@attrs.frozen(eq=False, repr=False)
+class _TxSuffixed(_Suffixed[D], TxOut[D]):
+    _outlet: TxOut[Any]
+    _g: Callable[[Any], D]
+
+    def read(self, tx: Tx) -> D:
+        return self._g(self._outlet.read(tx))
+
+    def receive_nowait(self) -> D:
+        return self._g(self._outlet.receive_nowait())
+
+    def is_closed(self, tx: Tx) -> bool:
+        return self._outlet.is_closed(tx)
+
+
+@overload
+def _prefixed(inlet: TxIn[D], f: Callable[[C], D]) -> TxIn[C]: ...
+@overload
+def _prefixed(inlet: In[D], f: Callable[[C], D]) -> In[C]: ...
+def _prefixed(inlet: In[D], f: Callable[[C], D]) -> In[C]:
+    return _TxPrefixed(inlet, f) if isinstance(inlet, TxIn) else _Prefixed(inlet, f)
+
+
+@overload
+def _suffixed(outlet: TxOut[C], g: Callable[[C], D]) -> TxOut[D]: ...
+@overload
+def _suffixed(outlet: Out[C], g: Callable[[C], D]) -> Out[D]: ...
+def _suffixed(outlet: Out[C], g: Callable[[C], D]) -> Out[D]:
+    return _TxSuffixed(outlet, g) if isinstance(outlet, TxOut) else _Suffixed(outlet, g)
 
 
 @attrs.define(eq=False, repr=False)

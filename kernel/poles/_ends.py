@@ -1,0 +1,76 @@
+"""Ends that work inside a transaction, as well as in trio's way."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import trio
+from trio.abc import ReceiveChannel, SendChannel
+
+from ..stm import Tx, atomically, atomically_nowait
+
+A = TypeVar("A", contravariant=True)
+B = TypeVar("B", covariant=True)
+
+
+class TxIn(SendChannel[A]):
+    """An inlet that can be written to in a transaction."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def write(self, tx: Tx, value: A) -> None:
+        """Add a value. Retries where `send` would block, and raises what `send` would."""
+
+    @abstractmethod
+    def close(self, tx: Tx) -> None:
+        """Close this inlet. Never retries."""
+
+    @abstractmethod
+    def is_closed(self, tx: Tx) -> bool:
+        """Whether a write would be refused because something is closed. Never retries."""
+
+    def send(self, value: A) -> Coroutine[Any, Any, None]:
+        """`write` as a transaction of its own. Blocks while that retries."""
+        return atomically(self.write, value)
+
+    def send_nowait(self, value: A) -> None:
+        """Like `send`, but raise `trio.WouldBlock` instead of blocking."""
+        atomically_nowait(self.write, value)
+
+    async def aclose(self) -> None:
+        """`close` as a transaction of its own. It closes even if it is cancelled."""
+        await close_regardless(self.close)
+
+
+class TxOut(ReceiveChannel[B]):
+    """An outlet that can be read from in a transaction."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def read(self, tx: Tx) -> B:
+        """Take a value. Retries where `receive` would block, and raises what `receive` would."""
+
+    @abstractmethod
+    def is_closed(self, tx: Tx) -> bool:
+        """Whether no more values can arrive. Some may be left to read. Never retries."""
+
+    def receive(self) -> Coroutine[Any, Any, B]:
+        """`read` as a transaction of its own. Blocks while that retries."""
+        return atomically(self.read)
+
+    def receive_nowait(self) -> B:
+        """Like `receive`, but raise `trio.WouldBlock` instead of blocking."""
+        return atomically_nowait(self.read)
+
+
+async def close_regardless(close: Callable[[Tx], None]) -> None:
+    """Run `close` by trio's rule: a resource is closed even by a cancelled `aclose`."""
+    try:
+        await atomically(close)
+    except trio.Cancelled:
+        atomically_nowait(close)
+        raise
