@@ -8,7 +8,9 @@ from typing import Any, Generic, TypeVar, final
 import attrs
 import trio
 
-from ..poles import Channel, ChannelOut, In, Out, Poles, open_channel
+from ..poles import Channel, ChannelIn, ChannelOut, In, Out, Poles, open_channel
+from ..poles._ends import TxIn, TxOut
+from ..poles._poles import TxPoles
 from ..policies import Linear
 from ..stm import TVar, Tx, atomically, atomically_nowait
 from ._moore import AnyAgent, AsyncAgent
@@ -42,12 +44,54 @@ class _Outlet(Out[B]):
         await self._aclose()
 
 
-def _flushing(outlet: ChannelOut[B]) -> Out[list[B]]:
-    def flush(tx: Tx) -> list[B]:
-        tx.or_else(outlet.peek, lambda tx: None)  # raises at the end
-        return outlet.drain(tx)
+@attrs.frozen(eq=False)
+class _Feeding(TxIn[A]):
+    """An inlet whose writes lead to those of a channel, with which it closes."""
 
-    return _Outlet(lambda: atomically(flush), outlet.aclose)
+    _write: Callable[[Tx, A], None]
+    _inlet: ChannelIn[Any]
+
+    def write(self, tx: Tx, value: A) -> None:
+        with tx.savepoint():  # all or nothing, even if the caller catches the error and commits
+            self._write(tx, value)
+
+    def close(self, tx: Tx) -> None:
+        self._inlet.close(tx)
+
+    def is_closed(self, tx: Tx) -> bool:
+        return self._inlet.is_closed(tx)
+
+
+@attrs.frozen(eq=False)
+class _FeedingAsync(_Feeding[A]):
+    _send: Callable[[A], Awaitable[None]]
+
+    async def send(self, value: A) -> None:
+        await self._send(value)
+
+
+def _refuse_write(tx: Tx, inputs: object) -> None:
+    raise TypeError(
+        "an AsyncAgent cannot step in a transaction: use `await inlet.send(inputs)`, "
+        "or seat an Agent or an STMAgent"
+    )
+
+
+@attrs.frozen(eq=False)
+class _Flushing(TxOut[list[B]]):
+    """Each read takes all that a channel holds, which may be nothing. It never retries."""
+
+    _outlet: ChannelOut[B]
+
+    def read(self, tx: Tx) -> list[B]:
+        tx.or_else(self._outlet.peek, lambda tx: None)  # raises at the end
+        return self._outlet.drain(tx)
+
+    def is_closed(self, tx: Tx) -> bool:
+        return self._outlet.is_closed(tx)
+
+    async def aclose(self) -> None:
+        await self._outlet.aclose()
 
 
 def _write_all(tx: Tx, channel: Channel[A, Linear], values: list[A]) -> None:
@@ -62,33 +106,38 @@ def _trial_write(tx: Tx, channel: Channel[Any, Linear]) -> None:
     tx.retry()
 
 
-def batch() -> Poles[A, list[A]]:
+def batch() -> TxPoles[A, list[A]]:
     """Single values in; each receive gives all that have come since the last."""
     channel: Channel[A, Linear] = open_channel(name="batch")
-    return Poles(channel.inlet, _flushing(channel.outlet))
+    return TxPoles(channel.inlet, _Flushing(channel.outlet))
 
 
-def unbatch() -> Poles[list[A], A]:
+def unbatch() -> TxPoles[list[A], A]:
     """Lists in, single values out. A receive blocks while there is none."""
     channel: Channel[A, Linear] = open_channel(name="unbatch")
-    inlet = _Inlet[list[A]](lambda all: atomically(_write_all, channel, all), channel.inlet.aclose)
-    return Poles(inlet, channel.outlet)
+    inlet = _Feeding[list[A]](lambda tx, values: _write_all(tx, channel, values), channel.inlet)
+    return TxPoles(inlet, channel.outlet)
 
 
 @final
 @attrs.frozen(eq=False)
-class Seat(Poles[list[A], list[B]], Generic[S, A, B]):
+class Seat(TxPoles[list[A], list[B]], Generic[S, A, B]):
     """An agent with its state, as a shard. Make one with `seat`."""
 
     _state: TVar[S]
 
     @property
     def state(self) -> S:
+        """The agent's state, as seen from outside a transaction."""
         return self._state.value
 
 
 def seat(agent: AnyAgent[S, A, B], state: S) -> Seat[S, A, B]:
-    """A send feeds the agent a list of inputs, all or none. A receive flushes its outputs."""
+    """A send feeds the agent a list of inputs, all or none. A receive flushes its outputs.
+
+    `inlet.write(tx, inputs)` and `outlet.read(tx)` do the same in a transaction. A write retries if
+    the agent does, and raises `TypeError` for an `AsyncAgent`. A read never retries: it gives `[]`.
+    """
     current = TVar(state, "seat.state")
     outbox: Channel[B, Linear] = open_channel(name="seat")
     one_at_a_time = trio.Lock()
@@ -97,15 +146,20 @@ def seat(agent: AnyAgent[S, A, B], state: S) -> Seat[S, A, B]:
         current.set(tx, state)
         _write_all(tx, outbox, outputs)
 
+    if not isinstance(agent, AsyncAgent):
+        run = agent.to_stm().run
+
+        def write(tx: Tx, inputs: list[A]) -> None:
+            keep(tx, *run(tx, current.get(tx), inputs))
+
+        return Seat(_Feeding(write, outbox.inlet), _Flushing(outbox.outlet), current)
+
     async def send(inputs: list[A]) -> None:
-        if not isinstance(agent, AsyncAgent):
-            await atomically(lambda tx: keep(tx, *agent.to_stm().run(tx, current.get(tx), inputs)))
-            return
         async with one_at_a_time:
             await atomically(_write_all, outbox, [])  # before any work is paid for
             atomically_nowait(keep, *await agent.run(current.value, inputs))
 
-    return Seat(_Inlet(send, outbox.inlet.aclose), _flushing(outbox.outlet), current)
+    return Seat(_FeedingAsync(_refuse_write, outbox.inlet, send), _Flushing(outbox.outlet), current)
 
 
 def port(shard: Poles[list[A], list[B]]) -> Poles[A, B]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 import trio
@@ -28,8 +29,8 @@ def settle(
     Retries if the agent does, or if `outbox` fills.
     """
     _refuse_latest(inbox)
-    status = inbox.inlet.statistics()
-    if inbox is outbox and isinstance(agent, Agent) and not (status.capacity or status.closed):
+    unbounded = inbox.inlet.statistics().capacity is None
+    if inbox is outbox and isinstance(agent, Agent) and unbounded and not inbox.inlet.is_closed(tx):
         # Nothing can see or refuse the values in between, so they stay out of the undo log,
         # which would grow with every step.
         pending = deque[Any](inbox.outlet.drain(tx))
@@ -57,7 +58,9 @@ async def settle_frames(
 ) -> S:
     """Like `settle`, with one transaction for each bundle: all that `inbox` holds at the time.
 
-    Other tasks run between bundles, and so can a cancellation.
+    Blocks where `settle` retries. Other tasks run between bundles, and so can a cancellation.
+    `Cancelled` means that nothing happened. If a bundle has committed, the call instead returns the
+    state so far, with the rest still in `inbox`, and the caller's next checkpoint is cancelled.
     """
     _refuse_latest(inbox)
 
@@ -68,9 +71,12 @@ async def settle_frames(
             outbox.inlet.write(tx, output)
         return state, bool(bundle)
 
-    busy = True
-    while busy:
-        state, busy = await atomically(frame, state)
+    state, busy = await atomically(frame, state)
+    # The committed bundles stand, so their state must reach the caller. trio cancels again at
+    # every checkpoint, so the cancellation is only put off.
+    with suppress(trio.Cancelled):
+        while busy:
+            state, busy = await atomically(frame, state)
     return state
 
 

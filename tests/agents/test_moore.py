@@ -161,3 +161,50 @@ async def test_a_quiet_port_wakes_for_a_send_and_for_a_close(autojump_clock):
             assert await poles.outlet.receive() == 1
             with pytest.raises(trio.ClosedResourceError):
                 await poles.outlet.receive()
+
+
+@pytest.mark.parametrize("agent", LIFTS[:2])
+def test_a_seat_steps_in_a_transaction_and_is_undone_with_it(agent):
+    shard = seat(agent, 0)
+    with pytest.raises(trio.WouldBlock):
+        atomically_nowait(lambda tx: shard.inlet.write(tx, [1]) or tx.retry())
+    assert (shard.state, atomically_nowait(shard.outlet.read)) == (0, [])
+    poles = shard.codec(lambda n: [n], tuple)
+    assert atomically_nowait(lambda tx: poles.inlet.write(tx, 2) or poles.outlet.read(tx)) == (2, 2)
+
+    def write_too_late(tx):
+        shard.inlet.close(tx)
+        with pytest.raises(trio.ClosedResourceError):
+            shard.inlet.write(tx, [1])
+        return shard.inlet.is_closed(tx), shard.outlet.is_closed(tx)
+
+    assert (atomically_nowait(write_too_late), shard.state) == ((True, True), 2)
+
+
+def test_an_async_agents_seat_refuses_a_transaction():
+    with pytest.raises(TypeError, match=r"await inlet\.send"):
+        atomically_nowait(seat(SUMS.to_async(), 0).inlet.write, [1])
+
+
+def test_batches_work_in_a_transaction():
+    one, many = unbatch(), batch()
+
+    def through(tx):
+        one.inlet.write(tx, [1, 2])
+        many.inlet.write(tx, one.outlet.read(tx))
+        return many.outlet.read(tx)
+
+    assert atomically_nowait(through) == [1]
+
+
+def test_cancelled_frames_keep_the_state_of_those_that_committed():
+    async def trial(steps):
+        loop, state = holding(5), 0
+        with cancel_after(steps) as scope:
+            state = await settle_frames(COUNTDOWN, state, loop, loop)
+            await trio.lowlevel.checkpoint()
+        assert atomically_nowait(loop.outlet.drain) == ([5 - state] if state < 5 else [])
+        assert scope.cancelled_caught or state == 5
+        return scope
+
+    at_every_checkpoint(trial)
