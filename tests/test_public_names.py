@@ -19,12 +19,13 @@ IDENTITY = "let main : !int -> !int = id"
 
 STM = "TVar Timer Tx after atomically atomically_nowait"
 POLICIES = "Bounded Latest Linear Newest Policy SingleSlot SwapOne"
-POLES = "Channel ChannelIn ChannelOut ChannelStatistics In Out Poles open_channel pipe"
+POLES = """Broadcast Channel ChannelIn ChannelOut ChannelStatistics In Out Poles open_broadcast
+    open_channel pipe select"""
 HALT = "HaltChannel open_halt_channel until_halt"
 ERRORS = "BudgetSpent InputError OperatorNeeded RunError SettingsError Stuck"
 
 MODULES = {
-    "kernel": f"{STM} {POLICIES} {POLES} {HALT}",
+    "kernel": f"{STM} {POLICIES} {POLES} {HALT} TMap",
     "kernel.stm": STM,
     "kernel.policies": POLICIES,
     "kernel.poles": POLES,
@@ -52,12 +53,14 @@ MEMBERS = {
     "TVar": "get modify name set value",
     "Timer": "deadline wait",
     "Tx": "check or_else retry savepoint",
+    "TMap": "get items pop set size",
+    "Broadcast": "inlet subscribe",
     "Bounded": "n",
     "Latest": "seed",
     "Newest": "n",
     "Channel": f"{PAIR} policy statistics",
-    "ChannelIn": "aclose close send send_nowait statistics write",
-    "ChannelOut": "aclose drain peek read receive receive_nowait size statistics",
+    "ChannelIn": "aclose clone close is_closed send send_nowait statistics write",
+    "ChannelOut": "aclose clone drain is_closed peek read receive receive_nowait size statistics",
     "ChannelStatistics": "capacity closed dropped size",
     "Poles": PAIR,
     "HaltChannel": PAIR,
@@ -80,9 +83,9 @@ MEMBERS = {
     "AsyncAgent": "run step to_async",
     "Bag": "add count",
     "Derivation": "agent children input outputs",
-    "Inbox": "peek pop",
-    "Log": "append branches cone count index session watch",
-    "Meeting": "bags passes run",
+    "Inbox": "peek pop position",
+    "Log": "append branches cone count index session start trim watch",
+    "Meeting": "bags passes positions run turn",
     "Member": "agent name state subscriptions",
     "Post": "body sender thread to",
     "STMAgent": "run step to_async to_stm",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar, final, overload
 
@@ -55,19 +56,46 @@ def synthesis(who: str, to: Iterable[str], parent_ids: Iterable[int], body: T) -
 
 @final
 class Log(Sequence[Post[T]]):
-    """Posts, oldest first. It only grows, so a post's place is its id."""
+    """Posts, oldest first. Each keeps its id for good, and an index is an id.
 
-    def __init__(self, posts: Iterable[Post[T]] = ()) -> None:
+    `start` is the id of the first of `posts`: by default 0, or their own if they are a `Log`.
+    `len` counts the posts that are held, so the next id is `start + len(log)`.
+    """
+
+    def __init__(self, posts: Iterable[Post[T]] = (), *, start: int | None = None) -> None:
+        if start is None:
+            start = posts.start if isinstance(posts, Log) else 0
+        self._start = _checked_id(start, "start")
         self._posts: list[Post[T]] = []
         for post in posts:
             self.append(post)
+
+    @property
+    def start(self) -> int:
+        """The id of the oldest post that has not been trimmed."""
+        return self._start
+
+    @property
+    def _end(self) -> int:
+        return self._start + len(self._posts)
 
     def append(self, post: Post[T]) -> int:
         """Add a post, and return its id."""
         if not isinstance(post, Post):
             raise TypeError(f"a log holds posts, not {post!r}: use post(sender, to, body)")
         self._posts.append(post)
-        return len(self._posts) - 1
+        return self._end - 1
+
+    def trim(self, before: int) -> None:
+        """Forget the posts whose ids are below `before`, read or not. The others keep their ids.
+
+        Raises `ValueError` if `before` is negative, or beyond the next id.
+        """
+        if _checked_id(before, "before") > self._end:
+            raise ValueError(f"cannot trim before {before}: pass the next id, {self._end}, or less")
+        if before > self._start:
+            del self._posts[: before - self._start]
+            self._start = before
 
     def __len__(self) -> int:
         return len(self._posts)
@@ -77,13 +105,32 @@ class Log(Sequence[Post[T]]):
     @overload
     def __getitem__(self, index: slice) -> list[Post[T]]: ...
     def __getitem__(self, index: int | slice) -> Post[T] | list[Post[T]]:
-        return self._posts[index]
+        start = self._start
+        if isinstance(index, slice):
+            ids = range(self._end)[index]
+            if ids.step > 0:
+                ids = ids[bisect_left(ids, start) :]
+            else:
+                ids = range(ids.start, max(ids.stop, start - 1), ids.step)
+            return [self._posts[id - start] for id in ids]
+        if 0 <= index < start:
+            raise IndexError(f"post {index} was trimmed: this log starts at {start}")
+        return self._posts[index if index < 0 else index - start]
+
+    def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+        """The id of the first post that equals `value`. Raises `ValueError` if there is none."""
+        ids = range(self._end)[start:stop]
+        return super().index(value, max(ids.start, self._start), ids.stop)
+
+    def __reversed__(self) -> Iterator[Post[T]]:
+        return reversed(self._posts)
 
     def __iter__(self) -> Iterator[Post[T]]:
         return iter(self._posts)
 
     def __repr__(self) -> str:
-        return f"Log({self._posts!r})"
+        start = f", start={self._start}" if self._start else ""
+        return f"Log({self._posts!r}{start})"
 
     def watch(self, names: Iterable[str]) -> list[Post[T]]:
         """The posts that reach a subscriber to `names`, oldest first."""
@@ -95,24 +142,27 @@ class Log(Sequence[Post[T]]):
         return [post.body for post in self.watch(names)]
 
     def branches(self, x: int | Post[T]) -> Iterator[list[str]]:
-        """Each path of senders from `x` back to a root. `x` is an id, or a post yet to be added."""
+        """Each path of senders from `x` back to a root. `x` is an id, or a post yet to be added.
+
+        A path stops short of a parent that was trimmed.
+        """
         path: list[str] = []
         pending = [(0, *self._locate(x))]
         while pending:
             depth, place, post = pending.pop()
             path[depth:] = [post.sender]
-            if parents := _parents(place, post):
-                pending += [(depth + 1, id, self._posts[id]) for id in reversed(parents)]
+            if parents := self._parents(place, post):
+                pending += [(depth + 1, id, self[id]) for id in reversed(parents)]
             else:
                 yield list(path)
 
     def _ancestors(self, x: int | Post[T]) -> list[int]:
         """The ids of all the posts that `x` descends from, in order."""
-        pending = _parents(*self._locate(x))
+        pending = self._parents(*self._locate(x))
         found = set(pending)
         while pending:
             place = pending.pop()
-            for parent in _parents(place, self._posts[place]):
+            for parent in self._parents(place, self[place]):
                 if parent not in found:
                     found.add(parent)
                     pending.append(parent)
@@ -120,35 +170,61 @@ class Log(Sequence[Post[T]]):
 
     def cone(self, x: int | Post[T]) -> list[str]:
         """The names on all of `branches(x)`, sorted, without walking each branch."""
-        senders = {self._posts[id].sender for id in self._ancestors(x)}
+        senders = {self[id].sender for id in self._ancestors(x)}
         return sorted(senders | {self._locate(x)[1].sender})
 
     def _locate(self, x: int | Post[T]) -> tuple[int, Post[T]]:
         if isinstance(x, Post):
-            return len(self._posts), x
-        if not 0 <= x < len(self._posts):
-            raise IndexError(f"there is no post {x} in a log of {len(self._posts)}")
-        return x, self._posts[x]
+            return self._end, x
+        if not 0 <= x < self._end:
+            raise IndexError(f"there is no post {x} in a log of {self._end}")
+        return x, self[x]
+
+    def _parents(self, place: int, post: Post[Any]) -> list[int]:
+        # Only earlier posts count, so no thread can lead in a circle.
+        return [id for id in post.thread if self._start <= id < place]
 
 
-def _parents(place: int, post: Post[Any]) -> list[int]:
-    # Only earlier posts count, so no thread can lead in a circle.
-    return [id for id in post.thread if 0 <= id < place]
+def _checked_id(id: int, name: str) -> int:
+    if not isinstance(id, int) or isinstance(id, bool):
+        raise TypeError(f"{name} is the id of a post, a whole number, not {id!r}")
+    if id < 0:
+        raise ValueError(f"{name} is the id of a post, 0 or more, not {id}")
+    return id
 
 
 @final
 class Inbox(Generic[T]):
-    """The unread posts of a log that reach these subscriptions. It is true while there is one."""
+    """The unread posts of a log that reach these subscriptions. It is true while there is one.
 
-    def __init__(self, subscriptions: Iterable[str], log: Log[T] | None = None) -> None:
+    Posts with ids below `position` count as read, and so do trimmed ones. Raises `ValueError` if
+    `position` is beyond the end of the log.
+    """
+
+    def __init__(
+        self, subscriptions: Iterable[str], log: Log[T] | None = None, *, position: int = 0
+    ) -> None:
         self.subscriptions = name_set(subscriptions)
         self.log: Log[T] = Log() if log is None else log
-        self._cursor = 0
+        self._cursor = _checked_id(position, "position")
+        if position > self.log._end:
+            raise ValueError(
+                f"position {position} is beyond a log that ends at {self.log._end}: save the two "
+                "together, and rebuild a trimmed log with Log(posts, start=...)"
+            )
+
+    @property
+    def position(self) -> int:
+        """The id of the oldest unread post, or the log's next id if there is none."""
+        self.peek()
+        return self._cursor
 
     def peek(self) -> int | None:
         """The id of the oldest unread post."""
-        while self._cursor < len(self.log):
-            if self.log[self._cursor]._reaches(self.subscriptions):
+        posts, start = self.log._posts, self.log._start
+        self._cursor = max(self._cursor, start)
+        while self._cursor - start < len(posts):
+            if posts[self._cursor - start]._reaches(self.subscriptions):
                 return self._cursor
             self._cursor += 1
         return None
@@ -157,8 +233,11 @@ class Inbox(Generic[T]):
         """Take the oldest unread post."""
         if (id := self.peek()) is None:
             return None
-        self._cursor += 1
+        self._mark_read(id)
         return self.log[id]
+
+    def _mark_read(self, id: int) -> None:
+        self._cursor = max(self._cursor, id + 1)
 
     def __bool__(self) -> bool:
         return self.peek() is not None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, final
 
 import attrs
@@ -48,9 +48,22 @@ class Meeting:
 
     A turn happens whole or not at all. After a cancellation, an error or further posts on the log,
     `run` goes on from where the meeting stands.
+
+    To rebuild one elsewhere, pass the `log`, `states`, `positions` and `turn` that it had at one
+    moment. A member that they leave out starts afresh, and a name that is not on the roster raises
+    `ValueError`. Without `turn`, a new pass begins, which can change the order of delivery.
     """
 
-    def __init__(self, roster: Iterable[Member], log: Iterable[Post[Any]] = ()) -> None:
+    def __init__(
+        self,
+        roster: Iterable[Member],
+        log: Iterable[Post[Any]] = (),
+        *,
+        states: Mapping[str, Any] | None = None,
+        positions: Mapping[str, int] | None = None,
+        turn: str | None = None,
+    ) -> None:
+        states, positions = states or {}, positions or {}
         self.log: Log[Any] = log if isinstance(log, Log) else Log(log)
         self.states: dict[str, Any] = {}
         self.derivations: list[Derivation] = []
@@ -60,13 +73,33 @@ class Meeting:
                 raise ValueError(
                     f"two members are named {member.name!r}: let them share a subscription instead"
                 )
-            self.states[member.name] = member.state
+            self.states[member.name] = states.get(member.name, member.state)
             names = [member.name] if member.subscriptions is None else member.subscriptions
-            self._seats.append((member.name, member.agent.to_async(), Inbox(names, self.log)))
-        self._authors: dict[int, Derivation] = {}
-        self._next = 0  # whose turn it is
+            inbox = Inbox(names, self.log, position=positions.get(member.name, 0))
+            self._seats.append((member.name, member.agent.to_async(), inbox))
+        for name in (*states, *positions, *([] if turn is None else [turn])):
+            if name not in self.states:
+                raise ValueError(
+                    f"no member is named {name!r}: add it to the roster, or leave it out"
+                )
+        self._authors: dict[int, Derivation] = {}  # of the posts from `_authors_start` on
+        self._authors_start = self.log.start
+        self._next = 0 if turn is None else list(self.states).index(turn)  # whose turn it is
         self._turns: list[Derivation] = []  # of the pass under way
         self._lock = trio.Lock()
+
+    @property
+    def positions(self) -> dict[str, int]:
+        """For each member, the id of its oldest unread post, or the log's next id if it has none.
+
+        A post counts as read once the turn that reads it has ended.
+        """
+        return {name: inbox.position for name, _, inbox in self._seats}
+
+    @property
+    def turn(self) -> str | None:
+        """The member whose turn is under way or comes next. None if the roster is empty."""
+        return self._seats[self._next][0] if self._seats else None
 
     @property
     def bags(self) -> list[Bag[Post[Any]]]:
@@ -74,6 +107,7 @@ class Meeting:
         return [Bag(turn.outputs) for turn in self.derivations]
 
     async def run(self) -> Log[Any]:
+        """Take turns until nobody has mail, and return the log. Raises what an agent raises."""
         while await self._pass():
             pass
         return self.log
@@ -84,13 +118,17 @@ class Meeting:
 
     async def _pass(self) -> list[Derivation]:
         async with self._lock:
+            while self._authors_start < self.log.start:
+                self._authors.pop(self._authors_start, None)
+                self._authors_start += 1
             while self._next < len(self._seats):
                 name, agent, inbox = self._seats[self._next]
                 if (id := inbox.peek()) is not None:
-                    state, outputs = await agent.step(self.states[name], self.log[id])
-                    self._record(name, id, listed(outputs))
+                    mail = self.log[id]  # the log may be trimmed during the step
+                    state, outputs = await agent.step(self.states[name], mail)
+                    self._record(name, id, mail, listed(outputs))
                     self.states[name] = state
-                    inbox.pop()
+                    inbox._mark_read(id)
                 self._next += 1
             turns, self._turns, self._next = self._turns, [], 0
         # A resumed pass may have had nobody left, though earlier members have mail again.
@@ -98,8 +136,7 @@ class Meeting:
             return await self._pass()
         return turns
 
-    def _record(self, name: str, id: int, outputs: list[Any]) -> None:
-        parent = self.log[id]
+    def _record(self, name: str, id: int, parent: Post[Any], outputs: list[Any]) -> None:
         posts = [out if isinstance(out, Post) else reply(name, id, parent, out) for out in outputs]
         turn = Derivation(name, parent, tuple(posts))
         for post in posts:
