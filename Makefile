@@ -14,7 +14,7 @@ test: $(VENV)/.installed-dev
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict kernel frontend
+	$(BIN)/mypy --strict kernel frontend _plumb_pytest.py
 	$(BIN)/lint-imports
 
 grammar: $(VENV)/.installed-dev

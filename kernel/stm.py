@@ -22,7 +22,8 @@ from trio.lowlevel import (
     enable_ki_protection,
 )
 
-from ._waiters import Waiter, Waiters, wake
+from . import _misuse
+from ._waiters import Waiter, Waiters
 
 __all__ = ["TVar", "Timer", "Tx", "after", "atomically", "atomically_nowait"]
 
@@ -37,8 +38,14 @@ class _Retry(BaseException):
     """Not an `Exception`, so that a transaction's own handlers let it through."""
 
 
+class _GiveWay(BaseException):
+    """Ends an attempt that could take what a woken waiter is about to. `or_else` lets it by."""
+
+
 class _Hook(Protocol):
-    """A simulator. While there is one, `atomically` lets other tasks run before, not after."""
+    """A simulator."""
+
+    switches_first: bool  # it replays a `v1` token, so each `atomically` is `_commit_last`
 
     def made(self, variable: TVar[Any]) -> None: ...
 
@@ -48,7 +55,7 @@ class _Hook(Protocol):
 
 @attrs.define(eq=False, repr=False)
 class _ThreadState:
-    in_transaction: bool = False
+    tx: Tx | None = None
     hook: _Hook | None = None
 
 
@@ -58,6 +65,12 @@ class _Local(threading.local):
 
 
 _local = _Local()
+
+# A variable belongs to one trio run at a time, and other threads may only look at it. While it
+# belongs to none, transactions take turns by this lock.
+_unowned = threading.RLock()
+# Held while a commit shows its writes to `.value`, so that another thread never sees half of them.
+_publishing = threading.RLock()
 
 
 def _simulated() -> bool:
@@ -78,10 +91,10 @@ class TVar(Generic[T]):
     Keep immutable values in it: a change in place is not undone, and wakes nobody.
     """
 
-    __slots__ = ("__weakref__", "_run", "_value", "_waiters", "name")
+    __slots__ = ("__weakref__", "_committed", "_run", "_value", "_waiters", "name")
 
     def __init__(self, value: T, name: str | None = None) -> None:
-        self._value = value
+        self._value = self._committed = value
         self._run = _current_run()
         self._waiters: Waiters | None = None
         self.name = name
@@ -90,24 +103,34 @@ class TVar(Generic[T]):
 
     def __repr__(self) -> str:
         name = "" if self.name is None else f", name={self.name!r}"
-        return f"TVar({self._value!r}{name})"
+        return f"TVar({self._look()!r}{name})"
 
     @property
     def value(self) -> T:
-        """A look from outside a transaction."""
+        """A look from outside a transaction, and from any thread. It never retries."""
         if (hook := _local.state.hook) is not None:
             hook.saw((self,), [], False)
-        return self._value
+        return self._look()
+
+    def _look(self) -> T:
+        if (tx := _local.state.tx) is not None and tx._run is self._run:
+            return self._value
+        with _publishing:
+            return self._committed
 
     def get(self, tx: Tx) -> T:
         if self._run is not tx._run:
             tx._adopt(self)
         tx._reads[self] = None
+        if self._waiters and self._waiters.woken:
+            tx._meet(self)
         return self._value
 
     def set(self, tx: Tx, value: T) -> None:
         if self._run is not tx._run:
             tx._adopt(self)
+        if tx._contested is not None:
+            raise _GiveWay
         tx._undo.append((self, self._value))  # first, as Ctrl-C may land between these lines
         self._value = value
 
@@ -119,9 +142,9 @@ class TVar(Generic[T]):
 class Tx:
     """The proof of being inside a transaction. `atomically` makes one, for one attempt."""
 
-    __slots__ = ("_deadline", "_reads", "_run", "_undo")
+    __slots__ = ("_contested", "_deadline", "_fair", "_reads", "_run", "_undo", "_waiter")
 
-    def __init__(self) -> None:
+    def __init__(self, fair: bool = False, waiter: Waiter | None = None) -> None:
         try:  # `_current_run`, without the cost of a call
             self._run: object = current_trio_token()
         except RuntimeError:
@@ -130,11 +153,14 @@ class Tx:
         self._reads: dict[TVar[Any], None] = {}
         self._deadline: float | None = None
         self._undo: list[tuple[TVar[Any], Any]] = []
+        self._fair = fair
+        self._waiter = waiter
+        self._contested: TVar[Any] | None = None  # it has read this, and a waiter goes first
 
     def retry(self) -> NoReturn:
         """Undo, and sleep until something that was read changes."""
         if self._run is _ENDED:
-            _refuse_ended()
+            _misuse.ended()
         raise _Retry
 
     def check(self, ok: object) -> None:
@@ -145,7 +171,7 @@ class Tx:
     def or_else(self, *branches: Callable[[Tx], T]) -> T:
         """Return the result of the first branch that does not retry. Retries if all do."""
         if self._run is _ENDED:
-            _refuse_ended()
+            _misuse.ended()
         mark = len(self._undo)
         for branch in branches:
             try:
@@ -154,7 +180,7 @@ class Tx:
                 self._roll_back(mark)
             else:
                 if type(result) is CoroutineType:
-                    _refuse_async(result)
+                    _misuse.async_body(result)
                 return result
         raise _Retry
 
@@ -172,44 +198,59 @@ class Tx:
 
     def _require_live(self) -> None:
         if self._run is _ENDED:
-            _refuse_ended()
+            _misuse.ended()
 
     def _adopt(self, variable: TVar[Any]) -> None:
         """Take a variable over from another trio run, or from none, unless that run goes on."""
         self._require_live()
-        if isinstance(variable._run, trio.lowlevel.TrioToken):
-            try:
-                variable._run.run_sync_soon(int, idempotent=True)
-            except trio.RunFinishedError:
-                pass
-            else:
-                _refuse_thread()
-        variable._run = self._run
+        with _unowned:
+            if isinstance(variable._run, trio.lowlevel.TrioToken):
+                try:
+                    variable._run.run_sync_soon(int, idempotent=True)
+                except trio.RunFinishedError:
+                    pass
+                else:
+                    _misuse.other_thread()
+            variable._run = self._run
+
+    def _meet(self, variable: TVar[Any]) -> None:
+        """The variable has woken a waiter. An attempt that only reads cannot rob that one."""
+        assert variable._waiters is not None
+        if self._fair and variable._waiters.go_before(self._waiter):
+            self._contested = variable
+            if self._undo:
+                raise _GiveWay
 
     @enable_ki_protection
     def _attempt(self, state: _ThreadState, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
-        state.in_transaction = True
+        state.tx = self
         result: T = _RETRIED
         retried = False
         try:
             result = _interruptible(fn, self, args)
             if type(result) is CoroutineType:
-                _refuse_async(result)
+                _misuse.async_body(result)
         except _Retry:
-            retried = True
+            retried, self._contested = True, None
             if self._undo:
                 self._roll_back(0)
+        except _GiveWay:
+            retried = True
+            self._roll_back(0)
         except BaseException:
             self._roll_back(0)
             raise
         finally:
-            state.in_transaction = False
+            state.tx = None
             self._run = _ENDED
             if state.hook is not None:
                 state.hook.saw(self._reads, [variable for variable, _ in self._undo], retried)
-        for variable, _ in self._undo:
-            if variable._waiters:
-                wake(variable._waiters, variable._value)
+        if self._undo:
+            with _publishing:
+                for variable, _ in self._undo:
+                    variable._committed = variable._value
+                    if variable._waiters:
+                        variable._waiters.wake_next(variable._value)
         return result
 
 
@@ -235,109 +276,112 @@ def _interruptible(fn: Callable[..., T], tx: Tx, args: tuple[Any, ...]) -> T:
     return fn(tx, args[0]) if len(args) == 1 else fn(tx, *args)
 
 
-def _refuse_async(body: Any) -> NoReturn:
-    body.close()
-    raise TypeError(
-        "a transaction cannot be async: write it with plain `def`, and await before or after it"
-    )
-
-
-def _refuse_ended() -> NoReturn:
-    raise RuntimeError(
-        "this transaction has ended: use `tx` only inside the function that received it, "
-        "and call `atomically` again for a new one"
-    )
-
-
-def _refuse_nesting() -> NoReturn:
-    raise RuntimeError(
-        "transactions do not nest: instead of `atomically(f)`, call `f(tx)` with the `tx` you have"
-    )
-
-
-def _refuse_thread() -> NoReturn:
-    raise RuntimeError(
-        "a transaction ran in another thread than the trio run that it shares variables with: "
-        "use `trio.from_thread.run(atomically, f)`"
-    )
-
-
 def atomically(fn: Callable[[Tx, *Args], T], *args: *Args) -> Coroutine[Any, Any, T]:
     """Run `fn(tx, *args)` as one step, blocking while it retries. Await it.
 
     A checkpoint: `Cancelled` means that the transaction did not happen. `fn` may run many times,
-    so it should have no effects but those on `TVar`s.
+    so it should have no effects but those on `TVar`s. Calls that wait are served oldest first.
     """
     # Not `async def`: nested in a transaction it could not be awaited, and would do nothing.
     state = _local.state
-    if state.in_transaction:
-        _refuse_nesting()
+    if state.tx is not None:
+        _misuse.nesting()
+    if state.hook is not None and state.hook.switches_first:
+        return _commit_last(fn, *args)
     return _atomically(state, fn, args)
 
 
 @enable_ki_protection
 async def _atomically(state: _ThreadState, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
-    await (checkpoint_if_cancelled() if state.hook is None else checkpoint())
-    tx = Tx()
+    try:
+        await checkpoint_if_cancelled()
+    except RuntimeError:
+        _misuse.outside_trio("atomically")
+    tx = Tx(True)
     try:
         result = tx._attempt(state, fn, args)
     except Exception:
-        if state.hook is None:  # or `async for` on a channel that has ended would never yield
-            await cancel_shielded_checkpoint()
+        await cancel_shielded_checkpoint()  # or `async for` on an ended channel would never yield
         raise
-    if result is not _RETRIED:
-        if state.hook is None:
-            await cancel_shielded_checkpoint()
-        return result
-    waiter = Waiter()
-    while result is _RETRIED:
-        reads = tx._reads
-        if not reads and tx._deadline is None:
-            raise RuntimeError(
-                "this transaction retried without reading a TVar, so nothing could wake it: "
-                "read with `var.get(tx)`, not `var.value`"
-            )
-        behind = None
+    if result is _RETRIED:
+        waiter = Waiter()
+        result = await _wait(state, fn, args, tx, waiter)
+        # A reader that went straight back to sleep would make its writer give way every time.
+        if not waiter.followed:
+            return result
+    await cancel_shielded_checkpoint()
+    return result
+
+
+@enable_ki_protection
+async def _commit_last(fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
+    """Like `atomically`, but other tasks run before the commit, and none between it and the return.
+
+    It gives way to no waiter, so an `fn` that has passed its last `retry` is sure to commit.
+    """
+    await checkpoint()
+    state, tx = _local.state, Tx()
+    result = tx._attempt(state, fn, args)
+    return await _wait(state, fn, args, tx, Waiter()) if result is _RETRIED else result
+
+
+async def _wait(
+    state: _ThreadState, fn: Callable[..., T], args: tuple[Any, ...], tx: Tx, waiter: Waiter
+) -> T:
+    """Follow an attempt that did not commit: sleep and try again, until one does."""
+    while True:
+        awaited: Collection[TVar[Any]]
+        if tx._contested is not None:
+            assert tx._contested._waiters is not None
+            awaited, sleep = (tx._contested,), waiter.give_way(tx._contested._waiters)
+        elif tx._reads or tx._deadline is not None:
+            awaited, sleep = tx._reads, waiter.sleep(tx._reads, tx._deadline)
+        else:
+            _misuse.blind_retry()
+        tx, result = Tx(tx._fair, waiter), None
         try:
             try:
-                await waiter.sleep(reads, tx._deadline)
+                await sleep
                 await checkpoint_if_cancelled()
             finally:
                 waiter.leave()
-            tx = Tx()
-            result = tx._attempt(state, fn, args)
-            if result is _RETRIED:
-                behind = waiter
+            if (result := tx._attempt(state, fn, args)) is not _RETRIED:
+                return result
         finally:
             # A commit wakes one waiter for each variable. However that one's turn ends, it owes
-            # the wake-up to the next. After a retry that is the next younger one: were it the
-            # oldest, a variable that keeps changing would only ever wake the first few.
-            for variable in reads:
-                if variable._waiters:
-                    wake(variable._waiters, variable._value, behind)
-    return result
+            # the wake-up to the next.
+            for variable in awaited:
+                if not (waiters := variable._waiters):
+                    continue
+                if result is _RETRIED:
+                    # To the next younger: were it the oldest, a variable that keeps changing would
+                    # only ever wake the first few. Who gives way leaves this to the one ahead.
+                    if variable is not tx._contested:
+                        waiters.wake_next(variable._value, waiter)
+                elif not tx._undo and tx._fair and variable in tx._reads:
+                    waiters.wake_all(variable._value)  # it took nothing: this is a flag, or an end
+                else:
+                    waiters.wake_next(variable._value)
 
 
 def atomically_nowait(fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
-    """Like `atomically`, but raise `trio.WouldBlock` instead of blocking. Not a checkpoint."""
+    """Like `atomically`, but raise `trio.WouldBlock` instead of blocking. Not a checkpoint.
+
+    It cannot wait its turn, so it acts on the variables as they are, ahead of any waiter.
+    """
     state = _local.state
-    if state.in_transaction:
-        _refuse_nesting()
+    if state.tx is not None:
+        _misuse.nesting()
     tx = Tx()
-    if tx._run is None and _in_worker_thread():
-        _refuse_thread()
-    result = tx._attempt(state, fn, args)
+    if tx._run is not None:
+        result = tx._attempt(state, fn, args)
+    else:
+        _misuse.refuse_worker_thread()
+        with _unowned:
+            result = tx._attempt(state, fn, args)
     if result is _RETRIED:
         raise trio.WouldBlock
     return result
-
-
-def _in_worker_thread() -> bool:
-    try:
-        trio.from_thread.check_cancelled()
-    except RuntimeError:
-        return False
-    return True
 
 
 @final
@@ -358,11 +402,13 @@ class Timer:
 
 def after(seconds: float) -> Timer:
     """Start a timer."""
-    if _local.state.in_transaction:
+    if _local.state.tx is not None:
         raise RuntimeError(
             "a timer made in a transaction would start again at each retry: "
             "call `after` before `atomically`"
         )
     if not seconds >= 0:
         raise ValueError(f"a timer needs a duration of zero or more, not {seconds}")
+    if not trio.lowlevel.in_trio_run():
+        _misuse.outside_trio("after")
     return Timer(trio.current_time() + seconds)

@@ -14,7 +14,7 @@ from trio.lowlevel import checkpoint, checkpoint_if_cancelled
 from ..agents import Log, Post
 from ..door import Door, Request, Site
 from ..errors import RunError
-from ..stm import Tx, _simulated, atomically, atomically_nowait
+from ..stm import Tx, _commit_last, _simulated, atomically_nowait
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -126,7 +126,7 @@ class Caller:
         except trio.WouldBlock:
             result = _BLOCKED
         if result is _BLOCKED:
-            result = await atomically(body, *arguments)
+            result = await _commit_last(body, *arguments)
         if isinstance(result, ExpressionFailed):
             raise result
         return result

@@ -19,3 +19,7 @@ class ScheduleFailure(AssertionError):
         self.token = token
         self.trace = trace
         self.runs = runs  # it took to find
+
+
+class StalledFailure(ScheduleFailure, SimulationError):
+    """A run reached `max_steps`, which is a `SimulationError`, with some tasks long blocked."""

@@ -18,7 +18,12 @@ from ._steps import Abandon, Scheduler, Step, TaskId
 @final
 @attrs.frozen
 class Exhaustive:
-    """With `reduce`, schedules that differ only in the order of independent steps count as one."""
+    """Tries every schedule.
+
+    With `reduce`, schedules that only reorder transactions on separate variables count as one.
+    That assumes that the plain code between two transactions shares no Python object with
+    another task's.
+    """
 
     reduce: bool = True
 
@@ -30,7 +35,6 @@ class Exhaustive:
 class _Choice:
     ready: tuple[TaskId, ...]
     chosen: TaskId
-    started: frozenset[TaskId]
     # Tasks whose next step has been tried from here, or from an earlier point that is as good.
     asleep: dict[TaskId, Step]
     wanted: list[TaskId] = attrs.Factory(list)
@@ -38,11 +42,10 @@ class _Choice:
 
 @attrs.define
 class _Search(Scheduler):
-    _reduce: bool
+    reduces: bool
     _path: list[_Choice] = attrs.Factory(list)
     _replayed: int = 0  # steps that are as in the run before
     _exhausted: bool = False
-    is_exhaustive = True
 
     def begin(self) -> bool:
         return not self._exhausted
@@ -56,26 +59,22 @@ class _Search(Scheduler):
                 )
             return self._path[len(steps)].chosen
         asleep = {}
-        if steps and self._reduce:
+        if steps and self.reduces:
             earlier = self._path[-1].asleep
             asleep = {task: step for task, step in earlier.items() if not step.conflicts(steps[-1])}
         awake = [task for task in ready if task not in asleep]
         if not awake:
             raise Abandon
-        # New tasks go first: most such steps are idle, and then have no alternative worth a run.
-        started = self._path[-1].started | {steps[-1].task} if steps else frozenset()
-        chosen = min(awake, key=started.__contains__)
-        self._path.append(_Choice(ready, chosen, started, asleep))
-        return chosen
+        self._path.append(_Choice(ready, awake[0], asleep))
+        return awake[0]
 
     def end(self, steps: Sequence[Step]) -> None:
         del self._path[len(steps) :]
-        if self._reduce:
+        if self.reduces:
             self._want_reversals(steps)
         else:
-            for choice, step in zip(self._path, steps, strict=True):
-                if not step.idle:
-                    choice.wanted = list(choice.ready)
+            for choice in self._path:
+                choice.wanted = list(choice.ready)
         while self._path:
             choice = self._path[-1]
             choice.asleep[choice.chosen] = steps[len(self._path) - 1]

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from itertools import cycle
-from typing import Any, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar, overload
 
 import attrs
 
 from .._nursery import leaves
-from ._errors import ScheduleFailure, SimulationError
+from ._errors import ScheduleFailure, SimulationError, StalledFailure
 from ._exhaustive import Exhaustive
 from ._pct import PCT
 from ._random import Random
 from ._report import Narrator
 from ._schedule import Schedule, decode, encode
-from ._shrink import shrink
+from ._shrink import Following, shrink
 from ._steps import Abandon, Outcome, Scheduler, Step, TaskId
 from ._world import World
 
@@ -46,11 +46,15 @@ def explore(
     strategy: Random | PCT | Exhaustive | None = None,
     *,
     max_steps: int = _MAX_STEPS,
+    shrink: int | None = None,
 ) -> Exploration:
     """Run `fn` under many schedules, and raise `ScheduleFailure` if it fails under one.
 
-    By default, runs take turns between `Random` and `PCT` of depths 1 to 3.
+    By default, runs take turns between `Random` and `PCT` of depths 1 to 3. `shrink` is the most
+    runs to spend on making a failing schedule simpler; without it, some 120,000 steps are.
     """
+    if shrink is not None and shrink < 0:
+        raise ValueError(f"shrink is a number of runs, zero or more, not {shrink}")
     if runs < 1:
         raise ValueError(f"explore needs at least 1 run, not {runs}")
     if strategy is None:
@@ -60,31 +64,61 @@ def explore(
         scheduler = strategy._scheduler(seed)
     else:
         raise TypeError(f"a strategy is Random(), PCT(depth) or Exhaustive(), not {strategy!r}")
-    made = sum(1 for _ in _runs(fn, scheduler, runs, max_steps))
+    made = 0
+    for made, outcome in enumerate(_runs(fn, scheduler, runs, max_steps), 1):
+        if _has_failed(outcome):
+            _report(fn, outcome, made, max_steps, shrink)
     return Exploration(made, not scheduler.begin())
 
 
+@overload
 def outcomes(
     fn: Callable[[], Awaitable[T]],
+    *,
+    reduce: bool = ...,
+    runs: int = ...,
+    max_steps: int = ...,
+    errors: Literal[False] = ...,
+) -> set[T]: ...
+
+
+@overload
+def outcomes(
+    fn: Callable[[], Awaitable[T]],
+    *,
+    reduce: bool = ...,
+    runs: int = ...,
+    max_steps: int = ...,
+    errors: bool,
+) -> set[T | type[BaseException]]: ...
+
+
+def outcomes(
+    fn: Callable[[], Awaitable[Any]],
     *,
     reduce: bool = True,
     runs: int = 100_000,
     max_steps: int = _MAX_STEPS,
-) -> set[T]:
-    """The results of `fn` under all schedules, if its tasks share state only through `TVar`s.
+    errors: bool = False,
+) -> set[Any]:
+    """The results of `fn` under all schedules. `Exhaustive` says what `reduce` assumes.
 
     Raises `SimulationError` if that takes more than `runs`, and `ScheduleFailure` if one fails.
+    With `errors`, a run that fails adds the class of each error instead, such as `Deadlock`.
     """
-    scheduler, results = Exhaustive(reduce)._scheduler(0), set[T]()
-    for outcome in _runs(fn, scheduler, runs, max_steps):
-        if outcome.error is not None:  # abandoned
-            continue
-        try:
-            results.add(outcome.result)
-        except TypeError:
-            raise TypeError(
-                f"outcomes needs a hashable result, with tuples for lists: {outcome.result!r}"
-            ) from None
+    scheduler, results = Exhaustive(reduce)._scheduler(0), set[Any]()
+    for number, outcome in enumerate(_runs(fn, scheduler, runs, max_steps), 1):
+        if _has_failed(outcome):
+            if not errors:
+                _report(fn, outcome, number, max_steps, None)
+            results.update(map(type, leaves(outcome.error)))
+        elif outcome.error is None:
+            try:
+                results.add(outcome.result)
+            except TypeError:
+                raise TypeError(
+                    f"outcomes needs a hashable result, with tuples for lists: {outcome.result!r}"
+                ) from None
     if scheduler.begin():
         raise SimulationError(
             f"there are more than {runs} schedules: make the test smaller, or use explore"
@@ -94,9 +128,13 @@ def outcomes(
 
 def replay(fn: Callable[[], Awaitable[T]], token: str) -> T:
     """Make the token's run again. Raises `SimulationError` if the code now takes other steps."""
-    schedule, length, digest = decode(token)
-    outcome = World(schedule._scheduler(), length).run(fn)
-    if (len(outcome.steps), outcome.digest) != (length, digest) or outcome.overran:
+    made = decode(token)
+    world = World(made.schedule._scheduler(), made.length, switches_first=made.switches_first)
+    outcome = world.run(fn)
+    if isinstance(outcome.error, SimulationError) and not outcome.steps:
+        raise outcome.error  # it could not even start
+    found = len(outcome.steps), outcome.digest, outcome.overran
+    if found != (made.length, made.digest, made.stalls):
         raise SimulationError(
             "the run has diverged from its token: the code has changed, or depends on something "
             "other than the schedule"
@@ -108,33 +146,67 @@ def replay(fn: Callable[[], Awaitable[T]], token: str) -> T:
 def _runs(
     fn: Callable[[], Awaitable[Any]], scheduler: Scheduler, most: int, max_steps: int
 ) -> Iterator[Outcome]:
-    for number in range(1, most + 1):
+    for _ in range(most):
         if not scheduler.begin():
             return
         outcome = World(scheduler, max_steps).run(fn)
         if isinstance(outcome.error, SimulationError):
             raise outcome.error
-        if outcome.error is not None and not isinstance(outcome.error, Abandon):
-            outcome = shrink(outcome, lambda other: World(other, max_steps).run(fn))
-            raise _failure(fn, outcome, number) from outcome.error
-        scheduler.end(outcome.steps)
         yield outcome
+        scheduler.end(outcome.steps[: _horizon(outcome)])
 
 
-def _failure(fn: Callable[[], Awaitable[Any]], outcome: Outcome, runs: int) -> ScheduleFailure:
-    token, narrator = encode(outcome), Narrator()
-    again = World(decode(token)[0]._scheduler(), len(outcome.steps), narrator).run(fn)
+def _has_failed(outcome: Outcome) -> bool:
+    return outcome.error is not None and not isinstance(outcome.error, Abandon)
+
+
+def _horizon(outcome: Outcome) -> int | None:
+    """How many steps are enough to show a stall. The rest of such a run is only its heartbeat."""
+    return None if outcome.stalled_at is None else 2 * outcome.stalled_at + 20
+
+
+def _simplest(
+    fn: Callable[[], Awaitable[Any]], failed: Outcome, max_steps: int, most_runs: int | None
+) -> Outcome:
+    length = min(_horizon(failed) or max_steps, max_steps)
+
+    def run(scheduler: Scheduler, steps: int = length) -> Outcome:
+        return World(scheduler, steps).run(fn)
+
+    if failed.stalled_at is None:
+        return shrink(failed, run, most_runs)
+    start = run(Following([step.task for step in failed.steps[:length]]))
+    if start.stalled_at is None:
+        return failed
+    best = shrink(start, run, most_runs)
+    # A task may seem stalled in a short run, and yet go on in a long one.
+    whole = run(Following([step.task for step in best.steps]), max_steps)
+    return best if whole.stalled_at is not None else start
+
+
+def _report(
+    fn: Callable[[], Awaitable[Any]], failed: Outcome, runs: int, max_steps: int, effort: int | None
+) -> NoReturn:
+    outcome, narrator = _simplest(fn, failed, max_steps, effort), Narrator()
+    token = encode(outcome)
+    again = World(decode(token).schedule._scheduler(), len(outcome.steps), narrator).run(fn)
     error = next(leaves(outcome.error))
     preemptions = f"{outcome.preemptions} preemption{'s' * (outcome.preemptions != 1)}"
     lines = [
         f"{type(error).__name__}: {error}".removesuffix(": "),
-        f"Found in run {runs}, and shrunk to {preemptions}:",
+        f"Found in run {runs}, {'with' if effort == 0 else 'and shrunk to'} {preemptions}:",
         narrator.text(),
         f"To run it again: replay({getattr(fn, '__name__', 'fn')}, {token!r})",
     ]
     if again.digest != outcome.digest or again.error is None:
         lines.append("It did not repeat: the code depends on something other than the schedule.")
-    return ScheduleFailure("\n\n".join(lines), token, narrator.text(), runs)
+    if failed.overran:
+        lines.append(
+            f"The verdict is that the run has not ended after {max_steps} steps. "
+            "If it would have, pass a larger max_steps."
+        )
+    kind = StalledFailure if failed.overran else ScheduleFailure
+    raise kind("\n\n".join(lines), token, narrator.text(), runs) from outcome.error
 
 
 class _Mix(Scheduler):

@@ -5,14 +5,17 @@ from __future__ import annotations
 import linecache
 import os
 import reprlib
-from collections.abc import Sequence
+import sys
+import traceback
+from collections.abc import Iterable
+from types import FrameType
 from typing import Any
 
 import attrs
 from trio.lowlevel import Task
 
 from ..stm import TVar
-from ._steps import Step, TaskId
+from ._steps import Step, Tracked
 
 TIMEOUT = "<timeout>"  # the name of a task that fires one
 
@@ -21,21 +24,30 @@ _PLUMBING = ("trio.", "contextlib.", "kernel.stm.", "kernel._waiters.", "kernel.
 
 
 def source_line(task: Task) -> str:
-    """Where the task waits: the innermost line of the user's own code, or else of the kernel."""
-    frames = [
-        (frame.f_globals.get("__name__", ""), frame.f_code.co_filename, line)
-        for frame, line in task.iter_await_frames()
-    ]
+    """Where the task waits."""
+    return _innermost(reversed(list(task.iter_await_frames())))
+
+
+def _running_line(task: Task) -> str:
+    """Where the task, which is the current one, is now."""
+    frames = list(traceback.walk_stack(sys._getframe()))
+    root = next((i for i, (frame, _) in enumerate(frames) if frame is task.coro.cr_frame), -1)
+    return _innermost(frames[: root + 1])
+
+
+def _innermost(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """The first line of the user's own code, or else of the kernel."""
+    places = [(f.f_globals.get("__name__", ""), f.f_code.co_filename, line) for f, line in frames]
     for skipped in (*_PLUMBING, "kernel."), _PLUMBING:
-        for module, file, line in reversed(frames):
+        for module, file, line in places:
             if not f"{module}.".startswith(skipped):
                 return f"{os.path.basename(file)}:{line} {linecache.getline(file, line).strip()}"
     return "(no source line)"
 
 
-def task_label(id: TaskId, task: Task) -> str:
-    name = task.name.rpartition("<locals>.")[2].removeprefix("__main__.")
-    return f"{name}[{'.'.join(map(str, id))}]" if id else "main"
+def _task_label(tracked: Tracked) -> str:
+    name = tracked.task.name.rpartition("<locals>.")[2].removeprefix("__main__.")
+    return f"{name}[{'.'.join(map(str, tracked.id))}]" if tracked.id else "main"
 
 
 @attrs.define
@@ -46,51 +58,58 @@ class _Labels:
         return variable.name or self._unnamed.setdefault(variable, f"var{len(self._unnamed) + 1}")
 
 
-def describe_deadlock(waits: Sequence[tuple[TaskId, Task, list[TVar[Any]]]]) -> str:
-    label, lines = _Labels(), ["every task is blocked, and no timer is pending"]
-    for id, task, variables in waits:
-        lines.append(f"  {task_label(id, task)} at {source_line(task)}")
-        if variables:
-            lines.append(f"      waits on {', '.join(map(label, variables))}")
+def describe_deadlock(cause: str, blocked: Iterable[Tracked]) -> str:
+    label, lines = _Labels(), [cause]
+    for tracked in blocked:
+        lines.append(f"  {_task_label(tracked)} at {source_line(tracked.task)}")
+        if tracked.waits_on:
+            lines.append(f"      waits on {', '.join(map(label, tracked.waits_on))}")
     return "\n".join(lines)
 
 
 @attrs.define
 class Narrator:
-    """Writes down a run: each step that touches a variable, or that is out of the usual order."""
+    """Writes down a run: each transaction and its line, and the line that other steps reach."""
 
     _label: _Labels = attrs.Factory(_Labels)
     _lines: list[str] = attrs.Factory(list)
-    _heading: str = ""
+    _heading: str = ""  # the last one, which is not repeated
+    _step_is_shown: bool = False
     _time: float = 0
 
-    def begin(self, step: Step, task: Task, time: float) -> None:
+    def begin(self, step: Step, time: float) -> None:
+        self._step_is_shown = False
         if time != self._time:
-            self._time = time
+            self._time, self._heading = time, ""
             self._lines.append(f"(time is now {time:g})")
-        chosen = step.task != step.ready[0]
-        self._heading = f"{task_label(step.task, task)} {source_line(task)}"
-        if task.name == TIMEOUT:
-            self._heading = "(a timeout fires)"
-        if chosen and step.staying:
+        if step.staying and step.task != step.ready[0]:
             self._lines.append("(preemption)")
-        if (chosen and not step.first) or task.name == TIMEOUT:
-            self._show_heading()
 
-    def touched(self, reads: list[TVar[Any]], writes: list[TVar[Any]], retried: bool) -> None:
+    def touched(
+        self, tracked: Tracked, reads: list[TVar[Any]], writes: list[TVar[Any]], retried: bool
+    ) -> None:
         written = dict.fromkeys(writes)
         only_read = ", ".join(self._show(variable) for variable in reads if variable not in written)
         parts = [f"{'waits on' if retried else 'reads'} {only_read}"] if only_read else []
         if written:
             parts.append(f"writes {', '.join(map(self._show, written))}")
         if parts:
-            self._show_heading()
+            self._head(f"{_task_label(tracked)} {_running_line(tracked.task)}")
             self._lines.append(f"    {'; '.join(parts)}")
 
-    def _show_heading(self) -> None:
-        if self._heading:
-            self._lines.append(self._heading)
-            self._heading = ""
+    def finish(self, tracked: Tracked) -> None:
+        if tracked.task.name == TIMEOUT:
+            self._head("(a timeout fires)")
+        elif not tracked.has_ended:
+            self._head(f"{_task_label(tracked)} {source_line(tracked.task)}")
+        elif not self._step_is_shown:
+            self._head(f"{_task_label(tracked)} ends")
+
+    def _head(self, heading: str) -> None:
+        self._step_is_shown = True
+        if heading != self._heading:
+            self._lines.append(heading)
+            self._heading = heading
 
     def _show(self, variable: TVar[Any]) -> str:
         return f"{self._label(variable)}={reprlib.repr(variable._value)}"

@@ -16,7 +16,8 @@ from ._steps import Outcome, Scheduler, Step, TaskId
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-_VERSION = "v1"
+_VERSION = "v2"
+_VERSIONS = ("v1", _VERSION)
 _MOST_BYTES = 1 << 24
 
 
@@ -56,6 +57,17 @@ def schedules() -> SearchStrategy[Schedule]:
     return st.lists(switch).map(lambda switches: Schedule(tuple(switches)))
 
 
+@attrs.frozen
+class Token:
+    """A recorded run: its schedule, and what shows that the code still takes the same steps."""
+
+    schedule: Schedule
+    length: int
+    digest: int
+    stalls: bool  # the run does not end: it is stopped, with some tasks blocked
+    switches_first: bool  # in `v1`, tasks switched before each transaction, and not after it
+
+
 def encode(outcome: Outcome) -> str:
     switches, passed = [], 0
     for step in outcome.steps:
@@ -64,22 +76,23 @@ def encode(outcome: Outcome) -> str:
             passed = 0
         elif len(step.ready) > 1:
             passed += 1
-    text = json.dumps([len(outcome.steps), outcome.digest, switches], separators=(",", ":"))
+    fields = [len(outcome.steps), outcome.digest, switches, *[1] * outcome.overran]
+    text = json.dumps(fields, separators=(",", ":"))
     packed = base64.urlsafe_b64encode(zlib.compress(text.encode()))
     return f"{_VERSION}.{packed.decode().rstrip('=')}"
 
 
-def decode(token: str) -> tuple[Schedule, int, int]:
-    """Return the schedule, the number of its steps, and their digest."""
+def decode(token: str) -> Token:
     version, _, data = token.strip().partition(".")
-    if version != _VERSION and version[:1] == "v" and version[1:].isdigit():
+    if version not in _VERSIONS and version[:1] == "v" and version[1:].isdigit():
         raise SimulationError(f"this token is of version {version}, not {_VERSION}: explore again")
     try:
         unpacker = zlib.decompressobj()
         text = unpacker.decompress(base64.urlsafe_b64decode(data + "=="), _MOST_BYTES)
-        if version != _VERSION or not unpacker.eof:
+        if version not in _VERSIONS or not unpacker.eof:
             raise ValueError
-        length, digest, switches = json.loads(text)
-        return Schedule(tuple((int(a), int(b)) for a, b in switches)), int(length), int(digest)
+        length, digest, switches, *stalls = json.loads(text)
+        schedule = Schedule(tuple((int(a), int(b)) for a, b in switches))
+        return Token(schedule, int(length), int(digest), bool(stalls), version == "v1")
     except (ValueError, TypeError, OverflowError, RecursionError, zlib.error):
         raise SimulationError(f"{token[:60]!r} is not a whole token: copy it again") from None

@@ -16,7 +16,7 @@ _EFFORT = 60_000  # steps that each of the two searches may spend
 
 
 @attrs.define
-class _Following(Scheduler):
+class Following(Scheduler):
     """Takes the first task in its list that can run. So any list at all is a schedule."""
 
     _tasks: list[TaskId]
@@ -28,22 +28,22 @@ class _Following(Scheduler):
         return ready[0]
 
 
-def shrink(failed: Outcome, run: Callable[[Scheduler], Outcome]) -> Outcome:
+def shrink(failed: Outcome, run: Callable[[Scheduler], Outcome], most_runs: int | None) -> Outcome:
     """Simplify greedily, then search all that have fewer preemptions, as far as effort allows."""
-    kind = _kind(failed.error)
+    kind, runs = _kind(failed.error), 0
     best, effort = failed, _EFFORT
     candidates = _simpler(best)
-    while effort > 0 and (tasks := next(candidates, None)) is not None:
-        outcome = run(_Following(tasks))
+    while effort > 0 and runs != most_runs and (tasks := next(candidates, None)) is not None:
+        outcome, runs = run(Following(tasks)), runs + 1
         effort -= len(outcome.steps) + 1
         if _kind(outcome.error) == kind and _size(outcome) < _size(best):
             best, candidates = outcome, _simpler(outcome)
 
     ties, effort = count(), _EFFORT
     pending: list[tuple[int, int, list[Step], int, list[TaskId]]] = [(0, next(ties), [], 0, [])]
-    while pending and effort > 0 and pending[0][0] < best.preemptions:
+    while pending and effort > 0 and runs != most_runs and pending[0][0] < best.preemptions:
         preemptions, _, steps, length, then = heapq.heappop(pending)
-        outcome = run(_Following([step.task for step in steps[:length]] + then))
+        outcome, runs = run(Following([step.task for step in steps[:length]] + then)), runs + 1
         effort -= len(outcome.steps) + 1
         if _kind(outcome.error) == kind:
             return min(outcome, best, key=_size)

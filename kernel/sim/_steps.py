@@ -6,10 +6,36 @@ from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
 import attrs
+from trio.lowlevel import Task
+
+from .. import stm
+from . import _trio
 
 # A task is known by its descent: (2,) is the third task that the main one, (), spawned. Unlike
 # a count of all tasks, that is the same under every schedule.
 TaskId: TypeAlias = tuple[int, ...]
+
+
+@attrs.define(eq=False)
+class Tracked:
+    """A task that the simulator schedules."""
+
+    id: TaskId
+    task: Task
+    after: list[int] = attrs.Factory(list)  # the steps that have made it ready
+    ready_since: int = 0
+    last_step: int | None = None
+    spawned: int = 0  # tasks
+    made: int = 0  # variables
+    waits_on: list[stm.TVar[Any]] = attrs.Factory(list)
+    paused_in_stm: bool = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self.task.coro.cr_frame is None
+
+    def is_in_stm(self) -> bool:
+        return any(_trio.waits_in(self.task, stm.__name__))
 
 
 @attrs.define(eq=False)
@@ -19,19 +45,17 @@ class Step:
     task: TaskId
     ready: tuple[TaskId, ...]  # all that could have run, the default choice first
     staying: bool  # the default is the task of the step before, so any other choice preempts it
-    first: bool  # of its task
     epoch: int  # how often time had moved
     after: list[int]  # the earlier steps that made this one possible, by index
     reads: set[Hashable] = attrs.Factory(set)
     writes: set[Hashable] = attrs.Factory(set)
-    cancels: bool = False  # it cancelled a scope around another task
-    idle: bool = False  # it only took a new task to its first `atomically`
+    opaque: bool = False  # it may have shared state in some other way than through variables
 
     def conflicts(self, other: Step) -> bool:
         """Whether the order of the two can matter."""
         return (
-            self.cancels
-            or other.cancels
+            self.opaque
+            or other.opaque
             or not self.writes.isdisjoint(other.writes)
             or not self.writes.isdisjoint(other.reads)
             or not self.reads.isdisjoint(other.writes)
@@ -45,6 +69,7 @@ class Outcome:
     steps: list[Step]
     digest: int  # of who ran, and how much each step touched
     overran: bool  # it was stopped at the most steps allowed
+    stalled_at: int | None = None  # it overran, and some tasks were blocked from this step on
 
     @property
     def preemptions(self) -> int:
@@ -61,7 +86,7 @@ class Abandon(Exception):
 
 
 class Scheduler:
-    is_exhaustive = False  # `Step.cancels` and `Step.idle` cost time, and no other needs them
+    reduces = False  # it reads `Step.conflicts`, whose data costs time to gather
 
     def begin(self) -> bool:
         """Prepare for another run. False if there is none left to make."""

@@ -2,23 +2,48 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from random import Random
 from types import CoroutineType, FrameType, GeneratorType
 from typing import Any
 
 import trio
-from trio import _threads
-from trio._core import _run
 from trio.lowlevel import Task
 
+from ._errors import SimulationError
+
+_RUN, _THREADS = "trio._core._run", "trio._threads"
 _IO = ("trio._core._io_", "trio._socket", "trio._unix_pipes", "trio._windows_pipes")
 _SLEEPS = ("trio._timeouts", "kernel._waiters")
 
+# Tasks can share state through the plain methods of these, with no checkpoint to show it.
+_PRIMITIVES = (
+    trio.CancelScope,
+    trio.CapacityLimiter,
+    trio.Event,
+    trio.Lock,
+    trio.MemoryReceiveChannel,
+    trio.MemorySendChannel,
+    trio.Nursery,
+    trio.Semaphore,
+    trio.lowlevel.ParkingLot,
+    trio.lowlevel.RunVar,
+)
+
 # The patches below are process-wide, so simulations take turns. Other threads' runs are unaffected.
 _one_at_a_time = threading.RLock()
+
+
+def unsupported(cause: object) -> SimulationError:
+    return SimulationError(
+        f"the simulator cannot drive trio {trio.__version__}, whose private parts have changed "
+        f"({cause}): upgrade plumb-kernel, or install trio 0.35"
+    )
 
 
 class _Shuffler(Random):
@@ -35,20 +60,28 @@ class _Shuffler(Random):
 
 
 @contextmanager
-def take_over(arrange: Callable[[list[Task]], None], refuse: Callable[[], None]) -> Iterator[None]:
+def take_over(
+    arrange: Callable[[list[Task]], None],
+    refuse: Callable[[], None],
+    notice: Callable[[], None] | None = None,
+) -> Iterator[None]:
     """In this thread, let `arrange` edit each batch of runnable tasks, and `refuse` each thread.
 
-    A batch comes in the order that its tasks were spawned, and runs from its end.
+    A batch comes in the order that its tasks were spawned, and runs from its end. `notice` is
+    called before each plain method and each setter of trio's primitives.
     """
     thread = threading.get_ident()
 
-    def guarded(start: Callable[..., None]) -> Callable[..., None]:
-        def start_elsewhere(*args: Any, **kwargs: Any) -> None:
-            if threading.get_ident() == thread:
-                refuse()
-            start(*args, **kwargs)
+    def preceded(by: Callable[[], None], function: Any) -> Any:
+        if isinstance(function, property):
+            return function.setter(preceded(by, function.fset))
 
-        return start_elsewhere
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() == thread:
+                by()
+            return function(*args, **kwargs)
+
+        return wrapper
 
     def patch(owner: object, name: str, change: Callable[[Any], object]) -> None:
         before = getattr(owner, name)
@@ -56,16 +89,49 @@ def take_over(arrange: Callable[[list[Task]], None], refuse: Callable[[], None])
         setattr(owner, name, change(before))
 
     with _one_at_a_time, ExitStack() as undo:
-        patch(_run, "_ALLOW_DETERMINISTIC_SCHEDULING", lambda _: True)
-        patch(_run, "_r", lambda _: _Shuffler(arrange))
-        patch(threading.Thread, "start", guarded)
-        patch(_threads, "start_thread_soon", guarded)  # it may reuse an idle thread
+        try:
+            patch(sys.modules[_RUN], "_ALLOW_DETERMINISTIC_SCHEDULING", lambda _: True)
+            patch(sys.modules[_RUN], "_r", lambda _: _Shuffler(arrange))
+            # trio may reuse an idle thread, so `Thread.start` is not enough.
+            patch(sys.modules[_THREADS], "start_thread_soon", partial(preceded, refuse))
+        except (KeyError, AttributeError) as error:
+            raise unsupported(error) from error
+        patch(threading.Thread, "start", partial(preceded, refuse))
+        if notice is not None:
+            for owner, name in _plain_methods():
+                patch(owner, name, partial(preceded, notice))
         yield
+
+
+@cache
+def _plain_methods() -> list[tuple[type, str]]:
+    return [
+        (owner, name)
+        for owner in dict.fromkeys(base for kind in _PRIMITIVES for base in kind.__mro__)
+        for name, member in vars(owner).items()
+        if not name.startswith("_")
+        and inspect.isfunction(member.fset if isinstance(member, property) else member)
+        and not inspect.iscoroutinefunction(member)
+    ]
+
+
+def probe() -> None:
+    """In a run, try the private parts that the functions below read."""
+    try:
+        someone_waits_for_idle()
+        is_shared(0)
+        list(scopes_around(trio.lowlevel.current_task()))
+    except (AttributeError, TypeError) as error:
+        raise unsupported(error) from error
+
+
+def _runner() -> Any:
+    return sys.modules[_RUN].GLOBAL_RUN_CONTEXT.runner
 
 
 def someone_waits_for_idle() -> bool:
     """Whether a task is in `trio.testing.wait_all_tasks_blocked`."""
-    return bool(_run.GLOBAL_RUN_CONTEXT.runner.waiting_for_idle)
+    return bool(_runner().waiting_for_idle)
 
 
 def waits_in(task: Task, modules: str | tuple[str, ...]) -> Iterator[FrameType]:
@@ -85,6 +151,11 @@ def does_io(task: Task) -> bool:
     return type(awaited) is not GeneratorType and any(waits_in(task, _IO))
 
 
+def waits_for_children(task: Task) -> bool:
+    """Whether the task is at the end of a nursery's block."""
+    return any(frame.f_code.co_name == "__aexit__" for frame in waits_in(task, _RUN))
+
+
 def sleeps_until(task: Task, deadline: float) -> bool:
     """Whether the task's innermost scope is that of a sleep or a `Timer`, which ends then."""
     return any(frame.f_locals.get("deadline") == deadline for frame in waits_in(task, _SLEEPS))
@@ -92,9 +163,7 @@ def sleeps_until(task: Task, deadline: float) -> bool:
 
 def is_shared(deadline: float) -> bool:
     """Whether the earliest deadline may be that of two scopes."""
-    return any(
-        entry[0] == deadline for entry in _run.GLOBAL_RUN_CONTEXT.runner.deadlines._heap[1:3]
-    )
+    return any(entry[0] == deadline for entry in _runner().deadlines._heap[1:3])
 
 
 def scopes_around(task: Task) -> Iterator[trio.CancelScope]:

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Collection, Hashable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
-import attrs
 import trio
 from trio.lowlevel import Task
 
@@ -20,56 +19,59 @@ from .._nursery import leaves
 from ..stm import TVar
 from . import _trio
 from ._errors import Deadlock, SimulationError
+from ._footprints import Footprints
 from ._report import TIMEOUT, Narrator, describe_deadlock, source_line
-from ._steps import Abandon, Outcome, Scheduler, Step, TaskId
+from ._steps import Abandon, Outcome, Scheduler, Step, TaskId, Tracked
 
 _PATIENCE = 1000  # steps that a runnable task waits at most, so that a spinning one cannot hang
 
 
-@attrs.define(eq=False)
-class _Tracked:
-    id: TaskId
-    task: Task
-    after: list[int] = attrs.Factory(list)
-    ready_since: int = 0
-    steps: int = 0
-    spawned: int = 0
-    made: int = 0
-    waits_on: list[TVar[Any]] = attrs.Factory(list)
-
-
 class World(trio.abc.Clock):
-    """The clock, the scheduler's hands and the STM's hook, for one run."""
+    """The state of one simulated run: its virtual clock, its scheduler and its STM hook."""
 
     def __init__(
-        self, scheduler: Scheduler, max_steps: int | None, narrator: Narrator | None = None
+        self,
+        scheduler: Scheduler,
+        max_steps: int | None,
+        narrator: Narrator | None = None,
+        *,
+        switches_first: bool = False,
     ) -> None:
-        """With no `max_steps` the run may be of any length, and so its steps are not kept."""
+        """With no `max_steps` the run may be of any length, and so its steps are not kept.
+
+        `switches_first` gives the steps that a `v1` token describes.
+        """
+        self.switches_first = switches_first
         self._scheduler = scheduler
-        self._exhaustive = scheduler.is_exhaustive
+        self._footprints = Footprints() if scheduler.reduces else None
         self._max_steps = max_steps
         self._narrator = narrator
         self._now = 0.0
         self._epoch = self._count = self._digest = self._touched = self._unwound = 0
         self._overran = False
+        self._stalled_at: int | None = None
         self._steps: list[Step] = []
-        self._tasks: dict[Task, _Tracked] = {}
-        self._ready: dict[TaskId, _Tracked] = {}  # longest waiting first
-        self._running: tuple[_Tracked, Step, list[trio.Nursery]] | None = None
-        self._just_ran: _Tracked | None = None  # so it spawned or woke the tasks of the next batch
+        self._tasks: dict[Task, Tracked] = {}
+        self._ready: dict[TaskId, Tracked] = {}  # longest waiting first
+        self._running: tuple[Tracked, Step, list[trio.Nursery]] | None = None
+        self._just_ran: Tracked | None = None  # so it spawned or woke the tasks of the next batch
         self._last: TaskId | None = None
         self._exits: dict[object, list[int]] = {}  # the last steps of each nursery's tasks
-        self._names: dict[TVar[Any], Hashable] = {}
-        self._scopes: dict[trio.CancelScope, set[TaskId]] = {}
+        self._trios_own: set[Task] = set()
         self._scope = trio.CancelScope()
         self._verdict: BaseException | None = None  # once set, the run only unwinds
 
     def run(self, fn: Callable[[], Awaitable[Any]]) -> Outcome:
         async def main() -> Any:
             with self._scope:
-                root = _Tracked((), trio.lowlevel.current_task())
-                self._tasks[root.task] = root
+                _trio.probe()
+                root, init = trio.lowlevel.current_task(), trio.lowlevel.current_root_task()
+                assert init is not None
+                self._trios_own = {init}.union(*(n.child_tasks for n in init.child_nurseries))
+                self._tasks[root] = Tracked((), root)
                 await trio.lowlevel.checkpoint()
+                if self._running is None:
+                    raise _trio.unsupported("it does not hand over its runnable tasks")
                 if not inspect.isawaitable(running := fn()):
                     raise SimulationError(f"{fn!r} is not async: define it with `async def`")
                 return await running
@@ -79,7 +81,8 @@ class World(trio.abc.Clock):
         if trio.lowlevel.in_trio_run():
             raise SimulationError("a simulation is a trio run of its own: call it from plain code")
         result, error, state = None, None, stm._local.state
-        with _trio.take_over(self._arrange, self._refuse_thread):
+        notice = None if self._footprints is None else self._notice_primitive
+        with _trio.take_over(self._arrange, self._refuse_thread, notice):
             state.hook = self
             try:
                 result = trio.run(main, clock=self)
@@ -89,7 +92,8 @@ class World(trio.abc.Clock):
                 error = raised
             finally:
                 state.hook = None
-        return Outcome(result, self._verdict or error, self._steps, self._digest, self._overran)
+        error = self._verdict or error
+        return Outcome(result, error, self._steps, self._digest, self._overran, self._stalled_at)
 
     # The clock. trio asks how long to sleep exactly when it has no task to run.
 
@@ -116,8 +120,8 @@ class World(trio.abc.Clock):
             self._now, self._epoch = deadline, self._epoch + 1
             self._last = None  # it blocked, so to run another first preempts nothing
         elif self._tasks:
-            waits = [(t.id, t.task, t.waits_on) for t in self._tasks.values()]
-            self._stop(Deadlock(describe_deadlock(waits)))
+            cause = "every task is blocked, and no timer is pending"
+            self._stop(Deadlock(describe_deadlock(cause, self._tasks.values())))
         return 0
 
     def _hold_back_timeouts(self, deadline: float) -> None:
@@ -125,8 +129,8 @@ class World(trio.abc.Clock):
 
         trio fires all that are due before it runs any task, so a timeout would win every tie.
         """
-        due: set[_Tracked] = set()
-        timeouts: dict[trio.CancelScope, list[_Tracked]] = {}
+        due: set[Tracked] = set()
+        timeouts: dict[trio.CancelScope, list[Tracked]] = {}
         for tracked in sorted(self._tasks.values(), key=lambda tracked: tracked.id):
             for depth, scope in enumerate(_trio.scopes_around(tracked.task)):
                 if scope.deadline == deadline and not scope.cancel_called:
@@ -136,9 +140,8 @@ class World(trio.abc.Clock):
         just_after = math.nextafter(deadline, math.inf)
 
         async def fire(scope: trio.CancelScope) -> None:
-            if scope.deadline == just_after and self._running is not None:
+            if scope.deadline == just_after:
                 scope.deadline = deadline
-                self._running[1].cancels = True
 
         for scope, inside in timeouts.items():
             if len(inside) < len(due):
@@ -148,34 +151,24 @@ class World(trio.abc.Clock):
     # The hook.
 
     def made(self, variable: TVar[Any]) -> None:
-        if self._exhaustive and self._running is not None:
-            maker = self._running[0]
-            maker.made += 1
-            self._names[variable] = (maker.id, maker.made)
+        if self._footprints is not None and self._running is not None:
+            self._footprints.made(variable, self._running[0])
 
     def saw(self, reads: Collection[TVar[Any]], writes: list[TVar[Any]], retried: bool) -> None:
         if self._running is None:
             return
-        tracked, step, _ = self._running
-        tracked.waits_on = list(reads) if retried else []
+        self._running[0].waits_on = list(reads) if retried else []
         self._touched += len(reads) + 2 * len(writes)
         if self._narrator is not None:
             running, self._running = self._running, None  # a value's repr may look at a variable
-            self._narrator.touched(list(reads), writes, retried)
+            self._narrator.touched(running[0], list(reads), writes, retried)
             self._running = running
-        if not self._exhaustive:  # only the reduction needs to know which variables
-            return
-        step.reads.update(map(self._name, reads))
-        # To join a variable's waiters decides who wakes first, so it counts as a write.
-        step.writes.update(map(self._name, tracked.waits_on + writes))
-        if writes:  # And of two writes that could wake a task, it matters which one does.
-            written = set(writes)
-            step.writes.update(
-                other.id for other in self._tasks.values() if not written.isdisjoint(other.waits_on)
-            )
+        if self._footprints is not None:
+            self._footprints.saw(reads, writes)
 
-    def _name(self, variable: TVar[Any]) -> Hashable:
-        return self._names.get(variable, variable)  # one made before the run is its own name
+    def _notice_primitive(self) -> None:
+        if self._running is not None:
+            self._running[1].opaque = True
 
     # The schedule.
 
@@ -193,8 +186,7 @@ class World(trio.abc.Clock):
         runnable, batch[:] = batch[:], []
         for task in runnable:
             tracked = self._tasks.get(task)
-            nursery = task.parent_nursery
-            if tracked is None and cause and nursery and nursery.parent_task in self._tasks:
+            if tracked is None and cause and self._is_users(task):
                 tracked = self._track(task, cause)
             if tracked is None:
                 batch.append(task)
@@ -206,12 +198,20 @@ class World(trio.abc.Clock):
         if self._ready and not batch:  # trio's own tasks go first
             self._start_step(batch)
 
-    def _track(self, task: Task, parent: _Tracked) -> _Tracked:
-        self._tasks[task] = _Tracked((*parent.id, parent.spawned), task)
+    def _is_users(self, task: Task) -> bool:
+        if self.switches_first:  # a `v1` token knows nothing of system tasks
+            nursery = task.parent_nursery
+            return nursery is not None and nursery.parent_task in self._tasks
+        return task not in self._trios_own
+
+    def _track(self, task: Task, parent: Tracked) -> Tracked:
+        self._tasks[task] = Tracked((*parent.id, parent.spawned), task)
         parent.spawned += 1
         return self._tasks[task]
 
     def _start_step(self, batch: list[Task]) -> None:
+        if self._count == self._max_steps:
+            return self._overrun()
         ready, last = tuple(self._ready), self._last
         staying = last in self._ready
         if self._count - self._ready[ready[0]].ready_since > _PATIENCE + len(ready):
@@ -220,23 +220,17 @@ class World(trio.abc.Clock):
             place = ready.index(last)
             ready = (last, *ready[:place], *ready[place + 1 :])
         try:
-            if self._count == self._max_steps:
-                self._overran = True
-                raise SimulationError(
-                    f"the run has not ended after {self._count} steps: "
-                    "it may be a livelock, or need a larger max_steps"
-                )
             self._last = self._scheduler.choose(ready, self._steps)
         except (Abandon, SimulationError) as verdict:
             return self._stop(verdict)
         tracked = self._ready.pop(self._last)
-        step = Step(tracked.id, ready, staying, not tracked.steps, self._epoch, tracked.after)
-        if self._exhaustive:
-            step.writes.update(map(self._name, tracked.waits_on))  # it leaves their waiters
-        tracked.after, tracked.waits_on, tracked.steps = [], [], tracked.steps + 1
+        step = Step(tracked.id, ready, staying, self._epoch, tracked.after)
+        if self._footprints is not None:
+            self._footprints.begin(tracked)
+        tracked.after, tracked.waits_on = [], []
         self._running = tracked, step, tracked.task.child_nurseries
         if self._narrator is not None:
-            self._narrator.begin(step, tracked.task, self._now)
+            self._narrator.begin(step, self._now)
         return batch.append(tracked.task)
 
     def _finish_step(self) -> None:
@@ -248,7 +242,9 @@ class World(trio.abc.Clock):
         for nursery in nurseries:
             if nursery not in task.child_nurseries:
                 step.after += self._exits.pop(nursery, ())
-        if task.coro.cr_frame is None:
+        if tracked.waits_on and not tracked.is_in_stm():
+            tracked.waits_on = []  # it was `atomically_nowait` that retried
+        if tracked.has_ended:
             del self._tasks[task]
             if self._max_steps is not None:
                 self._exits.setdefault(task.parent_nursery, []).append(self._count)
@@ -257,30 +253,39 @@ class World(trio.abc.Clock):
             self._stop(
                 SimulationError(f"real I/O cannot be simulated: {remedy}, at {source_line(task)}")
             )
-        if self._exhaustive:
-            self._watch_scopes(tracked, step)
-            if step.first and not (step.reads or step.writes or step.cancels):
-                step.idle = any(_trio.waits_in(task, stm.__name__))
+        if self._footprints is not None:
+            self._footprints.finish(step, tracked, self._tasks.values())
+        if self._narrator is not None:
+            self._narrator.finish(tracked)
+        tracked.last_step = self._count
         self._count += 1
         if self._max_steps is not None:
             self._steps.append(step)
             for number in (*step.task, len(step.ready), self._touched):
                 self._digest = (self._digest * 1_000_003 + number + 1) % 4_294_967_291
 
-    def _watch_scopes(self, tracked: _Tracked, step: Step) -> None:
-        if tracked.task in self._tasks:
-            for scope in _trio.scopes_around(tracked.task):
-                if not scope.cancel_called:
-                    self._scopes.setdefault(scope, set()).add(tracked.id)
-            for nursery in tracked.task.child_nurseries:
-                if nursery.child_tasks and not nursery.cancel_scope.cancel_called:
-                    self._scopes[nursery.cancel_scope].add((-1,))  # tasks that have yet to start
-        for scope in [scope for scope in self._scopes if scope.cancel_called]:
-            inside = self._scopes.pop(scope)
-            if scope.deadline > self._now and inside != {tracked.id}:
-                step.cancels = True
-
     # Ending early.
+
+    def _overrun(self) -> None:
+        """Stop at the step limit. A heartbeat keeps a deadlocked run going, so look for one."""
+        self._overran = True
+        stalled = [
+            tracked
+            for tracked in self._tasks.values()
+            if tracked.id not in self._ready
+            and (tracked.last_step or 0) < self._count // 2
+            and all(scope.deadline == math.inf for scope in _trio.scopes_around(tracked.task))
+            and not _trio.waits_for_children(tracked.task)
+        ]
+        if stalled:
+            self._stalled_at = max(tracked.last_step or 0 for tracked in stalled)
+            cause = "these tasks stay blocked, while others keep the run going"
+            self._stop(Deadlock(describe_deadlock(cause, stalled)))
+        else:
+            remedy = "it may be a livelock, or need a larger max_steps"
+            self._stop(
+                SimulationError(f"the run has not ended after {self._count} steps: {remedy}")
+            )
 
     def _refuse_thread(self) -> None:
         error = SimulationError(

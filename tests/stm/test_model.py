@@ -213,9 +213,18 @@ def test_under_random_cancellation_no_call_sleeps_that_the_model_lets_go_on(poli
 
         def body(tx):
             machine.variables[0].get(tx)  # a retry has to read something
-            machine.state, expected = machine.expect(step)
+            state, expected = machine.expect(step)
             predicted.append(expected)
-            return real(tx, machine.variables, machine.channel, step)
+
+            def blocks(tx):
+                assert expected is trio.WouldBlock
+                tx.retry()
+
+            result = tx.or_else(
+                lambda _: real(tx, machine.variables, machine.channel, step), blocks
+            )
+            machine.state = state  # only now: an attempt may also end by giving way
+            return result
 
         with trio.CancelScope() as scope:
             blocked[scope] = step
@@ -224,7 +233,6 @@ def test_under_random_cancellation_no_call_sleeps_that_the_model_lets_go_on(poli
             except ERRORS as error:
                 outcome = type(error)
             assert outcome == predicted.pop()
-        assert all(expected is trio.WouldBlock for expected in predicted)
         del blocked[scope]
 
     async def main():
