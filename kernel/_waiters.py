@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Awaitable, Iterable
 from itertools import count
 from operator import attrgetter
@@ -27,38 +27,39 @@ _NOTHING = object()
 class Waiter:
     """One blocked call. It keeps its ticket, and so its place, however often it retries."""
 
-    __slots__ = ("_claims", "_places", "asleep", "followed", "task", "ticket", "tried")
+    __slots__ = ("_places", "asleep", "followed", "task", "ticket", "tried")
 
     def __init__(self) -> None:
         self.ticket = self.tried = next(_moments)  # `tried` is the moment of its last retry
         self.task = current_task()
-        self.asleep = False
         self.followed = False  # another call has given way to it
-        self._places: list[tuple[Waiters, object]] = []  # holds each value, so its id stays unique
-        self._claims: dict[int, Waiters] = {}  # of the variables that have woken it, by id
 
-    def sleep(self, variables: Iterable[_Variable], deadline: float | None) -> Awaitable[object]:
-        """Join the waiters of each variable, and sleep. Follow it with `leave`."""
-        self.tried = next(_moments)
+    def sleep(
+        self, variables: Iterable[_Variable], deadline: float | None, gives_way: bool
+    ) -> Awaitable[object]:
+        """Join the waiters of each variable, and sleep. Follow it with `leave`.
+
+        One that gives way sleeps until the older waiters have had their turn.
+        """
+        self._places: list[tuple[Waiters, object]] = []  # holds each value, so its id stays unique
         for variable in variables:
             if (waiters := variable._waiters) is None:
                 waiters = variable._waiters = Waiters()
-            self._join(waiters, variable._value)
+            seen = variable._value
+            if gives_way:
+                seen, waiters.woken[0].followed = _NOTHING, True
+            self._places.append((waiters, seen))
+            if not (queue := waiters.by_seen.get(id(seen))):
+                waiters.by_seen[id(seen)] = [self]
+            elif queue[-1].ticket < self.ticket:
+                queue.append(self)
+            else:
+                insort(queue, self, key=_ticket)
+        self.asleep = True
         return wait_task_rescheduled(self._abort) if deadline is None else self._doze(deadline)
 
-    def give_way(self, waiters: Waiters) -> Awaitable[object]:
-        """Sleep until the older ones among `waiters` have had their turn. Follow it with `leave`."""
-        waiters.woken[0].followed = True
-        self._join(waiters, _NOTHING)
-        return wait_task_rescheduled(self._abort)
-
-    def _join(self, waiters: Waiters, seen: object) -> None:
-        self.asleep = True
-        self._places.append((waiters, seen))
-        if id(seen) in waiters:
-            insort(waiters[id(seen)], self, key=_ticket)
-        else:
-            waiters[id(seen)] = [self]
+    def has_retried(self) -> None:
+        self.tried = next(_moments)
 
     async def _doze(self, deadline: float) -> None:
         with trio.move_on_at(deadline):
@@ -68,38 +69,29 @@ class Waiter:
         self.asleep = False
         return Abort.SUCCEEDED
 
-    def wake(self, by: Waiters) -> None:
-        if id(by) not in self._claims:
-            self._claims[id(by)] = by
-            insort(by.woken, self, key=_ticket)
-        if self.asleep:
-            self.asleep = False
-            reschedule(self.task)
-
     def leave(self) -> None:
         for waiters, seen in self._places:
-            queue = waiters[id(seen)]
+            queue = waiters.by_seen[id(seen)]
             if len(queue) == 1:
-                del waiters[id(seen)]
+                del waiters.by_seen[id(seen)]
             else:
                 del queue[0 if queue[0] is self else bisect_left(queue, self.ticket, key=_ticket)]
-        for waiters in self._claims.values():
-            woken = waiters.woken
-            del woken[0 if woken[0] is self else bisect_left(woken, self.ticket, key=_ticket)]
-        self._places.clear()
-        self._claims.clear()
+            if not (woken := waiters.woken):
+                continue
+            i = 0 if woken[0] is self else bisect_right(woken, self.ticket, key=_ticket) - 1
+            if woken[i] is self:
+                del woken[i]
 
 
-class Waiters(dict[int, list[Waiter]]):
-    """A variable's waiters, oldest first, grouped by the identity of the value that they saw in it.
+class Waiters:
+    """A variable's waiters."""
 
-    Without the groups, learning that none of a thousand readers has cause to wake takes a thousand
-    comparisons.
-    """
-
-    __slots__ = ("woken",)
+    __slots__ = ("by_seen", "woken")
 
     def __init__(self) -> None:
+        # Oldest first, and grouped by the identity of the value that they saw. Without the groups,
+        # learning that none of a thousand readers has cause to wake takes a thousand comparisons.
+        self.by_seen: dict[int, list[Waiter]] = {}
         self.woken: list[Waiter] = []  # by this variable, and yet to run; oldest first
 
     def wake_next(self, value: object, behind: Waiter | None = None) -> None:
@@ -107,22 +99,39 @@ class Waiters(dict[int, list[Waiter]]):
 
         With `behind`, only younger waiters than that one count.
         """
-        oldest = None
-        for seen, queue in self.items():
-            if seen != id(value):
-                i = 0 if behind is None else bisect_left(queue, behind.ticket, key=_ticket)
-                if i < len(queue) and (oldest is None or queue[i].ticket < oldest.ticket):
-                    oldest = queue[i]
-        if oldest is not None:
-            oldest.wake(self)
+        oldest, current = None, id(value)
+        for seen, queue in self.by_seen.items():
+            if seen == current:
+                continue
+            if behind is None:
+                first = queue[0]
+            elif (i := bisect_left(queue, behind.ticket, key=_ticket)) < len(queue):
+                first = queue[i]
+            else:
+                continue
+            if oldest is None or first.ticket < oldest.ticket:
+                oldest = first
+        if oldest is None:
+            return
+        if not (woken := self.woken):
+            woken.append(oldest)
+        elif woken[bisect_right(woken, oldest.ticket, key=_ticket) - 1] is not oldest:
+            insort(woken, oldest, key=_ticket)
+        if oldest.asleep:
+            oldest.asleep = False
+            reschedule(oldest.task)
 
     def wake_all(self, value: object) -> None:
         """Wake all that saw something other than `value`. Those that gave way go on one by one."""
         if not self.woken:  # or each of a crowd that woke together would walk the crowd again
-            for seen, queue in self.items():
+            for seen, queue in self.by_seen.items():
                 if seen not in (id(value), id(_NOTHING)):
-                    for waiter in queue:
-                        waiter.wake(self)
+                    self.woken += queue
+            self.woken.sort(key=_ticket)
+            for waiter in self.woken:
+                if waiter.asleep:
+                    waiter.asleep = False
+                    reschedule(waiter.task)
         self.wake_next(value)
 
     def go_before(self, waiter: Waiter | None) -> bool:

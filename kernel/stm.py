@@ -6,10 +6,9 @@ validate: writes go straight to the variables, and a log takes them back if need
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Collection, Coroutine
 from types import CoroutineType
-from typing import Any, Generic, NoReturn, Protocol, TypeVar, TypeVarTuple, final
+from typing import Any, Generic, NoReturn, TypeVar, TypeVarTuple, final
 
 import attrs
 import trio
@@ -23,6 +22,7 @@ from trio.lowlevel import (
 )
 
 from . import _misuse
+from ._threads import ThreadState, current_run, local, publishing, unowned
 from ._waiters import Waiter, Waiters
 
 __all__ = ["TVar", "Timer", "Tx", "after", "atomically", "atomically_nowait"]
@@ -31,6 +31,7 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 _RETRIED: Any = object()
+_FAILED: Any = object()
 _ENDED = object()
 
 
@@ -42,46 +43,8 @@ class _GiveWay(BaseException):
     """Ends an attempt that could take what a woken waiter is about to. `or_else` lets it by."""
 
 
-class _Hook(Protocol):
-    """A simulator."""
-
-    switches_first: bool  # it replays a `v1` token, so each `atomically` is `_commit_last`
-
-    def made(self, variable: TVar[Any]) -> None: ...
-
-    def saw(self, reads: Collection[TVar[Any]], writes: list[TVar[Any]], retried: bool) -> None:
-        """Learn what an attempt, or a look at `.value`, has touched."""
-
-
-@attrs.define(eq=False, repr=False)
-class _ThreadState:
-    tx: Tx | None = None
-    hook: _Hook | None = None
-
-
-class _Local(threading.local):
-    def __init__(self) -> None:
-        self.state = _ThreadState()
-
-
-_local = _Local()
-
-# A variable belongs to one trio run at a time, and other threads may only look at it. While it
-# belongs to none, transactions take turns by this lock.
-_unowned = threading.RLock()
-# Held while a commit shows its writes to `.value`, so that another thread never sees half of them.
-_publishing = threading.RLock()
-
-
 def _simulated() -> bool:
-    return _local.state.hook is not None
-
-
-def _current_run() -> object:
-    try:
-        return current_trio_token()
-    except RuntimeError:
-        return None
+    return local.state.hook is not None
 
 
 @final
@@ -95,10 +58,10 @@ class TVar(Generic[T]):
 
     def __init__(self, value: T, name: str | None = None) -> None:
         self._value = self._committed = value
-        self._run = _current_run()
+        self._run = current_run()
         self._waiters: Waiters | None = None
         self.name = name
-        if (hook := _local.state.hook) is not None:
+        if (hook := local.state.hook) is not None:
             hook.made(self)
 
     def __repr__(self) -> str:
@@ -108,22 +71,23 @@ class TVar(Generic[T]):
     @property
     def value(self) -> T:
         """A look from outside a transaction, and from any thread. It never retries."""
-        if (hook := _local.state.hook) is not None:
+        if (hook := local.state.hook) is not None:
             hook.saw((self,), [], False)
         return self._look()
 
     def _look(self) -> T:
-        if (tx := _local.state.tx) is not None and tx._run is self._run:
+        if (tx := local.state.tx) is not None and tx._run is self._run:
             return self._value
-        with _publishing:
+        with publishing:
             return self._committed
 
     def get(self, tx: Tx) -> T:
         if self._run is not tx._run:
             tx._adopt(self)
-        tx._reads[self] = None
-        if self._waiters and self._waiters.woken:
-            tx._meet(self)
+        if self not in tx._reads:
+            tx._reads[self] = False
+            if self._waiters is not None and self._waiters.woken:
+                tx._meet(self)
         return self._value
 
     def set(self, tx: Tx, value: T) -> None:
@@ -144,13 +108,11 @@ class Tx:
 
     __slots__ = ("_contested", "_deadline", "_fair", "_reads", "_run", "_undo", "_waiter")
 
-    def __init__(self, fair: bool = False, waiter: Waiter | None = None) -> None:
-        try:  # `_current_run`, without the cost of a call
-            self._run: object = current_trio_token()
-        except RuntimeError:
-            self._run = None
+    def __init__(self, run: object, fair: bool = False, waiter: Waiter | None = None) -> None:
+        self._run = run
         # Reads are never taken back: whatever led to a retry, in any branch, can also end it.
-        self._reads: dict[TVar[Any], None] = {}
+        # A variable's flag is set once the commit has woken its next waiter.
+        self._reads: dict[TVar[Any], bool] = {}
         self._deadline: float | None = None
         self._undo: list[tuple[TVar[Any], Any]] = []
         self._fair = fair
@@ -165,8 +127,10 @@ class Tx:
 
     def check(self, ok: object) -> None:
         """Retry unless `ok`."""
-        if not ok or self._run is _ENDED:
-            self.retry()
+        if self._run is _ENDED:
+            _misuse.ended()
+        if not ok:
+            raise _Retry
 
     def or_else(self, *branches: Callable[[Tx], T]) -> T:
         """Return the result of the first branch that does not retry. Retries if all do."""
@@ -203,7 +167,7 @@ class Tx:
     def _adopt(self, variable: TVar[Any]) -> None:
         """Take a variable over from another trio run, or from none, unless that run goes on."""
         self._require_live()
-        with _unowned:
+        with unowned:
             if isinstance(variable._run, trio.lowlevel.TrioToken):
                 try:
                     variable._run.run_sync_soon(int, idempotent=True)
@@ -222,7 +186,7 @@ class Tx:
                 raise _GiveWay
 
     @enable_ki_protection
-    def _attempt(self, state: _ThreadState, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
+    def _attempt(self, state: ThreadState, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
         state.tx = self
         result: T = _RETRIED
         retried = False
@@ -246,11 +210,13 @@ class Tx:
             if state.hook is not None:
                 state.hook.saw(self._reads, [variable for variable, _ in self._undo], retried)
         if self._undo:
-            with _publishing:
+            with publishing:
                 for variable, _ in self._undo:
-                    variable._committed = variable._value
-                    if variable._waiters:
-                        variable._waiters.wake_next(variable._value)
+                    if variable._committed is not (value := variable._value):
+                        variable._committed = value
+                        if (waiters := variable._waiters) is not None and waiters.by_seen:
+                            waiters.wake_next(value)
+                            self._reads[variable] = True
         return result
 
 
@@ -283,85 +249,78 @@ def atomically(fn: Callable[[Tx, *Args], T], *args: *Args) -> Coroutine[Any, Any
     so it should have no effects but those on `TVar`s. Calls that wait are served oldest first.
     """
     # Not `async def`: nested in a transaction it could not be awaited, and would do nothing.
-    state = _local.state
+    state = local.state
     if state.tx is not None:
         _misuse.nesting()
-    if state.hook is not None and state.hook.switches_first:
-        return _commit_last(fn, *args)
-    return _atomically(state, fn, args)
+    return _atomically(state, fn, args, state.hook is None or not state.hook.switches_first)
 
 
-@enable_ki_protection
-async def _atomically(state: _ThreadState, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
-    try:
-        await checkpoint_if_cancelled()
-    except RuntimeError:
-        _misuse.outside_trio("atomically")
-    tx = Tx(True)
-    try:
-        result = tx._attempt(state, fn, args)
-    except Exception:
-        await cancel_shielded_checkpoint()  # or `async for` on an ended channel would never yield
-        raise
-    if result is _RETRIED:
-        waiter = Waiter()
-        result = await _wait(state, fn, args, tx, waiter)
-        # A reader that went straight back to sleep would make its writer give way every time.
-        if not waiter.followed:
-            return result
-    await cancel_shielded_checkpoint()
-    return result
-
-
-@enable_ki_protection
-async def _commit_last(fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
+def _commit_last(fn: Callable[[Tx, *Args], T], *args: *Args) -> Coroutine[Any, Any, T]:
     """Like `atomically`, but other tasks run before the commit, and none between it and the return.
 
     It gives way to no waiter, so an `fn` that has passed its last `retry` is sure to commit.
     """
-    await checkpoint()
-    state, tx = _local.state, Tx()
-    result = tx._attempt(state, fn, args)
-    return await _wait(state, fn, args, tx, Waiter()) if result is _RETRIED else result
+    return _atomically(local.state, fn, args, False)
 
 
-async def _wait(
-    state: _ThreadState, fn: Callable[..., T], args: tuple[Any, ...], tx: Tx, waiter: Waiter
+@enable_ki_protection
+async def _atomically(
+    state: ThreadState, fn: Callable[..., T], args: tuple[Any, ...], fair: bool
 ) -> T:
-    """Follow an attempt that did not commit: sleep and try again, until one does."""
-    while True:
-        awaited: Collection[TVar[Any]]
+    try:
+        run = current_trio_token()
+    except RuntimeError:
+        _misuse.outside_trio("atomically")
+    await (checkpoint_if_cancelled() if fair else checkpoint())
+    tx = Tx(run, fair)
+    try:
+        result = tx._attempt(state, fn, args)
+    except Exception:
+        if fair:  # or `async for` on a channel that has ended would never yield
+            await cancel_shielded_checkpoint()
+        raise
+    if result is not _RETRIED:
+        if fair:
+            await cancel_shielded_checkpoint()
+        return result
+    waiter = Waiter()
+    while result is _RETRIED:
+        awaited: Collection[TVar[Any]] = tx._reads
+        deadline, gives_way = tx._deadline, False
         if tx._contested is not None:
-            assert tx._contested._waiters is not None
-            awaited, sleep = (tx._contested,), waiter.give_way(tx._contested._waiters)
-        elif tx._reads or tx._deadline is not None:
-            awaited, sleep = tx._reads, waiter.sleep(tx._reads, tx._deadline)
-        else:
+            awaited, deadline, gives_way = (tx._contested,), None, True
+        elif not awaited and deadline is None:
             _misuse.blind_retry()
-        tx, result = Tx(tx._fair, waiter), None
+        tx, result = Tx(run, fair, waiter), _FAILED
         try:
             try:
-                await sleep
+                await waiter.sleep(awaited, deadline, gives_way)
                 await checkpoint_if_cancelled()
             finally:
                 waiter.leave()
-            if (result := tx._attempt(state, fn, args)) is not _RETRIED:
-                return result
+            result = tx._attempt(state, fn, args)
         finally:
             # A commit wakes one waiter for each variable. However that one's turn ends, it owes
             # the wake-up to the next.
             for variable in awaited:
-                if not (waiters := variable._waiters):
+                waiters = variable._waiters
+                if waiters is None or not waiters.by_seen or tx._reads.get(variable):
                     continue
                 if result is _RETRIED:
                     # To the next younger: were it the oldest, a variable that keeps changing would
                     # only ever wake the first few. Who gives way leaves this to the one ahead.
                     if variable is not tx._contested:
                         waiters.wake_next(variable._value, waiter)
-                elif not tx._undo and tx._fair and variable in tx._reads:
+                elif not tx._undo and fair and variable in tx._reads:
                     waiters.wake_all(variable._value)  # it took nothing: this is a flag, or an end
                 else:
                     waiters.wake_next(variable._value)
+        if result is _RETRIED and tx._contested is None:
+            waiter.has_retried()
+    if waiter.followed and fair:
+        # A reader that went straight back to sleep would make its writer give way every time.
+        await cancel_shielded_checkpoint()
+    return result
 
 
 def atomically_nowait(fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
@@ -369,15 +328,15 @@ def atomically_nowait(fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
 
     It cannot wait its turn, so it acts on the variables as they are, ahead of any waiter.
     """
-    state = _local.state
+    state = local.state
     if state.tx is not None:
         _misuse.nesting()
-    tx = Tx()
+    tx = Tx(current_run())
     if tx._run is not None:
         result = tx._attempt(state, fn, args)
     else:
         _misuse.refuse_worker_thread()
-        with _unowned:
+        with unowned:
             result = tx._attempt(state, fn, args)
     if result is _RETRIED:
         raise trio.WouldBlock
@@ -402,7 +361,7 @@ class Timer:
 
 def after(seconds: float) -> Timer:
     """Start a timer."""
-    if _local.state.tx is not None:
+    if local.state.tx is not None:
         raise RuntimeError(
             "a timer made in a transaction would start again at each retry: "
             "call `after` before `atomically`"

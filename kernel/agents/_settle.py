@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 import trio
@@ -59,8 +58,7 @@ async def settle_frames(
     """Like `settle`, with one transaction for each bundle: all that `inbox` holds at the time.
 
     Blocks where `settle` retries. Other tasks run between bundles, and so can a cancellation.
-    `Cancelled` means that nothing happened. If a bundle has committed, the call instead returns the
-    state so far, with the rest still in `inbox`, and the caller's next checkpoint is cancelled.
+    The bundles that have committed then stand, and the state that they led to is lost.
     """
     _refuse_latest(inbox)
 
@@ -71,12 +69,9 @@ async def settle_frames(
             outbox.inlet.write(tx, output)
         return state, bool(bundle)
 
-    state, busy = await atomically(frame, state)
-    # The committed bundles stand, so their state must reach the caller. trio cancels again at
-    # every checkpoint, so the cancellation is only put off.
-    with suppress(trio.Cancelled):
-        while busy:
-            state, busy = await atomically(frame, state)
+    busy = True
+    while busy:
+        state, busy = await atomically(frame, state)
     return state
 
 

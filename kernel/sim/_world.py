@@ -14,8 +14,8 @@ from typing import Any
 import trio
 from trio.lowlevel import Task
 
-from .. import stm
 from .._nursery import leaves
+from .._threads import local
 from ..stm import TVar
 from . import _trio
 from ._errors import Deadlock, SimulationError
@@ -80,7 +80,7 @@ class World(trio.abc.Clock):
             raise TypeError("a simulation takes an async function: pass `fn`, not `fn()`")
         if trio.lowlevel.in_trio_run():
             raise SimulationError("a simulation is a trio run of its own: call it from plain code")
-        result, error, state = None, None, stm._local.state
+        result, error, state = None, None, local.state
         notice = None if self._footprints is None else self._notice_primitive
         with _trio.take_over(self._arrange, self._refuse_thread, notice):
             state.hook = self

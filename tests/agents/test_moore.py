@@ -195,16 +195,3 @@ def test_batches_work_in_a_transaction():
         return many.outlet.read(tx)
 
     assert atomically_nowait(through) == [1]
-
-
-def test_cancelled_frames_keep_the_state_of_those_that_committed():
-    async def trial(steps):
-        loop, state = holding(5), 0
-        with cancel_after(steps) as scope:
-            state = await settle_frames(COUNTDOWN, state, loop, loop)
-            await trio.lowlevel.checkpoint()
-        assert atomically_nowait(loop.outlet.drain) == ([5 - state] if state < 5 else [])
-        assert scope.cancelled_caught or state == 5
-        return scope
-
-    at_every_checkpoint(trial)

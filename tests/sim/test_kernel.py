@@ -60,7 +60,8 @@ def test_a_cancelled_reader_takes_nothing_and_passes_its_wake_up_on():
                 got.append(name)
 
         async def write():
-            await channel.inlet.send(1)
+            await trio.sleep(1)
+            channel.inlet.send_nowait(1)  # no checkpoint: the reader is woken, and then cancelled
             scope.cancel()
             await trio.sleep(1)
             await channel.inlet.aclose()

@@ -93,3 +93,12 @@ def test_the_printed_command_replays_the_failure_even_without_pytest_trio(run_py
     assert "1 failed in" in printed
     assert "assert count.value == 4" in printed
     assert "ScheduleFailure" not in printed
+
+
+def test_a_project_with_no_marked_test_imports_neither_the_kernel_nor_trio(run_pytest, tmp_path):
+    (tmp_path / "test_user.py").write_text(
+        "import sys\n"
+        "def test_it(): assert {'kernel', 'trio', '_plumb_pytest'} & set(sys.modules) == "
+        "{'_plumb_pytest'}"
+    )
+    assert "1 passed" in run_pytest("-p", "no:trio", "-p", "no:anyio")

@@ -1,6 +1,7 @@
 import random
 from functools import partial
 from itertools import permutations
+from math import comb
 
 import pytest
 import trio
@@ -22,11 +23,12 @@ async def appenders(tasks, steps, shared=True):
     return log.value
 
 
-@pytest.mark.parametrize("reduce", [True, False])
-def test_two_tasks_of_three_steps_have_twenty_interleavings(reduce):
+# Unreduced, a task has a fourth step: from its last commit to its end.
+@pytest.mark.parametrize(("reduce", "runs"), [(True, comb(6, 3)), (False, comb(8, 4))])
+def test_two_tasks_of_three_transactions_have_twenty_interleavings(reduce, runs):
     fn = partial(appenders, 2, 3)
     assert outcomes(fn, reduce=reduce) == set(permutations([0, 0, 0, 1, 1, 1]))
-    assert explore(fn, strategy=Exhaustive(reduce)) == Exploration(runs=20, complete=True)
+    assert explore(fn, strategy=Exhaustive(reduce)) == Exploration(runs, complete=True)
 
 
 def test_six_tasks_of_five_steps_on_separate_variables_need_one_run():

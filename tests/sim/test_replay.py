@@ -9,10 +9,20 @@ from hypothesis import find, given
 from hypothesis import strategies as st
 
 import frontend
+from benchmarks import bugs
 from benchmarks.bugs import locks_in_opposite_order, lost_update, together
 from kernel import TVar, atomically
+from kernel._nursery import leaves
 from kernel.errors import SettingsError
-from kernel.sim import ScheduleFailure, SimulationError, explore, replay, schedules, simulate
+from kernel.sim import (
+    Deadlock,
+    ScheduleFailure,
+    SimulationError,
+    explore,
+    replay,
+    schedules,
+    simulate,
+)
 
 ROOT = Path(__file__).parents[2]
 FAN = """
@@ -123,6 +133,78 @@ def test_a_damaged_token_is_refused_and_a_padded_one_is_not():
         replay(fn, "v9" + token[2:])
     with pytest.raises(AssertionError):
         replay(fn, f" {token}\r\n")
+
+
+RELEASED = [  # printed by commit fc3d970
+    (bugs.lost_update, AssertionError, "v1.eJyLNjTSMTEwNDM0MLDUiY420jGMjY0FADNXBQg"),
+    (bugs.use_before_initialisation, AssertionError, "v1.eJyLttQxNDQ1NLO0NDU20omONtIxjI2NBQA5WAVT"),
+    (
+        bugs.cleared_between_check_and_use,
+        AssertionError,
+        "v1.eJyLNtcxNjezsDQxNzE11ImONtIxjI2NBQA6DgVd",
+    ),
+    (bugs.locks_in_opposite_order, Deadlock, "v1.eJyLNtcxNzUysjS2NDfRiY420jGMjY0FADUuBSc"),
+    (bugs.dining_philosophers, Deadlock, "v1.eJyLNjTTMTEwNjIzMgaSOtHRBjpGsTrRhmDSVMcwNjYWAI2KCFg"),
+    (
+        bugs.wake_one_wakes_the_wrong_side,
+        Deadlock,
+        "v1.eJyLNrbQMTI3NjeztLA0M9GJjjbQMYzViTbVMYqNjQUAZAgHDQ",
+    ),
+    (bugs.stop_overtakes_the_last_line, AssertionError, "v1.eJyLttQxMjYxtzSxNLIw1omOjQUAIrsEFQ"),
+    (bugs.twenty_steps_ahead, AssertionError, "v1.eJyLNjLVMTEyMTA2NzE0NdSJjjbQMYyNjQUAPRwFdA"),
+]
+
+
+@pytest.mark.parametrize(("bug", "kind", "token"), RELEASED)
+def test_a_v1_token_still_replays(bug, kind, token):
+    with pytest.raises((kind, ExceptionGroup)) as caught:
+        replay(partial(bug, True), token)
+    assert [type(leaf) for leaf in leaves(caught.value)] == [kind]
+
+
+async def beside_a_heartbeat(work):
+    async def beat():
+        while True:
+            await trio.sleep(1)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(beat)
+        await work()
+        nursery.cancel_scope.cancel()
+
+
+def test_a_deadlock_beside_a_heartbeat_gives_its_tasks_and_a_short_token():
+    fn = partial(beside_a_heartbeat, partial(locks_in_opposite_order, True))
+    with pytest.raises(ScheduleFailure) as caught:
+        explore(fn, max_steps=2000)
+    failure = caught.value
+    assert str(failure.__cause__).count("atomically(acquire, second)") == 2
+    assert "beat" not in str(failure.__cause__)
+    assert len(failure.trace.splitlines()) < 100
+    with pytest.raises(Deadlock) as again:
+        replay(fn, failure.token)
+    assert str(again.value) == str(failure.__cause__)
+
+
+def test_a_long_sleep_beside_a_heartbeat_is_no_deadlock():
+    with pytest.raises(SimulationError, match="larger max_steps") as caught:
+        explore(partial(beside_a_heartbeat, partial(trio.sleep, 1e6)), max_steps=200)
+    assert not isinstance(caught.value, ScheduleFailure)
+
+
+@pytest.mark.parametrize("most", [0, 3])
+def test_shrinking_takes_no_more_runs_than_allowed(most):
+    runs = []
+
+    def fn():
+        runs.append(None)
+        return bugs.dining_philosophers(True)
+
+    with pytest.raises(ScheduleFailure) as caught:
+        explore(fn, shrink=most)
+    assert len(runs) == caught.value.runs + most + 1  # the last one writes the trace
+    with pytest.raises(Deadlock):
+        replay(fn, caught.value.token)
 
 
 @given(schedules())

@@ -1,3 +1,4 @@
+import random
 import threading
 from contextlib import suppress
 from functools import partial
@@ -10,7 +11,7 @@ from trio._core import _run
 
 from benchmarks.bugs import locks_in_opposite_order, lost_update, together
 from kernel import TVar, atomically
-from kernel.sim import PCT, Deadlock, SimulationError, _trio, explore, simulate
+from kernel.sim import PCT, Deadlock, Exhaustive, SimulationError, _trio, explore, simulate
 from kernel.stm import _simulated
 
 
@@ -178,11 +179,12 @@ def test_ctrl_c_in_a_child_task_ends_the_exploration_and_is_no_finding():
 def test_trio_is_left_as_it_was_found(fn):
     def look():
         patched = _run._ALLOW_DETERMINISTIC_SCHEDULING, _run._r, _threads.start_thread_soon
-        return *patched, _run._r.getstate(), threading.Thread.start, _simulated()
+        methods = trio.Event.set, trio.CancelScope.deadline, threading.Thread.start
+        return *patched, *methods, _run._r.getstate(), _simulated()
 
     before = look()
     with suppress(AssertionError, SimulationError, KeyboardInterrupt):
-        explore(fn, runs=20)
+        explore(fn, runs=20, strategy=Exhaustive())
     assert look() == before
 
 
@@ -202,6 +204,21 @@ def test_a_trio_run_in_another_thread_is_unaffected():
     thread.start()
     simulate(main)
     assert results == [[0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda patch: patch.delattr(_run, "_ALLOW_DETERMINISTIC_SCHEDULING"),
+        lambda patch: patch.delattr(_threads, "start_thread_soon"),
+        lambda patch: patch.setattr(_trio, "_Shuffler", lambda arrange: random.Random(0)),
+        lambda patch: patch.setattr(_trio, "_runner", object),
+    ],
+)
+def test_a_trio_whose_private_parts_have_changed_gets_a_clear_error(change, monkeypatch):
+    change(monkeypatch)
+    with pytest.raises(SimulationError, match="private parts have changed"):
+        explore(trio.lowlevel.checkpoint)
 
 
 # Each of these holds a private part of trio. If one fails, mend kernel/sim/_trio.py.
