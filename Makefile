@@ -18,7 +18,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 grammar: $(VENV)/.installed-dev
-	$(BIN)/python -m frontend._syntax.generate
+	$(BIN)/python -m frontend._compiler.syntax.generate
 
 check-install:
 	.ci/check-install $(PYTHON)

@@ -23,13 +23,13 @@ import attrs
 import trio
 
 from frontend import CompileError, Program
-from frontend._diagnostics import Source, Span
-from frontend._explore import MOST_STEPS, explore
-from frontend._explore.trial import StepLimit
-from frontend._files import Files
-from frontend._syntax import tree
-from frontend._syntax.parser import parse
-from frontend._syntax.tokens import tokens
+from frontend._compiler.diagnostics import Source, Span
+from frontend._compiler.files import Files
+from frontend._compiler.syntax import tree
+from frontend._compiler.syntax.parser import parse
+from frontend._compiler.syntax.tokens import tokens
+from frontend._tools.explore import MOST_STEPS, explore
+from frontend._tools.explore.trial import StepLimit
 from frontend.cli._input import Lines, Single
 from frontend.cli._output import Sink
 from frontend.cli._pump import pump

@@ -8,8 +8,8 @@ import click
 import msgspec
 import trio
 
-from .._journal.journal import Journal
-from .._place import Place
+from .._runtime.journal.journal import Journal
+from .._runtime.place import Place
 from ._stdio import Stdout
 from ._temporal_flags import place_options
 from ._terminal import say
@@ -35,7 +35,7 @@ def command(
     """
     questions, answer = Journal(journal).questions, Journal(journal)._answer_text
     if temporal:
-        from .._temporal.questions import answer_question, list_questions
+        from .._servers.temporal.questions import answer_question, list_questions
 
         place = Place(journal, namespace, task_queue)
         questions = partial(trio.run, list_questions, place)

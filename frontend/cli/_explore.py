@@ -11,12 +11,12 @@ import click
 
 from kernel._types.model import Json
 
-from .._program import load
+from .._runtime.program import load
 from ._report import Exit
 from ._terminal import say
 
 if TYPE_CHECKING:
-    from .._explore.trial import Result
+    from .._tools.explore.trial import Result
 
 _SCRIPT_FILE = "explored.json"
 
@@ -33,7 +33,7 @@ _SCRIPT_FILE = "explored.json"
 @click.option("--seed", metavar="N", type=int, default=0, help="Make other choices. Default: 0.")
 def command(path: str, runs: int, seed: int) -> None:
     """Look for stuck values and failures, with made-up inputs and replies."""
-    from .._explore import explore
+    from .._tools.explore import explore
 
     program = load(path)
     for warning in program.warnings:

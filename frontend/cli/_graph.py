@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import click
 
-from .._picture import FORMATS, draw
-from .._program import load
+from .._runtime.program import load
+from .._tools.picture import FORMATS, draw
 from ._stdio import Stdout
 
 

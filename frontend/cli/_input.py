@@ -17,7 +17,7 @@ from kernel._types.reading import NotJson, parse_json
 from kernel._types.show import preview, show
 from kernel.errors import InputError
 
-from .._syntax.limits import INPUT_BYTES
+from .._compiler.syntax.limits import INPUT_BYTES
 
 _TOO_LARGE = "the value is past the limit of 64 MiB for one input"
 _NOT_UTF8 = "this is not UTF-8 text; save it as UTF-8"

@@ -19,14 +19,14 @@ from typing import Any
 
 import attrs
 
-from kernel._text import inert
-from kernel.agents.llm._doors.made_up import MADE_UP
-from kernel.agents.llm._prices import Prices, model_name
-from kernel.agents.llm._turn import read_reply
+from kernel._doors.made_up import MADE_UP
+from kernel._providers.prices import Prices, model_name
+from kernel._providers.text import read_reply
+from kernel._util.text import inert
 from kernel.door import Door, InFront, ModelCall, Question, Reply, Request, Site, Usage
 from kernel.errors import RunError
 
-from .._options import Options
+from .._runtime.settings import Options
 from ._stdio import Stdout
 from ._terminal import Footer
 

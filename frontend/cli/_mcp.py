@@ -12,9 +12,9 @@ import trio
 
 from kernel.errors import RunError, SettingsError
 
-from .._options import Options
-from .._program import load
-from .._running import door_for
+from .._runtime.assembly import door_for
+from .._runtime.program import load
+from .._runtime.settings import Options
 from . import _run
 from ._signals import interruptible
 from ._stdio import OutputClosed, Stdout
@@ -39,7 +39,7 @@ def command(paths: tuple[str, ...], **options: Unpack[Options]) -> None:
 
     from mcp import stdio_server
 
-    from .._mcp import make_server
+    from .._servers.mcp.server import make_server
 
     server = make_server(programs, options)
 

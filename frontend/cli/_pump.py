@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import trio
 
-from kernel._nursery import open_plain_nursery
+from kernel._util.nursery import open_plain_nursery
 from kernel.errors import InputError, RunError, Stuck
 from kernel.net import Run
 
-from .._running import Running
+from .._runtime.assembly import Running
 from ._input import Source
 from ._output import Sink
 from ._report import report

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 import trio
 
-from .._journal.replay import open_recording
+from .._runtime.journal.replay import open_recording
 from ._input import Single
 from ._output import Sink
 from ._pump import pump

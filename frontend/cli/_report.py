@@ -12,8 +12,8 @@ from types import TracebackType
 
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError
 
-from .._diagnostics import CompileError
-from .._python import find_function
+from .._compiler.diagnostics import CompileError
+from .._runtime.python import find_function
 from ._stdio import OutputClosed
 from ._terminal import say
 
@@ -75,7 +75,7 @@ def report(error: Exception) -> None:
 
 
 def _raised_by_user(error: Exception) -> BaseException | None:
-    from kernel.agents.llm._doors.outside import FunctionFailed
+    from kernel._doors.outside import FunctionFailed
 
     cause = error.__cause__
     if cause is None or cause.__traceback__ is None:

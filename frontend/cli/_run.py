@@ -11,13 +11,13 @@ from typing import Unpack
 import click
 import trio
 
-from kernel.agents.llm._doors.terminal import read_typed
-from kernel.agents.llm._prices import Prices
+from kernel._doors.terminal import read_typed
+from kernel._providers.prices import Prices
 from kernel.errors import OperatorNeeded, RunError, SettingsError
 
-from .._options import Options
-from .._place import Place
-from .._program import load
+from .._runtime.place import Place
+from .._runtime.program import load
+from .._runtime.settings import Options
 from ._input import Lines, Single, Source
 from ._live import open_view
 from ._output import Sink

@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from kernel._text import inert
 from kernel._types.show import preview
+from kernel._util.text import inert
 from kernel.errors import SettingsError
 
-from .._journal.journal import Journal
+from .._runtime.journal.journal import Journal
 from ._stdio import Stdout
 
 

@@ -15,7 +15,7 @@ from io import BytesIO
 import attrs
 import trio
 
-from kernel._text import inert
+from kernel._util.text import inert
 from kernel.errors import InputError, RunError, SettingsError
 from kernel.stm import _simulated
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-from kernel._text import inert
+from kernel._util.text import inert
 
 
 def say(text: str, end: str = "\n") -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 import trio
 
-from .._place import Place
+from .._runtime.place import Place
 from ._signals import interruptible
 from ._temporal_flags import place_options
 from ._terminal import say
@@ -50,8 +50,8 @@ def command(
 
     Each --allow flag can be given many times.
     """
-    from .._temporal.permits import Permits
-    from .._temporal.worker import serve
+    from .._servers.temporal.permits import Permits
+    from .._servers.temporal.worker import serve
 
     place = Place(temporal, namespace, task_queue)
     permits = Permits.of(allow_python, allow_mcp, allow_endpoint)

@@ -7,10 +7,9 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from .._nursery import open_plain_nursery
-from ..net._context import Context
+from .._util.nursery import open_plain_nursery
+from ..net._engine import Context, Run, open_run
 from ..net._plan import Plan
-from ..net._run import Run, open_run
 from ..stm import _simulated
 from ._order import Order
 from ._recorder import Recorder

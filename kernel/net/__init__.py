@@ -2,16 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from .._late import late_names
-from ._function import Function, Step
+from .._util.late import late_names
+from ._engine import Run
 from ._graph import Barrier, Buffer, Filter, Initial, Map, Node, Pass, Port
 from ._network import Network
-from ._run import Run
+from ._stages import Function, Step
 
 if TYPE_CHECKING:
-    from ._nested import Each, Race, Try, With
+    from ._stages import Each, Race, Try, With
 else:
-    __getattr__, __dir__ = late_names(__name__, {"._nested": ["Each", "Race", "Try", "With"]})
+    __getattr__, __dir__ = late_names(__name__, {"._stages": ["Each", "Race", "Try", "With"]})
 
 __all__ = [
     "Barrier",

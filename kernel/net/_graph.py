@@ -12,8 +12,8 @@ from ..policies import Policy
 from ..stm import Tx
 
 if TYPE_CHECKING:
-    from ._actor import Actor
-    from ._queue import Entry
+    from ._engine.actor import Actor
+    from ._engine.queue import Entry
 
 Sends: TypeAlias = tuple[tuple[str, Any], ...]  # by port, for one delivery
 

@@ -8,19 +8,19 @@ from typing import Any
 
 import trio
 
-from .._nursery import open_plain_nursery
+from .._doors import open_door
+from .._doors.spans import workflow_span
+from .._util.nursery import open_plain_nursery
 from ..agents import AsyncAgent
 from ..agents._log import body_of
-from ..agents.llm._doors import open_door
-from ..agents.llm._doors.spans import workflow_span
 from ..door import Door
 from ..errors import RunError
 from ._batch import Batch
-from ._context import Context
+from ._engine.context import Context
+from ._engine.private import step_private
+from ._engine.run import Run, open_run
 from ._graph import Graph
 from ._plan import Plan
-from ._private import step_private
-from ._run import Run, open_run
 
 
 class Network(Graph):

@@ -14,8 +14,8 @@ from typing import Any
 import trio
 from trio.lowlevel import Task
 
-from .._nursery import leaves
 from .._threads import local
+from .._util.nursery import leaves
 from ..stm import TVar
 from . import _trio
 from ._errors import Deadlock, SimulationError

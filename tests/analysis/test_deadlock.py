@@ -4,9 +4,9 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from frontend._files import Files
-from frontend._lower import lower
-from frontend._options import Cast
+from frontend._compiler.files import Files
+from frontend._runtime.lower import lower
+from frontend._runtime.settings import Cast
 from kernel.errors import Stuck
 from tests.analysis.support import diagnostics
 from tests.compiler.support import graph

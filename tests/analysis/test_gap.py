@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frontend._ir import Filter
+from frontend._compiler.ir import Filter
 from tests.analysis.support import diagnostics
 from tests.compiler.support import graph, main
 

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import frontend
-from kernel.agents.llm._doors.script import Script
+from kernel._doors.script import Script
 from kernel.errors import BudgetSpent
 from kernel.sim import explore, simulate
 from tests.stages.playing import ECHO, after, perform, play, use

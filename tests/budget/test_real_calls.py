@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import trio
 
-from kernel.agents.llm._doors.budget import Budget
-from kernel.agents.llm._prices import Prices
+from kernel._doors.budget import Budget
+from kernel._providers.prices import Prices
 from kernel.door import Door, Model, ModelCall, Reply, Site, Usage
 from kernel.errors import BudgetSpent, RunError
 from tests.cli.harness import plumb

@@ -14,7 +14,7 @@ REVIEW = Path(__file__).parents[2] / "examples" / "review"
 SCRIPTED = "--text", "--input-file", "input.txt", "--script", "script.json"
 
 LIBRARIES = {"anthropic", "genai_prices", "lark", "mcp", "openai", "rich", "sqlite3"}
-FEATURES = {"frontend._explore", "frontend._picture", "kernel.journal", "kernel.sim"}
+FEATURES = {"frontend._tools.explore", "frontend._tools.picture", "kernel.journal", "kernel.sim"}
 LISTING = """
 import atexit, sys
 atexit.register(lambda: print(*sys.modules, file=sys.stderr))
@@ -27,7 +27,7 @@ def imported_by(*args):
     command = sys.executable, "-c", LISTING, *args
     done = subprocess.run(command, cwd=REVIEW, capture_output=True, text=True, check=True)
     modules = set(done.stderr.split())
-    assert "frontend._syntax.parser" in modules
+    assert "frontend._compiler.syntax.parser" in modules
     return modules
 
 
@@ -37,8 +37,8 @@ def test_a_check_imports_nothing_that_runs_a_program():
 
 
 def test_a_scripted_run_imports_no_protocol_and_no_other_feature():
-    protocols = {f"kernel.agents.llm._providers._{name}" for name in ("endpoint", "encoding")}
-    unused = {"kernel.agents._meeting", "kernel.agents._seat", "kernel.net._nested"}
+    protocols = {f"kernel._providers.{name}" for name in ("endpoint", "encoding")}
+    unused = {"kernel.agents._meeting", "kernel.agents._seat", "kernel.net._stages.nested"}
     unneeded = LIBRARIES | FEATURES | protocols | unused
     assert not unneeded & imported_by("run", "review.plumb", *SCRIPTED)
 

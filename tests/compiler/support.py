@@ -1,9 +1,9 @@
 import pytest
 
-from frontend._check import check
-from frontend._diagnostics import CompileError
-from frontend._files import Files
-from frontend._modules import read_program
+from frontend._compiler.check import check
+from frontend._compiler.diagnostics import CompileError
+from frontend._compiler.files import Files
+from frontend._compiler.modules import read_program
 
 
 def graph(source):

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from frontend._check import check
-from frontend._diagnostics import CompileError
-from frontend._files import Files
-from frontend._modules import read_program
+from frontend._compiler.check import check
+from frontend._compiler.diagnostics import CompileError
+from frontend._compiler.files import Files
+from frontend._compiler.modules import read_program
 
 RULE = "\n" + "-" * 40 + "\n"
 SNAPSHOTS = sorted(Path(__file__).with_name("snapshots").glob("*.txt"))

@@ -3,7 +3,7 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from frontend._diagnostics import CompileError
+from frontend._compiler.diagnostics import CompileError
 from tests.compiler.support import graph
 
 PROGRAM = '''

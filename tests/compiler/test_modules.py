@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import frontend
-from frontend._files import Files
-from frontend._program import Program
+from frontend._compiler.files import Files
+from frontend._runtime.program import Program
 from kernel.errors import SettingsError
 from tests.cli.harness import plumb
 from tests.compiler.support import main

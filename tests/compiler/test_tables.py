@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from frontend._syntax import automaton, generate
+from frontend._compiler.syntax import automaton, generate
 
 
 def test_the_shipped_tables_are_those_of_the_grammar():

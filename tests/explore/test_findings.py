@@ -256,7 +256,7 @@ def test_a_loop_that_nothing_ends_is_a_warning_about_the_budget(explore):
 
 @pytest.mark.parametrize("step", [".", '. + . + "x"'])
 def test_a_loop_with_no_calls_is_stopped(explore, step, monkeypatch):
-    monkeypatch.setattr("frontend._explore.MOST_STEPS", 500)
+    monkeypatch.setattr("frontend._tools.explore.MOST_STEPS", 500)
     result = explore(f"""let main : !string -> !string = plumb(input, output) {{
         let s : !string -> !string = id
         input ; s ; map({step}) ; s ; filter(false) ; output }}""")

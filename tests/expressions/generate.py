@@ -1,7 +1,7 @@
 """Random expressions. They are put together blindly, and whatever the compiler accepts is kept."""
 
-from frontend._diagnostics import CompileError
-from frontend._expressions import compile_filter, compile_map
+from frontend._compiler.diagnostics import CompileError
+from frontend._compiler.expressions import compile_filter, compile_map
 from kernel._types.model import BOOL, JSON, NEVER, List, Record, Tuple, options
 from kernel._types.show import show
 from tests.types.notation import E, resolve

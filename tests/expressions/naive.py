@@ -5,7 +5,7 @@ import math
 import operator
 from fractions import Fraction
 
-from frontend._syntax import tree
+from frontend._compiler.syntax import tree
 from tests.types.notation import resolve
 from tests.types.samples import accepts, text
 

@@ -1,7 +1,7 @@
 import pytest
 
-from frontend._diagnostics import CompileError
-from frontend._expressions import compile_constant, compile_filter, compile_map
+from frontend._compiler.diagnostics import CompileError
+from frontend._compiler.expressions import compile_constant, compile_filter, compile_map
 from kernel._types.model import INT, NEVER
 from kernel._types.show import show
 from tests.types.notation import E, T, resolve

@@ -10,9 +10,9 @@ import trio
 import trio.testing
 
 import frontend
-from frontend._journal.header import Header
-from frontend._journal.replay import Recording
-from frontend._running import Runner
+from frontend._runtime.assembly import Runner
+from frontend._runtime.journal.header import Header
+from frontend._runtime.journal.replay import Recording
 from kernel._types.model import STRING
 from kernel.door import Door, Question, Reply, ToolCall
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError

@@ -5,7 +5,7 @@ from kernel._types.model import INT
 from kernel.agents.llm._settings import Settings
 from kernel.door import Door, Reply, ToolCall
 from kernel.errors import RunError
-from kernel.net._model import ModelNode
+from kernel.net._stages.model import ModelNode
 from tests.llm.watching import ECHO, one_agent, watch
 from tests.net.running import chain, drive
 

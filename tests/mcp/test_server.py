@@ -9,9 +9,9 @@ import trio
 from mcp import Client
 
 import frontend
-from frontend import _mcp_check
-from frontend._mcp import make_server
-from frontend._mcp_describe import CHECK
+from frontend._servers.mcp import check as _mcp_check
+from frontend._servers.mcp.describe import CHECK
+from frontend._servers.mcp.server import make_server
 from tests.stages.playing import use
 
 ECHO = "let main : !string -> !string = agent { ... }"

@@ -7,9 +7,9 @@ import pytest
 from opentelemetry import trace
 
 import frontend
+from kernel._doors import open_door
+from kernel._doors.spans import spans_of
 from kernel.agents.llm import model_agent
-from kernel.agents.llm._doors import open_door
-from kernel.agents.llm._doors.spans import spans_of
 from tests.stages.playing import ECHO, after, fail, perform, use
 from tests.support.server import Say, Status
 

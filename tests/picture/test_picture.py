@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import frontend
-from frontend._picture import FORMATS, draw
-from frontend._picture.layout import lay_out
-from frontend._picture.sketch import sketch
+from frontend._tools.picture import FORMATS, draw
+from frontend._tools.picture.layout import lay_out
+from frontend._tools.picture.sketch import sketch
 from tests.cli.harness import plumb
 from tests.compiler.support import graph, main
 

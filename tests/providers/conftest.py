@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from kernel.agents.llm._providers import Providers
+from kernel._providers import Providers
 from kernel.door import Model, ModelCall
 from tests.support.server import Server
 

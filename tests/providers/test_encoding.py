@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kernel._providers.encoding import encoding
+from kernel._providers.schema import json_schema
 from kernel._types.check import Misfit, checker
 from kernel._types.model import (
     BOOL,
@@ -23,8 +25,6 @@ from kernel._types.model import (
     options,
     union,
 )
-from kernel.agents.llm._providers._encoding import encoding
-from kernel.agents.llm._providers._schema import json_schema
 from tests.support.server import check_schemas
 
 WORDS = st.sampled_from(["a", "A", "1", "null", '"é"', "```"])

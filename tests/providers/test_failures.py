@@ -4,7 +4,8 @@ import pytest
 import trio
 import trio.testing
 
-from kernel.agents.llm._providers import Providers, _endpoint
+from kernel._providers import Providers
+from kernel._providers import endpoint as _endpoint
 from kernel.door import Model, ModelCall
 from kernel.errors import RunError
 from tests.support.server import Say, Status

@@ -4,8 +4,9 @@ import re
 import attrs
 import pytest
 
+from kernel._providers import DEFAULT_MODEL
+from kernel._providers import openai as _openai
 from kernel._types.model import INT, STRING, Field, Record, Tuple
-from kernel.agents.llm._providers import DEFAULT_MODEL, _openai
 from kernel.door import Reply, Tool, ToolCall, ToolResult
 from kernel.errors import RunError
 from tests.support.server import Say

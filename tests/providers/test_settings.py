@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from kernel.agents.llm._providers import refuses_temperature, require
-from kernel.agents.llm._providers._address import address
+from kernel._providers import refuses_temperature, require
+from kernel._providers.address import address
 from kernel.door import Model
 from kernel.errors import SettingsError
 
@@ -65,7 +65,7 @@ def test_only_anthropic_refuses_temperature():
 def test_checking_settings_imports_no_sdk():
     code = """if True:
         import sys
-        from kernel.agents.llm._providers import Model, require
+        from kernel._providers import Model, require
         require(Model()), require(Model("openai", "m"))
         print(sorted({"anthropic", "openai", "httpx2"} & set(sys.modules)))
     """

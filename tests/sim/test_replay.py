@@ -12,7 +12,7 @@ import frontend
 from benchmarks import bugs
 from benchmarks.bugs import locks_in_opposite_order, lost_update, together
 from kernel import TVar, atomically
-from kernel._nursery import leaves
+from kernel._util.nursery import leaves
 from kernel.errors import SettingsError
 from kernel.sim import (
     Deadlock,

@@ -9,8 +9,8 @@ import pytest
 import trio
 
 import frontend
-from frontend._place import Place
-from frontend._temporal import questions
+from frontend._runtime.place import Place
+from frontend._servers.temporal import questions
 from tests.cli.harness import plumb
 
 ROOT = Path(__file__).parents[2]

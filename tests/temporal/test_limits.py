@@ -6,10 +6,10 @@ import pytest
 import trio
 
 import frontend
-from frontend._place import Place
-from frontend._temporal import ledger, record
-from frontend._temporal.permits import Permits
-from frontend._temporal.worker import serve
+from frontend._runtime.place import Place
+from frontend._servers.temporal import ledger, record
+from frontend._servers.temporal.permits import Permits
+from frontend._servers.temporal.worker import serve
 
 COUNTDOWN = frontend.compile("""
 let step : !int -> !int = agent { prompt: "Say it again." }

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import frontend
-from kernel.agents.llm._providers import Providers
+from kernel._providers import Providers
 from tests.stages.playing import perform
 from tests.support.server import Say
 

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 import frontend
-from kernel.agents.llm._doors import servers
+from kernel._doors import mcp as servers
 from tests.cli.harness import plumb
 from tests.stages.playing import perform, use
 from tests.support.server import Say

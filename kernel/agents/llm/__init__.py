@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from ..._late import late_names
+from ..._doors import open_door
+from ..._util.late import late_names
 from ...door import Model
-from ._doors import open_door
 
 if TYPE_CHECKING:
     from ._agent import model_agent

@@ -9,14 +9,14 @@ from typing import Any
 
 import attrs
 
-from ..._history import History
+from ..._doors import open_door
+from ..._doors.genai import of_input, of_output
+from ..._doors.spans import agent_span
+from ..._util.history import History
 from ...door import Door, Model, ModelCall, Reply, Site, ToolCall, ToolResult
 from ...errors import RunError
 from .._log import body_of
 from .._moore import AsyncAgent
-from ._doors import open_door
-from ._doors.genai import of_input, of_output
-from ._doors.spans import agent_span
 from ._settings import Settings
 from ._turn import take_turn
 

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Protocol
 
 import attrs
-import msgspec
 
-from ..._types.check import checker
-from ..._types.model import STRING, Json, Type
+from ..._providers.text import as_text, read_reply
+from ..._types.model import Json
 from ...door import Message, Model, ModelCall, Reply, Tool, ToolCall, ToolResult
 from ...errors import RunError
 from ._settings import Settings
-
-_FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n(.*)```", re.DOTALL)
 
 
 class Host(Protocol):
@@ -34,26 +30,6 @@ class Turn:
     output: Json
     reply: Reply
     messages: tuple[Message, ...]  # for the history: no failed attempt is among them
-
-
-def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
-def read_reply(reply: Reply, type: Type) -> Json:
-    """Return the output in a final reply, or raise `ValueError` with what the model should hear."""
-    if reply.fault:
-        raise ValueError(reply.fault)
-    if type == STRING:
-        return reply.text
-    text = reply.text.strip()
-    if not text.startswith(("{", "[", '"')) and (fence := _FENCE.search(text)):
-        text = fence[1]
-    try:
-        value = msgspec.json.decode(text)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"it is not JSON ({error})") from None
-    return checker(type)(value)
 
 
 async def take_turn(

@@ -1,0 +1,115 @@
+"""`error[deadlock]`: the nodes that no value reaches, even if every filter passes everything."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from .. import ir as ir
+from ..diagnostics import Diagnostic
+from .flow import Flow, closing_wire, show_loop
+from .walks import components, loop_from, reach
+
+
+@attrs.define(eq=False, repr=False)
+class _Rule:
+    """A node fires once each input that it waits for has a value.
+
+    An agent has a second rule, for control, which it answers whether or not it has had data.
+    """
+
+    node: ir.Node
+    waiting: dict[str, list[ir.Wire]]
+    feeds: list[tuple[_Rule, str]] = attrs.Factory(list)
+    fires: bool = False
+
+
+def deadlocks(flow: Flow) -> Iterator[Diagnostic]:
+    turns = {node: _Rule(node, flow.awaited(node)) for node in flow.graph.nodes}
+    controls = {
+        node: _Rule(node, {"ctrl_in": [w for w in flow.entering[node] if _is_control(w.target)]})
+        for node in flow.nodes(ir.Agent)
+    }
+
+    def rule_at(port: ir.Port) -> _Rule:
+        return (controls if _is_control(port) else turns)[port.node]
+
+    def before(rule: _Rule) -> list[_Rule]:
+        sources = (rule_at(wire.source) for wires in rule.waiting.values() for wire in wires)
+        return [] if rule.fires else list(sources)
+
+    rules = [*turns.values(), *controls.values()]
+    for rule in rules:
+        for name, wires in rule.waiting.items():
+            for wire in wires:
+                rule_at(wire.source).feeds.append((rule, name))
+    _fire(turns[node] for node in (flow.graph.input, *flow.nodes(ir.Initial)))
+    needed = reach((turns[node] for node in (flow.graph.output, *flow.nodes(ir.Barrier))), before)
+    # Causes come first, and each is then taken as mended, so that its effects are not reported.
+    pending = [rules]
+    while pending:
+        dead = [rule for rule in pending.pop() if not rule.fires]
+        parts = [part for part in components(dead, before) if not part[0].fires]
+        if len(parts) != 1:
+            pending += reversed(parts)
+            continue
+        first = dead[0]
+        if before(first):
+            yield _dead_loop(flow, dead)
+        elif first in needed:
+            yield _no_control(flow, first.node)
+        _fire(dead)
+
+
+def _is_control(port: ir.Port) -> bool:
+    return port.name in ("ctrl_in", "ctrl_out")
+
+
+def _fire(rules: Iterable[_Rule]) -> None:
+    pending = list(rules)
+    while pending:
+        rule = pending.pop()
+        if not rule.fires:
+            rule.fires = True
+            for fed, name in rule.feeds:
+                fed.waiting.pop(name, None)
+                if not fed.waiting:
+                    pending.append(fed)
+
+
+def _dead_loop(flow: Flow, rules: list[_Rule]) -> Diagnostic:
+    barriers = [rule for rule in rules if isinstance(rule.node.stage, ir.Barrier)]
+    entered = [rule for rule in barriers if len(rule.waiting) < len(flow.awaited(rule.node))]
+    start = min(entered or barriers or rules, key=lambda rule: rule.node.span.start)
+    way = loop_from(start, set(rules), _blocked_by)
+    node, loop = start.node, [rule.node for rule in way]
+    if not barriers:
+        return Diagnostic(
+            "deadlock",
+            f"no value ever enters the loop {show_loop(loop)}",
+            closing_wire(flow, loop).span,
+            f"send it something: `input ; {node.name}`; or seed it with `initial(...)`",
+        )
+    side = next(name for fed, name in way[-1].feeds if fed is start and name in start.waiting)
+    return Diagnostic(
+        "deadlock",
+        "this barrier waits on its own result, so it can never fire",
+        start.waiting[side][0].span,
+        f"its side `{side}` gets values only round the loop {show_loop(loop)}\n"
+        "give that side a first value: put `initial(...)` before it",
+    )
+
+
+def _blocked_by(rule: _Rule) -> list[_Rule]:
+    return [fed for fed, name in rule.feeds if name in fed.waiting]
+
+
+def _no_control(flow: Flow, agent: ir.Node) -> Diagnostic:
+    wire = next(wire for wire in flow.leaving[agent] if _is_control(wire.source))
+    return Diagnostic(
+        "deadlock",
+        f"this waits for `{agent.name}@ctrl_out`, which no value ever leaves",
+        wire.span,
+        f"that port only answers control messages: send one to `{agent.name}@ctrl_in`",
+    )

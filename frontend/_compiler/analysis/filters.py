@@ -1,0 +1,159 @@
+"""Filters as tests of a stream's values: what they read, and which constants they know."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from kernel._types.model import Json, Type
+
+from .. import ir as ir
+from ..diagnostics import CompileError, error
+from ..expressions import compile_constant
+from ..syntax import tree
+from .flow import Flow, is_relay
+
+_COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
+_LOOK_BACK = 64
+
+
+@attrs.frozen
+class Test:
+    """A filter, and what the ports on the way to it do to a value."""
+
+    filter: ir.Filter
+    vias: tuple[ir.Function, ...]
+
+    def passes(self, value: Json) -> bool:
+        for via in self.vias:
+            value = via(value)
+        return bool(self.filter.function(value))
+
+
+@attrs.frozen
+class Stream:
+    """The values of `type` that pass every guard, and then go through `vias`."""
+
+    type: Type
+    guards: tuple[Test, ...] = ()
+    vias: tuple[ir.Function, ...] = ()
+
+    def along(self, wires: Sequence[ir.Wire]) -> Stream:
+        """What is left after these wires, and the relays and filters that they lead to."""
+        guards, vias = self.guards, self.vias
+        for wire in wires:
+            vias += (wire.via,) if wire.via else ()
+            if isinstance(stage := wire.target.node.stage, ir.Filter):
+                guards += (Test(stage, vias),)
+        return Stream(self.type, guards, vias)
+
+
+def stream_at(flow: Flow, port: ir.Port) -> Stream | None:
+    """What leaves the port, given the filters before it. None if that is too far to look."""
+    wires: list[ir.Wire] = []
+    while keeps_values(node := port.node) and len(flow.entering[node]) == 1:
+        if len(wires) == _LOOK_BACK:
+            return None
+        wires += flow.entering[node]
+        port = wires[-1].source
+    if isinstance(node.stage, ir.Filter):
+        return Stream(node.stage.input_type, (Test(node.stage, ()),)).along(wires[::-1])
+    return Stream(node.outputs[port.name]).along(wires[::-1])
+
+
+def keeps_values(node: ir.Node) -> bool:
+    return is_relay(node) or isinstance(node.stage, ir.Filter)
+
+
+@attrs.define(eq=False, repr=False)
+class Probe:
+    """What tests ask about one place in a value."""
+
+    constants: list[Json] = attrs.Factory(list)
+    parts: dict[str | int, Probe] = attrs.Factory(dict)
+    whole: bool = False  # all that lies inside it matters too
+
+    def at(self, step: str | int) -> Probe:
+        return self.parts.setdefault(step, Probe())
+
+    def note(self, expr: tree.Expr) -> bool:
+        """Take in a condition. False if it does more than compare fields with constants."""
+        match expr:
+            case tree.Unary(operator="not"):
+                return self.note(expr.operand)
+            case tree.Binary(operator="and" | "or"):
+                return self.note(expr.left) & self.note(expr.right)
+            case tree.If():
+                return self.note(expr.condition) & self.note(expr.then) & self.note(expr.otherwise)
+            case tree.Binary(operator=operator) if operator in _COMPARISONS:
+                for field, other in (expr.left, expr.right), (expr.right, expr.left):
+                    if (constant := _constant(other)) and (place := self._place(field)):
+                        place.add_constant(*constant)
+                        return True
+            case tree.Is() if place := self._place(expr.operand):
+                place.add_type(expr.type)
+                return True
+            case _ if place := self._place(expr):
+                place.add_constant(True)
+                return True
+        return bool(_constant(expr))
+
+    def add_constant(self, value: Json) -> None:
+        self.constants.append(value)
+        if isinstance(value, dict | list):
+            self.whole = True
+            for step, part in value.items() if isinstance(value, dict) else enumerate(value):
+                self.at(step).add_constant(part)
+
+    def add_type(self, type: tree.TypeSyntax) -> None:
+        self.whole = True
+        match type:
+            case tree.TextType():
+                self.add_constant(type.value)
+            case tree.SumType():
+                for option in type.options:
+                    self.add_type(option)
+            case tree.RecordType():
+                for field in type.fields:
+                    self.at(field.name.text).add_type(field.type)
+            case tree.TupleType():
+                for index, item in enumerate(type.items):
+                    self.at(index).add_type(item)
+            case tree.ListType():
+                self.at(0).add_type(type.item)
+
+    def _place(self, expr: tree.Expr) -> Probe | None:
+        match expr:
+            case tree.This():
+                return self
+            case tree.Variable():
+                return self.at(expr.name)
+            case tree.Access() if owner := self._place(expr.target):
+                return owner.at(expr.field.text)
+            case tree.Index(index=tree.Literal(value=int(i))) if owner := self._place(expr.target):
+                return owner.at(i)
+            case tree.Binary(operator="??") if _constant(expr.right):
+                return self._place(expr.left)
+        return None
+
+
+def is_exact(test: Test) -> bool:
+    return Probe().note(test.filter.expression)
+
+
+def _constant(expr: tree.Expr) -> list[Json]:
+    """The value of the expression, alone in a list, or nothing if it is not a constant."""
+    if isinstance(expr, tree.Literal):
+        return [expr.value]
+    if isinstance(expr, tree.This | tree.Variable):
+        return []
+    try:
+        return [compile_constant(expr, _no_types)[1]]
+    except CompileError:
+        return []
+
+
+def _no_types(syntax: tree.TypeSyntax) -> Type:
+    """The graph does not keep the names of types, so no `is` counts as a constant."""
+    raise error("unknown-name", "no type is in scope", syntax.span)

@@ -1,0 +1,135 @@
+"""Checks the body of one `let` against its signature."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from kernel._types.fit import projection
+from kernel._types.model import NEVER, Type
+
+from .. import ir as ir
+from ..diagnostics import error
+from ..syntax import tree
+from .ports import AGENT_OUTPUTS, CONTROL, refuse_unknown_controls
+from .scope import Definition, Ports
+from .settings import read_settings
+from .stages import add_stage, standalone
+from .template import End, GraphOf, Leaf, Recipe, Template
+from .types import distinct
+from .wiring import wire
+
+
+def check_body(definition: Definition) -> tuple[Template, list[Definition]]:
+    """The template, and the local lets, whose own bodies are still to be checked."""
+    template, body = Template(), definition.let.body
+    if isinstance(body, tree.Plumb):
+        scope = definition.scope.inner()
+        local = scope.declare(let for let in body.statements if isinstance(let, tree.Let))
+        if not definition.misshapen:
+            lets = {inner.name: inner.let.name for inner in reversed(local)}
+            distinct((*body.parameters, *lets.values()), "name", scope.report)
+            wire(definition, body, scope, template)
+        return template, local
+    if definition.word == "tool":
+        _tool(definition, template)
+    elif isinstance(body, tree.Configured):
+        _configured(definition, body, template)
+    elif not definition.misshapen:
+        _stage(definition, body, template)
+    return template, []
+
+
+def _stage(definition: Definition, body: tree.Stage, template: Template) -> None:
+    inputs = _known(definition.inputs)
+    leaf = add_stage(body, list(inputs.values()), definition.scope, template, definition.name)
+    for port, type in inputs.items():
+        end = End(leaf, port if port in leaf.inputs else "in")
+        # Wires with the same ends are one wire, so each port needs a node of its own.
+        if len(inputs) > len(leaf.inputs):
+            relay = template.relay("input", definition.name, port, body.span, type)
+            template.link(End(relay, "out"), end, type, body.span)
+            end = End(relay, "in")
+        template.ports[port] = end
+    _declare_outputs(definition, leaf, definition.outputs, template)
+
+
+def _declare_outputs(definition: Definition, leaf: Leaf, ports: Ports, template: Template) -> None:
+    for port, declared in ports.items():
+        end = End(leaf, port if port in leaf.outputs else "out")
+        found, name = leaf.outputs[end.port], definition.name
+        what = f"the output of `{name}`" if port == "out" else f"what leaves `{name}@{port}`"
+        if declared and definition.scope.report.expect(found, declared, what, leaf.span):
+            via = projection(found, declared)
+            if via or len(ports) > len(leaf.outputs):
+                relay = template.relay("output", name, port, leaf.span, declared)
+                template.link(end, End(relay, "in"), found, leaf.span, via)
+                end = End(relay, "out")
+        template.ports[port] = end
+
+
+def _configured(definition: Definition, body: tree.Configured, template: Template) -> None:
+    let, report = definition.let, definition.scope.report
+    settings = read_settings(body, definition.scope)
+    inputs, outputs = _known(definition.inputs), _known(definition.outputs)
+    recipe: Recipe
+    if body.word == "agent":
+        recipe = _agent(definition, settings, template)
+        inputs |= _known(definition.side_inputs)
+        outputs |= AGENT_OUTPUTS
+        if (control := inputs.get("ctrl_in", CONTROL)) is not CONTROL:
+            report.expect(control, CONTROL, "an agent's second input", let.inputs.span)
+            refuse_unknown_controls(control, let.inputs.span, report)
+    elif body.word == "human":
+        recipe = ir.Human(settings.get("prompt", ""))
+    else:
+        if not body.settings:
+            hint = 'write `python { call: "module:function" }`'
+            report.error("config", "`python` needs the setting `call`", body.span, hint)
+        recipe = ir.Python(settings.get("call", ""))
+    leaf = template.add(recipe, definition.name, "", let.name.span, inputs, outputs)
+    template.ports |= {port: End(leaf, port) for port in inputs}
+    _declare_outputs(definition, leaf, {**definition.outputs, **definition.side_outputs}, template)
+
+
+def _agent(definition: Definition, settings: Mapping[str, object], template: Template) -> Recipe:
+    scope, listed = definition.scope, definition.setting("tools")
+    if listed and not isinstance(listed, tree.ListExpr):
+        message = "`tools` must be a list of names"
+        scope.report.error("config", message, listed.span, "write `tools: [search, add]`")
+    names, tools = [], []
+    for item in listed.items if isinstance(listed, tree.ListExpr) else ():
+        with scope.report.catching():
+            tool = scope.find(item, "tool")
+            if tool.word != "tool":
+                hint = f"wrap it: `let name : A -> B = tool {{ process: {tool.name} }}`"
+                raise error("config", f"`{tool.name}` is not a tool", item.span, hint)
+            names.append(tree.Name(item.span, tool.name))
+            tools.append(_tool(tool, template))
+    distinct(names, "tool", scope.report)
+    return lambda graph: ir.Agent(settings, tuple(tool(graph) for tool in tools))
+
+
+def _tool(tool: Definition, template: Template) -> Callable[[GraphOf], ir.Tool]:
+    """Checked again for each agent that holds it; equal errors are reported once."""
+    assert isinstance(tool.let.body, tree.Configured)
+    report, takes, gives = tool.scope.report, tool.inputs["in"], tool.outputs["out"]
+    description = read_settings(tool.let.body, tool.scope).get("description", "")
+    process = None
+    if named := tool.setting("process"):
+        with report.catching():
+            process = tool.scope.find(named, "process")
+            template.uses.append((process, named.span))
+            wanted, found = standalone(process, named.span)
+            report.expect(takes, wanted, f"the input of `{process.name}`", named.span)
+            report.expect(found, gives, f"the result of `{tool.name}`", named.span)
+    return lambda graph: ir.Tool(
+        tool.name,
+        description,
+        takes or NEVER,
+        gives or NEVER,
+        graph(process, gives) if process else None,
+    )
+
+
+def _known(ports: Ports) -> dict[str, Type]:
+    return {port: type or NEVER for port, type in ports.items()}

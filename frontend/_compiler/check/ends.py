@@ -1,0 +1,68 @@
+"""The two ends of a wire, and what must hold between them."""
+
+from __future__ import annotations
+
+import attrs
+
+from kernel._types.fit import projection
+from kernel._types.model import NEVER, Type
+
+from ..diagnostics import Span
+from ..expressions.runtime import to_json
+from .ports import CONTROL, refuse_unknown_controls
+from .report import Report
+from .stages import misplaced_latest
+from .template import End, Template
+
+
+@attrs.frozen
+class Stream:
+    end: End | None  # None after an error: neither its type nor its width is reported again
+    type: Type = NEVER
+    copy: bool = False  # leaves a `copy` in place
+    written_out: bool = False  # leaves a `map({...})` in place
+    latest: Span | None = None  # the `buffer(latest: ...)` that it leaves
+
+
+UNKNOWN = Stream(None)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Inlet:
+    end: End
+    type: Type | None
+    label: str
+    reads_text: bool = False  # the main input of a `!string` agent
+    sides: int = 0  # of the barrier that it belongs to
+
+
+@attrs.frozen(eq=False, repr=False)
+class Wires:
+    template: Template
+    report: Report
+    _sampled: dict[object, set[str]] = attrs.field(factory=dict)
+
+    def connect(self, stream: Stream, inlet: Inlet, span: Span) -> None:
+        if stream.end is None or inlet.type is None:
+            return
+        if stream.latest:
+            self._sample(stream.latest, inlet, span)
+        if inlet.type is CONTROL and inlet.end.port == "ctrl_in":
+            refuse_unknown_controls(stream.type, span, self.report)
+        remedy = "to send a record as text, write it out just before: `map({a, b})`"
+        if stream.written_out and inlet.reads_text:
+            self.template.link(stream.end, inlet.end, stream.type, span, to_json)
+        elif self.report.expect(
+            stream.type, inlet.type, inlet.label, span, remedy if inlet.reads_text else ""
+        ):
+            via = projection(stream.type, inlet.type)
+            self.template.link(stream.end, inlet.end, stream.type, span, via)
+
+    def _sample(self, buffer: Span, inlet: Inlet, span: Span) -> None:
+        sampled = self._sampled.setdefault(inlet.end.part, set())
+        sampled.add(inlet.end.port)
+        if not inlet.sides:
+            self.report.diagnostics += misplaced_latest(buffer).diagnostics
+        elif len(sampled) == inlet.sides:
+            message = "every side of this barrier is `latest`, so it would never stop"
+            self.report.error("config", message, span, "take `buffer(latest: ...)` off one side")

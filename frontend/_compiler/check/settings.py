@@ -1,0 +1,122 @@
+"""The settings of `agent`, `python`, `human` and `tool`, and the options of stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import attrs
+
+from kernel._types.model import Json
+from kernel._types.show import preview
+
+from ..diagnostics import CompileError, error
+from ..expressions import compile_constant
+from ..syntax import tree
+from .report import listing
+from .scope import Scope
+from .types import distinct
+
+
+@attrs.frozen(eq=False, repr=False)
+class Kind:
+    description: str
+    accepts: Callable[[Json], object]
+    convert: Callable[[Json], Json] = lambda value: value
+
+
+def _is_number(value: Json) -> bool:
+    return type(value) in (int, float)
+
+
+def _is_strings(value: Json) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _is_server(value: Json) -> bool:
+    match value:
+        case {"url": str(), **rest} if not rest:
+            return True
+        case {"command": str(), **rest}:
+            return rest.keys() <= {"args"} and _is_strings(rest.get("args", []))
+    return False
+
+
+def _is_call(value: Json) -> bool:
+    if not isinstance(value, str):
+        return False
+    module, _, function = value.partition(":")
+    return all(module.split(".")) and all(map(str.isidentifier, function.split(".")))
+
+
+def _whole(least: int) -> Kind:
+    return Kind(
+        f"a whole number, {least} or more",
+        lambda value: _is_number(value) and value >= least and value == int(value),
+        int,
+    )
+
+
+POSITIVE = _whole(1)
+_STRING = Kind("a string", lambda value: isinstance(value, str))
+_BOOL = Kind("`true` or `false`", lambda value: isinstance(value, bool))
+
+# None marks a setting that holds names, and no value.
+_SETTINGS: dict[str, dict[str, Kind | None]] = {
+    "agent": {
+        "provider": Kind(
+            '"anthropic", "openai" or "random"',
+            lambda value: value in ("anthropic", "openai", "random"),
+        ),
+        "model": _STRING,
+        "endpoint": _STRING,
+        "prompt": _STRING,
+        "prompts": Kind('a list of files, such as ["style.md"]', _is_strings),
+        "temperature": Kind("a number, 0 or more", lambda value: _is_number(value) and value >= 0),
+        "effort": _STRING,
+        "thinking_budget": _whole(0),
+        "max_tokens": POSITIVE,
+        "max_retries": _whole(0),
+        "amnesiac": _BOOL,
+        "max_messages": _whole(0),
+        "tools": None,
+        "mcp": Kind(
+            'a list of {command: "...", args: [...]} or {url: "..."}',
+            lambda value: isinstance(value, list) and all(map(_is_server, value)),
+        ),
+        "max_tool_calls": _whole(0),
+        "operator": _BOOL,
+        "timeout": Kind("seconds, more than 0", lambda value: _is_number(value) and value > 0),
+    },
+    "python": {"call": Kind('a string of the form "module:function"', _is_call)},
+    "human": {"prompt": _STRING},
+    "tool": {"process": None, "description": _STRING},
+}
+
+
+def read_settings(body: tree.Configured, scope: Scope) -> dict[str, Json]:
+    """The settings that hold values. Those with an error are reported, and left out."""
+    kinds, report = _SETTINGS[body.word], scope.report
+    distinct((entry.name for entry in body.settings), "setting", report)
+    values = {}
+    for entry in body.settings:
+        key = entry.name.text
+        if key not in kinds:
+            hint = report.suggest(key, kinds) or f"its settings are {listing(kinds)}"
+            report.error("config", f"`{body.word}` has no setting `{key}`", entry.name.span, hint)
+        elif kind := kinds[key]:
+            with report.catching():
+                values[key] = read_value(key, entry.value, kind, scope)
+    return values
+
+
+def read_value(key: str, syntax: tree.Expr, kind: Kind, scope: Scope) -> Json:
+    message = f"`{key}` must be {kind.description}"
+    try:
+        _, value = compile_constant(syntax, scope.types.resolve)
+    except CompileError as failure:
+        cause = failure.diagnostics[0]
+        hint = "text goes between double quotes" if cause.code == "unknown-name" else cause.message
+        raise error("config", message, cause.span, hint) from None
+    if not kind.accepts(value):
+        raise error("config", f"{message}, but is {preview(value)}", syntax.span)
+    return kind.convert(value)

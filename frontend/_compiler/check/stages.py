@@ -1,0 +1,240 @@
+"""What each stage makes of the types that reach it, whether it is named or written in place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from kernel._types.fit import fits, projection
+from kernel._types.model import (
+    NEVER,
+    STRING,
+    Field,
+    Json,
+    List,
+    Record,
+    Tuple,
+    Type,
+    options,
+    union,
+)
+from kernel._types.show import show
+
+from .. import ir as ir
+from ..diagnostics import CompileError, Span, error
+from ..expressions import compile_constant, compile_filter, compile_map
+from ..syntax import tree
+from .ports import REASON
+from .scope import Definition, Scope, describe_shape
+from .settings import POSITIVE, read_value
+from .template import Leaf, Recipe, Template
+from .types import shallow
+
+_Typed: TypeAlias = tuple[Recipe, Type]
+
+_DEFAULT_JOBS = 8
+_USAGE = {
+    "map": "`map(e)`, with one expression",
+    "filter": "`filter(e)`, with one condition",
+    "initial": "`initial(e)`, with one value",
+    "buffer": "one of `bounded: 8`, `newest: 8`, `latest: e`, `single`, `swap` and `linear`",
+    "each": "`each(p)` or `each(p, jobs: 8)`",
+    "race": "`race(p, q)`, with the names of processes",
+    "with": "`with(field: p)`",
+    "try": "`try(p)`",
+}
+
+
+def add_stage(
+    syntax: tree.Stage,
+    inputs: Sequence[Type],
+    scope: Scope,
+    template: Template,
+    name: str | None = None,
+) -> Leaf:
+    """A stage with an error is reported, and gives NEVER, which fits whatever follows it."""
+    word, given = syntax.word, union(inputs)
+    recipe: Recipe = ir.Pass(word)
+    outputs: dict[str, Type] = {"out": NEVER}
+    with scope.report.catching():
+        gives = given
+        if word == "barrier":
+            recipe, gives = ir.Barrier(), NEVER if NEVER in inputs else Tuple(tuple(inputs))
+        elif word in _RULES:
+            recipe, gives = _RULES[word](_Site(syntax, given, scope, template))
+        outputs["out"] = shallow(gives, syntax.span)
+    if word == "try":
+        fields = Field("input", given), Field("reason", REASON), Field("message", STRING)
+        outputs["failed"] = NEVER
+        with scope.report.catching():
+            if given is not NEVER:
+                outputs["failed"] = shallow(Record(fields), syntax.span)
+    ports = (
+        {f"in{i}": side for i, side in enumerate(inputs)} if word == "barrier" else {"in": given}
+    )
+    return template.add(recipe, name or word, "" if name else word, syntax.span, ports, outputs)
+
+
+def is_latest(body: tree.Syntax) -> bool:
+    return isinstance(body, tree.Stage) and body.word == "buffer" and _labels(body) == ["latest"]
+
+
+def misplaced_latest(span: Span) -> CompileError:
+    hint = "a barrier samples it each time that its other sides have a value"
+    return error("config", "`buffer(latest: ...)` must stand right before a barrier", span, hint)
+
+
+def standalone(process: Definition, span: Span) -> tuple[Type | None, Type | None]:
+    """The input and output of a process that runs by itself: `main`, or a private instance."""
+    if process.misshapen:
+        return None, None
+    name, shape = process.name, (len(process.inputs), len(process.outputs))
+    if process.word == "tool":
+        raise not_a_process(name, span)
+    if shape != (1, 1):
+        message = f"`{name}` must have one input and one output, but has {describe_shape(*shape)}"
+        raise error("width", message, span, "wire it inside a `plumb(input, output)`")
+    refuse_wired_tool(process, span)
+    if is_latest(process.let.body):
+        raise misplaced_latest(span)
+    (takes,), (gives,) = process.inputs.values(), process.outputs.values()
+    return takes, gives
+
+
+def refuse_wired_tool(process: Definition, span: Span) -> None:
+    """For an instance that has no name in a chain, so that no wire can reach its `tool_in`."""
+    if tool := process.wired_tool:
+        name = process.name
+        message = f"nothing can answer the calls of `{name}` to the tool `{tool}`"
+        hint = f"give the tool a `process`, or wire `{name}@tool_in` inside a `plumb`"
+        raise error("unconnected", message, span, hint)
+
+
+def not_a_process(name: str, span: Span) -> CompileError:
+    hint = f"give it to an agent: `tools: [{name}]`"
+    return error("type-mismatch", f"`{name}` is a tool, and not a process", span, hint)
+
+
+def _labels(syntax: tree.Stage) -> list[str | None]:
+    return [argument.label.text if argument.label else None for argument in syntax.arguments]
+
+
+@attrs.frozen(eq=False, repr=False)
+class _Site:
+    syntax: tree.Stage
+    given: Type
+    scope: Scope
+    template: Template
+
+    def misused(self) -> CompileError:
+        word = self.syntax.word
+        message = f"`{word}` does not take these arguments"
+        return error("config", message, self.syntax.span, f"write {_USAGE[word]}")
+
+    def arguments(self, *labels: str | None) -> list[tree.Expr]:
+        if _labels(self.syntax) != list(labels):
+            raise self.misused()
+        return [argument.value for argument in self.syntax.arguments]
+
+    def process(
+        self, syntax: tree.Expr, wrap: Callable[[Type], Type] = lambda type: type
+    ) -> tuple[Definition, Type]:
+        """A private instance, and its output. `wrap` makes this stage's input from its input."""
+        process = self.scope.find(syntax, "process")
+        self.template.uses.append((process, syntax.span))
+        takes, gives = standalone(process, syntax.span)
+        what = f"the input of `{self.syntax.span.text}`"
+        self.scope.report.expect(self.given, takes and wrap(takes), what, syntax.span)
+        return process, gives or NEVER
+
+    def seed(self, syntax: tree.Expr) -> tuple[Json, Type]:
+        """A constant that joins the stream, and the type of the stream with it."""
+        type, value = compile_constant(syntax, self.scope.types.resolve)
+        if self.given is NEVER:
+            return value, NEVER if self.scope.report.diagnostics else type
+        if not fits(type, self.given):
+            return value, union((self.given, type))
+        project = projection(type, self.given)
+        return project(value) if project else value, self.given
+
+
+def _map(site: _Site) -> _Typed:
+    (expression,) = site.arguments(None)
+    typed = compile_map(expression, site.given, site.scope.types.resolve)
+    return ir.Map(expression, typed.function), typed.type
+
+
+def _filter(site: _Site) -> _Typed:
+    (expression,) = site.arguments(None)
+    typed = compile_filter(expression, site.given, site.scope.types.resolve)
+    return ir.Filter(expression, site.given, typed.function), typed.type
+
+
+def _initial(site: _Site) -> _Typed:
+    value, type = site.seed(*site.arguments(None))
+    return ir.Initial(value), type
+
+
+def _buffer(site: _Site) -> _Typed:
+    match site.syntax.arguments:
+        case [tree.Argument(label=tree.Name(text="latest"), value=first)]:
+            value, type = site.seed(first)
+            return ir.Buffer("latest", value), type
+        case [tree.Argument(label=tree.Name(text="bounded" | "newest" as policy), value=size)]:
+            return ir.Buffer(policy, read_value(policy, size, POSITIVE, site.scope)), site.given
+        case [tree.Argument(_, None, tree.Variable(name="single" | "swap" | "linear" as word))]:
+            return ir.Buffer(word, None), site.given
+    raise site.misused()
+
+
+def _each(site: _Site) -> _Typed:
+    name, *rest = site.arguments(*(None, "jobs")[: max(1, len(site.syntax.arguments))])
+    jobs = _DEFAULT_JOBS
+    with site.scope.report.catching():
+        jobs = read_value("jobs", rest[0], POSITIVE, site.scope) if rest else jobs
+    process, gives = site.process(name, List)
+    return (lambda graph: ir.Each(graph(process), jobs)), List(gives)
+
+
+def _race(site: _Site) -> _Typed:
+    racers = []
+    for name in site.arguments(*[None] * max(1, len(site.syntax.arguments))):
+        with site.scope.report.catching():
+            racers.append(site.process(name))
+    gives = union(gives for _, gives in racers)
+    return (lambda graph: ir.Race(tuple(graph(racer) for racer, _ in racers))), gives
+
+
+def _with(site: _Site) -> _Typed:
+    field = next(filter(None, _labels(site.syntax)), "")
+    (name,) = site.arguments(field)
+    process, gives = site.process(name)
+    records = []
+    for record in options(site.given):
+        if not isinstance(record, Record):
+            message = f"`with` adds a field to a record, but its input is {show(site.given)}"
+            hint = "make a record first: `map({value: .})`"
+            raise error("type-mismatch", message, site.syntax.span, hint)
+        fields = record.by_name() | {field: Field(field, gives)}
+        records.append(Record(tuple(fields.values()), record.open))
+    return (lambda graph: ir.With(field, graph(process))), union(records)
+
+
+def _try(site: _Site) -> _Typed:
+    (name,) = site.arguments(None)
+    process, gives = site.process(name)
+    return (lambda graph: ir.Try(graph(process))), gives
+
+
+_RULES: dict[str, Callable[[_Site], _Typed]] = {
+    "map": _map,
+    "filter": _filter,
+    "initial": _initial,
+    "buffer": _buffer,
+    "each": _each,
+    "race": _race,
+    "with": _with,
+    "try": _try,
+}

@@ -1,0 +1,160 @@
+"""Turns written types into structural ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+
+from kernel._types import model
+from kernel._types.model import Type
+
+from ..diagnostics import Span
+from ..syntax import tree
+from ..syntax.limits import too_deep
+from .order import dependency_order
+from .ports import MESSAGE, REASON
+from .report import Report
+
+_ATOMS: dict[str, Type] = {
+    atom.name: atom
+    for atom in (model.STRING, model.BOOL, model.NUMBER, model.INT, model.UNIT, model.JSON)
+}
+
+
+class Types:
+    """The named types of one module."""
+
+    def __init__(
+        self,
+        declarations: Iterable[tree.TypeDeclaration],
+        modules: Mapping[str, Types | None],
+        report: Report,
+    ) -> None:
+        self._modules, self._report = modules, report
+        declared: dict[str, tree.TypeDeclaration] = {}
+        for declaration in declarations:
+            name = declaration.name
+            if name.text in _ATOMS or name.text in declared:
+                message = f"there is already a type `{name.text}`"
+                report.error("duplicate", message, name.span, "give this one another name")
+            else:
+                declared[name.text] = declaration
+        self._declared = declared.keys()
+        # None is a name whose declaration has an error.
+        self._named: dict[str, Type | None] = {
+            **_ATOMS,
+            "Message": MESSAGE,
+            "Reason": REASON,
+            **dict.fromkeys(declared),
+        }
+        uses = {
+            name: [use for use in _mentions(declaration.type) if use[0] in declared]
+            for name, declaration in declared.items()
+        }
+        hint = "types are not recursive: use `json` for the part that repeats"
+        for used in dependency_order(uses, str, report, hint):
+            self._named[used] = self.attempt(declared[used].type)
+
+    def resolve(self, syntax: tree.TypeSyntax) -> Type:
+        """Raises `CompileError` with an error that is in the report already."""
+        if (type := self.attempt(syntax)) is None:
+            raise self._report.again()
+        return type
+
+    def attempt(self, syntax: tree.TypeSyntax) -> Type | None:
+        """The type, or None once the reason is in the report."""
+        with self._report.catching():
+            type = self._build(syntax)
+            return None if type is None else shallow(type, syntax.span)
+        return None
+
+    def visible(self) -> dict[str, Type]:
+        """The declared types that this module can name."""
+        return {name: type for name, type in self._spellings() if type}
+
+    def _spellings(self) -> Iterator[tuple[str, Type | None]]:
+        yield from ((name, self._named[name]) for name in self._declared)
+        for prefix, module in self._modules.items():
+            if module:
+                yield from ((f"{prefix}.{name}", module._named[name]) for name in module._declared)
+
+    def _look_up(self, syntax: tree.NamedType) -> Type | None:
+        name = spell(syntax.parts)
+        prefix, _, rest = name.partition(".")
+        if name in self._named:
+            return self._named[name]
+        remedy = f"write `use {prefix}` first" if rest else f"declare it: `type {name} = ...`"
+        if rest and prefix in self._modules:
+            if (module := self._modules[prefix]) is None:
+                return None
+            if rest in module._declared:
+                return module._named[rest]
+            remedy = f"the module `{prefix}` does not declare it"
+        choices = chain(() if rest else self._named, (known for known, _ in self._spellings()))
+        hint = self._report.suggest(name, choices) or remedy
+        self._report.error("unknown-name", f"there is no type `{name}`", syntax.span, hint)
+        return None
+
+    def _build(self, syntax: tree.TypeSyntax) -> Type | None:
+        built = list(map(self._build, _inside(syntax)))
+        parts = tuple(part for part in built if part is not None)
+        type: Type | None = None
+        match syntax:
+            case tree.NamedType():
+                return self._look_up(syntax)
+            case tree.StreamType() | tree.TupleType(items=()):
+                message = "expected the type of a value, found a side of a process"
+                hint = "`!` and `()` stand only beside the `->` of a process; `unit` is null"
+                self._report.error("syntax", message, syntax.span, hint)
+            case tree.RecordType(fields=fields):
+                if distinct((f.name for f in fields), "field", self._report):
+                    pairs = zip(fields, parts, strict=False)
+                    type = model.Record(
+                        tuple(model.Field(f.name.text, part, f.optional) for f, part in pairs)
+                    )
+            case tree.TextType(value=value):
+                type = model.Text(value)
+            case tree.ListType() if parts:
+                type = model.List(parts[0])
+            case tree.TupleType():
+                type = model.Tuple(parts)
+            case tree.SumType():
+                type = model.union(parts)
+        return type if len(parts) == len(built) else None
+
+
+def shallow(type: Type, span: Span) -> Type:
+    if model.nesting(type) > model.MAX_NESTING:
+        raise too_deep(span, "its values would nest that deep: use a flatter type")
+    return type
+
+
+def distinct(names: Iterable[tree.Name], what: str, report: Report) -> bool:
+    first: dict[str, tree.Name] = {}
+    repeats = [name for name in names if first.setdefault(name.text, name) is not name]
+    for name in repeats:
+        hint = f"the first is on line {first[name.text].span.line}; remove or rename one"
+        report.error("duplicate", f"the {what} `{name.text}` is given twice", name.span, hint)
+    return not repeats
+
+
+def spell(parts: Iterable[tree.Name]) -> str:
+    return ".".join(part.text for part in parts)
+
+
+def _inside(syntax: tree.TypeSyntax) -> tuple[tree.TypeSyntax, ...]:
+    match syntax:
+        case tree.ListType(item=item) | tree.StreamType(item=item):
+            return (item,)
+        case tree.TupleType(items=items) | tree.SumType(options=items):
+            return items
+        case tree.RecordType(fields=fields):
+            return tuple(field.type for field in fields)
+    return ()
+
+
+def _mentions(syntax: tree.TypeSyntax) -> Iterator[tuple[str, Span]]:
+    if isinstance(syntax, tree.NamedType):
+        yield spell(syntax.parts), syntax.span
+    for part in _inside(syntax):
+        yield from _mentions(part)

@@ -1,0 +1,324 @@
+"""Checks the chains of a `plumb`.
+
+A stage in place is mentioned once, so every loop passes through a name, whose type is declared.
+One walk from left to right therefore finds every type.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, repeat
+
+import attrs
+
+from kernel._types.model import NEVER, STRING
+
+from ..diagnostics import CompileError, Span, did_you_mean, error
+from ..syntax import tree
+from ..syntax.build import select
+from .ends import UNKNOWN, Inlet, Stream, Wires
+from .ports import AGENT_OUTPUTS, CONTROL
+from .report import count, listing
+from .scope import Definition, Scope, describe_shape
+from .stages import add_stage, is_latest, misplaced_latest, not_a_process, refuse_wired_tool
+from .template import End, Instance, Template
+from .types import spell
+from .widths import Slot, share_out
+
+_SLOTS = {
+    "merge": Slot(2, stretches=True),
+    "barrier": Slot(2, stretches=True, accepts_one=False),
+    "discard": Slot(1, stretches=True),
+}
+
+
+@attrs.frozen(eq=False, repr=False)
+class _Face:
+    """What a mention offers to the `;` on each side of it."""
+
+    inlets: list[Inlet]
+    streams: list[Stream]
+
+
+@attrs.frozen(eq=False, repr=False)
+class _Named:
+    """A parameter, or the one node of a `let`."""
+
+    span: Span  # of its first mention
+    main: _Face
+    ports: dict[str, _Face] = attrs.field(factory=dict)
+    wired_tool: str | None = None
+
+
+def wire(definition: Definition, body: tree.Plumb, scope: Scope, template: Template) -> None:
+    walk = _Walk(scope, template)
+    for parameter in body.parameters:
+        walk.add_parameter(parameter, definition)
+    for statement in body.statements:
+        if isinstance(statement, tree.Spawn):
+            walk.spawn(statement)
+        elif not isinstance(statement, tree.Let):
+            for stream in walk.feed(statement, repeat([])):
+                if stream.latest and stream.end and not isinstance(stream.end.part, Instance):
+                    scope.report.diagnostics += misplaced_latest(stream.latest).diagnostics
+    walk.report_unconnected(definition)
+
+
+class _Walk:
+    def __init__(self, scope: Scope, template: Template) -> None:
+        self.scope, self.template, self.report = scope, template, scope.report
+        self.wires = Wires(template, scope.report)
+        self.named: dict[str, _Named] = {}
+        self.faces: dict[tree.Reference, _Face | None] = {}
+        self.fed: list[tuple[End, tree.Reference]] = []
+        self.lost: list[str] = []  # the names in mentions that have an error
+        self.spawned: Counter[str] = Counter()
+
+    def add_parameter(self, parameter: tree.Name, definition: Definition) -> None:
+        name, is_input = parameter.text, parameter.text in definition.inputs
+        type = (definition.inputs if is_input else definition.outputs)[name]
+        word = "input" if is_input else "output"
+        relay = self.template.relay(word, name, name, parameter.span, type or NEVER)
+        inside, outside = ("out", "in") if is_input else ("in", "out")
+        self.template.ports[name] = End(relay, outside)
+        if is_input:
+            face = _Face([], [Stream(End(relay, inside), type or NEVER)])
+        else:
+            face = _Face([Inlet(End(relay, inside), type, f"what reaches `{name}`")], [])
+        self.named[name] = _Named(parameter.span, face)
+
+    def feed(self, element: tree.Element, groups: Iterator[list[Stream]]) -> list[Stream]:
+        """Wire `element`, taking a group of streams for each of its slots; give its outputs."""
+        match element:
+            case tree.Stage():
+                return self._stage(element, next(groups))
+            case tree.Tensor():
+                return self._tensor(element, groups)
+            case tree.Chain():
+                streams = self.feed(element.elements[0], groups)
+                rest = element.elements[1:]
+            case tree.Reference():
+                streams = self._mention(element, next(groups))
+                fields = () if element.port else self.scope.split(element.parts)[1]
+                rest = tuple(map(select, fields))
+        for following in rest:
+            streams = self.feed(following, self._meet(streams, following))
+        return streams
+
+    def spawn(self, syntax: tree.Spawn) -> None:
+        try:
+            face = self._spawned(syntax)
+        except CompileError as failure:
+            self.report.diagnostics += failure.diagnostics
+            for end in syntax.ends:
+                self._face(end)
+                self.lost.append(spell(end.parts))
+            return
+        for inlet, end in zip(face.inlets, syntax.ends, strict=False):
+            streams = self.feed(end, repeat([]))
+            if len(streams) == 1:
+                self.wires.connect(streams[0], inlet, end.span)
+            else:
+                message = f"`{end.span.text}` gives {count(len(streams), 'stream')}, not one"
+                hint = "name a port: `name@port`" if streams else "`spawn` lists its inputs first"
+                self.report.error("width", message, end.span, hint)
+                self.lost.append(spell(end.parts))
+        for stream, end in zip(face.streams, syntax.ends[len(face.inlets) :], strict=True):
+            if not end.port and self.scope.split(end.parts)[1]:
+                hint = "name a node or a port here, and take the field in a chain"
+                self.report.error("syntax", "a field cannot receive a stream", end.span, hint)
+                self.lost.append(spell(self.scope.split(end.parts)[0]))
+            else:
+                self.feed(end, self._meet([stream], end))
+
+    def _spawned(self, syntax: tree.Spawn) -> _Face:
+        """A fresh instance, with one inlet or stream for each end."""
+        name, span = spell(syntax.process.parts), syntax.process.span
+        definition = self.scope.look_up(syntax.process.parts, "process")
+        self.spawned[name] += 1
+        named = self._instantiate(definition, f"{name}#{self.spawned[name]}", span)
+        refuse_wired_tool(definition, span)
+        inlets, streams = named.main.inlets, named.main.streams
+        if definition.word == "agent" and len(syntax.ends) > 2:  # the controls that it declares
+            if definition.side_inputs["ctrl_in"] is not CONTROL:
+                inlets = inlets + named.ports["ctrl_in"].inlets
+            if definition.side_outputs["ctrl_out"] is not AGENT_OUTPUTS["ctrl_out"]:
+                streams = streams + named.ports["ctrl_out"].streams
+        if len(syntax.ends) != len(inlets) + len(streams):
+            shape, given = describe_shape(len(inlets), len(streams)), len(syntax.ends)
+            message = f"`{name}` has {shape}, but is spawned with {count(given, 'end')}"
+            raise error("width", message, syntax.span, "name one for each stream, inputs first")
+        return _Face(inlets, streams)
+
+    def report_unconnected(self, definition: Definition) -> None:
+        fed = {end for end, _ in self.fed}
+        # A mention with an error may have been meant as the missing wire.
+        lost, suspects = set(self.lost), self.lost[:20]
+        for name, named in self.named.items():
+            if name in lost or (lost and name in definition.outputs):
+                continue
+            for inlet in named.main.inlets:
+                if inlet.end in fed or any(did_you_mean(word, [name]) for word in suspects):
+                    continue
+                port = f"{name}@{inlet.end.port}" if named.main.inlets[1:] else name
+                hint = f"send it something: `... ; {port}`"
+                self.report.error("unconnected", f"no wire leads to `{port}`", named.span, hint)
+            if named.wired_tool and named.ports["tool_in"].inlets[0].end not in fed:
+                message = f"no wire leads to `{name}@tool_in`"
+                hint = f"the tool `{named.wired_tool}` has no `process`, so the wiring must answer"
+                self.report.error("unconnected", message, named.span, hint)
+
+    def _slots(self, element: tree.Element) -> list[Slot | None]:
+        match element:
+            case tree.Stage():
+                return [_SLOTS.get(element.word, Slot(1))]
+            case tree.Tensor():
+                return list(chain.from_iterable(map(self._slots, element.branches)))
+            case tree.Chain():
+                return self._slots(element.elements[0])
+            case tree.Reference():
+                face = self._face(element)
+                return [Slot(len(face.inlets)) if face else None]
+
+    def _meet(self, streams: list[Stream], element: tree.Element) -> Iterator[list[Stream]]:
+        found = self._slots(element)
+        slots = [slot or Slot(1, stretches=True) for slot in found]
+        shares = share_out([stream.copy for stream in streams], slots)
+        if shares is not None:
+            return ([streams[place] for place in share] for share in shares)
+        if None not in found and UNKNOWN not in streams:
+            message, hint = _explain_widths(streams, slots)
+            self.report.error("width", message, element.span, hint)
+        return ([UNKNOWN] * slot.least for slot in slots)
+
+    def _tensor(self, tensor: tree.Tensor, groups: Iterator[list[Stream]]) -> list[Stream]:
+        streams: list[Stream] = []
+        branch_of: dict[End, tree.Element] = {}
+        shared: dict[Instance, tree.Reference] = {}
+        for branch in tensor.branches:
+            before = len(self.fed)
+            streams += self.feed(branch, groups)
+            for end, mention in self.fed[before:]:
+                if isinstance(end.part, Instance) and branch_of.setdefault(end, branch) != branch:
+                    shared.setdefault(end.part, mention)
+        for instance, mention in shared.items():
+            name = instance.path
+            self.report.error(
+                "shared",
+                f"`{name}` is fed twice in this tensor, but one name is one node",
+                mention.span,
+                f"for a fresh `{name}` for each item of a list, write `each({name})`;"
+                " or declare a `let` for each branch",
+            )
+        return streams
+
+    def _stage(self, syntax: tree.Stage, streams: list[Stream]) -> list[Stream]:
+        word, span = syntax.word, syntax.span
+        if not streams:
+            hint = "a stage in place needs a stream on its left: `input ; ...`"
+            self.report.error("unconnected", f"no wire leads to this `{word}`", span, hint)
+            streams = [UNKNOWN]
+        leaf = add_stage(syntax, [stream.type for stream in streams], self.scope, self.template)
+        sides = len(streams) if word == "barrier" else 0
+        seen: set[End | None] = set()
+        for side, stream in enumerate(streams):
+            # Wires with the same ends are one wire, but a merge of two copies passes on both.
+            if word == "merge" and stream.end in seen:
+                relay = self.template.relay(word, word, word, span, stream.type)
+                self.wires.connect(stream, Inlet(End(relay, "in"), stream.type, word), span)
+                stream = Stream(End(relay, "out"), stream.type)
+            seen.add(stream.end)
+            end = End(leaf, f"in{side}" if sides else "in")
+            self.wires.connect(stream, Inlet(end, stream.type, word, sides=sides), span)
+        if word == "discard":
+            return []
+        written_out = word == "map" and any(
+            isinstance(argument.value, tree.RecordExpr) for argument in syntax.arguments
+        )
+        latest = span if is_latest(syntax) else None
+        return [
+            Stream(End(leaf, port), type, word == "copy", written_out, latest)
+            for port, type in leaf.outputs.items()
+        ]
+
+    def _mention(self, reference: tree.Reference, streams: list[Stream]) -> list[Stream]:
+        face = self._face(reference)
+        if face is None:
+            return [UNKNOWN]
+        for stream, inlet in zip(streams, face.inlets, strict=False):
+            self.fed.append((inlet.end, reference))
+            self.wires.connect(stream, inlet, reference.span)
+        return list(face.streams)
+
+    def _face(self, reference: tree.Reference) -> _Face | None:
+        if reference not in self.faces:
+            self.faces[reference] = None
+            with self.report.catching():
+                self.faces[reference] = self._look_up(reference)
+            if self.faces[reference] is None:
+                self.lost.append(spell(self.scope.split(reference.parts)[0]))
+        return self.faces[reference]
+
+    def _look_up(self, reference: tree.Reference) -> _Face:
+        parts, fields = self.scope.split(reference.parts)
+        name, span, port = spell(parts), parts[0].span.to(parts[-1].span), reference.port
+        if name not in self.named:
+            definition = self.scope.look_up(parts, "process or parameter", self.named)
+            self.named[name] = self._instantiate(definition, name, span)
+        named = self.named[name]
+        if port is None:
+            return named.main
+        if fields:
+            hint = f"a port comes before a field: `{name}@{port.text}.field`"
+            raise error("syntax", "a field has no ports", reference.span, hint)
+        if port.text not in named.ports:
+            known = f"its ports are {listing(named.ports)}" if named.ports else "write it bare"
+            hint = self.report.suggest(port.text, named.ports) or known
+            raise error("unknown-name", f"`{name}` has no port `{port.text}`", port.span, hint)
+        return named.ports[port.text]
+
+    def _instantiate(self, definition: Definition, path: str, span: Span) -> _Named:
+        name, word = span.text, definition.word
+        if word == "tool":
+            raise not_a_process(name, span)
+        if definition.misshapen:
+            raise self.report.again()
+        instance = self.template.instantiate(definition, path, span)
+        inlets = {
+            port: Inlet(
+                End(instance, port),
+                type,
+                f"the input of `{name}`" if port == "in" else f"what reaches `{name}@{port}`",
+                reads_text=(word, port, type) == ("agent", "in", STRING),
+                sides=len(definition.inputs) if word == "barrier" else 0,
+            )
+            for port, type in {**definition.inputs, **definition.side_inputs}.items()
+        }
+        latest = span if is_latest(definition.let.body) else None
+        streams = {
+            port: Stream(End(instance, port), type or NEVER, latest=latest)
+            for port, type in {**definition.outputs, **definition.side_outputs}.items()
+        }
+        main = _Face(
+            [inlets[port] for port in definition.inputs],
+            [streams[port] for port in definition.outputs],
+        )
+        ports = {port: _Face([inlet], []) for port, inlet in inlets.items()}
+        ports |= {port: _Face([], [stream]) for port, stream in streams.items()}
+        return _Named(span, main, ports, definition.wired_tool)
+
+
+def _explain_widths(streams: list[Stream], slots: list[Slot]) -> tuple[str, str]:
+    inputs, stretching = sum(slot.least for slot in slots), sum(slot.stretches for slot in slots)
+    wanted = count(inputs, "input") + (" or more" if stretching else "")
+    message = f"{count(len(streams), 'stream')} cannot meet {wanted}"
+    if not streams:
+        return message, "what stands before the `;` has no output: start a new chain here"
+    if not inputs:
+        return message, "this only gives values: start a new chain with it"
+    if len(streams) < inputs and sum(stream.copy for stream in streams) < 2:
+        return message, "give each input a stream; or `merge` or `barrier` them into one for all"
+    if stretching > 1 or sum(stream.copy for stream in streams) > 1:
+        return message, "there is no one way to share them: name a `copy`, `merge` or `barrier`"
+    return message, "join them first: `merge` passes on each value, `barrier` pairs them up"

@@ -1,0 +1,70 @@
+"""The files that a program is made of: its source, its modules and its prompts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from kernel.errors import SettingsError
+
+from .diagnostics import Source, Span, error
+from .syntax.limits import SOURCE_BYTES, too_long
+
+
+@attrs.frozen(eq=False, repr=False)
+class Files:
+    """Reads each file once, so that a program stays what it was when it was loaded."""
+
+    folder: Path = attrs.Factory(Path.cwd)  # where relative names start
+    texts: dict[str, str] = attrs.Factory(dict)
+    uses: dict[str, dict[str, str]] = attrs.Factory(dict)  # by file: what each `use` led to
+    on_disk: bool = True  # if not, `texts` and `uses` are all there is
+
+    @classmethod
+    def sealed(cls, texts: Mapping[str, str]) -> Files:
+        """These texts and nothing else: `use` and `prompts` cannot reach the disk."""
+        return cls(texts=dict(texts), on_disk=False)
+
+    @classmethod
+    def from_bundle(cls, bundle: Mapping[str, Any], folder: str | os.PathLike[str]) -> Files:
+        """Sealed. Python stages and MCP commands start from `folder`."""
+        start = Path(folder).absolute()
+        return cls(start, dict(bundle["texts"]), dict(bundle["uses"]), on_disk=False)
+
+    def bundle(self) -> dict[str, Any]:
+        """Every file read so far, as JSON data. Prompts are read when a program is lowered."""
+        uses = {name: dict(found) for name, found in self.uses.items()}
+        return {"texts": dict(self.texts), "uses": uses}
+
+    def read(self, name: str) -> str:
+        """Raises `SettingsError` if there is no such file, and `CompileError` if it is not text."""
+        if name not in self.texts:
+            if not self.on_disk:
+                raise SettingsError(f"cannot read {name}: it was not sent with the program")
+            try:
+                with (self.folder / name).open("rb") as file:
+                    data = file.read(SOURCE_BYTES + 1)
+            except (OSError, ValueError) as problem:
+                why = problem.strerror if isinstance(problem, OSError) else problem
+                raise SettingsError(f"cannot read {name}: {why}") from None
+            self.texts[name] = _decode(name, data)
+        return self.texts[name]
+
+
+def _decode(name: str, data: bytes) -> str:
+    if len(data) > SOURCE_BYTES:
+        raise too_long(Span(Source(name, ""), 0, 0))
+    try:
+        text = data.decode("utf-8-sig")
+        end = text.find("\0")  # UTF-16 without a byte-order mark decodes, to nonsense
+    except UnicodeDecodeError as problem:
+        text = problem.object[: problem.start].decode()
+        end = len(text)
+    if end >= 0:
+        place = Span(Source(name, text[:end]), end, end)
+        raise error("syntax", "this file is not UTF-8 text", place, "save it as UTF-8")
+    return text

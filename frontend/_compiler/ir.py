@@ -1,0 +1,164 @@
+"""The typed graph: what the checker proves, the analyses read, and lowering turns into a network.
+
+It is flat: every `plumb` instance is expanded. Instances of one `let` share their stage records.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Literal, TypeAlias
+
+import attrs
+
+from kernel._types.model import Json, Type
+
+from .diagnostics import Span
+from .syntax.tree import Expr
+
+Function: TypeAlias = Callable[[Json], Json]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Pass:
+    """`id`, `copy`, `merge`, `discard`, or a port of a `plumb`. Its ports are `in` and `out`."""
+
+    word: str  # the stage's, or else "input" or "output"
+
+
+@attrs.frozen(eq=False, repr=False)
+class Barrier:
+    """Its inputs are `in0`, `in1`..."""
+
+
+@attrs.frozen(eq=False, repr=False)
+class Map:
+    expression: Expr
+    function: Function
+
+
+@attrs.frozen(eq=False, repr=False)
+class Filter:
+    expression: Expr
+    input_type: Type
+    function: Function
+
+
+@attrs.frozen(eq=False, repr=False)
+class Initial:
+    value: Json
+
+
+@attrs.frozen(eq=False, repr=False)
+class Buffer:
+    policy: Literal["bounded", "newest", "single", "swap", "linear", "latest"]
+    argument: Json  # the size, the first value of `latest`, or None
+
+
+@attrs.frozen(eq=False, repr=False)
+class Tool:
+    name: str
+    description: str
+    input_type: Type
+    output_type: Type
+    process: Graph | None  # None if the wiring serves it
+
+
+@attrs.frozen(eq=False, repr=False)
+class Agent:
+    settings: Mapping[str, Json]  # as written, but for `tools`
+    tools: tuple[Tool, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Python:
+    call: str  # "module:function"
+
+
+@attrs.frozen(eq=False, repr=False)
+class Human:
+    prompt: str
+
+
+@attrs.frozen(eq=False, repr=False)
+class Each:
+    process: Graph
+    jobs: int
+
+
+@attrs.frozen(eq=False, repr=False)
+class Race:
+    processes: tuple[Graph, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class With:
+    field: str
+    process: Graph
+
+
+@attrs.frozen(eq=False, repr=False)
+class Try:
+    """Its outputs are `out` and `failed`."""
+
+    process: Graph
+
+
+Stage: TypeAlias = (
+    Pass
+    | Barrier
+    | Map
+    | Filter
+    | Initial
+    | Buffer
+    | Agent
+    | Python
+    | Human
+    | Each
+    | Race
+    | With
+    | Try
+)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Node:
+    stage: Stage
+    name: str  # its `let` name, or its stage's word if it is written in place
+    path: str  # unique in its graph: "checker", "sub/a", "map#2", "lib.a", "spawned#1"
+    span: Span
+    inputs: Mapping[str, Type]  # the main port comes first
+    outputs: Mapping[str, Type]
+
+
+@attrs.frozen
+class Port:
+    node: Node
+    name: str
+
+
+@attrs.frozen(eq=False, repr=False)
+class Wire:
+    source: Port
+    target: Port
+    type: Type  # of the values that leave `source`
+    via: Function | None  # drops the fields that `target` does not name, or makes text
+    span: Span
+
+
+@attrs.frozen(eq=False, repr=False)
+class Graph:
+    """A process with one input and one output.
+
+    `input` and `output` are `Pass` nodes among `nodes`, with the paths "<input>" and "<output>".
+    Whatever fits `input_type` may be given to a private instance: its first wires drop the rest.
+    Input to `main` has no other fields already.
+    """
+
+    name: str
+    nodes: tuple[Node, ...]
+    wires: tuple[Wire, ...]
+    input: Node
+    output: Node
+    input_type: Type
+    output_type: Type
+    types: Mapping[str, Type] = attrs.field(factory=dict)  # those that the main file can name

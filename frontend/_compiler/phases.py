@@ -1,0 +1,18 @@
+"""The phases that decide whether a program is sound. They import nothing that runs one."""
+
+from __future__ import annotations
+
+from .analysis import analyse
+from .check import check
+from .collector import collector_paused
+from .diagnostics import Diagnostic
+from .files import Files
+from .ir import Graph
+from .modules import read_program
+
+
+@collector_paused()
+def compile_graph(files: Files, name: str) -> tuple[Graph, tuple[Diagnostic, ...]]:
+    """The typed graph and its warnings. Raises `CompileError`."""
+    graph = check(*read_program(files, name))
+    return graph, analyse(graph)

@@ -1,0 +1,299 @@
+"""The syntax tree. Every node starts with its span, and compares by identity.
+
+No tree is deeper than the nesting limit, so recursion over one is safe.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import attrs
+
+from ..diagnostics import CompileError, Span
+
+
+@attrs.frozen(eq=False, repr=False)
+class Syntax:
+    span: Span
+    depth: int = attrs.field(default=0, kw_only=True)  # of a type or an expression
+
+
+@attrs.frozen(eq=False, repr=False)
+class Name(Syntax):
+    text: str
+
+
+# Types
+
+
+@attrs.frozen(eq=False, repr=False)
+class NamedType(Syntax):
+    """`int`, `Verdict` or `module.Verdict`."""
+
+    parts: tuple[Name, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class TextType(Syntax):
+    value: str
+
+
+@attrs.frozen(eq=False, repr=False)
+class ListType(Syntax):
+    item: TypeSyntax
+
+
+@attrs.frozen(eq=False, repr=False)
+class TupleType(Syntax):
+    """`(A, B)`. As a side of a signature it may also be `()`, `(!A, !B)` or `!A ⊗ !B`."""
+
+    items: tuple[TypeSyntax, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class FieldType(Syntax):
+    name: Name
+    type: TypeSyntax
+    optional: bool
+
+
+@attrs.frozen(eq=False, repr=False)
+class RecordType(Syntax):
+    fields: tuple[FieldType, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class SumType(Syntax):
+    options: tuple[TypeSyntax, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class StreamType(Syntax):
+    item: TypeSyntax
+
+
+TypeSyntax: TypeAlias = (
+    NamedType | TextType | ListType | TupleType | RecordType | SumType | StreamType
+)
+
+
+# Expressions
+
+
+@attrs.frozen(eq=False, repr=False)
+class This(Syntax):
+    """`.`"""
+
+
+@attrs.frozen(eq=False, repr=False)
+class Literal(Syntax):
+    """Numbers are finite and unsigned: `-1` is a `Unary`."""
+
+    value: str | int | float | bool | None
+
+
+@attrs.frozen(eq=False, repr=False)
+class Variable(Syntax):
+    """A bare name: a comprehension's variable, or else a field of the value."""
+
+    name: str
+
+
+@attrs.frozen(eq=False, repr=False)
+class Access(Syntax):
+    """`e.field`; `.field` has `This` as its target."""
+
+    target: Expr
+    field: Name
+
+
+@attrs.frozen(eq=False, repr=False)
+class Index(Syntax):
+    target: Expr
+    index: Expr
+
+
+@attrs.frozen(eq=False, repr=False)
+class Entry(Syntax):
+    """`name: value`. A lone `name` has a `Variable` as its value. Names may repeat."""
+
+    name: Name
+    value: Expr
+
+
+@attrs.frozen(eq=False, repr=False)
+class RecordExpr(Syntax):
+    entries: tuple[Entry, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class ListExpr(Syntax):
+    items: tuple[Expr, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class TupleExpr(Syntax):
+    items: tuple[Expr, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Comprehension(Syntax):
+    """`[item for variable in source if condition]`"""
+
+    item: Expr
+    variable: Name
+    source: Expr
+    condition: Expr | None
+
+
+@attrs.frozen(eq=False, repr=False)
+class If(Syntax):
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+
+@attrs.frozen(eq=False, repr=False)
+class Unary(Syntax):
+    operator: str  # not -
+    operand: Expr
+
+
+@attrs.frozen(eq=False, repr=False)
+class Binary(Syntax):
+    operator: str  # one spelling each: or and = != < <= > >= ?? + - * / %
+    left: Expr
+    right: Expr
+
+
+@attrs.frozen(eq=False, repr=False)
+class Is(Syntax):
+    operand: Expr
+    type: TypeSyntax
+
+
+@attrs.frozen(eq=False, repr=False)
+class Call(Syntax):
+    function: Name
+    arguments: tuple[Expr, ...]
+
+
+Expr: TypeAlias = (
+    This
+    | Literal
+    | Variable
+    | Access
+    | Index
+    | RecordExpr
+    | ListExpr
+    | TupleExpr
+    | Comprehension
+    | If
+    | Unary
+    | Binary
+    | Is
+    | Call
+)
+
+
+# Wiring
+
+
+@attrs.frozen(eq=False, repr=False)
+class Reference(Syntax):
+    """`a.b.c` or `a.b@port`. Which parts are modules, and which fields, the checker decides."""
+
+    parts: tuple[Name, ...]
+    port: Name | None
+
+
+@attrs.frozen(eq=False, repr=False)
+class Argument(Syntax):
+    label: Name | None
+    value: Expr
+
+
+@attrs.frozen(eq=False, repr=False)
+class Stage(Syntax):
+    """A stage's word and its arguments. A process or a policy is named by an expression."""
+
+    word: str
+    arguments: tuple[Argument, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Chain(Syntax):
+    """`a ; b ; c`. The parser writes `X.field` as `X ; map(field)`, except in a `Reference`."""
+
+    elements: tuple[Element, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Tensor(Syntax):
+    branches: tuple[Element, ...]
+
+
+Element: TypeAlias = Reference | Stage | Chain | Tensor
+
+
+@attrs.frozen(eq=False, repr=False)
+class Spawn(Syntax):
+    process: Reference
+    ends: tuple[Reference, ...]
+
+
+# Declarations
+
+
+@attrs.frozen(eq=False, repr=False)
+class Configured(Syntax):
+    """`agent`, `python`, `human` or `tool`, with its settings."""
+
+    word: str
+    settings: tuple[Entry, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Plumb(Syntax):
+    parameters: tuple[Name, ...]
+    statements: tuple[Let | Spawn | Element, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Let(Syntax):
+    name: Name
+    inputs: TypeSyntax
+    outputs: TypeSyntax
+    body: Stage | Configured | Plumb
+
+
+@attrs.frozen(eq=False, repr=False)
+class TypeDeclaration(Syntax):
+    name: Name
+    type: TypeSyntax
+
+
+@attrs.frozen(eq=False, repr=False)
+class Use(Syntax):
+    """`use "path"`, or `use name`."""
+
+    target: str
+    quoted: bool
+
+    @property
+    def name(self) -> str:
+        return os.path.splitext(os.path.basename(self.target))[0]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Module(Syntax):
+    declarations: tuple[Let | TypeDeclaration | Use, ...]
+
+    @property
+    def uses(self) -> list[Use]:
+        return [use for use in self.declarations if isinstance(use, Use)]
+
+
+Used: TypeAlias = Mapping[Use, Module | CompileError]  # what each leads to, or why it does not

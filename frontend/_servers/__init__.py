@@ -1,0 +1,1 @@
+"""Programs, served to other processes."""

@@ -1,0 +1,80 @@
+"""What an MCP client is told about each tool."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import textwrap
+from pathlib import Path
+
+from kernel._types.model import Type, memoised, options, parts
+from kernel._types.show import show
+from kernel.errors import SettingsError
+
+from ..._runtime.program import Program
+
+_OPENING = re.compile(r"(?:#!.*\n)?+\s*(?:\(\*(?s:(.*?))\*\)|((?:[ \t]*#.*\n?)+))")
+_MOST_PARTS = 100_000
+
+CHECK = """\
+Check a program in plumbing, a typed language for wiring LLM agents, and get its errors and \
+warnings, with hints. Nothing is run and no file is read, so `use` is not available.
+
+type Review = { score: int, advice: string, draft: string }
+let writer : !string -> !string = agent { prompt: "Write a slogan. Revise it on feedback." }
+let critic : !string -> !Review = agent { prompt: "Score this slogan from 0 to 100." }
+let main : !string -> !string = plumb(input, output) {
+  input ; writer ; critic
+  critic ; filter(score < 85) ; map({ advice }) ; writer  # a loop
+  critic ; filter(score >= 85).draft ; output
+}
+
+The program is `main`, with one input and one output.
+Types: string, int, number, bool, unit, json, "literal", [A], (A, B), {a: A, b?: B}, A | B. \
+!A is a stream of A. A port sees only the fields that its type names.
+A process is `let name : !A -> !B = BODY`. BODY is a stage, `agent { prompt: "..." }`, \
+`python { call: "module:function" }`, `human { prompt: "..." }`, or `plumb(inputs, outputs) \
+{ chains }`.
+A chain is `a ; b ; c`. Every mention of a name is the same node. Several wires from a node copy, \
+and several into a node merge. `(a * b)` runs two chains side by side, and one stream before it is \
+copied to both: `input ; (a * b) ; barrier ; output` gives pairs.
+Stages: id, copy, merge, discard; barrier (one value from each side, as a tuple); map(e); \
+filter(e); `x.field` for `x ; map(field)`; initial(e) (emits e first, to seed a loop). \
+These take named processes: each(p) (![A] -> ![B], in parallel); race(p, q); with(f: p) (adds p's \
+answer to a record as the field f); try(p) (a second stream reports failures).
+Nothing is converted, except that `map({...})` wired straight into a !string agent arrives as JSON \
+text.
+Expressions: `.` is the value, `name` one of its fields, `.[0]` an element; {a, b: e}, [e, e], \
+[e for x in xs if c], if c then a else b, and, or, not, =, !=, <, <=, >, >=, e is T, ??, \
++ - * / %; length, contains, lower, upper, trim, split, join, sum, min, max, round, to_json.
+Agent settings: prompt, provider, model, effort, max_tokens, max_retries, amnesiac, max_messages, \
+tools: [name]. A tool is `let name : A -> B = tool { process: p, description: "..." }`."""
+
+
+def name(program: Program) -> str:
+    """The file's, in the characters that every model API takes for a tool."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", Path(program._name).stem)[:64]
+
+
+def description(program: Program) -> str:
+    text = program._files.read(program._name).replace("\r\n", "\n")
+    comment = ""
+    if opening := _OPENING.match(text):
+        lines = re.sub(r"(?m)^[ \t]*#+", "", opening[2] or "")
+        comment = inspect.cleandoc(opening[1] or "") or textwrap.dedent(lines)
+    input, output = show(program._graph.input_type), show(program._graph.output_type)
+    return comment.strip() or f"Run the program {name(program)}, from {input} to {output}."
+
+
+def require_small_types(program: Program) -> None:
+    """A schema spells out every use of a named type, and so can be exponentially larger."""
+    if _size(program._graph.input_type) + _size(program._graph.output_type) > _MOST_PARTS:
+        raise SettingsError(
+            f"{program._name}: the types of main pass the limit of {_MOST_PARTS:,} parts for a "
+            "schema: use `json` for some of them"
+        )
+
+
+@memoised
+def _size(type: Type) -> int:
+    return sum(1 + sum(map(_size, parts(option))) for option in options(type))

@@ -1,0 +1,100 @@
+"""What passes between a submitter and a worker. Temporal sees each as JSON in a byte string."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any, Literal
+
+import attrs
+import msgspec
+
+from kernel.errors import BudgetSpent, OperatorNeeded, Reason, RunError, SettingsError
+from kernel.journal._store import FORMAT
+
+from ..._runtime.journal.header import Header
+from ..._runtime.settings import Cast
+
+PAYLOAD_BYTES = 2_000_000  # Temporal takes 2 MiB, with its own wrapping
+
+
+@attrs.frozen
+class Job:
+    """All that the outputs depend on, but for the input."""
+
+    header: Header
+    provider: str | None
+    model: str | None
+    endpoint: str | None
+    script: dict[str, Any] | None
+    format: int = FORMAT
+
+    @property
+    def cast(self) -> Cast:
+        return Cast({}, self.provider, self.model, self.endpoint, self.script is not None)
+
+    @property
+    def identity(self) -> Job:
+        """The same however the program's path is written, and wherever the command is run."""
+        header = attrs.evolve(self.header, name="", files=self.header._texts())
+        return attrs.evolve(self, header=header)
+
+
+@attrs.frozen
+class Limits:
+    ledger: str  # the workflow that keeps the batch's account
+    max_calls: int | None
+    max_tokens: int | None
+    max_cost: float | None
+    prices: dict[str, Any] | None
+
+
+@attrs.frozen
+class Ticket:
+    """One input, as its workflow is given it."""
+
+    job: Job
+    number: int
+    line: int
+    value: Any
+    limits: Limits | None
+    previous: str | None = None  # the run of this workflow that ended short, to go on from
+    answer: tuple[int, str] | None = None  # to a question of that run: its id, and JSON
+
+
+@attrs.frozen
+class Outcome:
+    ending: Literal["done", "failed", "waiting", "spent", "refused"]
+    outputs: list[Any] = attrs.Factory(list)
+    message: str = ""
+    reason: Reason = "error"
+    warnings: list[str] = attrs.Factory(list)
+
+    @classmethod
+    def of(cls, error: RunError) -> Outcome:
+        if isinstance(error, OperatorNeeded):
+            return cls("waiting", error.outputs, str(error))
+        ending: Literal["spent", "failed"] = "spent" if isinstance(error, BudgetSpent) else "failed"
+        return cls(ending, error.outputs, str(error), error.reason)
+
+    def unwrap(self) -> list[Any]:
+        if self.ending == "done":
+            return self.outputs
+        if self.ending == "refused":
+            raise SettingsError(f"a worker refuses this batch: {self.message}")
+        kind = {"waiting": OperatorNeeded, "spent": BudgetSpent}.get(self.ending, RunError)
+        error = kind(self.message, self.reason)
+        error.outputs = self.outputs
+        raise error
+
+
+def pack(message: object, what: str) -> bytes:
+    if len(data := msgspec.json.encode(message)) > PAYLOAD_BYTES:
+        raise RunError(
+            f"{what} come to {len(data):,} bytes, and Temporal carries {PAYLOAD_BYTES:,}: "
+            "make them smaller, or use --journal in place of --temporal"
+        )
+    return data
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:20]

@@ -1,0 +1,90 @@
+"""What a worker lets a job reach. A job names things, and only the worker's flags supply them."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from kernel import net
+from kernel._doors.made_up import MADE_UP
+from kernel._providers import require
+from kernel._providers.address import _base_url, address
+from kernel._types.check import checker
+from kernel.door import InFront, ListTools, Model, Request, ServerCall, Site
+from kernel.errors import SettingsError
+from kernel.journal._store import FORMAT
+from kernel.net._graph import Stage
+from kernel.net._plan import Plan
+
+from ..._compiler import ir as ir
+from ..._compiler.files import Files
+from ..._runtime.lower import lower
+from ..._runtime.program import Program
+from ..._runtime.python import find_function
+from .messages import Job
+
+
+@attrs.frozen
+class Permits:
+    functions: dict[str, Callable[[Any], Any]]
+    servers: list[list[str]]  # a command and its arguments, or a URL alone
+    endpoints: set[tuple[str, str]]  # the provider, and its form of the URL
+
+    @classmethod
+    def of(cls, python: Iterable[str], mcp: Iterable[str], endpoints: Iterable[str]) -> Permits:
+        try:
+            servers = [shlex.split(server) for server in mcp]
+        except ValueError as error:
+            raise SettingsError(f"--allow-mcp takes a command line or a URL: {error}") from None
+        if bare := [call for call in python if ":" not in call]:
+            raise SettingsError(f"--allow-python takes MODULE:FUNCTION, not {bare[0]!r}")
+        return cls(
+            {call: find_function(call, Path.cwd(), "--allow-python") for call in python},
+            servers,
+            {(p, _base_url(p, url.strip())) for url in endpoints for p in ("anthropic", "openai")},
+        )
+
+    def plan(self, job: Job) -> Plan:
+        """Compile a job, or raise `SettingsError` or `CompileError`."""
+        if job.format != FORMAT:
+            raise SettingsError("it comes from another release of plumb-kernel: install the same")
+        files = Files.from_bundle(job.header.files, Path.cwd())
+        lowered = lower(Program(files, job.header.name)._graph, job.cast, files, self._stage)
+        for model in lowered.models:
+            if model.provider not in MADE_UP:
+                self._check_model(model)
+        return lowered.network._plan
+
+    def _check_model(self, model: Model) -> None:
+        require(model)
+        if model.endpoint and (model.provider, address(model).url) not in self.endpoints:
+            raise _lacking("--allow-endpoint", model.endpoint)
+
+    def _stage(self, node: ir.Node) -> Stage | None:
+        if isinstance(node.stage, ir.Python):
+            if (function := self.functions.get(node.stage.call)) is None:
+                raise _lacking("--allow-python", node.stage.call)
+            return net.Function(function, checker(node.outputs["out"]))
+        if isinstance(node.stage, ir.Agent):
+            for server in node.stage.settings.get("mcp", ()):
+                words = [server.get("url") or server["command"], *server.get("args", ())]
+                if words not in self.servers:
+                    raise _lacking("--allow-mcp", shlex.join(words))
+        return None
+
+
+class AtHome(InFront):
+    """Starts MCP commands in the worker's folder: a job's file names could lead to any other."""
+
+    def call(self, site: Site, request: Request) -> Awaitable[Any]:
+        if isinstance(request, ListTools | ServerCall):
+            request = attrs.evolve(request, server=attrs.evolve(request.server, folder=""))
+        return self.inner.call(site, request)
+
+
+def _lacking(flag: str, value: str) -> SettingsError:
+    return SettingsError(f"it needs workers that are started with {flag} {shlex.quote(value)}")

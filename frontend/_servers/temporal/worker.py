@@ -1,0 +1,130 @@
+"""A worker: Temporal's activities on one side, and trio's tasks on the other."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import Future
+from datetime import timedelta
+
+import trio
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.worker import Worker
+
+from kernel._providers import Providers
+from kernel._util.nursery import open_plain_nursery
+from kernel.errors import RunError, SettingsError
+
+from ..._runtime.place import Place
+from .attempt import Attempts
+from .ledger import Ledger
+from .link import PARTING, Link, open_link
+from .messages import Outcome, pack
+from .permits import Permits
+from .workflow import ACTIVITY, Input
+
+_BEAT = timedelta(seconds=2)  # a heartbeat's reply is also how a cancellation arrives
+
+logging.getLogger("temporalio").addHandler(logging.NullHandler())  # or it prints tracebacks
+
+
+async def serve(
+    place: Place, permits: Permits, slots: int, max_in_flight: int, ready: Callable[[], None]
+) -> None:
+    """Run inputs until cancelled. Those under way then go to other workers."""
+    async with (
+        open_link(place) as link,
+        Providers(max_in_flight) as providers,
+        open_plain_nursery() as nursery,
+    ):
+        await link.has_workers()  # so that an unknown namespace, or a wrong key, is refused now
+        bridge = _Bridge(Attempts(link, permits, providers), nursery)
+        worker = await link.loop.run(_make_worker, link, bridge, slots)
+        stopped = trio.Event()
+
+        async def work() -> None:
+            with polling:
+                try:
+                    await link.loop.run(worker.run)
+                except RuntimeError as error:
+                    raise SettingsError(f"cannot work for {place.address}: {error}") from None
+                finally:
+                    stopped.set()
+
+        polling = trio.CancelScope(shield=True)
+        nursery.start_soon(work)
+        try:
+            ready()
+            await trio.sleep_forever()
+        finally:  # the nursery stays open until no activity can start a task in it
+            polling.relative_deadline = PARTING
+            with trio.move_on_after(PARTING, shield=True):
+                if not stopped.is_set():
+                    await link.loop.run(worker.shutdown)
+
+
+async def _make_worker(link: Link, bridge: _Bridge, slots: int) -> Worker:
+    return Worker(
+        link.client,
+        task_queue=link.task_queue,
+        workflows=[Input, Ledger],
+        activities=[bridge.attempt],
+        max_concurrent_activities=slots,
+        max_heartbeat_throttle_interval=_BEAT,
+        sticky_queue_schedule_to_start_timeout=_BEAT,  # how long a dead worker's workflows wait
+    )
+
+
+class _Bridge:
+    def __init__(self, attempts: Attempts, nursery: trio.Nursery) -> None:
+        self._attempts = attempts
+        self._nursery = nursery
+        self._token = trio.lowlevel.current_trio_token()
+
+    @activity.defn(name=ACTIVITY)
+    async def attempt(self, ticket: bytes) -> bytes:
+        scope, result = trio.CancelScope(), Future[Outcome | str]()
+        work = self._work, ticket, activity.info(), scope, result
+        self._token.run_sync_soon(self._nursery.start_soon, *work)
+        ended = asyncio.wrap_future(result)
+        try:
+            while not ended.done():
+                await asyncio.wait([ended], timeout=_BEAT.total_seconds())
+                if not ended.done():
+                    activity.heartbeat()
+        except asyncio.CancelledError:
+            self._token.run_sync_soon(scope.cancel)
+            await asyncio.wait([ended])
+            raise
+        if isinstance(outcome := ended.result(), str):
+            raise ApplicationError(outcome)
+        try:
+            data = pack(outcome, "the outputs of this input")
+        except RunError as error:
+            outcome = Outcome.of(error)
+            data = pack(outcome, "the words of an error")
+        if outcome.ending == "done":
+            return data
+        # The workflow fails, as only then may another run of it start.
+        benign = ApplicationErrorCategory.BENIGN
+        raise ApplicationError(outcome.ending, data, non_retryable=True, category=benign)
+
+    async def _work(
+        self,
+        ticket: bytes,
+        info: activity.Info,
+        scope: trio.CancelScope,
+        result: Future[Outcome | str],
+    ) -> None:
+        """The result is an outcome, or else why there is none."""
+        outcome: Outcome | str = "its worker was stopped"
+        try:
+            with scope:
+                outcome = await self._attempts.run(ticket, info)
+        except Exception as error:
+            outcome = repr(error)
+            logging.getLogger("plumb").warning("%s: %s", info.workflow_id, outcome)
+        finally:
+            result.set_result(outcome)

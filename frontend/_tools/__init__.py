@@ -1,0 +1,1 @@
+"""Ways to study a program or a journal."""

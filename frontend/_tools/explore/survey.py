@@ -1,0 +1,202 @@
+"""Following terms along the wires, to learn which inputs and replies are worth trying."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from functools import cached_property, reduce
+from typing import get_args
+
+import attrs
+
+from kernel._types.model import STRING, Json, Type, memoised, options, parts
+from kernel.errors import Reason, SettingsError
+
+from ..._compiler import ir as ir
+from ..._compiler.analysis.flow import private_graphs
+from .solve import Aim, both, distinct, neighbours, solve
+from .terms import Constant, Reader, Shape, Slot, Source, Term, part
+
+_MOST_PER_WIRE = 12  # which is also what ends the survey of a loop
+_MOST_GUARDS = 6
+_MOST_PARTS = 10_000
+_LONG_TEXT = "and on " * 1000  # for the tests on telemetry, which no aim can reach
+
+
+@attrs.frozen
+class Survey:
+    input: Source
+    aims: list[Aim]  # at each side of each test, with what it takes to get there
+    endings: list[Aim]  # at the output
+    constants: list[Json]
+    paths: frozenset[str]  # of the nodes that reply
+    guarded: frozenset[str]  # of those among them that are inside a `try` or a `race`
+    bins: frozenset[ir.Node]  # each `discard` right after a filter
+
+    @cached_property
+    def aims_by_source(self) -> dict[Source, list[Aim]]:
+        groups = defaultdict(list)
+        for aim in self.aims:
+            for source in dict.fromkeys(slot.source for slot in aim):
+                groups[source].append(aim)
+        return groups
+
+
+@attrs.frozen(eq=False)
+class _Flow:
+    term: Term
+    guards: list[Aim]  # ways to bring the value this far
+
+
+def survey(graph: ir.Graph) -> Survey:
+    _require_small(graph.input_type, graph.input)
+    input = Source("input", "", graph.input_type)
+    surveyor = _Surveyor(graph.types)
+    surveyor.index(graph, guarded=False)
+    surveyor.pending.appendleft((ir.Port(graph.input, "in"), _Flow(Slot(input), [{}])))
+    while surveyor.pending:
+        surveyor.arrive(*surveyor.pending.popleft())
+    scalars = [value for value in surveyor.constants if not isinstance(value, list | dict)]
+    near = {repr(n): n for value in [0, "", *scalars] for n in neighbours(value)}
+    arrivals = surveyor.seen[ir.Port(graph.output, "in")]
+    return Survey(
+        input,
+        [aim for aim in distinct(surveyor.aims) if aim],
+        distinct(aim for flow in arrivals for aim in flow.guards) or [{}],
+        [*near.values(), _LONG_TEXT],
+        frozenset(surveyor.paths),
+        frozenset(surveyor.guarded),
+        frozenset(surveyor.bins),
+    )
+
+
+def _require_small(type: Type, node: ir.Node) -> None:
+    if _size(type) > _MOST_PARTS:
+        limit = f"the limit of {_MOST_PARTS:,} parts"
+        raise SettingsError(f"{node.span.where}: a type of {node.name} passes {limit} for explore")
+
+
+@memoised
+def _size(type: Type) -> int:
+    return max((1 + sum(map(_size, parts(option))) for option in options(type)), default=1)
+
+
+class _Surveyor:
+    """Breadth first, so that the shortest way to each place is among those that are kept."""
+
+    def __init__(self, types: Mapping[str, Type]) -> None:
+        self._types = types
+        self.pending: deque[tuple[ir.Port, _Flow]] = deque()
+        self.seen: dict[ir.Port, list[_Flow]] = defaultdict(list)
+        self.aims: list[Aim] = []
+        self.constants: list[Json] = []
+        self.paths: set[str] = set()
+        self.guarded: set[str] = set()
+        self.bins: set[ir.Node] = set()
+        self._indexed: set[tuple[ir.Graph, bool]] = set()
+        # The output of a private process leads to a port "done" of each node that runs it.
+        self._wires: dict[ir.Port, dict[ir.Port, int]] = defaultdict(dict)
+
+    def index(self, graph: ir.Graph, guarded: bool) -> None:
+        if (graph, guarded) in self._indexed:
+            return
+        self._indexed.add((graph, guarded))
+        for wire in graph.wires:
+            self._wires[wire.source].setdefault(wire.target, 0)
+            match wire.source.node.stage, wire.target.node.stage:
+                case ir.Filter(), ir.Pass(word="discard"):
+                    self.bins.add(wire.target.node)
+        for node in graph.nodes:
+            stage = node.stage
+            if isinstance(stage, ir.Agent | ir.Python | ir.Human):
+                _require_small(node.outputs["out"], node)
+                self.paths.add(node.path)
+                if guarded:
+                    self.guarded.add(node.path)
+            if isinstance(stage, ir.Initial):
+                self._send(node, Constant(stage.value), [{}])
+            if isinstance(stage, ir.Buffer) and stage.policy == "latest":
+                self._send(node, Constant(stage.argument), [{}])
+            for tool in stage.tools if isinstance(stage, ir.Agent) else ():
+                _require_small(tool.input_type, node)
+            for process in private_graphs(stage):
+                self.index(process, guarded or isinstance(stage, ir.Try | ir.Race))
+                self._wires[ir.Port(process.output, "out")].setdefault(ir.Port(node, "done"), 0)
+
+    def _send(self, node: ir.Node, term: Term, guards: list[Aim], port: str = "out") -> None:
+        targets = self._wires[ir.Port(node, port)]
+        for target, count in targets.items():
+            if count < _MOST_PER_WIRE:
+                targets[target] += 1
+                self.pending.append((target, _Flow(term, guards[:_MOST_GUARDS])))
+
+    def arrive(self, port: ir.Port, flow: _Flow) -> None:
+        node, term, guards = port.node, flow.term, flow.guards
+        self.seen[port].append(flow)
+        match stage := node.stage:
+            case ir.Map():
+                self._send(node, self._read(stage, flow), guards)
+            case ir.Filter():
+                # What seems never to pass still may: a counter's first value is a constant.
+                passing = both(guards, solve(self._read(stage, flow), True))
+                self._send(node, term, passing or guards)
+            case ir.Barrier():
+                for terms, joint in self._meet(port, flow, list(node.inputs)):
+                    self._send(node, Shape(dict(enumerate(terms))), joint)
+            case ir.Agent() | ir.Python() | ir.Human():
+                if port.name == next(iter(node.inputs)) and len(self.seen[port]) == 1:
+                    self._reply(node, guards)
+            case ir.With():
+                if port.name != "done":
+                    self._send(stage.process.input, term, guards)
+                for (record, answer), joint in self._meet(port, flow, [*node.inputs, "done"]):
+                    self._send(node, Shape({stage.field: answer}, record), joint)
+            case ir.Each() if port.name == "done":
+                self._send(node, Shape({0: term}), guards)
+            case ir.Each():
+                self._send(stage.process.input, part(term, 0), guards)
+            case ir.Try() | ir.Race() if port.name != "done":
+                for process in private_graphs(stage):
+                    self._send(process.input, term, guards)
+                self._send(node, Shape({"input": term}), guards, "failed")
+            case _:
+                self._send(node, term, guards)
+
+    def _meet(
+        self, port: ir.Port, flow: _Flow, names: list[str]
+    ) -> Iterator[tuple[list[Term], list[Aim]]]:
+        """A new flow, together with the first at each other port, once they all have one."""
+        sides = [[flow] if n == port.name else self.seen[ir.Port(port.node, n)] for n in names]
+        if not all(sides):
+            return
+        firsts = [side[0] for side in sides]
+        rows = [firsts]
+        if len(self.seen[port]) == 1:  # the others have been waiting for this one
+            for place, side in enumerate(sides):
+                rows += [[*firsts[:place], other, *firsts[place + 1 :]] for other in side[1:]]
+        for row in rows:
+            yield [each.term for each in row], reduce(both, (each.guards for each in row))
+
+    def _read(self, stage: ir.Map | ir.Filter, flow: _Flow) -> Term:
+        reader = Reader(self._types, self.constants)
+        term = reader.read(stage.expression, {".": flow.term})
+        for test in [*reader.tests, *[term] * isinstance(stage, ir.Filter)]:
+            for truth in True, False:
+                self.aims += both(flow.guards, solve(test, truth))
+        return term
+
+    def _reply(self, node: ir.Node, guards: list[Aim]) -> None:
+        self.aims += guards
+        reply = Slot(Source("reply", node.path, node.outputs["out"]))
+        for port in node.outputs:
+            self._send(node, reply if port == "out" else None, guards, port)
+        if node.path in self.guarded:
+            failure = Slot(Source("failure", node.path, STRING))
+            self.aims += both(guards, [{failure: reason} for reason in get_args(Reason)])
+        for tool in node.stage.tools if isinstance(node.stage, ir.Agent) else ():
+            call = Slot(Source("tool", tool.name, tool.input_type))
+            if tool.process is None:
+                term = Shape({"name": Constant(tool.name), "input": call})
+                self._send(node, term, guards, "tool_out")
+            else:
+                self._send(tool.process.input, call, guards)

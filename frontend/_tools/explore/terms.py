@@ -1,0 +1,216 @@
+"""Values in terms of where they came from: `score`, at some filter, is a field of some reply."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from random import Random
+from typing import Literal, TypeAlias
+
+import attrs
+
+from kernel._types.generate import Path, make_value
+from kernel._types.model import BOOL, INT, JSON, NUMBER, STRING, UNIT, Json, Type, options
+
+from ..._compiler.diagnostics import CompileError, Span
+from ..._compiler.expressions import compile_constant
+from ..._compiler.syntax import tree
+
+# Maps in a row can double a term each. Past these sizes it is given up as unknown.
+_MOST_OPERATIONS = 2000
+_DEEPEST = 120
+_LONGEST_CONSTANT = 10_000
+_ATOMS: dict[str, Type] = {atom.name: atom for atom in (BOOL, INT, NUMBER, STRING, UNIT)}
+
+
+@attrs.frozen
+class Source:
+    """Something that the explorer makes up. `name` is a node's path, or a tool's name."""
+
+    kind: Literal["input", "reply", "tool", "failure"]
+    name: str
+    type: Type
+
+
+@attrs.frozen
+class Slot:
+    source: Source
+    path: Path = ()
+
+
+@attrs.frozen(eq=False)
+class Constant:
+    value: Json
+
+
+@attrs.frozen(eq=False)
+class Shape:
+    """A record or a list with these parts, and otherwise those of `rest`."""
+
+    parts: Mapping[str | int, Term]
+    rest: Term = None
+
+
+@attrs.frozen(eq=False)
+class Operation:
+    name: str  # an operator, a function, "if", or "for" (of an item, its source and its condition)
+    operands: tuple[Term, ...]
+    size: int
+    depth: int
+
+
+Term: TypeAlias = Slot | Constant | Shape | Operation | None  # None is an unknown value
+
+
+def operation(name: str, *operands: Term) -> Term:
+    inner = [operand for operand in operands if isinstance(operand, Operation)]
+    size = 1 + sum(operand.size for operand in inner)
+    depth = 1 + max((operand.depth for operand in inner), default=0)
+    return (
+        Operation(name, operands, size, depth)
+        if size < _MOST_OPERATIONS and depth < _DEEPEST
+        else None
+    )
+
+
+def part(term: Term, step: str | int) -> Term:
+    while isinstance(term, Shape):
+        if step in term.parts:
+            return term.parts[step]
+        term = term.rest
+    match term:
+        case Slot(source, path):
+            return Slot(source, (*path, step))
+        case Constant(value):
+            with suppress(LookupError, TypeError):
+                return Constant(value[step])
+        case Operation("for", (item, _, _)):
+            return item
+        case Operation("if", (condition, then, otherwise)):
+            return operation("if", condition, part(then, step), part(otherwise, step))
+        case Operation("??" | "split", (value, _)):
+            return value if term.name == "split" else part(value, step)
+    return None
+
+
+@attrs.define
+class Reader:
+    """Reads expressions as terms, and notes what is worth making true or false on the way."""
+
+    types: Mapping[str, Type]
+    constants: list[Json]
+    tests: list[Term] = attrs.Factory(list)
+
+    def read(self, expr: tree.Expr, scope: Mapping[str, Term]) -> Term:
+        """`scope` has the value under ".", and the variables of comprehensions."""
+        match expr:
+            case tree.This():
+                return scope["."]
+            case tree.Literal(value=value):
+                return self._constant(value)
+            case tree.Variable(name=name):
+                return scope[name] if name in scope else part(scope["."], name)
+            case tree.Access():
+                return part(self.read(expr.target, scope), expr.field.text)
+            case tree.Index():
+                return self._index(self.read(expr.target, scope), self.read(expr.index, scope))
+            case tree.RecordExpr():
+                fields = {entry.name.text: self.read(entry.value, scope) for entry in expr.entries}
+                values = _values(*fields.values())
+                return (
+                    Shape(dict(fields.items()))
+                    if values is None
+                    else Constant(dict(zip(fields, values, strict=True)))
+                )
+            case tree.ListExpr() | tree.TupleExpr():
+                items = [self.read(item, scope) for item in expr.items]
+                values = _values(*items)
+                return Shape(dict(enumerate(items))) if values is None else Constant(values)
+            case tree.Comprehension():
+                source = self.read(expr.source, scope)
+                inner = {**scope, expr.variable.text: part(source, 0)}
+                kept = self._test(expr.condition, inner) if expr.condition else Constant(True)
+                return operation("for", self.read(expr.item, inner), source, kept)
+            case tree.If():
+                branches = self.read(expr.then, scope), self.read(expr.otherwise, scope)
+                return operation("if", self._test(expr.condition, scope), *branches)
+            case tree.Is():
+                return operation(
+                    "is", self.read(expr.operand, scope), Constant(self._samples(expr.type))
+                )
+            case tree.Unary():
+                return self._apply(expr, expr.operator, self.read(expr.operand, scope))
+            case tree.Binary():
+                left, right = self.read(expr.left, scope), self.read(expr.right, scope)
+                if expr.operator in ("/", "%"):
+                    self.tests.append(operation("=", right, Constant(0)))
+                return self._apply(expr, expr.operator, left, right)
+            case tree.Call():
+                arguments = [self.read(argument, scope) for argument in expr.arguments]
+                return self._apply(expr, expr.function.text, *arguments)
+
+    def _test(self, expr: tree.Expr, scope: Mapping[str, Term]) -> Term:
+        self.tests.append(test := self.read(expr, scope))
+        return test
+
+    def _samples(self, type: tree.TypeSyntax) -> list[Json]:
+        """A value of each alternative. For a type that only a module can name, a guess."""
+        match type:
+            case tree.NamedType(parts=parts):
+                name = ".".join(part.text for part in parts)
+                known = {**_ATOMS, **self.types}
+                named = known.get(name) or next(
+                    (known[k] for k in known if k.endswith(f".{name}")), JSON
+                )
+                return [make_value(option, Random(0)) for option in options(named)]
+            case tree.TextType(value=value):
+                return [value]
+            case tree.SumType():
+                return [sample for option in type.options for sample in self._samples(option)]
+            case tree.RecordType(fields=fields):
+                return [{field.name.text: self._samples(field.type)[0] for field in fields}]
+            case tree.TupleType(items=items):
+                return [[self._samples(item)[0] for item in items]]
+        return [[]]
+
+    def _constant(self, value: Json) -> Term:
+        if isinstance(value, str | list) and len(value) > _LONGEST_CONSTANT:
+            return None
+        self.constants.append(value)
+        return Constant(value)
+
+    def _index(self, target: Term, index: Term) -> Term:
+        if not isinstance(target, Shape):
+            self.tests.append(operation("=", operation("length", target), index))
+        known = isinstance(index, Constant) and isinstance(index.value, int)
+        return part(target, index.value if known and isinstance(index, Constant) else 0)
+
+    def _apply(self, expr: tree.Unary | tree.Binary | tree.Call, name: str, *terms: Term) -> Term:
+        if (values := _values(*terms)) is None:
+            return operation(name, *terms)
+        operands = tuple(_written(value, expr.span) for value in values)
+        closed: tree.Expr
+        if isinstance(expr, tree.Call):
+            closed = attrs.evolve(expr, arguments=operands)
+        else:
+            closed = (tree.Unary, tree.Binary)[len(operands) - 1](expr.span, name, *operands)
+        try:
+            return self._constant(compile_constant(closed, lambda _: JSON)[1])
+        except CompileError:
+            return None
+
+
+def _values(*terms: Term) -> list[Json] | None:
+    values = [term.value for term in terms if isinstance(term, Constant)]
+    return values if len(values) == len(terms) else None
+
+
+def _written(value: Json, span: Span) -> tree.Expr:
+    if isinstance(value, list):
+        return tree.ListExpr(span, tuple(_written(item, span) for item in value))
+    if isinstance(value, dict):
+        entries = (
+            tree.Entry(span, tree.Name(span, k), _written(v, span)) for k, v in value.items()
+        )
+        return tree.RecordExpr(span, tuple(entries))
+    return tree.Literal(span, value)

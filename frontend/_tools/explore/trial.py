@@ -1,0 +1,253 @@
+"""One simulated run, from inputs, a script and a seed.
+
+It goes through the pump, the budget and the script player of `plumb run --seed`, and adds no
+checkpoint to theirs. That is why the same seed gives the same schedule there.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Set
+from typing import Any, Literal, TypeAlias
+
+import attrs
+import msgspec
+import trio
+
+from kernel import net
+from kernel._doors import open_door
+from kernel._doors.made_up import text_of
+from kernel._doors.script import Script
+from kernel._types.model import Json, Type
+from kernel.door import Door, FunctionCall, ListTools, ModelCall, Question, Request, Site
+from kernel.errors import BudgetSpent, RunError, SettingsError, Stuck
+from kernel.net._engine import Context, Notices, open_run
+from kernel.net._graph import Stage
+from kernel.sim import simulate
+
+from ..._compiler import ir as ir
+from ..._compiler.diagnostics import CompileError
+from ..._compiler.files import Files
+from ..._runtime.lower import lower
+from ..._runtime.settings import Cast
+from ...cli._input import Lines
+from ...cli._output import Sink
+from ...cli._pump import pump
+
+_LARGEST_VALUE = 1 << 20  # bytes; a loop that doubles a string would fill the memory
+_TOO_LARGE = "the value has grown past 1 MiB"
+
+Ending: TypeAlias = Literal["done", "stuck", "failed", "budget", "runaway", "moot"]
+
+
+@attrs.frozen
+class Line:
+    """One reply. `type` is that of a value, or of the arguments of the tool `name`."""
+
+    form: Literal["value", "tool", "failure"]
+    content: Json
+    type: Type
+    name: str = ""
+    delay: float = 0
+    repeats: bool = False
+    speaker: str = ""  # the `let` name
+    of_python: bool = False
+
+    def as_json(self) -> Json:
+        reply = self.content
+        if self.form == "value" and reply == "$echo":
+            reply = {"$raw": text_of(reply, self.type)}
+        elif self.form == "tool":
+            reply = {"$tools": [{"name": self.name, "input": reply}]}
+        elif self.form == "failure":
+            reply = {"$fail": reply}
+        if self.delay:
+            reply = {"$after": self.delay, "reply": reply}
+        return {"$repeat": reply} if self.repeats else reply
+
+
+@attrs.frozen
+class Trial:
+    seed: int
+    inputs: tuple[Json, ...]
+    lines: Mapping[str, tuple[Line, ...]] = attrs.Factory(dict)  # by the path of an instance
+
+    def script(self, *, of_python: bool = False) -> dict[str, list[Json]]:
+        """Keyed by name, or by path where the name would not tell instances apart."""
+        uses = Counter(key for path, ls in self.lines.items() for key in {path, ls[0].speaker})
+        return {
+            lines[0].speaker if uses[lines[0].speaker] == 1 else path: [*map(Line.as_json, lines)]
+            for path, lines in self.lines.items()
+            if lines[0].of_python == of_python
+        }
+
+
+@attrs.frozen
+class Result:
+    """`moot` is a run that a made-up failure ended, or whose script ran out."""
+
+    trial: Trial  # with just the lines that were played
+    ending: Ending
+    message: str
+    outputs: int
+    discarded: int
+    steps: int
+
+
+Author: TypeAlias = Callable[[Site, ModelCall | Question], Line]
+
+
+class Rig:
+    """A program that is cut off from everything outside it."""
+
+    def __init__(self, graph: ir.Graph, files: Files, bins: Set[ir.Node], max_steps: int) -> None:
+        """Values that reach `bins` are counted as dropped on purpose."""
+        cast = Cast({}, None, None, None, scripted=True)
+        lenient = _Lenient(**attrs.asdict(files, recurse=False))
+        self._bins = bins
+        self._discarded = 0
+        self._plan = lower(graph, cast, lenient, self._swap).network._plan
+        self._input_type = graph.input_type
+        self._max_steps = max_steps
+
+    def _swap(self, node: ir.Node) -> Stage | None:
+        match node.stage:
+            case ir.Python():  # the player asks itself this question instead
+                return net.Function(lambda value: Question("", node.outputs["out"], (value,)))
+            case ir.Map(function=function):
+                return net.Map(lambda value: _bounded(function(value)))
+        return net.Map(self._discard) if node in self._bins else None
+
+    def _discard(self, value: Json) -> None:
+        self._discarded += 1
+
+    def play(
+        self,
+        trial: Trial,
+        author: Author | None = None,
+        *,
+        max_calls: int | None = None,
+        max_steps: int | None = None,
+    ) -> Result:
+        """`author` writes the lines that the trial lacks."""
+        door = _Player(trial.lines, author)
+        limit = StepLimit((max_steps or self._max_steps) * len(trial.inputs))
+        unread = (msgspec.json.encode(value) + b"\n" for value in trial.inputs)
+        written: list[bytes] = []
+
+        async def read() -> bytes:
+            return next(unread, b"")
+
+        async def write(lines: bytes) -> None:
+            written.append(lines)
+
+        async def run() -> None:
+            trio.lowlevel.add_instrument(limit)
+            with limit.scope:
+                await trio.lowlevel.checkpoint()
+                async with (
+                    open_door(max_calls=max_calls, watch=lambda _: door) as opened,
+                    open_run(self._plan, Context(opened, _Unsaid()), overlap=False) as running,
+                ):
+                    await pump(
+                        running, Lines(read, self._input_type, text=False), Sink(write, False)
+                    )
+
+        error, self._discarded = None, 0
+        try:
+            simulate(run, trial.seed)
+        except RunError as raised:
+            error = raised
+        played = attrs.evolve(trial, lines={path: (*ls,) for path, ls in door.played.items() if ls})
+        outputs = sum(lines.count(b"\n") for lines in written)
+        ending = _ending(error, door, limit)
+        return Result(played, ending, str(error or ""), outputs, self._discarded, limit.steps)
+
+
+def _ending(error: RunError | None, door: _Player, limit: StepLimit) -> Ending:
+    if door.ran_out:
+        return "moot"
+    if limit.scope.cancel_called or _TOO_LARGE in str(error):
+        return "runaway"
+    if error is None:
+        return "done"
+    if isinstance(error, BudgetSpent):
+        return "budget"
+    # The failure of a race quotes those of its racers.
+    if error.reason != "error" or any(str(cause) in str(error) for cause in door.failures):
+        return "moot"
+    return "stuck" if isinstance(error, Stuck) else "failed"
+
+
+@attrs.define
+class _Player(Door):
+    _lines: Mapping[str, tuple[Line, ...]]
+    _author: Author | None
+    played: dict[str, list[Line]] = attrs.Factory(dict)
+    failures: list[RunError] = attrs.Factory(list)
+    ran_out: bool = False
+
+    async def call(self, site: Site, request: Request) -> Any:
+        if isinstance(request, ListTools):
+            return ()
+        of_python = isinstance(request, FunctionCall)
+        if isinstance(request, FunctionCall):
+            request = request.function(request.argument)
+        assert isinstance(request, ModelCall | Question)  # no server has a tool to call
+        try:
+            line = self._line(site, request, of_python)
+            script = Script.load({site.path: [{"$repeat": line.as_json()}]})
+            if isinstance(request, ModelCall):
+                return await script.reply(site, request)
+            return await script.answer(site, request)
+        except RunError as error:
+            self.failures.append(error)
+            raise
+
+    def _line(self, site: Site, request: ModelCall | Question, of_python: bool) -> Line:
+        lines, played = self._lines.get(site.path, ()), self.played.setdefault(site.path, [])
+        played += lines[len(played) : site.index + 1]
+        if played and played[-1].repeats:
+            return played[min(site.index, len(played) - 1)]
+        while len(played) <= site.index:  # callers that share a path may come out of turn
+            if self._author is None:
+                self.ran_out = True
+                raise RunError("the script has run out")
+            line = self._author(site, request)
+            played.append(attrs.evolve(line, speaker=site.name, of_python=of_python))
+        return played[site.index]
+
+
+@attrs.define(eq=False)
+class StepLimit(trio.abc.Instrument):
+    """Ends a loop that makes no calls, and so meets no budget."""
+
+    _most: int
+    steps: int = 0
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+
+    def after_task_step(self, task: trio.lowlevel.Task) -> None:
+        self.steps += 1
+        if self.steps == self._most:
+            self.scope.cancel()
+
+
+class _Unsaid(Notices):
+    def once(self, message: str) -> None:
+        pass
+
+
+class _Lenient(Files):
+    """A prompt shapes no made-up reply, so it need not be written yet."""
+
+    def read(self, name: str) -> str:
+        try:
+            return super().read(name)
+        except (SettingsError, CompileError):
+            return ""
+
+
+def _bounded(value: Json) -> Json:
+    if isinstance(value, str | list | dict) and len(msgspec.json.encode(value)) > _LARGEST_VALUE:
+        raise OverflowError(_TOO_LARGE)
+    return value

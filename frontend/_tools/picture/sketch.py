@@ -1,0 +1,224 @@
+"""What a picture shows, in any format. All its text is printable, and cut into short lines."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Mapping
+from itertools import count
+from typing import Any, Literal, TypeAlias, cast
+
+import attrs
+
+from kernel._types.model import Atom, List, Record, Tuple, Type, Union
+from kernel._types.show import show
+
+from ..._compiler import ir as ir
+from ..._compiler.check.ports import AGENT_INPUTS, AGENT_OUTPUTS
+from ..._compiler.diagnostics import printable
+from ..._compiler.syntax.tokens import RESERVED
+
+Kind: TypeAlias = Literal["port", "stage", "agent", "outside"]
+Lines: TypeAlias = tuple[str, ...]
+
+# The fill and the outline of each kind of shape.
+COLOURS: dict[Kind, tuple[str, str]] = {
+    "port": ("#e6f4ea", "#3d8551"),
+    "stage": ("#f6f8fa", "#8c959f"),
+    "agent": ("#dbeafe", "#2f6bc4"),
+    "outside": ("#fff3d6", "#b07d12"),
+}
+
+_CONTROL = {*AGENT_INPUTS, *AGENT_OUTPUTS}
+_COLUMNS, _LINES = 40, 6
+_LEGEND_COLUMNS = 90
+
+
+@attrs.frozen(eq=False)
+class Shape:
+    id: str
+    path: str
+    kind: Kind
+    label: Lines
+
+
+@attrs.frozen(eq=False, repr=False)
+class Box:
+    """An instance of a `plumb`, or a private instance. Arrows cross its edge only at its ports."""
+
+    id: str
+    path: str
+    title: str
+    private: bool = False
+    parts: list[Shape | Box] = attrs.field(factory=list)
+    inputs: list[Shape] = attrs.field(factory=list)
+    outputs: list[Shape] = attrs.field(factory=list)
+
+
+@attrs.frozen(eq=False)
+class Arrow:
+    source: Shape
+    target: Shape
+    style: Literal["data", "control", "runs"]  # "runs" leads to a private instance
+    label: Lines
+
+
+@attrs.frozen(eq=False, repr=False)
+class Sketch:
+    root: Box
+    arrows: list[Arrow]
+    legend: Lines  # what the names of types on the arrows stand for
+
+
+def sketch(graph: ir.Graph) -> Sketch:
+    sketcher, root = _Sketcher(_names(graph.types)), Box("root", "", graph.name)
+    sketcher.fill(root, graph, "")
+    legend = (
+        line
+        for name, type in sketcher.shown.items()
+        for line in textwrap.wrap(f"{printable(name)} = {show(type)}", _LEGEND_COLUMNS)
+    )
+    return Sketch(root, sketcher.arrows, tuple(legend))
+
+
+@attrs.frozen
+class _Sketcher:
+    names: Mapping[Type, str]
+    arrows: list[Arrow] = attrs.field(factory=list)
+    shown: dict[str, Type] = attrs.field(factory=dict)
+    _spelt: dict[Type, Type] = attrs.field(factory=dict)
+    _numbers: Iterator[int] = attrs.field(factory=count)
+
+    def fill(self, box: Box, graph: ir.Graph, prefix: str) -> None:
+        owners = _owners(graph)
+        boxes = {"": box, graph.name: box} if box.private else {"": box}
+        shapes: dict[ir.Node, Shape] = {}
+        for node in graph.nodes:
+            if node in owners:
+                continue
+            shape = shapes[node] = Shape(self._id(), prefix + node.path, *_describe(node))
+            home = self._box(node.path.rpartition("/")[0], boxes, prefix)
+            home.parts.append(shape)
+            if shape.kind == "port":
+                (home.inputs if _word(node) == "input" else home.outputs).append(shape)
+            for title, path, process in _private(node):
+                inner = Box(self._id(), f"{shape.path}/{path}{process.name}", _clip(title), True)
+                home.parts.append(inner)
+                self.fill(inner, process, f"{shape.path}/{path}")
+                self.arrows.append(Arrow(shape, inner.inputs[0], "runs", ()))
+        for wire in graph.wires:
+            if not _is_inside(wire, owners):
+                ends = wire.source, wire.target
+                source, target = (shapes[owners.get(end.node, end.node)] for end in ends)
+                leaves, enters = (_port_name(end, owners) for end in ends)
+                type = graph.input_type if wire.source.node is graph.input else wire.type
+                label = _wrap(show(self._named(type)))
+                label += () if leaves == "out" else (f"from {leaves}",)
+                label += () if enters == "in" else (f"to {enters}",)
+                control = {leaves, enters} & _CONTROL
+                self.arrows.append(Arrow(source, target, "control" if control else "data", label))
+
+    def _id(self) -> str:
+        return f"n{next(self._numbers)}"
+
+    def _box(self, path: str, boxes: dict[str, Box], prefix: str) -> Box:
+        if path not in boxes:
+            outer, _, name = path.rpartition("/")
+            boxes[path] = Box(self._id(), prefix + path, _clip(name))
+            self._box(outer, boxes, prefix).parts.append(boxes[path])
+        return boxes[path]
+
+    def _named(self, type: Type) -> Type:
+        """A type that is written with the program's names. It is good only for showing."""
+        if type in self.names:
+            self.shown[self.names[type]] = type
+            return Atom(cast("Any", self.names[type]))
+        if type not in self._spelt:
+            match type:
+                case List(item):
+                    self._spelt[type] = List(self._named(item))
+                case Tuple(parts) | Union(parts):
+                    self._spelt[type] = type.__class__(tuple(map(self._named, parts)))
+                case Record(fields, open):
+                    named = (attrs.evolve(field, type=self._named(field.type)) for field in fields)
+                    self._spelt[type] = Record(tuple(named), open)
+        return self._spelt.get(type, type)
+
+
+def _names(types: Mapping[str, Type]) -> dict[Type, str]:
+    """Types are structural, so a name is shown only where no other could be meant."""
+    names: dict[Type, list[str]] = {}
+    for name, type in types.items():
+        names.setdefault(type, []).append(name)
+    return {t: name for t, (name, *others) in names.items() if not (others or isinstance(t, Atom))}
+
+
+def _owners(graph: ir.Graph) -> dict[ir.Node, ir.Node]:
+    """The nodes that the compiler adds, each with the one that the program wrote."""
+    by_path = {node.path: node for node in graph.nodes}
+    owners = {
+        node: owner
+        for node in graph.nodes
+        if (owner := by_path.get(node.path.rpartition("/")[0])) is not None
+    }
+    first, last = graph.wires[0].target.node, graph.wires[-1].source.node
+    if _word(first) == "input" and first not in owners:  # a `plumb` has ports of its own
+        owners |= {graph.input: first, graph.output: last}
+    return owners
+
+
+def _is_inside(wire: ir.Wire, owners: Mapping[ir.Node, ir.Node]) -> bool:
+    """Whether the wire is within one shape, and not a loop that the program wrote."""
+    source, target = wire.source.node, wire.target.node
+    if target is owners.get(source):
+        return _word(source) == "input"
+    return source is owners.get(target) and _word(target) == "output"
+
+
+def _port_name(port: ir.Port, owners: Mapping[ir.Node, ir.Node]) -> str:
+    return port.node.path.rpartition("/")[2] if port.node in owners else port.name
+
+
+def _word(node: ir.Node) -> str:
+    return node.stage.word if isinstance(node.stage, ir.Pass) else ""
+
+
+def _describe(node: ir.Node) -> tuple[Kind, Lines]:
+    name = _clip(node.path.rpartition("/")[2])
+    match node.stage:
+        case ir.Pass("input" | "output"):
+            return "port", (_clip(node.name),)
+        case ir.Agent(settings, tools):
+            details = [_clip(settings["model"])] if settings.get("model") else []
+            details += _wrap(f"tools: {', '.join(tool.name for tool in tools)}") if tools else ()
+            return "agent", (name, *details)
+        case ir.Python(call):
+            return "outside", (name, *_wrap(f"python {call}"))
+        case ir.Human():
+            return "outside", (name, "human")
+    text = node.span.text
+    if isinstance(node.stage, ir.Map) and node.span == node.stage.expression.span:
+        text = f".{text}"
+    return "stage", _wrap(text) if node.name in RESERVED else (name, *_wrap(text))
+
+
+def _private(node: ir.Node) -> list[tuple[str, str, ir.Graph]]:
+    """Each private instance's title, what it adds to the node's path, and its graph."""
+    match node.stage:
+        case ir.Each(process=process) | ir.With(process=process) | ir.Try(process=process):
+            return [(process.name, "", process)]
+        case ir.Race(processes):
+            return [(process.name, "", process) for process in processes]
+        case ir.Agent(tools=tools):
+            return [(f"tool {t.name}", f"{t.name}/", t.process) for t in tools if t.process]
+    return []
+
+
+def _wrap(text: str) -> Lines:
+    text = printable(" ".join(text[: 20 * _COLUMNS * _LINES].split()))
+    joined = text.replace(": ", ":\0")  # keeps each field with its type
+    lines = textwrap.wrap(joined, _COLUMNS, max_lines=_LINES, placeholder=" ...")
+    return tuple(line.replace("\0", " ") for line in lines)
+
+
+def _clip(name: str) -> str:
+    return printable(name if len(name) <= 2 * _COLUMNS else name[: 2 * _COLUMNS] + "...")

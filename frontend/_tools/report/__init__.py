@@ -1,0 +1,42 @@
+"""A journal as one page, which asks nothing of the network."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from kernel._providers.prices import Prices
+from kernel._util.text import inert
+from kernel.journal._store import to_json
+
+from ..._runtime.journal.replay import Recording
+from ..picture import draw
+from .story import tell
+
+_SCRIPTS = "format.js", "list.js", "timeline.js", "graph.js", "detail.js", "page.js"
+
+
+async def page(recording: Recording, prices: Prices) -> str:
+    style, script = _read("page.css"), "\n".join(map(_read, _SCRIPTS))
+    return Template(_read("page.html")).substitute(
+        title=escape(inert(os.path.basename(recording.header.name))),
+        graph=draw(recording.program._graph, "svg"),
+        # Within a script element, only a `<` can begin anything but text.
+        story=to_json(await tell(recording, prices)).replace("<", "\\u003c"),
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+    )
+
+
+def _read(name: str) -> str:
+    return files(__name__).joinpath(name).read_text("utf-8")
+
+
+def _hash(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -1,0 +1,36 @@
+"""Replies that no model gave."""
+
+from __future__ import annotations
+
+from random import Random
+
+import msgspec
+
+from .._providers.size import prompt_size
+from .._providers.text import as_text
+from .._types.generate import make_value
+from .._types.model import STRING, Json, Type
+from ..door import ModelCall, Reply, Site, ToolCall, Usage
+
+MADE_UP = ("script", "random")  # the providers that cost nothing
+
+
+def text_of(value: Json, type: Type) -> str:
+    """What a model says in order to answer with `value`."""
+    return as_text(value) if type is STRING else msgspec.json.encode(value).decode()
+
+
+def made_up(
+    request: ModelCall, text: str, calls: tuple[ToolCall, ...] = (), seconds: float = 0
+) -> Reply:
+    """Its usage is a token for every four bytes, so that budgets and telemetry can be tried out."""
+    said = min(len(text.encode()) // 4 + 1, request.model.max_tokens)
+    usage = Usage(prompt_size(request, bytes_per_token=4), output_tokens=said)
+    model = request.model.model or request.model.provider
+    return Reply(text, "tools" if calls else "end", calls, usage, model, seconds)
+
+
+async def random_reply(site: Site, request: ModelCall, seed: int | None) -> Reply:
+    # Each call has its own generator, so that its reply does not depend on the schedule.
+    rng = Random(None if seed is None else f"{seed} {site.path} {site.index}")
+    return made_up(request, text_of(make_value(request.output, rng), request.output))

@@ -1,0 +1,127 @@
+"""The operator, at the process's own terminal. Standard input may well be a pipe."""
+
+from __future__ import annotations
+
+import os
+import select
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+
+import msgspec
+import trio
+
+from .._types.model import BOOL, STRING, Json, Type
+from .._types.show import show
+from .._util.text import inert
+from ..door import Question, Site
+from ..errors import InputError, OperatorNeeded
+from ..stm import _simulated
+from .answers import read_answer
+
+_REMEDY = "run it at a terminal, answer from a --script, or use --journal and `plumb answer`"
+_LONGEST = 4095  # bytes in a line; a terminal drops the rest in silence
+
+_keyboards: trio.lowlevel.RunVar[trio.Lock] = trio.lowlevel.RunVar("keyboard")
+_unattended = ContextVar("unattended", default=False)
+
+
+@contextmanager
+def unattended() -> Iterator[None]:
+    """Runs that start in the block ask nothing at the terminal, which is another program's."""
+    token = _unattended.set(True)
+    try:
+        yield
+    finally:
+        _unattended.reset(token)
+
+
+def _keyboard() -> trio.Lock:
+    """Held by whoever is to get the next line. All the runs of an event loop share it."""
+    try:
+        return _keyboards.get()
+    except LookupError:
+        _keyboards.set(lock := trio.Lock())
+        return lock
+
+
+async def read_typed() -> bytes:
+    """The next line of standard input, which is a terminal, that is no answer to a question.
+
+    A thread that waited in `read` would take the answer.
+    """
+    while True:
+        await trio.lowlevel.wait_readable(0)
+        async with _keyboard():
+            if select.select([0], [], [], 0)[0]:
+                try:
+                    return os.read(0, _LONGEST + 1)
+                except OSError as error:
+                    raise InputError(f"cannot read standard input: {error.strerror}") from None
+
+
+class Terminal:
+    async def ask(self, site: Site, question: Question) -> Json:
+        async with _keyboard(), _open() as terminal:
+            try:
+                await terminal.send_all(inert(_show(site, question)).encode())
+                return await _take_answer(terminal, question.type)
+            except (EOFError, trio.BrokenResourceError):
+                _close_question(terminal, b"\n")
+                raise OperatorNeeded(f"stuck with 1 question, left unanswered: {_REMEDY}") from None
+            except trio.Cancelled:
+                _close_question(terminal, b"\nThe question is withdrawn.\n")
+                raise
+
+
+def _open() -> trio.lowlevel.FdStream:
+    if _unattended.get():
+        why = "a server has no terminal to ask at: answer from a --script, or use `plumb run`"
+        raise OperatorNeeded(f"stuck with 1 question, and {why}")
+    if _simulated():
+        why = "a simulation asks nobody: answer from a --script, or leave out --seed"
+        raise OperatorNeeded(f"stuck with 1 question, and {why}")
+    try:
+        # A description of its own, so that making it non-blocking touches no other stream.
+        return trio.lowlevel.FdStream(os.open("/dev/tty", os.O_RDWR))
+    except OSError:
+        why = f"no terminal to ask at: {_REMEDY}"
+        raise OperatorNeeded(f"stuck with 1 question, and {why}") from None
+
+
+async def _take_answer(terminal: trio.abc.Stream, type: Type) -> Json:
+    while True:
+        await terminal.send_all(b"> ")
+        line = b""
+        while not line.endswith(b"\n"):  # Ctrl-D within a line sends what there is so far
+            if not (part := await terminal.receive_some()):
+                raise EOFError
+            line += part
+        try:
+            if len(line) > _LONGEST:
+                raise ValueError(f"a terminal's line must be under {_LONGEST:,} bytes")
+            return read_answer(line.decode().rstrip("\r\n"), type)
+        except ValueError as error:
+            why = "this is not UTF-8 text" if isinstance(error, UnicodeError) else error
+            await terminal.send_all(inert(f"{why}; answer again\n").encode())
+
+
+def _close_question(terminal: trio.lowlevel.FdStream, words: bytes) -> None:
+    """Drop what is half typed, or it would begin the next answer, or the shell's next command."""
+    import termios
+
+    with suppress(OSError, termios.error):
+        termios.tcflush(terminal.fileno(), termios.TCIFLUSH)
+        os.write(terminal.fileno(), words)
+
+
+def _show(site: Site, question: Question) -> str:
+    shown = [
+        value
+        if isinstance(value, str)
+        else msgspec.json.format(msgspec.json.encode(value)).decode()
+        for value in question.about
+    ]
+    type = question.type
+    form = "" if type is STRING else " [y/n]" if type is BOOL else f" [{show(type)}]"
+    return "\n".join([f"\n{site.path} asks:", *shown, f"{question.prompt}{form}\n"])

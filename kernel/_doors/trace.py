@@ -1,0 +1,69 @@
+"""Events, as JSON Lines."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import IO, Any
+
+import attrs
+import msgspec
+import trio
+
+from .._providers.text import read_reply
+from ..door import Door, InFront, ModelCall, Reply, Request, Site
+from ..errors import RunError, Suspended
+
+
+class Trace(InFront):
+    def __init__(self, inner: Door, file: IO[bytes]) -> None:
+        super().__init__(inner)
+        self._file = file
+        self._start = trio.current_time()
+
+    def emitted(self, values: list[Any]) -> None:
+        self.inner.emitted(values)
+        with suppress(Suspended):  # the outputs matter more; the next call reports the fault
+            for value in values:
+                self._write("output", value=value)
+
+    async def call(self, site: Site, request: Request) -> Any:
+        if not isinstance(request, ModelCall):
+            return await self.inner.call(site, request)
+        who = {"agent": site.name, "path": site.path}
+        last = request.turn[-1]
+        self._write(
+            "call",
+            **who,
+            input=request.input,
+            history=len(request.history),
+            temperature=request.model.temperature,
+            effort=request.model.effort,
+            model=request.model.model,
+            tool_results=[result.content for result in last] if isinstance(last, tuple) else [],
+        )
+        try:
+            reply: Reply = await self.inner.call(site, request)
+        except (RunError, trio.Cancelled) as error:
+            why = str(error) if isinstance(error, RunError) else "cancelled"
+            self._write("reply", **who, error=why, **attrs.asdict(Reply("").usage))
+            raise
+        self._write("reply", **who, **_outcome(request, reply), **attrs.asdict(reply.usage))
+        return reply
+
+    def _write(self, event: str, **fields: Any) -> None:
+        line = {"event": event, "time": round(trio.current_time() - self._start, 6), **fields}
+        try:
+            self._file.write(msgspec.json.encode(line, enc_hook=repr) + b"\n")
+        except OSError as error:
+            raise Suspended(f"cannot write the trace: {error.strerror}") from None
+
+
+def _outcome(request: ModelCall, reply: Reply) -> dict[str, Any]:
+    if reply.stop in ("refused", "cut"):
+        return {"error": reply.fault or reply.stop}
+    if reply.tool_calls:
+        return {"output": None, "tool_calls": reply.tool_calls}
+    try:
+        return {"output": read_reply(reply, request.output)}
+    except ValueError as error:
+        return {"error": str(error), "text": reply.text}

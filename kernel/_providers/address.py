@@ -1,0 +1,74 @@
+"""Where a model's requests go, and with what key."""
+
+from __future__ import annotations
+
+import os
+import re
+from importlib.util import find_spec
+from urllib.parse import urlsplit
+
+import attrs
+
+from ..door import Model
+from ..errors import SettingsError
+
+DEFAULT_MODEL = "claude-sonnet-5-6"
+
+_HOMES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+
+
+@attrs.frozen
+class Address:
+    provider: str  # also the name of its SDK
+    url: str  # as that SDK wants it
+    key: str = attrs.field(repr=False)
+
+
+def address(model: Model) -> Address:
+    """Resolve `model` against the environment, or raise `SettingsError`."""
+    provider = model.provider
+    if provider not in _HOMES:
+        raise SettingsError(f"unknown provider {provider!r}: use anthropic, openai or random")
+    if provider == "openai":
+        if find_spec("openai") is None:
+            raise SettingsError(
+                "the openai provider needs its SDK: pip install 'plumb-kernel[openai]'"
+            )
+        if not model.model:
+            raise SettingsError("the openai provider has no default model: name one with --model")
+    variable = f"{provider.upper()}_API_KEY"
+    key = os.environ.get(variable, "").strip()
+    if not key and not model.endpoint:
+        raise SettingsError(
+            f"no key for the {provider} provider: set {variable}, "
+            "give --endpoint for a local server, or give --script for scripted replies"
+        )
+    if not re.fullmatch(r"[!-~]*", key):
+        raise SettingsError(f"{variable} holds a space or a character that no key has: set it anew")
+    endpoint = model.endpoint or os.environ.get(f"{provider.upper()}_BASE_URL") or _HOMES[provider]
+    return Address(provider, _base_url(provider, endpoint.strip()), key)
+
+
+def _base_url(provider: str, endpoint: str) -> str:
+    if re.search(r"[@?#]", endpoint):  # Not quoted: what follows these is often a secret.
+        raise SettingsError(
+            "an endpoint takes no user, query or fragment: "
+            f"put its key in {provider.upper()}_API_KEY"
+        )
+    try:
+        parts = urlsplit(endpoint)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or " " in endpoint or not endpoint.isprintable():
+        raise SettingsError(
+            f"the endpoint {endpoint!r} is not an HTTP address: write it like http://localhost:8080"
+        )
+    path = parts.path.rstrip("/")
+    if provider == "anthropic":
+        path = re.sub(r"/v1(/messages)?$", "", path)
+    elif path.endswith("/chat/completions"):
+        path = path.removesuffix("/chat/completions")
+    elif not re.search(r"/v\d", path):
+        path += "/v1"
+    return f"{parts.scheme}://{parts.netloc}{path}"

@@ -1,0 +1,103 @@
+"""What tokens cost."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+import attrs
+import msgspec
+
+from .._types.reading import read_json
+from .._types.show import preview
+from ..door import Model, Usage
+from ..errors import SettingsError
+from . import DEFAULT_MODEL
+
+_Dollars = Annotated[float, msgspec.Meta(ge=0)]
+
+
+# A struct, as only those refuse a misspelt field, which would else be priced as input.
+class _Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """US dollars for a million tokens. The cache's prices default to that of input."""
+
+    input: _Dollars
+    output: _Dollars
+    cache_read: _Dollars | None = None
+    cache_write: _Dollars | None = None
+
+    def of(self, usage: Usage) -> float:
+        read, written = usage.cached_tokens, usage.cache_write_tokens
+        return (
+            (usage.input_tokens - read - written) * self.input
+            + read * (self.input if self.cache_read is None else self.cache_read)
+            + written * (self.input if self.cache_write is None else self.cache_write)
+            + usage.output_tokens * self.output
+        ) / 1e6
+
+
+# Newer than the data in genai-prices.
+_NEWEST = {"claude-sonnet-5-6": _Price(2, 10, 0.1, 2.5), "claude-opus-5-6": _Price(4, 20, 0.2, 5)}
+
+
+def _parse(model: str, price: object) -> _Price:
+    try:
+        return msgspec.convert(price, _Price)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"for {preview(model)}: {error}") from None
+
+
+def model_name(model: Model) -> str:
+    """The name to price a call by. A script is priced as the model that it stands in for."""
+    return model.model or DEFAULT_MODEL
+
+
+@attrs.frozen(eq=False, repr=False)
+class Prices:
+    """The user's own table, and behind it genai-prices."""
+
+    content: dict[str, Any] | None  # what `load` makes the same prices from
+    _table: Mapping[str, _Price]
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str] | Mapping[str, Any] | None) -> Prices:
+        if source is None:
+            return cls(None, _NEWEST)
+        label = "the prices" if isinstance(source, Mapping) else f"the prices {source}"
+        table = dict(_NEWEST)
+        try:
+            content = source if isinstance(source, Mapping) else read_json(source)
+            for model, price in msgspec.convert(content, dict[str, Any]).items():
+                table[model] = _parse(model, price)
+        except OSError as error:
+            raise SettingsError(f"cannot read {label}: {error.strerror}") from None
+        except (ValueError, RecursionError) as error:
+            example = '{"my-model": {"input": 0.5, "output": 2}}, in dollars for a million tokens'
+            raise SettingsError(f"{label}: {error}\nhint: write the like of {example}") from None
+        return cls(dict(content), table)
+
+    def cost(self, model: str, usage: Usage) -> float | None:
+        """In US dollars, or `None` if the price is unknown."""
+        if model in self._table:
+            return self._table[model].of(usage)
+        import genai_prices
+
+        counts = genai_prices.Usage(
+            input_tokens=usage.input_tokens,
+            cache_read_tokens=usage.cached_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            output_tokens=usage.output_tokens,
+        )
+        try:
+            return float(genai_prices.calc_price(counts, model).total_price)
+        except LookupError:
+            return None
+
+    def require(self, models: Iterable[Model]) -> None:
+        for name in sorted(map(model_name, models)):
+            if self.cost(name, Usage()) is None:
+                raise SettingsError(
+                    f"--max-cost needs the price of {name}, which is unknown: give it with "
+                    "--prices FILE, or use --max-tokens"
+                )

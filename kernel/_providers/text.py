@@ -1,0 +1,33 @@
+"""Values as the text that a model reads, and a model's text as a value."""
+
+from __future__ import annotations
+
+import re
+
+import msgspec
+
+from .._types.check import checker
+from .._types.model import STRING, Json, Type
+from ..door import Reply
+
+_FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n(.*)```", re.DOTALL)
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def read_reply(reply: Reply, type: Type) -> Json:
+    """Return the output in a final reply, or raise `ValueError` with what the model should hear."""
+    if reply.fault:
+        raise ValueError(reply.fault)
+    if type == STRING:
+        return reply.text
+    text = reply.text.strip()
+    if not text.startswith(("{", "[", '"')) and (fence := _FENCE.search(text)):
+        text = fence[1]
+    try:
+        value = msgspec.json.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not JSON ({error})") from None
+    return checker(type)(value)

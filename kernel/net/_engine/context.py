@@ -1,0 +1,174 @@
+"""What a network's tasks share with the run around them, and how they reach it."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple
+
+import attrs
+import trio
+from trio.lowlevel import checkpoint, checkpoint_if_cancelled
+
+from ...agents import Log, Post
+from ...door import Door, Request, Site
+from ...errors import RunError
+from ...stm import Tx, _commit_last, _simulated, atomically_nowait
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+_STREAK = 64  # commits that a task may make before it lets others run
+
+
+_BLOCKED: Any = object()
+RESTED: Any = object()  # what a commit returns if it has only found that there is nothing to do
+
+Trail: TypeAlias = tuple[int, ...]  # the posts that a value descends from, where a run has a log
+
+
+class ExpressionFailed(RunError):
+    """Which values meet in an expression can depend on the order, so this has a place in it."""
+
+
+class Recorder(Protocol):
+    """A journal, as a network sees it. Its other face is the door."""
+
+    def take_turn(self, tx: Tx, path: str) -> None:
+        """End a commit by recording it, or by retrying if a recorded order has another first."""
+
+    async def offer(self, number: int, value: Any) -> None:
+        """Record an input, or refuse one that differs from the record."""
+
+    def inputs_from(self, number: int) -> Iterator[Any]: ...
+
+    def failed(self, error: RunError) -> None:
+        """Learn of a failure that nothing has caught."""
+
+    async def sync(self) -> None:
+        """Make all that is recorded durable."""
+
+
+@attrs.define(eq=False, repr=False)
+class Notices:
+    """Warnings. They go to the logger "plumb", and so to standard error unless it is set up."""
+
+    _said: set[str] = attrs.Factory(set)
+    _counts: Counter[str] = attrs.Factory(Counter)
+
+    def once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            logging.getLogger("plumb").warning("%s", message)
+
+    def count(self, what: str) -> None:
+        self._counts[what] += 1
+
+    def report_counts(self) -> None:
+        for what, count in self._counts.items():
+            self.once(f"{what}: {count}")
+
+
+@attrs.define(eq=False, repr=False)
+class Context:
+    door: Door
+    notices: Notices = attrs.Factory(Notices)
+    recorder: Recorder | None = None
+    log: Log[Any] | None = None  # gets a post for each input, result and output
+    prefix: str = ""  # of the paths in this instance
+    # By path. Unlike a node's state these never go back: a cancelled call keeps its number.
+    counters: dict[str, int] = attrs.Factory(dict)
+    trail: Trail = ()  # of the value that a private instance is given
+
+    def number(self, path: str) -> int:
+        number = self.counters.get(path, 0)
+        self.counters[path] = number + 1
+        return number
+
+    def post(self, sender: str, parents: Trail, body: Any) -> Trail:
+        return () if self.log is None else (self.log.append(Post(sender, (), parents, body)),)
+
+
+class Caller:
+    """One task's way to commit, and to call outside. Nothing else in a network does either."""
+
+    __slots__ = ("_longest_streak", "_streak", "context", "name", "path", "site", "trail")
+
+    def __init__(self, context: Context, name: str, path: str) -> None:
+        self.context = context
+        self.name = name
+        self.path = path
+        self.site: Site | None = None  # of its last call
+        self.trail = context.trail
+        self._streak = 0
+        self._longest_streak = 1 if _simulated() else _STREAK
+
+    def within(self, path: str, *, fresh: bool) -> Context:
+        """For a private instance. A fresh one is never gone back to, so its counters go with it."""
+        outer = self.context
+        counters = {} if fresh else outer.counters
+        shared = outer.door, outer.notices, outer.recorder, outer.log
+        return Context(*shared, f"{path}/", counters, self.trail)
+
+    async def commit(self, fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
+        """Like `atomically`, but lets other tasks run only now and then, and never afterwards.
+
+        So what the caller does next, up to its next `await`, has the commit's place in the order.
+        """
+        body: Callable[..., T] = fn
+        arguments: tuple[Any, ...] = args
+        if self.context.recorder is not None:
+            body, arguments = self._in_order, (self.context.recorder, fn, args)
+        await self.pause()
+        try:
+            result = atomically_nowait(body, *arguments)
+        except trio.WouldBlock:
+            result = _BLOCKED
+        if result is _BLOCKED:
+            result = await _commit_last(body, *arguments)
+        if isinstance(result, ExpressionFailed):
+            raise result
+        return result
+
+    def pause(self) -> Awaitable[None]:
+        """Notice a cancellation, and now and then let other tasks run."""
+        self._streak += 1
+        if self._streak < self._longest_streak:
+            return checkpoint_if_cancelled()
+        self._streak = 0
+        return checkpoint()
+
+    def _in_order(self, tx: Tx, recorder: Recorder, fn: Callable[..., Any], args: Any) -> Any:
+        try:
+            with tx.savepoint():
+                result = fn(tx, *args)
+        except ExpressionFailed as error:
+            result = error
+        if result is not RESTED:  # to rest moves no value, so a journal need not know of it
+            recorder.take_turn(tx, self.path)
+        return result
+
+    async def mark(self, what: str) -> None:
+        """Give the caller's next act a place in the order: to start a call, or to cancel others."""
+        await Caller(self.context, self.name, f"{self.path} {what}").commit(lambda tx: None)
+
+    async def call(self, request: Request, number: int | None = None) -> Any:
+        """Callers that share a path must each give the call's `number`."""
+        context = self.context
+        if context.recorder is not None:
+            await self.mark("call" if number is None else f"call {number}")
+        index = context.number(self.path) if number is None else number
+        site = self.site = Site(self.name, self.path, index)
+        try:
+            return await context.door.call(site, request)
+        except RunError as error:
+            error.args = (f"{self}: {error}",)
+            error._calls = [site]
+            raise
+        finally:
+            if context.log is not None:
+                self.trail = context.post(self.name, self.trail, site)
+
+    def __str__(self) -> str:
+        return self.name

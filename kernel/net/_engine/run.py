@@ -1,0 +1,231 @@
+"""A network that is running, as its user sees it: an inlet and an outlet."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import attrs
+import trio
+
+from ..._doors.spans import workflow_span
+from ..._util.nursery import open_plain_nursery
+from ...errors import RunError
+from ...poles import In, Out, Poles
+from ...stm import TVar, Tx, atomically, atomically_nowait
+from .._plan import MAP, Plan
+from .context import Caller, Context, Trail
+from .instance import Instance, stuck_error
+from .queue import START, Origin
+
+
+class RunIn(In[Any]):
+    """`send` waits until the network has room. Once the run has failed, it raises the failure."""
+
+    def __init__(self, instance: Instance, one_at_a_time: bool, scope: trio.CancelScope) -> None:
+        self._instance = instance
+        self._one_at_a_time = one_at_a_time
+        self._scope = scope
+        self._caller = Caller(instance.context, "input", f"{instance.context.prefix}<input>")
+        self._count = TVar(0, "inputs")
+        self._closed = TVar("", "closed end")  # "inlet", or "outlet", which stops the run
+        self._offering = trio.Lock()
+
+    def send(self, value: Any) -> Coroutine[Any, Any, None]:
+        return self.send_batch((value,))
+
+    async def send_batch(self, values: Sequence[Any]) -> None:
+        """Send each in turn, in as few transactions as there is room for."""
+        recorder, sent = self._instance.context.recorder, 0
+        if not values:
+            await trio.lowlevel.checkpoint()
+        while sent < len(values):
+            if recorder is None:
+                count, error = await atomically(self._admit, values, sent)
+                self._follow(error)
+                sent += count
+                continue
+            async with self._offering:  # one to a commit: a replay cannot know of batches
+                atomically_nowait(self._require_open)
+                await recorder.offer(self._count.value, values[sent])
+                count, error = await self._caller.commit(self._admit, (values[sent],), 0)
+                self._instance.context.door.admit(count)
+                self._follow(error)
+            sent += 1
+
+    def _follow(self, error: RunError | None) -> None:
+        if error is not None:
+            self._instance.abandon(error, self._count.value)
+            raise error
+
+    def _require_open(self, tx: Tx) -> None:
+        if (closed := self._closed.get(tx)) == "inlet":
+            raise trio.ClosedResourceError("this run's inlet is closed")
+        if closed:
+            raise trio.BrokenResourceError("this run has been stopped")
+        if (failure := self._instance.failure.get(tx)) is not None:
+            raise failure
+
+    def _admit(self, tx: Tx, values: Sequence[Any], start: int) -> tuple[int, RunError | None]:
+        self._require_open(tx)
+        tx.check(self._has_room(tx))
+        instance, first = self._instance, self._count.get(tx)
+        context, error = instance.context, None
+        count = self._pass_straight(tx, values) if start == 0 and len(values) > 1 else 0
+        while start + count < len(values) and (not count or self._has_room(tx)):
+            value, number = values[start + count], first + count
+            trail = () if context.log is None else context.post("input", (), (number, value))
+            try:
+                if not instance.feed(tx, value, Origin(number, trail, [])):
+                    break
+            except RunError as raised:
+                instance.fail(tx, error := raised, number)
+                break
+            count += 1
+        tx.check(count or error)
+        self._count.set(tx, first + count)
+        if context.recorder is None:  # nothing can undo the commit now, and no task has run yet
+            context.door.admit(count)
+        return count, error
+
+    def _pass_straight(self, tx: Tx, values: Sequence[Any]) -> int:
+        """Where only maps and filters lie before the output, take a whole batch through at once."""
+        if (hops := self._instance.plan.straight) is None:
+            return 0
+        passing = values
+        try:
+            for hop in hops:
+                # Not `map` or `filter`, which take a function's `StopIteration` for their own end.
+                function = hop.what
+                if hop.kind is MAP:
+                    passing = [function(value) for value in passing]
+                else:
+                    passing = [value for value in passing if function(value)]
+        except Exception:
+            return 0  # one by one, then, to find the value that fails
+        if passing := list(passing):
+            self._instance.output.put(tx, passing, ())
+        return len(values)
+
+    def _has_room(self, tx: Tx) -> bool:
+        instance = self._instance
+        if not (self._one_at_a_time or instance.crowds.get(tx)) or instance.quiet.get(tx):
+            return not instance.output.backlog.get(tx)
+        return False
+
+    def _close(self, tx: Tx, end: str) -> None:
+        if self._closed.get(tx) != "outlet":
+            self._closed.set(tx, end)
+
+    async def _send_recorded(self) -> None:
+        if (recorder := self._instance.context.recorder) is not None:
+            with suppress(RunError, trio.ClosedResourceError, trio.BrokenResourceError):
+                for value in recorder.inputs_from(self._count.value):
+                    await self.send(value)
+
+    async def aclose(self) -> None:
+        """End the input. A journal adds the inputs that it has recorded and that were not sent."""
+        try:
+            await self._send_recorded()
+        finally:
+            atomically_nowait(self._close, "inlet")
+        await trio.lowlevel.checkpoint()
+
+
+class RunOut(Out[Any]):
+    """Gives every output, and only then ends, or raises the run's failure."""
+
+    def __init__(self, instance: Instance, inlet: RunIn) -> None:
+        self._instance = instance
+        self._inlet = inlet
+        self._reported: RunError | None = None
+
+    async def receive(self) -> Any:
+        return (await self._hand_over(await atomically(self._read, False)))[0]
+
+    async def receive_batch(self) -> list[Any]:
+        """Wait for an output, and take all that there are."""
+        return await self._hand_over(await atomically(self._read, True))
+
+    async def drain(self) -> list[Any]:
+        """Take the outputs that have not been read, even after the run was interrupted."""
+        return await self._hand_over(atomically_nowait(self._instance.output.drain))
+
+    async def _hand_over(self, batches: list[tuple[list[Any], Trail]]) -> list[Any]:
+        context = self._instance.context
+        values = batches[0][0] if len(batches) == 1 else [v for batch, _ in batches for v in batch]
+        if context.recorder is not None and values:
+            with trio.CancelScope(shield=True):  # they have been taken, and must not be lost
+                await context.recorder.sync()
+        if context.log is not None:
+            for (value,), trail in batches:
+                context.post("output", trail, (None, value))
+        context.door.emitted(values)
+        return values
+
+    def _read(self, tx: Tx, everything: bool) -> list[tuple[list[Any], Trail]]:
+        instance, output = self._instance, self._instance.output
+        if (closed := self._inlet._closed.get(tx)) == "outlet":
+            raise trio.ClosedResourceError("this run has been stopped")
+        if output.size.get(tx):
+            return output.drain(tx) if everything else output.take(tx)
+        failure = instance.failure.get(tx)
+        tx.check((failure or closed) and instance.quiet.get(tx))
+        if failure is None and (places := list(instance.stuck(tx))):
+            failure = stuck_error(places)
+        self._reported = failure
+        raise failure or trio.EndOfChannel
+
+    async def _wait_for_news(self) -> bool:
+        """Wait until there is something to receive, or else until the run is quiet."""
+        instance = self._instance
+
+        def has_news(tx: Tx) -> bool:
+            news = bool(instance.output.size.get(tx) or instance.failure.get(tx))
+            tx.check(news or instance.quiet.get(tx))
+            return news
+
+        return await atomically(has_news)
+
+    def _stop(self) -> None:
+        atomically_nowait(self._inlet._close, "outlet")
+        self._inlet._scope.cancel()
+
+    async def aclose(self) -> None:
+        """Stop the run, and cancel whatever it is doing."""
+        self._stop()
+        await trio.lowlevel.checkpoint()
+
+
+@attrs.frozen(eq=False)
+class Run(Poles[Any, Any]):
+    inlet: RunIn
+    outlet: RunOut
+
+
+@asynccontextmanager
+async def open_run(plan: Plan, context: Context, *, overlap: bool) -> AsyncIterator[Run]:
+    instance = Instance(plan, context, private=False)
+    try:
+        atomically_nowait(instance.start)
+    except RunError as error:
+        atomically_nowait(instance.fail, error, START)
+    inlet = RunIn(instance, plan.cyclic and not overlap, trio.CancelScope())
+    outlet = RunOut(instance, inlet)
+
+    async def work() -> None:
+        with inlet._scope, span.current():
+            async with open_plain_nursery() as nursery:
+                instance.launch(nursery)
+
+    with workflow_span(context.door, plan.name, context.prefix) as span:
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(work)
+            try:
+                yield Run(inlet, outlet)
+            finally:
+                outlet._stop()
+        if (failure := instance.failure.value) is not None and not outlet._reported:
+            raise failure
+        span.end(outlet._reported)

@@ -1,0 +1,37 @@
+"""The stages that may wait. Most programs need few of them, so each is imported on first use."""
+
+from typing import TYPE_CHECKING
+
+from ..._util.late import late_names
+from .function import Function, Step
+
+if TYPE_CHECKING:
+    from .human import Human
+    from .model import ModelNode
+    from .nested import Each, Race, Try, With
+    from .tools import AnyTool, OperatorTool, ProcessTool, WiredTool
+else:
+    __getattr__, __dir__ = late_names(
+        __name__,
+        {
+            ".human": ["Human"],
+            ".model": ["ModelNode"],
+            ".nested": ["Each", "Race", "Try", "With"],
+            ".tools": ["AnyTool", "OperatorTool", "ProcessTool", "WiredTool"],
+        },
+    )
+
+__all__ = [
+    "AnyTool",
+    "Each",
+    "Function",
+    "Human",
+    "ModelNode",
+    "OperatorTool",
+    "ProcessTool",
+    "Race",
+    "Step",
+    "Try",
+    "WiredTool",
+    "With",
+]

@@ -1,0 +1,33 @@
+"""A node that asks a person."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from ..._types.check import Misfit, checker
+from ..._types.model import Type
+from ...door import Question
+from ...errors import RunError
+from .._engine.actor import Actor
+from .._graph import Worker
+
+_ATTEMPTS = 4  # for a script; a terminal asks again by itself until the answer fits
+
+
+@attrs.frozen(eq=False, repr=False)
+class Human(Worker):
+    prompt: str
+    type: Type
+
+    async def _step(self, actor: Actor, value: Any) -> None:
+        for _ in range(_ATTEMPTS):
+            answer = await actor.call(Question(self.prompt, self.type, (value,)))
+            try:
+                answer = checker(self.type)(answer)
+            except Misfit as misfit:
+                complaint = str(misfit)
+            else:
+                return await actor.emit(("out", answer))
+        raise RunError(f"{actor}: no answer fits, after {_ATTEMPTS}: {complaint}", "invalid")

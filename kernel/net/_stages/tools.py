@@ -1,0 +1,189 @@
+"""A model's tools, and the serving of all the calls in one reply at once."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, TypeAlias
+
+import attrs
+
+from ..._doors.spans import Span, tool_span
+from ..._providers.text import as_text
+from ..._types.check import Misfit, checker
+from ..._types.model import STRING, Field, Json, Record, Type
+from ..._types.show import preview
+from ...door import ListTools, Question, Server, ServerCall, Tool, ToolCall, ToolResult
+from ...errors import RunError, Suspended
+from ...stm import Tx
+from .._engine.actor import Actor
+from .._engine.context import Caller
+from .._engine.private import fresh_job, gather
+from .._engine.queue import Origin
+from .._network import Network
+
+
+@attrs.frozen(eq=False, repr=False)
+class ProcessTool:
+    spec: Tool
+    network: Network
+
+
+@attrs.frozen(eq=False, repr=False)
+class WiredTool:
+    spec: Tool
+    output: Type
+
+
+@attrs.frozen(eq=False, repr=False)
+class OperatorTool:
+    spec: Tool = Tool(  # noqa: RUF009
+        "ask_operator",
+        "Ask the person who runs this program a question, and wait for the answer.",
+        Record((Field("question", STRING),)),
+    )
+
+
+@attrs.frozen(eq=False, repr=False)
+class ServerTool:
+    spec: Tool
+    server: Server
+    name: str  # the server's own, where `spec` had to take another
+    timeout: float
+
+
+AnyTool: TypeAlias = ProcessTool | WiredTool | OperatorTool | ServerTool
+
+
+async def list_tools(
+    actor: Actor, own: tuple[AnyTool, ...], servers: tuple[Server, ...], timeout: float
+) -> dict[str, AnyTool]:
+    tools = {tool.spec.name: tool for tool in own}
+    caller = Caller(actor.context, actor.name, f"{actor.path}/<mcp>")
+    for server in servers:
+        for spec in await caller.call(ListTools(server, timeout)):
+            name = spec.name
+            while name in tools:
+                name += "_"
+            tools[name] = ServerTool(attrs.evolve(spec, name=name), server, spec.name, timeout)
+    return tools
+
+
+async def use_tools(
+    actor: Actor, tools: Mapping[str, AnyTool], calls: tuple[ToolCall, ...]
+) -> tuple[ToolResult, ...]:
+    """One result for each call, in order. What the model could mend comes back as an error."""
+    serving = _Serving(actor, calls)
+    with ExitStack() as unanswered:
+        for place, call in enumerate(calls):
+            tool = tools.get(call.name)
+            span = tool_span(actor.context.door, call, None if tool is None else tool.spec)
+            serving.spans.append(unanswered.enter_context(span))
+            await serving.start(place, tools)
+        await gather(actor, serving.jobs, len(serving.jobs))
+        while serving.awaited:
+            actor.waits_for = f"an answer at {serving.awaited[min(serving.awaited)][0]}"
+            serving.accept(*await actor.until(serving.take_answer))
+    return tuple(serving.results[place] for place in range(len(calls)))
+
+
+@attrs.define(eq=False, repr=False)
+class _Serving:
+    actor: Actor
+    calls: tuple[ToolCall, ...]
+    results: dict[int, ToolResult] = attrs.Factory(dict)
+    spans: list[Span] = attrs.Factory(list)
+    jobs: list[Callable[[], Awaitable[None]]] = attrs.Factory(list)
+    awaited: dict[str, tuple[str, int, Type]] = attrs.Factory(dict)  # by id: port, place, type
+
+    def _set(self, place: int, content: Json, is_error: bool = False) -> None:
+        self.results[place] = ToolResult(self.calls[place].id, content, is_error)
+        self.spans[place].end_tool(content, is_error)
+
+    def _add_job(self, place: int, job: Callable[..., Awaitable[None]], *args: object) -> None:
+        self.jobs.append(partial(self.spans[place].around, partial(job, place, *args)))
+
+    async def start(self, place: int, tools: Mapping[str, AnyTool]) -> None:
+        actor, call = self.actor, self.calls[place]
+        if (tool := tools.get(call.name)) is None:
+            known = ", ".join(tools) or "none"
+            return self._set(
+                place, f"unknown tool {preview(call.name)}; the tools are {known}", True
+            )
+        try:
+            spec = tool.spec.input
+            input = call.input if isinstance(spec, dict) else checker(spec)(call.input)
+        except Misfit as misfit:
+            return self._set(place, f"the arguments do not fit: {misfit}", True)
+        # Also the id on the wires, where the model's own might meet another agent's.
+        path = f"{actor.path}/{tool.spec.name}"
+        number = actor.context.number(f"{path}[]")
+        path = f"{path}[{number}]"
+        match tool:
+            case ProcessTool():
+                job = fresh_job(tool.network._plan, actor, path, input)
+                self._add_job(place, self._run_process, job)
+            case ServerTool():
+                self._add_job(place, self._call_server, tool, path)
+            case WiredTool():
+                self.awaited[path] = "tool_in", place, tool.output
+                await actor.emit(("tool_out", {"id": path, "name": call.name, "input": input}))
+            case OperatorTool():
+                if "oitl_in" in actor.inbox:
+                    self.awaited[path] = "oitl_in", place, STRING
+                else:
+                    self._add_job(place, self._ask_operator, input["question"], number)
+                await actor.emit(("oitl_out", {"id": path, **input}))
+        return None
+
+    async def _run_process(self, place: int, job: Callable[[], Awaitable[Any]]) -> None:
+        try:
+            outputs = await job()
+        except Suspended:
+            raise
+        except RunError as error:
+            return self._set(place, str(error), True)
+        if len(outputs) != 1:
+            return self._set(place, f"the tool gave {len(outputs)} results, not one", True)
+        return self._set(place, outputs[0])
+
+    async def _call_server(self, place: int, tool: ServerTool, path: str) -> None:
+        caller = Caller(self.actor.within(path, fresh=True), self.actor.name, path)
+        call = attrs.evolve(self.calls[place], name=tool.name)
+        result: ToolResult = await caller.call(ServerCall(tool.server, call, tool.timeout))
+        self._set(place, result.content, result.is_error)
+        self.actor.trail += caller.trail
+
+    async def _ask_operator(self, place: int, question: str, number: int) -> None:
+        path = f"{self.actor.path}/ask_operator"
+        caller = Caller(self.actor.within(path, fresh=False), "ask_operator", path)
+        try:
+            self._set(place, as_text(await caller.call(Question(question), number)))
+        except RunError as error:
+            error.args = (f"{self.actor}: {error}",)
+            raise
+        self.actor.trail += caller.trail
+
+    def take_answer(self, tx: Tx) -> tuple[str, Any, Origin]:
+        inbox = self.actor.inbox
+        ports = [
+            port for port in ("tool_in", "oitl_in") if port in inbox and inbox[port].outlet.size(tx)
+        ]
+        tx.check(ports)
+        entry = inbox[ports[0]].take(tx)
+        assert entry is not None
+        return ports[0], *entry
+
+    def accept(self, port: str, answer: dict[str, Json], origin: Origin) -> None:
+        """An answer with an unknown id is another agent's, or that of a cancelled turn."""
+        if self.awaited.get(answer["id"], [None])[0] != port:
+            return
+        self.actor.trail += origin.trail
+        _, place, type = self.awaited.pop(answer["id"])
+        content = answer["content" if port == "tool_in" else "answer"]
+        try:
+            failed = bool(answer.get("is_error"))
+            self._set(place, content if failed else checker(type)(content), failed)
+        except Misfit as misfit:
+            self._set(place, f"the tool's result does not fit: {misfit}", True)
