@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from ._types.model import STRING, Json, Type
+from ._types import STRING, Json, Type
 
 __all__ = [
     "Door",

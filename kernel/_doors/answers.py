@@ -6,8 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
-from .._types.check import checker
-from .._types.model import STRING, Json, Type
+from .._types import STRING, Json, Type, checker
 
 _WORDS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 

@@ -9,8 +9,7 @@ from typing import Any
 import attrs
 import trio
 
-from .._providers.prices import Prices, model_name
-from .._providers.size import prompt_bound, prompt_size, usage_bound
+from .._providers import Prices, model_name, prompt_bound, prompt_size, usage_bound
 from ..door import Door, InFront, ModelCall, Reply, Request, Site, Usage
 from ..errors import BudgetSpent, RunError, SettingsError
 from ..stm import TVar, Tx, atomically, atomically_nowait

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from .._providers.address import DEFAULT_MODEL, address
-from .._types.model import STRING, Json, Type
+from .._providers import DEFAULT_MODEL, address
+from .._types import STRING, Json, Type
 from ..door import Message, Model, ModelCall, Reply, Tool, ToolCall
 from ..errors import SettingsError
 

@@ -6,10 +6,8 @@ from random import Random
 
 import msgspec
 
-from .._providers.size import prompt_size
-from .._providers.text import as_text
-from .._types.generate import make_value
-from .._types.model import STRING, Json, Type
+from .._providers import as_text, prompt_size
+from .._types import STRING, Json, Type, make_value
 from ..door import ModelCall, Reply, Site, ToolCall, Usage
 
 MADE_UP = ("script", "random")  # the providers that cost nothing

@@ -12,8 +12,8 @@ from typing import Any
 import attrs
 import trio
 
-from .._types.model import Json
-from .._util.nursery import leaves, open_plain_nursery
+from .._types import Json
+from .._util import leaves, open_plain_nursery
 from ..door import ListTools, Server, ServerCall, Tool, ToolResult
 from ..errors import RunError, SettingsError
 from ..stm import _simulated

@@ -12,10 +12,7 @@ from typing import Any, get_args
 import attrs
 import trio
 
-from .._types.check import checker
-from .._types.model import JSON, Json
-from .._types.reading import read_json
-from .._types.show import preview
+from .._types import JSON, Json, checker, preview, read_json
 from ..door import ModelCall, Question, Reply, Site, ToolCall
 from ..errors import Reason, RunError, SettingsError
 from .answers import read_answer

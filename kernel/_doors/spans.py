@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 
-from .._providers.text import as_text
-from .._types.model import Json, Type
-from .._util.nursery import leaves
+from .._providers import as_text
+from .._types import Json, Type
+from .._util import leaves
 from ..door import Door, InFront, Model, ModelCall, Reply, Request, Site, Tool, ToolCall
 from ..errors import RunError
 from ..stm import _simulated

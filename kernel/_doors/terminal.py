@@ -11,9 +11,8 @@ from contextvars import ContextVar
 import msgspec
 import trio
 
-from .._types.model import BOOL, STRING, Json, Type
-from .._types.show import show
-from .._util.text import inert
+from .._types import BOOL, STRING, Json, Type, show
+from .._util import inert
 from ..door import Question, Site
 from ..errors import InputError, OperatorNeeded
 from ..stm import _simulated

@@ -9,7 +9,7 @@ import attrs
 import msgspec
 import trio
 
-from .._providers.text import read_reply
+from .._providers import read_reply
 from ..door import Door, InFront, ModelCall, Reply, Request, Site
 from ..errors import RunError, Suspended
 

@@ -1,78 +1,23 @@
 """Real models: Anthropic's, and those behind any OpenAI-compatible server."""
 
-from __future__ import annotations
+from .address import DEFAULT_MODEL, address, base_url
+from .connections import Providers, refuses_temperature, require
+from .prices import Prices, model_name
+from .size import prompt_bound, prompt_size, usage_bound
+from .text import as_text, read_reply
 
-import json
-from typing import TYPE_CHECKING
-
-import attrs
-import msgspec
-import trio
-
-from ..door import Model, ModelCall, Reply
-from ..errors import RunError, SettingsError
-from .address import DEFAULT_MODEL, Address, address
-
-# The protocols are imported where they are used, as a scripted run needs none of them.
-if TYPE_CHECKING:
-    from .endpoint import Endpoint
-
-__all__ = ["DEFAULT_MODEL", "Providers", "refuses_temperature", "require"]
-
-
-def require(model: Model) -> None:
-    """Raise `SettingsError` if no call to `model` could succeed."""
-    address(model)
-    if model.provider == "anthropic":
-        from .anthropic import reasoning
-
-        reasoning(model)
-
-
-def refuses_temperature(model: Model) -> str | None:
-    """Why `model` takes no temperature, if it takes none."""
-    if model.provider == "anthropic":
-        return "Anthropic's API accepts no temperature, so none is sent; set the effort instead"
-    return None
-
-
-class Providers:
-    """The connections of one run, with at most `max_in_flight` requests at each endpoint."""
-
-    def __init__(self, max_in_flight: int = 16) -> None:
-        self._max_in_flight = max_in_flight
-        self._endpoints: dict[Address, Endpoint] = {}
-
-    async def __aenter__(self) -> Providers:
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        with trio.CancelScope(shield=True):
-            while self._endpoints:
-                await self._endpoints.popitem()[1].aclose()
-
-    async def call(self, request: ModelCall) -> Reply:
-        """Return the model's reply, or raise `RunError`."""
-        from . import anthropic as _anthropic
-        from . import openai as _openai
-        from .endpoint import Endpoint
-
-        try:
-            where = address(request.model)
-            if where not in self._endpoints:
-                self._endpoints[where] = Endpoint(where, self._max_in_flight)
-            endpoint = self._endpoints[where]
-            ask = _anthropic.ask if where.provider == "anthropic" else _openai.ask
-            async with endpoint.slot(request.model.timeout):
-                start = trio.current_time()
-                reply = await ask(endpoint, request)
-        except SettingsError as error:  # A control message can change the model during a run.
-            raise RunError(str(error)) from None
-        return attrs.evolve(_whole_characters(reply), seconds=trio.current_time() - start)
-
-
-def _whole_characters(reply: Reply) -> Reply:
-    """A stream can split a surrogate pair between events, or send half of one."""
-    text = json.dumps(attrs.asdict(reply), ensure_ascii=False)
-    mended = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return reply if mended == text else msgspec.convert(json.loads(mended), Reply)
+__all__ = [
+    "DEFAULT_MODEL",
+    "Prices",
+    "Providers",
+    "address",
+    "as_text",
+    "base_url",
+    "model_name",
+    "prompt_bound",
+    "prompt_size",
+    "read_reply",
+    "refuses_temperature",
+    "require",
+    "usage_bound",
+]

@@ -46,10 +46,10 @@ def address(model: Model) -> Address:
     if not re.fullmatch(r"[!-~]*", key):
         raise SettingsError(f"{variable} holds a space or a character that no key has: set it anew")
     endpoint = model.endpoint or os.environ.get(f"{provider.upper()}_BASE_URL") or _HOMES[provider]
-    return Address(provider, _base_url(provider, endpoint.strip()), key)
+    return Address(provider, base_url(provider, endpoint.strip()), key)
 
 
-def _base_url(provider: str, endpoint: str) -> str:
+def base_url(provider: str, endpoint: str) -> str:
     if re.search(r"[@?#]", endpoint):  # Not quoted: what follows these is often a secret.
         raise SettingsError(
             "an endpoint takes no user, query or fragment: "
@@ -72,3 +72,6 @@ def _base_url(provider: str, endpoint: str) -> str:
     elif not re.search(r"/v\d", path):
         path += "/v1"
     return f"{parts.scheme}://{parts.netloc}{path}"
+
+
+_base_url = base_url

@@ -7,7 +7,7 @@ from functools import partial
 
 import attrs
 
-from .._types.model import STRING, Json
+from .._types import STRING, Json
 from ..door import Message, Model, ModelCall, Reply, Usage
 from ..errors import RunError, SettingsError
 from . import conversation as conversation

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from .._types.model import STRING, Json
+from .._types import STRING, Json
 from ..door import Message, Model, ModelCall, Reply, ToolResult
 from .encoding import dumps, encoding
 

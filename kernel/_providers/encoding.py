@@ -16,7 +16,7 @@ from functools import lru_cache
 import attrs
 import msgspec
 
-from .._types.model import (
+from .._types import (
     JSON,
     UNIT,
     Atom,
@@ -27,10 +27,10 @@ from .._types.model import (
     Text,
     Tuple,
     Type,
+    json_schema,
     options,
     union,
 )
-from .schema import json_schema
 
 _MAX_DEPTH = 5
 _MAX_PROPERTIES = 100

@@ -13,7 +13,7 @@ from typing import Any
 import attrs
 import trio
 
-from .._types.model import Json
+from .._types import Json
 from ..door import Reply, Usage
 from ..errors import RunError
 from .address import Address

@@ -8,8 +8,7 @@ from functools import partial
 
 import attrs
 
-from .._types.check import checker
-from .._types.model import Json
+from .._types import Json, checker
 from ..door import Message, ModelCall, Reply, Usage
 from . import conversation as conversation
 from .encoding import dumps, loads

@@ -9,11 +9,10 @@ from typing import Annotated, Any
 import attrs
 import msgspec
 
-from .._types.reading import read_json
-from .._types.show import preview
+from .._types import preview, read_json
 from ..door import Model, Usage
 from ..errors import SettingsError
-from . import DEFAULT_MODEL
+from .address import DEFAULT_MODEL
 
 _Dollars = Annotated[float, msgspec.Meta(ge=0)]
 

@@ -6,9 +6,8 @@ from itertools import chain
 
 import msgspec
 
-from .._types.model import STRING, Json, Type
+from .._types import STRING, Json, Type, json_schema
 from ..door import ModelCall, Reply, Usage
-from .schema import json_schema
 
 # Tokens that a server adds: around each message or definition, and to explain tools at all.
 _FRAME = 48

@@ -6,8 +6,7 @@ import re
 
 import msgspec
 
-from .._types.check import checker
-from .._types.model import STRING, Json, Type
+from .._types import STRING, Json, Type, checker
 from ..door import Reply
 
 _FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n(.*)```", re.DOTALL)

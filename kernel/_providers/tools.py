@@ -10,10 +10,9 @@ from collections.abc import Iterable
 
 import attrs
 
-from .._types.model import Json
+from .._types import Json, json_schema
 from ..door import Tool, ToolCall
 from .encoding import loads
-from .schema import json_schema
 
 
 @attrs.frozen

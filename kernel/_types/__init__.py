@@ -1,1 +1,78 @@
-"""Types of JSON values: what the compiler proves, and what is checked at the door."""
+"""Types of JSON values: what the compiler proves, and what is checked at run time."""
+
+from .annotations import from_annotation
+from .check import Misfit, checker, normal_number
+from .fit import difference, fits, meet, opened, overlaps, projection
+from .generate import LENGTH, Path, Pins, make_value
+from .model import (
+    BOOL,
+    INT,
+    JSON,
+    MAX_NESTING,
+    NEVER,
+    NUMBER,
+    STRING,
+    UNIT,
+    Atom,
+    Field,
+    Json,
+    List,
+    Record,
+    Text,
+    Tuple,
+    Type,
+    Union,
+    memoised,
+    nesting,
+    options,
+    parts,
+    union,
+)
+from .reading import NotJson, parse_json, read_json
+from .schema import json_schema
+from .show import preview, show
+
+__all__ = [
+    "BOOL",
+    "INT",
+    "JSON",
+    "LENGTH",
+    "MAX_NESTING",
+    "NEVER",
+    "NUMBER",
+    "STRING",
+    "UNIT",
+    "Atom",
+    "Field",
+    "Json",
+    "List",
+    "Misfit",
+    "NotJson",
+    "Path",
+    "Pins",
+    "Record",
+    "Text",
+    "Tuple",
+    "Type",
+    "Union",
+    "checker",
+    "difference",
+    "fits",
+    "from_annotation",
+    "json_schema",
+    "make_value",
+    "meet",
+    "memoised",
+    "nesting",
+    "normal_number",
+    "opened",
+    "options",
+    "overlaps",
+    "parse_json",
+    "parts",
+    "preview",
+    "projection",
+    "read_json",
+    "show",
+    "union",
+]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from kernel._types.model import (
+from .model import (
     BOOL,
     INT,
     JSON,
@@ -26,7 +26,7 @@ from kernel._types.model import (
     parts,
     union,
 )
-from kernel._types.show import preview, show, show_path
+from .show import preview, show, show_path
 
 _Path: TypeAlias = tuple[str | int, ...]
 # What each sum made of each container. Without it, sums within sums take exponential time.

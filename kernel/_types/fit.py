@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from kernel._types.check import checker
-from kernel._types.model import (
+from .check import checker
+from .model import (
     INT,
     JSON,
     NEVER,
@@ -30,7 +30,7 @@ from kernel._types.model import (
     parts,
     union,
 )
-from kernel._types.show import show, show_path
+from .show import show, show_path
 
 _Projection: TypeAlias = Callable[[Json], Json]
 

@@ -6,7 +6,7 @@ import json
 import reprlib
 from collections.abc import Iterable, Iterator
 
-from kernel._types.model import Atom, List, Record, Text, Tuple, Type, Union
+from .model import Atom, List, Record, Text, Tuple, Type, Union
 
 _TYPE_WIDTH = 240
 _VALUE_WIDTH = 160

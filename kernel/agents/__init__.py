@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from .._util.late import late_names
+from .._util import late_names
 from ._bag import Bag
 from ._log import Inbox, Log, Post, post, reply, synthesis
 from ._moore import Agent, AsyncAgent, STMAgent

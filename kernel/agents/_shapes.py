@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
-from .._util.history import History
+from .._util import History
 from ._moore import (
     Agent,
     AnyAgent,

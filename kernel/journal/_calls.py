@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import msgspec
 
-from .._types.model import Json
+from .._types import Json
 from ..door import Usage
 from ._store import Store, from_json
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._types.model import Json
+from .._types import Json
 from ..door import (
     FunctionCall,
     ListTools,

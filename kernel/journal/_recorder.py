@@ -12,7 +12,7 @@ import attrs
 import msgspec
 import trio
 
-from .._providers.prices import model_name
+from .._providers import model_name
 from ..door import Door, InFront, ModelCall, Question, Request, Site
 from ..errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from ..stm import Tx, atomically

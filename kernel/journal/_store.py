@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 import trio
 
-from .._util.nursery import leaves, open_plain_nursery
+from .._util import leaves, open_plain_nursery
 from ..errors import SettingsError
 from ..stm import _simulated
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from .._util.nursery import open_plain_nursery
+from .._util import open_plain_nursery
 from ..net._engine import Context, Run, open_run
 from ..net._plan import Plan
 from ..stm import _simulated

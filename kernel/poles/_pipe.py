@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import trio
 
-from .._util.nursery import open_plain_nursery
+from .._util import open_plain_nursery
 from ..policies import Linear
 from ..stm import atomically_nowait
 from ._channel import Channel, ChannelOut, open_channel

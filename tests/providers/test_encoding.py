@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel._providers.encoding import encoding
-from kernel._providers.schema import json_schema
+from kernel._types import json_schema
 from kernel._types.check import Misfit, checker
 from kernel._types.model import (
     BOOL,

@@ -65,7 +65,8 @@ def test_only_anthropic_refuses_temperature():
 def test_checking_settings_imports_no_sdk():
     code = """if True:
         import sys
-        from kernel._providers import Model, require
+        from kernel._providers import require
+        from kernel.door import Model
         require(Model()), require(Model("openai", "m"))
         print(sorted({"anthropic", "openai", "httpx2"} & set(sys.modules)))
     """

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ..._doors import open_door
-from ..._util.late import late_names
+from ..._util import late_names
 from ...door import Model
 
 if TYPE_CHECKING:

@@ -9,10 +9,8 @@ from typing import Any
 
 import attrs
 
-from ..._doors import open_door
-from ..._doors.genai import of_input, of_output
-from ..._doors.spans import agent_span
-from ..._util.history import History
+from ..._doors import agent_span, of_input, of_output, open_door
+from ..._util import History
 from ...door import Door, Model, ModelCall, Reply, Site, ToolCall, ToolResult
 from ...errors import RunError
 from .._log import body_of
@@ -35,7 +33,7 @@ def model_agent(
     with the same `door` share its script, budget and connections; without one, each turn opens
     its own.
     """
-    from ..._types.annotations import from_annotation
+    from ..._types import from_annotation
 
     settings = Settings(model, from_annotation(output), max_retries)
     numbers = count()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._util.history import History
+from ..._util import History
 from ...door import Message, Reply
 
 

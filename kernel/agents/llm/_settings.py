@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from ..._types.model import STRING, Type
+from ..._types import STRING, Type
 from ...door import Model
 
 

@@ -7,8 +7,8 @@ from typing import Protocol
 
 import attrs
 
-from ..._providers.text import as_text, read_reply
-from ..._types.model import Json
+from ..._providers import as_text, read_reply
+from ..._types import Json
 from ...door import Message, Model, ModelCall, Reply, Tool, ToolCall, ToolResult
 from ...errors import RunError
 from ._settings import Settings

@@ -1,0 +1,62 @@
+"""The doors that a run goes through, one in front of the other."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeAlias
+
+from .._providers import Prices, Providers
+from ..door import Door
+from ..errors import SettingsError
+from .budget import Budget
+from .mcp import open_servers
+from .outside import Outside
+from .script import Script
+from .spans import with_spans
+from .trace import Trace
+
+Watch: TypeAlias = Callable[[Door], Door]
+_JsonFile: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@asynccontextmanager
+async def open_door(
+    *,
+    script: _JsonFile | None = None,
+    trace: str | os.PathLike[str] | None = None,
+    max_calls: int | None = None,
+    max_tokens: int | None = None,
+    max_cost: float | None = None,
+    prices: _JsonFile | None = None,
+    max_in_flight: int | None = None,
+    seed: int | None = None,
+    span_content: bool | None = None,
+    watch: Watch | None = None,
+) -> AsyncIterator[Budget]:
+    """Open the way to real models, or to a script. Leaving closes every connection and server.
+
+    `script` and `prices` are JSON files, or what those would hold. Without `max_calls`, the budget
+    is 100 model calls for each input. `seed` fixes the replies of the provider "random". `watch`
+    puts a door of your own behind the budget, where it sees each call that really starts.
+    `span_content` says whether OpenTelemetry spans carry prompts, replies and tools' values.
+    """
+    if max_in_flight is not None and max_in_flight < 1:
+        raise SettingsError(f"--max-in-flight must be 1 or more, not {max_in_flight}")
+    async with AsyncExitStack() as stack:
+        door: Door = Outside(
+            None if script is None else Script.load(script),
+            seed,
+            await stack.enter_async_context(Providers(max_in_flight or 16)),
+            await stack.enter_async_context(open_servers()),
+        )
+        door = with_spans(door, span_content)
+        if trace is not None:
+            try:
+                door = Trace(door, stack.enter_context(open(trace, "wb", buffering=0)))  # noqa: SIM115
+            except OSError as error:
+                raise SettingsError(f"cannot write the trace {trace}: {error.strerror}") from None
+        if watch is not None:
+            door = watch(door)
+        yield Budget(door, max_calls, max_tokens, max_cost, Prices.load(prices))

@@ -1,0 +1,25 @@
+"""The journal's private names, for the rest of this distribution."""
+
+from ._calls import Call, batch_inputs, calls, paid_calls
+from ._order import Unfinished
+from ._recorder import Recorder, require_same_input, warn_of_fewer_inputs
+from ._store import FORMAT, Change, Store, from_json, open_store, to_json
+from ._watch import open_recorded_run
+
+__all__ = [
+    "FORMAT",
+    "Call",
+    "Change",
+    "Recorder",
+    "Store",
+    "Unfinished",
+    "batch_inputs",
+    "calls",
+    "from_json",
+    "open_recorded_run",
+    "open_store",
+    "paid_calls",
+    "require_same_input",
+    "to_json",
+    "warn_of_fewer_inputs",
+]
