@@ -11,11 +11,21 @@ from typing import Literal, TypeAlias
 import attrs
 
 from kernel._types.model import Json, Type
+from kernel.policies import Bounded, Latest, Linear, Newest, Policy, SingleSlot, SwapOne
 
 from .diagnostics import Span
 from .syntax.tree import Expr
 
 Function: TypeAlias = Callable[[Json], Json]
+
+_POLICIES: dict[str, Callable[[Json], Policy]] = {
+    "bounded": Bounded,
+    "newest": Newest,
+    "latest": Latest,
+    "single": lambda _: SingleSlot(),
+    "swap": lambda _: SwapOne(),
+    "linear": lambda _: Linear(),
+}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -52,6 +62,9 @@ class Initial:
 class Buffer:
     policy: Literal["bounded", "newest", "single", "swap", "linear", "latest"]
     argument: Json  # the size, the first value of `latest`, or None
+
+    def as_policy(self) -> Policy:
+        return _POLICIES[self.policy](self.argument)
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from kernel import Bounded, Latest, Linear, Newest, Policy, SingleSlot, SwapOne, net
+from kernel import net
 from kernel._types.check import checker
 from kernel.agents.llm._settings import Settings
 from kernel.door import Model, Server, Tool
@@ -24,15 +24,6 @@ from .python import find_function
 from .settings import Cast
 
 Swap: TypeAlias = Callable[[ir.Node], Stage | None]
-
-_POLICIES: dict[str, Callable[[Any], Policy]] = {
-    "bounded": Bounded,
-    "newest": Newest,
-    "latest": Latest,
-    "single": lambda _: SingleSlot(),
-    "swap": lambda _: SwapOne(),
-    "linear": lambda _: Linear(),
-}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -89,8 +80,8 @@ class _Lowering:
                 return net.Filter(function)
             case ir.Initial(value=value):
                 return net.Initial(value)
-            case ir.Buffer(policy=policy, argument=argument):
-                return net.Buffer(_POLICIES[policy](argument))
+            case ir.Buffer() as buffer:
+                return net.Buffer(buffer.as_policy())
             case ir.Python(call=call):
                 found = self._bound(node) or find_function(
                     call, self._folder(node), node.span.where

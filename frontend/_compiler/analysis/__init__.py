@@ -10,6 +10,7 @@ from .deadlock import deadlocks
 from .flow import Flow, private_graphs
 from .gap import gaps
 from .loops import endless_loops
+from .queues import queue_faults
 from .search import Search
 from .unpaired import unpaired_barriers
 from .unused import unused_agents
@@ -34,8 +35,6 @@ def _diagnose(main: ir.Graph) -> Iterator[Diagnostic]:
     for flow in flows.values():
         yield from deadlocks(flow)
         if flow.nodes(ir.Buffer):
-            from .queues import queue_faults  # late, as it imports all of kernel.net
-
             yield from queue_faults(flow)
         yield from gaps(flow, search)
         yield from unpaired_barriers(flow, search)
