@@ -80,7 +80,8 @@ def test_each_element_adds_a_hundred_calls_to_the_default_budget():
     let spin : !int -> !int = plumb(i, o) { i ; a ; a   a ; o }
     let main : ![int] -> ![int] = each(spin)"""
     run = play(source, [[1, 2]], {"a": ECHO}, seeds=1)
-    assert (len(run.of("call")), run.error.reason) == (300, "limit")
+    assert (len(run.of("call")), type(run.error)) == (300, BudgetSpent)
+    assert str(run.error).endswith("--max-calls 300 (the default: 100 for each input)")
 
 
 def test_a_race_whose_winner_got_the_last_call_gives_its_output_and_ends_the_run():

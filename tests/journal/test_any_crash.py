@@ -7,45 +7,63 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.journal.lives import PROGRAMS, Bench, World
+from kernel.errors import BudgetSpent
+from tests.journal.lives import INPUTS, PROGRAMS, Bench, World
 
 TROUBLES = [None, "budget", "nobody", "outage", "nonsense"]
 FAILURES = "outage", "nonsense"
+RACES = "race", "race with a person", "nested"
 
 
 def starts(whole, part):
     return whole[: len(part)] == part
 
 
+def holds(whole, part):
+    """Whether `whole` has all of `part`, in order."""
+    rest = iter(whole)
+    return all(value in rest for value in part)
+
+
 def survive(name, seed, simulated, each, troubles):
     chance = random.Random(seed)
     bench, changes, shown = Bench(name, chance, simulated, each), [], []
     has_failed = False
+    # In a batch an unfinished input's outputs may yet grow, ahead of those of later inputs.
+    extends = holds if each else starts
     for trouble in troubles:
         life = bench.run(changes, World(chance, trouble, chance.randrange(8)))
         has_failed |= trouble in FAILURES
         whole = bench.replay(changes + life.changes())
-        assert starts(whole.outputs, life.outputs) or each
-        assert (whole.error is None) == (life.error is None) or each
-        if not (has_failed or each):
+        assert starts(whole.outputs, life.outputs)
+        if each and name in RACES and trouble == "budget" and whole.error is None:
+            # A budget that stops only losers leaves each input that has started complete.
             assert whole.outputs == life.outputs
-            assert starts(life.outputs, shown)
+        else:
+            assert (whole.error is None) == (life.error is None)
+        if not has_failed:
+            assert extends(whole.outputs, shown)
+            # A batch whose budget is spent starts no further input, even one that is recorded.
+            if not (each and isinstance(life.error, BudgetSpent)):
+                assert whole.outputs == life.outputs
         # A failed run is mended only once its failure is on the disk.
         dies = life.flushes and trouble not in FAILURES and chance.random() < 0.7
         last = chance.randrange(len(life.flushes)) if dies else None
         shown = life.outputs if last is None else life.outputs[: life.shown[last]]
         changes += life.changes(last)
-        assert starts(bench.replay(changes).outputs, shown) or each
+        assert extends(bench.replay(changes).outputs, shown)
 
     last = bench.run(changes, World(chance))
     if last.error is not None and has_failed:  # one failure can hide another, for one more resume
         changes += last.changes()
         last = bench.run(changes, World(chance))
     assert last.error is None
-    assert PROGRAMS[name][2](last.outputs) or (each and name == "lossy")
-    assert starts(last.outputs, shown) or has_failed or each
+    assert PROGRAMS[name][2](last.outputs)
+    if each and name == "lossy":  # each input has a buffer to itself
+        assert last.outputs == INPUTS
     changes += last.changes()
     if not has_failed:
+        assert extends(last.outputs, shown)
         done = Counter(place(change) for change in finished(changes))
         assert max(done.values()) == 1
     for again in bench.replay(changes), bench.run(changes, world := World(chance)):
@@ -63,11 +81,11 @@ def place(start):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-@settings(max_examples=4)
+@pytest.mark.parametrize("each", [False, True], ids=["run", "batch"])
+@settings(max_examples=3)
 @given(
     seed=st.integers(0),
     simulated=st.booleans(),
-    each=st.booleans(),
     troubles=st.lists(st.sampled_from(TROUBLES), min_size=1, max_size=3),
 )
 def test_a_run_survives_crashes_and_troubles_and_repeats_no_finished_call(

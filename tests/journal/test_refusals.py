@@ -1,7 +1,9 @@
 """A journal that cannot be used gets a clear error, and keeps what it held."""
 
 import resource
+import select
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -123,22 +125,36 @@ def test_a_journal_that_was_copied_in_part_is_an_error():
     assert_refused(plumb("replay", "j"), "the journal j is damaged")
 
 
+def read_number(pipe):
+    assert select.select([pipe], [], [], 20)[0], "no output came"
+    return int(pipe.readline())
+
+
 @pytest.mark.parametrize("flags", [[], ["--each"]])
 def test_a_full_disk_stops_the_run_and_the_same_command_goes_on(flags):
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
 
-    inputs = [*range(30)]
+    inputs = [*range(100)]
+    lines = [f"{n}\n".encode() for n in inputs]
     run(SCRIPT, *flags, inputs=inputs[:1])
     args = "run", "p.plumb", "--script", "script", "--journal", "j", *flags
     with spawn(*args, preexec_fn=limit) as process:
-        out, err = process.communicate("".join(f"{n}\n" for n in inputs).encode())
+        process.stdin.write(b"".join(lines[:2]))  # one that is recorded, and one that has room
+        early = [read_number(process.stdout) for _ in range(4)]
+        out, err = process.communicate(b"".join(lines[2:]))
     assert (process.returncode, err.count(b"\n")) == (2, 1)
     assert b"the disk is full" in err
-    resumed = run(SCRIPT, *flags, inputs=inputs)
-    assert sorted(resumed.values) == sorted(inputs * 2)
+    assert early == [0, 0, 1, 1]
+    printed, saved = early + [int(line) for line in out.split()], plumb("replay", "j").values
     if flags:  # an input that finished out of turn is printed too
-        printed = [int(line) for line in out.split()]
-        assert printed == [n for n in resumed.values if n in printed]
+        assert printed == [n for n in saved if n in printed]
     else:
-        assert resumed.out.startswith(out.decode())
+        assert printed == saved[: len(printed)]
+    resumed = run(SCRIPT, *flags, inputs=inputs)
+    assert (resumed.code, sorted(resumed.values)) == (0, sorted(inputs * 2))
+    if flags:
+        assert resumed.values == sorted(inputs * 2)
+    else:
+        assert resumed.values[: len(saved)] == saved
+    assert max(Counter(printed + asked()).values()) == 2  # no printed reply is asked for again

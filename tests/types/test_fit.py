@@ -1,9 +1,24 @@
+import re
+
 import pytest
 from hypothesis import given
 
 from kernel._types.check import checker
 from kernel._types.fit import difference, fits, meet, overlaps, projection
-from kernel._types.model import INT, MAX_NESTING, NUMBER, STRING, UNIT, Field, Record, union
+from kernel._types.model import (
+    INT,
+    MAX_NESTING,
+    NUMBER,
+    STRING,
+    UNIT,
+    Field,
+    List,
+    Record,
+    Tuple,
+    options,
+    union,
+)
+from kernel._types.show import show
 from tests.types.notation import T
 from tests.types.samples import accepts, randoms, similar_type, some_type, some_value, text
 
@@ -102,4 +117,51 @@ def test_the_algebra_agrees_with_the_checker(rng):
             if fits(a, b):
                 project = projection(a, b) or (lambda value: value)
                 assert text(project(value)) == text(checker(b)(value))
-        assert fits(a, b) or difference(a, b)
+
+
+def places(type, path):
+    """The alternatives that a value of `type` may have at `path`, such as `.a[0]`."""
+    found = list(options(type))
+    for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", path):
+        inner = []
+        for option in found:
+            if name and isinstance(option, Record):
+                inner += [field.reads_as for field in option.fields if field.name == name]
+            elif index and isinstance(option, List):
+                inner.append(option.item)
+            elif index and isinstance(option, Tuple):
+                inner += option.items[int(index) :][:1]
+        found = [option for part in inner for option in options(part)]
+    return found
+
+
+def presence(type, path, name):
+    """How each record at `path` holds the field."""
+    records = [option for option in places(type, path) if isinstance(option, Record)]
+    fields = [record.by_name().get(name) for record in records]
+    return {
+        "is missing" if not f else "may be absent" if f.optional else "is there" for f in fields
+    }
+
+
+@given(randoms)
+def test_the_difference_says_something_true_of_both_types(rng):
+    for _ in range(20):
+        a = some_type(rng)
+        b = similar_type(rng, a)
+        if fits(a, b):
+            continue
+        hint = difference(a, b)
+        if match := re.fullmatch(r"field (.*)\.(\w+) (is missing|may be absent)", hint):
+            path, name, how = match.groups()
+            assert how in presence(a, path, name)
+            assert "is there" in presence(b, path, name)
+        else:
+            pattern = r"(?:at (\S+): )?(.+) does not fit (.+)"
+            path, left, right = re.fullmatch(pattern, hint).groups("")
+            found = {show(option): option for option in places(a, path)}[left]
+            if right.endswith("..."):  # too long to be shown whole
+                assert not fits(found, union(places(b, path)))
+            else:
+                assert set(options(T(right))) <= set(places(b, path))
+                assert not fits(found, T(right))
