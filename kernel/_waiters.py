@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Awaitable, Iterable
 from itertools import count
+from math import inf
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -17,7 +18,7 @@ class _Variable(Protocol):
     _waiters: Waiters | None
 
 
-_moments = count()
+_tickets = count()
 _ticket = attrgetter("ticket")
 
 # What a waiter has "seen" if it gave way. No variable holds this, so any value is cause to wake.
@@ -27,12 +28,13 @@ _NOTHING = object()
 class Waiter:
     """One blocked call. It keeps its ticket, and so its place, however often it retries."""
 
-    __slots__ = ("_places", "asleep", "followed", "task", "ticket", "tried")
+    __slots__ = ("_places", "asleep", "followed", "misses", "task", "ticket")
 
     def __init__(self) -> None:
-        self.ticket = self.tried = next(_moments)  # `tried` is the moment of its last retry
+        self.ticket = next(_tickets)
         self.task = current_task()
         self.followed = False  # another call has given way to it
+        self.misses: dict[Waiters, int] = {}  # how often each variable has woken it in vain
 
     def sleep(
         self, variables: Iterable[_Variable], deadline: float | None, gives_way: bool
@@ -58,8 +60,11 @@ class Waiter:
         self.asleep = True
         return wait_task_rescheduled(self._abort) if deadline is None else self._doze(deadline)
 
-    def has_retried(self) -> None:
-        self.tried = next(_moments)
+    def count_misses(self, variables: Iterable[_Variable]) -> None:
+        """It has slept on these variables, and has retried although some of them had changed."""
+        for variable, (waiters, seen) in zip(variables, self._places, strict=True):
+            if variable._value is not seen:
+                self.misses[waiters] = self.misses.get(waiters, 0) + 1
 
     async def _doze(self, deadline: float) -> None:
         with trio.move_on_at(deadline):
@@ -134,17 +139,18 @@ class Waiters:
                     reschedule(waiter.task)
         self.wake_next(value)
 
-    def go_before(self, waiter: Waiter | None) -> bool:
+    def go_before(self, waiter: Waiter | None, spare: float) -> bool:
         """Whether a woken one has the right of way over `waiter`, or else over a new call.
 
-        One that has retried since `waiter` last did has used that right. Otherwise, waiters that
-        can never go on would block a busy variable for good.
+        A new call that leaves enough for `spare` waiters robs nobody, if there are no more.
+        A waiter has the right after 0, 1, 2, 4, 8... misses only. Otherwise, waiters that cannot go
+        on would hold up every write to a busy variable.
         """
-        if waiter is None:
-            return True
+        if spare == inf or (waiter is None and spare >= sum(map(len, self.by_seen.values()))):
+            return False
         for other in self.woken:
-            if other.ticket > waiter.ticket:
+            if waiter is not None and other.ticket > waiter.ticket:
                 break
-            if other.tried < waiter.tried:
+            if other.misses.get(self, 0).bit_count() <= 1:
                 return True
         return False

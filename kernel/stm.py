@@ -84,18 +84,22 @@ class TVar(Generic[T]):
     def get(self, tx: Tx) -> T:
         if self._run is not tx._run:
             tx._adopt(self)
-        if self not in tx._reads:
-            tx._reads[self] = False
-            if self._waiters is not None and self._waiters.woken:
-                tx._meet(self)
+        tx._reads[self] = False
         return self._value
 
     def set(self, tx: Tx, value: T) -> None:
         if self._run is not tx._run:
             tx._adopt(self)
-        if tx._contested is not None:
-            raise _GiveWay
+        if self._waiters is not None and self._waiters.woken:
+            tx._give_way(self, self._waiters, 0)
         tx._undo.append((self, self._value))  # first, as Ctrl-C may land between these lines
+        self._value = value
+
+    def _set_leaving(self, tx: Tx, value: T, spare: float) -> None:
+        """Like `set` after `get`, where `value` is known to leave enough for `spare` waiters."""
+        if self._waiters is not None and self._waiters.woken:
+            tx._give_way(self, self._waiters, spare)
+        tx._undo.append((self, self._value))
         self._value = value
 
     def modify(self, tx: Tx, function: Callable[[T], T]) -> None:
@@ -117,7 +121,7 @@ class Tx:
         self._undo: list[tuple[TVar[Any], Any]] = []
         self._fair = fair
         self._waiter = waiter
-        self._contested: TVar[Any] | None = None  # it has read this, and a waiter goes first
+        self._contested: TVar[Any] | None = None  # it gave way to a waiter of this one
 
     def retry(self) -> NoReturn:
         """Undo, and sleep until something that was read changes."""
@@ -177,13 +181,11 @@ class Tx:
                     _misuse.other_thread()
             variable._run = self._run
 
-    def _meet(self, variable: TVar[Any]) -> None:
-        """The variable has woken a waiter. An attempt that only reads cannot rob that one."""
-        assert variable._waiters is not None
-        if self._fair and variable._waiters.go_before(self._waiter):
+    def _give_way(self, variable: TVar[Any], waiters: Waiters, spare: float) -> None:
+        """End the attempt, if to change what it has read could rob an older waiter that is awake."""
+        if self._fair and variable in self._reads and waiters.go_before(self._waiter, spare):
             self._contested = variable
-            if self._undo:
-                raise _GiveWay
+            raise _GiveWay
 
     @enable_ki_protection
     def _attempt(self, state: ThreadState, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
@@ -194,13 +196,10 @@ class Tx:
             result = _interruptible(fn, self, args)
             if type(result) is CoroutineType:
                 _misuse.async_body(result)
-        except _Retry:
-            retried, self._contested = True, None
+        except (_Retry, _GiveWay):
+            retried = True
             if self._undo:
                 self._roll_back(0)
-        except _GiveWay:
-            retried = True
-            self._roll_back(0)
         except BaseException:
             self._roll_back(0)
             raise
@@ -216,7 +215,8 @@ class Tx:
                         variable._committed = value
                         if (waiters := variable._waiters) is not None and waiters.by_seen:
                             waiters.wake_next(value)
-                            self._reads[variable] = True
+                            if variable in self._reads:
+                                self._reads[variable] = True
         return result
 
 
@@ -300,27 +300,32 @@ async def _atomically(
                 waiter.leave()
             result = tx._attempt(state, fn, args)
         finally:
-            # A commit wakes one waiter for each variable. However that one's turn ends, it owes
-            # the wake-up to the next.
-            for variable in awaited:
-                waiters = variable._waiters
-                if waiters is None or not waiters.by_seen or tx._reads.get(variable):
-                    continue
-                if result is _RETRIED:
-                    # To the next younger: were it the oldest, a variable that keeps changing would
-                    # only ever wake the first few. Who gives way leaves this to the one ahead.
-                    if variable is not tx._contested:
-                        waiters.wake_next(variable._value, waiter)
-                elif not tx._undo and fair and variable in tx._reads:
-                    waiters.wake_all(variable._value)  # it took nothing: this is a flag, or an end
-                else:
-                    waiters.wake_next(variable._value)
-        if result is _RETRIED and tx._contested is None:
-            waiter.has_retried()
+            _pass_wake_ups_on(awaited, tx, waiter, result is _RETRIED)
+        if result is _RETRIED and tx._contested is None and not gives_way:
+            waiter.count_misses(awaited)
     if waiter.followed and fair:
         # A reader that went straight back to sleep would make its writer give way every time.
         await cancel_shielded_checkpoint()
     return result
+
+
+def _pass_wake_ups_on(
+    awaited: Collection[TVar[Any]], tx: Tx, waiter: Waiter, retried: bool
+) -> None:
+    """A commit wakes one waiter for each variable. However its turn ends, it owes the next one."""
+    for variable in awaited:
+        waiters = variable._waiters
+        if waiters is None or not waiters.by_seen or tx._reads.get(variable):
+            continue
+        if retried:
+            # To the next younger: were it the oldest, a variable that keeps changing would only
+            # ever wake the first few. One that gives way leaves this to the waiter ahead of it.
+            if variable is not tx._contested:
+                waiters.wake_next(variable._value, waiter)
+        elif tx._fair and variable in tx._reads and not any(v in tx._reads for v, _ in tx._undo):
+            waiters.wake_all(variable._value)  # it took nothing: this is a flag, or an end
+        else:
+            waiters.wake_next(variable._value)
 
 
 def atomically_nowait(fn: Callable[[Tx, *Args], T], *args: *Args) -> T:

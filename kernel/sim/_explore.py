@@ -202,8 +202,8 @@ def _report(
         lines.append("It did not repeat: the code depends on something other than the schedule.")
     if failed.overran:
         lines.append(
-            f"The verdict is that the run has not ended after {max_steps} steps. "
-            "If it would have, pass a larger max_steps."
+            f"They count as blocked because the run has not ended after {max_steps} steps. "
+            "If it is only long, pass a larger max_steps."
         )
     kind = StalledFailure if failed.overran else ScheduleFailure
     raise kind("\n\n".join(lines), token, narrator.text(), runs) from outcome.error

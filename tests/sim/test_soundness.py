@@ -199,3 +199,23 @@ def test_errors_and_deadlocks_can_count_as_outcomes():
 
     assert outcomes(main, errors=True) == {"done", ZeroDivisionError}
     assert outcomes(trio_locks_in_opposite_order, errors=True) == {None, Deadlock}
+
+
+def test_the_order_in_which_tasks_first_block_is_searched():
+    async def main():
+        gates, prize = [TVar(False), TVar(False)], TVar(None)
+
+        def claim(tx, me):
+            tx.check(gates[me].get(tx) and prize.get(tx) is not None)
+            if prize.get(tx) == "free":
+                prize.set(tx, me)
+
+        async with trio.open_nursery() as nursery:
+            for me in range(2):
+                nursery.start_soon(atomically, claim, me)
+            for variable, value in (gates[0], True), (gates[1], True), (prize, "free"):
+                await trio.sleep(1)
+                await atomically(variable.set, value)
+        return prize.value
+
+    assert outcomes(main) == {0, 1}

@@ -76,3 +76,60 @@ async def test_a_message_is_tried_by_one_of_a_crowd():
         await wait_all_tasks_blocked()
         assert (len(attempts), len(nursery.child_tasks)) == (1, 199)
         nursery.cancel_scope.cancel()
+
+
+async def test_a_client_that_also_reads_a_busy_variable_gets_its_turns(autojump_clock):
+    pool, done, turns = open_channel(), TVar(0), Counter()
+    pool.inlet.send_nowait("connection")
+
+    async def client(name):
+        while True:
+            await atomically(lambda tx: (name == "a" and done.get(tx), pool.outlet.read(tx)))
+            turns[name] += 1
+            await trio.sleep(1)
+            await atomically(lambda tx: (pool.inlet.write(tx, 0), done.modify(tx, (1).__add__)))
+
+    async def monitor():
+        await atomically(lambda tx: tx.check(done.get(tx) < 0))
+
+    with trio.move_on_after(99.5):
+        await together(monitor, monitor, lambda: client("a"), lambda: client("b"))
+    assert turns == {"a": 50, "b": 50}
+
+
+async def test_a_pool_in_a_plain_variable_is_fair_too(autojump_clock):
+    free, turns = TVar(["connection"]), Counter()
+
+    def take(tx):
+        tx.check(held := free.get(tx))
+        free.set(tx, held[1:])
+
+    async def client(name):
+        while True:
+            await atomically(take)
+            turns[name] += 1
+            await trio.sleep(1)
+            atomically_nowait(free.set, ["connection"])
+
+    with trio.move_on_after(299.5):
+        await together(*(lambda name=name: client(name) for name in "abc"))
+    assert turns == {"a": 100, "b": 100, "c": 100}
+
+
+async def test_waiters_that_cannot_go_on_do_not_hold_up_every_write():
+    count, attempts = TVar(0), []
+
+    def wait(tx):
+        attempts.append(None)
+        tx.check(count.get(tx) >= 1000)
+
+    async def add():
+        for _ in range(100):
+            await atomically(count.modify, lambda n: n + 1)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(20):
+            nursery.start_soon(atomically, wait)
+        await wait_all_tasks_blocked()
+        await together(*[add] * 10)
+    assert len(attempts) < 20 * 1000 / 4  # each waiter, after each write, would be four times that
