@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Awaitable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeAlias
 
 import attrs
 import trio
@@ -16,6 +17,8 @@ from ..stm import TVar, Tx, atomically, atomically_nowait
 from .made_up import MADE_UP
 
 CALLS_PER_INPUT = 100
+
+_Measure: TypeAlias = Callable[[str, Usage], float]  # what a call to the named model counts for
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -36,8 +39,11 @@ class Claim:
 
 @attrs.define(eq=False, repr=False)
 class Meter:
-    flag: str
+    """One limit, on tokens or on dollars: how much is spent, and how much open calls reserve."""
+
+    flag: str  # names the limit in messages
     most: float
+    measure: _Measure
     spent: TVar[float]
     held: TVar[float]
 
@@ -46,7 +52,7 @@ class Meter:
 
 
 def limits_by_flag(calls: int | None, tokens: int | None, cost: float | None) -> dict[str, float]:
-    """Those that are set."""
+    """Return the limits that are set. Raises `SettingsError` for a negative one."""
     limits = {"--max-calls": calls, "--max-tokens": tokens, "--max-cost": cost}
     for flag, most in limits.items():
         if most is not None and not most >= 0:
@@ -69,13 +75,17 @@ class Budget(InFront):
         prices: Prices,
     ) -> None:
         super().__init__(inner)
-        limits = limits_by_flag(max_calls, max_tokens, max_cost)
-        self._max_calls = limits.pop("--max-calls", None)
-        self._meters = [
-            Meter(flag, most, TVar(0, f"{flag} spent"), TVar(0, f"{flag} held"))
-            for flag, most in limits.items()
+        limits_by_flag(max_calls, max_tokens, max_cost)
+        self._max_calls = max_calls
+        limits: list[tuple[str, float | None, _Measure]] = [
+            ("--max-tokens", max_tokens, _tokens),
+            ("--max-cost", max_cost, partial(_dollars, prices)),
         ]
-        self._prices = prices
+        self._meters = [
+            Meter(flag, most, measure, TVar(0, f"{flag} spent"), TVar(0, f"{flag} held"))
+            for flag, most, measure in limits
+            if most is not None
+        ]
         self._admitted = 0
         self._calls = TVar(0, "calls made")
         self._under_way = TVar(0, "calls under way")
@@ -86,7 +96,7 @@ class Budget(InFront):
         def add(tx: Tx) -> None:
             self._calls.modify(tx, lambda count: count + (self._max_calls is not None))
             for meter in self._meters:
-                meter.spent.set(tx, meter.spent.get(tx) + self._measure(meter, model, usage))
+                meter.spent.set(tx, meter.spent.get(tx) + meter.measure(model, usage))
 
         atomically_nowait(add)
 
@@ -113,9 +123,7 @@ class Budget(InFront):
             sent = attrs.evolve(request, model=attrs.evolve(request.model, max_tokens=length))
             reply: Reply = await self.inner.call(site, sent)
             usage = reply.usage if reply.usage.input_tokens else usage_bound(sent, reply)
-            spent = [
-                self._measure(meter, model_name(request.model), usage) for meter in self._meters
-            ]
+            spent = [meter.measure(model_name(request.model), usage) for meter in self._meters]
         except (trio.Cancelled, RunError) as error:
             if isinstance(error, trio.Cancelled) or error.reason == "timeout":
                 spent = abandoned
@@ -156,19 +164,12 @@ class Budget(InFront):
         dearest = Usage(size, cache_write_tokens=0 if made_up else size)
         claims = []
         for meter in self._meters:
-            fixed = self._measure(meter, model_name(request.model), dearest)
-            longer = self._measure(
-                meter, model_name(request.model), attrs.evolve(dearest, output_tokens=1000)
+            fixed = meter.measure(model_name(request.model), dearest)
+            longer = meter.measure(
+                model_name(request.model), attrs.evolve(dearest, output_tokens=1000)
             )
             claims.append(Claim(fixed, (longer - fixed) / 1000))
         return claims
-
-    def _measure(self, meter: Meter, name: str, usage: Usage) -> float:
-        if meter.flag == "--max-tokens":
-            return usage.input_tokens + usage.output_tokens
-        if (cost := self._prices.cost(name, usage)) is None:
-            raise BudgetSpent(f"--max-cost cannot be kept, as the price of {name} is unknown")
-        return cost
 
     def _reserve(self, tx: Tx, request: ModelCall, claims: list[Claim]) -> tuple[int, Meter]:
         self._count(tx)
@@ -190,6 +191,16 @@ class Budget(InFront):
         for meter, released, amount in zip(self._meters, held, spent, strict=True):
             meter.held.set(tx, meter.held.get(tx) - released)
             meter.spent.set(tx, meter.spent.get(tx) + amount)
+
+
+def _tokens(model: str, usage: Usage) -> float:
+    return usage.input_tokens + usage.output_tokens
+
+
+def _dollars(prices: Prices, model: str, usage: Usage) -> float:
+    if (cost := prices.cost(model, usage)) is None:
+        raise BudgetSpent(f"--max-cost cannot be kept, as the price of {model} is unknown")
+    return cost
 
 
 def out_of_calls(most: float, note: str = "") -> BudgetSpent:
