@@ -59,7 +59,8 @@ class Log(Sequence[Post[T]]):
     """Posts, oldest first. Each keeps its id for good, and an index is an id.
 
     `start` is the id of the first of `posts`: by default 0, or their own if they are a `Log`.
-    `len` counts the posts that are held, so the next id is `start + len(log)`.
+    `len` counts the posts that are held, so the next id is `start + len(log)`. After a `trim`,
+    `len(log) - 1` is no longer the newest id: use `log[-1]`, and iterate rather than index.
     """
 
     def __init__(self, posts: Iterable[Post[T]] = (), *, start: int | None = None) -> None:

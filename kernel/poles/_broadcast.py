@@ -6,21 +6,22 @@ from typing import Any, Generic, TypeVar, final
 
 import trio
 
+from .._util import History
 from ..policies import Linear, Policy
 from ..stm import TVar, Tx, atomically_nowait
 from ._channel import Channel, ChannelIn, ChannelOut, open_channel
-from ._ends import TxIn
+from ._ends import TxIn, refuse_in_transaction
 
 A = TypeVar("A")
 
 
 class _Subscribers:
-    """The inlets of the subscribers' channels, oldest first."""
+    """The inlets of the subscribers' channels, in a `History`, where adding one copies nothing."""
 
     def __init__(self, name: str) -> None:
-        self.inlets: TVar[tuple[ChannelIn[Any], ...]] = TVar((), f"{name}.subscribers")
+        self.inlets: TVar[History[ChannelIn[Any]]] = TVar(History(), f"{name}.subscribers")
         self._sweep_at = TVar(0, f"{name}.sweep_at")
-        # It carries no values. Its inlet is cloned and closed along with the broadcast's.
+        # The gate carries no values. Its inlet is cloned and closed along with the broadcast's.
         self.gate: Channel[None, Linear] = open_channel(name=name)
 
     def add(self, tx: Tx, inlet: ChannelIn[Any]) -> None:
@@ -28,15 +29,15 @@ class _Subscribers:
             inlet.close(tx)
             return
         inlets = self.inlets.get(tx)
-        # Those who left must go even if nothing is written. Waiting for the number to double
-        # keeps the cost of looking for them constant for each subscriber.
+        # Closed subscribers must be dropped even if nothing is written. Sweeping only when the
+        # count has doubled keeps the amortised cost of a subscription constant.
         if len(inlets) >= self._sweep_at.get(tx):
             inlets = self.sweep(tx)
-        self.inlets.set(tx, (*inlets, inlet))
+        self.inlets.set(tx, inlets.add(inlet))
 
-    def sweep(self, tx: Tx) -> tuple[ChannelIn[Any], ...]:
-        """Forget those who have left, and return the rest."""
-        inlets = tuple(inlet for inlet in self.inlets.get(tx) if not inlet.is_closed(tx))
+    def sweep(self, tx: Tx) -> History[ChannelIn[Any]]:
+        """Drop the subscribers that have closed, and return the rest."""
+        inlets = History(inlet for inlet in self.inlets.get(tx) if not inlet.is_closed(tx))
         self.inlets.set(tx, inlets)
         self._sweep_at.set(tx, 2 * len(inlets))
         return inlets
@@ -59,7 +60,7 @@ class _BroadcastIn(TxIn[A]):
         if self._gate.is_closed(tx):
             raise trio.ClosedResourceError("this broadcast's inlet is closed")
         someone_left = False
-        for inlet in self._subscribers.inlets.get(tx):
+        for inlet in reversed(self._subscribers.inlets.get(tx)):
             try:
                 inlet.write(tx, value)
             except trio.BrokenResourceError:
@@ -71,9 +72,9 @@ class _BroadcastIn(TxIn[A]):
         """Close this handle. The last one ends every subscriber's stream. Never retries."""
         self._gate.close(tx)
         if self._subscribers.gate.outlet.is_closed(tx):
-            for inlet in self._subscribers.inlets.get(tx):
+            for inlet in reversed(self._subscribers.inlets.get(tx)):
                 inlet.close(tx)
-            self._subscribers.inlets.set(tx, ())
+            self._subscribers.inlets.set(tx, History())
 
     def is_closed(self, tx: Tx) -> bool:
         """Whether this handle is closed. Never retries."""
@@ -97,15 +98,20 @@ class Broadcast(Generic[A]):
 
     @property
     def inlet(self) -> _BroadcastIn[A]:
-        """Like a channel's inlet. A write reaches all the subscribers or none."""
+        """The end that is written to. A write reaches all the subscribers or none.
+
+        It has `write`, `send`, `send_nowait`, `close`, `aclose`, `is_closed` and `clone`, as a
+        channel's inlet does. For `statistics`, ask a subscriber's outlet.
+        """
         return self._inlet
 
     def subscribe(self, policy: Policy = Linear()) -> ChannelOut[A]:  # noqa: B008
         """An outlet for all that is written from now on, kept under `policy`. Close it to leave.
 
-        Once the inlet has closed, the outlet has ended from the start. Never blocks. Call it
-        outside a transaction. Raises `TypeError` if `policy` is not one.
+        Once the inlet has closed, the outlet has ended from the start. Never blocks. Raises
+        `RuntimeError` inside a transaction, and `TypeError` if `policy` is not a policy.
         """
+        refuse_in_transaction("subscribe")
         channel: Channel[A, Policy] = open_channel(policy, name=f"{self._name}.subscriber")
         atomically_nowait(self._subscribers.add, channel.inlet)
         return channel.outlet

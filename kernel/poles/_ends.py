@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import trio
 from trio.abc import ReceiveChannel, SendChannel
 
+from .._threads import local
 from ..stm import Tx, atomically, atomically_nowait
 
 A = TypeVar("A", contravariant=True)
@@ -74,3 +75,12 @@ async def close_regardless(close: Callable[[Tx], None]) -> None:
     except trio.Cancelled:
         atomically_nowait(close)
         raise
+
+
+def refuse_in_transaction(method: str) -> None:
+    """Raise `RuntimeError` in a transaction, for a method that has no form that takes a `tx`."""
+    if local.state.tx is not None:
+        raise RuntimeError(
+            f"`{method}()` cannot be part of a transaction: "
+            "call it before the transaction, and pass in the end that it returns"
+        )

@@ -9,6 +9,7 @@ import trio
 
 from ..policies import Latest, Policy
 from ..stm import TVar, Tx, atomically_nowait
+from ._ends import refuse_in_transaction
 
 # (first cell, last cell, size, the closed ends), where a cell is [value, next cell].
 # A write links a cell on in place, which needs no undoing: nothing looks past the last cell.
@@ -25,11 +26,22 @@ class ChannelStatistics:
     closed: bool
 
 
-class Queue:
-    """What the two ends share.
+class _FreshFalse:
+    """Like `False`, but each instance is a different object."""
 
-    A blocked reader has seen `empty` in `contents`, and a blocked writer `full` in `writable`. Both
-    come back, as the very same objects, so a message wakes one task however many wait.
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return "False"
+
+
+class Queue:
+    """The state that a channel's two ends share.
+
+    The STM wakes a task when a variable no longer holds the very object that the task saw. A
+    blocked reader saw `empty` in `contents`, and a blocked writer saw `full` in `writable`. The
+    queue stores those same objects again, so a message wakes one task however many wait.
     """
 
     __slots__ = (
@@ -49,10 +61,10 @@ class Queue:
         self.name = name
         self.capacity = policy._capacity
         self.empty: Contents = (None, None, 0, "")
-        self.full: int = False
+        self.full: object = False
         self.contents: TVar[Contents] = TVar(self.empty, name)
-        # Each of these is there only under the policies that need it.
-        self.writable: TVar[int] | None = None  # true if it has room, or is closed
+        # These variables exist only under the policies that need them.
+        self.writable: TVar[object] | None = None  # true if it has room, or is closed
         self.dropped: TVar[int] | None = None
         self.unread: TVar[bool] | None = None  # for `Latest`, where a read takes nothing
         if policy._drops:
@@ -73,22 +85,19 @@ class Queue:
         if self.writable is not None:
             self.writable.set(tx, True)
 
-    def wake_all(self, tx: Tx, end: str) -> None:
-        """Make the tasks that are blocked on `end` try again. It works once for each end.
-
-        What they saw is replaced for good, by an object that is equal but not the same.
-        """
+    def wake_blocked(self, tx: Tx, end: str) -> None:
+        """Make the tasks that are blocked on `end` try again, by replacing the object they saw."""
         first, last, size, closed = self.contents.get(tx)
         self.empty = (*self.empty,)
         self.contents.set(tx, (first, last, size, closed) if size or closed else self.empty)
         if end == "inlet" and self.writable is not None:
-            self.full = 0
+            self.full = _FreshFalse()
             self.writable.set(tx, self.writable.get(tx) or self.full)
 
 
 @attrs.frozen(eq=False)
 class _Share:
-    """One handle's part in an end that has been cloned."""
+    """The state of one handle on an end that has been cloned."""
 
     is_open: TVar[bool]
     handles: TVar[int]  # how many of the end's handles are open
@@ -112,9 +121,10 @@ class Handle:
     def clone(self) -> Self:
         """Another handle on this end, which stays open until all its handles are closed.
 
-        Never blocks. Call it outside a transaction. Raises `trio.ClosedResourceError` if this
-        handle is closed.
+        Never blocks. Raises `RuntimeError` inside a transaction, and `trio.ClosedResourceError` if
+        this handle is closed.
         """
+        refuse_in_transaction("clone")
         return atomically_nowait(self._clone)
 
     def is_closed(self, tx: Tx) -> bool:
@@ -127,7 +137,7 @@ class Handle:
         return bool(self._queue.contents.get(tx)[3])
 
     def statistics(self) -> ChannelStatistics:
-        """A look at the whole channel, from outside a transaction."""
+        """The whole channel's state, as seen from outside a transaction."""
         queue = self._queue
         _, _, size, closed = queue.contents.value
         dropped = 0 if queue.dropped is None else queue.dropped.value
@@ -139,8 +149,8 @@ class Handle:
         if self._share is None:
             if self._end in queue.contents.get(tx)[3]:
                 self._refuse()
-            # Tasks that are blocked already must come to wait on `is_open` as well.
-            queue.wake_all(tx, self._end)
+            # Wake the tasks that are already blocked, so that they also wait on `is_open`.
+            queue.wake_blocked(tx, self._end)
             self._share = _Share(TVar(True, f"{name}.is_open"), TVar(1, f"{name}.handles"))
         elif not self._share.is_open.get(tx):
             self._refuse()

@@ -20,6 +20,14 @@ def chain():
     return Log(synthesis(name, ["x"], [n - 1], n) for n, name in enumerate("abcdef"))
 
 
+def test_the_newest_post_of_a_trimmed_log_is_not_at_its_length_less_one():
+    log = chain()
+    log.trim(4)
+    assert log[-1] is log[log.start + len(log) - 1] is list(log).pop()
+    with pytest.raises(IndexError, match="post 1 was trimmed: this log starts at 4"):
+        log[len(log) - 1]
+
+
 def test_a_trimmed_log_keeps_its_ids():
     log, whole = chain(), chain()
     log.trim(4)

@@ -1,10 +1,21 @@
 import gc
+import re
 import tracemalloc
 
 import pytest
 import trio
 
-from kernel import Bounded, Latest, Linear, Newest, Poles, atomically, open_broadcast
+from kernel import (
+    Bounded,
+    Broadcast,
+    Latest,
+    Linear,
+    Newest,
+    Poles,
+    atomically,
+    atomically_nowait,
+    open_broadcast,
+)
 from tests.poles.calls import settled, start
 
 
@@ -71,3 +82,30 @@ async def test_subscribers_that_left_are_forgotten(writing):
         assert tracemalloc.get_traced_memory()[0] < 30_000
     finally:
         tracemalloc.stop()
+
+
+def test_subscribing_or_cloning_inside_a_transaction_is_told_to_come_before_it():
+    news = open_broadcast()
+    with pytest.raises(RuntimeError, match=r"`subscribe\(\)` .* call it before the transaction"):
+        atomically_nowait(lambda tx: news.subscribe())
+    with pytest.raises(RuntimeError, match=r"`clone\(\)` .* call it before the transaction"):
+        atomically_nowait(lambda tx: news.inlet.clone())
+
+
+def test_a_subscription_does_not_copy_the_other_subscribers():
+    news, others = open_broadcast(), 3000
+    for _ in range(others):
+        news.subscribe()
+    peaks = []
+    for _ in range(5):  # one of them may sweep, or grow the list
+        tracemalloc.start()
+        news.subscribe()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert min(peaks) < 4 * others  # a copy takes eight bytes for each
+
+
+def test_the_inlet_has_the_methods_that_its_docstring_lists():
+    listed, _ = Broadcast.inlet.__doc__.split("For `statistics`")
+    methods = {name for name in dir(open_broadcast().inlet) if not name.startswith("_")}
+    assert set(re.findall(r"`(\w+)`", listed)) == methods

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernel import Bounded, Linear, SingleSlot, atomically, atomically_nowait, open_channel
-from kernel.sim import outcomes
+from kernel.sim import ScheduleFailure, explore, outcomes
 from tests.poles.calls import settled, start
 from tests.poles.cancelling import run
 
@@ -138,3 +138,21 @@ def test_the_stream_ends_after_its_last_producer_in_every_schedule():
             return "".join([value async for value in channel.outlet])
 
     assert outcomes(main) == {"ab", "ba"}
+
+
+@pytest.mark.parametrize("end", ["inlet", "outlet"])
+def test_a_clone_inside_a_transaction_is_told_to_come_before_it(end):
+    handle = getattr(open_channel(), end)
+    with pytest.raises(RuntimeError, match=r"`clone\(\)` .* call it before the transaction"):
+        atomically_nowait(lambda tx: handle.clone())
+
+
+def test_a_simulated_trace_shows_a_cloned_inlet_as_not_writable():
+    async def main():
+        inlet = open_channel(SingleSlot(), name="jobs").inlet.clone()
+        await inlet.send(1)
+        await inlet.send(2)
+
+    with pytest.raises(ScheduleFailure) as failure:
+        explore(main)
+    assert "jobs.writable=False" in failure.value.trace
