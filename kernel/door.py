@@ -37,11 +37,12 @@ __all__ = [
 
 @attrs.define
 class Site:
-    """Who asks. `path` and `index` together name one call, and the same one in every replay."""
+    """The origin of a call. `path` and `index` identify it, and are the same in every replay."""
 
     name: str  # as the program declares it
     path: str  # of this instance
     index: int  # how many calls this instance has started before
+    # Set by a journal: the call's id, and the position in the order of commits at which it ended.
     _receipt: tuple[int, int] | None = attrs.field(default=None, init=False, eq=False, repr=False)
 
 
@@ -115,7 +116,7 @@ Message: TypeAlias = str | Reply | tuple[ToolResult, ...]
 
 @attrs.frozen
 class ModelCall:
-    """Its result is a `Reply`."""
+    """A request for a model's next message. Its result is a `Reply`."""
 
     model: Model
     input: Json  # the value that began this turn
@@ -127,17 +128,17 @@ class ModelCall:
 
 @attrs.define
 class FunctionCall:
-    """Its result is the function's. With `check`, both sides are JSON and nothing is shared."""
+    """A request to call a Python function. With `check`, argument and result are JSON copies."""
 
     function: Callable[[Any], Any]
     argument: Any
     check: Callable[[Any], Json] | None = None
-    is_async: bool = False  # known to be, so that it needs no thread
+    is_async: bool = False  # true if it is known to be async, and so needs no thread
 
 
 @attrs.frozen
 class Question:
-    """For a person. Its result is the answer, which should fit `type`."""
+    """A question for a person. Its result is the answer, which should fit `type`."""
 
     prompt: str
     type: Type = STRING
@@ -156,7 +157,7 @@ class Server:
 
 @attrs.frozen
 class ListTools:
-    """Its result is a tuple of `Tool`, the same throughout a run."""
+    """A request for a server's tools. Its result is a tuple of `Tool`, fixed for the run."""
 
     server: Server
     timeout: float
@@ -164,7 +165,7 @@ class ListTools:
 
 @attrs.frozen
 class ServerCall:
-    """Its result is a `ToolResult`."""
+    """A request to call a tool on an MCP server. Its result is a `ToolResult`."""
 
     server: Server
     call: ToolCall
@@ -180,14 +181,14 @@ class Door(ABC):
         """Give the request's result, or raise `RunError`. An `async def` will do."""
 
     def admit(self, count: int) -> None:  # noqa: B027
-        """Learn that the run has taken on `count` more pieces of work."""
+        """Called when the run takes on `count` more pieces of work."""
 
     def emitted(self, values: list[Any]) -> None:  # noqa: B027
-        """Learn that these outputs are leaving the run."""
+        """Called with outputs as they leave the run."""
 
 
 class InFront(Door):
-    """A door in front of another. It passes on whatever a subclass does not take up."""
+    """A door in front of another. It passes on whatever a subclass does not override."""
 
     def __init__(self, inner: Door) -> None:
         self.inner = inner

@@ -1,4 +1,4 @@
-"""What a person types, as a value."""
+"""Reads a person's typed answer as a value of a type."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _WORDS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false"
 
 
 def read_answer(text: str, type: Type) -> Json:
-    """Take JSON, a yes or no, or plain text: the first that fits. Else raise `ValueError`."""
+    """Read `text` as JSON, yes or no, or plain text, whichever fits first, or raise `Misfit`."""
     if type is STRING:
         return text
     check, text = checker(type), text.strip()

@@ -1,4 +1,4 @@
-"""One budget for a whole run."""
+"""The door that holds a whole run to its limits on model calls, tokens and dollars."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _Measure: TypeAlias = Callable[[str, Usage], float]  # what a call to the named 
 
 @attrs.frozen(eq=False, repr=False)
 class Claim:
-    """The most that a call can take: a fixed part, and a part for each token of its reply."""
+    """A call's worst case on one meter: a fixed part, and a part for each token of its reply."""
 
     fixed: float
     per_token: float
@@ -32,14 +32,14 @@ class Claim:
         return self.fixed + self.per_token * length
 
     def room(self, left: float) -> float:
-        """How long a reply may be."""
+        """The longest reply, in tokens, that `left` can pay for."""
         left -= self.fixed
         return left / self.per_token if self.per_token else math.copysign(math.inf, left)
 
 
 @attrs.define(eq=False, repr=False)
 class Meter:
-    """One limit, on tokens or on dollars: how much is spent, and how much open calls reserve."""
+    """One limit, on tokens or on dollars: how much is spent, and how much running calls hold."""
 
     flag: str  # names the limit in messages
     most: float
@@ -61,9 +61,9 @@ def limits_by_flag(calls: int | None, tokens: int | None, cost: float | None) ->
 
 
 class Budget(InFront):
-    """Before a call starts, one transaction sees that its worst case fits, and holds that much.
+    """Before a call starts, one transaction checks that its worst case fits, and holds that much.
 
-    Near the end a call waits for those under way, and is then given what is left as `max_tokens`.
+    A call that does not fit waits for the running ones, and then gets what is left as `max_tokens`.
     """
 
     def __init__(
@@ -91,7 +91,7 @@ class Budget(InFront):
         self._under_way = TVar(0, "calls under way")
 
     def _charge(self, model: str, usage: Usage) -> None:
-        """Count a call that an earlier process made. The default budget starts afresh instead."""
+        """Count a call that an earlier process made. The default limit on calls ignores it."""
 
         def add(tx: Tx) -> None:
             self._calls.modify(tx, lambda count: count + (self._max_calls is not None))
@@ -117,7 +117,7 @@ class Budget(InFront):
         length, tightest = await self._hold(site, request, claims)
         held = [claim.amount(length) for claim in claims]
         spent = [0.0 for _ in held]
-        # Nobody will say how much of an abandoned reply the server had written.
+        # The server never reports the usage of an abandoned call, so charge its worst case.
         abandoned = spent if request.model.provider in MADE_UP else held
         try:
             sent = attrs.evolve(request, model=attrs.evolve(request.model, max_tokens=length))
@@ -136,7 +136,7 @@ class Budget(InFront):
             raise reached
         return reply
 
-    # A budget whose account is kept in another process replaces these three.
+    # A budget whose account is kept in another process overrides the next three methods.
 
     def _take_call(self, site: Site) -> Awaitable[None]:
         return atomically(self._count)
@@ -161,12 +161,12 @@ class Budget(InFront):
     def _claims(self, request: ModelCall) -> list[Claim]:
         made_up = request.model.provider in MADE_UP
         size = prompt_size(request, bytes_per_token=4) if made_up else prompt_bound(request)
-        dearest = Usage(size, cache_write_tokens=0 if made_up else size)
+        worst = Usage(size, cache_write_tokens=0 if made_up else size)
         claims = []
         for meter in self._meters:
-            fixed = meter.measure(model_name(request.model), dearest)
+            fixed = meter.measure(model_name(request.model), worst)
             longer = meter.measure(
-                model_name(request.model), attrs.evolve(dearest, output_tokens=1000)
+                model_name(request.model), attrs.evolve(worst, output_tokens=1000)
             )
             claims.append(Claim(fixed, (longer - fixed) / 1000))
         return claims

@@ -1,4 +1,4 @@
-"""Requests and results, in the words of OpenTelemetry's GenAI conventions."""
+"""Span attributes for requests and results, by OpenTelemetry's GenAI conventions."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._types import STRING, Json, Type
 from ..door import Message, Model, ModelCall, Reply, Tool, ToolCall
 from ..errors import SettingsError
 
-Attributes: TypeAlias = dict[str, Any]  # one that is `None` is left out
+Attributes: TypeAlias = dict[str, Any]  # a span omits those that are `None`
 
 _FINISH = {"end": "stop", "tools": "tool_call", "refused": "content_filter", "cut": "length"}
 
@@ -76,7 +76,7 @@ def _output_type(type: Type) -> str:
     return "text" if type is STRING else "json"
 
 
-# All that follows is content.
+# The attributes below are content: prompts, replies and values, recorded only on request.
 
 
 def of_input(value: Json) -> Attributes:

@@ -1,4 +1,4 @@
-"""Replies that no model gave."""
+"""Made-up replies, for scripts and the provider "random"."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ MADE_UP = ("script", "random")  # the providers that cost nothing
 
 
 def text_of(value: Json, type: Type) -> str:
-    """What a model says in order to answer with `value`."""
+    """The text of a reply whose output is `value`."""
     return as_text(value) if type is STRING else msgspec.json.encode(value).decode()
 
 
 def made_up(
     request: ModelCall, text: str, calls: tuple[ToolCall, ...] = (), seconds: float = 0
 ) -> Reply:
-    """Its usage is a token for every four bytes, so that budgets and telemetry can be tried out."""
-    said = min(len(text.encode()) // 4 + 1, request.model.max_tokens)
-    usage = Usage(prompt_size(request, bytes_per_token=4), output_tokens=said)
+    """Build a reply. It counts four bytes as a token, so that budgets and spans can be tried."""
+    written = min(len(text.encode()) // 4 + 1, request.model.max_tokens)
+    usage = Usage(prompt_size(request, bytes_per_token=4), output_tokens=written)
     model = request.model.model or request.model.provider
     return Reply(text, "tools" if calls else "end", calls, usage, model, seconds)
 

@@ -20,13 +20,13 @@ from ..stm import _simulated
 
 _START_SECONDS = 60
 
-# Where logging is not set up, each stray line that a server prints would show a traceback.
+# Without a handler, the SDK logs a traceback for each stray line that a server prints.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 @attrs.define(eq=False, repr=False)
 class _Connection:
-    settled: trio.Event = attrs.Factory(trio.Event)
+    ready: trio.Event = attrs.Factory(trio.Event)  # set once it has started, or failed to
     client: Any = None
     tools: tuple[Tool, ...] = ()
     fault: str = ""
@@ -62,9 +62,9 @@ class Servers:
             raise SettingsError(f"{_label(server)} cannot be simulated: leave out --seed")
         if server not in self._connections:
             self._connections[server] = _Connection()
-            self._nursery.start_soon(_keep, server, self._connections[server], timeout)
+            self._nursery.start_soon(_run_client, server, self._connections[server], timeout)
         connection = self._connections[server]
-        await connection.settled.wait()
+        await connection.ready.wait()
         if connection.fault:
             raise RunError(f"{_label(server)} {connection.fault}")
         return connection
@@ -77,8 +77,8 @@ async def open_servers() -> AsyncIterator[Servers]:
         nursery.cancel_scope.cancel()
 
 
-async def _keep(server: Server, connection: _Connection, timeout: float) -> None:
-    """Hold one client open. It must be entered and left by one task, which no agent's can be."""
+async def _run_client(server: Server, connection: _Connection, timeout: float) -> None:
+    """Keep a client open. One task must both enter and leave it, so it gets a task of its own."""
     try:
         mcp = await trio.to_thread.run_sync(import_module, "mcp", abandon_on_cancel=True)
         process = mcp.StdioServerParameters(
@@ -88,19 +88,19 @@ async def _keep(server: Server, connection: _Connection, timeout: float) -> None
         target = server.url or mcp.stdio_client(process, errlog=None)
         with trio.move_on_after(seconds := min(timeout, _START_SECONDS)) as starting:
             async with mcp.Client(target) as connection.client:
-                connection.tools = await _list(connection.client)
+                connection.tools = await _list_tools(connection.client)
                 starting.deadline = math.inf
-                connection.settled.set()
+                connection.ready.set()
                 await trio.sleep_forever()
         connection.fault = f"did not start within {seconds:g} s"
     except ImportError:
         connection.fault = "needs the extra `mcp`: pip install 'plumb-kernel[mcp]'"
     except Exception as error:
         connection.fault = f"failed: {_cause(error)}"
-    connection.settled.set()
+    connection.ready.set()
 
 
-async def _list(client: Any) -> tuple[Tool, ...]:
+async def _list_tools(client: Any) -> tuple[Tool, ...]:
     pages = [await client.list_tools()]
     while pages[-1].next_cursor:
         pages.append(await client.list_tools(cursor=pages[-1].next_cursor))

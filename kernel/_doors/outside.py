@@ -1,4 +1,4 @@
-"""The last door: it does what is asked."""
+"""The innermost door, which hands each request to whatever carries it out."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from ..stm import _simulated
 
 
 class FunctionFailed(RunError):
-    """The user's own code raised the error that is this one's `__cause__`."""
+    """The user's function raised. Its exception is the `__cause__`."""
 
 
 async def call_function(request: FunctionCall) -> Any:
@@ -25,7 +25,7 @@ async def call_function(request: FunctionCall) -> Any:
         if request.is_async or _simulated():
             result = function(argument)
         else:
-            # A thread cannot be stopped. To wait for it would let a race's loser hold things up.
+            # Abandon the thread on cancellation: it cannot be stopped, and would delay a race.
             result = await trio.to_thread.run_sync(
                 lambda: [function(argument)], abandon_on_cancel=True
             )

@@ -1,7 +1,7 @@
 """OpenTelemetry spans, by its GenAI conventions, for a process that has set up a tracer provider.
 
 A span's parent is the one that is current in its task, and a task inherits that from the task
-that starts it. So private instances need no care.
+that starts it. So spans inside a private instance nest without further help.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
 def with_spans(door: Door, content: bool | None) -> Door:
-    """Whoever sets up a provider has imported OpenTelemetry, so nobody else pays for that."""
+    """Wrap `door` in `Spans` if a tracer provider is set up. Never loads OpenTelemetry first."""
     if "opentelemetry.trace" not in sys.modules or _simulated():
         return door
     from opentelemetry import trace
@@ -66,7 +66,7 @@ def agent_span(door: Door, name: str, path: str, model: Model | None, output: Ty
 
 
 def tool_span(door: Door, call: ToolCall, tool: Tool | None) -> Span:
-    """The name of an unknown tool is whatever the model wrote, so it is content."""
+    """Start a tool call's span. An unknown tool's name is the model's text, so it is content."""
     if (spans := spans_of(door)) is None:
         return _NO_SPAN
     span = spans.start("execute_tool", tool.name if tool else "", genai.of_tool(call, tool))
@@ -75,7 +75,7 @@ def tool_span(door: Door, call: ToolCall, tool: Tool | None) -> Span:
 
 
 class Span:
-    """It ends with its `with` block, and is a parent only within `current`."""
+    """A span, or a no-op. It ends with its `with` block, and is a parent only within `current`."""
 
     def __init__(self, span: trace.Span | None, content: bool) -> None:
         self._span = span
@@ -108,7 +108,7 @@ class Span:
             self._span.set_attributes({k: v for k, v in attributes.items() if v is not None})
 
     def show(self, describe: Callable[[T], genai.Attributes], content: T) -> None:
-        """Add content, if that was asked for."""
+        """Set the attributes `describe(content)`, if the run records content."""
         if self._content and self._span is not None and self._span.is_recording():
             self.set(describe(content))
 
@@ -121,7 +121,7 @@ class Span:
             self._span.set_status(StatusCode.ERROR, message if self._content else None)
 
     def end(self, error: BaseException | None = None) -> None:
-        """Only the first call counts."""
+        """End the span, with `error` as its outcome. Later calls do nothing."""
         if self._span is None:
             return
         error = next(leaves(error), None)
@@ -146,7 +146,7 @@ _NO_SPAN = Span(None, False)
 
 
 class Spans(InFront):
-    """It stands behind budget and journal, so a model span is a call that was really made."""
+    """Gives each model call a span. Calls that the budget or journal stop never reach it."""
 
     def __init__(self, inner: Door, tracer: trace.Tracer, content: bool) -> None:
         super().__init__(inner)

@@ -1,4 +1,4 @@
-"""The doors that a run goes through, one in front of the other."""
+"""Stacks the doors of a run. From the front: budget, `watch`, trace, spans, the outside."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ async def open_door(
     span_content: bool | None = None,
     watch: Watch | None = None,
 ) -> AsyncIterator[Budget]:
-    """Open the way to real models, or to a script. Leaving closes every connection and server.
+    """Open a door to real models, or to a script. Leaving closes every connection and server.
 
     `script` and `prices` are JSON files, or what those would hold. Without `max_calls`, the budget
     is 100 model calls for each input. `seed` fixes the replies of the provider "random". `watch`

@@ -1,4 +1,4 @@
-"""The operator, at the process's own terminal. Standard input may well be a pipe."""
+"""Asks the operator questions at the controlling terminal, as standard input may be a pipe."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ from ..stm import _simulated
 from .answers import read_answer
 
 _REMEDY = "run it at a terminal, answer from a --script, or use --journal and `plumb answer`"
-_LONGEST = 4095  # bytes in a line; a terminal drops the rest in silence
+_MAX_LINE = 4095  # bytes in a line; a terminal drops the rest in silence
 
-_keyboards: trio.lowlevel.RunVar[trio.Lock] = trio.lowlevel.RunVar("keyboard")
+_keyboard_locks: trio.lowlevel.RunVar[trio.Lock] = trio.lowlevel.RunVar("keyboard")
 _unattended = ContextVar("unattended", default=False)
 
 
 @contextmanager
 def unattended() -> Iterator[None]:
-    """Runs that start in the block ask nothing at the terminal, which is another program's."""
+    """Stop runs that start in the block from using the terminal, which another program owns."""
     token = _unattended.set(True)
     try:
         yield
@@ -35,33 +35,33 @@ def unattended() -> Iterator[None]:
         _unattended.reset(token)
 
 
-def _keyboard() -> trio.Lock:
-    """Held by whoever is to get the next line. All the runs of an event loop share it."""
+def _keyboard_lock() -> trio.Lock:
+    """The lock whose holder gets the next typed line. All the runs of an event loop share it."""
     try:
-        return _keyboards.get()
+        return _keyboard_locks.get()
     except LookupError:
-        _keyboards.set(lock := trio.Lock())
+        _keyboard_locks.set(lock := trio.Lock())
         return lock
 
 
 async def read_typed() -> bytes:
-    """The next line of standard input, which is a terminal, that is no answer to a question.
+    """Read a line from standard input, which is a terminal, leaving answers to their questions.
 
-    A thread that waited in `read` would take the answer.
+    It uses no thread, because one that was blocked in `read` would take the next answer.
     """
     while True:
         await trio.lowlevel.wait_readable(0)
-        async with _keyboard():
+        async with _keyboard_lock():
             if select.select([0], [], [], 0)[0]:
                 try:
-                    return os.read(0, _LONGEST + 1)
+                    return os.read(0, _MAX_LINE + 1)
                 except OSError as error:
                     raise InputError(f"cannot read standard input: {error.strerror}") from None
 
 
 class Terminal:
     async def ask(self, site: Site, question: Question) -> Json:
-        async with _keyboard(), _open() as terminal:
+        async with _keyboard_lock(), _open() as terminal:
             try:
                 await terminal.send_all(inert(_show(site, question)).encode())
                 return await _take_answer(terminal, question.type)
@@ -81,7 +81,7 @@ def _open() -> trio.lowlevel.FdStream:
         why = "a simulation asks nobody: answer from a --script, or leave out --seed"
         raise OperatorNeeded(f"stuck with 1 question, and {why}")
     try:
-        # A description of its own, so that making it non-blocking touches no other stream.
+        # Open the terminal anew, so that making it non-blocking affects no other stream.
         return trio.lowlevel.FdStream(os.open("/dev/tty", os.O_RDWR))
     except OSError:
         why = f"no terminal to ask at: {_REMEDY}"
@@ -97,8 +97,8 @@ async def _take_answer(terminal: trio.abc.Stream, type: Type) -> Json:
                 raise EOFError
             line += part
         try:
-            if len(line) > _LONGEST:
-                raise ValueError(f"a terminal's line must be under {_LONGEST:,} bytes")
+            if len(line) > _MAX_LINE:
+                raise ValueError(f"a terminal's line must be under {_MAX_LINE:,} bytes")
             return read_answer(line.decode().rstrip("\r\n"), type)
         except ValueError as error:
             why = "this is not UTF-8 text" if isinstance(error, UnicodeError) else error
@@ -106,7 +106,7 @@ async def _take_answer(terminal: trio.abc.Stream, type: Type) -> Json:
 
 
 def _close_question(terminal: trio.lowlevel.FdStream, words: bytes) -> None:
-    """Drop what is half typed, or it would begin the next answer, or the shell's next command."""
+    """Discard half-typed input, which would leak into the next answer, and print `words`."""
     import termios
 
     with suppress(OSError, termios.error):

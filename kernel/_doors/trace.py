@@ -1,4 +1,4 @@
-"""Events, as JSON Lines."""
+"""The door that writes model calls, replies and outputs to a file, as JSON Lines."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Trace(InFront):
 
     def emitted(self, values: list[Any]) -> None:
         self.inner.emitted(values)
-        with suppress(Suspended):  # the outputs matter more; the next call reports the fault
+        with suppress(Suspended):  # still deliver the outputs; the next call reports the error
             for value in values:
                 self._write("output", value=value)
 

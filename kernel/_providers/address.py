@@ -14,7 +14,7 @@ from ..errors import SettingsError
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 
-_HOMES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+_DEFAULT_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 
 
 @attrs.frozen
@@ -27,7 +27,7 @@ class Address:
 def address(model: Model) -> Address:
     """Resolve `model` against the environment, or raise `SettingsError`."""
     provider = model.provider
-    if provider not in _HOMES:
+    if provider not in _DEFAULT_URLS:
         raise SettingsError(f"unknown provider {provider!r}: use anthropic, openai or random")
     if provider == "openai":
         if find_spec("openai") is None:
@@ -45,12 +45,14 @@ def address(model: Model) -> Address:
         )
     if not re.fullmatch(r"[!-~]*", key):
         raise SettingsError(f"{variable} holds a space or a character that no key has: set it anew")
-    endpoint = model.endpoint or os.environ.get(f"{provider.upper()}_BASE_URL") or _HOMES[provider]
+    endpoint = (
+        model.endpoint or os.environ.get(f"{provider.upper()}_BASE_URL") or _DEFAULT_URLS[provider]
+    )
     return Address(provider, base_url(provider, endpoint.strip()), key)
 
 
 def base_url(provider: str, endpoint: str) -> str:
-    if re.search(r"[@?#]", endpoint):  # Not quoted: what follows these is often a secret.
+    if re.search(r"[@?#]", endpoint):  # The error omits the URL, which may hold a secret.
         raise SettingsError(
             "an endpoint takes no user, query or fragment: "
             f"put its key in {provider.upper()}_API_KEY"

@@ -39,14 +39,14 @@ async def ask(endpoint: Endpoint, request: ModelCall) -> Reply:
 
 
 def reasoning(model: Model) -> tuple[Json, str | None]:
-    """The `thinking` and the effort to send, or `SettingsError`."""
+    """Return the `thinking` and the effort to send, or raise `SettingsError`."""
     if model.effort is not None and model.effort not in _EFFORTS:
         raise SettingsError(f"unknown effort {model.effort!r}: use one of {', '.join(_EFFORTS)}")
     match = _VERSION.search(model.model or DEFAULT_MODEL)
     version = (int(match[1]), int(match[2] or 0)) if match else (0, 0)
     budget = model.thinking_budget
     if version >= (4, 7):
-        # These refuse a budget, and hide their thinking unless asked. From 5 on they think anyway.
+        # These models refuse a budget, and hide thinking unless asked. From 5 on they always think.
         thinks = budget or version >= (5, 0)
         thinking = {"type": "adaptive", "display": "summarized"} if thinks else None
         return thinking, conversation.effort(model)
@@ -111,7 +111,7 @@ def _blocks(reply: Reply, toolbox: Toolbox) -> list[Json]:
 
 
 def _assemble(events: list[Json]) -> tuple[dict[str, Json], list[Json]]:
-    """The message that `events` spell, and its blocks. A broken tool input becomes `None`."""
+    """Build a message and its blocks from `events`. A broken tool input becomes `None`."""
     message: dict[str, Json] = {"usage": {}}
     blocks: dict[int, Json] = {}
     pieces: dict[tuple[int, str], list[str]] = {}

@@ -28,7 +28,7 @@ def require(model: Model) -> None:
 
 
 def refuses_temperature(model: Model) -> str | None:
-    """Why `model` takes no temperature, if it takes none."""
+    """The reason why `model` accepts no temperature, or None if it accepts one."""
     if model.provider == "anthropic":
         return "Anthropic's API accepts no temperature, so none is sent; set the effort instead"
     return None
@@ -66,11 +66,11 @@ class Providers:
                 reply = await ask(endpoint, request)
         except SettingsError as error:  # A control message can change the model during a run.
             raise RunError(str(error)) from None
-        return attrs.evolve(_whole_characters(reply), seconds=trio.current_time() - start)
+        return attrs.evolve(_repair_surrogates(reply), seconds=trio.current_time() - start)
 
 
-def _whole_characters(reply: Reply) -> Reply:
-    """A stream can split a surrogate pair between events, or send half of one."""
+def _repair_surrogates(reply: Reply) -> Reply:
+    """Join surrogate pairs that a stream split between events, and replace lone halves."""
     text = json.dumps(attrs.asdict(reply), ensure_ascii=False)
-    mended = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return reply if mended == text else msgspec.convert(json.loads(mended), Reply)
+    repaired = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return reply if repaired == text else msgspec.convert(json.loads(repaired), Reply)

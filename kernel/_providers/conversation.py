@@ -1,4 +1,4 @@
-"""What the two protocols have in common: the words that go out, and the sense of a reply."""
+"""What both protocols share: building the prompt and messages, and decoding a reply."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def output_schema(request: ModelCall) -> Json:
 
 
 def system_prompt(request: ModelCall) -> str:
-    """Thinking and the cache are bound to this text: it must not vary within a conversation."""
+    """Build the system prompt. Thinking and the cache need it constant within a conversation."""
     parts = [request.model.prompt]
     if schema := output_schema(request):
         parts.append(

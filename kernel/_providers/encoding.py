@@ -1,8 +1,8 @@
-"""Output types, fitted into the schemas that every vendor enforces.
+"""Encodes output types in the subset of JSON Schema that every vendor enforces.
 
 Such a schema has an object at its root, closed objects with every field required, and a limited
 size. So other roots are wrapped, tuples become objects, absent fields become null, and whatever
-cannot be said at all travels as JSON text inside a string.
+cannot be expressed travels as JSON text inside a string.
 
 Decoding never fails. What is not in the encoded form is left as it is, since a server that
 enforces nothing may send the plain value; the agent checks the result against the type.
@@ -82,7 +82,7 @@ def encoding(type: Type) -> Encoding:
 
 @attrs.define
 class _Encoder:
-    """What is left of one schema's allowance. `depth` counts the enclosing objects and arrays."""
+    """Builds one schema, using up its limits. `depth` counts enclosing objects and arrays."""
 
     properties: int = _MAX_PROPERTIES
     unions: int = _MAX_UNIONS
@@ -161,8 +161,8 @@ class _Encoder:
         parts = [self.encode(option, depth) for option in others]
         if words:
             parts.append(_enum(words))
-        # Alternatives are told apart by their outlines. Those that look alike must need no
-        # decoding, or one value on the wire could stand for two.
+        # An alternative is recognised by its outline: its keys, or else its JSON type. Those with
+        # the same outline must need no decoding, or one value on the wire could stand for two.
         alike: dict[object, list[Encoding]] = {}
         for part in parts:
             outline = frozenset(part.schema.get("properties", ())) or part.schema["type"]

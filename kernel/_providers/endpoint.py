@@ -20,30 +20,30 @@ from .address import Address
 
 _FIRST_PAUSE = 0.5  # seconds, doubled after each failure
 _CONNECT_TIMEOUT = 10
-_PASSING_STATUSES = (408, 409, 429)
-_PASSING_TYPES = (
+_TRANSIENT_STATUSES = (408, 409, 429)
+_TRANSIENT_TYPES = (
     "api_error",
     "overloaded_error",
     "rate_limit_error",
     "server_error",
     "timeout_error",
 )
-# These come with a 429, but waiting does not mend them.
+# These errors come with a 429, but a retry cannot succeed.
 _OUT_OF_MONEY = re.compile("spend_limit_reached|insufficient_quota")
 
 
 @attrs.define(auto_exc=True)
 class Failure(Exception):
-    """A request failed. It is worth making `attempts` times in all."""
+    """A request failed. It may be tried up to `attempts` times in all."""
 
     message: str
     attempts: int = 6
     retry_after: float = 0
-    usage: Usage = attrs.field(factory=Usage)  # what it cost all the same
+    usage: Usage = attrs.field(factory=Usage)  # what the failed request cost
 
 
 def charged(reply: Reply, extra: Usage) -> Reply:
-    """`reply`, bearing the cost of other requests that went into it."""
+    """Return `reply` with `extra`, the usage of other requests made for it, added to its own."""
     pairs = zip(attrs.astuple(reply.usage), attrs.astuple(extra), strict=True)
     return attrs.evolve(reply, usage=Usage(*map(sum, pairs)))
 
@@ -55,7 +55,7 @@ class Endpoint:
         self._loading = trio.Lock()
         self._sdk: Any = None
         self._client: Any = None
-        self._quiet_until = float("-inf")
+        self._paused_until = float("-inf")
 
     async def aclose(self) -> None:
         if self._client is not None:
@@ -63,7 +63,7 @@ class Endpoint:
 
     @asynccontextmanager
     async def slot(self, timeout: float) -> AsyncIterator[None]:
-        """Make room for one call. Its clock starts once the SDK is loaded and its turn has come."""
+        """Hold a slot for one call. The timeout starts once the SDK is loaded and it has one."""
         async with self._loading:
             if self._client is None:
                 self._sdk, self._client = await trio.to_thread.run_sync(
@@ -83,8 +83,8 @@ class Endpoint:
         """Stream a request, and `read` its events. Either step may end in a `Failure`."""
         failures: list[Failure] = []
         while True:
-            while trio.current_time() < self._quiet_until:  # Others may extend the pause.
-                await trio.sleep_until(self._quiet_until)
+            while trio.current_time() < self._paused_until:  # Others may extend the pause.
+                await trio.sleep_until(self._paused_until)
             try:
                 reply = await self._attempt(path, body, read)
             except Failure as failure:
@@ -106,7 +106,7 @@ class Endpoint:
                 "which is past the agent's timeout)"
             )
         pause = failure.retry_after or _FIRST_PAUSE * 2 ** (count - 1)
-        self._quiet_until = max(self._quiet_until, now + pause)
+        self._paused_until = max(self._paused_until, now + pause)
 
     async def _attempt(self, path: str, body: Json, read: Callable[[list[Json]], Reply]) -> Reply:
         sdk, url = self._sdk, self.address.url
@@ -124,7 +124,7 @@ class Endpoint:
                 raise Failure(f"cannot reach {url}; is the server running? {cause}", 4) from None
             raise Failure(f"the stream from {url} broke: {cause}") from None
         except sdk.APIError as error:
-            raise _refusal(url, error) from None
+            raise _classify(url, error) from None
         except json.JSONDecodeError:
             raise Failure(f"the stream from {url} broke in the middle of an event") from None
         except UnicodeError as error:
@@ -134,7 +134,7 @@ class Endpoint:
             raise Failure(f"the reply from {url} is not in {protocol}: {error!r}", 1) from None
 
     def _printable(self, message: str) -> str:
-        """One short line, without the key, which some servers quote back."""
+        """Cut `message` to one short line, and hide the key, which some servers quote back."""
         if key := self.address.key:
             # A placeholder such as "x" is hidden only where it stands alone.
             pattern = re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)"
@@ -159,8 +159,8 @@ def _load(address: Address) -> tuple[Any, Any]:
         raise RunError(f"cannot set up a client for {address.url}: {error}") from None
 
 
-def _refusal(url: str, error: Any) -> Failure:
-    """Judge an error that came as a status, or as an event in a stream that began well."""
+def _classify(url: str, error: Any) -> Failure:
+    """Decide whether to retry an error that came as an HTTP status or as a stream's event."""
     detail = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
     if not isinstance(detail, dict):
         detail = {"message": detail}
@@ -168,15 +168,15 @@ def _refusal(url: str, error: Any) -> Failure:
     headers = error.response.headers if status != 200 else {}
     if status == 200 and isinstance(detail.get("code"), int):
         status = detail["code"]
-    passing = (
-        status in _PASSING_STATUSES
+    transient = (
+        status in _TRANSIENT_STATUSES
         or status >= 500
-        or (status == 200 and detail.get("type") in _PASSING_TYPES)
+        or (status == 200 and detail.get("type") in _TRANSIENT_TYPES)
     )
-    passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing)
+    transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient)
     answer = "an error" if status == 200 else status
     message = f"{url} answered {answer}: {detail.get('message') or error.message}"
-    if not passing or _OUT_OF_MONEY.search(str(detail)):
+    if not transient or _OUT_OF_MONEY.search(str(detail)):
         return Failure(message, attempts=1)
     return Failure(message, retry_after=_retry_after(headers))
 

@@ -17,7 +17,7 @@ from .address import DEFAULT_MODEL
 _Dollars = Annotated[float, msgspec.Meta(ge=0)]
 
 
-# A struct, as only those refuse a misspelt field, which would else be priced as input.
+# Only a struct lets msgspec refuse a misspelt field, which would otherwise be priced as input.
 class _Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """US dollars for a million tokens. The cache's prices default to that of input."""
 
@@ -36,7 +36,7 @@ class _Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         ) / 1e6
 
 
-# Newer than the data in genai-prices.
+# These models are newer than the data in genai-prices.
 _NEWEST = {"claude-sonnet-5-6": _Price(2, 10, 0.1, 2.5), "claude-opus-5-6": _Price(4, 20, 0.2, 5)}
 
 
@@ -54,9 +54,9 @@ def model_name(model: Model) -> str:
 
 @attrs.frozen(eq=False, repr=False)
 class Prices:
-    """The user's own table, and behind it genai-prices."""
+    """The prices of models: from the user's own table, or else from genai-prices."""
 
-    content: dict[str, Any] | None  # what `load` makes the same prices from
+    content: dict[str, Any] | None  # the JSON source, from which `load` rebuilds the prices
     _table: Mapping[str, _Price]
 
     @classmethod
@@ -77,7 +77,7 @@ class Prices:
         return cls(dict(content), table)
 
     def cost(self, model: str, usage: Usage) -> float | None:
-        """In US dollars, or `None` if the price is unknown."""
+        """The cost of `usage` in US dollars, or `None` if the price is unknown."""
         if model in self._table:
             return self._table[model].of(usage)
         import genai_prices

@@ -10,14 +10,14 @@ from .._types import STRING, Json, Type, json_schema
 from ..door import ModelCall, Reply, Usage
 
 # Tokens that a server adds: around each message or definition, and to explain tools at all.
-_FRAME = 48
+_FRAMING = 48
 _TOOL_PROMPT = 600
 
 
 def prompt_size(request: ModelCall, *, bytes_per_token: int) -> int:
-    """What the last reply's usage says, and an estimate for what has been added since.
+    """Estimate a prompt's tokens: the last reply's usage, plus what has been added since.
 
-    It looks no further back than that, so a long conversation costs no more than a short one.
+    It reads no further back than that reply, so a long conversation is as quick as a short one.
     """
     size = 0
     for message in chain.from_iterable(map(reversed, chain([request.turn], request.history))):
@@ -30,16 +30,18 @@ def prompt_size(request: ModelCall, *, bytes_per_token: int) -> int:
 
 def prompt_bound(request: ModelCall) -> int:
     """The most tokens that a real call can send: no token is shorter than a byte."""
-    extra = _FRAME * len(request.turn)
+    extra = _FRAMING * len(request.turn)
     if request.output is not STRING:
-        extra += _FRAME + 2 * _schema_size(request.output)  # as a schema, and in the prompt
+        extra += _FRAMING + 2 * _schema_size(request.output)  # as a schema, and in the prompt
     for tool in request.tools:
-        extra += _FRAME + len(f"{tool.name}{tool.description}".encode()) + _schema_size(tool.input)
+        extra += (
+            _FRAMING + len(f"{tool.name}{tool.description}".encode()) + _schema_size(tool.input)
+        )
     return prompt_size(request, bytes_per_token=1) + extra + _TOOL_PROMPT * bool(request.tools)
 
 
 def usage_bound(request: ModelCall, reply: Reply) -> Usage:
-    """For a server that reports no usage: a token for each byte."""
+    """The most that a call can have used, for a server that reports no usage."""
     said = msgspec.json.encode([reply.thinking, reply.text, reply.tool_calls])
     return Usage(prompt_bound(request), output_tokens=min(len(said), request.model.max_tokens))
 

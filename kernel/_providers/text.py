@@ -17,7 +17,7 @@ def as_text(value: Json) -> str:
 
 
 def read_reply(reply: Reply, type: Type) -> Json:
-    """Return the output in a final reply, or raise `ValueError` with what the model should hear."""
+    """Return the output in a final reply, or raise `ValueError` with a message for the model."""
     if reply.fault:
         raise ValueError(reply.fault)
     if type == STRING:

@@ -1,6 +1,7 @@
-"""Tools as both protocols want them: with a plain name, and an object for input.
+"""Converts tools to the form that both protocols need: a plain name, and an object for input.
 
-They are not strict, so the limits on schemas do not apply; the agent checks the arguments.
+Tools are not sent in strict mode, so the limits on schemas do not apply. The agent checks the
+arguments.
 """
 
 from __future__ import annotations
@@ -40,7 +41,7 @@ class Toolbox:
             self.tools[name] = WireTool(tool, name, schema, wrapped)
 
     def read(self, id: str, name: str, arguments: Json) -> ToolCall:
-        """The call that the model means. An unknown tool is for the agent to report."""
+        """Decode a call that the model made. An unknown tool passes, for the agent to report."""
         if (wire := self.tools.get(name)) is None:
             return ToolCall(id, name, arguments)
         if wire.wrapped:

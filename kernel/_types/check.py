@@ -29,7 +29,7 @@ from .model import (
 from .show import preview, show, show_path
 
 _Path: TypeAlias = tuple[str | int, ...]
-# What each sum made of each container. Without it, sums within sums take exponential time.
+# A cache of each sum's result for each container. Without it, nested sums take exponential time.
 _Tried: TypeAlias = dict[tuple[int, Type], Any]
 _Check: TypeAlias = Callable[[Any, _Tried], Json]
 
@@ -76,7 +76,7 @@ def checker(type: Type, on_drop: Callable[[str], None] | None = None) -> Callabl
 
 
 def normal_number(number: float) -> float:
-    """The one form that a number has inside a program: `85.0` is `85`."""
+    """Return the one form that a number has inside a program: `85.0` becomes `85`."""
     if isinstance(number, int):
         if number.bit_length() <= _MAX_INT_BITS:
             return number
@@ -144,19 +144,19 @@ def _int(value: object, tried: _Tried) -> int:
     raise Misfit(INT, value)
 
 
-def _json(value: Any, tried: _Tried, room: int = MAX_NESTING) -> Json:
+def _json(value: Any, tried: _Tried, depth_left: int = MAX_NESTING) -> Json:
     shape = _shape(value)
     if shape is None:
         raise Misfit(JSON, value)
     if shape is not Record and shape is not List:
         return _ATOMS[shape](value, tried)
-    if not room:
+    if not depth_left:
         raise Misfit(_TOO_DEEP, value)
     kept: Json = {} if shape is Record else [None] * len(value)
     for step, part in value.items() if shape is Record else enumerate(value):
         key = _key(step, tried) if shape is Record else step
         try:
-            kept[key] = _json(part, tried, room - 1)
+            kept[key] = _json(part, tried, depth_left - 1)
         except Misfit as misfit:
             raise (misfit if misfit.expected is _TOO_DEEP else misfit.within(key)) from None
     return kept
@@ -281,7 +281,7 @@ def _sum(type: Type) -> _Check:
 
 
 def _keep_most(checks: list[_Check], value: object, tried: _Tried) -> list[Json] | Misfit | None:
-    """The fullest result, in a list; failing that, the misfit of the only plausible alternative."""
+    """Return `[the result that keeps most]`, or else the only plausible alternative's misfit."""
     results = []
     misfits = []
     for check in checks:
@@ -307,7 +307,7 @@ def _size(value: Json) -> int:
 
 
 def _dropped(type: Type, value: Any, kept: Json, path: _Path) -> Iterator[_Path]:
-    """Where `kept` lacks a field of `value`, the nulls of optional fields aside."""
+    """Yield the paths of the fields of `value` that `kept` lacks, except null optional ones."""
     if isinstance(kept, list):
         inner = union(part for option in options(type) for part in parts(option))
         for index, item in enumerate(kept):

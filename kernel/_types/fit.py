@@ -1,4 +1,4 @@
-"""Types as sets of values: inclusion, intersection, and the passage from one to a wider one.
+"""Types as sets of values: inclusion, intersection, and projection onto a wider type.
 
 On the left of each relation is the type of a value inside a program, which has exactly the fields
 that the type names. On the right is a demand, which tolerates further fields.
@@ -66,7 +66,7 @@ def _fits_among(a: Type, wanted: list[Type]) -> bool:
                     return True
             if len(records) > 1:
                 names = list(dict.fromkeys(field.name for b in records for field in b.fields))
-                return _covered(_held(a, names), [_held(opened(b), names) for b in records])
+                return _covered(_as_row(a, names), [_as_row(opened(b), names) for b in records])
     return a is INT and NUMBER in wanted
 
 
@@ -90,8 +90,8 @@ def _first_misfit(a: Record, b: Record) -> Field | None:
     return None
 
 
-def _held(record: Type, names: list[str]) -> list[Type]:
-    """A record as a row, in which a field is an array of one value, or of none if absent."""
+def _as_row(record: Type, names: list[str]) -> list[Type]:
+    """Turn a record into a row, where a field is an array of one value, or of none if absent."""
     assert isinstance(record, Record)
     named = record.by_name()
     return [
@@ -219,7 +219,7 @@ def difference(a: Type, b: Type) -> str:
 
 @memoised
 def projection(source: Type, target: Type) -> _Projection | None:
-    """What a port of type `target` does to a value of `source`, which fits; None if nothing."""
+    """A function that trims a value of `source` to `target`, which it fits; None if unneeded."""
     if source is target or target is JSON:
         return None
     if isinstance(source, Union):

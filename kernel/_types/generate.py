@@ -25,9 +25,9 @@ _LONGEST_LIST = 2_000
 def make_value(
     type: Type, rng: Random, pins: Pins | None = None, favourites: Sequence[Json] = ()
 ) -> Json:
-    """A value that has what `pins` say at their places, and elsewhere often one of `favourites`.
+    """Make a random value of `type`, with the values that `pins` fix at their paths.
 
-    Raises `Misfit` if the type has no such value.
+    Other parts are often drawn from `favourites`. Raises `Misfit` if the type has no such value.
     """
     return _Maker(rng, favourites).make(type, pins or {}, 0)
 
@@ -38,7 +38,7 @@ class _Maker:
     favourites: Sequence[Json]
 
     def make(self, type: Type, pins: Pins, depth: int) -> Json:
-        """Lists and optional fields thin out with depth, so that values stay small."""
+        """Make a value. Lists get shorter with `depth`, so that values stay small."""
         rng = self.rng
         if pins.keys() == {()}:
             return checker(type)(pins[()])

@@ -14,7 +14,7 @@ Json: TypeAlias = Any
 MAX_NESTING = 100
 
 # With `type B = (A, A)`, `type C = (B, B)` and so on, a type is exponentially larger as a tree
-# than as a graph. So equal types are one object, and every function over types remembers.
+# than as a graph. So equal types are one object, and functions over types are memoised.
 memoised = lru_cache(maxsize=1 << 16)
 _instances: WeakValueDictionary[object, Any] = WeakValueDictionary()
 
@@ -38,7 +38,7 @@ class Atom(_Interned):
 
 @attrs.frozen(eq=False)
 class Text(_Interned):
-    """One string, and no other."""
+    """A string literal type: its only value is `value`."""
 
     value: str
 
@@ -70,7 +70,7 @@ class Field(_Interned):
 class Record(_Interned):
     """Inside a program, a value has no fields but these, unless the record is `open`.
 
-    No declared type is open: that is what `is` learns about a `json` value, which stays whole.
+    No declared type is open. One arises when `is` narrows a `json` value, which keeps its fields.
     """
 
     fields: tuple[Field, ...]

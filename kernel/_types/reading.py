@@ -1,4 +1,4 @@
-"""JSON as people write it: what is wrong with it is said in their terms."""
+"""Parses JSON that people wrote, and explains their mistakes in plain terms."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from .check import checker
 from .model import JSON, Json
 from .show import preview
 
-# By what stands where the parser stopped.
-_SLIPS = {
+# Explanations, keyed by a pattern for the text at which the parser stopped.
+_MISTAKES = {
     r"\s*\Z": "it ends before the value does",
     r"```": "a Markdown code fence must be removed",
     r"//|/\*|#": "JSON has no comments",
@@ -24,11 +24,11 @@ _LAST_COMMA = re.compile(r",\s*[]}]")
 
 
 class NotJson(ValueError):
-    """The message gives the place and the slip."""
+    """The text is not JSON. The message gives the place and the mistake."""
 
 
 def read_json(path: str | os.PathLike[str]) -> Json:
-    """Raises `OSError`, or a `ValueError` whose message can follow the file's name."""
+    """Read a JSON file. Raises `OSError`, or a `ValueError` whose message can follow its name."""
     try:
         return parse_json(Path(path).read_bytes())
     except UnicodeError:
@@ -38,7 +38,7 @@ def read_json(path: str | os.PathLike[str]) -> Json:
 
 
 def parse_json(data: bytes) -> Json:
-    """Slower than msgspec, which neither places a slip by its line nor sees a repeated key."""
+    """Parse JSON. msgspec is faster, but gives no line numbers and accepts a repeated key."""
     try:
         return checker(JSON)(json.loads(data, object_pairs_hook=_no_repeats))
     except json.JSONDecodeError as error:
@@ -49,13 +49,15 @@ def _explain(error: json.JSONDecodeError) -> str:
     text, at = error.doc, error.pos
     if not text.strip():
         return "it is empty"
-    slip = next((why for mark, why in _SLIPS.items() if re.compile(mark).match(text, at)), None)
+    mistake = next(
+        (why for mark, why in _MISTAKES.items() if re.compile(mark).match(text, at)), None
+    )
     if _LAST_COMMA.match(text, max(text.rfind(",", 0, at + 1), 0)) and text[at : at + 1] in ",]}":
-        slip = slip or "JSON has no comma after the last item"
+        mistake = mistake or "JSON has no comma after the last item"
     if error.msg == "Extra data":
-        slip = slip or "more follows the first value"
+        mistake = mistake or "more follows the first value"
     line = f"line {error.lineno}, " if "\n" in text else ""
-    return f"at {line}column {error.colno}, {slip or _lowered(error.msg)}"
+    return f"at {line}column {error.colno}, {mistake or _lowered(error.msg)}"
 
 
 def _lowered(message: str) -> str:

@@ -12,7 +12,7 @@ class History(Sequence[T]):
     """Items, newest first. Equal to any list or tuple of the same items.
 
     A history is a prefix of a list that it shares with its descendants. The first to extend the
-    prefix appends in place; only a second future for the same past pays for a copy.
+    prefix appends in place; extending the same history a second time copies it.
     """
 
     __slots__ = ("_length", "_shared")

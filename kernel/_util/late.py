@@ -1,4 +1,4 @@
-"""Public names that a package imports on first use, so that a process pays only for its own."""
+"""Lets a package import a name on first use, so that a process loads only what it needs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from importlib import import_module
 def late_names(
     package: str, homes: dict[str, list[str]]
 ) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """The package's `__getattr__` and `__dir__`. `homes` has the names of each relative module."""
+    """Return a package's `__getattr__` and `__dir__`. `homes` maps relative modules to names."""
     home_of = {name: home for home, names in homes.items() for name in names}
 
     def find(name: str) -> object:

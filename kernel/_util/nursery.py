@@ -1,4 +1,4 @@
-"""A nursery for tasks that are a detail of the caller's block, and the errors of any nursery."""
+"""A nursery that raises a lone error without a group, and a way to flatten groups."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ async def open_plain_nursery() -> AsyncIterator[trio.Nursery]:
 
 
 def leaves(error: BaseException | None) -> Iterator[BaseException]:
-    """The error itself, or those in it if it is a group."""
+    """Yield the error itself, or the errors at any depth in it if it is a group."""
     if isinstance(error, BaseExceptionGroup):
         for inner in error.exceptions:
             yield from leaves(inner)

@@ -1,4 +1,4 @@
-"""Text that may come from anyone, made safe to show."""
+"""Makes untrusted text safe to print."""
 
 from __future__ import annotations
 
@@ -9,5 +9,5 @@ _CONTROL = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-
 
 
 def inert(text: str) -> str:
-    """Spell out whatever a terminal would obey. JSON text keeps its meaning."""
+    """Escape the characters that a terminal would obey. JSON text keeps its meaning."""
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -35,7 +35,7 @@ class Post(Generic[T]):
 
 
 def body_of(input: Any) -> Any:
-    """What an agent that knows nothing of posts is to read."""
+    """Return a post's body, or any other input unchanged."""
     return input.body if isinstance(input, Post) else input
 
 
@@ -56,7 +56,7 @@ def synthesis(who: str, to: Iterable[str], parent_ids: Iterable[int], body: T) -
 
 @final
 class Log(Sequence[Post[T]]):
-    """Posts, oldest first. Each keeps its id for good, and an index is an id.
+    """Posts, oldest first. A post's id never changes, and an index is an id.
 
     `start` is the id of the first of `posts`: by default 0, or their own if they are a `Log`.
     `len` counts the posts that are held, so the next id is `start + len(log)`. After a `trim`,

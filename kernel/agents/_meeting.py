@@ -67,7 +67,7 @@ class Meeting:
         self.log: Log[Any] = log if isinstance(log, Log) else Log(log)
         self.states: dict[str, Any] = {}
         self.derivations: list[Derivation] = []
-        self._seats = []
+        self._members = []
         for member in roster:
             if member.name in self.states:
                 raise ValueError(
@@ -76,7 +76,7 @@ class Meeting:
             self.states[member.name] = states.get(member.name, member.state)
             names = [member.name] if member.subscriptions is None else member.subscriptions
             inbox = Inbox(names, self.log, position=positions.get(member.name, 0))
-            self._seats.append((member.name, member.agent.to_async(), inbox))
+            self._members.append((member.name, member.agent.to_async(), inbox))
         for name in (*states, *positions, *([] if turn is None else [turn])):
             if name not in self.states:
                 raise ValueError(
@@ -94,12 +94,12 @@ class Meeting:
 
         A post counts as read once the turn that reads it has ended.
         """
-        return {name: inbox.position for name, _, inbox in self._seats}
+        return {name: inbox.position for name, _, inbox in self._members}
 
     @property
     def turn(self) -> str | None:
         """The member whose turn is under way or comes next. None if the roster is empty."""
-        return self._seats[self._next][0] if self._seats else None
+        return self._members[self._next][0] if self._members else None
 
     @property
     def bags(self) -> list[Bag[Post[Any]]]:
@@ -121,8 +121,8 @@ class Meeting:
             while self._authors_start < self.log.start:
                 self._authors.pop(self._authors_start, None)
                 self._authors_start += 1
-            while self._next < len(self._seats):
-                name, agent, inbox = self._seats[self._next]
+            while self._next < len(self._members):
+                name, agent, inbox = self._members[self._next]
                 if (id := inbox.peek()) is not None:
                     mail = self.log[id]  # the log may be trimmed during the step
                     state, outputs = await agent.step(self.states[name], mail)
@@ -131,8 +131,8 @@ class Meeting:
                     inbox._mark_read(id)
                 self._next += 1
             turns, self._turns, self._next = self._turns, [], 0
-        # A resumed pass may have had nobody left, though earlier members have mail again.
-        if not turns and any(inbox for _, _, inbox in self._seats):
+        # A resumed pass can end with no turns, though members earlier in the roster have mail.
+        if not turns and any(inbox for _, _, inbox in self._members):
             return await self._pass()
         return turns
 
@@ -149,7 +149,7 @@ class Meeting:
 
 @attrs.frozen
 class _Passes(AsyncIterator[list[Derivation]]):
-    """Not a generator, so that `break` leaves nothing to be finalised."""
+    """The iterator of `Meeting.passes`. Unlike a generator, it needs no cleanup after `break`."""
 
     _meeting: Meeting
 

@@ -123,14 +123,14 @@ class Delegating:
 
 
 def listed(outputs: list[B]) -> list[B]:
-    """Refuse a bare output: a string would otherwise pass as a list of its letters."""
+    """Return `outputs` if it is a list or tuple. A bare string would pass as its letters."""
     if not isinstance(outputs, list | tuple):
         raise TypeError(f"a step returns (state, outputs), with outputs in a list, not {outputs!r}")
     return outputs
 
 
 def same_kind(*agents: AnyAgent[Any, Any, Any]) -> list[Any]:
-    """Lift each agent to the strongest kind among them."""
+    """Convert the agents to the most general kind among them: async, then STM, then pure."""
     if any(isinstance(agent, AsyncAgent) for agent in agents):
         return [agent.to_async() for agent in agents]
     if any(isinstance(agent, STMAgent) for agent in agents):

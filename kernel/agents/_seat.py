@@ -46,7 +46,7 @@ class _Outlet(Out[B]):
 
 @attrs.frozen(eq=False)
 class _Feeding(TxIn[A]):
-    """An inlet whose writes lead to those of a channel, with which it closes."""
+    """An inlet that passes each value to `_write`, which feeds the channel of `_inlet`."""
 
     _write: Callable[[Tx, A], None]
     _inlet: ChannelIn[Any]
@@ -79,7 +79,7 @@ def _refuse_write(tx: Tx, inputs: object) -> None:
 
 @attrs.frozen(eq=False)
 class _Flushing(TxOut[list[B]]):
-    """Each read takes all that a channel holds, which may be nothing. It never retries."""
+    """An outlet whose read takes all that a channel holds, even nothing. It never retries."""
 
     _outlet: ChannelOut[B]
 
@@ -156,7 +156,7 @@ def seat(agent: AnyAgent[S, A, B], state: S) -> Seat[S, A, B]:
 
     async def send(inputs: list[A]) -> None:
         async with one_at_a_time:
-            await atomically(_write_all, outbox, [])  # before any work is paid for
+            await atomically(_write_all, outbox, [])  # raises if closed, before the agent runs
             atomically_nowait(keep, *await agent.run(current.value, inputs))
 
     return Seat(_FeedingAsync(_refuse_write, outbox.inlet, send), _Flushing(outbox.outlet), current)

@@ -30,8 +30,8 @@ def settle(
     _refuse_latest(inbox)
     unbounded = inbox.inlet.statistics().capacity is None
     if inbox is outbox and isinstance(agent, Agent) and unbounded and not inbox.inlet.is_closed(tx):
-        # Nothing can see or refuse the values in between, so they stay out of the undo log,
-        # which would grow with every step.
+        # Keep intermediate values out of the channel: nothing can see or refuse them, and the
+        # undo log would grow with every step.
         pending = deque[Any](inbox.outlet.drain(tx))
         while pending:
             state, outputs = agent.step(state, pending.popleft())

@@ -1,4 +1,4 @@
-"""What a journal can tell without a replay."""
+"""Reads a journal's calls and inputs, without a replay."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Call:
 
 
 def calls(store: Store, first: int = 0, last: int = 1 << 62) -> Iterator[Call]:
-    """In the order that they started, a few at a time."""
+    """Yield the calls with ids from `first` to `last`, in the order in which they started."""
     columns = ", ".join(attrs.fields_dict(Call))
     sql = f"SELECT {columns} FROM calls WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 256"
     while rows := store.query(sql, first, last):

@@ -20,7 +20,7 @@ from ._store import from_json
 
 
 def describe(request: Request) -> tuple[str, Json]:
-    """Its kind, and what is new in it. A history is never stored: a replay builds it again."""
+    """Return a request's kind and details. A history is never stored: a replay rebuilds it."""
     match request:
         case ModelCall(input=input, turn=turn, history=history):
             since = {"step": len(turn) // 2, "told": turn[-1]} if len(turn) > 1 else {}

@@ -18,7 +18,10 @@ class Unfinished(Suspended):
 
 
 class Order:
-    """With `cut`, only that many commits are enforced, and the rest are then deleted."""
+    """Makes a run's commits follow the recorded order, and records those that come after it.
+
+    With `cut`, only that many commits are enforced, and the rest are then deleted.
+    """
 
     def __init__(
         self, store: Store, run: int, *, known: bool, cut: int | None, writes: bool
@@ -33,11 +36,11 @@ class Order:
         self._recorded = self._read() if known else iter(())
         self.next = next(self._recorded, None)
         self.caught_up = TVar(self.next is None, "journal.caught up")
-        # One for each path that waits, so that a commit wakes only the task whose turn is next.
-        self._bells: WeakValueDictionary[str, TVar[int]] = WeakValueDictionary()
+        # A variable for each waiting path, so that a commit wakes only the task that is next.
+        self._wakeups: WeakValueDictionary[str, TVar[int]] = WeakValueDictionary()
 
     def take_turn(self, tx: Tx, path: str) -> None:
-        """The last act of a transaction, so that nothing here is ever undone."""
+        """Retry until `path` is next. Call it last in a transaction, as it cannot be undone."""
         if self.next is None:
             if not self._writes:
                 self.overran = True
@@ -45,15 +48,15 @@ class Order:
             self._store.put_commit(self._run, self.position, path)
             self.is_recording = True
         elif self.next != path:
-            self._bells.setdefault(path, TVar(0, f"journal.turn of {path}")).get(tx)
+            self._wakeups.setdefault(path, TVar(0, f"journal.turn of {path}")).get(tx)
             self.caught_up.get(tx)
             tx.retry()
         else:
             self.next = next(self._recorded, None)
             if self.next is None:
                 self.caught_up.set(tx, True)
-            elif (next_bell := self._bells.get(self.next)) is not None:
-                next_bell.set(tx, self.position + 1)
+            elif (wakeup := self._wakeups.get(self.next)) is not None:
+                wakeup.set(tx, self.position + 1)
         self.position += 1
 
     def diverged(self) -> JournalError:

@@ -1,4 +1,4 @@
-"""One run's door and order, with a journal behind them."""
+"""The door that records one run's calls in a journal, and answers from it on a resume."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from ._codec import describe, read_result
 from ._order import Order, Unfinished
 from ._store import JournalError, Store, from_json, to_json
 
-_MOST_PENDING = 1000  # changes, before the disk holds the input back
-_MOST_FAILURES = 1000  # that are remembered, in case one of them ends the run
+_MAX_PENDING = 1000  # unwritten changes, beyond which an input waits for the disk
+_MAX_FAILURES = 1000  # failed calls to remember, in case one of them ends the run
 
 
 @attrs.frozen
@@ -29,7 +29,7 @@ class _Row:
     id: int
     status: str
     result: str
-    spoilt: int
+    must_redo: int  # the column `spoilt`: a resume must make this call again
 
 
 @attrs.frozen
@@ -61,28 +61,28 @@ class Recorder(InFront):
         self.order = Order(store, run, known=self._known, cut=cut, writes=writes)
         self.take_turn = self.order.take_turn
         self.sync = store.sync
-        self._loose = self._find_loose(cut) if known and writes else {}
+        self._unplaced = self._find_unplaced(cut) if known and writes else {}
         self._cut: int | None = None  # for the next resume
-        self._failures: deque[_Failure] = deque(maxlen=_MOST_FAILURES)
-        self.stirred = trio.Event()  # set when the run's user sends, closes or receives
+        self._failures: deque[_Failure] = deque(maxlen=_MAX_FAILURES)
+        self.user_acted = trio.Event()  # set when the run's user sends, closes or receives
         self.questions: list[tuple[int, Site, Question]] = []  # the open ones, after a replay
 
     @property
     def is_whole(self) -> bool:
-        """After a replay: it has used the whole record, and has missed nothing."""
+        """Whether a replay has used all the recorded commits, and has needed no more."""
         return self.order.caught_up.value and not self.order.overran
 
-    def _find_loose(self, cut: int | None) -> dict[tuple[str, str], list[int]]:
-        """Finished calls that have lost their place in the order. They are known by request."""
-        loose = defaultdict(list)
+    def _find_unplaced(self, cut: int | None) -> dict[tuple[str, str], list[int]]:
+        """Find the finished calls that a cut took out of the order, by path and request."""
+        unplaced = defaultdict(list)
         for id, path, request in self._store.query(
             "SELECT id, path, request FROM calls WHERE run = ? AND status = 'done' AND NOT spoilt "
             "AND (number IS NULL OR position > ?) ORDER BY id",
             self._run,
             cut,
         ):
-            loose[path, request].append(id)
-        return loose
+            unplaced[path, request].append(id)
+        return unplaced
 
     def _input(self, number: int) -> list[Any]:
         sql = "SELECT value FROM inputs WHERE run = ? AND number = ?"
@@ -90,16 +90,16 @@ class Recorder(InFront):
         return [from_json(text) for (text,) in rows]
 
     async def offer(self, number: int, value: Any) -> None:
-        self.stirred.set()
+        self.user_acted.set()
         if not (recorded := self._input(number)):
-            if self._store.backlog > _MOST_PENDING:
+            if self._store.backlog > _MAX_PENDING:
                 await self.sync()
             self._store.put("input", self._run, number, to_json(value))
         else:
             require_same_input(self._store, self._run + number, recorded[0], value)
 
     def inputs_from(self, number: int) -> Iterator[Any]:
-        self.stirred.set()
+        self.user_acted.set()
         if self._writes and self._input(number):
             warn_of_fewer_inputs(number)
         while recorded := self._input(number):
@@ -107,11 +107,14 @@ class Recorder(InFront):
             number += 1
 
     def emitted(self, values: list[Any]) -> None:
-        self.stirred.set()
+        self.user_acted.set()
         self.inner.emitted(values)
 
     def failed(self, error: RunError) -> None:
-        """Replayed as it stands, the run would fail again: mark where a resume must leave it."""
+        """Mark the calls behind `error` to be redone, and cut the order where the first ended.
+
+        Otherwise a resume would replay the same failure.
+        """
         ends = dict(site._receipt for site in error._calls if site._receipt is not None)
         if not ends or not self._writes:
             return
@@ -127,22 +130,22 @@ class Recorder(InFront):
     async def call(self, site: Site, request: Request) -> Any:
         kind, details = describe(request)
         row, position = self._find(site), self.order.position
-        if row and row.status in ("done", "failed") and not (row.spoilt and self._writes):
-            return self._recall(site, kind, row)
-        # It may be a race's loser, which the rest of the order will cancel.
+        if row and row.status in ("done", "failed") and not (row.must_redo and self._writes):
+            return self._recorded_result(site, kind, row)
+        # Wait for the recorded order to end: it may cancel this call, as the loser of a race.
         if not self.order.caught_up.value:
             await atomically(self._wait_until_caught_up)
         if not self._writes:
             raise self._end_of_replay(site, request, row)
         asked = to_json(details)
-        if row is None and (ids := self._loose.get((site.path, asked))):
+        if row is None and (ids := self._unplaced.get((site.path, asked))):
             self._store.put("place", site.index, self.order.position, ids[0])
             sql = "SELECT id, status, result, spoilt FROM calls WHERE id = ?"
-            return self._recall(site, kind, _Row(*self._store.query(sql, ids.pop(0))[0]))
+            return self._recorded_result(site, kind, _Row(*self._store.query(sql, ids.pop(0))[0]))
         if row is not None and row.status in ("started", "cancelled") and kind != "question":
             message = "%s: repeating call %d, which was under way when the run stopped"
             logging.getLogger("plumb").warning(message, site.path, site.index + 1)
-        return await self._make(site, request, asked, position, row)
+        return await self._call_and_record(site, request, asked, position, row)
 
     def _wait_until_caught_up(self, tx: Tx) -> None:
         tx.check(self.order.caught_up.get(tx))
@@ -160,7 +163,7 @@ class Recorder(InFront):
         )
         return _Row(*rows[0]) if rows else None
 
-    def _recall(self, site: Site, kind: str, row: _Row) -> Any:
+    def _recorded_result(self, site: Site, kind: str, row: _Row) -> Any:
         site._receipt = row.id, self.order.position
         if row.status == "failed":
             error, position = RunError(**from_json(row.result)), self.order.position
@@ -177,12 +180,12 @@ class Recorder(InFront):
             return (BudgetSpent if recorded["reason"] == "limit" else Suspended)(**recorded)
         return Unfinished()
 
-    async def _make(
+    async def _call_and_record(
         self, site: Site, request: Request, asked: str, position: int, row: _Row | None
     ) -> Any:
         store, started, kind = self._store, time.time(), describe(request)[0]
         # A question keeps its id until it is answered. Another attempt keeps its own row, and cost.
-        if row and not row.spoilt and (row.status == "suspended" or kind == "question"):
+        if row and not row.must_redo and (row.status == "suspended" or kind == "question"):
             id = row.id
         else:
             id = store.new_id()

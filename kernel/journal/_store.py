@@ -1,4 +1,4 @@
-"""The file. Changes queue up in memory, and reach the disk in order, many to one `fsync`."""
+"""The SQLite file. Changes queue in memory, and reach the disk in order, many to one `fsync`."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ CREATE TABLE calls (
 CREATE INDEX calls_by_site ON calls (run, path, number);
 """
 
+# A mirror stores these keys, so they are part of the format.
 _CHANGES = {
     "meta": "INSERT INTO meta VALUES (?, ?)",
     "run": "INSERT INTO runs VALUES (?, ?, NULL)",
@@ -71,7 +72,7 @@ def to_json(value: Any) -> str:
 
 
 class _Unreadable(Exception):
-    """`open_store` knows which journal to name."""
+    """Stored JSON is invalid. `open_store` turns this into an error that names the journal."""
 
 
 def from_json(text: str, type: Any = Any) -> Any:
@@ -86,7 +87,7 @@ class Store:
         self.name = name
         self._connection = connection
         self._mirror = mirror
-        self._in_use = threading.Lock()
+        self._connection_lock = threading.Lock()
         self._flushing = trio.Lock()
         self._dirty = trio.Event()
         self._broken: JournalError | None = None
@@ -94,11 +95,11 @@ class Store:
         self._open_chunks: dict[int, list[str]] = {}
         self._queued = self._written = 0
         self._last_id: int = self.query("SELECT coalesce(max(id), 0) FROM calls")[0][0]
-        self.runs: int = self.query("SELECT coalesce(max(run) + 1, 0) FROM runs")[0][0]  # at first
+        self.runs: int = self.query("SELECT coalesce(max(run) + 1, 0) FROM runs")[0][0]  # on open
 
     def query(self, sql: str, *parameters: Any) -> list[Any]:
-        """It sees what has been written, and not what is pending."""
-        with self._in_use, _explaining(self.name):
+        """Run a query. It sees what has been written, and not what is pending."""
+        with self._connection_lock, _translating_errors(self.name):
             return self._connection.execute(sql, parameters).fetchall()
 
     def damaged(self, how: object) -> JournalError:
@@ -131,8 +132,8 @@ class Store:
             return
         async with self._flushing:
             if self._written < goal:
-                batch, count = self._take()
-                # Half a hand-over would leave a gap in the record.
+                batch, count = self._take_pending()
+                # A cancellation here would lose the batch, and leave a gap in the record.
                 with trio.CancelScope(shield=True):
                     if self._mirror is not None:
                         self._broken = JournalError("the journal's mirror has failed")
@@ -144,7 +145,7 @@ class Store:
                         await trio.to_thread.run_sync(self.write, batch)
                 self._written = count
 
-    def _take(self) -> tuple[list[Change], int]:
+    def _take_pending(self) -> tuple[list[Change], int]:
         if self._broken is not None:
             raise self._broken
         batch, self._pending, self._open_chunks = self._pending, [], {}
@@ -152,7 +153,7 @@ class Store:
 
     def write(self, batch: list[Change]) -> None:
         try:
-            with self._in_use, _explaining(self.name), self._connection:
+            with self._connection_lock, _translating_errors(self.name), self._connection:
                 self._connection.execute("BEGIN")
                 for change, parameters in batch:
                     values = [to_json(p) if type(p) is list else p for p in parameters]
@@ -162,7 +163,7 @@ class Store:
             raise
 
     async def _keep_writing(self) -> None:
-        """A result must not wait for the next call to be saved: there may be none for minutes."""
+        """Write changes as they come, as the next `sync` may be minutes away."""
         while True:
             await self._dirty.wait()
             self._dirty = trio.Event()
@@ -176,9 +177,9 @@ async def open_store(
     mirror: Mirror | None = None,
     restore: list[Change] | None = None,
 ) -> AsyncIterator[Store]:
-    """With no `path` the store is in memory, begins as `restore`, and `mirror` makes it durable."""
+    """Open a store. With no `path` it is in memory: `restore` fills it and `mirror` saves it."""
     name = "in memory" if path is None else os.fspath(path)
-    with _explaining(name):
+    with _translating_errors(name):
         connection = _connect(path, mode)
     with closing(connection):
         if restore:
@@ -239,7 +240,7 @@ def _connect(path: str | os.PathLike[str] | None, mode: str) -> sqlite3.Connecti
 
 
 @contextmanager
-def _explaining(name: str) -> Iterator[None]:
+def _translating_errors(name: str) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:

@@ -1,4 +1,4 @@
-"""A run with a journal. If it can never follow the recorded order, that is an error, not a hang."""
+"""Opens a run with a journal. A run that cannot follow the recorded order raises, not hangs."""
 
 from __future__ import annotations
 
@@ -21,26 +21,30 @@ async def open_recorded_run(
 ) -> AsyncIterator[Run]:
     context.door = context.recorder = recorder
     async with open_run(plan, context, overlap=overlap) as run, open_plain_nursery() as nursery:
-        if not recorder.order.caught_up.value and not _simulated():  # which sees a deadlock itself
-            nursery.start_soon(_watch, run, recorder, recorder.order)
+        # The simulator detects a deadlock by itself.
+        if not recorder.order.caught_up.value and not _simulated():
+            nursery.start_soon(_detect_divergence, run, recorder, recorder.order)
         yield run
         nursery.cancel_scope.cancel()
 
 
-async def _watch(run: Run, recorder: Recorder, order: Order) -> None:
-    """No call starts until the order has caught up, so only the run's user can hold it back."""
+async def _detect_divergence(run: Run, recorder: Recorder, order: Order) -> None:
+    """Raise if the run stalls before the end of the recorded order, unless it awaits its user.
+
+    No call starts until the order has caught up, so nothing else can be holding the run back.
+    """
     from trio.testing import wait_all_tasks_blocked
 
     while not order.caught_up.value:
-        stirred = recorder.stirred = trio.Event()
+        user_acted = recorder.user_acted = trio.Event()
         await wait_all_tasks_blocked()
         position = order.position
         await wait_all_tasks_blocked()  # another task that waited for this may have moved
-        if order.position != position or order.caught_up.value or stirred.is_set():
+        if order.position != position or order.caught_up.value or user_acted.is_set():
             continue
         if not _waits_for_user(run, order):
             raise order.diverged()
-        await stirred.wait()
+        await user_acted.wait()
 
 
 def _waits_for_user(run: Run, order: Order) -> bool:

@@ -188,7 +188,7 @@ class Channel(TxPoles[A, A], Generic[A, P]):
             )
 
     def statistics(self) -> ChannelStatistics:
-        """A look at the channel, from outside a transaction."""
+        """The channel's state, as seen from outside a transaction."""
         return self.inlet.statistics()
 
 

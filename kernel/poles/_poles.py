@@ -192,7 +192,7 @@ class _FunctionOut(Out[D]):
 
 
 async def _enter(closed: bool) -> None:
-    await trio.lowlevel.checkpoint()  # a function need not be one
+    await trio.lowlevel.checkpoint()  # the user's function may not have a checkpoint
     if closed:
         raise trio.ClosedResourceError("this end is closed")
 
@@ -201,9 +201,9 @@ async def _enter(closed: bool) -> None:
 class _Composed(Out[D]):
     _left: Out[Any]
     _right: Poles[Any, D]
-    # The place: take from the left, unless a value is held or a reply is owed.
+    # Where a cancelled receive stopped: it had taken `_held` from the left, or had sent it right.
     _held: tuple[Any] | None = None
-    _owed: bool = False
+    _awaiting_reply: bool = False
     _lock: trio.Lock = attrs.Factory(trio.Lock)
 
     async def receive(self) -> D:
@@ -211,13 +211,16 @@ class _Composed(Out[D]):
             try:
                 value = await self._advance()
             except Exception:
-                self._held, self._owed = None, False  # or one bad value would fail for ever
+                self._held, self._awaiting_reply = (
+                    None,
+                    False,
+                )  # or one bad value would fail for ever
                 raise
-            self._owed = False
+            self._awaiting_reply = False
             return value
 
     async def _advance(self) -> D:
-        if self._held is None and not self._owed:
+        if self._held is None and not self._awaiting_reply:
             try:
                 self._held = (await self._left.receive(),)
             except trio.EndOfChannel:
@@ -226,7 +229,7 @@ class _Composed(Out[D]):
                     raise
         if self._held is not None:
             await self._right.inlet.send(self._held[0])
-            self._held, self._owed = None, True
+            self._held, self._awaiting_reply = None, True
         return await self._right.outlet.receive()
 
     async def aclose(self) -> None:

@@ -7,7 +7,7 @@ from ...door import Message, Reply
 
 
 def read_memory(history: History[tuple[Message, ...]]) -> list[dict[str, str]]:
-    """What was said, without thinking or tools."""
+    """Return the conversation's messages, oldest first, without thinking or tool calls."""
     memory = []
     for turn in reversed(history):
         for message in turn:

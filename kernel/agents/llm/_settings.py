@@ -1,4 +1,4 @@
-"""What a model agent is, apart from its conversation."""
+"""The settings of a model agent."""
 
 from __future__ import annotations
 

@@ -15,14 +15,14 @@ from ._settings import Settings
 
 
 class Host(Protocol):
-    """What surrounds a turn. Its `str` names the agent."""
+    """Makes a turn's model calls and tool calls for it. Its `str` names the agent."""
 
     async def call(self, request: ModelCall) -> Reply: ...
 
     async def use(self, calls: tuple[ToolCall, ...]) -> tuple[ToolResult, ...]: ...
 
     async def report(self, reply: Reply, *, last: bool) -> None:
-        """Told of every reply but the one that the turn returns."""
+        """Called with every reply but the one that the turn returns."""
 
 
 @attrs.frozen
@@ -40,7 +40,7 @@ async def take_turn(
     host: Host,
     tools: tuple[Tool, ...] = (),
 ) -> Turn:
-    """The caller's history is left alone, so a turn that fails or is cancelled leaves no trace."""
+    """Call the model until it gives an output. `history` is never changed, even on failure."""
     sent: tuple[Message, ...] = (as_text(value),)
     kept = sent
     retries = tool_calls = 0
