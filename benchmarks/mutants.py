@@ -22,17 +22,15 @@ from pathlib import Path
 import attrs
 import trio
 
-from frontend import CompileError, Program
+from frontend import CompileError
 from frontend._compiler.diagnostics import Source, Span
 from frontend._compiler.files import Files
 from frontend._compiler.syntax import tree
 from frontend._compiler.syntax.parser import parse
 from frontend._compiler.syntax.tokens import tokens
+from frontend._runtime import Compiled, Lines, RunSettings, Single, Sink, open_local, pump
 from frontend._tools.explore import MOST_STEPS, explore
 from frontend._tools.explore.trial import StepLimit
-from frontend.cli._input import Lines, Single
-from frontend.cli._output import Sink
-from frontend.cli._pump import pump
 from kernel.errors import InputError, RunError, SettingsError
 from kernel.sim import simulate
 
@@ -154,10 +152,10 @@ def renamed_fields(nodes: list[tree.Syntax]) -> Iterator[Slip]:
                 yield Slip("rename a field", span, other)
 
 
-def behaviour(program: Program, path: Path, command: list[str]) -> tuple[bytes, str]:
+def behaviour(program: Compiled, path: Path, command: list[str]) -> tuple[bytes, str]:
     """The outputs of the command in the example's opening comment, and how it ends."""
     given = {flag: path.parent / value for flag, value in pairwise(command)}
-    type, text, written = program._graph.input_type, "--text" in command, io.BytesIO()
+    type, text, written = program.graph.input_type, "--text" in command, io.BytesIO()
     stdin, limit = (
         io.BytesIO(given["<"].read_bytes() if "<" in given else b""),
         StepLimit(MOST_STEPS),
@@ -174,7 +172,8 @@ def behaviour(program: Program, path: Path, command: list[str]) -> tuple[bytes, 
         source = Single.of_file(str(file), type) if file else Lines(read, type, text=text)
         trio.lowlevel.add_instrument(limit)
         with limit.scope:
-            async with program._open({"script": given.get("--script"), "seed": 0}) as running:
+            settings = RunSettings(script=given.get("--script"), seed=0)
+            async with open_local(program, settings) as running:
                 await pump(running, source, Sink(write, text))
 
     try:
@@ -184,7 +183,7 @@ def behaviour(program: Program, path: Path, command: list[str]) -> tuple[bytes, 
     return written.getvalue(), "hangs" if limit.scope.cancel_called else "ends"
 
 
-def complaints(program: Program) -> Iterator[tuple[str, str]]:
+def complaints(program: Compiled) -> Iterator[tuple[str, str]]:
     """Lazily, as most mutants need no exploring."""
     yield from (("check warning", warning.code) for warning in program.warnings)
     found = explore(program)
@@ -194,8 +193,8 @@ def complaints(program: Program) -> Iterator[tuple[str, str]]:
 
 
 def judge(path: Path) -> Iterator[tuple[Slip, str]]:
-    def build(source: str) -> Program:
-        return Program(Files(path.parent, {path.name: source}), path.name)
+    def build(source: str) -> Compiled:
+        return Compiled.load(path.name, Files(path.parent, {path.name: source}))
 
     text = path.read_text("utf-8")
     command = shlex.split(text.partition("#   plumb ")[2].partition("\n")[0])

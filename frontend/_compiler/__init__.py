@@ -1,1 +1,54 @@
 """From source text to a typed graph. It reads sources, and knows nothing of runs."""
+
+from typing import TYPE_CHECKING
+
+from kernel._util import late_names
+
+from .collector import collector_paused
+from .diagnostics import CompileError, Diagnostic, Span, as_json, columns, did_you_mean, printable
+
+if TYPE_CHECKING:
+    from . import ir
+    from .analysis.flow import private_graphs
+    from .expressions import compile_constant
+    from .files import Files
+    from .phases import compile_graph
+    from .ports import SIDE_PORTS
+    from .syntax import tree
+    from .syntax.limits import INPUT_BYTES, SOURCE_BYTES
+    from .syntax.tokens import RESERVED
+else:  # `import frontend` needs only the diagnostics.
+    __getattr__, __dir__ = late_names(
+        __name__,
+        {
+            ".analysis.flow": ["private_graphs"],
+            ".expressions": ["compile_constant"],
+            ".files": ["Files"],
+            ".phases": ["compile_graph"],
+            ".ports": ["SIDE_PORTS"],
+            ".syntax": ["tree"],
+            ".syntax.limits": ["INPUT_BYTES", "SOURCE_BYTES"],
+            ".syntax.tokens": ["RESERVED"],
+        },
+    )
+
+__all__ = [
+    "INPUT_BYTES",
+    "RESERVED",
+    "SIDE_PORTS",
+    "SOURCE_BYTES",
+    "CompileError",
+    "Diagnostic",
+    "Files",
+    "Span",
+    "as_json",
+    "collector_paused",
+    "columns",
+    "compile_constant",
+    "compile_graph",
+    "did_you_mean",
+    "ir",
+    "printable",
+    "private_graphs",
+    "tree",
+]

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from kernel._types.model import Json, Type
+from kernel._types import Json, Type
 from kernel.policies import Bounded, Latest, Linear, Newest, Policy, SingleSlot, SwapOne
 
 from .diagnostics import Span

@@ -1,1 +1,76 @@
-"""From a typed graph to a run."""
+"""From a typed graph to a run in this process."""
+
+from typing import TYPE_CHECKING
+
+from kernel._util import late_names
+
+if TYPE_CHECKING:
+    from .assembly import assemble, open_doors, open_local
+    from .compiled import Compiled
+    from .inputs import InputReader, Lines, Single
+    from .journal.header import Header
+    from .journal.queries import (
+        ancestry,
+        answer_text,
+        answer_value,
+        list_questions,
+        recorded_outputs,
+        usage_by_agent,
+    )
+    from .journal.replay import Recording, open_recording
+    from .python import find_function
+    from .running import Running, call_once, no_progress, start_batch
+    from .settings import Options, RunSettings, TemporalTarget
+    from .streams import Sink, pump
+else:  # A check needs no engine, and a run without a journal does not need sqlite3.
+    __getattr__, __dir__ = late_names(
+        __name__,
+        {
+            ".assembly": ["assemble", "open_doors", "open_local"],
+            ".compiled": ["Compiled"],
+            ".inputs": ["Lines", "InputReader", "Single"],
+            ".journal.header": ["Header"],
+            ".journal.queries": [
+                "ancestry",
+                "answer_text",
+                "answer_value",
+                "list_questions",
+                "recorded_outputs",
+                "usage_by_agent",
+            ],
+            ".journal.replay": ["Recording", "open_recording"],
+            ".python": ["find_function"],
+            ".running": ["Running", "call_once", "no_progress", "start_batch"],
+            ".settings": ["Options", "RunSettings", "TemporalTarget"],
+            ".streams": ["Sink", "pump"],
+        },
+    )
+
+__all__ = [
+    "Compiled",
+    "Header",
+    "InputReader",
+    "Lines",
+    "Options",
+    "Recording",
+    "RunSettings",
+    "Running",
+    "Single",
+    "Sink",
+    "TemporalTarget",
+    "ancestry",
+    "answer_text",
+    "answer_value",
+    "assemble",
+    "call_once",
+    "find_function",
+    "list_questions",
+    "no_progress",
+    "open_doors",
+    "open_local",
+    "open_recording",
+    "pump",
+    "recorded_outputs",
+    "start_batch",
+    "usage_by_agent",
+]

@@ -1,111 +1,154 @@
-"""Putting a run together: its door, its journal, and one instance or one for each input."""
+"""Puts a run together from a plan, a stack of doors and a journal."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import attrs
+import trio
 
-from kernel._doors import Watch, open_door
-from kernel._doors.budget import Budget
-from kernel._providers.prices import Prices
+from kernel._doors import Budget, Watch, open_door
+from kernel._providers import Prices
 from kernel.door import Door
 from kernel.errors import BudgetSpent, RunError, SettingsError
 from kernel.net import Run
-from kernel.net._batch import Batch, Progress, open_batch
+from kernel.net._batch import Progress
 from kernel.net._engine import Context, Notices, open_run
 from kernel.net._network import run_all
 from kernel.net._plan import Plan
 from kernel.stm import _simulated
 
-from .place import Place
-from .settings import Options
+from .compiled import Compiled
+from .running import Running, no_progress, start_batch
+from .settings import RunSettings
 
+# A run without a journal never imports the journal's modules, or sqlite3.
 if TYPE_CHECKING:
-    from kernel.journal._store import Store
-
-    from .program import Program
-
-Running: TypeAlias = Run | Batch
-
-_JOBS = 8
-_AT_THE_DOOR = "script trace max_calls max_tokens max_cost prices max_in_flight seed span_content"
-
-
-def door_for(options: Options, watch: Watch | None = None) -> AbstractAsyncContextManager[Budget]:
-    if options.get("seed") is not None and not _simulated():
-        raise SettingsError("an open run can take a seed only inside kernel.sim.simulate")
-    given: dict[str, Any] = {key: options.get(key) for key in _AT_THE_DOOR.split()}
-    if options.get("each") and given["max_calls"] is None:
-        given["max_calls"] = math.inf  # the default budget is then each input's own
-    return open_door(watch=watch, **given)
+    from kernel.agents import Log
+    from kernel.journal._facade import Recorder, Store
 
 
 @asynccontextmanager
-async def open_running(
-    program: Program, options: Options, watch: Watch | None, progress: Progress
+async def open_local(
+    program: Compiled,
+    settings: RunSettings,
+    watch: Watch | None = None,
+    progress: Progress = no_progress,
 ) -> AsyncIterator[Running]:
-    jobs = options.get("jobs")
-    if jobs is not None and not options.get("each"):
-        raise SettingsError("--jobs goes with --each")
-    if jobs is not None and jobs < 1:
-        raise SettingsError(f"--jobs must be 1 or more, not {jobs}")
-    if (place := Place.of(options)) is not None:
-        from .._servers.temporal.submit import open_remote_batch
-
-        async with open_remote_batch(program, options, place, jobs or _JOBS, progress) as remote:
-            yield remote
-        return
-    plan = program._lower(options).network._plan
+    """Start a program in this process, or resume it from its journal."""
+    await trio.lowlevel.checkpoint()
+    plan, store = program.prepare(settings).plan, None
     async with AsyncExitStack() as stack:
-        store = None
-        if (path := options.get("journal")) is not None:
-            from .journal.header import open_for_run
+        if settings.journal is not None:
+            from .journal.header import Header, open_for_run
 
-            store = await stack.enter_async_context(open_for_run(path, program, options))
-        door = await stack.enter_async_context(door_for(options, watch))
-        if store is not None:
-            from kernel.journal._calls import paid_calls
+            opening = open_for_run(settings.journal, Header.of(program, settings))
+            store = await stack.enter_async_context(opening)
+        runner = await stack.enter_async_context(assemble(plan, settings, store=store, watch=watch))
+        yield await stack.enter_async_context(runner.start(progress))
 
-            for _, model, usage in paid_calls(store):
-                door._charge(model, usage)
-        runner = Runner(plan, door, store, options)
-        stack.callback(runner.notices.report_counts)
-        if options.get("each"):
-            batch = open_batch(
-                runner.run_alone, jobs or _JOBS, progress, runner.recorded, runner.check
-            )
-            yield await stack.enter_async_context(batch)
-        else:
-            yield await stack.enter_async_context(runner.open(door))
+
+@asynccontextmanager
+async def assemble(
+    plan: Plan,
+    settings: RunSettings,
+    *,
+    store: Store | None = None,
+    watch: Watch | None = None,
+    door: Door | None = None,
+    notices: Notices | None = None,
+) -> AsyncIterator[Runner]:
+    """Stack the doors that `settings` ask for, and charge their budget with the journal's calls.
+
+    `watch` adds a door behind the budget. `door` replaces the whole stack: a replay calls nothing,
+    and a Temporal worker shares its connections and its budget with other runs.
+    """
+    async with AsyncExitStack() as stack:
+        if door is None:
+            door = budget = await stack.enter_async_context(open_doors(settings, watch))
+            if store is not None:
+                from kernel.journal._facade import paid_calls
+
+                for _, model, usage in paid_calls(store):
+                    budget._charge(model, usage)
+        yield Runner(plan, door, store, settings, notices or Notices())
+
+
+def open_doors(
+    settings: RunSettings, watch: Watch | None = None
+) -> AbstractAsyncContextManager[Budget]:
+    if settings.seed is not None and not _simulated():
+        raise SettingsError("an open run can take a seed only inside kernel.sim.simulate")
+    max_calls: Any = settings.max_calls
+    if settings.each and max_calls is None:
+        max_calls = math.inf  # `run_alone` gives each input the default budget instead
+    return open_door(
+        script=settings.script,
+        trace=settings.trace,
+        max_calls=max_calls,
+        max_tokens=settings.max_tokens,
+        max_cost=settings.max_cost,
+        prices=settings.prices,
+        max_in_flight=settings.max_in_flight,
+        seed=settings.seed,
+        span_content=settings.span_content,
+        watch=watch,
+    )
 
 
 @attrs.frozen(eq=False, repr=False)
 class Runner:
+    """Opens runs of one plan, which share its door and its journal. Get one from `assemble`.
+
+    A run's `number` counts the inputs of a batch from 0, and `line` is where its input was read.
+    """
+
     plan: Plan
     door: Door
     store: Store | None
-    options: Options
+    settings: RunSettings
     notices: Notices = attrs.Factory(Notices)
 
-    def open(self, door: Door, number: int = 0, line: int = 0) -> AbstractAsyncContextManager[Run]:
-        context = Context(door, self.notices, prefix=prefix_of(number, line))
-        overlap = self.options.get("overlap", False)
-        if self.store is None:
-            return open_run(self.plan, context, overlap=overlap)
-        from kernel.journal._recorder import Recorder
-        from kernel.journal._watch import open_recorded_run
+    @asynccontextmanager
+    async def start(self, progress: Progress = no_progress) -> AsyncIterator[Running]:
+        """Open a batch if the settings say `each`, and else a single run."""
+        try:
+            if self.settings.each:
+                journal = self.recorded, self.check
+                async with start_batch(self.run_alone, self.settings, progress, *journal) as batch:
+                    yield batch
+            else:
+                async with self.open(self.door) as run:
+                    yield Running(run)
+        finally:
+            self.notices.report_counts()
 
-        recorder = Recorder(door, self.store, number, line, writes=True)
-        return open_recorded_run(self.plan, context, recorder, overlap=overlap)
+    def open(self, door: Door, number: int = 0, line: int = 0) -> AbstractAsyncContextManager[Run]:
+        if self.store is None:
+            return open_run(self.plan, self._context(door, number), overlap=self.settings.overlap)
+        from kernel.journal._facade import Recorder
+
+        return self.open_recorded(Recorder(door, self.store, number, line, writes=True), number)
+
+    def open_recorded(
+        self, recorder: Recorder, number: int, log: Log[Any] | None = None
+    ) -> AbstractAsyncContextManager[Run]:
+        from kernel.journal._facade import open_recorded_run
+
+        context = self._context(recorder, number, log)
+        return open_recorded_run(self.plan, context, recorder, overlap=self.settings.overlap)
+
+    def _context(self, door: Door, number: int, log: Log[Any] | None = None) -> Context:
+        prefix = f"input[{number + 1}]/" if self.settings.each else ""
+        return Context(door, self.notices, log=log, prefix=prefix)
 
     async def run_alone(self, number: int, line: int, value: Any) -> list[Any]:
-        """One input of a batch."""
+        """Run one input of a batch, and return its outputs."""
         door = self.door
-        if self.options.get("max_calls") is None:
+        if self.settings.max_calls is None:
             door = Budget(door, None, None, None, Prices.load(None))
         try:
             async with self.open(door, number, line) as run:
@@ -113,28 +156,23 @@ class Runner:
         except BudgetSpent as spent:
             if not spent._by_default:
                 raise
-            error = RunError(str(spent), "limit")  # this input's failure, and no other's
+            error = RunError(str(spent), "limit")  # fails this input, and lets the batch go on
             error.outputs = spent.outputs
             raise error from None
 
     def check(self, number: int, value: Any) -> None:
+        """Refuse an input of a batch that differs from the one in the journal."""
         if self.store is not None:
-            from kernel.journal._calls import batch_inputs
-            from kernel.journal._recorder import require_same_input
+            from kernel.journal._facade import batch_inputs, require_same_input
 
             if recorded := next(batch_inputs(self.store, number), None):
                 require_same_input(self.store, number, recorded[1], value)
 
     def recorded(self, number: int) -> Iterator[tuple[int, Any]]:
+        """The line and value of each input in the journal, from `number` on."""
         if self.store is not None:
-            from kernel.journal._calls import batch_inputs
-            from kernel.journal._recorder import warn_of_fewer_inputs
+            from kernel.journal._facade import batch_inputs, warn_of_fewer_inputs
 
             if next(batch_inputs(self.store, number), None):
                 warn_of_fewer_inputs(number)
             yield from batch_inputs(self.store, number)
-
-
-def prefix_of(number: int, line: int) -> str:
-    """The start of every path in a run. Only the runs of a batch have a line."""
-    return f"input[{number + 1}]/" if line else ""

@@ -10,20 +10,19 @@ from typing import Any, TypeAlias
 import attrs
 
 from kernel import net
-from kernel._types.check import checker
+from kernel._types import checker
 from kernel.agents.llm._settings import Settings
 from kernel.door import Model, Server, Tool
 from kernel.errors import SettingsError
 from kernel.net._graph import Stage
+from kernel.net._plan import Plan
 from kernel.net._stages import AnyTool, Human, ModelNode, OperatorTool, ProcessTool, WiredTool
 
-from .._compiler import ir as ir
-from .._compiler.diagnostics import CompileError, did_you_mean
-from .._compiler.files import Files
+from .._compiler import CompileError, Files, did_you_mean, ir
 from .python import find_function
-from .settings import Cast
+from .settings import RunSettings
 
-Swap: TypeAlias = Callable[[ir.Node], Stage | None]
+Override: TypeAlias = Callable[[ir.Node], Stage | None]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -31,12 +30,23 @@ class Lowered:
     network: net.Network
     models: frozenset[Model]  # those that a run will call
 
+    @property
+    def plan(self) -> Plan:
+        return self.network._plan
 
-def lower(graph: ir.Graph, cast: Cast, files: Files, swap: Swap = lambda _: None) -> Lowered:
-    """`swap` may give a node a stage other than its own."""
-    lowering = _Lowering(cast, files, swap)
+
+def lowering_key(settings: RunSettings) -> object:
+    """The settings that `lower` reads. Settings with equal keys give the same network."""
+    return settings.bind, settings.provider, settings.model, settings.endpoint, settings.scripted
+
+
+def lower(
+    graph: ir.Graph, settings: RunSettings, files: Files, override: Override = lambda _: None
+) -> Lowered:
+    """Build the network. Where `override` returns a stage, the node gets that one instead."""
+    lowering = _Lowering(settings, files, override)
     network = lowering.network(graph)
-    for name in cast.bind.keys() - lowering.bindable:
+    for name in settings.bind.keys() - lowering.bindable:
         hint = did_you_mean(name, lowering.bindable) or f"it has {sorted(lowering.bindable)}"
         raise SettingsError(f"bind: the program has no agent or Python stage {name!r}; {hint}")
     return Lowered(network, frozenset(lowering.models))
@@ -44,9 +54,9 @@ def lower(graph: ir.Graph, cast: Cast, files: Files, swap: Swap = lambda _: None
 
 @attrs.define(eq=False, repr=False)
 class _Lowering:
-    cast: Cast
+    settings: RunSettings
     files: Files
-    swap: Swap
+    override: Override
     bindable: set[str] = attrs.Factory(set)
     models: set[Model] = attrs.Factory(set)
     _networks: dict[ir.Graph, net.Network] = attrs.Factory(dict)
@@ -60,7 +70,7 @@ class _Lowering:
         nodes = {graph.input: network.input, graph.output: network.output}
         for node in graph.nodes:
             if node not in nodes:
-                stage, where = self.swap(node) or self._stage(node), node.span.where
+                stage, where = self.override(node) or self._stage(node), node.span.where
                 nodes[node] = network.add(stage, node.name, path=node.path, where=where)
         for wire in graph.wires:
             source, target = nodes[wire.source.node], nodes[wire.target.node]
@@ -107,7 +117,7 @@ class _Lowering:
 
     def _bound(self, node: ir.Node) -> Callable[[Any], Any] | None:
         self.bindable.add(node.name)
-        return self.cast.bind.get(node.name)
+        return self.settings.bind.get(node.name)
 
     def _agent(self, node: ir.Node, agent: ir.Agent) -> Stage:
         given, stand_in = agent.settings, self._bound(node)
@@ -133,15 +143,15 @@ class _Lowering:
         return ProcessTool(spec, self.network(tool.process))
 
     def _model(self, node: ir.Node, agent: ir.Agent) -> Model:
-        cast, given = self.cast, agent.settings
-        provider = given.get("provider") or cast.provider or "anthropic"
-        # One provider's model name and address are no default for another's.
-        defaults = cast.provider in (None, provider)
+        run, given = self.settings, agent.settings
+        provider = given.get("provider") or run.provider or "anthropic"
+        # The run's model and endpoint are defaults only for agents of the run's provider.
+        defaults = run.provider in (None, provider)
         prompts = [self._prompt(node, name) for name in given.get("prompts", ())]
         return Model(
-            "script" if cast.scripted else provider,
-            given.get("model") or (cast.model if defaults else None),
-            given.get("endpoint") or (cast.endpoint if defaults else None),
+            "script" if run.scripted else provider,
+            given.get("model") or (run.model if defaults else None),
+            given.get("endpoint") or (run.endpoint if defaults else None),
             "\n\n".join(filter(None, [given.get("prompt"), *prompts])),
             **_fields(Model, given, "provider", "model", "endpoint", "prompt"),
         )

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Callable, Mapping
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import attrs
 
 from kernel.errors import SettingsError
 
+_Path: TypeAlias = str | os.PathLike[str]
+
 
 class Options(TypedDict, total=False):
+    """The keyword arguments, as a caller gives them."""
+
     bind: Mapping[str, Callable[[Any], Any]] | None
     overlap: bool
     each: bool
     jobs: int | None
-    journal: str | os.PathLike[str] | None
+    journal: _Path | None
     provider: str | None
     model: str | None
     endpoint: str | None
-    script: str | os.PathLike[str] | Mapping[str, Any] | None
-    trace: str | os.PathLike[str] | None
+    script: _Path | Mapping[str, Any] | None
+    trace: _Path | None
     max_calls: int | None
     max_tokens: int | None
     max_cost: float | None
-    prices: str | os.PathLike[str] | Mapping[str, Any] | None
+    prices: _Path | Mapping[str, Any] | None
     max_in_flight: int | None
     seed: int | None
     temporal: str | None
@@ -36,33 +41,95 @@ class Options(TypedDict, total=False):
 
 
 @attrs.frozen
-class Cast:
-    """Who plays each agent: all of a run's settings that lowering depends on."""
+class TemporalTarget:
+    """Where Temporal's workers and submitters meet."""
 
-    bind: dict[str, Callable[[Any], Any]]
-    provider: str | None
-    model: str | None
-    endpoint: str | None
-    scripted: bool
+    address: str
+    namespace: str | None = None
+    task_queue: str | None = None
+
+    @property
+    def flags(self) -> str:
+        """The command-line flags that name this target, for a hint."""
+        pairs = zip(["--temporal", "--namespace", "--task-queue"], attrs.astuple(self), strict=True)
+        return shlex.join(word for pair in pairs if pair[1] for word in pair)
+
+
+_NOT_WITH_TEMPORAL = {
+    "journal": "--journal: Temporal keeps the record",
+    "trace": "--trace: each call is in its workflow's history",
+    "seed": "--seed: the simulator runs in one process",
+    "max_in_flight": "--max-in-flight: give that to `plumb worker`",
+    "bind": "bind: a function cannot travel to a worker",
+}
+
+
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class RunSettings:
+    """`Options` with their defaults. Options that do not go together raise `SettingsError`.
+
+    The kernel checks the limits and the files, when `open_door` is given them.
+    """
+
+    bind: Mapping[str, Callable[[Any], Any]] = attrs.Factory(dict)
+    overlap: bool = False
+    each: bool = False
+    jobs: int | None = None
+    journal: _Path | None = None
+    provider: str | None = None
+    model: str | None = None
+    endpoint: str | None = None
+    script: _Path | Mapping[str, Any] | None = None
+    trace: _Path | None = None
+    max_calls: int | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    prices: _Path | Mapping[str, Any] | None = None
+    max_in_flight: int | None = None
+    seed: int | None = None
+    temporal: str | None = None
+    namespace: str | None = None
+    task_queue: str | None = None
+    batch: str | None = None
+    span_content: bool | None = None
 
     @classmethod
-    def of(cls, options: Options) -> Cast:
+    def of(cls, options: Options) -> RunSettings:
+        """Check a caller's options. The environment gives the default provider, model and URL."""
         if unknown := options.keys() - Options.__optional_keys__:
             known = ", ".join(sorted(Options.__optional_keys__))
             raise TypeError(f"unknown option {min(unknown)!r}; the options are {known}")
-        if options.get("temporal") is None:
-            if any(options.get(key) is not None for key in ("namespace", "task_queue", "batch")):
+        given: dict[str, Any] = {**options, "bind": dict(options.get("bind") or {})}
+        for key in "overlap", "each":
+            given[key] = bool(given.get(key))
+        for key in "provider", "model", "endpoint":
+            given[key] = given.get(key) or os.environ.get(f"PLUMB_{key.upper()}") or None
+        return cls(**given)
+
+    def __attrs_post_init__(self) -> None:
+        if self.jobs is not None and not self.each:
+            raise SettingsError("--jobs goes with --each")
+        if self.jobs is not None and self.jobs < 1:
+            raise SettingsError(f"--jobs must be 1 or more, not {self.jobs}")
+        if self.temporal is None:
+            if (self.namespace, self.task_queue, self.batch) != (None, None, None):
                 raise SettingsError("--namespace, --task-queue and --batch go with --temporal")
-        elif not options.get("each"):
-            raise SettingsError("--temporal runs a batch: add --each")
-        bind = dict(options.get("bind") or {})
-        for name, function in bind.items():
+        else:
+            if not self.each:
+                raise SettingsError("--temporal runs a batch: add --each")
+            for option, why in _NOT_WITH_TEMPORAL.items():
+                if getattr(self, option) not in (None, {}):
+                    raise SettingsError(f"--temporal does not go with {why}")
+        for name, function in self.bind.items():
             if not callable(function):
                 raise SettingsError(f"bind needs a function for {name!r}, not {function!r}")
-        return cls(
-            bind,
-            options.get("provider") or os.environ.get("PLUMB_PROVIDER") or None,
-            options.get("model") or os.environ.get("PLUMB_MODEL") or None,
-            options.get("endpoint") or os.environ.get("PLUMB_ENDPOINT") or None,
-            options.get("script") is not None,
-        )
+
+    @property
+    def scripted(self) -> bool:
+        return self.script is not None
+
+    @property
+    def temporal_target(self) -> TemporalTarget | None:
+        if self.temporal is None:
+            return None
+        return TemporalTarget(self.temporal, self.namespace, self.task_queue)

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from .._compiler.collector import collector_paused
+from .._compiler import collector_paused
 from ._report import reporting
 
 __all__ = ["main"]

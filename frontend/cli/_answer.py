@@ -8,10 +8,10 @@ import click
 import msgspec
 import trio
 
-from .._runtime.journal.journal import Journal
-from .._runtime.place import Place
+from .._api import Journal
+from .._runtime import TemporalTarget
 from ._stdio import Stdout
-from ._temporal_flags import place_options
+from ._temporal_flags import temporal_options
 from ._terminal import say
 
 
@@ -20,7 +20,7 @@ from ._terminal import say
 @click.argument("id", required=False)
 @click.argument("value", required=False)
 @click.option("--temporal", is_flag=True, help="JOURNAL is the address of a Temporal server.")
-@place_options
+@temporal_options
 def command(
     journal: str,
     id: str | None,
@@ -35,13 +35,13 @@ def command(
     """
     questions, answer = Journal(journal).questions, Journal(journal)._answer_text
     if temporal:
-        from .._servers.temporal.questions import answer_question, list_questions
+        from .._servers.temporal import answer_remote_question, list_remote_questions
 
-        place = Place(journal, namespace, task_queue)
-        questions = partial(trio.run, list_questions, place)
+        target = TemporalTarget(journal, namespace, task_queue)
+        questions = partial(trio.run, list_remote_questions, target)
 
         def answer(id: str, text: str) -> None:
-            trio.run(answer_question, place, id, text)
+            trio.run(answer_remote_question, target, id, text)
 
     elif namespace is not None or task_queue is not None:
         raise click.UsageError("--namespace and --task-queue go with --temporal")

@@ -8,9 +8,7 @@ from contextlib import suppress
 import click
 import msgspec
 
-from .._compiler.diagnostics import CompileError, as_json
-from .._compiler.files import Files
-from .._compiler.phases import compile_graph
+from .._compiler import CompileError, Files, as_json, compile_graph
 from ._report import Exit
 from ._stdio import OutputClosed, Stdout
 from ._terminal import say

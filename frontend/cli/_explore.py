@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kernel._types.model import Json
+from kernel._types import Json
 
-from .._runtime.program import load
+from .._runtime import Compiled
 from ._report import Exit
 from ._terminal import say
 
 if TYPE_CHECKING:
-    from .._tools.explore.trial import Result
+    from .._tools.explore import Result
 
 _SCRIPT_FILE = "explored.json"
 
@@ -35,7 +35,7 @@ def command(path: str, runs: int, seed: int) -> None:
     """Look for stuck values and failures, with made-up inputs and replies."""
     from .._tools.explore import explore
 
-    program = load(path)
+    program = Compiled.load(path)
     for warning in program.warnings:
         say(warning.render(), end="\n\n")
     found = explore(program, runs, seed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from .._runtime.program import load
+from .._runtime import Compiled
 from .._tools.picture import FORMATS, draw
 from ._stdio import Stdout
 
@@ -14,4 +14,4 @@ from ._stdio import Stdout
 @click.option("--format", type=click.Choice(FORMATS), default="mermaid", show_default=True)
 def command(path: str, format: str) -> None:
     """Draw a program's wiring, with its types."""
-    Stdout().write_blocking(draw(load(path)._graph, format).encode())
+    Stdout().write_blocking(draw(Compiled.load(path).graph, format).encode())

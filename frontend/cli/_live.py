@@ -19,14 +19,13 @@ from typing import Any
 
 import attrs
 
-from kernel._doors.made_up import MADE_UP
-from kernel._providers.prices import Prices, model_name
-from kernel._providers.text import read_reply
-from kernel._util.text import inert
+from kernel._doors import MADE_UP
+from kernel._providers import Prices, model_name, read_reply
+from kernel._util import inert
 from kernel.door import Door, InFront, ModelCall, Question, Reply, Request, Site, Usage
 from kernel.errors import RunError
 
-from .._runtime.settings import Options
+from .._runtime import RunSettings
 from ._stdio import Stdout
 from ._terminal import Footer
 
@@ -36,7 +35,7 @@ _STYLES = {"calling": "green", "using tools": "cyan", "asking": "yellow", "faile
 
 @attrs.frozen(eq=False, repr=False)
 class _Sum:
-    """What is known of a total, and whether there is more that is not."""
+    """A total, which is `partial` if some of its terms are unknown."""
 
     known: float = 0
     partial: bool = False
@@ -55,24 +54,24 @@ _UNKNOWN = _Sum(partial=True)
 
 @attrs.define(eq=False, repr=False)
 class _Row:
-    """All the instances of one `let`."""
+    """One row of the table: all the instances of one `let`."""
 
-    busy: dict[object, str] = attrs.Factory(dict)  # the state of each that is within a turn
-    ended: str = "idle"  # how the last turn did
+    busy: dict[object, str] = attrs.Factory(dict)  # by instance, during its turn
+    ended: str = "idle"  # how the last turn ended
     calls: int = 0
     tokens_in: _Sum = _Sum()
     tokens_out: _Sum = _Sum()
     cost: _Sum = _Sum()
 
     def state(self) -> tuple[str, str]:
-        """In words, and their style."""
+        """The text of the state column, and its style."""
         counts = Counter(self.busy.copy().values()).most_common() or [(self.ended, 1)]
         words = ", ".join(state + f" ×{count}" * (count > 1) for state, count in counts)
         return words, _STYLES.get(counts[0][0], "dim")
 
 
 class View:
-    """The run only counts. Pricing and drawing are slow, and are left to another thread."""
+    """The live table. The run only updates counters; another thread prices and draws them."""
 
     def __init__(self, footer: Footer | None, prices: Prices) -> None:
         self._footer = footer
@@ -83,7 +82,7 @@ class View:
         self._progress: tuple[int, int, int | None] | None = None
 
     def watch(self, door: Door) -> Door:
-        """For `Program._open`. Any number of runs may share the view."""
+        """Wrap a door so that its calls are counted. Any number of runs may share the view."""
         return door if self._footer is None else _Watching(door, self)
 
     def progress(self, done: int, failed: int = 0, total: int | None = None) -> None:
@@ -91,7 +90,7 @@ class View:
         self._progress = done, failed, total
 
     def writer(self, stdout: Stdout) -> Callable[[bytes], Awaitable[None]]:
-        """`stdout.write`, with the view out of its way. A pipe may well end at this terminal."""
+        """`stdout.write`, with the table hidden meanwhile, as a pipe may end at this terminal."""
         if self._footer is None or os.path.isfile(stdout.descriptor):
             return stdout.write
 
@@ -106,8 +105,8 @@ class View:
 
     def _animate(self, footer: Footer, ended: threading.Event, typed: bool) -> None:
         while not ended.wait(_FRAME):
-            if footer.disturbed:  # the reader of a pipe gets a frame's time to print
-                footer.disturbed = False
+            if footer.was_hidden:  # the reader of a pipe gets a frame's time to print
+                footer.was_hidden = False
                 ended.wait(_FRAME)
             users_turn = typed and not any(row.busy for row in self._rows.copy().values())
             footer.show([] if users_turn else self._draw(live=True))
@@ -232,13 +231,13 @@ def _dollars(cost: _Sum) -> str:
 
 
 @contextmanager
-def open_view(options: Options, *, typed: bool = False) -> Iterator[View]:
-    """Enter outside the event loop, as a simulation refuses to start a thread.
+def open_view(settings: RunSettings, *, typed: bool = False) -> Iterator[View]:
+    """Show the view. Enter this outside the event loop, as a simulation cannot start a thread.
 
     `typed` says that inputs are typed at the terminal, which is left alone while no agent works.
     """
     footer = Footer(sys.stderr) if os.isatty(2) else None
-    view = View(footer, Prices.load(options.get("prices")))
+    view = View(footer, Prices.load(settings.prices))
     if footer is None:
         yield view
         return

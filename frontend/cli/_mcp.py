@@ -12,9 +12,7 @@ import trio
 
 from kernel.errors import RunError, SettingsError
 
-from .._runtime.assembly import door_for
-from .._runtime.program import load
-from .._runtime.settings import Options
+from .._runtime import Compiled, Options, RunSettings, open_doors
 from . import _run
 from ._signals import interruptible
 from ._stdio import OutputClosed, Stdout
@@ -32,38 +30,39 @@ def command(paths: tuple[str, ...], **options: Unpack[Options]) -> None:
     """
     if find_spec("mcp") is None:
         raise SettingsError("this command needs the extra `mcp`: pip install 'plumb-kernel[mcp]'")
-    wire: Any = _Wire.claim()  # before the user's modules are imported
-    programs = [*map(load, paths)]
+    stdio: Any = _Stdio.claim()  # before the user's modules are imported
+    programs = [*map(Compiled.load, paths)]
     for warning in (warning for program in programs for warning in program.warnings):
         say(warning.render(), end="\n\n")
 
     from mcp import stdio_server
 
-    from .._servers.mcp.server import make_server
+    from .._servers.mcp import make_server
 
-    server = make_server(programs, options)
+    settings = RunSettings.of(options)
+    server = make_server(programs, settings)
 
     async def serve() -> None:
-        async with door_for(options):  # refuses a bad script now, not at each call
+        async with open_doors(settings):  # refuses a bad script now, not at each call
             pass
         with interruptible():
             try:
-                async with stdio_server(wire, wire) as (read, write):
+                async with stdio_server(stdio, stdio) as (read, write):
                     await server.run(read, write, server.create_initialization_options())
             except* (OutputClosed, RunError) as group:
                 raise group.exceptions[0] from None
 
-    if wire.lines.isatty():
+    if stdio.lines.isatty():
         say("Waiting for an MCP client on standard input. Ctrl-D ends this.")
     trio.run(serve)
 
 
 @attrs.frozen(eq=False, repr=False)
-class _Wire:
-    """Both of the files that `stdio_server` takes.
+class _Stdio:
+    """Standard input and output, as the two files that `stdio_server` takes.
 
-    Its own cannot be interrupted as they read, and give standard output back while an abandoned
-    Python stage may still print.
+    The SDK's default files cannot be interrupted during a read, and they restore standard output
+    while an abandoned Python stage may still print.
     """
 
     lines: TextIO
@@ -71,7 +70,7 @@ class _Wire:
 
     @classmethod
     def claim(cls) -> Self:
-        """Whatever else reads standard input finds it empty."""
+        """Take over both streams. Any other reader of standard input finds it empty."""
         try:
             lines = os.fdopen(os.dup(0), encoding="utf-8-sig", errors="replace")
         except OSError:
@@ -93,4 +92,4 @@ class _Wire:
         await self.stdout.write(text.encode())
 
     async def flush(self) -> None:
-        """Nothing is held back."""
+        """Do nothing, as `write` has no buffer."""

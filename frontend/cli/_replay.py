@@ -5,10 +5,7 @@ from __future__ import annotations
 import click
 import trio
 
-from .._runtime.journal.replay import open_recording
-from ._input import Single
-from ._output import Sink
-from ._pump import pump
+from .._runtime import Single, Sink, open_recording, pump
 from ._signals import interruptible
 from ._stdio import Stdout
 

@@ -1,4 +1,4 @@
-"""What each way of ending says, and its exit code."""
+"""Turns each way that a command can end into a message and an exit code."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from types import TracebackType
 
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError
 
-from .._compiler.diagnostics import CompileError
-from .._runtime.python import find_function
+from .._compiler import CompileError
+from .._runtime import find_function
 from ._stdio import OutputClosed
 from ._terminal import say
 
@@ -75,7 +75,7 @@ def report(error: Exception) -> None:
 
 
 def _raised_by_user(error: Exception) -> BaseException | None:
-    from kernel._doors.outside import FunctionFailed
+    from kernel._doors import FunctionFailed
 
     cause = error.__cause__
     if cause is None or cause.__traceback__ is None:

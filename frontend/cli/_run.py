@@ -11,20 +11,18 @@ from typing import Unpack
 import click
 import trio
 
-from kernel._doors.terminal import read_typed
-from kernel._providers.prices import Prices
+from kernel._doors import read_typed
+from kernel._providers import Prices
 from kernel.errors import OperatorNeeded, RunError, SettingsError
+from kernel.net import Run
 
-from .._runtime.place import Place
-from .._runtime.program import load
-from .._runtime.settings import Options
-from ._input import Lines, Single, Source
+from .._api import open_program
+from .._runtime import Compiled, InputReader, Lines, Options, RunSettings, Single, Sink, pump
+from ._chat import chat
 from ._live import open_view
-from ._output import Sink
-from ._pump import pump
 from ._signals import interruptible
 from ._stdio import Stdin, Stdout, count_lines
-from ._temporal_flags import place_options
+from ._temporal_flags import temporal_options
 from ._terminal import say
 
 
@@ -61,7 +59,7 @@ from ._terminal import say
 )
 @click.option("--seed", metavar="N", type=int, help="Run in the simulator, in virtual time.")
 @click.option("--temporal", metavar="ADDRESS", help="With --each: run on `plumb worker`s.")
-@place_options
+@temporal_options
 @click.option("--batch", metavar="NAME", help="With --temporal. A new name starts afresh.")
 def command(
     path: str, input: str | None, input_file: str | None, text: bool, **options: Unpack[Options]
@@ -72,44 +70,48 @@ def command(
     if (trace := options.get("trace")) is not None and trace == options.get("journal"):
         raise click.UsageError("--trace and --journal each need a file of their own")
     stdout = Stdout.claim()
-    program = load(path)
+    program = Compiled.load(path)
     for warning in program.warnings:
         say(warning.render(), end="\n\n")
     named = [options.get(flag) for flag in ("script", "journal", "prices")]
     options["prices"] = Prices.load(options.get("prices")).content  # once, as it may be a pipe
-    if (place := Place.of(options)) is None:
-        program._lower(options)  # imports the user's modules, which may not expect an event loop
-    _refuse_to_overwrite(trace, [*program._files.texts, input_file or 0, *named])
+    settings = RunSettings.of(options)
+    if (target := settings.temporal_target) is None:
+        program.prepare(settings)  # imports the user's modules, which may not expect an event loop
+    _refuse_to_overwrite(trace, [*program.files.texts, input_file or 0, *named])
 
-    source: Source
-    type, typed, total = program._graph.input_type, False, None
+    reader: InputReader
+    type, typed, total = program.graph.input_type, False, None
     if input is not None:
-        source = Single.of_argument(input, type)
+        reader = Single.of_argument(input, type)
     elif input_file is not None:
-        source = Single.of_file(input_file, type)
+        reader = Single.of_file(input_file, type)
     else:
         typed = os.isatty(0)
-        read = read_typed if typed and options.get("seed") is None else Stdin().read
-        source = Lines(read, type, text=text)
-        total = count_lines() if options.get("each") and os.isatty(2) else None
+        read = read_typed if typed and settings.seed is None else Stdin().read
+        reader = Lines(read, type, text=text)
+        total = count_lines() if settings.each and os.isatty(2) else None
     if typed and not text:
         say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")
 
     async def run() -> None:
         with interruptible():
             progress = partial(view.progress, total=total)
-            async with program._open(options, view.watch, progress) as running:
+            async with open_program(program, settings, view.watch, progress) as running:
                 sink = Sink(view.writer(stdout), text)
-                await pump(running, source, sink, chat=typed and text)
+                first = None
+                if typed and text and isinstance(running.ends, Run):
+                    first = partial(chat, running.ends, reader, sink)
+                await pump(running, reader, sink, first)
 
-    with open_view(options, typed=typed) as view:
+    with open_view(settings, typed=typed) as view:
         try:
-            if (seed := options.get("seed")) is None:
+            if settings.seed is None:
                 trio.run(run)
             else:
-                _simulate(run, seed)
+                _simulate(run, settings.seed)
         except OperatorNeeded as waiting:
-            where = options.get("journal") if place is None else place.flags
+            where = settings.journal if target is None else target.flags
             if where is None:
                 raise RunError(str(waiting)) from None  # no answer can ever come
             hint = f"see `plumb answer {where}`, and then repeat this command"

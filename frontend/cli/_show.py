@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from kernel._types.show import preview
-from kernel._util.text import inert
+from kernel._types import preview
+from kernel._util import inert
 from kernel.errors import SettingsError
 
-from .._runtime.journal.journal import Journal
+from .._api import Journal
 from ._stdio import Stdout
 
 

@@ -12,15 +12,15 @@ import trio
 
 from ._report import Exit
 
-_ECHO = 1.0  # seconds in which a second signal is the first again, passed on by `timeout` or `make`
+_ECHO = 1.0  # seconds in which a repeated signal is ignored: `timeout` and `make` forward one
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
     """A signal cancels the block, and `KeyboardInterrupt` follows once that has unwound.
 
-    Raised just anywhere, it could drop outputs on their way to be written. A later signal ends the
-    process at once: the way out when the reader has stalled, or a stage blocks the event loop.
+    An exception at an arbitrary point could lose outputs that are being written. A later signal
+    ends the process at once, for when the reader has stalled or a stage blocks the event loop.
     """
     scope, token = trio.CancelScope(), trio.lowlevel.current_trio_token()
     first: float | None = None

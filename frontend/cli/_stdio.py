@@ -15,7 +15,7 @@ from io import BytesIO
 import attrs
 import trio
 
-from kernel._util.text import inert
+from kernel._util import inert
 from kernel.errors import InputError, RunError, SettingsError
 from kernel.stm import _simulated
 
@@ -34,7 +34,7 @@ class Stdin:
         """Whatever has arrived, as soon as anything has; `b""` at the end."""
         if not _simulated():
             return await trio.to_thread.run_sync(_read, abandon_on_cancel=True)
-        if line := self._ahead.readline():  # by lines, as how bytes arrive must not shape the run
+        if line := self._ahead.readline():  # by lines, so that chunk sizes cannot affect the run
             return line
         self._ahead = BytesIO(_read())
         return self._ahead.readline()
@@ -71,7 +71,7 @@ class Stdout:
     def claim(cls) -> Stdout:
         """Keep standard output for results. Whatever else is written there goes to standard error.
 
-        This is for good, as an abandoned Python stage may print until the process ends.
+        This is never undone, as an abandoned Python stage may print until the process ends.
         """
         try:
             results = cls(os.dup(1))

@@ -10,7 +10,9 @@ import click
 F = TypeVar("F", bound=Callable[..., None])
 
 
-def place_options(command: F) -> F:
+def temporal_options(command: F) -> F:
     queue = click.option("--task-queue", metavar="NAME", help="With --temporal. Default: plumb.")
-    space = click.option("--namespace", metavar="NAME", help="With --temporal. Default: default.")
-    return space(queue(command))
+    namespace = click.option(
+        "--namespace", metavar="NAME", help="With --temporal. Default: default."
+    )
+    return namespace(queue(command))

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-from kernel._util.text import inert
+from kernel._util import inert
 
 
 def say(text: str, end: str = "\n") -> None:
-    """Write to standard error. That nobody is listening is no reason to stop."""
+    """Write to standard error. If that is closed, the text is dropped."""
     if sys.stderr is not None:
         with suppress(OSError):
             print(inert(text), end=end, file=sys.stderr, flush=True)
@@ -32,7 +32,7 @@ class Footer:
         self._lock = threading.RLock()
         self._shown = False
         self._writers = 0
-        self.disturbed = False  # set whenever it has stepped aside
+        self.was_hidden = False  # set at the end of each `aside` block
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -54,7 +54,7 @@ class Footer:
         finally:
             with self._lock:
                 self._writers -= 1
-                self.disturbed = True
+                self.was_hidden = True
 
     def show(self, rows: Sequence[str]) -> None:
         """Replace the rows, which must fit the screen with a line to spare."""

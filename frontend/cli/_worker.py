@@ -5,9 +5,9 @@ from __future__ import annotations
 import click
 import trio
 
-from .._runtime.place import Place
+from .._runtime import TemporalTarget
 from ._signals import interruptible
-from ._temporal_flags import place_options
+from ._temporal_flags import temporal_options
 from ._terminal import say
 
 _COUNT = click.IntRange(min=1)
@@ -15,7 +15,7 @@ _COUNT = click.IntRange(min=1)
 
 @click.command("worker")
 @click.option("--temporal", metavar="ADDRESS", required=True, help="The server, as HOST:PORT.")
-@place_options
+@temporal_options
 @click.option("--slots", metavar="N", type=_COUNT, default=8, help="Inputs at once. Default: 8.")
 @click.option(
     "--max-in-flight",
@@ -50,14 +50,13 @@ def command(
 
     Each --allow flag can be given many times.
     """
-    from .._servers.temporal.permits import Permits
-    from .._servers.temporal.worker import serve
+    from .._servers.temporal import Permits, serve
 
-    place = Place(temporal, namespace, task_queue)
+    target = TemporalTarget(temporal, namespace, task_queue)
     permits = Permits.of(allow_python, allow_mcp, allow_endpoint)
 
     async def run() -> None:
         with interruptible():
-            await serve(place, permits, slots, max_in_flight, lambda: say("Waiting for inputs."))
+            await serve(target, permits, slots, max_in_flight, lambda: say("Waiting for inputs."))
 
     trio.run(run)

@@ -1,6 +1,6 @@
 from frontend import CompileError
+from frontend._api.program import Program
 from frontend._compiler.files import Files
-from frontend._runtime.program import Program
 
 
 def diagnostics(source):

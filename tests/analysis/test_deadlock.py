@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from frontend._compiler.files import Files
 from frontend._runtime.lower import lower
-from frontend._runtime.settings import Cast
+from frontend._runtime.settings import RunSettings
 from kernel.errors import Stuck
 from tests.analysis.support import diagnostics
 from tests.compiler.support import graph
@@ -43,9 +43,9 @@ def agents_that_fire(source, agents):
 
         return answer
 
-    cast = Cast.of({"bind": {name: stand_in(name) for name in agents}})
+    run = RunSettings(bind={name: stand_in(name) for name in agents})
     with suppress(Stuck):
-        trio.run(lower(graph(source), cast, Files()).network.call, 1)
+        trio.run(lower(graph(source), run, Files()).network.call, 1)
     return fired
 
 

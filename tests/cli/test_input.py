@@ -6,7 +6,7 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frontend.cli._input import Lines
+from frontend._runtime.inputs import Lines
 from kernel._types.model import JSON, STRING
 from kernel.errors import InputError
 

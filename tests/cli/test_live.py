@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from frontend._runtime import RunSettings
 from frontend.cli._live import open_view
 from tests.cli.harness import plumb
 from tests.support.server import Say, Server
@@ -196,6 +197,6 @@ def test_ctrl_c_withdraws_a_question(program):
 def test_progress_is_shown_with_its_total_if_that_is_known(monkeypatch, capsys, total, end):
     monkeypatch.setattr(os, "isatty", lambda _: True)
     monkeypatch.setenv("TERM", "dumb")
-    with open_view({}) as view:
+    with open_view(RunSettings()) as view:
         view.progress(1000, 2, total)
     assert capsys.readouterr().err == f"\n1,000 done, 2 failed{end}\n"

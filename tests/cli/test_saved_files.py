@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from frontend import load
+from frontend._runtime import RunSettings
 from tests.cli.harness import plumb
 
 SAME = "let main : !json -> !json = id"
@@ -89,7 +90,8 @@ def test_a_wrong_entry_is_named(run_agent, flag, text, cause):
 def test_a_prompt_is_the_same_whatever_ends_its_lines(program, end):
     path = program(AGENT)
     Path("prompt.md").write_bytes(f"\ufeffOne.{end}Two.".encode())
-    assert [model.prompt for model in load(path)._lower({"script": {}}).models] == ["One.\nTwo."]
+    lowered = load(path)._compiled.lower(RunSettings(script={}))
+    assert [model.prompt for model in lowered.models] == ["One.\nTwo."]
 
 
 def test_a_seeded_run_reads_standard_input_as_any_other_does(program):

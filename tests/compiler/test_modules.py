@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import frontend
+from frontend._api.program import Program
 from frontend._compiler.files import Files
-from frontend._runtime.program import Program
 from kernel.errors import SettingsError
 from tests.cli.harness import plumb
 from tests.compiler.support import main
@@ -125,7 +125,7 @@ def test_a_bundle_holds_modules_and_prompts_and_needs_no_disk(monkeypatch):
     }
     program, script = load(main("input ; m.f ; output", lets="use m"), modules), {"a": [7]}
     assert program.call_sync(1, script=script) == [7]
-    bundle = json.loads(json.dumps(program._files.bundle()))
+    bundle = json.loads(json.dumps(program._compiled.files.bundle()))
     monkeypatch.delenv("PLUMB_PATH")
     shutil.rmtree("lib")
     shutil.rmtree("app")

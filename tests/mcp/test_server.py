@@ -8,7 +8,7 @@ import pytest
 import trio
 from mcp import Client
 
-import frontend
+from frontend._runtime import Compiled, RunSettings
 from frontend._servers.mcp import check as _mcp_check
 from frontend._servers.mcp.describe import CHECK
 from frontend._servers.mcp.server import make_server
@@ -29,8 +29,8 @@ async def serve(source=None, mode="auto", **options):
     programs = []
     if source is not None:
         Path("p.plumb").write_bytes(source.encode())
-        programs.append(frontend.load("p.plumb"))
-    async with Client(make_server(programs, options), mode=mode) as client:
+        programs.append(Compiled.load("p.plumb"))
+    async with Client(make_server(programs, RunSettings.of(options)), mode=mode) as client:
         yield client
 
 

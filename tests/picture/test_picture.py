@@ -86,7 +86,7 @@ def test_a_loop_on_one_node_is_drawn_and_the_compilers_own_wires_are_not():
 
 
 def test_agents_in_parallel_in_a_loop_stand_side_by_side():
-    debate = frontend.load(ROOT / "examples/debate/debate.plumb")._graph
+    debate = frontend.load(ROOT / "examples/debate/debate.plumb")._compiled.graph
     tops = {part.path: frame.y for part, frame in lay_out(sketch(debate)).frames.items()}
     assert tops["proposer"] == tops["opposer"] < tops["chair"]
 

@@ -87,7 +87,7 @@ def test_ctrl_c_stops_call_sync_and_its_run(monkeypatch):
         started.wait()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("frontend._runtime.bridge.wait", interrupted_wait)
+    monkeypatch.setattr("frontend._api.bridge.wait", interrupted_wait)
     with pytest.raises(KeyboardInterrupt):
         one_agent().call_sync("x", bind={"a": forever})
     assert ended == ["x"]

@@ -9,7 +9,7 @@ import pytest
 import trio
 
 import frontend
-from frontend._runtime.place import Place
+from frontend._runtime import TemporalTarget
 from frontend._servers.temporal import questions
 from tests.cli.harness import plumb
 
@@ -167,12 +167,12 @@ def test_an_answer_does_not_undo_one_that_overtakes_it(staffed, monkeypatch):
     @asynccontextmanager
     async def overtaken(link, id, run):
         monkeypatch.setattr(questions, "_open_copy", open_copy)
-        await questions.answer_question(place, first["id"], "yes")
+        await questions.answer_remote_question(place, first["id"], "yes")
         await link.loop.run(questions._waiting_run, link, id, wait=True)
         async with open_copy(link, id, run) as copy:
             yield copy
 
     monkeypatch.setattr(questions, "_open_copy", overtaken)
-    place = Place(staffed.address, task_queue=staffed.queue)
-    trio.run(questions.answer_question, place, second["id"], "yes")
+    place = TemporalTarget(staffed.address, task_queue=staffed.queue)
+    trio.run(questions.answer_remote_question, place, second["id"], "yes")
     assert staffed.run("p.plumb", stdin="[1, 2]").values == [[True, True]]

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import frontend
-from frontend._runtime.place import Place
+from frontend._runtime import TemporalTarget
 from frontend._servers.temporal import ledger, record
 from frontend._servers.temporal.permits import Permits
 from frontend._servers.temporal.worker import serve
@@ -25,7 +25,7 @@ SCRIPT = {"step": [{"$repeat": "$echo"}]}
 @asynccontextmanager
 async def working(cluster):
     """Gives the options that reach the worker."""
-    place = Place(cluster.address, task_queue=cluster.queue)
+    place = TemporalTarget(cluster.address, task_queue=cluster.queue)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(serve, place, Permits.of([], [], []), 4, 16, lambda: None)
         yield {"each": True, "temporal": cluster.address, "task_queue": cluster.queue}

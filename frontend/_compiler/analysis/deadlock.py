@@ -8,6 +8,7 @@ import attrs
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic
+from ..ports import CONTROL_IN, CONTROL_OUT
 from .flow import Flow, closing_wire, show_loop
 from .walks import components, loop_from, reach
 
@@ -28,7 +29,7 @@ class _Rule:
 def deadlocks(flow: Flow) -> Iterator[Diagnostic]:
     turns = {node: _Rule(node, flow.awaited(node)) for node in flow.graph.nodes}
     controls = {
-        node: _Rule(node, {"ctrl_in": [w for w in flow.entering[node] if _is_control(w.target)]})
+        node: _Rule(node, {CONTROL_IN: [w for w in flow.entering[node] if _is_control(w.target)]})
         for node in flow.nodes(ir.Agent)
     }
 
@@ -63,7 +64,7 @@ def deadlocks(flow: Flow) -> Iterator[Diagnostic]:
 
 
 def _is_control(port: ir.Port) -> bool:
-    return port.name in ("ctrl_in", "ctrl_out")
+    return port.name in (CONTROL_IN, CONTROL_OUT)
 
 
 def _fire(rules: Iterable[_Rule]) -> None:

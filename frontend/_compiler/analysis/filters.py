@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from kernel._types.model import Json, Type
+from kernel._types import Json, Type
 
 from .. import ir as ir
 from ..diagnostics import CompileError, error

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from kernel._types.show import preview
+from kernel._types import preview
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic

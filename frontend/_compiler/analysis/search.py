@@ -14,8 +14,7 @@ from typing import TypeAlias
 
 import attrs
 
-from kernel._types.check import normal_number
-from kernel._types.model import (
+from kernel._types import (
     BOOL,
     JSON,
     NUMBER,
@@ -29,6 +28,7 @@ from kernel._types.model import (
     Text,
     Tuple,
     Type,
+    normal_number,
     options,
 )
 

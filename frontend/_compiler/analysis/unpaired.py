@@ -7,7 +7,7 @@ from itertools import takewhile
 
 import attrs
 
-from kernel._types.show import preview
+from kernel._types import preview
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic

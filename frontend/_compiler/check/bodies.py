@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from kernel._types.fit import projection
-from kernel._types.model import NEVER, Type
+from kernel._types import NEVER, Type, projection
 
 from .. import ir as ir
 from ..diagnostics import error
+from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN
 from ..syntax import tree
-from .ports import AGENT_OUTPUTS, CONTROL, refuse_unknown_controls
+from .ends import refuse_unknown_controls
 from .scope import Definition, Ports
 from .settings import read_settings
 from .stages import add_stage, standalone
@@ -76,7 +76,7 @@ def _configured(definition: Definition, body: tree.Configured, template: Templat
         recipe = _agent(definition, settings, template)
         inputs |= _known(definition.side_inputs)
         outputs |= AGENT_OUTPUTS
-        if (control := inputs.get("ctrl_in", CONTROL)) is not CONTROL:
+        if (control := inputs.get(CONTROL_IN, CONTROL)) is not CONTROL:
             report.expect(control, CONTROL, "an agent's second input", let.inputs.span)
             refuse_unknown_controls(control, let.inputs.span, report)
     elif body.word == "human":

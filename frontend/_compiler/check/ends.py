@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import attrs
 
-from kernel._types.fit import projection
-from kernel._types.model import NEVER, Type
+from kernel._types import NEVER, Record, Type, options, projection
 
 from ..diagnostics import Span
 from ..expressions.runtime import to_json
-from .ports import CONTROL, refuse_unknown_controls
-from .report import Report
+from ..ports import CONTROL, CONTROL_IN
+from .report import Report, listing
 from .stages import misplaced_latest
 from .template import End, Template
 
@@ -47,7 +46,7 @@ class Wires:
             return
         if stream.latest:
             self._sample(stream.latest, inlet, span)
-        if inlet.type is CONTROL and inlet.end.port == "ctrl_in":
+        if inlet.type is CONTROL and inlet.end.port == CONTROL_IN:
             refuse_unknown_controls(stream.type, span, self.report)
         remedy = "to send a record as text, write it out just before: `map({a, b})`"
         if stream.written_out and inlet.reads_text:
@@ -66,3 +65,13 @@ class Wires:
         elif len(sampled) == inlet.sides:
             message = "every side of this barrier is `latest`, so it would never stop"
             self.report.error("config", message, span, "take `buffer(latest: ...)` off one side")
+
+
+def refuse_unknown_controls(type: Type, span: Span, report: Report) -> None:
+    """Refuse a misspelt control. All are optional, so it would fit and be dropped in silence."""
+    known = CONTROL.by_name()
+    for option in options(type):
+        for field in option.fields if isinstance(option, Record) else ():
+            if field.name not in known:
+                hint = report.suggest(field.name, known) or f"its fields are {listing(known)}"
+                report.error("type-mismatch", f"`ctrl_in` has no field `{field.name}`", span, hint)

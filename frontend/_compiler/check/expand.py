@@ -6,8 +6,7 @@ from collections.abc import Mapping
 
 import attrs
 
-from kernel._types.fit import opened, projection
-from kernel._types.model import MAX_NESTING, Type
+from kernel._types import MAX_NESTING, Type, opened, projection
 
 from .. import ir as ir
 from ..diagnostics import Span

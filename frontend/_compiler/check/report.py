@@ -7,9 +7,7 @@ from contextlib import contextmanager
 
 import attrs
 
-from kernel._types.fit import difference, fits
-from kernel._types.model import Type
-from kernel._types.show import show
+from kernel._types import Type, difference, fits, show
 
 from ..diagnostics import CompileError, Diagnostic, Span, did_you_mean
 

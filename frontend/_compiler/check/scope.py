@@ -11,12 +11,12 @@ from typing import TypeAlias
 
 import attrs
 
-from kernel._types.model import Type
+from kernel._types import Type
 
 from ..diagnostics import CompileError, Span, error
+from ..ports import AGENT_INPUTS, AGENT_OUTPUTS, CONTROL_IN, CONTROL_OUT
 from ..syntax import tree
 from ..syntax.tokens import RESERVED
-from .ports import AGENT_INPUTS, AGENT_OUTPUTS
 from .report import Report, count
 from .types import Types, distinct, spell
 
@@ -137,8 +137,8 @@ class Scope:
         if not self._suits(let, len(inputs), len(outputs)):
             return Definition(let, self, {}, {}, misshapen=True)
         if word == "agent":
-            side_inputs = {**AGENT_INPUTS, **dict(zip(["ctrl_in"], inputs[1:], strict=False))}
-            side_outputs = {**AGENT_OUTPUTS, **dict(zip(["ctrl_out"], outputs[1:], strict=False))}
+            side_inputs = {**AGENT_INPUTS, **dict(zip([CONTROL_IN], inputs[1:], strict=False))}
+            side_outputs = {**AGENT_OUTPUTS, **dict(zip([CONTROL_OUT], outputs[1:], strict=False))}
             main = {"in": inputs[0]}, {"out": outputs[0]}
             return Definition(let, self, *main, side_inputs, side_outputs)
         if isinstance(let.body, tree.Plumb):

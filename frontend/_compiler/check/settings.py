@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 import attrs
 
-from kernel._types.model import Json
-from kernel._types.show import preview
+from kernel._types import Json, preview
 
 from ..diagnostics import CompileError, error
 from ..expressions import compile_constant

@@ -7,8 +7,7 @@ from typing import TypeAlias
 
 import attrs
 
-from kernel._types.fit import fits, projection
-from kernel._types.model import (
+from kernel._types import (
     NEVER,
     STRING,
     Field,
@@ -17,16 +16,18 @@ from kernel._types.model import (
     Record,
     Tuple,
     Type,
+    fits,
     options,
+    projection,
+    show,
     union,
 )
-from kernel._types.show import show
 
 from .. import ir as ir
 from ..diagnostics import CompileError, Span, error
 from ..expressions import compile_constant, compile_filter, compile_map
+from ..ports import REASON
 from ..syntax import tree
-from .ports import REASON
 from .scope import Definition, Scope, describe_shape
 from .settings import POSITIVE, read_value
 from .template import Leaf, Recipe, Template

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import attrs
 
-from kernel._types.model import Type
+from kernel._types import Type
 
 from .. import ir as ir
 from ..diagnostics import Span
@@ -48,7 +48,7 @@ class End(NamedTuple):
     port: str
 
 
-class Link(NamedTuple):
+class TemplateWire(NamedTuple):
     type: Type
     via: ir.Function | None
     span: Span
@@ -57,7 +57,7 @@ class Link(NamedTuple):
 @attrs.define(eq=False, repr=False)
 class Template:
     parts: list[Leaf | Instance] = attrs.field(factory=list)
-    links: dict[tuple[End, End], Link] = attrs.field(factory=dict)
+    links: dict[tuple[End, End], TemplateWire] = attrs.field(factory=dict)
     ports: dict[str, End] = attrs.field(factory=dict)
     uses: list[tuple[Definition, Span]] = attrs.field(factory=list)  # private instances too
     _paths: Counter[str] = attrs.field(factory=Counter)
@@ -90,4 +90,4 @@ class Template:
     def link(
         self, source: End, target: End, type: Type, span: Span, via: ir.Function | None = None
     ) -> None:
-        self.links.setdefault((source, target), Link(type, via, span))
+        self.links.setdefault((source, target), TemplateWire(type, via, span))

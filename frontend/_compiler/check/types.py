@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
-from kernel._types import model
-from kernel._types.model import Type
+from kernel._types import Type, model
 
 from ..diagnostics import Span
+from ..ports import MESSAGE, REASON
 from ..syntax import tree
 from ..syntax.limits import too_deep
 from .order import dependency_order
-from .ports import MESSAGE, REASON
 from .report import Report
 
 _ATOMS: dict[str, Type] = {

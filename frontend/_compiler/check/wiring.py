@@ -12,13 +12,13 @@ from itertools import chain, repeat
 
 import attrs
 
-from kernel._types.model import NEVER, STRING
+from kernel._types import NEVER, STRING
 
 from ..diagnostics import CompileError, Span, did_you_mean, error
+from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN, CONTROL_OUT
 from ..syntax import tree
 from ..syntax.build import select
 from .ends import UNKNOWN, Inlet, Stream, Wires
-from .ports import AGENT_OUTPUTS, CONTROL
 from .report import count, listing
 from .scope import Definition, Scope, describe_shape
 from .stages import add_stage, is_latest, misplaced_latest, not_a_process, refuse_wired_tool
@@ -141,10 +141,10 @@ class _Walk:
         refuse_wired_tool(definition, span)
         inlets, streams = named.main.inlets, named.main.streams
         if definition.word == "agent" and len(syntax.ends) > 2:  # the controls that it declares
-            if definition.side_inputs["ctrl_in"] is not CONTROL:
-                inlets = inlets + named.ports["ctrl_in"].inlets
-            if definition.side_outputs["ctrl_out"] is not AGENT_OUTPUTS["ctrl_out"]:
-                streams = streams + named.ports["ctrl_out"].streams
+            if definition.side_inputs[CONTROL_IN] is not CONTROL:
+                inlets = inlets + named.ports[CONTROL_IN].inlets
+            if definition.side_outputs[CONTROL_OUT] is not AGENT_OUTPUTS[CONTROL_OUT]:
+                streams = streams + named.ports[CONTROL_OUT].streams
         if len(syntax.ends) != len(inlets) + len(streams):
             shape, given = describe_shape(len(inlets), len(streams)), len(syntax.ends)
             message = f"`{name}` has {shape}, but is spawned with {count(given, 'end')}"

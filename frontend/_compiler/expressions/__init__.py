@@ -8,7 +8,7 @@ from functools import cached_property
 
 import attrs
 
-from kernel._types.model import NEVER, Json, Type
+from kernel._types import NEVER, Json, Type
 
 from ..diagnostics import error
 from ..syntax.tree import Expr

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from kernel._types.model import Json
+from kernel._types import Json
 
 
 @attrs.frozen(eq=False, repr=False)

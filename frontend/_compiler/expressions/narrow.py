@@ -7,8 +7,7 @@ from typing import TypeAlias
 
 import attrs
 
-from kernel._types.fit import fits, meet
-from kernel._types.model import JSON, NEVER, UNIT, Field, Record, Tuple, Type, options, union
+from kernel._types import JSON, NEVER, UNIT, Field, Record, Tuple, Type, fits, meet, options, union
 
 from ..syntax import tree
 

@@ -9,8 +9,7 @@ from typing import TypeAlias
 
 import attrs
 
-from kernel._types.check import normal_number
-from kernel._types.model import (
+from kernel._types import (
     BOOL,
     INT,
     JSON,
@@ -24,6 +23,7 @@ from kernel._types.model import (
     Type,
     Union,
     memoised,
+    normal_number,
     options,
     parts,
     union,

@@ -7,9 +7,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from kernel._types.check import Misfit, checker, normal_number
-from kernel._types.model import Json, Type
-from kernel._types.show import preview
+from kernel._types import Json, Misfit, Type, checker, normal_number, preview
 
 
 def to_json(value: Json) -> str:

@@ -12,9 +12,7 @@ from typing import TypeAlias
 
 import attrs
 
-from kernel._types.check import normal_number
-from kernel._types.fit import fits, overlaps
-from kernel._types.model import (
+from kernel._types import (
     BOOL,
     INT,
     JSON,
@@ -28,11 +26,14 @@ from kernel._types.model import (
     Text,
     Tuple,
     Type,
+    fits,
     nesting,
+    normal_number,
     options,
+    overlaps,
+    show,
     union,
 )
-from kernel._types.show import show
 
 from ..diagnostics import CompileError, Diagnostic, Span, did_you_mean
 from ..syntax import tree

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import attrs
 
-from kernel._types.model import MAX_NESTING
+from kernel._types import MAX_NESTING
 
 from ..diagnostics import Span, error
 from . import tree

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kernel._types.model import MAX_NESTING
+from kernel._types import MAX_NESTING
 
 from ..diagnostics import CompileError, Span, error
 

@@ -6,7 +6,7 @@ import re
 from functools import cache
 from typing import Any
 
-from kernel._types.model import MAX_NESTING
+from kernel._types import MAX_NESTING
 
 from ..diagnostics import CompileError, Diagnostic, Source, Span, did_you_mean, error
 from . import tree

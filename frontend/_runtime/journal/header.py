@@ -5,17 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from kernel.journal import JournalError
-from kernel.journal._store import Store, from_json, open_store, to_json
+from kernel.journal._facade import Store, from_json, open_store, to_json
 
-from ..settings import Cast, Options
-
-if TYPE_CHECKING:
-    from ..program import Program
+from ..compiled import Compiled
+from ..settings import RunSettings
 
 
 @attrs.frozen
@@ -29,17 +27,16 @@ class Header:
     each: bool
 
     @classmethod
-    def of(cls, program: Program, options: Options) -> Header:
-        """The program must have been lowered, so that its prompts are read."""
-        cast = Cast.of(options)
+    def of(cls, program: Compiled, settings: RunSettings) -> Header:
+        """Call this after lowering, which reads the program's prompt files."""
         return cls(
-            program._name,
-            program._files.bundle(),
-            cast.provider or "anthropic",
-            cast.scripted,
-            sorted(cast.bind),
-            bool(options.get("overlap")),
-            bool(options.get("each")),
+            program.name,
+            program.files.bundle(),
+            settings.provider or "anthropic",
+            settings.scripted,
+            sorted(settings.bind),
+            settings.overlap,
+            settings.each,
         )
 
     @classmethod
@@ -48,7 +45,7 @@ class Header:
         return from_json(rows[0][0], cls) if rows else None
 
     def _texts(self) -> dict[str, str]:
-        """By names that do not depend on where the command was run."""
+        """The files, keyed by names that do not depend on the current folder."""
         folder = os.path.dirname(self.name) or "."
         return {
             "" if name == self.name else os.path.relpath(name, folder): text.replace("\r\n", "\n")
@@ -56,6 +53,7 @@ class Header:
         }
 
     def difference(self, now: Header) -> str | None:
+        """Say why a run with the header `now` cannot resume this one, if it cannot."""
         texts = now._texts()
         for name, text in self._texts().items():
             if texts[name] != text if name in texts else text not in texts.values():
@@ -72,10 +70,8 @@ class Header:
 
 
 @asynccontextmanager
-async def open_for_run(
-    path: str | os.PathLike[str], program: Program, options: Options
-) -> AsyncIterator[Store]:
-    header = Header.of(program, options)
+async def open_for_run(path: str | os.PathLike[str], header: Header) -> AsyncIterator[Store]:
+    """Create a journal, or open one whose header matches."""
     async with open_store(path, "create") as store:
         if (recorded := Header.read(store)) is None:
             store.put("meta", "program", to_json(header))

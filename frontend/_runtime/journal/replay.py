@@ -1,10 +1,11 @@
-"""A recorded run, made again with nothing behind the door."""
+"""Replays a recorded run from its journal, with no call to the outside."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import Any, Literal, NoReturn
 
 import attrs
@@ -14,23 +15,17 @@ from kernel.agents import Log
 from kernel.door import Door, Request, Site
 from kernel.errors import OperatorNeeded, RunError, Suspended
 from kernel.journal import JournalError
-from kernel.journal._calls import batch_inputs
-from kernel.journal._order import Unfinished
-from kernel.journal._recorder import Recorder
-from kernel.journal._store import Store, open_store
-from kernel.journal._watch import open_recorded_run
-from kernel.net._batch import open_batch
-from kernel.net._engine import Context, Notices
+from kernel.journal._facade import Recorder, Store, Unfinished, batch_inputs, open_store
+from kernel.net._engine import Notices
 from kernel.net._graph import Stage
 from kernel.net._network import run_all
 from kernel.net._plan import Plan
 
-from ..._compiler import ir as ir
-from ..._compiler.files import Files
-from ..assembly import Running, prefix_of
-from ..lower import lower
-from ..program import Program
-from ..settings import Cast
+from ..._compiler import Files, ir
+from ..assembly import assemble
+from ..compiled import Compiled
+from ..running import Running, no_progress, start_batch
+from ..settings import RunSettings
 from .header import Header
 
 
@@ -38,7 +33,7 @@ def _never(*_: object) -> NoReturn:
     raise AssertionError("a replay calls nothing")
 
 
-class _Shut(Door):
+class _ClosedDoor(Door):
     async def call(self, site: Site, request: Request) -> NoReturn:
         _never()
 
@@ -54,26 +49,33 @@ class Replayed:
 
 @attrs.frozen
 class Recording:
+    """An open journal, with the program that it holds."""
+
     store: Store
     header: Header
-    program: Program
+    program: Compiled
     plan: Plan
     notices: Notices = attrs.Factory(Notices)
 
-    def _start(
-        self, number: int, log: Log[Any] | None
-    ) -> tuple[AbstractAsyncContextManager[net.Run], Recorder]:
-        recorder = Recorder(_Shut(), self.store, number, 0, writes=False)
-        prefix = prefix_of(number, self.header.each)
-        context = Context(recorder, self.notices, log=log, prefix=prefix)
-        run = open_recorded_run(self.plan, context, recorder, overlap=self.header.overlap)
-        return run, recorder
+    @asynccontextmanager
+    async def _open_run(
+        self, recorder: Recorder, number: int, log: Log[Any] | None = None
+    ) -> AsyncIterator[net.Run]:
+        settings = _settings(self.header)
+        async with (
+            assemble(self.plan, settings, door=recorder, notices=self.notices) as runner,
+            runner.open_recorded(recorder, number, log) as run,
+        ):
+            yield run
+
+    def _recorder(self, number: int) -> Recorder:
+        return Recorder(_ClosedDoor(), self.store, number, 0, writes=False)
 
     async def replay(self, number: int, log: Log[Any] | None = None) -> Replayed:
-        """`log` gets a post for each input, call and output, with its parents."""
-        opening, recorder = self._start(number, log)
+        """Replay one run. `log` gets a post for each input, call and output, with its parents."""
+        recorder = self._recorder(number)
         try:
-            async with opening as run:
+            async with self._open_run(recorder, number, log) as run:
                 outputs = await run_all(run, ())
         except RunError as error:
             return Replayed(error.outputs, error, recorder)
@@ -81,14 +83,14 @@ class Recording:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Running]:
-        """Close the inlet, and the outlet gives the recorded outputs."""
+        """Replay the journal. Once the inlet is closed, the outlet gives the recorded outputs."""
         if self.header.each:
             async with self._open_batch() as batch:
                 yield batch
             return
-        opening, recorder = self._start(0, None)
-        async with opening as run:
-            yield run
+        recorder = self._recorder(0)
+        async with self._open_run(recorder, 0) as run:
+            yield Running(run)
         self.notices.report_counts()
         if not recorder.is_whole:
             raise Unfinished
@@ -103,7 +105,19 @@ class Recording:
             error.outputs = replayed.outputs
             raise error
 
-        return open_batch(job, 8, lambda done, failed: None, lambda n: batch_inputs(self.store, n))
+        recorded = partial(batch_inputs, self.store)
+        return start_batch(job, _settings(self.header), no_progress, recorded)
+
+
+def _settings(header: Header) -> RunSettings:
+    """Settings that give the recorded network. No script is read, and no function is called."""
+    return RunSettings(
+        bind=dict.fromkeys(header.bound, _never),
+        provider=header.provider,
+        script={} if header.scripted else None,
+        overlap=header.overlap,
+        each=header.each,
+    )
 
 
 @asynccontextmanager
@@ -113,14 +127,11 @@ async def open_recording(
     async with open_store(path, mode) as store:
         if (header := Header.read(store)) is None:
             raise JournalError(f"the journal {path} is empty: its run stopped before it began")
-        program = Program(Files.from_bundle(header.files, os.curdir), header.name)
-        cast = Cast(
-            dict.fromkeys(header.bound, _never), header.provider, None, None, header.scripted
-        )
+        program = Compiled.load(header.name, Files.from_bundle(header.files, os.curdir))
 
-        def unimported(node: ir.Node) -> Stage | None:
-            is_code = isinstance(node.stage, ir.Python) and node.name not in cast.bind
+        def skip_import(node: ir.Node) -> Stage | None:
+            is_code = isinstance(node.stage, ir.Python) and node.name not in header.bound
             return net.Function(_never) if is_code else None
 
-        plan = lower(program._graph, cast, program._files, unimported).network._plan
+        plan = program.lower(_settings(header), skip_import).plan
         yield Recording(store, header, program, plan)

@@ -1,6 +1,6 @@
 """Checking a client's source, in a process of its own.
 
-A thread would do neither of two things: leave the interpreter to other calls, and stop when the
+A thread would hold the interpreter's lock against other calls, and could not be stopped when the
 client cancels.
 """
 
@@ -11,12 +11,10 @@ import sys
 
 import msgspec
 
-from kernel._types.model import BOOL, INT, STRING, Field, Json, List, Record
+from kernel._types import BOOL, INT, STRING, Field, Json, List, Record
 from kernel.errors import RunError
 
-from ..._compiler.diagnostics import CompileError, as_json
-from ..._compiler.files import Files
-from ..._compiler.phases import compile_graph
+from ..._compiler import CompileError, Files, as_json, compile_graph
 
 _NAME = "<source>"
 _SECONDS = 60
@@ -32,8 +30,8 @@ INPUT = Record((Field("source", STRING),))
 OUTPUT = Record((Field("compiles", BOOL), Field("diagnostics", List(_DIAGNOSTIC))))
 
 
-async def check_apart(source: str) -> tuple[str, Json]:
-    """The verdict, as text and as a value of the type `OUTPUT`."""
+async def check_in_subprocess(source: str) -> tuple[str, Json]:
+    """Return the verdict, as text and as a value of the type `OUTPUT`."""
     import trio  # the child has no use for it
 
     # With -P, a folder named `frontend` or `kernel` where the server runs is not imported.

@@ -7,11 +7,10 @@ import re
 import textwrap
 from pathlib import Path
 
-from kernel._types.model import Type, memoised, options, parts
-from kernel._types.show import show
+from kernel._types import Type, memoised, options, parts, show
 from kernel.errors import SettingsError
 
-from ..._runtime.program import Program
+from ..._runtime import Compiled
 
 _OPENING = re.compile(r"(?:#!.*\n)?+\s*(?:\(\*(?s:(.*?))\*\)|((?:[ \t]*#.*\n?)+))")
 _MOST_PARTS = 100_000
@@ -51,26 +50,26 @@ Agent settings: prompt, provider, model, effort, max_tokens, max_retries, amnesi
 tools: [name]. A tool is `let name : A -> B = tool { process: p, description: "..." }`."""
 
 
-def name(program: Program) -> str:
-    """The file's, in the characters that every model API takes for a tool."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", Path(program._name).stem)[:64]
+def name(program: Compiled) -> str:
+    """The tool's name: the file's stem, in the characters that every model API accepts."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", Path(program.name).stem)[:64]
 
 
-def description(program: Program) -> str:
-    text = program._files.read(program._name).replace("\r\n", "\n")
+def description(program: Compiled) -> str:
+    text = program.files.read(program.name).replace("\r\n", "\n")
     comment = ""
     if opening := _OPENING.match(text):
         lines = re.sub(r"(?m)^[ \t]*#+", "", opening[2] or "")
         comment = inspect.cleandoc(opening[1] or "") or textwrap.dedent(lines)
-    input, output = show(program._graph.input_type), show(program._graph.output_type)
+    input, output = show(program.graph.input_type), show(program.graph.output_type)
     return comment.strip() or f"Run the program {name(program)}, from {input} to {output}."
 
 
-def require_small_types(program: Program) -> None:
-    """A schema spells out every use of a named type, and so can be exponentially larger."""
-    if _size(program._graph.input_type) + _size(program._graph.output_type) > _MOST_PARTS:
+def require_small_types(program: Compiled) -> None:
+    """Refuse huge schemas. One spells out every use of a named type, so it can be exponential."""
+    if _size(program.graph.input_type) + _size(program.graph.output_type) > _MOST_PARTS:
         raise SettingsError(
-            f"{program._name}: the types of main pass the limit of {_MOST_PARTS:,} parts for a "
+            f"{program.name}: the types of main pass the limit of {_MOST_PARTS:,} parts for a "
             "schema: use `json` for some of them"
         )
 

@@ -12,19 +12,14 @@ import trio
 from mcp import types
 from mcp.server import Server
 
-from kernel._doors.terminal import unattended
-from kernel._providers.schema import json_schema
-from kernel._providers.text import as_text
-from kernel._types.check import Misfit, checker
-from kernel._types.model import Field, Json, List, Record, Type
-from kernel._types.show import preview
+from kernel._doors import unattended
+from kernel._providers import as_text
+from kernel._types import Field, Json, List, Misfit, Record, Type, checker, json_schema, preview
 from kernel.errors import RunError, SettingsError
 
-from ..._compiler.syntax.limits import INPUT_BYTES, SOURCE_BYTES
-from ..._runtime.program import Program
-from ..._runtime.settings import Options
-from . import check as _mcp_check
-from . import describe as _mcp_describe
+from ..._compiler import INPUT_BYTES, SOURCE_BYTES
+from ..._runtime import Compiled, RunSettings, call_once, open_local
+from . import check, describe
 
 _CHECKS_AT_ONCE = 4
 
@@ -64,16 +59,16 @@ class _Tool:
         return result
 
 
-def make_server(programs: Sequence[Program], options: Options) -> Server[Any]:
+def make_server(programs: Sequence[Compiled], settings: RunSettings) -> Server[Any]:
     """Raises `SettingsError` for a program that could never be called."""
-    check = partial(_check, trio.CapacityLimiter(_CHECKS_AT_ONCE))
-    described = _mcp_describe.CHECK, _mcp_check.INPUT, _mcp_check.OUTPUT
-    tools = {"check": _Tool("check", *described, check, SOURCE_BYTES, read_only=True)}
+    run_check = partial(_check, trio.CapacityLimiter(_CHECKS_AT_ONCE))
+    described = describe.CHECK, check.INPUT, check.OUTPUT
+    tools = {"check": _Tool("check", *described, run_check, SOURCE_BYTES, read_only=True)}
     for program in programs:
-        tool = _as_tool(program, options)
+        tool = _as_tool(program, settings)
         if tools.setdefault(tool.name, tool) is not tool:
             raise SettingsError(
-                f"there is already a tool named {tool.name}: rename the file {program._name}"
+                f"there is already a tool named {tool.name}: rename the file {program.name}"
             )
     listings = [tool.listing() for tool in tools.values()]
 
@@ -90,19 +85,19 @@ def make_server(programs: Sequence[Program], options: Options) -> Server[Any]:
     )
 
 
-def _as_tool(program: Program, options: Options) -> _Tool:
-    program._lower(options)
-    _mcp_describe.require_small_types(program)
-    type = program._graph.input_type
+def _as_tool(program: Compiled, settings: RunSettings) -> _Tool:
+    program.prepare(settings)
+    describe.require_small_types(program)
+    type = program.graph.input_type
     # MCP wants an object at the root of each schema. A run has any number of outputs.
     input = type if isinstance(type, Record) else Record((Field("input", type),))
-    output = Record((Field("outputs", List(program._graph.output_type)),))
+    output = Record((Field("outputs", List(program.graph.output_type)),))
 
     async def run(arguments: dict[str, Json]) -> types.CallToolResult:
         try:
             with unattended():
-                value = arguments if input is type else arguments["input"]
-                outputs, problem = await program.call(value, **options), None
+                value = program.accept(arguments if input is type else arguments["input"])
+                outputs, problem = await call_once(open_local(program, settings), value), None
         except RunError as error:
             outputs, problem = error.outputs, error
         except SettingsError as error:  # a script can change while the server runs
@@ -113,14 +108,14 @@ def _as_tool(program: Program, options: Options) -> _Tool:
             content=[*map(_text, texts)], structured_content=data, is_error=problem is not None
         )
 
-    name, description = _mcp_describe.name(program), _mcp_describe.description(program)
+    name, description = describe.name(program), describe.description(program)
     return _Tool(name, description, input, output, run, INPUT_BYTES)
 
 
 async def _check(limiter: trio.CapacityLimiter, arguments: dict[str, Json]) -> types.CallToolResult:
     try:
         async with limiter:
-            text, data = await _mcp_check.check_apart(arguments["source"])
+            text, data = await check.check_in_subprocess(arguments["source"])
     except RunError as error:
         return _failure(str(error))
     return types.CallToolResult(content=[_text(text)], structured_content=data)

@@ -10,38 +10,34 @@ import msgspec
 import trio
 from temporalio.activity import Info
 
-from kernel._doors.mcp import open_servers
-from kernel._doors.outside import Outside
-from kernel._doors.script import Script
-from kernel._doors.terminal import Terminal
+from kernel._doors import Outside, Script, Terminal, open_servers
 from kernel._providers import Providers
 from kernel.door import Door, Question, Site
 from kernel.errors import OperatorNeeded, RunError, SettingsError
-from kernel.journal._store import Change, Store, open_store
+from kernel.journal._facade import Change, Store, open_store
 from kernel.net._plan import Plan
 
-from ..._compiler.diagnostics import CompileError
-from ..._runtime.assembly import Runner
-from ..._runtime.settings import Options
+from ..._compiler import CompileError
+from ..._runtime import assemble
+from .connection import Connection
 from .ledger import SharedBudget
-from .link import Link
 from .messages import Job, Outcome, Ticket
-from .permits import AtHome, Permits
+from .permits import InWorkerFolder, Permits
 from .record import Record
 
 _JOBS_KEPT = 32
 
 
-class _Nobody(Terminal):
+class _NoOperator(Terminal):
     async def ask(self, site: Site, question: Question) -> None:
         raise OperatorNeeded("a worker asks nobody")
 
 
 class Attempts:
-    """Compiled programs and the connections to providers are shared, and nothing else is."""
+    """Runs a worker's attempts. They share only compiled programs and connections to providers."""
 
-    def __init__(self, link: Link, permits: Permits, providers: Providers) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, permits: Permits, providers: Providers) -> None:
+        self._connection = connection
         self._permits = permits
         self._providers = providers
         self._compiled: Callable[[bytes], tuple[Plan, Script | None]]
@@ -52,25 +48,25 @@ class Attempts:
         return self._permits.plan(job), None if job.script is None else Script.load(job.script)
 
     async def run(self, data: bytes, info: Info) -> Outcome:
-        """What this raises is no fault of the input, and Temporal tries again."""
+        """Return the outcome of an input. If this raises, Temporal makes another attempt."""
         try:
             ticket = msgspec.json.decode(data, type=Ticket)
             plan, script = self._compiled(msgspec.json.encode(ticket.job))
         except (SettingsError, CompileError, msgspec.DecodeError) as error:
             return Outcome("refused", message=str(error))
         async with open_servers() as servers:
-            door = AtHome(Outside(script, None, self._providers, servers, _Nobody()))
+            door = InWorkerFolder(Outside(script, None, self._providers, servers, _NoOperator()))
             try:
                 return await self._resume(plan, door, ticket, info)
             except RunError as error:  # the history is full
                 return Outcome.of(error)
 
     async def _resume(self, plan: Plan, door: Door, ticket: Ticket, info: Info) -> Outcome:
-        link, id, run = self._link, info.workflow_id or "", info.workflow_run_id
-        record = Record(link.client, id, run, info.attempt)
-        changes = await link.loop.run(record.take_over, ticket)
+        connection, id, run = self._connection, info.workflow_id or "", info.workflow_run_id
+        record = Record(connection.client, id, run, info.attempt)
+        changes = await connection.loop.run(record.take_over, ticket)
         if ticket.limits is not None:
-            door = SharedBudget(door, ticket.limits, link, id, f"{run} {info.attempt}")
+            door = SharedBudget(door, ticket.limits, connection, id, f"{run} {info.attempt}")
             if changes:
                 await door.write_off()
         faults: list[Exception] = []
@@ -79,7 +75,7 @@ class Attempts:
             # Raised here, a fault would surface in every task that waits for the journal.
             try:
                 if not faults:
-                    await link.loop.run(record.append, changes)
+                    await connection.loop.run(record.append, changes)
             except Exception as fault:
                 faults.append(fault)
                 scope.cancel()
@@ -94,11 +90,12 @@ class Attempts:
 
 async def _run(plan: Plan, door: Door, store: Store, ticket: Ticket) -> Outcome:
     max_calls = None if ticket.limits is None else ticket.limits.max_calls
-    options = Options(overlap=ticket.job.header.overlap, max_calls=max_calls)
-    runner = Runner(plan, door, store, options)
-    try:
-        outcome = Outcome("done", await runner.run_alone(ticket.number, ticket.line, ticket.value))
-    except RunError as error:
-        outcome = Outcome.of(error)
+    settings = attrs.evolve(ticket.job.settings, max_calls=max_calls)
+    async with assemble(plan, settings, store=store, door=door) as runner:
+        try:
+            outputs = await runner.run_alone(ticket.number, ticket.line, ticket.value)
+            outcome = Outcome("done", outputs)
+        except RunError as error:
+            outcome = Outcome.of(error)
     runner.notices.report_counts()
     return attrs.evolve(outcome, warnings=sorted(runner.notices._said))

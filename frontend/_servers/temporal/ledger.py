@@ -15,13 +15,13 @@ from temporalio.client import WithStartWorkflowOperation
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
-from kernel._doors.budget import Budget, Claim, Meter, out_of_calls, out_of_room
-from kernel._providers.prices import Prices
-from kernel._util.nursery import open_plain_nursery
+from kernel._doors import Budget, Claim, Meter, out_of_calls, out_of_room
+from kernel._providers import Prices
+from kernel._util import open_plain_nursery
 from kernel.door import Door, ModelCall, Site
 from kernel.stm import atomically_nowait
 
-from .link import PARTING, Link
+from .connection import GRACE_SECONDS, Connection
 from .messages import Limits
 
 _KEPT = timedelta(days=30)  # at least, after the last call
@@ -52,7 +52,7 @@ class _Grant:
 @attrs.define
 class _Hold:
     amounts: dict[str, float]
-    due: float  # after which its worker is taken for dead: it stays held, but nobody waits for it
+    due: float  # when its lease ends: the amounts then stay held, but nobody waits for them
 
 
 @attrs.define
@@ -117,7 +117,7 @@ class Ledger:
         self._updates += 1
         now, settled = workflow.time(), self._settled
         grant = self._account.reserve(msgpack.decode(ask, type=_Ask), now)
-        if grant.verdict == "ask again":  # and not granted after the wait: the asker may be gone
+        if grant.verdict == "ask again":  # wait, but grant nothing: the asker may be gone by then
             with suppress(TimeoutError):
                 await workflow.wait_condition(
                     lambda: self._settled != settled or self._is_full(),
@@ -138,7 +138,7 @@ class Ledger:
 
     @workflow.signal
     def write_off(self, id: str) -> None:
-        """Nobody will say what this input's earlier attempts spent, so take the worst case."""
+        """Charge the holds of this input's earlier attempts in full, as their cost is unknown."""
         for key, hold in list(self._account.holds.items()):
             if key[0] == id:
                 self.settle(*key, hold.amounts)
@@ -147,12 +147,14 @@ class Ledger:
 class SharedBudget(Budget):
     """The door of one attempt at the input whose workflow is `id`."""
 
-    def __init__(self, inner: Door, limits: Limits, link: Link, id: str, attempt: str) -> None:
+    def __init__(
+        self, inner: Door, limits: Limits, connection: Connection, id: str, attempt: str
+    ) -> None:
         calls, tokens, cost = limits.max_calls, limits.max_tokens, limits.max_cost
         super().__init__(inner, calls, tokens, cost, Prices.load(limits.prices))
         self._most = float("inf") if calls is None else calls
-        self._link = link
-        self._ledger = link.client.get_workflow_handle(limits.ledger)
+        self._connection = connection
+        self._ledger = connection.client.get_workflow_handle(limits.ledger)
         self._id = id
         self._attempt = attempt
 
@@ -200,16 +202,16 @@ class SharedBudget(Budget):
 
     async def _release(self, site: Site, held: list[float], spent: list[float]) -> None:
         amounts = {meter.flag: amount for meter, amount in zip(self._meters, spent, strict=True)}
-        with trio.move_on_after(PARTING, shield=True):
+        with trio.move_on_after(GRACE_SECONDS, shield=True):
             await self._tell(Ledger.settle, *self._key(site), amounts)
 
     async def _tell(self, signal: Callable[..., None], *args: object) -> None:
-        await self._link.loop.run(lambda: self._ledger.signal(signal, args=args))
+        await self._connection.loop.run(lambda: self._ledger.signal(signal, args=args))
 
     async def _ask(self, ask: _Ask) -> _Grant:
         grant = _Grant("ask again")
         while grant.verdict == "ask again":
-            grant = msgpack.decode(await self._link.loop.run(self._update, ask), type=_Grant)
+            grant = msgpack.decode(await self._connection.loop.run(self._update, ask), type=_Grant)
         if grant.verdict == "no calls":
             raise out_of_calls(self._most)
         return grant
@@ -219,9 +221,9 @@ class SharedBudget(Budget):
             Ledger.run,
             msgpack.encode(_Account()),
             id=self._ledger.id,
-            task_queue=self._link.task_queue,
+            task_queue=self._connection.task_queue,
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         )
-        return await self._link.client.execute_update_with_start_workflow(
+        return await self._connection.client.execute_update_with_start_workflow(
             Ledger.reserve, msgpack.encode(ask), start_workflow_operation=opening
         )

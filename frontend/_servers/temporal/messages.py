@@ -9,17 +9,16 @@ import attrs
 import msgspec
 
 from kernel.errors import BudgetSpent, OperatorNeeded, Reason, RunError, SettingsError
-from kernel.journal._store import FORMAT
+from kernel.journal._facade import FORMAT
 
-from ..._runtime.journal.header import Header
-from ..._runtime.settings import Cast
+from ..._runtime import Header, RunSettings
 
 PAYLOAD_BYTES = 2_000_000  # Temporal takes 2 MiB, with its own wrapping
 
 
 @attrs.frozen
 class Job:
-    """All that the outputs depend on, but for the input."""
+    """The program and settings of a batch: all that its outputs depend on, except the inputs."""
 
     header: Header
     provider: str | None
@@ -29,12 +28,19 @@ class Job:
     format: int = FORMAT
 
     @property
-    def cast(self) -> Cast:
-        return Cast({}, self.provider, self.model, self.endpoint, self.script is not None)
+    def settings(self) -> RunSettings:
+        return RunSettings(
+            provider=self.provider,
+            model=self.model,
+            endpoint=self.endpoint,
+            script=self.script,
+            overlap=self.header.overlap,
+            each=True,
+        )
 
     @property
     def identity(self) -> Job:
-        """The same however the program's path is written, and wherever the command is run."""
+        """The job without its paths, so that it is the same wherever the command is run."""
         header = attrs.evolve(self.header, name="", files=self.header._texts())
         return attrs.evolve(self, header=header)
 
@@ -57,7 +63,7 @@ class Ticket:
     line: int
     value: Any
     limits: Limits | None
-    previous: str | None = None  # the run of this workflow that ended short, to go on from
+    previous: str | None = None  # an unfinished run of this workflow, which this one resumes
     answer: tuple[int, str] | None = None  # to a question of that run: its id, and JSON
 
 

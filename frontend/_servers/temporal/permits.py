@@ -1,4 +1,4 @@
-"""What a worker lets a job reach. A job names things, and only the worker's flags supply them."""
+"""The functions, MCP servers and endpoints that a worker's flags allow a job to use."""
 
 from __future__ import annotations
 
@@ -10,21 +10,17 @@ from typing import Any
 import attrs
 
 from kernel import net
-from kernel._doors.made_up import MADE_UP
-from kernel._providers import require
-from kernel._providers.address import _base_url, address
-from kernel._types.check import checker
+from kernel._doors import MADE_UP
+from kernel._providers import address, base_url, require
+from kernel._types import checker
 from kernel.door import InFront, ListTools, Model, Request, ServerCall, Site
 from kernel.errors import SettingsError
-from kernel.journal._store import FORMAT
+from kernel.journal._facade import FORMAT
 from kernel.net._graph import Stage
 from kernel.net._plan import Plan
 
-from ..._compiler import ir as ir
-from ..._compiler.files import Files
-from ..._runtime.lower import lower
-from ..._runtime.program import Program
-from ..._runtime.python import find_function
+from ..._compiler import Files, ir
+from ..._runtime import Compiled, find_function
 from .messages import Job
 
 
@@ -45,7 +41,7 @@ class Permits:
         return cls(
             {call: find_function(call, Path.cwd(), "--allow-python") for call in python},
             servers,
-            {(p, _base_url(p, url.strip())) for url in endpoints for p in ("anthropic", "openai")},
+            {(p, base_url(p, url.strip())) for url in endpoints for p in ("anthropic", "openai")},
         )
 
     def plan(self, job: Job) -> Plan:
@@ -53,11 +49,11 @@ class Permits:
         if job.format != FORMAT:
             raise SettingsError("it comes from another release of plumb-kernel: install the same")
         files = Files.from_bundle(job.header.files, Path.cwd())
-        lowered = lower(Program(files, job.header.name)._graph, job.cast, files, self._stage)
+        lowered = Compiled.load(job.header.name, files).lower(job.settings, self._stage)
         for model in lowered.models:
             if model.provider not in MADE_UP:
                 self._check_model(model)
-        return lowered.network._plan
+        return lowered.plan
 
     def _check_model(self, model: Model) -> None:
         require(model)
@@ -77,7 +73,7 @@ class Permits:
         return None
 
 
-class AtHome(InFront):
+class InWorkerFolder(InFront):
     """Starts MCP commands in the worker's folder: a job's file names could lead to any other."""
 
     def call(self, site: Site, request: Request) -> Awaitable[Any]:

@@ -15,7 +15,7 @@ from temporalio.client import Client, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from kernel.errors import RunError
-from kernel.journal._store import Change
+from kernel.journal._facade import Change
 
 from .messages import PAYLOAD_BYTES, Ticket
 from .workflow import Input
@@ -32,7 +32,7 @@ class Record:
     _client: Client
     _id: str
     _run: str | None
-    _attempt: int = 0  # of the one who writes; a reader has none
+    _attempt: int = 0  # the writer's number, or 0 for a reader
     _signals: int = 0
     _bytes: int = 0
 
@@ -41,7 +41,7 @@ class Record:
         return self._client.get_workflow_handle(self._id, run_id=self._run)
 
     async def take_over(self, ticket: Ticket) -> list[Change]:
-        """Shut earlier attempts out, and return all that was recorded before."""
+        """Fence off earlier attempts, and return all that was recorded before."""
         changes: list[Change] = []
         if self._attempt > 1:
             await self._send(b"", False)
@@ -51,7 +51,7 @@ class Record:
         return changes
 
     async def append(self, changes: list[Change]) -> None:
-        """All or none of them count, however many signals they take."""
+        """Record the changes atomically, however many signals they take."""
         data = msgspec.json.encode(changes)
         if self._signals >= MOST_SIGNALS or self._bytes + len(data) > MOST_BYTES:
             raise RunError(
@@ -65,7 +65,7 @@ class Record:
             self._count(data[start:end])
 
     async def read(self) -> tuple[Ticket, list[Change]]:
-        """Of a run that has ended."""
+        """Return the ticket and the record of a run that has ended."""
         ticket, changes = await self._read_own()
         return ticket, changes or await self._inherited(ticket)
 

@@ -14,42 +14,48 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import Worker
 
 from kernel._providers import Providers
-from kernel._util.nursery import open_plain_nursery
+from kernel._util import open_plain_nursery
 from kernel.errors import RunError, SettingsError
 
-from ..._runtime.place import Place
+from ..._runtime import TemporalTarget
 from .attempt import Attempts
+from .connection import GRACE_SECONDS, Connection, open_connection
 from .ledger import Ledger
-from .link import PARTING, Link, open_link
 from .messages import Outcome, pack
 from .permits import Permits
 from .workflow import ACTIVITY, Input
 
-_BEAT = timedelta(seconds=2)  # a heartbeat's reply is also how a cancellation arrives
+_HEARTBEAT = timedelta(seconds=2)  # a heartbeat's reply is also how a cancellation arrives
 
 logging.getLogger("temporalio").addHandler(logging.NullHandler())  # or it prints tracebacks
 
 
 async def serve(
-    place: Place, permits: Permits, slots: int, max_in_flight: int, ready: Callable[[], None]
+    target: TemporalTarget,
+    permits: Permits,
+    slots: int,
+    max_in_flight: int,
+    ready: Callable[[], None],
 ) -> None:
     """Run inputs until cancelled. Those under way then go to other workers."""
     async with (
-        open_link(place) as link,
+        open_connection(target) as connection,
         Providers(max_in_flight) as providers,
         open_plain_nursery() as nursery,
     ):
-        await link.has_workers()  # so that an unknown namespace, or a wrong key, is refused now
-        bridge = _Bridge(Attempts(link, permits, providers), nursery)
-        worker = await link.loop.run(_make_worker, link, bridge, slots)
+        await (
+            connection.has_workers()
+        )  # so that an unknown namespace, or a wrong key, is refused now
+        bridge = _Bridge(Attempts(connection, permits, providers), nursery)
+        worker = await connection.loop.run(_make_worker, connection, bridge, slots)
         stopped = trio.Event()
 
         async def work() -> None:
             with polling:
                 try:
-                    await link.loop.run(worker.run)
+                    await connection.loop.run(worker.run)
                 except RuntimeError as error:
-                    raise SettingsError(f"cannot work for {place.address}: {error}") from None
+                    raise SettingsError(f"cannot work for {target.address}: {error}") from None
                 finally:
                     stopped.set()
 
@@ -59,21 +65,21 @@ async def serve(
             ready()
             await trio.sleep_forever()
         finally:  # the nursery stays open until no activity can start a task in it
-            polling.relative_deadline = PARTING
-            with trio.move_on_after(PARTING, shield=True):
+            polling.relative_deadline = GRACE_SECONDS
+            with trio.move_on_after(GRACE_SECONDS, shield=True):
                 if not stopped.is_set():
-                    await link.loop.run(worker.shutdown)
+                    await connection.loop.run(worker.shutdown)
 
 
-async def _make_worker(link: Link, bridge: _Bridge, slots: int) -> Worker:
+async def _make_worker(connection: Connection, bridge: _Bridge, slots: int) -> Worker:
     return Worker(
-        link.client,
-        task_queue=link.task_queue,
+        connection.client,
+        task_queue=connection.task_queue,
         workflows=[Input, Ledger],
         activities=[bridge.attempt],
         max_concurrent_activities=slots,
-        max_heartbeat_throttle_interval=_BEAT,
-        sticky_queue_schedule_to_start_timeout=_BEAT,  # how long a dead worker's workflows wait
+        max_heartbeat_throttle_interval=_HEARTBEAT,
+        sticky_queue_schedule_to_start_timeout=_HEARTBEAT,  # the wait for a dead worker
     )
 
 
@@ -91,7 +97,7 @@ class _Bridge:
         ended = asyncio.wrap_future(result)
         try:
             while not ended.done():
-                await asyncio.wait([ended], timeout=_BEAT.total_seconds())
+                await asyncio.wait([ended], timeout=_HEARTBEAT.total_seconds())
                 if not ended.done():
                     activity.heartbeat()
         except asyncio.CancelledError:
@@ -118,7 +124,7 @@ class _Bridge:
         scope: trio.CancelScope,
         result: Future[Outcome | str],
     ) -> None:
-        """The result is an outcome, or else why there is none."""
+        """Make one attempt. Set `result` to its outcome, or to the reason that it has none."""
         outcome: Outcome | str = "its worker was stopped"
         try:
             with scope:

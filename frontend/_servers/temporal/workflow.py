@@ -11,7 +11,7 @@ from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, CancelledError, WorkflowAlreadyStartedError
 
-from .link import Link
+from .connection import Connection
 from .messages import Outcome, Ticket, pack
 
 WORKFLOW = "plumb.input"
@@ -38,25 +38,27 @@ class Input:
 
     @workflow.signal
     def record(self, attempt: int, part: bytes, is_last: bool) -> None:
-        """A signal is in the history, and that is all it is for."""
+        """Do nothing: the signal is sent only to be stored in the history."""
 
 
-async def start(link: Link, id: str, ticket: Ticket) -> tuple[WorkflowHandle[Any, Any], bool]:
-    """The workflow's latest run, and whether this call has started it."""
+async def start(
+    connection: Connection, id: str, ticket: Ticket
+) -> tuple[WorkflowHandle[Any, Any], bool]:
+    """Start the workflow. Return its latest run, and whether this call started that."""
     reuse = WorkflowIDReusePolicy
     try:
-        handle = await link.client.start_workflow(
+        handle = await connection.client.start_workflow(
             Input.run,
             pack(ticket, "the program and this input"),
             id=id,
-            task_queue=link.task_queue,
+            task_queue=connection.task_queue,
             id_reuse_policy=(
                 reuse.ALLOW_DUPLICATE_FAILED_ONLY if ticket.previous else reuse.REJECT_DUPLICATE
             ),
         )
     except WorkflowAlreadyStartedError as known:
-        return link.client.get_workflow_handle(id, run_id=known.run_id), False
-    return link.client.get_workflow_handle(id, run_id=handle.result_run_id), True
+        return connection.client.get_workflow_handle(id, run_id=known.run_id), False
+    return connection.client.get_workflow_handle(id, run_id=handle.result_run_id), True
 
 
 async def outcome_of(handle: WorkflowHandle[Any, Any]) -> Outcome:

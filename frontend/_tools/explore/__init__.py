@@ -8,18 +8,17 @@ from random import Random
 
 import attrs
 
-from kernel._types.model import Json, Record, Union, options, union
+from kernel._types import Json, Record, Union, options, union
 
-from ..._compiler import ir as ir
-from ..._compiler.syntax import tree
-from ..._runtime.program import Program
+from ..._compiler import ir, tree
+from ..._runtime import Compiled
 from .author import Improviser
 from .shrink import shrink
 from .solve import Aim
 from .survey import survey
-from .trial import Result, Rig, Trial
+from .trial import Result, Sandbox, Trial
 
-__all__ = ["Exploration", "explore"]
+__all__ = ["Exploration", "Result", "explore"]
 
 MOST_STEPS = 10_000  # for each input
 # Once a loop is known to go on, later runs leave it early.
@@ -34,11 +33,11 @@ class Exploration:
     warnings: tuple[Result, ...]  # at most one for each ending
 
 
-def explore(program: Program, runs: int = 200, seed: int = 0) -> Exploration:
+def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
     """Makes more than `runs` if that is too few to try each constant once."""
-    graph = program._graph
+    graph = program.graph
     found, is_wanted = survey(graph), _selection(graph)
-    rig = Rig(graph, program._files, found.bins, MOST_STEPS)
+    sandbox = Sandbox(program, found.bins, MOST_STEPS)
     warnings: dict[str, Result] = {}
 
     def verdict(result: Result) -> tuple[str, str] | None:
@@ -54,7 +53,7 @@ def explore(program: Program, runs: int = 200, seed: int = 0) -> Exploration:
         return None
 
     def shrunk(result: Result) -> Result:
-        return shrink(rig, result, graph.input_type, lambda r: verdict(r) == verdict(result))
+        return shrink(sandbox, result, graph.input_type, lambda r: verdict(r) == verdict(result))
 
     number, fault = 0, None
     plans = islice(_plans(found.aims, runs), max(runs, len(found.aims) + 2))
@@ -62,7 +61,7 @@ def explore(program: Program, runs: int = 200, seed: int = 0) -> Exploration:
         rng = Random(f"{seed} {number}")
         author = Improviser(found, rng, aim, depth)
         trial = Trial(rng.randrange(10_000), tuple(map(author.input, range(inputs))))
-        result = rig.play(
+        result = sandbox.play(
             trial,
             author,
             max_calls=_FEW_CALLS if "budget" in warnings else None,

@@ -8,10 +8,9 @@ from typing import TypeVar
 
 import attrs
 
-from kernel._types.check import Misfit, checker
-from kernel._types.model import Json, Type
+from kernel._types import Json, Misfit, Type, checker
 
-from .trial import Line, Result, Rig, Trial
+from .trial import Line, Result, Sandbox, Trial
 
 T = TypeVar("T")
 
@@ -19,14 +18,16 @@ _EFFORT = 30_000  # in steps, and not in seconds, so that the result is the same
 _SEEDS = range(8)
 
 
-def shrink(rig: Rig, found: Result, input_type: Type, shows: Callable[[Result], bool]) -> Result:
+def shrink(
+    sandbox: Sandbox, found: Result, input_type: Type, shows: Callable[[Result], bool]
+) -> Result:
     """Take the first smaller trial that shows the fault, and go on from there."""
     spent = 0
 
     def attempt(trial: Trial, seeds: Sequence[int]) -> Result | None:
         nonlocal spent
         for seed in seeds:
-            result = rig.play(attrs.evolve(trial, seed=seed))
+            result = sandbox.play(attrs.evolve(trial, seed=seed))
             spent += result.steps
             if shows(result):
                 return result

@@ -14,11 +14,9 @@ from itertools import islice, product
 from random import Random
 from typing import TypeAlias
 
-from kernel._types.check import Misfit, normal_number
-from kernel._types.generate import LENGTH, Pins, make_value
-from kernel._types.model import Json
+from kernel._types import LENGTH, Json, Misfit, Pins, make_value, normal_number
 
-from .terms import Constant, Operation, Shape, Slot, Source, Term, operation, part
+from .terms import Constant, Operation, Origin, Shape, Slot, Term, operation, part
 
 Aim: TypeAlias = dict[Slot, Json]
 
@@ -34,8 +32,8 @@ _COMPARISONS: dict[str, Callable[[Json, Json], bool]] = {
 }
 
 
-def pins_of(aim: Aim, source: Source) -> Pins:
-    return {slot.path: value for slot, value in aim.items() if slot.source == source}
+def pins_of(aim: Aim, origin: Origin) -> Pins:
+    return {slot.path: value for slot, value in aim.items() if slot.origin == origin}
 
 
 def distinct(aims: Iterable[Aim]) -> list[Aim]:
@@ -84,9 +82,9 @@ def solve(term: Term, value: Json) -> list[Aim]:
             return reduce(both, (solve(part(term, key), item) for key, item in value.items()))
         case Shape() if isinstance(value, list):
             return reduce(both, (solve(part(term, n), v) for n, v in enumerate(value)), [{}])
-        case Slot(source, path):
+        case Slot(origin, path):
             with suppress(Misfit):
-                make_value(source.type, Random(0), {path: value})
+                make_value(origin.type, Random(0), {path: value})
                 return [{term: value}]
             return []
         case Operation() if isinstance(value, bool):
@@ -206,8 +204,8 @@ def _lengthen(term: Term, length: Json) -> list[Aim]:
     if not isinstance(length, int) or length < 0:
         return []
     match term:
-        case Slot(source, path):
-            return solve(Slot(source, (*path, LENGTH)), length)
+        case Slot(origin, path):
+            return solve(Slot(origin, (*path, LENGTH)), length)
         case Operation("for", (_, source, kept)):
             if not length:
                 return _lengthen(source, 0) + both(_lengthen(source, 1), solve(kept, False))

@@ -9,13 +9,12 @@ from typing import get_args
 
 import attrs
 
-from kernel._types.model import STRING, Json, Type, memoised, options, parts
+from kernel._types import STRING, Json, Type, memoised, options, parts
 from kernel.errors import Reason, SettingsError
 
-from ..._compiler import ir as ir
-from ..._compiler.analysis.flow import private_graphs
+from ..._compiler import ir, private_graphs
 from .solve import Aim, both, distinct, neighbours, solve
-from .terms import Constant, Reader, Shape, Slot, Source, Term, part
+from .terms import Constant, Origin, Reader, Shape, Slot, Term, part
 
 _MOST_PER_WIRE = 12  # which is also what ends the survey of a loop
 _MOST_GUARDS = 6
@@ -25,7 +24,7 @@ _LONG_TEXT = "and on " * 1000  # for the tests on telemetry, which no aim can re
 
 @attrs.frozen
 class Survey:
-    input: Source
+    input: Origin
     aims: list[Aim]  # at each side of each test, with what it takes to get there
     endings: list[Aim]  # at the output
     constants: list[Json]
@@ -34,11 +33,11 @@ class Survey:
     bins: frozenset[ir.Node]  # each `discard` right after a filter
 
     @cached_property
-    def aims_by_source(self) -> dict[Source, list[Aim]]:
+    def aims_by_origin(self) -> dict[Origin, list[Aim]]:
         groups = defaultdict(list)
         for aim in self.aims:
-            for source in dict.fromkeys(slot.source for slot in aim):
-                groups[source].append(aim)
+            for origin in dict.fromkeys(slot.origin for slot in aim):
+                groups[origin].append(aim)
         return groups
 
 
@@ -50,7 +49,7 @@ class _Flow:
 
 def survey(graph: ir.Graph) -> Survey:
     _require_small(graph.input_type, graph.input)
-    input = Source("input", "", graph.input_type)
+    input = Origin("input", "", graph.input_type)
     surveyor = _Surveyor(graph.types)
     surveyor.index(graph, guarded=False)
     surveyor.pending.appendleft((ir.Port(graph.input, "in"), _Flow(Slot(input), [{}])))
@@ -187,14 +186,14 @@ class _Surveyor:
 
     def _reply(self, node: ir.Node, guards: list[Aim]) -> None:
         self.aims += guards
-        reply = Slot(Source("reply", node.path, node.outputs["out"]))
+        reply = Slot(Origin("reply", node.path, node.outputs["out"]))
         for port in node.outputs:
             self._send(node, reply if port == "out" else None, guards, port)
         if node.path in self.guarded:
-            failure = Slot(Source("failure", node.path, STRING))
+            failure = Slot(Origin("failure", node.path, STRING))
             self.aims += both(guards, [{failure: reason} for reason in get_args(Reason)])
         for tool in node.stage.tools if isinstance(node.stage, ir.Agent) else ():
-            call = Slot(Source("tool", tool.name, tool.input_type))
+            call = Slot(Origin("tool", tool.name, tool.input_type))
             if tool.process is None:
                 term = Shape({"name": Constant(tool.name), "input": call})
                 self._send(node, term, guards, "tool_out")

@@ -9,12 +9,21 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from kernel._types.generate import Path, make_value
-from kernel._types.model import BOOL, INT, JSON, NUMBER, STRING, UNIT, Json, Type, options
+from kernel._types import (
+    BOOL,
+    INT,
+    JSON,
+    NUMBER,
+    STRING,
+    UNIT,
+    Json,
+    Path,
+    Type,
+    make_value,
+    options,
+)
 
-from ..._compiler.diagnostics import CompileError, Span
-from ..._compiler.expressions import compile_constant
-from ..._compiler.syntax import tree
+from ..._compiler import CompileError, Span, compile_constant, tree
 
 # Maps in a row can double a term each. Past these sizes it is given up as unknown.
 _MOST_OPERATIONS = 2000
@@ -24,7 +33,7 @@ _ATOMS: dict[str, Type] = {atom.name: atom for atom in (BOOL, INT, NUMBER, STRIN
 
 
 @attrs.frozen
-class Source:
+class Origin:
     """Something that the explorer makes up. `name` is a node's path, or a tool's name."""
 
     kind: Literal["input", "reply", "tool", "failure"]
@@ -34,7 +43,7 @@ class Source:
 
 @attrs.frozen
 class Slot:
-    source: Source
+    origin: Origin
     path: Path = ()
 
 
@@ -79,8 +88,8 @@ def part(term: Term, step: str | int) -> Term:
             return term.parts[step]
         term = term.rest
     match term:
-        case Slot(source, path):
-            return Slot(source, (*path, step))
+        case Slot(origin, path):
+            return Slot(origin, (*path, step))
         case Constant(value):
             with suppress(LookupError, TypeError):
                 return Constant(value[step])

@@ -15,27 +15,20 @@ import msgspec
 import trio
 
 from kernel import net
-from kernel._doors import open_door
-from kernel._doors.made_up import text_of
-from kernel._doors.script import Script
-from kernel._types.model import Json, Type
+from kernel._doors import Script, text_of
+from kernel._types import Json, Type
 from kernel.door import Door, FunctionCall, ListTools, ModelCall, Question, Request, Site
 from kernel.errors import BudgetSpent, RunError, SettingsError, Stuck
-from kernel.net._engine import Context, Notices, open_run
+from kernel.net._engine import Notices
 from kernel.net._graph import Stage
 from kernel.sim import simulate
 
-from ..._compiler import ir as ir
-from ..._compiler.diagnostics import CompileError
-from ..._compiler.files import Files
-from ..._runtime.lower import lower
-from ..._runtime.settings import Cast
-from ...cli._input import Lines
-from ...cli._output import Sink
-from ...cli._pump import pump
+from ..._compiler import CompileError, Files, ir
+from ..._runtime import Compiled, Lines, RunSettings, Sink, assemble, pump
 
 _LARGEST_VALUE = 1 << 20  # bytes; a loop that doubles a string would fill the memory
 _TOO_LARGE = "the value has grown past 1 MiB"
+_SCRIPTED = RunSettings(script={})
 
 Ending: TypeAlias = Literal["done", "stuck", "failed", "budget", "runaway", "moot"]
 
@@ -97,22 +90,21 @@ class Result:
 Author: TypeAlias = Callable[[Site, ModelCall | Question], Line]
 
 
-class Rig:
-    """A program that is cut off from everything outside it."""
+class Sandbox:
+    """Runs a program with no access to models, Python functions, MCP servers or people."""
 
-    def __init__(self, graph: ir.Graph, files: Files, bins: Set[ir.Node], max_steps: int) -> None:
+    def __init__(self, program: Compiled, bins: Set[ir.Node], max_steps: int) -> None:
         """Values that reach `bins` are counted as dropped on purpose."""
-        cast = Cast({}, None, None, None, scripted=True)
-        lenient = _Lenient(**attrs.asdict(files, recurse=False))
+        files = _OptionalPrompts(**attrs.asdict(program.files, recurse=False))
         self._bins = bins
         self._discarded = 0
-        self._plan = lower(graph, cast, lenient, self._swap).network._plan
-        self._input_type = graph.input_type
+        self._plan = attrs.evolve(program, files=files).lower(_SCRIPTED, self._override).plan
+        self._input_type = program.graph.input_type
         self._max_steps = max_steps
 
-    def _swap(self, node: ir.Node) -> Stage | None:
+    def _override(self, node: ir.Node) -> Stage | None:
         match node.stage:
-            case ir.Python():  # the player asks itself this question instead
+            case ir.Python():  # `_Player` makes up the answer to this question
                 return net.Function(lambda value: Question("", node.outputs["out"], (value,)))
             case ir.Map(function=function):
                 return net.Map(lambda value: _bounded(function(value)))
@@ -130,7 +122,7 @@ class Rig:
         max_steps: int | None = None,
     ) -> Result:
         """`author` writes the lines that the trial lacks."""
-        door = _Player(trial.lines, author)
+        door, settings = _Player(trial.lines, author), RunSettings(max_calls=max_calls)
         limit = StepLimit((max_steps or self._max_steps) * len(trial.inputs))
         unread = (msgspec.json.encode(value) + b"\n" for value in trial.inputs)
         written: list[bytes] = []
@@ -146,12 +138,13 @@ class Rig:
             with limit.scope:
                 await trio.lowlevel.checkpoint()
                 async with (
-                    open_door(max_calls=max_calls, watch=lambda _: door) as opened,
-                    open_run(self._plan, Context(opened, _Unsaid()), overlap=False) as running,
+                    assemble(
+                        self._plan, settings, watch=lambda _: door, notices=_SilentNotices()
+                    ) as runner,
+                    runner.start() as running,
                 ):
-                    await pump(
-                        running, Lines(read, self._input_type, text=False), Sink(write, False)
-                    )
+                    reader = Lines(read, self._input_type, text=False)
+                    await pump(running, reader, Sink(write, False))
 
         error, self._discarded = None, 0
         try:
@@ -232,13 +225,13 @@ class StepLimit(trio.abc.Instrument):
             self.scope.cancel()
 
 
-class _Unsaid(Notices):
+class _SilentNotices(Notices):
     def once(self, message: str) -> None:
         pass
 
 
-class _Lenient(Files):
-    """A prompt shapes no made-up reply, so it need not be written yet."""
+class _OptionalPrompts(Files):
+    """Reads a missing prompt file as empty, since no made-up reply depends on it."""
 
     def read(self, name: str) -> str:
         try:

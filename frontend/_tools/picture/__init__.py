@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from ..._compiler.ir import Graph
+from ..._compiler import ir
 from .dot import dot
 from .mermaid import mermaid
 from .sketch import sketch
 from .svg import svg
 
+__all__ = ["FORMATS", "draw"]
+
 FORMATS = {"mermaid": mermaid, "dot": dot, "svg": svg}
 
 
-def draw(graph: Graph, format: str) -> str:
+def draw(graph: ir.Graph, format: str) -> str:
     """In SVG, each node and box has a `data-path`: its path in a trace, without any `[N]`."""
     return FORMATS[format](sketch(graph))

@@ -24,11 +24,11 @@ class Cell:
     height: float = 0
     passing: bool = False  # a wire's: keeping these in line comes first
     x: float = 0  # of its middle
-    above: list[Link] = attrs.Factory(list)
-    below: list[Link] = attrs.Factory(list)
+    above: list[Edge] = attrs.Factory(list)
+    below: list[Edge] = attrs.Factory(list)
 
 
-class Link(NamedTuple):
+class Edge(NamedTuple):
     """To a cell in the next row. The offsets are from the middles of the two cells."""
 
     cell: Cell
@@ -37,8 +37,8 @@ class Link(NamedTuple):
 
 
 def link(upper: Cell, lower: Cell, leaves: float = 0, enters: float = 0) -> None:
-    upper.below.append(Link(lower, enters, leaves))
-    lower.above.append(Link(upper, leaves, enters))
+    upper.below.append(Edge(lower, enters, leaves))
+    lower.above.append(Edge(upper, leaves, enters))
 
 
 def order(cells: Sequence[Cell]) -> list[list[Cell]]:
@@ -71,7 +71,7 @@ def _orders(rows: list[list[Cell]], size: int) -> Iterator[tuple[int, list[list[
             row.sort(key=lambda _: random())
 
 
-def _place(link: Link, places: Mapping[Cell, int]) -> float:
+def _place(link: Edge, places: Mapping[Cell, int]) -> float:
     return places[link.cell] + link.there / (link.cell.width + 1)
 
 
@@ -142,7 +142,7 @@ def _pack(rows: list[list[Cell]], down: bool, sign: int) -> dict[Cell, float]:
 
 def _upright(
     row: list[Cell], places: Mapping[Cell, int], down: bool, sign: int
-) -> Iterable[tuple[Cell, Link]]:
+) -> Iterable[tuple[Cell, Edge]]:
     """Links to the last row that neither meet nor cross; for each cell, one of its middle ones."""
     middles = []
     for cell in row:

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 import attrs
 
-from ..._compiler.diagnostics import columns
+from ..._compiler import columns
 from .layers import Cell, link, order, spread
 from .ranks import rank
 from .sketch import Arrow, Box, Lines, Shape, Sketch

@@ -9,13 +9,9 @@ from typing import Any, Literal, TypeAlias, cast
 
 import attrs
 
-from kernel._types.model import Atom, List, Record, Tuple, Type, Union
-from kernel._types.show import show
+from kernel._types import Atom, List, Record, Tuple, Type, Union, show
 
-from ..._compiler import ir as ir
-from ..._compiler.check.ports import AGENT_INPUTS, AGENT_OUTPUTS
-from ..._compiler.diagnostics import printable
-from ..._compiler.syntax.tokens import RESERVED
+from ..._compiler import RESERVED, SIDE_PORTS, ir, printable
 
 Kind: TypeAlias = Literal["port", "stage", "agent", "outside"]
 Lines: TypeAlias = tuple[str, ...]
@@ -28,7 +24,6 @@ COLOURS: dict[Kind, tuple[str, str]] = {
     "outside": ("#fff3d6", "#b07d12"),
 }
 
-_CONTROL = {*AGENT_INPUTS, *AGENT_OUTPUTS}
 _COLUMNS, _LINES = 40, 6
 _LEGEND_COLUMNS = 90
 
@@ -114,7 +109,7 @@ class _Sketcher:
                 label = _wrap(show(self._named(type)))
                 label += () if leaves == "out" else (f"from {leaves}",)
                 label += () if enters == "in" else (f"to {enters}",)
-                control = {leaves, enters} & _CONTROL
+                control = {leaves, enters} & SIDE_PORTS
                 self.arrows.append(Arrow(source, target, "control" if control else "data", label))
 
     def _id(self) -> str:

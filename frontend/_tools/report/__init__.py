@@ -1,4 +1,4 @@
-"""A journal as one page, which asks nothing of the network."""
+"""A journal as one page, which makes no network request."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from kernel._providers.prices import Prices
-from kernel._util.text import inert
-from kernel.journal._store import to_json
+from kernel._providers import Prices
+from kernel._util import inert
+from kernel.journal._facade import to_json
 
-from ..._runtime.journal.replay import Recording
+from ..._runtime import Recording
 from ..picture import draw
-from .story import tell
+from .story import page_data
+
+__all__ = ["page"]
 
 _SCRIPTS = "format.js", "list.js", "timeline.js", "graph.js", "detail.js", "page.js"
 
@@ -24,9 +26,9 @@ async def page(recording: Recording, prices: Prices) -> str:
     style, script = _read("page.css"), "\n".join(map(_read, _SCRIPTS))
     return Template(_read("page.html")).substitute(
         title=escape(inert(os.path.basename(recording.header.name))),
-        graph=draw(recording.program._graph, "svg"),
+        graph=draw(recording.program.graph, "svg"),
         # Within a script element, only a `<` can begin anything but text.
-        story=to_json(await tell(recording, prices)).replace("<", "\\u003c"),
+        story=to_json(await page_data(recording, prices)).replace("<", "\\u003c"),
         style=style,
         style_hash=_hash(style),
         script=script,

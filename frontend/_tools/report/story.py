@@ -1,4 +1,4 @@
-"""What the page is told: a step for each call, input, output and ending, with its parents.
+"""The page's data: a step for each call, input, output and ending, with its parents.
 
 Values go as text, since JavaScript would round a long integer and reorder a record's fields.
 """
@@ -13,15 +13,14 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from kernel._providers.prices import Prices
-from kernel._util.text import inert
+from kernel._providers import Prices
+from kernel._util import inert
 from kernel.agents import Log
 from kernel.door import Site, Usage
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Suspended
-from kernel.journal._calls import Call, calls
-from kernel.journal._store import to_json
+from kernel.journal._facade import Call, calls, to_json
 
-from ..._runtime.journal.replay import Recording
+from ..._runtime import Recording
 from .timeline import fold, stack
 
 Step: TypeAlias = dict[str, Any]
@@ -34,8 +33,8 @@ _ENDINGS = {
 }
 
 
-async def tell(recording: Recording, prices: Prices) -> dict[str, Any]:
-    """The calls are the first steps, in the order of their starts. `parents` are places."""
+async def page_data(recording: Recording, prices: Prices) -> dict[str, Any]:
+    """Build the data. Calls are the first steps, by start time. `parents` are indexes of steps."""
     made = sorted(calls(recording.store), key=lambda call: call.started)
     spans = [(call.started, call.started + max(call.seconds or 0, 0)) for call in made]
     stretches, starts = fold(spans)
@@ -67,7 +66,7 @@ async def tell(recording: Recording, prices: Prices) -> dict[str, Any]:
 def _add_posts(
     steps: list[Step], places: dict[int, int], log: Log[Any], run: int
 ) -> dict[int, int]:
-    """Returns the place of each call's step, by the `id` of its site."""
+    """Add the log's posts. Return the index of each call's step, by the `id` of its site."""
     found: list[int] = []
     inputs: dict[int, int] = {}
     joins: dict[tuple[int, ...], list[int]] = {}
@@ -131,7 +130,7 @@ def _status(call: Call) -> str:
 
 
 def _parts(call: Call) -> Iterator[tuple[str, Any]]:
-    """The last is the call's gist."""
+    """The call's labelled texts. The last one sums it up."""
     labels = {"tool": "Tool", "prompt": "Question", "input": "Input", "told": "Then told"}
     yield from ((label, call.request[key]) for key, label in labels.items() if key in call.request)
     if call.status != "done":

@@ -19,15 +19,15 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RetryConfig, RPCError
 
-from kernel._util.nursery import leaves, open_plain_nursery
+from kernel._util import leaves, open_plain_nursery
 from kernel.errors import SettingsError
 
-from ..._runtime.place import Place
+from ..._runtime import TemporalTarget
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
-PARTING = 10  # seconds that a last message may take, once its sender has been cancelled
+GRACE_SECONDS = 10  # seconds that a last message may take, once its sender has been cancelled
 _CONNECTING = 10  # seconds
 
 
@@ -44,7 +44,7 @@ class Loop:
             try:
                 return await fn(*args, **kwargs)
             except RPCTimeoutOrCancelledError:
-                # The SDK turns a cancellation into this, and asyncio would log it as unheard.
+                # The SDK turns a cancellation into this, and asyncio would log it as unhandled.
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError from None
                 raise
@@ -61,7 +61,7 @@ class Loop:
 
 
 @attrs.frozen
-class Link:
+class Connection:
     loop: Loop
     client: Client  # its methods run only on `loop`
     task_queue: str
@@ -73,16 +73,16 @@ class Link:
 
 
 @asynccontextmanager
-async def open_link(place: Place) -> AsyncIterator[Link]:
+async def open_connection(target: TemporalTarget) -> AsyncIterator[Connection]:
     """Within the block, a request that the server refuses is a `SettingsError`."""
     try:
         async with _open_loop() as loop:
-            client = await loop.run(_connect, place)
-            yield Link(loop, client, place.task_queue or "plumb")
+            client = await loop.run(_connect, target)
+            yield Connection(loop, client, target.task_queue or "plumb")
     except (RPCError, ExceptionGroup) as error:
-        first = next(leaves(error))  # one fault meets many inputs at once
+        first = next(leaves(error))  # many inputs fail at once with the same fault
         if isinstance(first, RPCError):
-            raise SettingsError(f"Temporal at {place.address} refuses: {first}") from None
+            raise SettingsError(f"Temporal at {target.address} refuses: {first}") from None
         if isinstance(first, SettingsError):
             raise first from None
         raise
@@ -116,17 +116,17 @@ def _runtime() -> Runtime:
     return Runtime(telemetry=TelemetryConfig(logging=None))  # it would log among the outputs
 
 
-async def _connect(place: Place) -> Client:
+async def _connect(target: TemporalTarget) -> Client:
     try:
         config = ClientConfig.load_client_connect_config(disable_file=True)
-        config["target_host"] = place.address
-        if place.namespace:
-            config["namespace"] = place.namespace
+        config["target_host"] = target.address
+        if target.namespace:
+            config["namespace"] = target.namespace
         return await asyncio.wait_for(
             Client.connect(
                 **config,
                 runtime=_runtime(),
-                # With no end: an outage of the server pauses a batch, and fails no input.
+                # Retry for ever, so that an outage of the server pauses a batch and fails no input.
                 retry_config=RetryConfig(max_elapsed_time_millis=None, max_retries=0),
             ),
             _CONNECTING,
@@ -136,6 +136,6 @@ async def _connect(place: Place) -> Client:
         with suppress(KeyError):
             why = why.replace(os.environ["TEMPORAL_API_KEY"] or "[key]", "[key]")
         raise SettingsError(
-            f"cannot connect to Temporal at {place.address}: {why}\nhint: the address is "
+            f"cannot connect to Temporal at {target.address}: {why}\nhint: the address is "
             "HOST:PORT, and `temporal server start-dev` serves localhost:7233"
         ) from None

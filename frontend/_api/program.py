@@ -1,10 +1,10 @@
-"""A compiled program, and the ways to run one."""
+"""`Program`: the ways to run a program from Python."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, Unpack
 
@@ -12,25 +12,25 @@ import msgspec
 import trio
 
 from kernel._doors import Watch
-from kernel._doors.made_up import MADE_UP
-from kernel._providers import require
-from kernel._providers.prices import Prices
-from kernel._types.check import Misfit, checker
 from kernel.agents import AsyncAgent
 from kernel.agents._log import body_of
-from kernel.errors import InputError, RunError, SettingsError
+from kernel.errors import SettingsError
 from kernel.net._batch import Progress
-from kernel.net._network import run_all
 from kernel.stm import _simulated
 
-from .._compiler.diagnostics import Diagnostic
-from .._compiler.files import Files
-from .._compiler.phases import compile_graph
-from .assembly import Running, door_for, open_running
+from .._compiler import Diagnostic, Files
+from .._runtime import (
+    Compiled,
+    Options,
+    Running,
+    RunSettings,
+    call_once,
+    no_progress,
+    open_doors,
+    open_local,
+)
 from .bridge import run_from_asyncio, run_from_sync, simulate_from_trio
 from .checked import CheckedIn, CheckedOut, CheckedRun
-from .lower import Lowered, lower
-from .settings import Cast, Options
 
 
 class Program:
@@ -41,14 +41,11 @@ class Program:
     """
 
     def __init__(self, files: Files, name: str) -> None:
-        self._files = files
-        self._name = name
-        self._graph, warnings = compile_graph(files, name)
-        self._lowered: tuple[Cast, Lowered] | None = None
-        self.warnings: tuple[Diagnostic, ...] = warnings
+        self._compiled = Compiled.load(name, files)
+        self.warnings: tuple[Diagnostic, ...] = self._compiled.warnings
 
     def __repr__(self) -> str:
-        return f"<Program {self._name}>"
+        return f"<Program {self._compiled.name}>"
 
     @asynccontextmanager
     async def open(self, **options: Unpack[Options]) -> AsyncIterator[CheckedRun]:
@@ -57,22 +54,16 @@ class Program:
         Leaving the block cancels whatever is unfinished.
         """
         _require_trio()
-        async with self._open(options) as run:
-            yield CheckedRun(CheckedIn(run, self._accept), CheckedOut(run))
+        async with open_program(self._compiled, RunSettings.of(options)) as run:
+            yield CheckedRun(CheckedIn(run, self._compiled.accept), CheckedOut(run))
 
     async def call(self, value: Any, **options: Unpack[Options]) -> list[Any]:
         """Run once, on one input, and return the outputs."""
         _require_trio()
-        value = self._accept(value)
+        value = self._compiled.accept(value)
         if (seed := options.get("seed")) is not None and not _simulated():
             return await simulate_from_trio(partial(self.call, value, **options), seed)
-        try:
-            async with self._open(options) as run:
-                outputs: list[Any] = msgspec.to_builtins(await run_all(run, [value]))
-        except RunError as error:
-            error.outputs = msgspec.to_builtins(error.outputs)  # some are the program's constants
-            raise
-        return outputs
+        return await call_once(open_program(self._compiled, RunSettings.of(options)), value)
 
     def call_sync(self, value: Any, **options: Unpack[Options]) -> list[Any]:
         """`call`, from plain code, asyncio or a notebook. It blocks until the run has ended."""
@@ -95,45 +86,30 @@ class Program:
         _require_trio()
         if options.get("journal") is not None or options.get("each"):
             raise SettingsError("an agent's steps are its caller's: journal and each need a run")
-        network = self._lower(options).network
-        async with door_for(options) as door, network.open_agent(door=door) as agent:
+        options.pop("jobs", None)  # ignored, as an agent is no batch
+        settings = RunSettings.of(options)
+        network = self._compiled.prepare(settings).network
+        async with open_doors(settings) as door, network.open_agent(door=door) as agent:
 
             async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
-                state, outputs = await agent.step(state, self._accept(body_of(input)))
+                state, outputs = await agent.step(state, self._compiled.accept(body_of(input)))
                 return state, msgspec.to_builtins(outputs)
 
             yield AsyncAgent(step)
 
-    def _accept(self, value: Any) -> Any:
-        try:
-            return checker(self._graph.input_type)(value)
-        except Misfit as misfit:
-            raise InputError(f"the input does not fit: {misfit}") from None
 
-    def _lower(self, options: Options) -> Lowered:
-        cast, last = Cast.of(options), self._lowered
-        if last is None or last[0] != cast:
-            last = self._lowered = cast, lower(self._graph, cast, self._files)
-        real = [model for model in last[1].models if model.provider not in MADE_UP]
-        if options.get("seed") is not None and real:
-            raise SettingsError(
-                "--seed runs in the simulator, which cannot call a real model: "
-                'add --script, or give every agent the provider "random"'
-            )
-        for model in real:
-            require(model)
-        if options.get("max_cost") is not None:
-            Prices.load(options.get("prices")).require(last[1].models)
-        return last[1]
+def open_program(
+    program: Compiled,
+    settings: RunSettings,
+    watch: Watch | None = None,
+    progress: Progress = no_progress,
+) -> AbstractAsyncContextManager[Running]:
+    """Start a program where its settings say: in this process, or on Temporal's workers."""
+    if (target := settings.temporal_target) is None:
+        return open_local(program, settings, watch, progress)
+    from .._servers.temporal import open_remote_batch
 
-    @asynccontextmanager
-    async def _open(
-        self, options: Options, watch: Watch | None = None, progress: Progress = lambda *_: None
-    ) -> AsyncIterator[Running]:
-        """Start a run whose inputs are taken on trust."""
-        await trio.lowlevel.checkpoint()
-        async with open_running(self, options, watch, progress) as running:
-            yield running
+    return open_remote_batch(program, settings, target, progress)
 
 
 def _require_trio() -> None:

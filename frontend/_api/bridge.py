@@ -1,6 +1,6 @@
 """Running a trio loop in a thread of its own, for plain code, asyncio or another trio loop.
 
-Whoever is interrupted while it waits cancels the loop's work, and goes on waiting until that has
+A caller that is interrupted cancels the loop's work, and then waits until that work has
 stopped. Each loop has its own thread, as a shared pool would let only a few run at once.
 """
 
@@ -15,7 +15,7 @@ from typing import Generic, TypeVar, cast
 import attrs
 import trio
 
-from kernel._util.nursery import open_plain_nursery
+from kernel._util import open_plain_nursery
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class _Job(Generic[T]):
         with trio.CancelScope() as scope:
             self._cancelled.add_done_callback(cancel)
             return await self._fn()
-        return cast(T, None)  # whoever cancelled it raises
+        return cast(T, None)  # never seen: the caller that cancelled the job raises
 
     def start(self, pool: ThreadPoolExecutor) -> Future[T]:
         context = copy_context()
@@ -48,7 +48,7 @@ class _Job(Generic[T]):
 
 
 def run_from_sync(fn: Callable[[], Awaitable[T]]) -> T:
-    """Even this needs a thread, because an event loop in this one owns the signal handlers."""
+    """Block until `fn` ends. It gets a new thread, as a loop in this one may own the signals."""
     job = _Job(fn)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(int).result()  # a pool that is interrupted as its thread starts never joins it

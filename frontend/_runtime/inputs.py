@@ -11,13 +11,23 @@ from typing import Any, Protocol
 import attrs
 import msgspec
 
-from kernel._types.check import Misfit, checker
-from kernel._types.model import JSON, MAX_NESTING, STRING, Text, Type, options
-from kernel._types.reading import NotJson, parse_json
-from kernel._types.show import preview, show
+from kernel._types import (
+    JSON,
+    MAX_NESTING,
+    STRING,
+    Misfit,
+    NotJson,
+    Text,
+    Type,
+    checker,
+    options,
+    parse_json,
+    preview,
+    show,
+)
 from kernel.errors import InputError
 
-from .._compiler.syntax.limits import INPUT_BYTES
+from .._compiler import INPUT_BYTES
 
 _TOO_LARGE = "the value is past the limit of 64 MiB for one input"
 _NOT_UTF8 = "this is not UTF-8 text; save it as UTF-8"
@@ -31,15 +41,15 @@ _decode = msgspec.json.Decoder().decode
 
 
 @attrs.frozen
-class Batch:
+class Chunk:
     """Inputs that arrived together, and the line that each was on."""
 
     values: list[Any]
     lines: Sequence[int]
 
 
-class Source(Protocol):
-    async def receive(self) -> Batch | None:
+class InputReader(Protocol):
+    async def receive(self) -> Chunk | None:
         """The next inputs, or None at the end. Raises `InputError` after all the good ones."""
 
 
@@ -66,7 +76,7 @@ class _Parser:
             raise InputError(self._not_json(data, error)) from None
 
     def parse_all(self, lines: list[bytes]) -> list[Any] | None:
-        """The quick way, for JSON lines of which none is blank or bad."""
+        """Parse many JSON lines quickly, or return None if one is blank or bad."""
         try:
             return list(map(self._check, map(_decode, lines))) if self._decode is _decode else None
         except (ValueError, RecursionError):
@@ -83,7 +93,7 @@ class _Parser:
                 parse_json(data)
         except (NotJson, Misfit) as plainer:
             why = str(plainer)
-        except (ValueError, RecursionError):  # it has met something other than this fault
+        except (ValueError, RecursionError):  # a different fault: keep the first message
             pass
         hint = f"{self._hint}\nhint: {_INDENTED}" if data.strip() in (b"[", b"{") else self._hint
         return f"expected {show(self._type)}, but {found} is not JSON: {why}\nhint: {hint}"
@@ -114,8 +124,8 @@ class Lines:
         self._ended = False
         self._error: InputError | None = None
 
-    async def receive(self) -> Batch | None:
-        """The batch is empty if the lines that arrived were blank."""
+    async def receive(self) -> Chunk | None:
+        """The chunk is empty if the lines that arrived were blank."""
         if self._error is not None:
             raise self._error
         if self._ended:
@@ -125,7 +135,7 @@ class Lines:
             return None
         if (clean := self._parser.parse_all(lines)) is not None:
             self._count += len(lines)
-            return Batch(clean, range(self._count - len(lines) + 1, self._count + 1))
+            return Chunk(clean, range(self._count - len(lines) + 1, self._count + 1))
         values, numbers = [], []
         for number, line in enumerate(lines, self._count + 1):
             if line and not line.isspace():
@@ -136,7 +146,7 @@ class Lines:
                     break
                 numbers.append(number)
         self._count += len(lines)
-        return Batch(values, numbers)
+        return Chunk(values, numbers)
 
     async def _read_lines(self) -> list[bytes]:
         while True:
@@ -161,7 +171,7 @@ class Lines:
 class Single:
     """One input: as it is for a `!string` program, else JSON."""
 
-    _batch: Batch | None
+    _chunk: Chunk | None
 
     @classmethod
     def of_argument(cls, value: str, type: Type) -> Single:
@@ -185,8 +195,8 @@ class Single:
             value = _Parser(type, plain=type is STRING, hint=hint).parse(data)
         except InputError as error:
             raise InputError(f"{origin}: {error}") from None
-        return cls(Batch([value], [1]))
+        return cls(Chunk([value], [1]))
 
-    async def receive(self) -> Batch | None:
-        batch, self._batch = self._batch, None
-        return batch
+    async def receive(self) -> Chunk | None:
+        chunk, self._chunk = self._chunk, None
+        return chunk

@@ -6,7 +6,7 @@ import gc
 import trio
 from temporalio.client import WorkflowUpdateRPCTimeoutOrCancelledError
 
-from frontend._servers.temporal.link import _open_loop
+from frontend._servers.temporal.connection import _open_loop
 
 
 async def test_a_cancelled_update_logs_no_traceback(caplog):

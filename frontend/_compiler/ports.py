@@ -1,10 +1,10 @@
-"""The types of an agent's ports, where it declares none."""
+"""An agent's ports other than `in` and `out`, with the types they have unless it declares any."""
 
 from __future__ import annotations
 
 from typing import get_args
 
-from kernel._types.model import (
+from kernel._types import (
     BOOL,
     INT,
     JSON,
@@ -15,13 +15,9 @@ from kernel._types.model import (
     Record,
     Text,
     Type,
-    options,
     union,
 )
 from kernel.errors import Reason
-
-from ..diagnostics import Span
-from .report import Report, listing
 
 
 def _record(required: dict[str, Type], **optional: Type) -> Record:
@@ -41,14 +37,16 @@ CONTROL = _record(
     set_memory=List(MESSAGE),
 )
 
+CONTROL_IN, CONTROL_OUT = "ctrl_in", "ctrl_out"
+
 AGENT_INPUTS: dict[str, Type] = {
-    "ctrl_in": CONTROL,
+    CONTROL_IN: CONTROL,
     "tool_in": _record({"id": STRING, "content": JSON}, is_error=BOOL),
     "oitl_in": _record({"id": STRING, "answer": STRING}),
 }
 
 AGENT_OUTPUTS: dict[str, Type] = {
-    "ctrl_out": _record({"ok": BOOL, "note": STRING}, memory=List(MESSAGE)),
+    CONTROL_OUT: _record({"ok": BOOL, "note": STRING}, memory=List(MESSAGE)),
     "tool_out": _record({"id": STRING, "name": STRING, "input": JSON}),
     "oitl_out": _record({"id": STRING, "question": STRING}),
     "telemetry": _record(
@@ -66,14 +64,6 @@ AGENT_OUTPUTS: dict[str, Type] = {
 }
 
 
-def refuse_unknown_controls(type: Type, span: Span, report: Report) -> None:
-    """Every control is optional, so a misspelt one would fit, and be dropped in silence."""
-    known = CONTROL.by_name()
-    for option in options(type):
-        for field in option.fields if isinstance(option, Record) else ():
-            if field.name not in known:
-                hint = report.suggest(field.name, known) or f"its fields are {listing(known)}"
-                report.error("type-mismatch", f"`ctrl_in` has no field `{field.name}`", span, hint)
-
+SIDE_PORTS = {*AGENT_INPUTS, *AGENT_OUTPUTS}
 
 REASON = union(map(Text, get_args(Reason)))

@@ -1,4 +1,4 @@
-"""The ends of a run as a program's user has them: inputs are checked, and outputs are copies."""
+"""The ends that `Program.open` gives: inputs are checked, and outputs are copies."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import msgspec
 
 from kernel import In, Out, Poles
 
-from .assembly import Running
+from .._runtime import Running
 
 
 @attrs.frozen(eq=False, repr=False)

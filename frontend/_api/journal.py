@@ -1,0 +1,78 @@
+"""`Journal`: reading a journal, and answering its questions."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+import attrs
+
+from kernel._providers import Prices
+
+from .._runtime import (
+    Recording,
+    ancestry,
+    answer_text,
+    answer_value,
+    list_questions,
+    open_recording,
+    recorded_outputs,
+    usage_by_agent,
+)
+from .bridge import run_from_sync
+
+T = TypeVar("T")
+
+
+@attrs.frozen
+class Journal:
+    """The file that `journal=` wrote. Each method opens it afresh, blocks, and calls no model.
+
+    They work from plain code or any event loop, and raise `SettingsError` for an unusable file.
+    """
+
+    path: str | os.PathLike[str]
+
+    def _read(self, query: Callable[[Recording], Awaitable[T]]) -> T:
+        async def main() -> T:
+            async with open_recording(self.path) as recording:
+                return await query(recording)
+
+        return run_from_sync(main)
+
+    def replay(self) -> list[Any]:
+        """The recorded outputs. If the run failed or is unfinished, a `RunError` carries them."""
+        return self._read(recorded_outputs)
+
+    def questions(self) -> list[dict[str, Any]]:
+        """The open ones: `id`, `agent`, `path`, `question`, `type`, and any `value` to show."""
+        return self._read(list_questions)
+
+    def answer(self, id: str | int, value: Any) -> None:
+        """Record an answer, for the run to go on with. Raises `InputError` if it does not fit."""
+        run_from_sync(lambda: answer_value(self.path, str(id), value))
+
+    def _answer_text(self, id: str, text: str) -> None:
+        run_from_sync(lambda: answer_text(self.path, id, text))
+
+    def usage(
+        self, prices: str | os.PathLike[str] | Mapping[str, Any] | None = None
+    ) -> dict[str, dict[str, Any]]:
+        """By agent: `calls`, `input_tokens`, `output_tokens`, and `cost`, or None if unknown."""
+        table = Prices.load(prices)
+        return self._read(lambda recording: usage_by_agent(recording, table))
+
+    def why(self, number: int) -> list[dict[str, Any]]:
+        """The inputs and calls that led to an output, counted from 1, and last the output itself.
+
+        Each has `sender`, `path` and `value`.
+        """
+        return self._read(lambda recording: ancestry(recording, number))
+
+    def html(self, prices: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> str:
+        """One self-contained page: the graph, a timeline, each call, and each output's ancestry."""
+        from .._tools.report import page
+
+        table = Prices.load(prices)
+        return self._read(lambda recording: page(recording, table))

@@ -1,0 +1,65 @@
+"""A program that has passed its checks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from kernel._doors import MADE_UP
+from kernel._providers import Prices, require
+from kernel._types import Misfit, checker
+from kernel.errors import InputError, SettingsError
+
+from .._compiler import Diagnostic, Files, compile_graph, ir
+from .lower import Lowered, Override, lower, lowering_key
+from .settings import RunSettings
+
+
+@attrs.frozen(eq=False, repr=False)
+class Compiled:
+    """A typed graph with its sources. It holds nothing of any run, so all runs can share it."""
+
+    name: str  # of the main file
+    files: Files
+    graph: ir.Graph
+    warnings: tuple[Diagnostic, ...]
+    _cache: list[tuple[object, Lowered]] = attrs.field(factory=list, init=False)  # at most one
+
+    @classmethod
+    def load(cls, name: str, files: Files | None = None) -> Compiled:
+        """Compile the file `name`, from `files` or else from disk. Raises `CompileError`."""
+        files = files or Files()
+        return cls(name, files, *compile_graph(files, name))
+
+    def accept(self, value: Any) -> Any:
+        """Return a checked copy of an input, or raise `InputError`."""
+        try:
+            return checker(self.graph.input_type)(value)
+        except Misfit as misfit:
+            raise InputError(f"the input does not fit: {misfit}") from None
+
+    def lower(self, settings: RunSettings, override: Override = lambda _: None) -> Lowered:
+        return lower(self.graph, settings, self.files, override)
+
+    def prepare(self, settings: RunSettings) -> Lowered:
+        """Lower the program for this process, and check that its models can be called.
+
+        This imports the modules of Python stages. The last network is kept for the next run.
+        """
+        key = lowering_key(settings)
+        lowered = next((kept for its_key, kept in self._cache if its_key == key), None)
+        if lowered is None:
+            lowered = self.lower(settings)
+            self._cache[:] = [(key, lowered)]
+        real = [model for model in lowered.models if model.provider not in MADE_UP]
+        if settings.seed is not None and real:
+            raise SettingsError(
+                "--seed runs in the simulator, which cannot call a real model: "
+                'add --script, or give every agent the provider "random"'
+            )
+        for model in real:
+            require(model)
+        if settings.max_cost is not None:
+            Prices.load(settings.prices).require(lowered.models)
+        return lowered

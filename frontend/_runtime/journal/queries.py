@@ -1,0 +1,110 @@
+"""What can be asked of a journal: its outputs, questions, usage, and an output's ancestry."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from kernel._doors import read_answer
+from kernel._providers import Prices
+from kernel._types import checker, show
+from kernel.agents import Log
+from kernel.door import Question, Site
+from kernel.errors import InputError, RunError
+from kernel.journal._facade import calls, paid_calls, to_json
+
+from .replay import Recording, open_recording
+
+
+async def recorded_outputs(recording: Recording) -> list[Any]:
+    outputs: list[Any] = []
+    try:
+        async with recording.open() as run:
+            outputs = await run.finish()
+    except RunError as error:  # a run may turn out unfinished only after its last output
+        error.outputs = error.outputs or outputs
+        raise
+    return outputs
+
+
+async def list_questions(recording: Recording) -> list[dict[str, Any]]:
+    return [
+        {"id": id, "agent": site.name, "path": site.path, "question": question.prompt}
+        | {"type": show(question.type)}
+        | ({"value": question.about[0]} if question.about else {})
+        for id, (site, question) in (await _open_questions(recording)).items()
+    ]
+
+
+async def answer_value(path: str | os.PathLike[str], id: str, value: Any) -> None:
+    await _answer(path, id, lambda question: checker(question.type)(value))
+
+
+async def answer_text(path: str | os.PathLike[str], id: str, text: str) -> None:
+    """Record an answer as a person would type it."""
+    await _answer(path, id, lambda question: read_answer(text, question.type))
+
+
+async def _answer(path: str | os.PathLike[str], id: str, read: Callable[[Question], Any]) -> None:
+    async with open_recording(path, "write") as recording:
+        if id not in (questions := await _open_questions(recording, id)):
+            raise InputError(f"no question {id} is open: `plumb answer {path}` lists them")
+        try:
+            value = read(questions[id][1])
+        except ValueError as misfit:
+            raise InputError(f"the answer to question {id} does not fit: {misfit}") from None
+        recording.store.put("finish", 0, "done", to_json(value), int(id))
+
+
+async def usage_by_agent(recording: Recording, prices: Prices) -> dict[str, dict[str, Any]]:
+    rows: dict[str, dict[str, Any]] = {}
+    for agent, model, usage in paid_calls(recording.store):
+        nothing = {"calls": 0, "input_tokens": 0, "output_tokens": 0, "cost": 0}
+        row, cost = rows.setdefault(agent, nothing), prices.cost(model, usage)
+        row["calls"] += 1
+        row["input_tokens"] += usage.input_tokens
+        row["output_tokens"] += usage.output_tokens
+        row["cost"] = None if cost is None or row["cost"] is None else row["cost"] + cost
+    return rows
+
+
+async def ancestry(recording: Recording, number: int) -> list[dict[str, Any]]:
+    seen = 0
+    for run in range(recording.store.runs):
+        await recording.replay(run, log := Log[Any]())
+        outputs = _output_posts(log)
+        if 0 < number - seen <= len(outputs):
+            last = outputs[number - seen - 1]
+            found = (_entry(recording, run, log, id) for id in log._ancestors(last))
+            end = {"sender": "output", "path": f"output {number}"}
+            return [*filter(None, found), end | {"value": log[last].body[1]}]
+        seen += len(outputs)
+    raise InputError(f"there is no output {number}: the journal has {seen}, counted from 1")
+
+
+def _output_posts(log: Log[Any]) -> list[int]:
+    return [id for id, post in enumerate(log) if type(post.body) is tuple and post.body[0] is None]
+
+
+def _entry(recording: Recording, run: int, log: Log[Any], id: int) -> dict[str, Any] | None:
+    sender, body = log[id].sender, log[id].body
+    if type(body) is tuple:
+        return {"sender": sender, "path": f"input {run + body[0] + 1}", "value": body[1]}
+    if body is None or body._receipt is None:
+        return None
+    (call,) = calls(recording.store, body._receipt[0], body._receipt[0])
+    return {"sender": sender, "path": call.path, "value": call.said}
+
+
+async def _open_questions(
+    recording: Recording, id: str | None = None
+) -> dict[str, tuple[Site, Question]]:
+    """The questions that wait. It takes a replay to leave out those of a race's losers."""
+    runs = recording.store.query(
+        "SELECT DISTINCT run FROM calls WHERE kind = 'question' AND status != 'done' "
+        "AND id = coalesce(?, id) ORDER BY run",
+        id,
+    )
+    found = [q for (run,) in runs for q in (await recording.replay(run)).recorder.questions]
+    return {str(id): (site, question) for id, site, question in sorted(found, key=lambda q: q[0])}

@@ -1,0 +1,78 @@
+"""Moves values from a reader, through a run, to a sink that writes them as lines."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import attrs
+import msgspec
+import trio
+
+from kernel._util import open_plain_nursery
+from kernel.errors import InputError, RunError, Stuck
+
+from .inputs import InputReader
+from .running import Running
+
+_encoder = msgspec.json.Encoder()
+
+
+@attrs.frozen(eq=False, repr=False)
+class Sink:
+    _write: Callable[[bytes], Awaitable[None]]
+    _text: bool
+
+    async def send(self, values: list[Any]) -> None:
+        """Write a line for each value. It is shielded, as the run no longer holds the values."""
+        if values:
+            lines = b"".join(map(_as_text, values)) if self._text else _encoder.encode_lines(values)
+            with trio.CancelScope(shield=True):
+                await self._write(lines)
+
+
+def _as_text(value: Any) -> bytes:
+    return (value.encode() if isinstance(value, str) else _encoder.encode(value)) + b"\n"
+
+
+async def pump(
+    run: Running,
+    reader: InputReader,
+    sink: Sink,
+    first: Callable[[], Awaitable[None]] | None = None,
+) -> None:
+    """Return at the run's end, or raise what ended it. Either way, every output is written.
+
+    `first` has the run to itself before the pump starts, as a chat does.
+    """
+    bad_input: InputError | None = None
+
+    async def feed() -> None:
+        nonlocal bad_input
+        try:
+            with suppress(RunError):  # the outlet raises it too, after the outputs
+                while chunk := await reader.receive():
+                    await run.send(chunk.values, chunk.lines)
+        except InputError as error:
+            bad_input = error
+        await run.inlet.aclose()
+
+    try:
+        if first is not None:
+            await first()
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(feed)
+            with suppress(trio.EndOfChannel):
+                while True:
+                    await sink.send(await run.outlet.receive_batch())
+    except Stuck as stuck:
+        if bad_input is None:
+            raise
+        # The bad line is what ends the run: the lines after it might have freed these values.
+        logging.getLogger("plumb").error("%s", stuck)
+    finally:
+        await sink.send(await run.outlet.drain())
+    if bad_input is not None:
+        raise bad_input
