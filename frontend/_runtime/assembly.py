@@ -109,7 +109,7 @@ class Runner:
     plan: Plan
     door: Door
     store: Store | None
-    settings: RunSettings
+    settings: RunSettings = attrs.field(converter=RunSettings.of)
     notices: Notices = attrs.Factory(Notices)
 
     @asynccontextmanager
