@@ -5,7 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
-from kernel._types import Type, model
+from kernel._types import (
+    BOOL,
+    INT,
+    JSON,
+    MAX_NESTING,
+    NUMBER,
+    STRING,
+    UNIT,
+    Field,
+    List,
+    Record,
+    Text,
+    Tuple,
+    Type,
+    nesting,
+    union,
+)
 
 from ..diagnostics import Span
 from ..ports import MESSAGE, REASON
@@ -14,10 +30,7 @@ from ..syntax.limits import too_deep
 from .order import dependency_order
 from .report import Report
 
-_ATOMS: dict[str, Type] = {
-    atom.name: atom
-    for atom in (model.STRING, model.BOOL, model.NUMBER, model.INT, model.UNIT, model.JSON)
-}
+_ATOMS: dict[str, Type] = {atom.name: atom for atom in (STRING, BOOL, NUMBER, INT, UNIT, JSON)}
 
 
 class Types:
@@ -108,22 +121,20 @@ class Types:
             case tree.RecordType(fields=fields):
                 if distinct((f.name for f in fields), "field", self._report):
                     pairs = zip(fields, parts, strict=False)
-                    type = model.Record(
-                        tuple(model.Field(f.name.text, part, f.optional) for f, part in pairs)
-                    )
+                    type = Record(tuple(Field(f.name.text, part, f.optional) for f, part in pairs))
             case tree.TextType(value=value):
-                type = model.Text(value)
+                type = Text(value)
             case tree.ListType() if parts:
-                type = model.List(parts[0])
+                type = List(parts[0])
             case tree.TupleType():
-                type = model.Tuple(parts)
+                type = Tuple(parts)
             case tree.SumType():
-                type = model.union(parts)
+                type = union(parts)
         return type if len(parts) == len(built) else None
 
 
 def shallow(type: Type, span: Span) -> Type:
-    if model.nesting(type) > model.MAX_NESTING:
+    if nesting(type) > MAX_NESTING:
         raise too_deep(span, "its values would nest that deep: use a flatter type")
     return type
 

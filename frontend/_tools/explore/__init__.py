@@ -37,7 +37,7 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
     """Makes more than `runs` if that is too few to try each constant once."""
     graph = program.graph
     found, is_wanted = survey(graph), _selection(graph)
-    sandbox = Sandbox(program, found.bins, MOST_STEPS)
+    sandbox = Sandbox(program, found.discards, MOST_STEPS)
     warnings: dict[str, Result] = {}
 
     def verdict(result: Result) -> tuple[str, str] | None:

@@ -42,7 +42,7 @@ def distinct(aims: Iterable[Aim]) -> list[Aim]:
 
 
 def both(these: list[Aim], those: list[Aim]) -> list[Aim]:
-    """Aims that do one of each. If there are many, each is paired only with the other's first."""
+    """Combine an aim from each list. If there are many, pair each only with the other's first."""
     pairs: Iterable[tuple[Aim, Aim]] = product(these, those)
     if len(these) * len(those) > _FULL_PRODUCT:
         pairs = [*product(these[:1], those), *product(these, those[:1])]
@@ -50,7 +50,7 @@ def both(these: list[Aim], those: list[Aim]) -> list[Aim]:
 
 
 def _joined(this: Aim, that: Aim) -> Iterator[Aim]:
-    """Where the two differ, either value may satisfy both, and so may two strings together."""
+    """Merge two aims. Where they differ, try each value, and for strings their concatenation."""
     yield this | that
     if clashes := [slot for slot in this if slot in that and this[slot] != that[slot]]:
         yield that | this
@@ -74,7 +74,7 @@ def neighbours(value: Json) -> list[Json]:
 
 
 def solve(term: Term, value: Json) -> list[Aim]:
-    """`[{}]` leaves it to chance, and `[]` says that there is no way."""
+    """Aims that may give the term this value. `[{}]` leaves it to chance; `[]` is impossible."""
     match term:
         case Constant():
             return [{}] if term.value == value else []

@@ -16,7 +16,7 @@ from ..._compiler import ir, private_graphs
 from .solve import Aim, both, distinct, neighbours, solve
 from .terms import Constant, Origin, Reader, Shape, Slot, Term, part
 
-_MOST_PER_WIRE = 12  # which is also what ends the survey of a loop
+_MOST_PER_WIRE = 12  # this limit also ends the survey of a loop
 _MOST_GUARDS = 6
 _MOST_PARTS = 10_000
 _LONG_TEXT = "and on " * 1000  # for the tests on telemetry, which no aim can reach
@@ -25,12 +25,12 @@ _LONG_TEXT = "and on " * 1000  # for the tests on telemetry, which no aim can re
 @attrs.frozen
 class Survey:
     input: Origin
-    aims: list[Aim]  # at each side of each test, with what it takes to get there
-    endings: list[Aim]  # at the output
+    aims: list[Aim]  # for each outcome of each test, with what it takes to reach the test
+    endings: list[Aim]  # aims that bring a value to the output
     constants: list[Json]
     paths: frozenset[str]  # of the nodes that reply
     guarded: frozenset[str]  # of those among them that are inside a `try` or a `race`
-    bins: frozenset[ir.Node]  # each `discard` right after a filter
+    discards: frozenset[ir.Node]  # each `discard` right after a filter
 
     @cached_property
     def aims_by_origin(self) -> dict[Origin, list[Aim]]:
@@ -65,7 +65,7 @@ def survey(graph: ir.Graph) -> Survey:
         [*near.values(), _LONG_TEXT],
         frozenset(surveyor.paths),
         frozenset(surveyor.guarded),
-        frozenset(surveyor.bins),
+        frozenset(surveyor.discards),
     )
 
 
@@ -91,7 +91,7 @@ class _Surveyor:
         self.constants: list[Json] = []
         self.paths: set[str] = set()
         self.guarded: set[str] = set()
-        self.bins: set[ir.Node] = set()
+        self.discards: set[ir.Node] = set()
         self._indexed: set[tuple[ir.Graph, bool]] = set()
         # The output of a private process leads to a port "done" of each node that runs it.
         self._wires: dict[ir.Port, dict[ir.Port, int]] = defaultdict(dict)
@@ -104,7 +104,7 @@ class _Surveyor:
             self._wires[wire.source].setdefault(wire.target, 0)
             match wire.source.node.stage, wire.target.node.stage:
                 case ir.Filter(), ir.Pass(word="discard"):
-                    self.bins.add(wire.target.node)
+                    self.discards.add(wire.target.node)
         for node in graph.nodes:
             stage = node.stage
             if isinstance(stage, ir.Agent | ir.Python | ir.Human):
@@ -136,7 +136,7 @@ class _Surveyor:
             case ir.Map():
                 self._send(node, self._read(stage, flow), guards)
             case ir.Filter():
-                # What seems never to pass still may: a counter's first value is a constant.
+                # Go on even if the filter looks impossible: a counter starts as a constant.
                 passing = both(guards, solve(self._read(stage, flow), True))
                 self._send(node, term, passing or guards)
             case ir.Barrier():

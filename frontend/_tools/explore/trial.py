@@ -93,10 +93,10 @@ Author: TypeAlias = Callable[[Site, ModelCall | Question], Line]
 class Sandbox:
     """Runs a program with no access to models, Python functions, MCP servers or people."""
 
-    def __init__(self, program: Compiled, bins: Set[ir.Node], max_steps: int) -> None:
-        """Values that reach `bins` are counted as dropped on purpose."""
+    def __init__(self, program: Compiled, discards: Set[ir.Node], max_steps: int) -> None:
+        """Values that reach `discards` are counted as dropped on purpose."""
         files = _OptionalPrompts(**attrs.asdict(program.files, recurse=False))
-        self._bins = bins
+        self._discards = discards
         self._discarded = 0
         self._plan = attrs.evolve(program, files=files).lower(_SCRIPTED, self._override).plan
         self._input_type = program.graph.input_type
@@ -108,7 +108,7 @@ class Sandbox:
                 return net.Function(lambda value: Question("", node.outputs["out"], (value,)))
             case ir.Map(function=function):
                 return net.Map(lambda value: _bounded(function(value)))
-        return net.Map(self._discard) if node in self._bins else None
+        return net.Map(self._discard) if node in self._discards else None
 
     def _discard(self, value: Json) -> None:
         self._discarded += 1

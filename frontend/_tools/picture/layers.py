@@ -22,14 +22,14 @@ class Cell:
     row: int
     width: float = 0
     height: float = 0
-    passing: bool = False  # a wire's: keeping these in line comes first
-    x: float = 0  # of its middle
+    passing: bool = False  # holds a wire; these are kept in line before all others
+    x: float = 0  # of the cell's middle
     above: list[Edge] = attrs.Factory(list)
     below: list[Edge] = attrs.Factory(list)
 
 
 class Edge(NamedTuple):
-    """To a cell in the next row. The offsets are from the middles of the two cells."""
+    """An edge to a cell in the next row. The offsets are from the middles of the two cells."""
 
     cell: Cell
     there: float
@@ -55,7 +55,7 @@ def order(cells: Sequence[Cell]) -> list[list[Cell]]:
 
 
 def _orders(rows: list[list[Cell]], size: int) -> Iterator[tuple[int, list[list[Cell]]]]:
-    """Sweeps soon stick, so a small graph gets several tries, from shuffled rows."""
+    """Sweeps soon reach a local minimum, so a small graph gets several shuffled starts."""
     random = Random(0).random
     for _ in range(min(_TRIES, 1 + _EFFORT // size)):
         places = {cell: place for row in rows for place, cell in enumerate(row)}

@@ -56,7 +56,7 @@ class Route:
 
 @attrs.frozen(repr=False)
 class Layout:
-    """Of one box, measured from its top left corner."""
+    """The layout of one box, measured from its top left corner."""
 
     width: float
     height: float
@@ -98,7 +98,7 @@ class _Edge:
     target: Part
     leaves: float = 0  # how far from the middle of `source`
     enters: float = 0
-    cells: list[Cell] = attrs.Factory(list)  # that it passes on the way
+    cells: list[Cell] = attrs.Factory(list)  # the cells that it passes
     label: Cell | None = None
     back: bool = False
     turns: list[float] = attrs.Factory(list)

@@ -33,7 +33,7 @@ def rank(following: Mapping[T, Sequence[T]], starts: Iterable[T]) -> dict[T, int
 
 
 def _reach(following: Mapping[T, Sequence[T]], starts: Iterable[T], seen: set[T]) -> list[T]:
-    """What is not yet `seen`, nearest first."""
+    """The reachable nodes that are not yet `seen`, nearest first."""
     found = [node for node in starts if node not in seen]
     seen.update(found)
     for node in found:
