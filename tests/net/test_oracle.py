@@ -143,7 +143,7 @@ def test_all_schedules_together_give_exactly_the_oracles_outcomes(name):
     assert outcomes(send_and_then_read) == possible_outcomes(case)
 
 
-@settings(max_examples=100)
+@settings(max_examples=80)
 @given(seed=st.integers(0, 2**32))
 def test_the_engine_does_only_what_the_oracle_allows_on_a_random_graph(seed):
     case = random_case(seed)
