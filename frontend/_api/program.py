@@ -97,9 +97,6 @@ class Program:
 
             yield AsyncAgent(step)
 
-    def _lower(self, options: Options) -> Any:
-        return self._compiled.prepare(RunSettings.of(options))
-
 
 def open_program(
     program: Compiled,

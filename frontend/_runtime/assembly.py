@@ -99,10 +99,6 @@ def open_doors(
     )
 
 
-def _as_settings(given: Any) -> RunSettings:
-    return RunSettings.of(given)
-
-
 @attrs.frozen(eq=False, repr=False)
 class Runner:
     """Opens runs of one plan, which share its door and its journal. Get one from `assemble`.
@@ -113,7 +109,7 @@ class Runner:
     plan: Plan
     door: Door
     store: Store | None
-    settings: RunSettings = attrs.field(converter=_as_settings)
+    settings: RunSettings
     notices: Notices = attrs.Factory(Notices)
 
     @asynccontextmanager

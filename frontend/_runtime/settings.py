@@ -94,10 +94,8 @@ class RunSettings:
     span_content: bool | None = None
 
     @classmethod
-    def of(cls, options: Options | RunSettings) -> RunSettings:
+    def of(cls, options: Options) -> RunSettings:
         """Check a caller's options. The environment gives the default provider, model and URL."""
-        if isinstance(options, RunSettings):
-            return options
         if unknown := options.keys() - Options.__optional_keys__:
             known = ", ".join(sorted(Options.__optional_keys__))
             raise TypeError(f"unknown option {min(unknown)!r}; the options are {known}")

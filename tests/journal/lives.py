@@ -10,6 +10,7 @@ import trio
 import trio.testing
 
 import frontend
+from frontend._runtime import RunSettings
 from frontend._runtime.assembly import Runner
 from frontend._runtime.journal.header import Header
 from frontend._runtime.journal.replay import Recording
@@ -199,12 +200,12 @@ class Bench:
     each: bool
 
     @property
-    def _options(self):
-        return {"script": {}, "each": self.each}
+    def _settings(self):
+        return RunSettings(script={}, each=self.each)
 
     @property
     def _plan(self):
-        return program(self.name)._lower(self._options).network._plan
+        return program(self.name)._compiled.prepare(self._settings).plan
 
     def _run(self, fn):
         if self.simulated:
@@ -220,7 +221,7 @@ class Bench:
         async def main():
             life = Life()
             async with open_store(None, "create", life.flush, changes) as store:
-                runner = Runner(self._plan, world, store, self._options)
+                runner = Runner(self._plan, world, store, self._settings)
                 batch = partial(open_batch, runner.run_alone, 3, lambda *_: None, runner.recorded)
                 return await life.pump(batch() if self.each else runner.open(world), INPUTS)
 
@@ -229,8 +230,9 @@ class Bench:
     def replay(self, changes):
         async def main():
             async with open_store(None, "create", None, changes) as store:
-                header = Header.of(program(self.name), self._options)
-                recording = Recording(store, header, program(self.name), self._plan)
+                compiled = program(self.name)._compiled
+                header = Header.of(compiled, self._settings)
+                recording = Recording(store, header, compiled, self._plan)
                 return await Life().pump(recording.open(), [])
 
         return self._run(main)

@@ -29,7 +29,6 @@ class Header:
     @classmethod
     def of(cls, program: Compiled, settings: RunSettings) -> Header:
         """Call this after lowering, which reads the program's prompt files."""
-        program, settings = getattr(program, "_compiled", program), RunSettings.of(settings)
         return cls(
             program.name,
             program.files.bundle(),
