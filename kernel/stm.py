@@ -182,7 +182,7 @@ class Tx:
             variable._run = self._run
 
     def _give_way(self, variable: TVar[Any], waiters: Waiters, spare: float) -> None:
-        """End the attempt, if to change what it has read could rob an older waiter that is awake."""
+        """End the attempt, if changing what it has read could rob an older, woken waiter."""
         if self._fair and variable in self._reads and waiters.go_before(self._waiter, spare):
             self._contested = variable
             raise _GiveWay

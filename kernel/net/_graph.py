@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import attrs
 
 from ..policies import Policy
 from ..stm import Tx
+from ._host import Entry, Host, Sends
 
-if TYPE_CHECKING:
-    from ._engine.actor import Actor
-    from ._engine.queue import Entry
-
-Sends: TypeAlias = tuple[tuple[str, Any], ...]  # by port, for one delivery
+Stepper: TypeAlias = Callable[[Host, Any], Coroutine[Any, Any, Sends | None]]
 
 
 class Stage:
@@ -30,28 +27,28 @@ class Stage:
     outputs: ClassVar[tuple[str, ...]] = ("out",)
 
 
-class Worker(Stage):
-    """A stage that may wait, and so has a task. Every other stage is fused into deliveries."""
+class Queued(Stage):
+    """A stage that may wait, and so has queues. Every other stage is fused into deliveries."""
 
     __slots__ = ()
 
     def _start(self) -> Any:
-        """The first value of `actor.state`. It is replaced, never mutated, so it can be saved."""
+        """The first value of `host.state`."""
         return None
 
-    def _taker(self, actor: Actor) -> Callable[[Tx], Entry | None]:
-        """What takes the next value to step on, if there is one."""
-        return actor.inbox["in"].take if "in" in actor.inbox else lambda tx: None
+    def _taker(self, host: Host) -> Callable[[Tx], Entry | None]:
+        """The transaction that takes the node's next value, if there is one."""
+        return host.inbox["in"].take if "in" in host.inbox else lambda tx: None
 
-    def _stepper(self, actor: Actor) -> Callable[[Actor, Any], Awaitable[Sends | None]]:
+    def _stepper(self, host: Host) -> Stepper:
         return self._step
 
-    async def _step(self, actor: Actor, value: Any) -> Sends | None:
+    async def _step(self, host: Host, value: Any) -> Sends | None:
         """Work on a value. What it returns is emitted along with the taking of the next."""
         raise NotImplementedError
 
-    def _stuck(self, actor: Actor) -> Iterable[str]:
-        """Describe the values that `actor.state` holds back."""
+    def _stuck(self, host: Host) -> Iterable[str]:
+        """Describe the values that `host.state` holds back."""
         return ()
 
 

@@ -16,9 +16,8 @@ from ..agents._log import body_of
 from ..door import Door
 from ..errors import RunError
 from ._batch import Batch
-from ._engine.context import Context
-from ._engine.private import step_private
-from ._engine.run import Run, open_run
+from ._context import Context
+from ._engine import Run, open_run, step_private
 from ._graph import Graph
 from ._plan import Plan
 

@@ -1,4 +1,4 @@
-"""From a graph to a plan: which nodes get a task, and what a delivery does between them.
+"""From a graph to a plan: which nodes get queues, and what a delivery does between them.
 
 A plan holds no state, so every instance of a network shares one.
 """
@@ -6,11 +6,11 @@ A plan holds no state, so every instance of a network shares one.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any, Final
 
 import attrs
 
+from .._buffers import find_cuts, spread_policies
 from ..errors import SettingsError
 from ..policies import Latest, Linear, Policy
 from ._graph import (
@@ -23,10 +23,10 @@ from ._graph import (
     Node,
     Pass,
     Port,
-    Sends,
+    Queued,
     Wire,
-    Worker,
 )
+from ._host import Sends
 
 MAP: Final = "map"
 FILTER: Final = "filter"
@@ -40,7 +40,7 @@ class Hop:
     """One move of a value. `None` in a hop's place discards the value."""
 
     kind: str
-    what: Any  # a function; the other hops of a copy, last first; the index of a queue
+    what: Any  # a function; a copy's hops but the last, which is `next`; the index of a queue
     next: Hop | None = None
     node: Node | None = None
 
@@ -61,22 +61,33 @@ class QueuePlan:
     policy: Policy
     join: Join | None
     seeded: bool  # wired straight from `Initial`
-    marks: bool  # its task has another input, and may ask whether a delivery reached both
+    marks: bool  # its node has another input, and may ask whether a delivery reached both
+
+    @property
+    def bound(self) -> int | None:
+        return None if self.policy._drops else self.policy._capacity
+
+    @property
+    def is_tracked(self) -> bool:
+        """Whether it notes itself in the `reached` of each delivery that enters it."""
+        samples = self.join is not None and self.join.samples
+        return samples or self.bound is not None or (self.marks and not self.policy._drops)
 
 
 @attrs.frozen(eq=False, repr=False)
-class TaskPlan:
+class NodePlan:
     node: Node
-    stage: Worker
+    stage: Queued
     inputs: dict[str, int]  # only the ports that are wired
     outputs: dict[str, Hop | None]
+    has_one_plain_queue: bool  # its only wired port is the main one, and that is linear
 
 
 @attrs.frozen(eq=False, repr=False)
-class _Relay(Worker):
-    """The task at a cut. Without it, a value would go round its loop in one endless transaction."""
+class _Relay(Queued):
+    """The node at a cut. Without it, a value would go round its loop in one endless transaction."""
 
-    async def _step(self, actor: Any, value: Any) -> Sends:
+    async def _step(self, host: Any, value: Any) -> Sends:
         return (("out", value),)
 
 
@@ -84,12 +95,13 @@ class Plan:
     def __init__(self, graph: Graph) -> None:
         nodes, wires = list(graph._nodes.values()), list(graph._wires)
         self.name = graph._name
-        self.cyclic = bool(_search(nodes, wires)[1])
-        fused = [node for node in nodes if not isinstance(node.stage, Worker)]
-        order, back = _search(fused, wires)
-        cuts = {
+        edges = [(wire.source.node, wire.target.node, wire.target.name) for wire in wires]
+        self.cyclic = bool(find_cuts(nodes, edges)[1])
+        fused = [node for node in nodes if not isinstance(node.stage, Queued)]
+        order, back = find_cuts(fused, edges)
+        cuts = {  # journals hold these paths
             wire: Node(_Relay(), wire.target.node.name, f"<cut {n}>", wire.target.node.where)
-            for n, wire in enumerate(back)
+            for n, wire in enumerate(wires[index] for index in back)
         }
         self._leaving: dict[Port, list[Wire]] = defaultdict(list)
         for wire in wires:
@@ -98,7 +110,10 @@ class Plan:
             else:
                 self._leaving[wire.source].append(Wire(wire.source, cut["in"], None))
                 self._leaving[cut["out"]].append(Wire(cut["out"], wire.target, wire.via))
-        self._policies = _spread_policies(wires)
+        buffers = {node: node.stage.policy for node in nodes if isinstance(node.stage, Buffer)}
+        stops = {node for node in nodes if isinstance(node.stage, Queued | Barrier)}
+        policies = spread_policies(edges, buffers, stops)
+        self._policies = {Port(*port): policy for port, policy in policies.items()}
         for wire, cut in cuts.items():
             if not isinstance(policy := self._policies.get(wire.target, Linear()), Latest):
                 self._policies[cut["in"]] = policy
@@ -108,20 +123,27 @@ class Plan:
         self.starts: list[tuple[Hop | None, Any]] = []
 
         self._wired = wired = {wire.target for wires in self._leaving.values() for wire in wires}
-        workers = [node for node in nodes if isinstance(node.stage, Worker)] + list(cuts.values())
+        queued = [node for node in nodes if isinstance(node.stage, Queued)] + list(cuts.values())
         inputs = [
             {name: self._add_queue(node[name]) for name in node.stage.inputs if node[name] in wired}
-            for node in workers
+            for node in queued
         ]
         for rank, node in reversed(list(enumerate(order))):
             self._fuse(node, rank, node is graph.output)
         self.input = self._entries[graph.input["in"]]
         self.straight = _straight(self.input)
-        self.tasks = [
-            TaskPlan(node, node.stage, queues, self._routes(node))
-            for node, queues in zip(workers, inputs, strict=True)
-            if isinstance(node.stage, Worker)
+        self.nodes = [
+            NodePlan(node, node.stage, queues, self._routes(node), self._is_plain(queues))
+            for node, queues in zip(queued, inputs, strict=True)
+            if isinstance(node.stage, Queued)
         ]
+        # Most networks have no queue that asks which others a delivery has entered.
+        self.tracks_deliveries = any(queue.is_tracked for queue in self.queues)
+        self.samples = any(queue.join and queue.join.samples for queue in self.queues)
+        self.routes: dict[Hop | None, Any] = {}  # the engine's code for each hop, once it is built
+
+    def _is_plain(self, inputs: dict[str, int]) -> bool:
+        return inputs.keys() == {"in"} and self.queues[inputs["in"]].policy == Linear()
 
     def _routes(self, node: Node) -> dict[str, Hop | None]:
         return {name: self._route(node[name]) for name in node.stage.outputs}
@@ -132,7 +154,7 @@ class Plan:
             if (hop := self._entries[wire.target]) is not None:
                 hops.append(hop if wire.via is None else Hop(MAP, wire.via, hop, wire.target.node))
         if len(hops) > 1:
-            return Hop(COPY, hops[:0:-1], hops[0])
+            return Hop(COPY, hops[:-1], hops[-1])
         return hops[0] if hops else None
 
     def _add_queue(self, port: Port, join: Join | None = None) -> int:
@@ -147,7 +169,7 @@ class Plan:
         return len(self.queues) - 1
 
     def _fuse(self, node: Node, rank: int, is_output: bool) -> None:
-        """Plan a node that has no task. All that lies downstream has been planned."""
+        """Plan a fused node. All that lies downstream has been planned."""
         hop = self._route(node["out"], *[Hop(OUTPUT, None)] * is_output)
         match node.stage:
             case Barrier(inputs=names):
@@ -177,28 +199,6 @@ class Plan:
         return seeded
 
 
-def _spread_policies(wires: list[Wire]) -> dict[Port, Policy]:
-    """Carry each buffer's policy down to the next queues, as fused stages have none."""
-    targets: dict[Node, list[Port]] = defaultdict(list)
-    for wire in wires:
-        targets[wire.source.node].append(wire.target)
-    policies: dict[Port, Policy] = {}
-    pending = [(node, node.stage.policy) for node in targets if isinstance(node.stage, Buffer)]
-    while pending:
-        node, policy = pending.pop()
-        for port in targets.get(node, ()) if policy != Linear() else ():
-            if port not in policies or _leniency(policy) > _leniency(policies[port]):
-                policies[port] = policy
-                if not isinstance(port.node.stage, Worker | Barrier | Buffer):
-                    pending.append((port.node, policy))
-    return policies
-
-
-def _leniency(policy: Policy) -> tuple[bool, bool, int]:
-    """Where different buffers lead to one queue, the one that keeps most wins."""
-    return isinstance(policy, Latest), not policy._drops, policy._capacity or 0
-
-
 def _straight(hop: Hop | None) -> list[Hop] | None:
     """The maps and filters from `hop` to the output, if there is nothing else on the way."""
     hops = []
@@ -206,28 +206,3 @@ def _straight(hop: Hop | None) -> list[Hop] | None:
         hops.append(hop)
         hop = hop.next
     return hops if hop is not None and hop.kind is OUTPUT else None
-
-
-def _search(nodes: list[Node], wires: list[Wire]) -> tuple[list[Node], list[Wire]]:
-    """Return `nodes` with upstream ones first, and the wires among them that lead back."""
-    leaving: dict[Node, list[Wire]] = {node: [] for node in nodes}
-    for wire in wires:
-        if wire.source.node in leaving and wire.target.node in leaving:
-            leaving[wire.source.node].append(wire)
-    finished: dict[Node, None] = {}
-    back = []
-    for root in nodes:
-        # The path from the root, as a stack: a chain may be longer than Python's own can grow.
-        path: dict[Node, Iterator[Wire]] = {} if root in finished else {root: iter(leaving[root])}
-        while path:
-            node = next(reversed(path))
-            for wire in path[node]:
-                target = wire.target.node
-                if target in path:
-                    back.append(wire)
-                elif target not in finished:
-                    path[target] = iter(leaving[target])
-                    break
-            else:
-                finished[path.popitem()[0]] = None
-    return list(reversed(finished)), back

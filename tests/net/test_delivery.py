@@ -2,7 +2,7 @@ import pytest
 import trio
 from hypothesis import given
 from hypothesis import strategies as st
-from trio.testing import MockClock, wait_all_tasks_blocked
+from trio.testing import MockClock
 
 from kernel import Bounded, Latest, Newest, SingleSlot, SwapOne
 from kernel.errors import SettingsError
@@ -16,17 +16,6 @@ def countdown():
     network.wire(network.input, head, network.add(Filter(lambda n: n != 0)), down, head)
     network.wire(head, network.output)
     return network
-
-
-async def test_only_stages_that_work_have_a_task():
-    async def tasks(*stages):
-        async with chain(*stages).open():
-            await wait_all_tasks_blocked()
-            return count_tasks()
-
-    one = await tasks(worker())
-    assert await tasks(Map(str), Filter(bool), Pass(), Barrier(1), Initial(0), worker()) == one
-    assert await tasks(Map(str), worker(), Map(str), worker()) == one + 1
 
 
 async def test_a_chain_of_ten_thousand_fused_stages_runs():

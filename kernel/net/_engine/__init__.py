@@ -1,6 +1,17 @@
 """Runs a plan."""
 
-from .context import Context, Notices
+from .._context import Context, Notices
+from .instance import Snapshot
+from .private import fresh_job, gather, step_private
 from .run import Run, open_run
 
-__all__ = ["Context", "Notices", "Run", "open_run"]
+__all__ = [
+    "Context",
+    "Notices",
+    "Run",
+    "Snapshot",
+    "fresh_job",
+    "gather",
+    "open_run",
+    "step_private",
+]

@@ -1,25 +1,33 @@
-"""One live copy of a network: its queues, its deliveries, and whether it is quiet."""
+"""One live copy of a network: its queues, its nodes, and the deliveries between them."""
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 import attrs
-import trio
 
-from ..._types.show import preview
+from ..._types import preview
 from ...errors import RunError, Stuck, Suspended
 from ...policies import Latest
-from ...stm import TVar, Tx
-from .._plan import COPY, ENQUEUE, MAP, OUTPUT, Hop, Join, Plan
-from .actor import Actor
-from .context import Context, ExpressionFailed, Trail
-from .queue import START, Entry, Origin, Outputs, Queue
+from ...stm import Tx
+from .._context import Context, Trail
+from .._host import START, Entry, Origin
+from .._plan import Hop, Plan, QueuePlan
+from .activity import Activity
+from .queues import LatestQueue, NodeQueue, Outputs, Queue, Turn, pair
+from .routes import follow, route
 
-# A value, where it is to go next, and where it is from.
-Move: TypeAlias = tuple[Hop | None, Any, Origin]
+
+class _Node(Protocol):
+    state: Any
+    origin: Origin | None
+
+    def cancel_step(self) -> None: ...
+
+    def stuck(self, tx: Tx) -> Iterator[str]: ...
 
 
 @attrs.frozen
@@ -36,157 +44,93 @@ def stuck_error(places: Iterable[str]) -> Stuck:
     return Stuck("\n".join(f"stuck: {place}" for place in places))
 
 
-class Instance:
+class Instance(Activity):
+    __slots__ = ("context", "nodes", "output", "plan", "private", "queues", "ready")
+
     def __init__(self, plan: Plan, context: Context, *, private: bool) -> None:
+        super().__init__(context.prefix)
         self.plan = plan
         self.context = context
         self.private = private
-        prefix = context.prefix
-        # Waiters read `quiet`, not `_working`, which changes with nearly every commit.
-        self._working = TVar(0, f"{prefix}working")
-        self.quiet = TVar(True, f"{prefix}quiet")
-        self.crowds = TVar(0, f"{prefix}crowded queues")
-        self.blocked = TVar[tuple[Actor, ...]]((), f"{prefix}blocked")
-        self.failure = TVar[RunError | None](None, f"{prefix}failure")
-        self.cutoff: int | None = None  # work on this input, and later ones, is abandoned
-        self.output = Outputs(f"{prefix}output")
-        self.output.holds_back = not private  # a private instance is read only once it is quiet
-        self.queues = [Queue(self, queue) for queue in plan.queues]
-        self.actors = [Actor(self, task) for task in plan.tasks]
+        self.output = Outputs(self, holds_back=not private)  # a private one is read when quiet
+        self.queues: list[Any] = [_kind_of(queue)(self, queue) for queue in plan.queues]
+        self.nodes: list[_Node] = []
+        self.ready: deque[Turn] = deque()  # busy nodes that no task is running
 
-    def start(self, tx: Tx, snapshot: Snapshot | None = None) -> None:
+    def start(self, tx: Tx, snapshot: Snapshot | None = None) -> list[Turn]:
         """Emit the initial values, or go on from a snapshot."""
         if snapshot is None:
-            origin = Origin(START, (), [])
-            self.deliver(tx, [(hop, value, origin) for hop, value in reversed(self.plan.starts)])
-            return
-        for actor, state in zip(self.actors, snapshot.states, strict=True):
-            actor.state = state
+            return self.deliver(tx, self.plan.starts, Origin(START, (), []))
+        for node, state in zip(self.nodes, snapshot.states, strict=True):
+            node.state = state
         for queue, entries in zip(self.queues, snapshot.queues, strict=True):
-            for entry in entries:
-                queue.put(tx, *entry)
+            queue.restore(tx, entries)
+        return []
 
     def save(self, tx: Tx, trail: Trail) -> Snapshot:
-        stuck = list(self.stuck(tx))
-        queues = [queue.outlet.drain(tx) for queue in self.queues]
-        return Snapshot(queues, [actor.state for actor in self.actors], stuck, trail)
+        queues = [queue.save(tx) for queue in self.queues]
+        return Snapshot(queues, [node.state for node in self.nodes], list(self.stuck(tx)), trail)
 
-    def feed(self, tx: Tx, value: Any, origin: Origin) -> bool:
-        """Deliver an input, whole or not at all. False means that a bounded queue is full."""
-        moves: list[Move] = [(self.plan.input, value, origin)]
+    def feed(self, tx: Tx, value: Any, origin: Origin) -> list[Turn] | None:
+        """Deliver an input, whole or not at all. `None` means that a bounded queue is full."""
+        moves = [(self.plan.input, value)]
         with tx.savepoint():
-            if tx.or_else(lambda tx: self.deliver(tx, moves), lambda tx: False) is None:
-                return True
-        if self.quiet.get(tx):
+            if not self.plan.tracks_deliveries:  # so nothing is bounded
+                return self.deliver(tx, moves, origin)
+            woken = tx.or_else(lambda tx: self.deliver(tx, moves, origin), lambda tx: None)
+        if woken is None and self.quiet.get(tx):
             raise stuck_error([*self.stuck(tx), "the input waits for room in a full buffer"])
-        return False
+        return woken
 
-    def deliver(self, tx: Tx, moves: list[Move]) -> None:
-        """Take values, last first, through every fused stage to the queues beyond.
+    def deliver(self, tx: Tx, moves: list[tuple[Hop | None, Any]], origin: Origin) -> list[Turn]:
+        """Take values through every fused stage to the queues beyond. Retries if one is full.
 
-        Retries if a bounded queue is full. It uses the list up.
+        Returns the nodes that became ready. After the commit, the caller must have them run.
         """
-        entered: tuple[Queue, ...] = ()
-        sampling: tuple[Join, ...] = ()
-        while moves:
-            hop, value, origin = moves.pop()
-            while hop is not None:
-                kind, what = hop.kind, hop.what
-                if kind is ENQUEUE:
-                    queue = self.queues[what]
-                    if queue.bound is not None and queue not in entered:
-                        tx.check(queue.outlet.size(tx) < queue.bound)
-                        entered += (queue,)
-                    queue.put(tx, value, origin)
-                    if queue.join is None:
-                        queue.reader.poke(tx)
-                    elif not queue.join.samples:
-                        self._fire(tx, queue.join, moves, origin)
-                    elif queue.join not in sampling:
-                        sampling += (queue.join,)
-                elif kind is COPY:
-                    for other in what:
-                        moves.append((other, value, origin))
-                elif kind is OUTPUT:
-                    self.output.put(tx, [value], origin.trail)
-                else:
-                    try:
-                        if kind is MAP:
-                            value = what(value)
-                        elif not what(value):
-                            break
-                    except Exception as error:
-                        message = f"{hop.node} failed on {preview(value)}: {error}"
-                        raise ExpressionFailed(message) from error
-                hop = hop.next
-            # A barrier that samples fires last, so it sees all of this delivery's values.
-            while sampling and not moves:
-                first = min(sampling, key=attrgetter("rank"))
-                if not self._fire(tx, first, moves, origin):
-                    sampling = tuple(join for join in sampling if join is not first)
+        woken: list[Turn] = []
+        for hop, value in moves:
+            if rest := route(self.plan, hop)(tx, self, value, origin, woken):
+                follow(rest, tx, self, woken)
+        if origin.reached:
+            self.sample(tx, origin, woken)
+        if woken:
+            self.add_busy(tx, len(woken))
+        return woken
 
-    def _fire(self, tx: Tx, join: Join, moves: list[Move], cause: Origin) -> bool:
-        queues = self.queues
-        for side in join.sides:
-            if not queues[side].outlet.size(tx):  # a latest side is never empty
-                return False
-        values, joined = [], Origin(START, (), cause.reached)
-        for side in join.sides:
-            value, origin = queues[side].take(tx)  # type: ignore[misc]  # there is one
-            values.append(value)
-            joined.input, joined.trail = (
-                max(joined.input, origin.input),
-                joined.trail + origin.trail,
-            )
-        if self.context.log is not None:
-            joined.trail = self.context.post("barrier", joined.trail, None)
-        moves.append((join.next, values, joined))
-        return True
-
-    def unblock(self, tx: Tx) -> None:
-        """A bounded queue has gained a place: let all who wait for one look again."""
-        if blocked := self.blocked.get(tx):
-            self.blocked.set(tx, ())
-            for actor in blocked:
-                actor.poke(tx)
-
-    def add_working(self, tx: Tx, change: int) -> None:
-        before = self._working.get(tx)
-        self._working.set(tx, before + change)
-        if not before or not before + change:
-            self.quiet.set(tx, before != 0)
-
-    def launch(self, nursery: trio.Nursery) -> None:
-        for actor in self.actors:
-            nursery.start_soon(actor.run, name=actor.path)
-
-    def fail(self, tx: Tx, error: RunError, input: int) -> None:
-        """Note a failure. The earliest input's is reported, and a suspension only if alone."""
-        known = self.failure.get(tx)
-        earliest = self.cutoff is None or input < self.cutoff
-        if known is None or (earliest and not isinstance(error, Suspended)):
-            self.failure.set(tx, error)
-        # One that is about to drop an undelivered value may have earlier ones waiting behind it.
-        self.unblock(tx)
+    def sample(self, tx: Tx, origin: Origin, woken: list[Turn]) -> None:
+        """End a delivery. A barrier with a `Latest` side fires now, when it has all its values."""
+        rank = -1
+        while joins := [q.sampler for q in origin.reached if q.sampler and q.sampler.rank > rank]:
+            join = min(joins, key=attrgetter("rank"))  # upstream first, as it may feed the others
+            rank, sides = join.rank, [self.queues[side] for side in join.sides]
+            while entry := pair(tx, sides, origin, self.context):
+                if rest := route(self.plan, join.next)(tx, self, *entry, woken):
+                    follow(rest, tx, self, woken)
 
     def abandon(self, error: RunError, input: int) -> None:
         """Follow `fail`: cancel the work on this input and later ones. Earlier ones finish."""
         if isinstance(error, Suspended) or (self.cutoff is not None and input >= self.cutoff):
             return
         self.cutoff = input
-        for actor in self.actors:
-            if actor.origin is not None and actor.origin.input >= input:
-                actor.drop_value()
+        for node in self.nodes:
+            if node.origin is not None and node.origin.input >= input:
+                node.cancel_step()
 
     def stuck(self, tx: Tx) -> Iterator[str]:
         """Describe what a quiet instance has left."""
         for queue, plan in zip(self.queues, self.plan.queues, strict=True):
-            size = queue.outlet.size(tx)
+            size = queue.size(tx)
             if plan.join is not None and size > plan.seeded and not isinstance(plan.policy, Latest):
                 node = plan.port.node
                 name = node if node.name == "barrier" else f"barrier {node}"
                 count = f"{size} unpaired value{'s' * (size > 1)}"
-                first = preview(queue.outlet.peek(tx)[0])
+                first = preview(queue.peek(tx)[0])
                 yield f"{name} holds {count} at {plan.port.name}, starting with {first}"
-        for actor in self.actors:
-            yield from actor.stuck(tx)
+        for live in self.nodes:
+            yield from live.stuck(tx)
+
+
+def _kind_of(plan: QueuePlan) -> type[Queue]:
+    if plan.join is None:
+        return NodeQueue
+    return LatestQueue if isinstance(plan.policy, Latest) else Queue

@@ -1,6 +1,6 @@
 """Private instances: a network that is given one value at a time, and run until it is quiet.
 
-Between values it has no tasks, only a snapshot. That makes it a Moore machine, and to forget a
+Between values it is only a snapshot. That makes it a Moore machine, and to forget a
 value is just to keep the older snapshot.
 """
 
@@ -13,10 +13,13 @@ from typing import Any, TypeVar
 from ..._util.nursery import open_plain_nursery
 from ...errors import RunError, Suspended
 from ...stm import Tx, atomically, atomically_nowait
+from .._context import Caller, Context
+from .._host import Host, Origin
 from .._plan import Plan
-from .context import Caller, Context
-from .instance import Instance, Snapshot, stuck_error
-from .queue import Origin
+from .instance import Snapshot, stuck_error
+from .node import new_instance
+from .queues import Turn
+from .workers import Workers
 
 T = TypeVar("T")
 
@@ -25,33 +28,39 @@ async def step_private(
     plan: Plan, context: Context, snapshot: Snapshot | None, value: Any
 ) -> tuple[Snapshot, list[Any]]:
     """Give `value` to an instance that goes on from `snapshot`, or to a fresh one."""
-    instance = Instance(plan, context, private=True)
-    atomically_nowait(instance.start, snapshot)
+    instance = new_instance(plan, context, private=True)
+    woken = atomically_nowait(instance.start, snapshot)
 
-    def feed(tx: Tx) -> None:
+    def feed(tx: Tx) -> list[Turn]:
         if (failure := instance.failure.get(tx)) is not None:
             raise failure
-        tx.check(instance.feed(tx, value, Origin(0, context.trail, [])))
+        woken = instance.feed(tx, value, Origin(0, context.trail, []))
+        return tx.retry() if woken is None else woken
 
     def finish(tx: Tx) -> tuple[Snapshot, list[Any]]:
         tx.check(instance.quiet.get(tx))
         if (failure := instance.failure.get(tx)) is not None:
             raise failure
-        if any(actor.origin is not None for actor in instance.actors):
+        if any(node.origin is not None for node in instance.nodes):
             raise stuck_error(instance.stuck(tx))  # half a turn cannot be saved
         batches = instance.output.drain(tx)
         trail = tuple(post for _, trail in batches for post in trail)
         return instance.save(tx, trail), [output for outputs, _ in batches for output in outputs]
 
     async with open_plain_nursery() as nursery:
-        instance.launch(nursery)
-        await Caller(context, "input", f"{context.prefix}<input>").commit(feed)
-        result = await atomically(finish)
-        nursery.cancel_scope.cancel()
+        workers = Workers(instance, nursery)
+        try:
+            workers.dispatch(woken)
+            workers.dispatch(
+                await Caller(context, "input", f"{context.prefix}<input>").commit(feed)
+            )
+            result = await atomically(finish)
+        finally:
+            workers.stop()
     return result
 
 
-def fresh_job(plan: Plan, caller: Caller, path: str, value: Any) -> Callable[[], Awaitable[Any]]:
+def fresh_job(plan: Plan, caller: Host, path: str, value: Any) -> Callable[[], Awaitable[Any]]:
     """The job of giving one value to a new instance, which then ends. It returns the outputs."""
     context = caller.within(path, fresh=True)
 
@@ -65,7 +74,7 @@ def fresh_job(plan: Plan, caller: Caller, path: str, value: Any) -> Callable[[],
     return job
 
 
-async def gather(caller: Caller, jobs: Sequence[Callable[[], Awaitable[T]]], most: int) -> list[T]:
+async def gather(caller: Host, jobs: Sequence[Callable[[], Awaitable[T]]], most: int) -> list[T]:
     """Run `most` jobs at once. A failure cancels the rest, and a suspension starts no more."""
     results: dict[int, T] = {}
     errors: dict[int, RunError] = {}

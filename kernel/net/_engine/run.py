@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import trio
@@ -13,23 +13,28 @@ from ..._doors.spans import workflow_span
 from ..._util.nursery import open_plain_nursery
 from ...errors import RunError
 from ...poles import In, Out, Poles
-from ...stm import TVar, Tx, atomically, atomically_nowait
+from ...stm import Tx, atomically, atomically_nowait
+from .._context import Caller, Context, Trail
+from .._host import START, Origin
 from .._plan import MAP, Plan
-from .context import Caller, Context, Trail
 from .instance import Instance, stuck_error
-from .queue import START, Origin
+from .node import new_instance
+from .queues import Turn
+from .workers import Workers
+
+_Admitted: TypeAlias = tuple[int, RunError | None]
 
 
 class RunIn(In[Any]):
     """`send` waits until the network has room. Once the run has failed, it raises the failure."""
 
-    def __init__(self, instance: Instance, one_at_a_time: bool, scope: trio.CancelScope) -> None:
+    def __init__(self, instance: Instance, workers: Workers, one_at_a_time: bool) -> None:
         self._instance = instance
         self._one_at_a_time = one_at_a_time
-        self._scope = scope
+        self._workers = workers
         self._caller = Caller(instance.context, "input", f"{instance.context.prefix}<input>")
-        self._count = TVar(0, "inputs")
-        self._closed = TVar("", "closed end")  # "inlet", or "outlet", which stops the run
+        self._count = instance.variable(0, "inputs")
+        self._closed = instance.variable("", "closed end")  # "inlet", or "outlet" to stop the run
         self._offering = trio.Lock()
 
     def send(self, value: Any) -> Coroutine[Any, Any, None]:
@@ -42,22 +47,26 @@ class RunIn(In[Any]):
             await trio.lowlevel.checkpoint()
         while sent < len(values):
             if recorder is None:
-                count, error = await atomically(self._admit, values, sent)
-                self._follow(error)
-                sent += count
-                continue
-            async with self._offering:  # one to a commit: a replay cannot know of batches
-                atomically_nowait(self._require_open)
-                await recorder.offer(self._count.value, values[sent])
-                count, error = await self._caller.commit(self._admit, (values[sent],), 0)
-                self._instance.context.door.admit(count)
-                self._follow(error)
-            sent += 1
+                count, error = await atomically(self._admit_freely, values, sent)
+            else:
+                async with self._offering:  # one to a commit: a replay cannot know of batches
+                    atomically_nowait(self._require_open)
+                    await recorder.offer(self._count.value, values[sent])
+                    admitted = await self._caller.commit(self._admit, (values[sent],), 0)
+                    count, error = self._start_work(*admitted)
+            if error is not None:
+                self._instance.abandon(error, self._count.value)
+                raise error
+            sent += count
 
-    def _follow(self, error: RunError | None) -> None:
-        if error is not None:
-            self._instance.abandon(error, self._count.value)
-            raise error
+    def _admit_freely(self, tx: Tx, values: Sequence[Any], start: int) -> _Admitted:
+        # Nothing can undo the commit after `_admit`, so the work starts with no turn lost.
+        return self._start_work(*self._admit(tx, values, start))
+
+    def _start_work(self, count: int, error: RunError | None, woken: list[Turn]) -> _Admitted:
+        self._instance.context.door.admit(count)
+        self._workers.dispatch(woken)
+        return count, error
 
     def _require_open(self, tx: Tx) -> None:
         if (closed := self._closed.get(tx)) == "inlet":
@@ -67,27 +76,31 @@ class RunIn(In[Any]):
         if (failure := self._instance.failure.get(tx)) is not None:
             raise failure
 
-    def _admit(self, tx: Tx, values: Sequence[Any], start: int) -> tuple[int, RunError | None]:
-        self._require_open(tx)
+    def _admit(
+        self, tx: Tx, values: Sequence[Any], start: int
+    ) -> tuple[int, RunError | None, list[Turn]]:
+        """Deliver as many as fit. Returns how many, the next one's error, and the ready nodes."""
+        instance = self._instance
+        if instance.is_ending.get(tx):
+            self._require_open(tx)
         tx.check(self._has_room(tx))
-        instance, first = self._instance, self._count.get(tx)
-        context, error = instance.context, None
+        context, first, error = instance.context, self._count.get(tx), None
+        woken: list[Turn] = []
         count = self._pass_straight(tx, values) if start == 0 and len(values) > 1 else 0
         while start + count < len(values) and (not count or self._has_room(tx)):
             value, number = values[start + count], first + count
             trail = () if context.log is None else context.post("input", (), (number, value))
             try:
-                if not instance.feed(tx, value, Origin(number, trail, [])):
+                if (more := instance.feed(tx, value, Origin(number, trail, []))) is None:
                     break
+                woken += more
             except RunError as raised:
                 instance.fail(tx, error := raised, number)
                 break
             count += 1
         tx.check(count or error)
         self._count.set(tx, first + count)
-        if context.recorder is None:  # nothing can undo the commit now, and no task has run yet
-            context.door.admit(count)
-        return count, error
+        return count, error, woken
 
     def _pass_straight(self, tx: Tx, values: Sequence[Any]) -> int:
         """Where only maps and filters lie before the output, take a whole batch through at once."""
@@ -117,6 +130,7 @@ class RunIn(In[Any]):
     def _close(self, tx: Tx, end: str) -> None:
         if self._closed.get(tx) != "outlet":
             self._closed.set(tx, end)
+            self._instance.is_ending.set(tx, True)
 
     async def _send_recorded(self) -> None:
         if (recorder := self._instance.context.recorder) is not None:
@@ -166,12 +180,13 @@ class RunOut(Out[Any]):
 
     def _read(self, tx: Tx, everything: bool) -> list[tuple[list[Any], Trail]]:
         instance, output = self._instance, self._instance.output
-        if (closed := self._inlet._closed.get(tx)) == "outlet":
+        is_ending = instance.is_ending.get(tx)
+        if is_ending and self._inlet._closed.get(tx) == "outlet":
             raise trio.ClosedResourceError("this run has been stopped")
-        if output.size.get(tx):
-            return output.drain(tx) if everything else output.take(tx)
+        if batches := output.drain(tx) if everything else output.take(tx):
+            return batches
+        tx.check(is_ending and instance.quiet.get(tx))
         failure = instance.failure.get(tx)
-        tx.check((failure or closed) and instance.quiet.get(tx))
         if failure is None and (places := list(instance.stuck(tx))):
             failure = stuck_error(places)
         self._reported = failure
@@ -182,7 +197,7 @@ class RunOut(Out[Any]):
         instance = self._instance
 
         def has_news(tx: Tx) -> bool:
-            news = bool(instance.output.size.get(tx) or instance.failure.get(tx))
+            news = bool(instance.output.size(tx) or instance.failure.get(tx))
             tx.check(news or instance.quiet.get(tx))
             return news
 
@@ -190,7 +205,7 @@ class RunOut(Out[Any]):
 
     def _stop(self) -> None:
         atomically_nowait(self._inlet._close, "outlet")
-        self._inlet._scope.cancel()
+        self._inlet._workers.stop()
 
     async def aclose(self) -> None:
         """Stop the run, and cancel whatever it is doing."""
@@ -200,29 +215,27 @@ class RunOut(Out[Any]):
 
 @attrs.frozen(eq=False)
 class Run(Poles[Any, Any]):
+    """A running network: send values to its `inlet`, and receive from its `outlet`."""
+
     inlet: RunIn
     outlet: RunOut
 
 
 @asynccontextmanager
 async def open_run(plan: Plan, context: Context, *, overlap: bool) -> AsyncIterator[Run]:
-    instance = Instance(plan, context, private=False)
+    instance = new_instance(plan, context, private=False)
     try:
-        atomically_nowait(instance.start)
+        instance.ready += atomically_nowait(instance.start)
     except RunError as error:
         atomically_nowait(instance.fail, error, START)
-    inlet = RunIn(instance, plan.cyclic and not overlap, trio.CancelScope())
-    outlet = RunOut(instance, inlet)
-
-    async def work() -> None:
-        with inlet._scope, span.current():
-            async with open_plain_nursery() as nursery:
-                instance.launch(nursery)
-
     with workflow_span(context.door, plan.name, context.prefix) as span:
         async with open_plain_nursery() as nursery:
-            nursery.start_soon(work)
+            with span.current():
+                workers = Workers(instance, nursery)
+            inlet = RunIn(instance, workers, plan.cyclic and not overlap)
+            outlet = RunOut(instance, inlet)
             try:
+                workers.dispatch()
                 yield Run(inlet, outlet)
             finally:
                 outlet._stop()

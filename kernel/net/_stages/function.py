@@ -11,12 +11,12 @@ import attrs
 from ...agents._moore import AnyAgent, listed
 from ...door import FunctionCall
 from ...errors import RunError
-from .._engine.actor import Actor
-from .._graph import Sends, Worker
+from .._graph import Queued
+from .._host import Host, Sends
 
 
 @attrs.frozen
-class Function(Worker):
+class Function(Queued):
     """Answers each value with `function(value)`, which may be async. A plain one gets a thread.
 
     `check` returns the result as it is to be sent on, or raises `ValueError`.
@@ -30,13 +30,13 @@ class Function(Worker):
     def _find_whether_async(self) -> bool:
         return inspect.iscoroutinefunction(self.function)
 
-    async def _step(self, actor: Actor, value: Any) -> Sends:
+    async def _step(self, host: Host, value: Any) -> Sends:
         request = FunctionCall(self.function, value, self.check, self._is_async)
-        return (("out", await actor.call(request)),)
+        return (("out", await host.call(request)),)
 
 
 @attrs.frozen
-class Step(Worker):
+class Step(Queued):
     """Steps an agent on each value, from `state`, and emits its outputs one by one."""
 
     agent: AnyAgent[Any, Any, Any]
@@ -45,13 +45,13 @@ class Step(Worker):
     def _start(self) -> Any:
         return self.state
 
-    async def _step(self, actor: Actor, value: Any) -> None:
+    async def _step(self, host: Host, value: Any) -> None:
         try:
-            state, outputs = await self.agent.to_async().step(actor.state, value)
-            actor.state, outputs = state, listed(outputs)
+            state, outputs = await self.agent.to_async().step(host.state, value)
+            host.state, outputs = state, listed(outputs)
         except RunError:
             raise
         except Exception as error:
-            raise RunError(f"{actor}: {type(error).__name__}: {error}") from error
+            raise RunError(f"{host}: {type(error).__name__}: {error}") from error
         for output in outputs:
-            await actor.emit(("out", output))
+            await host.emit(("out", output))

@@ -10,24 +10,24 @@ from ..._types.check import Misfit, checker
 from ..._types.model import Type
 from ...door import Question
 from ...errors import RunError
-from .._engine.actor import Actor
-from .._graph import Worker
+from .._graph import Queued
+from .._host import Host
 
 _ATTEMPTS = 4  # for a script; a terminal asks again by itself until the answer fits
 
 
 @attrs.frozen(eq=False, repr=False)
-class Human(Worker):
+class Human(Queued):
     prompt: str
     type: Type
 
-    async def _step(self, actor: Actor, value: Any) -> None:
+    async def _step(self, host: Host, value: Any) -> None:
         for _ in range(_ATTEMPTS):
-            answer = await actor.call(Question(self.prompt, self.type, (value,)))
+            answer = await host.call(Question(self.prompt, self.type, (value,)))
             try:
                 answer = checker(self.type)(answer)
             except Misfit as misfit:
                 complaint = str(misfit)
             else:
-                return await actor.emit(("out", answer))
-        raise RunError(f"{actor}: no answer fits, after {_ATTEMPTS}: {complaint}", "invalid")
+                return await host.emit(("out", answer))
+        raise RunError(f"{host}: no answer fits, after {_ATTEMPTS}: {complaint}", "invalid")

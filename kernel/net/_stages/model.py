@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -19,13 +19,12 @@ from ...agents.llm._turn import take_turn
 from ...door import Message, Model, ModelCall, Reply, Server, Site, ToolCall, ToolResult
 from ...errors import RunError
 from ...stm import Tx
-from .._engine.actor import Actor
-from .._engine.queue import Entry
-from .._graph import Sends, Worker
+from .._graph import Queued, Stepper
+from .._host import Entry, Host, Sends
 from .function import Function
 from .tools import AnyTool, list_tools, use_tools
 
-_Answer: TypeAlias = Callable[[Actor, Any], Awaitable[Sends]]
+_Answer: TypeAlias = Callable[[Host, Any], Coroutine[Any, Any, Sends]]
 
 
 @attrs.define(eq=False, repr=False)
@@ -43,7 +42,7 @@ class _State:
 
 
 @attrs.frozen(eq=False, repr=False)
-class ModelNode(Worker):
+class ModelNode(Queued):
     """With `stand_in`, that function answers in the model's place, and the ports work as ever."""
 
     settings: Settings
@@ -61,61 +60,64 @@ class ModelNode(Worker):
     def _start(self) -> _State:
         return _State(self.settings.model)
 
-    def _taker(self, actor: Actor) -> Callable[[Tx], Entry | None]:
-        if "ctrl_in" in actor.inbox:
-            return partial(_take_control_or_data, actor)
-        return super()._taker(actor)
+    def _taker(self, host: Host) -> Callable[[Tx], Entry | None]:
+        if "ctrl_in" in host.inbox:
+            return partial(_take_control_or_data, host)
+        return super()._taker(host)
 
-    def _stepper(self, actor: Actor) -> Callable[[Actor, Any], Awaitable[Sends | None]]:
+    def _stepper(self, host: Host) -> Stepper:
         answer: _Answer = self._ask_model if self.stand_in is None else self.stand_in._step
-        if spans_of(actor.context.door) is not None:
+        if spans_of(host.context.door) is not None:
             answer = partial(self._in_span, answer)
-        if "ctrl_in" in actor.inbox or self.max_messages is not None:
+        if "ctrl_in" in host.inbox or self.max_messages is not None:
             return partial(self._screen, answer)
         return answer
 
-    async def _screen(self, answer: _Answer, actor: Actor, value: Json) -> Sends | None:
+    async def _screen(self, answer: _Answer, host: Host, value: Json) -> Sends | None:
         if type(value) is _Control:
-            reply = self._control(actor, value.message)
-            return (("ctrl_out", reply),) if actor.plan.outputs["ctrl_out"] else None
-        state: _State = actor.state
+            reply = self._control(host, value.message)
+            return (("ctrl_out", reply),) if host.is_wired("ctrl_out") else None
+        state: _State = host.state
         if self.max_messages is not None:
             if state.answered >= self.max_messages:
                 limit = f"max_messages: {self.max_messages}"
-                actor.context.notices.count(f"{actor} reached {limit}; inputs dropped")
+                host.context.notices.count(f"{host} reached {limit}; inputs dropped")
                 return None
-            actor.state = attrs.evolve(state, answered=state.answered + 1)
-        return await answer(actor, value)
+            host.state = attrs.evolve(state, answered=state.answered + 1)
+        return await answer(host, value)
 
-    async def _in_span(self, answer: _Answer, actor: Actor, value: Json) -> Sends:
-        model = actor.state.model if self.stand_in is None else None
-        span = agent_span(actor.context.door, actor.name, actor.path, model, self.settings.output)
+    async def _in_span(self, answer: _Answer, host: Host, value: Json) -> Sends:
+        model = host.state.model if self.stand_in is None else None
+        span = agent_span(host.context.door, host.name, host.path, model, self.settings.output)
         with span, span.current():
             span.show(of_input, value)
-            sends = await answer(actor, value)
+            sends = await answer(host, value)
             span.show(of_output, sends[0][1])
             return sends
 
-    async def _ask_model(self, actor: Actor, value: Json) -> Sends:
-        state: _State = actor.state
+    async def _ask_model(self, host: Host, value: Json) -> Sends:
+        state: _State = host.state
         if state.model.temperature is not None:
-            _refuse_temperature(actor, state.model)
+            _refuse_temperature(host, state.model)
         if state.tools is None:  # listed once: a conversation's thinking is bound to its tools
-            tools = await list_tools(actor, self.tools, self.servers, state.model.timeout)
-            state = actor.state = attrs.evolve(state, tools=tools)
+            tools = await list_tools(host, self.tools, self.servers, state.model.timeout)
+            state = host.state = attrs.evolve(state, tools=tools)
         assert state.tools is not None
-        host, specs = _Host(actor, state.tools), tuple(tool.spec for tool in state.tools.values())
+        around, specs = (
+            _TurnHost(host, state.tools),
+            tuple(tool.spec for tool in state.tools.values()),
+        )
         try:
-            turn = await take_turn(self.settings, state.model, state.history, value, host, specs)
+            turn = await take_turn(self.settings, state.model, state.history, value, around, specs)
         except RunError as error:
-            error._calls = error._calls or host.unusable
+            error._calls = error._calls or around.unusable
             raise
         if not self.settings.amnesiac:
-            actor.state = attrs.evolve(state, history=state.history.add(turn.messages))
-        return ("out", turn.output), host.telemetry(turn.reply, last=True)
+            host.state = attrs.evolve(state, history=state.history.add(turn.messages))
+        return ("out", turn.output), around.telemetry(turn.reply, last=True)
 
-    def _control(self, actor: Actor, message: dict[str, Json]) -> Json:
-        state: _State = actor.state
+    def _control(self, host: Host, message: dict[str, Json]) -> Json:
+        state: _State = host.state
         if self.stand_in is not None and message.keys() <= _SETTERS.keys():
             return {"ok": True, "note": ""}  # a function has no use for them
         given = {key: value for key, value in message.items() if value is not None}
@@ -123,10 +125,10 @@ class ModelNode(Worker):
         if self.stand_in is None:
             changes = {field: given[key] for key, field in _SETTERS.items() if key in given}
         answer: dict[str, Json] = {"ok": True, "note": ""}
-        if "temperature" in changes and (reason := _refuse_temperature(actor, state.model)):
+        if "temperature" in changes and (reason := _refuse_temperature(host, state.model)):
             del changes["temperature"]
             answer = {"ok": False, "note": reason}
-        actor.state = _State(
+        host.state = _State(
             attrs.evolve(state.model, **changes) if changes else state.model,
             write_memory(given["set_memory"]) if "set_memory" in given else state.history,
             given.get("pause", state.paused),
@@ -134,58 +136,58 @@ class ModelNode(Worker):
             state.tools,
         )
         if given.get("get_memory"):
-            answer["memory"] = read_memory(actor.state.history)
+            answer["memory"] = read_memory(host.state.history)
         return answer
 
 
 _SETTERS = {"set_temp": "temperature", "set_model": "model", "set_effort": "effort"}
 
 
-def _refuse_temperature(actor: Actor, model: Model) -> str | None:
+def _refuse_temperature(host: Host, model: Model) -> str | None:
     if reason := refuses_temperature(model):
-        actor.context.notices.once(f"temperature is ignored: {reason}")
+        host.context.notices.once(f"temperature is ignored: {reason}")
     return reason
 
 
-def _take_control_or_data(actor: Actor, tx: Tx) -> Entry | None:
+def _take_control_or_data(host: Host, tx: Tx) -> Entry | None:
     """Control goes first, except that control sent with a message waits for that message's turn.
 
     Otherwise a backlog of messages would all get the setting that was sent with the last of them.
     """
-    control, data = actor.inbox["ctrl_in"], actor.inbox.get("in")
-    if data is not None and not actor.state.paused and data.outlet.size(tx):
-        if not control.outlet.size(tx):
+    control, data = host.inbox["ctrl_in"], host.inbox.get("in")
+    first = control.peek(tx)
+    if data is not None and not host.state.paused:
+        if first is None:
             return data.take(tx)
-        reached = control.outlet.peek(tx)[1].reached
-        if data in reached and data.outlet.peek(tx)[1].reached is not reached:
+        reached = first[1].reached
+        if data in reached and (next := data.peek(tx)) and next[1].reached is not reached:
             return data.take(tx)
-    entry = control.take(tx)
-    return entry and (_Control(entry[0]), entry[1])
+    return control.take(tx) and first and (_Control(first[0]), first[1])
 
 
 @attrs.frozen(eq=False, repr=False)
-class _Host:
+class _TurnHost:
     """A turn's way out, by the node's door and ports."""
 
-    actor: Actor
+    host: Host
     tools: Mapping[str, AnyTool]
     unusable: list[Site | None] = attrs.Factory(list)  # the calls from the first bad reply on
 
     async def call(self, request: ModelCall) -> Reply:
-        reply: Reply = await self.actor.call(request)
+        reply: Reply = await self.host.call(request)
         return reply
 
     async def use(self, calls: tuple[ToolCall, ...]) -> tuple[ToolResult, ...]:
-        return await use_tools(self.actor, self.tools, calls)
+        return await use_tools(self.host, self.tools, calls)
 
     async def report(self, reply: Reply, *, last: bool) -> None:
         if last or self.unusable or not reply.tool_calls:
-            self.unusable.append(self.actor.site)
-        await self.actor.emit(self.telemetry(reply, last=last))
+            self.unusable.append(self.host.site)
+        await self.host.emit(self.telemetry(reply, last=last))
 
     def telemetry(self, reply: Reply, *, last: bool) -> tuple[str, Json]:
         return "telemetry", {
-            "agent": self.actor.name,
+            "agent": self.host.name,
             "model": reply.model,
             "input_tokens": reply.usage.input_tokens,
             "output_tokens": reply.usage.output_tokens,
@@ -196,4 +198,4 @@ class _Host:
         }
 
     def __str__(self) -> str:
-        return str(self.actor)
+        return str(self.host)

@@ -12,46 +12,43 @@ from ..._types.show import preview
 from ...agents import AsyncAgent
 from ...errors import BudgetSpent, RunError, Suspended
 from ...race import race_first
-from .._engine.actor import Actor
-from .._engine.instance import Snapshot
-from .._engine.private import fresh_job, gather, step_private
-from .._graph import Worker
+from .._engine import Snapshot, fresh_job, gather, step_private
+from .._graph import Queued
+from .._host import Host
 from .._network import Network
 
 
 @attrs.frozen
-class Each(Worker):
+class Each(Queued):
     """Gives each element of a list to a fresh instance, and emits all their outputs as one list."""
 
     network: Network
     jobs: int = attrs.field(default=8, validator=attrs.validators.ge(1))
 
-    async def _step(self, actor: Actor, value: Any) -> None:
-        context = actor.context
+    async def _step(self, host: Host, value: Any) -> None:
+        context = host.context
         context.door.admit(len(value))
         jobs = [
-            fresh_job(
-                self.network._plan, actor, f"{actor.path}[{context.number(actor.path)}]", item
-            )
+            fresh_job(self.network._plan, host, f"{host.path}[{context.number(host.path)}]", item)
             for item in value
         ]
-        results = await gather(actor, jobs, self.jobs)
-        await actor.emit(("out", [output for outputs in results for output in outputs]))
+        results = await gather(host, jobs, self.jobs)
+        await host.emit(("out", [output for outputs in results for output in outputs]))
 
 
-class _Keeper(Worker):
+class _Keeper(Queued):
     """A stage with one instance for the whole run. Its state is that instance's snapshot."""
 
     __slots__ = ()
 
-    async def _ask(self, actor: Actor, network: Network, value: Any) -> list[Any]:
-        context = actor.within(actor.path, fresh=False)
-        actor.state, outputs = await step_private(network._plan, context, actor.state, value)
-        actor.trail += actor.state.trail
+    async def _ask(self, host: Host, network: Network, value: Any) -> list[Any]:
+        context = host.within(host.path, fresh=False)
+        host.state, outputs = await step_private(network._plan, context, host.state, value)
+        host.trail += host.state.trail
         return outputs
 
-    def _stuck(self, actor: Actor) -> Iterable[str]:
-        return actor.state.stuck if actor.state else ()
+    def _stuck(self, host: Host) -> Iterable[str]:
+        return host.state.stuck if host.state else ()
 
 
 @attrs.frozen
@@ -61,14 +58,14 @@ class With(_Keeper):
     field: str
     network: Network
 
-    async def _step(self, actor: Actor, value: Any) -> None:
-        answers = await self._ask(actor, self.network, value)
+    async def _step(self, host: Host, value: Any) -> None:
+        answers = await self._ask(host, self.network, value)
         if len(answers) != 1:
             raise RunError(
-                f"{actor} needs exactly one answer for the field {self.field}, "
+                f"{host} needs exactly one answer for the field {self.field}, "
                 f"but got {len(answers)} for {preview(value)}"
             )
-        await actor.emit(("out", {**value, self.field: answers[0]}))
+        await host.emit(("out", {**value, self.field: answers[0]}))
 
 
 @attrs.frozen
@@ -78,21 +75,21 @@ class Try(_Keeper):
     network: Network
     outputs = ("out", "failed")
 
-    async def _step(self, actor: Actor, value: Any) -> None:
+    async def _step(self, host: Host, value: Any) -> None:
         try:
-            outputs = await self._ask(actor, self.network, value)
+            outputs = await self._ask(host, self.network, value)
         except Suspended:
             raise
         except RunError as error:
             report = {"input": value, "reason": error.reason, "message": str(error)}
-            await actor.emit(("failed", report))
+            await host.emit(("failed", report))
         else:
             for output in outputs:
-                await actor.emit(("out", output))
+                await host.emit(("out", output))
 
 
 @attrs.frozen
-class Race(Worker):
+class Race(Queued):
     """All get each value. The first to finish with an output wins, and the others forget it."""
 
     networks: tuple[Network, ...] = attrs.field(validator=attrs.validators.min_len(1))
@@ -100,41 +97,41 @@ class Race(Worker):
     def _start(self) -> tuple[None, ...]:
         return (None,) * len(self.networks)
 
-    async def _step(self, actor: Actor, value: Any) -> None:
+    async def _step(self, host: Host, value: Any) -> None:
         errors: dict[int, RunError] = {}
 
         async def step(place: int, state: Snapshot | None, value: Any) -> tuple[Any, list[Any]]:
-            context = actor.within(f"{actor.path}[{place}]", fresh=False)
+            context = host.within(f"{host.path}[{place}]", fresh=False)
             try:
                 after, outputs = await step_private(
                     self.networks[place]._plan, context, state, value
                 )
                 if outputs:
-                    await actor.mark(f"winner {place}")
-                    actor.trail += after.trail
+                    await host.mark(f"winner {place}")
+                    host.trail += after.trail
             except RunError as error:
                 errors[place] = error
                 return state, []
             return after, outputs
 
         racers = [AsyncAgent(partial(step, place)) for place in range(len(self.networks))]
-        actor.state, outputs = await race_first(*racers).step(actor.state, value)
+        host.state, outputs = await race_first(*racers).step(host.state, value)
         for output in outputs:
-            await actor.emit(("out", output))
+            await host.emit(("out", output))
         failures = [errors[place] for place in sorted(errors)]
         for error in failures:  # a question is moot once there is a winner, but a budget is not
             if isinstance(error, BudgetSpent if outputs else Suspended):
                 raise error
         if len(failures) == len(racers):
-            raise _all_failed(actor, failures)
+            raise _all_failed(host, failures)
 
-    def _stuck(self, actor: Actor) -> Iterable[str]:
-        return [place for snapshot in actor.state if snapshot for place in snapshot.stuck]
+    def _stuck(self, host: Host) -> Iterable[str]:
+        return [place for snapshot in host.state if snapshot for place in snapshot.stuck]
 
 
-def _all_failed(actor: Actor, failures: list[RunError]) -> RunError:
+def _all_failed(host: Host, failures: list[RunError]) -> RunError:
     first, *others = (error.reason for error in failures)
-    message = "\n  ".join([f"{actor}: every racer failed", *map(str, failures)])
+    message = "\n  ".join([f"{host}: every racer failed", *map(str, failures)])
     error = RunError(message, "error" if set(others) - {first} else first)
     error._calls = [site for failure in failures for site in failure._calls]
     return error

@@ -17,10 +17,9 @@ from ..._types.show import preview
 from ...door import ListTools, Question, Server, ServerCall, Tool, ToolCall, ToolResult
 from ...errors import RunError, Suspended
 from ...stm import Tx
-from .._engine.actor import Actor
-from .._engine.context import Caller
-from .._engine.private import fresh_job, gather
-from .._engine.queue import Origin
+from .._context import Caller
+from .._engine import fresh_job, gather
+from .._host import Host, Origin
 from .._network import Network
 
 
@@ -57,10 +56,10 @@ AnyTool: TypeAlias = ProcessTool | WiredTool | OperatorTool | ServerTool
 
 
 async def list_tools(
-    actor: Actor, own: tuple[AnyTool, ...], servers: tuple[Server, ...], timeout: float
+    host: Host, own: tuple[AnyTool, ...], servers: tuple[Server, ...], timeout: float
 ) -> dict[str, AnyTool]:
     tools = {tool.spec.name: tool for tool in own}
-    caller = Caller(actor.context, actor.name, f"{actor.path}/<mcp>")
+    caller = Caller(host.context, host.name, f"{host.path}/<mcp>")
     for server in servers:
         for spec in await caller.call(ListTools(server, timeout)):
             name = spec.name
@@ -71,26 +70,26 @@ async def list_tools(
 
 
 async def use_tools(
-    actor: Actor, tools: Mapping[str, AnyTool], calls: tuple[ToolCall, ...]
+    host: Host, tools: Mapping[str, AnyTool], calls: tuple[ToolCall, ...]
 ) -> tuple[ToolResult, ...]:
     """One result for each call, in order. What the model could mend comes back as an error."""
-    serving = _Serving(actor, calls)
+    serving = _Serving(host, calls)
     with ExitStack() as unanswered:
         for place, call in enumerate(calls):
             tool = tools.get(call.name)
-            span = tool_span(actor.context.door, call, None if tool is None else tool.spec)
+            span = tool_span(host.context.door, call, None if tool is None else tool.spec)
             serving.spans.append(unanswered.enter_context(span))
             await serving.start(place, tools)
-        await gather(actor, serving.jobs, len(serving.jobs))
+        await gather(host, serving.jobs, len(serving.jobs))
         while serving.awaited:
-            actor.waits_for = f"an answer at {serving.awaited[min(serving.awaited)][0]}"
-            serving.accept(*await actor.until(serving.take_answer))
+            host.waits_for = f"an answer at {serving.awaited[min(serving.awaited)][0]}"
+            serving.accept(*await host.until(serving.take_answer))
     return tuple(serving.results[place] for place in range(len(calls)))
 
 
 @attrs.define(eq=False, repr=False)
 class _Serving:
-    actor: Actor
+    host: Host
     calls: tuple[ToolCall, ...]
     results: dict[int, ToolResult] = attrs.Factory(dict)
     spans: list[Span] = attrs.Factory(list)
@@ -105,7 +104,7 @@ class _Serving:
         self.jobs.append(partial(self.spans[place].around, partial(job, place, *args)))
 
     async def start(self, place: int, tools: Mapping[str, AnyTool]) -> None:
-        actor, call = self.actor, self.calls[place]
+        host, call = self.host, self.calls[place]
         if (tool := tools.get(call.name)) is None:
             known = ", ".join(tools) or "none"
             return self._set(
@@ -117,24 +116,24 @@ class _Serving:
         except Misfit as misfit:
             return self._set(place, f"the arguments do not fit: {misfit}", True)
         # Also the id on the wires, where the model's own might meet another agent's.
-        path = f"{actor.path}/{tool.spec.name}"
-        number = actor.context.number(f"{path}[]")
+        path = f"{host.path}/{tool.spec.name}"
+        number = host.context.number(f"{path}[]")
         path = f"{path}[{number}]"
         match tool:
             case ProcessTool():
-                job = fresh_job(tool.network._plan, actor, path, input)
+                job = fresh_job(tool.network._plan, host, path, input)
                 self._add_job(place, self._run_process, job)
             case ServerTool():
                 self._add_job(place, self._call_server, tool, path)
             case WiredTool():
                 self.awaited[path] = "tool_in", place, tool.output
-                await actor.emit(("tool_out", {"id": path, "name": call.name, "input": input}))
+                await host.emit(("tool_out", {"id": path, "name": call.name, "input": input}))
             case OperatorTool():
-                if "oitl_in" in actor.inbox:
+                if "oitl_in" in host.inbox:
                     self.awaited[path] = "oitl_in", place, STRING
                 else:
                     self._add_job(place, self._ask_operator, input["question"], number)
-                await actor.emit(("oitl_out", {"id": path, **input}))
+                await host.emit(("oitl_out", {"id": path, **input}))
         return None
 
     async def _run_process(self, place: int, job: Callable[[], Awaitable[Any]]) -> None:
@@ -149,27 +148,25 @@ class _Serving:
         return self._set(place, outputs[0])
 
     async def _call_server(self, place: int, tool: ServerTool, path: str) -> None:
-        caller = Caller(self.actor.within(path, fresh=True), self.actor.name, path)
+        caller = Caller(self.host.within(path, fresh=True), self.host.name, path)
         call = attrs.evolve(self.calls[place], name=tool.name)
         result: ToolResult = await caller.call(ServerCall(tool.server, call, tool.timeout))
         self._set(place, result.content, result.is_error)
-        self.actor.trail += caller.trail
+        self.host.trail += caller.trail
 
     async def _ask_operator(self, place: int, question: str, number: int) -> None:
-        path = f"{self.actor.path}/ask_operator"
-        caller = Caller(self.actor.within(path, fresh=False), "ask_operator", path)
+        path = f"{self.host.path}/ask_operator"
+        caller = Caller(self.host.within(path, fresh=False), "ask_operator", path)
         try:
             self._set(place, as_text(await caller.call(Question(question), number)))
         except RunError as error:
-            error.args = (f"{self.actor}: {error}",)
+            error.args = (f"{self.host}: {error}",)
             raise
-        self.actor.trail += caller.trail
+        self.host.trail += caller.trail
 
     def take_answer(self, tx: Tx) -> tuple[str, Any, Origin]:
-        inbox = self.actor.inbox
-        ports = [
-            port for port in ("tool_in", "oitl_in") if port in inbox and inbox[port].outlet.size(tx)
-        ]
+        inbox = self.host.inbox
+        ports = [port for port in ("tool_in", "oitl_in") if port in inbox and inbox[port].size(tx)]
         tx.check(ports)
         entry = inbox[ports[0]].take(tx)
         assert entry is not None
@@ -179,7 +176,7 @@ class _Serving:
         """An answer with an unknown id is another agent's, or that of a cancelled turn."""
         if self.awaited.get(answer["id"], [None])[0] != port:
             return
-        self.actor.trail += origin.trail
+        self.host.trail += origin.trail
         _, place, type = self.awaited.pop(answer["id"])
         content = answer["content" if port == "tool_in" else "answer"]
         try:

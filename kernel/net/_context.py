@@ -1,4 +1,4 @@
-"""What a network's tasks share with the run around them, and how they reach it."""
+"""What the nodes of a run share, and the one way in which they commit and call outside."""
 
 from __future__ import annotations
 
@@ -11,16 +11,15 @@ import attrs
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled
 
-from ...agents import Log, Post
-from ...door import Door, Request, Site
-from ...errors import RunError
-from ...stm import Tx, _commit_last, _simulated, atomically_nowait
+from ..agents import Log, Post
+from ..door import Door, Request, Site
+from ..errors import RunError
+from ..stm import Tx, _commit_last, _simulated, atomically_nowait
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-_STREAK = 64  # commits that a task may make before it lets others run
-
+STREAK = 64  # steps that a task may take before it lets other tasks run
 
 _BLOCKED: Any = object()
 RESTED: Any = object()  # what a commit returns if it has only found that there is nothing to do
@@ -29,11 +28,14 @@ Trail: TypeAlias = tuple[int, ...]  # the posts that a value descends from, wher
 
 
 class ExpressionFailed(RunError):
-    """Which values meet in an expression can depend on the order, so this has a place in it."""
+    """An expression raised.
+
+    It is journalled as a commit, because the schedule decides which values the expression sees.
+    """
 
 
 class Recorder(Protocol):
-    """A journal, as a network sees it. Its other face is the door."""
+    """What a network needs of a journal, which also stands in front of the run's door."""
 
     def take_turn(self, tx: Tx, path: str) -> None:
         """End a commit by recording it, or by retrying if a recorded order has another first."""
@@ -91,7 +93,7 @@ class Context:
 
 
 class Caller:
-    """One task's way to commit, and to call outside. Nothing else in a network does either."""
+    """Commits and calls outside under one path, which is how a journal knows them."""
 
     __slots__ = ("_longest_streak", "_streak", "context", "name", "path", "site", "trail")
 
@@ -102,10 +104,10 @@ class Caller:
         self.site: Site | None = None  # of its last call
         self.trail = context.trail
         self._streak = 0
-        self._longest_streak = 1 if _simulated() else _STREAK
+        self._longest_streak = 1 if _simulated() else STREAK
 
     def within(self, path: str, *, fresh: bool) -> Context:
-        """For a private instance. A fresh one is never gone back to, so its counters go with it."""
+        """The context of a private instance. A `fresh` one has its own counters."""
         outer = self.context
         counters = {} if fresh else outer.counters
         shared = outer.door, outer.notices, outer.recorder, outer.log
@@ -154,12 +156,14 @@ class Caller:
         await Caller(self.context, self.name, f"{self.path} {what}").commit(lambda tx: None)
 
     async def call(self, request: Request, number: int | None = None) -> Any:
-        """Callers that share a path must each give the call's `number`."""
+        """Ask the door. Callers that share a path must each give the call's `number`."""
         context = self.context
         if context.recorder is not None:
             await self.mark("call" if number is None else f"call {number}")
-        index = context.number(self.path) if number is None else number
-        site = self.site = Site(self.name, self.path, index)
+        if number is None:  # `context.number`, without the cost of a call
+            counters = context.counters
+            counters[self.path] = (number := counters.get(self.path, 0)) + 1
+        site = self.site = Site(self.name, self.path, number)
         try:
             return await context.door.call(site, request)
         except RunError as error:
