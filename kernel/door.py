@@ -186,6 +186,10 @@ class Door(ABC):
     def emitted(self, values: list[Any]) -> None:  # noqa: B027
         """Called with outputs as they leave the run."""
 
+    def _only_runs_functions(self) -> bool:
+        """Whether it does nothing with a `FunctionCall` but run it, so that a node may do that."""
+        return False
+
 
 class InFront(Door):
     """A door in front of another. It passes on whatever a subclass does not override."""

@@ -348,6 +348,17 @@ def atomically_nowait(fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
     return result
 
 
+def _committer() -> Callable[[Callable[[Tx, Any], T], Any], T | None]:
+    """A faster `atomically_nowait`, for the current task only. It gives `None` for a retry."""
+    state, run = local.state, current_trio_token()
+
+    def commit(fn: Callable[[Tx, Any], T], argument: Any) -> T | None:
+        result = Tx(run)._attempt(state, fn, (argument,))
+        return None if result is _RETRIED else result
+
+    return commit
+
+
 @final
 @attrs.frozen
 class Timer:

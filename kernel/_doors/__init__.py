@@ -6,7 +6,7 @@ from .genai import of_input, of_output
 from .made_up import MADE_UP, text_of
 from .mcp import open_servers
 from .outside import Outside
-from .python import FunctionFailed
+from .python import FunctionFailed, function_failed, result_misfits
 from .script import Script
 from .spans import Span, agent_span, spans_of, tool_span, workflow_span
 from .stack import Watch, open_door
@@ -24,6 +24,7 @@ __all__ = [
     "Terminal",
     "Watch",
     "agent_span",
+    "function_failed",
     "limits_by_flag",
     "of_input",
     "of_output",
@@ -33,6 +34,7 @@ __all__ = [
     "out_of_room",
     "read_answer",
     "read_typed",
+    "result_misfits",
     "spans_of",
     "text_of",
     "tool_span",

@@ -104,6 +104,9 @@ class Budget(InFront):
         self._admitted += count
         self.inner.admit(count)
 
+    def _only_runs_functions(self) -> bool:
+        return self.inner._only_runs_functions()
+
     def call(self, site: Site, request: Request) -> Awaitable[Any]:
         if isinstance(request, ModelCall):
             return self._call_model(site, request)

@@ -25,6 +25,9 @@ class Outside(Door):
     _servers: Servers
     _terminal: Terminal = attrs.Factory(Terminal)
 
+    def _only_runs_functions(self) -> bool:
+        return True
+
     def call(self, site: Site, request: Request) -> Awaitable[Any]:
         if isinstance(request, FunctionCall):
             return call_function(request)

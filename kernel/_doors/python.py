@@ -33,12 +33,20 @@ async def call_function(request: FunctionCall) -> Any:
         if type(result) is CoroutineType:
             result = await result
     except (Exception, SystemExit) as error:
-        message = f"{type(error).__name__}: {error}"
-        if message == "RuntimeError: no running event loop":
-            message += "\nhint: async functions run under trio; for asyncio, call `asyncio.run` in"
-            message += " a plain function"
-        raise FunctionFailed(message) from error
+        raise function_failed(error) from error
     try:
         return result if request.check is None else request.check(result)
     except ValueError as error:
-        raise RunError(f"the function's result does not fit: {error}", "invalid") from None
+        raise result_misfits(error) from None
+
+
+def function_failed(error: BaseException) -> FunctionFailed:
+    message = f"{type(error).__name__}: {error}"
+    if message == "RuntimeError: no running event loop":
+        message += "\nhint: async functions run under trio; for asyncio, call `asyncio.run` in"
+        message += " a plain function"
+    return FunctionFailed(message)
+
+
+def result_misfits(error: ValueError) -> RunError:
+    return RunError(f"the function's result does not fit: {error}", "invalid")

@@ -164,6 +164,9 @@ class Spans(InFront):
         )
         return Span(span, self._content)
 
+    def _only_runs_functions(self) -> bool:
+        return self.inner._only_runs_functions()
+
     def call(self, site: Site, request: Request) -> Awaitable[Any]:
         if isinstance(request, ModelCall):
             return self._chat(site, request)

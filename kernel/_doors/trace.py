@@ -26,6 +26,9 @@ class Trace(InFront):
             for value in values:
                 self._write("output", value=value)
 
+    def _only_runs_functions(self) -> bool:
+        return self.inner._only_runs_functions()
+
     async def call(self, site: Site, request: Request) -> Any:
         if not isinstance(request, ModelCall):
             return await self.inner.call(site, request)

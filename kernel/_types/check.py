@@ -241,6 +241,9 @@ def _record(type: Record) -> _Check:
         try:
             for name, optional, check_field, expected in fields:
                 part = value.get(name)
+                if check_field is _string and part.__class__ is str and part.isascii():
+                    kept[name] = part  # the commonest case, without the cost of a call
+                    continue
                 if part is None:
                     if optional:
                         continue

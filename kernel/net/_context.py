@@ -34,6 +34,12 @@ class ExpressionFailed(RunError):
     """
 
 
+def blame(node: object, error: RunError) -> RunError:
+    """Put the node's name in front of the error's message."""
+    error.args = (f"{node}: {error}",)
+    return error
+
+
 class Recorder(Protocol):
     """What a network needs of a journal, which also stands in front of the run's door."""
 
@@ -167,8 +173,7 @@ class Caller:
         try:
             return await context.door.call(site, request)
         except RunError as error:
-            error.args = (f"{self}: {error}",)
-            error._calls = [site]
+            blame(self, error)._calls = [site]
             raise
         finally:
             if context.log is not None:

@@ -12,7 +12,8 @@ from ..policies import Policy
 from ..stm import Tx
 from ._host import Entry, Host, Sends
 
-Stepper: TypeAlias = Callable[[Host, Any], Coroutine[Any, Any, Sends | None]]
+# Starts the work on a value. `None` means that the work is done, and that nothing is to be sent.
+Stepper: TypeAlias = Callable[[Host, Any], Coroutine[Any, Any, Sends | None] | None]
 
 
 class Stage:

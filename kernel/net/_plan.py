@@ -140,7 +140,7 @@ class Plan:
         # Most networks have no queue that asks which others a delivery has entered.
         self.tracks_deliveries = any(queue.is_tracked for queue in self.queues)
         self.samples = any(queue.join and queue.join.samples for queue in self.queues)
-        self.routes: dict[Hop | None, Any] = {}  # the engine's code for each hop, once it is built
+        self.routes: dict[object, Any] = {}  # the engine's code, by hop or node, once it is built
 
     def _is_plain(self, inputs: dict[str, int]) -> bool:
         return inputs.keys() == {"in"} and self.queues[inputs["in"]].policy == Linear()

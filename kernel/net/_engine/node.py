@@ -16,7 +16,7 @@ from .._plan import NodePlan, Plan
 from .activity import BUSY, IDLE, STOPPED, WAITING
 from .instance import Instance
 from .queues import NodeQueue, Turn
-from .routes import follow, route
+from .routes import follow, routes_of
 
 T = TypeVar("T")
 
@@ -33,6 +33,7 @@ class LiveNode(Caller):
     __slots__ = (
         "_instance",
         "_plan",
+        "_routes",
         "_status",
         "_take",
         "inbox",
@@ -49,6 +50,7 @@ class LiveNode(Caller):
         super().__init__(context, plan.node.name, context.prefix + plan.node.path)
         self._instance = instance
         self._plan = plan
+        self._routes = routes_of(instance.plan, plan)
         self._status: TVar[str] = instance.variable(IDLE, plan.node.path, ".status")
         self.inbox: dict[str, NodeQueue] = {}
         for port, index in plan.inputs.items():
@@ -82,16 +84,14 @@ class LiveNode(Caller):
         if sends:
             if instance.output.backlog.get(tx):
                 tx.retry()
-            plan, origin = instance.plan, self.origin
+            origin = self.origin
             assert origin is not None
-            if plan.tracks_deliveries or origin.trail is not self.trail:
+            if (tracks := instance.plan.tracks_deliveries) or origin.trail is not self.trail:
                 origin = Origin(origin.input, self.trail, [])
             for port, value in sends:
-                hop = self._plan.outputs[port]
-                move = plan.routes.get(hop) or route(plan, hop)
-                if rest := move(tx, instance, value, origin, woken):
+                if rest := self._routes[port](tx, instance, value, origin, woken):
                     follow(rest, tx, instance, woken)
-            if origin.reached and plan.samples:
+            if tracks and instance.plan.samples:
                 instance.sample(tx, origin, woken)
         if (entry := self._take(tx)) is None:
             self._status.set(tx, IDLE)
@@ -105,7 +105,8 @@ class LiveNode(Caller):
         """Step until there is nothing to take, with a journal. It orders each take and delivery."""
         while (entry := await self.commit(self._take_or_rest)) is not RESTED:
             if self.begin(entry):
-                if sends := await self.step(self, entry[0]):
+                step = self.step(self, entry[0])
+                if step is not None and (sends := await step):
                     await self.emit(*sends)
                 self.origin = None
 

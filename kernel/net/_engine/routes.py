@@ -17,7 +17,7 @@ from ...stm import Tx
 from .._context import ExpressionFailed
 from .._graph import Node
 from .._host import Origin
-from .._plan import COPY, ENQUEUE, MAP, OUTPUT, Hop, Plan
+from .._plan import COPY, ENQUEUE, MAP, OUTPUT, Hop, NodePlan, Plan
 from .queues import Turn, pair
 
 # (tx, instance, value, origin, woken). A route that is too long for one function is a generator
@@ -35,6 +35,14 @@ def route(plan: Plan, hop: Hop | None) -> Route:
         writer.write(hop, "value", "origin", 2)
         plan.routes[hop] = _compile("\n".join(writer.lines))(writer.constants)
     found: Route = plan.routes[hop]
+    return found
+
+
+def routes_of(plan: Plan, node: NodePlan) -> dict[str, Route]:
+    """The route behind each of the node's output ports."""
+    if node not in plan.routes:
+        plan.routes[node] = {port: route(plan, hop) for port, hop in node.outputs.items()}
+    found: dict[str, Route] = plan.routes[node]
     return found
 
 

@@ -25,7 +25,7 @@ from trio.lowlevel import (
 )
 
 from ...errors import RunError
-from ...stm import _simulated, atomically_nowait
+from ...stm import _committer, _simulated
 from .._context import STREAK
 from .instance import Instance
 from .node import LiveNode
@@ -52,6 +52,7 @@ class Workers:
     __slots__ = (
         "_all",
         "_coming",
+        "_is_recorded",
         "_is_simulated",
         "_is_stopped",
         "_nursery",
@@ -67,6 +68,7 @@ class Workers:
         self._all: list[_Worker] = []
         self._parked: list[_Worker] = []
         self._coming = 0  # workers that are runnable, and will look at the ready nodes
+        self._is_recorded = instance.context.recorder is not None
         self._is_simulated = _simulated()
         self._is_stopped = False
 
@@ -107,7 +109,7 @@ class Workers:
 
     async def _serve(self, worker: _Worker) -> None:
         """Run ready nodes, until the step of one fails or is cancelled."""
-        ready, task = self._ready, worker.task
+        ready, task, commit = self._ready, worker.task, _committer()
         streak, longest = 0, 1 if self._is_simulated else STREAK
         await checkpoint_if_cancelled()
         while True:
@@ -125,12 +127,11 @@ class Workers:
             if (variables := node.variables) is None:
                 variables = node.variables = self._variables.copy()
             try:
-                if node.context.recorder is not None:
+                if self._is_recorded:
                     await _Watched(node.work_in_order(), variables, self.dispatch)
                     continue
                 sends = None
-                if entry is not None and node.begin(entry):
-                    step = node.step(node, entry[0])
+                if entry and node.begin(entry) and (step := node.step(node, entry[0])):
                     try:
                         request = variables.run(step.send, None)
                     except StopIteration as stop:
@@ -138,10 +139,9 @@ class Workers:
                     else:
                         sends = await _Watched(step, variables, self.dispatch, request)
                     await checkpoint_if_cancelled()
-                try:
-                    ready += atomically_nowait(node.advance, sends)
-                except trio.WouldBlock:
-                    assert sends
+                if (woken := commit(node.advance, sends)) is not None:
+                    ready += woken
+                elif sends:  # a queue is full
                     await _Watched(node.emit(*sends), variables, self.dispatch)
                     ready.append((node, None))
                 node.origin = None

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import attrs
+import msgspec
 
+from ..._doors import function_failed, result_misfits
 from ...agents._moore import AnyAgent, listed
 from ...door import FunctionCall
 from ...errors import RunError
+from .._context import blame
 from .._graph import Queued
 from .._host import Host, Sends
 
@@ -30,9 +33,27 @@ class Function(Queued):
     def _find_whether_async(self) -> bool:
         return inspect.iscoroutinefunction(self.function)
 
+    def _stepper(self, host: Host) -> Callable[[Host, Any], Coroutine[Any, Any, Sends]]:
+        is_unobserved = host.context.log is None and host.context.door._only_runs_functions()
+        return self._step_directly if self._is_async and is_unobserved else self._step
+
     async def _step(self, host: Host, value: Any) -> Sends:
         request = FunctionCall(self.function, value, self.check, self._is_async)
         return (("out", await host.call(request)),)
+
+    async def _step_directly(self, host: Host, value: Any) -> Sends:
+        """Do what the last door would, without the cost of getting there."""
+        check = self.check
+        if check is not None and type(value) in (dict, list):
+            value = msgspec.to_builtins(value)
+        try:
+            result = await self.function(value)
+        except (Exception, SystemExit) as error:
+            raise blame(host, function_failed(error)) from error
+        try:
+            return (("out", result if check is None else check(result)),)
+        except ValueError as error:
+            raise blame(host, result_misfits(error)) from None
 
 
 @attrs.frozen

@@ -20,11 +20,12 @@ from ...door import Message, Model, ModelCall, Reply, Server, Site, ToolCall, To
 from ...errors import RunError
 from ...stm import Tx
 from .._graph import Queued, Stepper
-from .._host import Entry, Host, Sends
+from .._host import Entry, Host, Inbox, Sends
 from .function import Function
 from .tools import AnyTool, list_tools, use_tools
 
-_Answer: TypeAlias = Callable[[Host, Any], Coroutine[Any, Any, Sends]]
+_Answering: TypeAlias = Coroutine[Any, Any, Sends]
+_Answer: TypeAlias = Callable[[Host, Any], _Answering]
 
 
 @attrs.define(eq=False, repr=False)
@@ -62,21 +63,21 @@ class ModelNode(Queued):
 
     def _taker(self, host: Host) -> Callable[[Tx], Entry | None]:
         if "ctrl_in" in host.inbox:
-            return partial(_take_control_or_data, host)
+            return partial(_take_control_or_data, host, host.inbox["ctrl_in"], host.inbox.get("in"))
         return super()._taker(host)
 
     def _stepper(self, host: Host) -> Stepper:
-        answer: _Answer = self._ask_model if self.stand_in is None else self.stand_in._step
+        answer: _Answer = self._ask_model if self.stand_in is None else self.stand_in._stepper(host)
         if spans_of(host.context.door) is not None:
             answer = partial(self._in_span, answer)
         if "ctrl_in" in host.inbox or self.max_messages is not None:
             return partial(self._screen, answer)
         return answer
 
-    async def _screen(self, answer: _Answer, host: Host, value: Json) -> Sends | None:
+    def _screen(self, answer: _Answer, host: Host, value: Json) -> _Answering | None:
         if type(value) is _Control:
             reply = self._control(host, value.message)
-            return (("ctrl_out", reply),) if host.is_wired("ctrl_out") else None
+            return _send("ctrl_out", reply) if host.is_wired("ctrl_out") else None
         state: _State = host.state
         if self.max_messages is not None:
             if state.answered >= self.max_messages:
@@ -84,7 +85,7 @@ class ModelNode(Queued):
                 host.context.notices.count(f"{host} reached {limit}; inputs dropped")
                 return None
             host.state = attrs.evolve(state, answered=state.answered + 1)
-        return await answer(host, value)
+        return answer(host, value)
 
     async def _in_span(self, answer: _Answer, host: Host, value: Json) -> Sends:
         model = host.state.model if self.stand_in is None else None
@@ -143,18 +144,21 @@ class ModelNode(Queued):
 _SETTERS = {"set_temp": "temperature", "set_model": "model", "set_effort": "effort"}
 
 
+async def _send(port: str, value: Json) -> Sends:
+    return ((port, value),)
+
+
 def _refuse_temperature(host: Host, model: Model) -> str | None:
     if reason := refuses_temperature(model):
         host.context.notices.once(f"temperature is ignored: {reason}")
     return reason
 
 
-def _take_control_or_data(host: Host, tx: Tx) -> Entry | None:
+def _take_control_or_data(host: Host, control: Inbox, data: Inbox | None, tx: Tx) -> Entry | None:
     """Control goes first, except that control sent with a message waits for that message's turn.
 
     Otherwise a backlog of messages would all get the setting that was sent with the last of them.
     """
-    control, data = host.inbox["ctrl_in"], host.inbox.get("in")
     first = control.peek(tx)
     if data is not None and not host.state.paused:
         if first is None:

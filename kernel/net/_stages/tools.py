@@ -17,7 +17,7 @@ from ..._types.show import preview
 from ...door import ListTools, Question, Server, ServerCall, Tool, ToolCall, ToolResult
 from ...errors import RunError, Suspended
 from ...stm import Tx
-from .._context import Caller
+from .._context import Caller, blame
 from .._engine import fresh_job, gather
 from .._host import Host, Origin
 from .._network import Network
@@ -160,7 +160,7 @@ class _Serving:
         try:
             self._set(place, as_text(await caller.call(Question(question), number)))
         except RunError as error:
-            error.args = (f"{self.host}: {error}",)
+            blame(self.host, error)
             raise
         self.host.trail += caller.trail
 
