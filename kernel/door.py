@@ -43,6 +43,7 @@ class Site:
     path: str  # of this instance
     index: int  # how many calls this instance has started before
     # Set by a journal: the call's id, and the position in the order of commits at which it ended.
+    _ledger: Any = attrs.field(default=None, init=False, eq=False, repr=False)  # a journal's
     _receipt: tuple[int, int] | None = attrs.field(default=None, init=False, eq=False, repr=False)
 
 

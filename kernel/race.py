@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 
 import trio
 
-from ._util.nursery import open_plain_nursery
+from ._util import open_plain_nursery
 from .agents._moore import (
     Agent,
     AnyAgent,

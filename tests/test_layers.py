@@ -17,7 +17,7 @@ from kernel.net._stages import ModelNode
 
 ROOT = Path(__file__).parent.parent
 
-CHECKED = ["frontend"]  # the packages whose imports are held to these rules
+CHECKED = ["frontend", "kernel"]  # the packages whose imports are held to these rules
 WITH_A_FACADE = [
     "frontend._api",
     "frontend._compiler",
@@ -31,6 +31,8 @@ WITH_A_FACADE = [
     "kernel._providers",
     "kernel._types",
     "kernel._util",
+    "kernel.net._engine",
+    "kernel.net._stages",
 ]
 
 

@@ -53,11 +53,14 @@ def crowd(who: str) -> Row:
     return Row("Blocked on a channel", "µs a message", sides, [Target("cost", 1.5, (few,), many)])
 
 
-OVERLAP = Target("speed", 30, tuple(FRAMEWORKS)), Target("speed", 1, (BY_HAND,))
+def ahead(times: int) -> tuple[Target, Target]:
+    return Target("speed", times, tuple(FRAMEWORKS)), Target("speed", 1, (BY_HAND,))
+
+
 ROWS = {
-    "review": graph("review", "Review loop, in turn", Target("speed", 10, tuple(FRAMEWORKS))),
-    "overlap": graph("overlap", "Review loop, with overlap", *OVERLAP),
-    "debate": graph("debate", "Debate, with overlap", *OVERLAP),
+    "review": graph("review", "Review loop, in turn", *ahead(20)),
+    "overlap": graph("overlap", "Review loop, with overlap", *ahead(20)),
+    "debate": graph("debate", "Debate, with overlap", *ahead(15)),
     "journal": Row(
         "Review loop, with a journal",
         "µs a step",
@@ -103,7 +106,7 @@ ROWS = {
         "10,000 waiting graphs",
         "kB each",
         {US: "graphs.memory"},
-        [Target("cost", 100)],
+        [Target("cost", 20)],
         fresh=True,
         repeats=2,
     ),

@@ -49,3 +49,7 @@ class CheckedOut(Out[Any]):
 class CheckedRun(Poles[Any, Any]):
     inlet: CheckedIn
     outlet: CheckedOut
+
+    async def exchange(self, value: Any) -> Any:
+        """Send, then receive."""
+        return msgspec.to_builtins(await self.inlet._run.ends.exchange(self.inlet._accept(value)))

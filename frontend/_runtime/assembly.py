@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -40,15 +40,24 @@ async def open_local(
 ) -> AsyncIterator[Running]:
     """Start a program in this process, or resume it from its journal."""
     await trio.lowlevel.checkpoint()
-    plan, store = program.prepare(settings).plan, None
-    async with AsyncExitStack() as stack:
-        if settings.journal is not None:
-            from .journal.header import Header, open_for_run
+    lowered = program.prepare(settings)
+    plan, has_servers = lowered.plan, lowered.has_servers
+    async with (
+        _open_journal(program, settings) as store,
+        assemble(plan, settings, store=store, watch=watch, has_servers=has_servers) as runner,
+        runner.start(progress) as running,
+    ):
+        yield running
 
-            opening = open_for_run(settings.journal, Header.of(program, settings))
-            store = await stack.enter_async_context(opening)
-        runner = await stack.enter_async_context(assemble(plan, settings, store=store, watch=watch))
-        yield await stack.enter_async_context(runner.start(progress))
+
+def _open_journal(
+    program: Compiled, settings: RunSettings
+) -> AbstractAsyncContextManager[Store | None]:
+    if settings.journal is None:
+        return nullcontext()
+    from .journal.header import Header, open_for_run
+
+    return open_for_run(settings.journal, Header.of(program, settings))
 
 
 @asynccontextmanager
@@ -60,25 +69,27 @@ async def assemble(
     watch: Watch | None = None,
     door: Door | None = None,
     notices: Notices | None = None,
+    has_servers: bool = True,
 ) -> AsyncIterator[Runner]:
     """Stack the doors that `settings` ask for, and charge their budget with the journal's calls.
 
     `watch` adds a door behind the budget. `door` replaces the whole stack: a replay calls nothing,
     and a Temporal worker shares its connections and its budget with other runs.
     """
-    async with AsyncExitStack() as stack:
-        if door is None:
-            door = budget = await stack.enter_async_context(open_doors(settings, watch))
-            if store is not None:
-                from kernel.journal._facade import paid_calls
-
-                for _, model, usage in paid_calls(store):
-                    budget._charge(model, usage)
+    if door is not None:
         yield Runner(plan, door, store, settings, notices or Notices())
+        return
+    async with open_doors(settings, watch, has_servers) as budget:
+        if store is not None:
+            from kernel.journal._facade import paid_calls
+
+            for _, model, usage in paid_calls(store):
+                budget._charge(model, usage)
+        yield Runner(plan, budget, store, settings, notices or Notices())
 
 
 def open_doors(
-    settings: RunSettings, watch: Watch | None = None
+    settings: RunSettings, watch: Watch | None = None, has_servers: bool = True
 ) -> AbstractAsyncContextManager[Budget]:
     if settings.seed is not None and not _simulated():
         raise SettingsError("an open run can take a seed only inside kernel.sim.simulate")
@@ -96,6 +107,7 @@ def open_doors(
         seed=settings.seed,
         span_content=settings.span_content,
         watch=watch,
+        _has_servers=has_servers,
     )
 
 

@@ -29,6 +29,7 @@ Override: TypeAlias = Callable[[ir.Node], Stage | None]
 class Lowered:
     network: net.Network
     models: frozenset[Model]  # those that a run will call
+    has_servers: bool  # an agent has MCP servers
 
     @property
     def plan(self) -> Plan:
@@ -49,7 +50,7 @@ def lower(
     for name in settings.bind.keys() - lowering.bindable:
         hint = did_you_mean(name, lowering.bindable) or f"it has {sorted(lowering.bindable)}"
         raise SettingsError(f"bind: the program has no agent or Python stage {name!r}; {hint}")
-    return Lowered(network, frozenset(lowering.models))
+    return Lowered(network, frozenset(lowering.models), lowering.has_servers)
 
 
 @attrs.define(eq=False, repr=False)
@@ -59,6 +60,7 @@ class _Lowering:
     override: Override
     bindable: set[str] = attrs.Factory(set)
     models: set[Model] = attrs.Factory(set)
+    has_servers: bool = False
     _networks: dict[ir.Graph, net.Network] = attrs.Factory(dict)
 
     def network(self, graph: ir.Graph) -> net.Network:
@@ -133,6 +135,7 @@ class _Lowering:
             Server(s.get("url", ""), s.get("command", ""), tuple(s.get("args", ())), folder)
             for s in given.get("mcp", ())
         )
+        self.has_servers |= bool(servers)
         function = net.Function(stand_in, checker(settings.output)) if stand_in else None
         return ModelNode(settings, given.get("max_messages"), function, tuple(tools), servers)
 

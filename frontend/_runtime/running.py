@@ -12,7 +12,7 @@ import msgspec
 from kernel.errors import RunError
 from kernel.net import Run
 from kernel.net._batch import Batch, BatchIn, BatchOut, Check, Job, Progress, Recorded, open_batch
-from kernel.net._engine.run import RunIn, RunOut
+from kernel.net._engine import RunIn, RunOut
 from kernel.net._network import run_all
 
 from .settings import RunSettings

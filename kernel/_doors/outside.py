@@ -8,10 +8,9 @@ from typing import Any
 import attrs
 
 from .._providers import Providers
-from ..door import Door, FunctionCall, ListTools, ModelCall, Question, Request, ServerCall, Site
+from ..door import Door, FunctionCall, ListTools, ModelCall, Question, Request, Site
 from .made_up import random_reply
 from .mcp import Servers
-from .python import FunctionFailed as FunctionFailed
 from .python import call_function
 from .script import Script
 from .terminal import Terminal
@@ -22,7 +21,7 @@ class Outside(Door):
     _script: Script | None
     _seed: int | None
     _providers: Providers
-    _servers: Servers
+    _servers: Servers | None
     _terminal: Terminal = attrs.Factory(Terminal)
 
     def _only_runs_functions(self) -> bool:
@@ -44,7 +43,7 @@ class Outside(Door):
                 return script.answer(site, request)
             case Question():
                 return self._terminal.ask(site, request)
-            case ListTools():
-                return self._servers.list_tools(request)
-            case ServerCall():
-                return self._servers.call(request)
+        assert self._servers is not None
+        if isinstance(request, ListTools):
+            return self._servers.list_tools(request)
+        return self._servers.call(request)

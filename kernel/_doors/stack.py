@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, TypeAlias
+from contextlib import asynccontextmanager, nullcontext
+from typing import IO, Any, TypeAlias
 
 from .._providers import Prices, Providers
 from ..door import Door
@@ -34,6 +34,7 @@ async def open_door(
     seed: int | None = None,
     span_content: bool | None = None,
     watch: Watch | None = None,
+    _has_servers: bool = True,  # a run that has no MCP server saves their nursery
 ) -> AsyncIterator[Budget]:
     """Open a door to real models, or to a script. Leaving closes every connection and server.
 
@@ -44,19 +45,22 @@ async def open_door(
     """
     if max_in_flight is not None and max_in_flight < 1:
         raise SettingsError(f"--max-in-flight must be 1 or more, not {max_in_flight}")
-    async with AsyncExitStack() as stack:
-        door: Door = Outside(
-            None if script is None else Script.load(script),
-            seed,
-            await stack.enter_async_context(Providers(max_in_flight or 16)),
-            await stack.enter_async_context(open_servers()),
-        )
-        door = with_spans(door, span_content)
-        if trace is not None:
-            try:
-                door = Trace(door, stack.enter_context(open(trace, "wb", buffering=0)))  # noqa: SIM115
-            except OSError as error:
-                raise SettingsError(f"cannot write the trace {trace}: {error.strerror}") from None
-        if watch is not None:
-            door = watch(door)
-        yield Budget(door, max_calls, max_tokens, max_cost, Prices.load(prices))
+    replies = None if script is None else Script.load(script)
+    async with (
+        Providers(max_in_flight or 16) as providers,
+        open_servers() if _has_servers else nullcontext(None) as servers,
+    ):
+        door = with_spans(Outside(replies, seed, providers, servers), span_content)
+        with nullcontext() if trace is None else _open_trace(trace) as file:
+            if file is not None:
+                door = Trace(door, file)
+            if watch is not None:
+                door = watch(door)
+            yield Budget(door, max_calls, max_tokens, max_cost, Prices.load(prices))
+
+
+def _open_trace(path: str | os.PathLike[str]) -> IO[bytes]:
+    try:
+        return open(path, "wb", buffering=0)
+    except OSError as error:
+        raise SettingsError(f"cannot write the trace {path}: {error.strerror}") from None

@@ -74,6 +74,3 @@ def base_url(provider: str, endpoint: str) -> str:
     elif not re.search(r"/v\d", path):
         path += "/v1"
     return f"{parts.scheme}://{parts.netloc}{path}"
-
-
-_base_url = base_url

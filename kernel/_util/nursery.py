@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
+from typing import Any
 
 import trio
+from trio.lowlevel import enable_ki_protection
 
 
-@asynccontextmanager
-async def open_plain_nursery() -> AsyncIterator[trio.Nursery]:
+class open_plain_nursery:
     """Like `trio.open_nursery`, but a lone error is raised as itself, not in a group."""
-    try:
-        async with trio.open_nursery() as nursery:
-            yield nursery
-        return
-    except BaseExceptionGroup as group:
-        # A cancellation that is dropped here is delivered again at the next checkpoint.
-        errors = [error for error in group.exceptions if not isinstance(error, trio.Cancelled)]
-        if len(errors) > 1:
-            raise
-        error = (errors or group.exceptions)[0]
-    raise error  # outside the handler, which would overwrite the error's context
+
+    __slots__ = ("_manager",)
+
+    @enable_ki_protection
+    async def __aenter__(self) -> trio.Nursery:
+        self._manager = trio.open_nursery()
+        return await self._manager.__aenter__()
+
+    @enable_ki_protection
+    async def __aexit__(self, *exc_info: Any) -> bool:
+        try:
+            return bool(await self._manager.__aexit__(*exc_info))
+        except BaseExceptionGroup as group:
+            # A cancellation that is dropped here is delivered again at the next checkpoint.
+            errors = [error for error in group.exceptions if not isinstance(error, trio.Cancelled)]
+            if len(errors) > 1:
+                raise
+            error = (errors or group.exceptions)[0]
+        if error is exc_info[1]:
+            return False
+        context = error.__context__
+        try:
+            raise error
+        finally:
+            error.__context__ = context  # or it would be the block's own `Cancelled`
 
 
 def leaves(error: BaseException | None) -> Iterator[BaseException]:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from .._util.late import late_names
+from .._util import late_names
 from ._engine import Run
 from ._graph import Barrier, Buffer, Filter, Initial, Map, Node, Pass, Port
 from ._network import Network

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import attrs
 import trio
 
-from .._util.nursery import open_plain_nursery
+from .._util import open_plain_nursery
 from ..errors import OperatorNeeded, RunError, Suspended
 from ..poles import Channel, In, Out, Poles, open_channel
 from ..policies import Linear

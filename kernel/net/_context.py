@@ -62,12 +62,12 @@ class Recorder(Protocol):
 class Notices:
     """Warnings. They go to the logger "plumb", and so to standard error unless it is set up."""
 
-    _said: set[str] = attrs.Factory(set)
+    _said: dict[str, None] = attrs.Factory(dict)
     _counts: Counter[str] = attrs.Factory(Counter)
 
     def once(self, message: str) -> None:
         if message not in self._said:
-            self._said.add(message)
+            self._said[message] = None
             logging.getLogger("plumb").warning("%s", message)
 
     def count(self, what: str) -> None:

@@ -8,9 +8,8 @@ from typing import Any
 
 import trio
 
-from .._doors import open_door
-from .._doors.spans import workflow_span
-from .._util.nursery import open_plain_nursery
+from .._doors import open_door, workflow_span
+from .._util import open_plain_nursery
 from ..agents import AsyncAgent
 from ..agents._log import body_of
 from ..door import Door
@@ -92,14 +91,27 @@ async def run_all(run: Run | Batch, values: Sequence[Any]) -> list[Any]:
             await run.inlet.send_batch(values)
         await run.inlet.aclose()
 
-    async with open_plain_nursery() as nursery:
-        nursery.start_soon(feed)
-        try:
+    try:
+        if isinstance(run, Run) and len(values) == 1 and await _send_only_input(run, values[0]):
             while True:
                 outputs += await run.outlet.receive_batch()
-        except trio.EndOfChannel:
-            nursery.cancel_scope.cancel()
-        except RunError as error:
-            error.outputs = outputs
-            raise
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(feed)
+            while True:
+                outputs += await run.outlet.receive_batch()
+    except trio.EndOfChannel:
+        pass
+    except RunError as error:
+        error.outputs = outputs
+        raise
     return outputs
+
+
+async def _send_only_input(run: Run, value: Any) -> bool:
+    """Send it and close the inlet, if that needs no wait. A call then needs no feeding task."""
+    await trio.lowlevel.checkpoint_if_cancelled()
+    with suppress(RunError):
+        if not run.inlet._send_at_once(value):
+            return False
+    await run.inlet.aclose()
+    return True

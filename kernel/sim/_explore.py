@@ -8,7 +8,7 @@ from typing import Any, Literal, NoReturn, TypeVar, overload
 
 import attrs
 
-from .._util.nursery import leaves
+from .._util import leaves
 from ._errors import ScheduleFailure, SimulationError, StalledFailure
 from ._exhaustive import Exhaustive
 from ._pct import PCT

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from .._util.nursery import leaves
+from .._util import leaves
 from ._errors import ScheduleFailure
 from ._explore import explore, replay
 

@@ -9,7 +9,7 @@ from itertools import count, groupby
 
 import attrs
 
-from .._util.nursery import leaves
+from .._util import leaves
 from ._steps import Outcome, Scheduler, Step, TaskId
 
 _EFFORT = 60_000  # steps that each of the two searches may spend

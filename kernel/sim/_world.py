@@ -15,7 +15,7 @@ import trio
 from trio.lowlevel import Task
 
 from .._threads import local
-from .._util.nursery import leaves
+from .._util import leaves
 from ..stm import TVar
 from . import _trio
 from ._errors import Deadlock, SimulationError

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from ..._util.nursery import open_plain_nursery
+from ..._util import open_plain_nursery
 from ...errors import RunError, Suspended
 from ...stm import Tx, atomically, atomically_nowait
 from .._context import Caller, Context

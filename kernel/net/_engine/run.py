@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import attrs
 import trio
 
-from ..._doors.spans import workflow_span
-from ..._util.nursery import open_plain_nursery
+from ..._doors import workflow_span
+from ..._util import open_plain_nursery
 from ...errors import RunError
 from ...poles import In, Out, Poles
 from ...stm import Tx, atomically, atomically_nowait
@@ -54,10 +54,24 @@ class RunIn(In[Any]):
                     await recorder.offer(self._count.value, values[sent])
                     admitted = await self._caller.commit(self._admit, (values[sent],), 0)
                     count, error = self._start_work(*admitted)
-            if error is not None:
-                self._instance.abandon(error, self._count.value)
-                raise error
+            self._raise_failure(error)
             sent += count
+
+    def _send_at_once(self, value: Any) -> bool:
+        """Send with no checkpoint, if there is room and no journal. It raises what `send` does."""
+        if self._instance.context.recorder is not None:
+            return False
+        try:
+            _, error = atomically_nowait(self._admit_freely, (value,), 0)
+        except trio.WouldBlock:
+            return False
+        self._raise_failure(error)
+        return True
+
+    def _raise_failure(self, error: RunError | None) -> None:
+        if error is not None:
+            self._instance.abandon(error, self._count.value)
+            raise error
 
     def _admit_freely(self, tx: Tx, values: Sequence[Any], start: int) -> _Admitted:
         # Nothing can undo the commit after `_admit`, so the work starts with no turn lost.
@@ -219,6 +233,13 @@ class Run(Poles[Any, Any]):
 
     inlet: RunIn
     outlet: RunOut
+
+    async def exchange(self, value: Any) -> Any:
+        """Send, then receive."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if not self.inlet._send_at_once(value):  # the receive lets other tasks run
+            await self.inlet.send(value)
+        return await self.outlet.receive()
 
 
 @asynccontextmanager

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ..._util.late import late_names
+from ..._util import late_names
 from .function import Function, Step
 
 if TYPE_CHECKING:

@@ -6,8 +6,7 @@ from typing import Any
 
 import attrs
 
-from ..._types.check import Misfit, checker
-from ..._types.model import Type
+from ..._types import Misfit, Type, checker
 from ...door import Question
 from ...errors import RunError
 from .._graph import Queued

@@ -8,11 +8,10 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from ..._doors.genai import of_input, of_output
-from ..._doors.spans import agent_span, spans_of
+from ..._doors import agent_span, of_input, of_output, spans_of
 from ..._providers import refuses_temperature
-from ..._types.model import Json
-from ..._util.history import History
+from ..._types import Json
+from ..._util import History
 from ...agents.llm._memory import read_memory, write_memory
 from ...agents.llm._settings import Settings
 from ...agents.llm._turn import take_turn

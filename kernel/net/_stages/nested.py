@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from ..._types.show import preview
+from ..._types import preview
 from ...agents import AsyncAgent
 from ...errors import BudgetSpent, RunError, Suspended
 from ...race import race_first

@@ -9,11 +9,9 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from ..._doors.spans import Span, tool_span
-from ..._providers.text import as_text
-from ..._types.check import Misfit, checker
-from ..._types.model import STRING, Field, Json, Record, Type
-from ..._types.show import preview
+from ..._doors import Span, tool_span
+from ..._providers import as_text
+from ..._types import STRING, Field, Json, Misfit, Record, Type, checker, preview
 from ...door import ListTools, Question, Server, ServerCall, Tool, ToolCall, ToolResult
 from ...errors import RunError, Suspended
 from ...stm import Tx

@@ -1,0 +1,28 @@
+"""What a request to a model costs, as the budget tells it to a journal."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import attrs
+
+from .door import Usage
+
+
+@attrs.frozen
+class Charge:
+    """The cost of one request. A call may make several."""
+
+    model: str  # the name that has a price
+    usage: Usage
+    is_assumed: bool  # the server reported no usage, so this is the most that it can have billed
+
+
+class Ledger(Protocol):
+    """Keeps the charges of one call, so that a later process can count them."""
+
+    async def reserve(self, most: Charge) -> int:
+        """Store a request's worst case durably, before it is sent. Returns the charge's id."""
+
+    def settle(self, id: int, charge: Charge | None) -> None:
+        """Replace a reservation with what the request cost. `None` means that it cost nothing."""
