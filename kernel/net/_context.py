@@ -64,6 +64,7 @@ class Notices:
 
     _said: dict[str, None] = attrs.Factory(dict)
     _counts: Counter[str] = attrs.Factory(Counter)
+    crossings: dict[str, str] = attrs.Factory(dict)  # barriers that mixed inputs, by path
 
     def once(self, message: str) -> None:
         if message not in self._said:
@@ -88,6 +89,7 @@ class Context:
     # By path. Unlike a node's state these never go back: a cancelled call keeps its number.
     counters: dict[str, int] = attrs.Factory(dict)
     trail: Trail = ()  # of the value that a private instance is given
+    input: int | None = None  # the run's input that a private instance works for
 
     def number(self, path: str) -> int:
         number = self.counters.get(path, 0)
@@ -112,12 +114,16 @@ class Caller:
         self._streak = 0
         self._longest_streak = 1 if _simulated() else STREAK
 
+    @property
+    def input(self) -> int:
+        return self.context.input or 0
+
     def within(self, path: str, *, fresh: bool) -> Context:
         """The context of a private instance. A `fresh` one has its own counters."""
         outer = self.context
         counters = {} if fresh else outer.counters
         shared = outer.door, outer.notices, outer.recorder, outer.log
-        return Context(*shared, f"{path}/", counters, self.trail)
+        return Context(*shared, f"{path}/", counters, self.trail, self.input)
 
     async def commit(self, fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
         """Like `atomically`, but lets other tasks run only now and then, and never afterwards.

@@ -81,9 +81,14 @@ class Initial(Stage):
 
 @attrs.frozen
 class Barrier(Stage):
-    """Waits for a value at each of `in0`, `in1`..., and emits them as a list."""
+    """Waits for a value at each of `in0`, `in1`..., and emits them as a list.
+
+    It pairs values in order of arrival. With `matched` it pairs only values that descend from the
+    same input, and drops a value whose partner can no longer come.
+    """
 
     sides: int = attrs.field(default=2, validator=attrs.validators.ge(1))
+    matched: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def inputs(self) -> tuple[str, ...]:

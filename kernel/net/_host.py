@@ -55,6 +55,10 @@ class Host(Protocol):
     def inbox(self) -> Mapping[str, Inbox]:
         """The input ports that are wired."""
 
+    @property
+    def input(self) -> int:
+        """The number of the run's input that the value in hand descends from, or `START`."""
+
     def is_wired(self, output: str) -> bool: ...
 
     def call(self, request: Request) -> Awaitable[Any]:

@@ -69,6 +69,11 @@ class LiveNode(Caller):
     def __str__(self) -> str:
         return str(self._plan.node)
 
+    @property
+    def input(self) -> int:
+        assert self.origin is not None
+        return self.origin.input if self.context.input is None else self.context.input
+
     def is_wired(self, output: str) -> bool:
         return self._plan.outputs[output] is not None
 
