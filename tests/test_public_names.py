@@ -90,7 +90,7 @@ MEMBERS = {
     "Post": "body sender thread to",
     "STMAgent": "run step to_async to_stm",
     "Seat": f"{PAIR} state",
-    "Barrier": f"{STAGE} sides",
+    "Barrier": f"{STAGE} matched sides",
     "Buffer": f"{STAGE} policy",
     "Each": f"{STAGE} jobs network",
     "Filter": f"{STAGE} test",

@@ -38,9 +38,9 @@ class Running:
         return self.ends.outlet
 
     def send(self, values: Sequence[Any], lines: Sequence[int]) -> Awaitable[None]:
-        """Send inputs with their line numbers, by which a batch reports a failure."""
+        """Send inputs with their line numbers, for messages."""
         if isinstance(self.ends, Run):
-            return self.ends.inlet.send_batch(values)
+            return self.ends.inlet._send(values, lines)
         return self.ends.inlet.send_batch(values, lines)
 
     def finish(self, *values: Any) -> Awaitable[list[Any]]:

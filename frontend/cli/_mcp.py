@@ -10,6 +10,7 @@ import attrs
 import click
 import trio
 
+from kernel._util import in_own_thread
 from kernel.errors import RunError, SettingsError
 
 from .._runtime import Compiled, Options, RunSettings, open_doors
@@ -83,7 +84,7 @@ class _Stdio:
         return self
 
     async def __anext__(self) -> str:
-        if line := await trio.to_thread.run_sync(self.lines.readline, abandon_on_cancel=True):
+        if line := await in_own_thread(self.lines.readline, abandon_on_cancel=True):
             return line
         self.lines.close()
         raise StopAsyncIteration

@@ -13,9 +13,8 @@ from contextlib import suppress
 from io import BytesIO
 
 import attrs
-import trio
 
-from kernel._util import inert
+from kernel._util import in_own_thread, inert
 from kernel.errors import InputError, RunError, SettingsError
 from kernel.stm import _simulated
 
@@ -33,7 +32,7 @@ class Stdin:
     async def read(self) -> bytes:
         """Whatever has arrived, as soon as anything has; `b""` at the end."""
         if not _simulated():
-            return await trio.to_thread.run_sync(_read, abandon_on_cancel=True)
+            return await in_own_thread(_read, abandon_on_cancel=True)
         if line := self._ahead.readline():  # by lines, so that chunk sizes cannot affect the run
             return line
         self._ahead = BytesIO(_read())
@@ -85,7 +84,7 @@ class Stdout:
         if _simulated():
             self.write_blocking(lines)
         else:
-            await trio.to_thread.run_sync(self.write_blocking, lines)
+            await in_own_thread(self.write_blocking, lines)
 
     def write_blocking(self, lines: bytes) -> None:
         if os.isatty(self.descriptor):

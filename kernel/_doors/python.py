@@ -8,9 +8,13 @@ from typing import Any
 import msgspec
 import trio
 
+from .._util import in_own_thread
 from ..door import FunctionCall
 from ..errors import RunError
 from ..stm import _simulated
+
+_MOST_THREADS = 1000  # for the plain functions of all runs on one event loop
+_limiter = trio.lowlevel.RunVar[trio.CapacityLimiter]("Python stages")
 
 
 class FunctionFailed(RunError):
@@ -25,10 +29,9 @@ async def call_function(request: FunctionCall) -> Any:
         if request.is_async or _simulated():
             result = function(argument)
         else:
-            # Abandon the thread on cancellation: it cannot be stopped, and would delay a race.
-            result = await trio.to_thread.run_sync(
-                lambda: [function(argument)], abandon_on_cancel=True
-            )
+            # A thread cannot be stopped. One that is abandoned, as a race's loser, frees its place.
+            async with _places():
+                result = await in_own_thread(lambda: [function(argument)], abandon_on_cancel=True)
             result = result[0]  # boxed, as trio refuses a thread that returns a coroutine
         if type(result) is CoroutineType:
             result = await result
@@ -38,6 +41,14 @@ async def call_function(request: FunctionCall) -> Any:
         return result if request.check is None else request.check(result)
     except ValueError as error:
         raise result_misfits(error) from None
+
+
+def _places() -> trio.CapacityLimiter:
+    try:
+        return _limiter.get()
+    except LookupError:
+        _limiter.set(places := trio.CapacityLimiter(_MOST_THREADS))
+        return places
 
 
 def function_failed(error: BaseException) -> FunctionFailed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
 from typing import IO, Any, TypeAlias
@@ -61,6 +62,18 @@ async def open_door(
 
 def _open_trace(path: str | os.PathLike[str]) -> IO[bytes]:
     try:
+        if _is_part_of_a_database(os.path.realpath(path)):
+            raise SettingsError(f"the trace {path} would overwrite a journal: name another file")
         return open(path, "wb", buffering=0)
     except OSError as error:
         raise SettingsError(f"cannot write the trace {path}: {error.strerror}") from None
+
+
+def _is_part_of_a_database(path: str) -> bool:
+    """Judged by content, so no spelling or link escapes. A run's own journal exists by now."""
+    for file in path, re.sub(r"-(wal|shm|journal)$", "", path):
+        if os.path.isfile(file) and os.access(file, os.R_OK):
+            with open(file, "rb") as opened:
+                if opened.read(16) == b"SQLite format 3\0":
+                    return True
+    return False

@@ -4,5 +4,6 @@ from .history import History
 from .late import late_names
 from .nursery import leaves, open_plain_nursery
 from .text import inert
+from .threads import in_own_thread
 
-__all__ = ["History", "inert", "late_names", "leaves", "open_plain_nursery"]
+__all__ = ["History", "in_own_thread", "inert", "late_names", "leaves", "open_plain_nursery"]

@@ -65,14 +65,15 @@ class Notices:
     _said: dict[str, None] = attrs.Factory(dict)
     _counts: Counter[str] = attrs.Factory(Counter)
     crossings: dict[str, str] = attrs.Factory(dict)  # barriers that mixed inputs, by path
+    delays: dict[object, None] = attrs.Factory(dict)  # barriers that `Initial` has put out of step
 
     def once(self, message: str) -> None:
         if message not in self._said:
             self._said[message] = None
             logging.getLogger("plumb").warning("%s", message)
 
-    def count(self, what: str) -> None:
-        self._counts[what] += 1
+    def count(self, what: str, count: int = 1) -> None:
+        self._counts[what] += count
 
     def report_counts(self) -> None:
         for what, count in self._counts.items():
@@ -89,7 +90,7 @@ class Context:
     # By path. Unlike a node's state these never go back: a cancelled call keeps its number.
     counters: dict[str, int] = attrs.Factory(dict)
     trail: Trail = ()  # of the value that a private instance is given
-    input: int | None = None  # the run's input that a private instance works for
+    input: int | None = None  # the line of the run's input that a private instance works for
 
     def number(self, path: str) -> int:
         number = self.counters.get(path, 0)

@@ -13,14 +13,15 @@ from ._context import Context, Trail
 
 T = TypeVar("T")
 
-START = -1  # the input number of values that depend on no input
+START = -1  # the input, and the line, of values that depend on no input
 
 
 @attrs.define(eq=False, repr=False)
 class Origin:
     """Where a value comes from."""
 
-    input: int  # the number of the latest input that it depends on
+    input: int  # the number of the latest input that it depends on, in its own instance
+    line: int  # of the run's input that it descends from. A `Latest` side of a barrier adds none
     trail: Trail
     # The tracked queues that its delivery has entered. One delivery has one such list.
     reached: list[Any]
@@ -57,7 +58,7 @@ class Host(Protocol):
 
     @property
     def input(self) -> int:
-        """The number of the run's input that the value in hand descends from, or `START`."""
+        """The line of the run's input that the value in hand descends from, or `START`."""
 
     def is_wired(self, output: str) -> bool: ...
 
@@ -66,6 +67,9 @@ class Host(Protocol):
 
     def emit(self, *sends: tuple[str, Any]) -> Awaitable[None]:
         """Deliver values from these ports, in one transaction."""
+
+    def emit_or(self, send: tuple[str, Any], fn: Callable[[Tx], T]) -> Awaitable[T | None]:
+        """Like `emit`, but if a queue is full and `fn` can commit, give its result instead."""
 
     def until(self, fn: Callable[[Tx], T]) -> Awaitable[T]:
         """Commit `fn`, which may retry until a value comes to the inbox."""

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
+from itertools import count
 from typing import Any
 
+import attrs
 import trio
 
 from .._doors import open_door, workflow_span
@@ -60,12 +62,14 @@ class Network(Graph):
 
         A step runs until the network is quiet. Given a `Post`, it reads the body.
         """
+        lines = count(1)
         async with _open_context(door) as context:
 
             async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
                 context.door.admit(1)
+                its_own = attrs.evolve(context, input=next(lines))
                 with workflow_span(context.door, self._name) as span, span.current():
-                    state, outputs = await step_private(self._plan, context, state, body_of(input))
+                    state, outputs = await step_private(self._plan, its_own, state, body_of(input))
                 context.door.emitted(outputs)
                 return state, outputs
 

@@ -49,6 +49,8 @@ class Hop:
 class Join:
     """A barrier."""
 
+    node: Node
+    matched: bool
     rank: int  # barriers upstream have lower ranks
     sides: list[int]
     samples: bool  # one of its sides is `Latest`
@@ -66,6 +68,11 @@ class QueuePlan:
     @property
     def bound(self) -> int | None:
         return None if self.policy._drops else self.policy._capacity
+
+    @property
+    def is_matched(self) -> bool:
+        """Whether it is a side of a matched barrier, and so a queue for each input."""
+        return self.join is not None and self.join.matched and not isinstance(self.policy, Latest)
 
     @property
     def is_tracked(self) -> bool:
@@ -140,6 +147,7 @@ class Plan:
         # Most networks have no queue that asks which others a delivery has entered.
         self.tracks_deliveries = any(queue.is_tracked for queue in self.queues)
         self.samples = any(queue.join and queue.join.samples for queue in self.queues)
+        self.matches = any(queue.is_matched for queue in self.queues)
         self.routes: dict[object, Any] = {}  # the engine's code, by hop or node, once it is built
 
     def _is_plain(self, inputs: dict[str, int]) -> bool:
@@ -172,11 +180,11 @@ class Plan:
         """Plan a fused node. All that lies downstream has been planned."""
         hop = self._route(node["out"], *[Hop(OUTPUT, None)] * is_output)
         match node.stage:
-            case Barrier(inputs=names):
+            case Barrier(inputs=names, matched=matched):
                 latest = [isinstance(self._policies.get(node[name]), Latest) for name in names]
                 if all(latest):
                     raise SettingsError(f"{node} needs a side that is not a latest buffer")
-                join = Join(rank, [], any(latest), hop)
+                join = Join(node, matched, rank, [], any(latest), hop)
                 join.sides += [self._add_queue(node[name], join) for name in names]
                 return
             case Map(function):

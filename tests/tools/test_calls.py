@@ -110,6 +110,18 @@ def test_an_agent_whose_answer_cannot_come_is_stuck(wiring):
     assert "tool_in, with 2 values" in str(run.error)
 
 
+@pytest.mark.parametrize(
+    "wiring",
+    ["buffer(single)", "buffer(single) ; relay ; buffer(single)"],
+    ids=["fused", "relayed"],
+)
+def test_the_calls_of_one_reply_pass_a_bounded_buffer(wiring):
+    script = {"a": [use(*[("t", {"n": n}) for n in range(6)]), "done"]}
+    script["relay"] = [{"$repeat": "$echo"}]
+    run = play(WIRED % f"{wiring} ; map({{id, content: 7}})", ["x"], script)
+    assert results(run, "a") == [7] * 6
+
+
 def test_two_agents_can_share_the_wiring_of_a_tool():
     source = """
     let t : int -> int = tool { description: "Wired." }

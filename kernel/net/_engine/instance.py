@@ -14,10 +14,11 @@ from ...errors import RunError, Stuck, Suspended
 from ...policies import Latest
 from ...stm import Tx
 from .._context import Context, Trail
-from .._host import START, Entry, Origin
-from .._plan import Hop, Plan, QueuePlan
+from .._host import START, Origin
+from .._plan import Hop, Join, Plan, QueuePlan
 from .activity import Activity
-from .queues import LatestQueue, NodeQueue, Outputs, Queue, Turn, pair
+from .barriers import Matcher, Unmatched, name_of, pair
+from .queues import Contents, LatestQueue, NodeQueue, Outputs, Queue, Turn
 from .routes import follow, route
 
 
@@ -27,6 +28,8 @@ class _Node(Protocol):
 
     def cancel_step(self) -> None: ...
 
+    def lines_in_hand(self, tx: Tx) -> list[int]: ...
+
     def stuck(self, tx: Tx) -> Iterator[str]: ...
 
 
@@ -34,7 +37,8 @@ class _Node(Protocol):
 class Snapshot:
     """All that a quiet instance holds."""
 
-    queues: list[list[Entry]]
+    queues: list[Contents]
+    unmatched: Unmatched
     states: list[Any]
     stuck: list[str]
     trail: Trail  # of the outputs that led up to it
@@ -45,7 +49,7 @@ def stuck_error(places: Iterable[str]) -> Stuck:
 
 
 class Instance(Activity):
-    __slots__ = ("context", "nodes", "output", "plan", "private", "queues", "ready")
+    __slots__ = ("context", "matcher", "nodes", "output", "plan", "private", "queues", "ready")
 
     def __init__(self, plan: Plan, context: Context, *, private: bool) -> None:
         super().__init__(context.prefix)
@@ -54,25 +58,46 @@ class Instance(Activity):
         self.private = private
         self.output = Outputs(self, holds_back=not private)  # a private one is read when quiet
         self.queues: list[Any] = [_kind_of(queue)(self, queue) for queue in plan.queues]
+        self.matcher = Matcher(self, plan, self.queues) if plan.matches else None
         self.nodes: list[_Node] = []
         self.ready: deque[Turn] = deque()  # busy nodes that no task is running
 
     def start(self, tx: Tx, snapshot: Snapshot | None = None) -> list[Turn]:
         """Emit the initial values, or go on from a snapshot."""
         if snapshot is None:
-            return self.deliver(tx, self.plan.starts, Origin(START, (), []))
+            return self.deliver(tx, self.plan.starts, Origin(START, START, (), []))
         for node, state in zip(self.nodes, snapshot.states, strict=True):
             node.state = state
-        for queue, entries in zip(self.queues, snapshot.queues, strict=True):
-            queue.restore(tx, entries)
+        for queue, contents in zip(self.queues, snapshot.queues, strict=True):
+            queue.contents.set(tx, contents)  # nothing reads a private instance's `crowds`
+        if self.matcher is not None:
+            self.matcher.restore(tx, snapshot.unmatched)
         return []
 
     def save(self, tx: Tx, trail: Trail) -> Snapshot:
-        queues = [queue.save(tx) for queue in self.queues]
-        return Snapshot(queues, [node.state for node in self.nodes], list(self.stuck(tx)), trail)
+        queues = [queue.contents.get(tx) for queue in self.queues]
+        unmatched = {} if self.matcher is None else self.matcher.save(tx)
+        states = [node.state for node in self.nodes]
+        return Snapshot(queues, unmatched, states, list(self.stuck(tx)), trail)
+
+    def sweep(self, tx: Tx) -> None:
+        """Between deliveries, drop the values at matched barriers whose partners cannot come."""
+        if self.matcher is not None:
+            self.matcher.sweep(tx, self._live_lines)
+
+    def _live_lines(self, tx: Tx) -> list[int]:
+        queues = (queue for queue in self.queues if type(queue) is not LatestQueue)
+        queued = [line for queue in queues for line in queue.lines(tx)]
+        return queued + [line for node in self.nodes for line in node.lines_in_hand(tx)]
+
+    def report_drops(self) -> None:
+        if self.matcher is not None:
+            self.matcher.report(self.context)
 
     def feed(self, tx: Tx, value: Any, origin: Origin) -> list[Turn] | None:
         """Deliver an input, whole or not at all. `None` means that a bounded queue is full."""
+        if self.matcher is not None and self.matcher.is_crowded(tx):
+            self.sweep(tx)
         moves = [(self.plan.input, value)]
         with tx.savepoint():
             if not self.plan.tracks_deliveries:  # so nothing is bounded
@@ -102,10 +127,17 @@ class Instance(Activity):
         rank = -1
         while joins := [q.sampler for q in origin.reached if q.sampler and q.sampler.rank > rank]:
             join = min(joins, key=attrgetter("rank"))  # upstream first, as it may feed the others
-            rank, sides = join.rank, [self.queues[side] for side in join.sides]
-            while entry := pair(tx, sides, origin, self.context):
-                if rest := route(self.plan, join.next)(tx, self, *entry, woken):
-                    follow(rest, tx, self, woken)
+            rank = join.rank
+            for line in dict.fromkeys([q.line for q in origin.reached if q.sampler is join]):
+                sides = self._sides(tx, join, line)
+                while entry := pair(tx, join, sides, origin, self.context):
+                    if rest := route(self.plan, join.next)(tx, self, *entry, woken):
+                        follow(rest, tx, self, woken)
+
+    def _sides(self, tx: Tx, join: Join, line: int) -> list[Queue]:
+        if self.matcher is not None and join.matched:
+            return self.matcher.sides(tx, join, line)
+        return [self.queues[index] for index in join.sides]
 
     def abandon(self, error: RunError, input: int) -> None:
         """Follow `fail`: cancel the work on this input and later ones. Earlier ones finish."""
@@ -121,11 +153,10 @@ class Instance(Activity):
         for queue, plan in zip(self.queues, self.plan.queues, strict=True):
             size = queue.size(tx)
             if plan.join is not None and size > plan.seeded and not isinstance(plan.policy, Latest):
-                node = plan.port.node
-                name = node if node.name == "barrier" else f"barrier {node}"
                 count = f"{size} unpaired value{'s' * (size > 1)}"
                 first = preview(queue.peek(tx)[0])
-                yield f"{name} holds {count} at {plan.port.name}, starting with {first}"
+                place = f"{name_of(plan.join)} holds {count} at {plan.port.name}"
+                yield f"{place}, starting with {first}"
         for live in self.nodes:
             yield from live.stuck(tx)
 

@@ -11,7 +11,7 @@ import trio
 from ...errors import RunError, Suspended
 from ...stm import TVar, Tx, atomically, atomically_nowait
 from .._context import RESTED, Caller, Context
-from .._host import Entry, Origin, Sends
+from .._host import START, Entry, Origin, Sends
 from .._plan import NodePlan, Plan
 from .activity import BUSY, IDLE, STOPPED, WAITING
 from .instance import Instance
@@ -37,6 +37,7 @@ class LiveNode(Caller):
         "_status",
         "_take",
         "inbox",
+        "next_line",
         "origin",
         "scope",
         "state",
@@ -60,6 +61,7 @@ class LiveNode(Caller):
             queue.attach(self, self._status, hands_over)
         self.state = plan.stage._start()
         self.origin: Origin | None = None  # of the value in hand
+        self.next_line = START  # of the value that it was last given for a coming step
         self.waits_for = ""
         self.scope: trio.CancelScope | None = None  # of the worker that runs it
         self.variables: Variables | None = None  # its own context variables, from its first step
@@ -72,7 +74,7 @@ class LiveNode(Caller):
     @property
     def input(self) -> int:
         assert self.origin is not None
-        return self.origin.input if self.context.input is None else self.context.input
+        return self.origin.line
 
     def is_wired(self, output: str) -> bool:
         return self._plan.outputs[output] is not None
@@ -92,7 +94,7 @@ class LiveNode(Caller):
             origin = self.origin
             assert origin is not None
             if (tracks := instance.plan.tracks_deliveries) or origin.trail is not self.trail:
-                origin = Origin(origin.input, self.trail, [])
+                origin = Origin(origin.input, origin.line, self.trail, [])
             for port, value in sends:
                 if rest := self._routes[port](tx, instance, value, origin, woken):
                     follow(rest, tx, instance, woken)
@@ -101,6 +103,7 @@ class LiveNode(Caller):
         if (entry := self._take(tx)) is None:
             self._status.set(tx, IDLE)
         else:
+            self.next_line = entry[1].line
             woken.append((self, entry))
         if len(woken) != 1:
             instance.add_busy(tx, len(woken) - 1)
@@ -131,6 +134,12 @@ class LiveNode(Caller):
         self.origin, self.trail = origin, origin.trail
         return True
 
+    def lines_in_hand(self, tx: Tx) -> list[int]:
+        """The lines of the values that it may yet send on, and perhaps of one that it has sent."""
+        if self._status.get(tx) is IDLE:
+            return []
+        return [self.next_line if self.origin is None else self.origin.line]
+
     # Waiting in the middle of a step.
 
     async def until(self, fn: Callable[[Tx], T]) -> T:
@@ -143,20 +152,34 @@ class LiveNode(Caller):
         return tx.or_else(fn, self._rest)
 
     async def emit(self, *sends: tuple[str, Any]) -> None:
-        self.waits_for = "room in a full buffer"
-        if any(self.is_wired(port) for port, _ in sends):
-            while (woken := await self.commit(self._deliver_or_rest, sends)) is RESTED:
-                pass
-            self._instance.ready += woken  # this worker runs them, or hands them on if it sleeps
+        await self._emit(sends, Tx.retry)
 
-    def _deliver_or_rest(self, tx: Tx, sends: Sends) -> list[Turn]:
+    async def emit_or(self, send: tuple[str, Any], fn: Callable[[Tx], T]) -> T | None:
+        return await self._emit((send,), fn)
+
+    async def _emit(self, sends: Sends, instead: Callable[[Tx], T]) -> T | None:
+        self.waits_for = "room in a full buffer"
+        if not any(self.is_wired(port) for port, _ in sends):
+            return None
+        while (done := await self.commit(self._deliver_or_rest, sends, instead)) is RESTED:
+            pass
+        self._instance.ready += done[0]  # this worker runs them, or hands them on if it sleeps
+        return done[1]
+
+    def _deliver_or_rest(
+        self, tx: Tx, sends: Sends, instead: Callable[[Tx], T]
+    ) -> tuple[list[Turn], T | None]:
         instance = self._instance
         # A slow consumer is outside the network, so a node that waits for it still counts as busy.
-        tx.check(not instance.output.backlog.get(tx))
+        tx.check(not instance.output.backlog.get(tx) and self._status.get(tx) is BUSY)
         assert self.origin is not None
-        origin = Origin(self.origin.input, self.trail, [])
+        origin = Origin(self.origin.input, self.origin.line, self.trail, [])
         moves = [(self._plan.outputs[port], value) for port, value in sends]
-        result = self._do_or_rest(tx, lambda tx: instance.deliver(tx, moves, origin))
+        result: tuple[list[Turn], T | None] = tx.or_else(
+            lambda tx: (instance.deliver(tx, moves, origin), None),
+            lambda tx: ([], instead(tx)),
+            self._rest,
+        )
         if result is RESTED and self._status not in (blocked := instance.blocked.get(tx)):
             instance.blocked.set(tx, (*blocked, self._status))
         return result

@@ -34,7 +34,7 @@ async def step_private(
     def feed(tx: Tx) -> list[Turn]:
         if (failure := instance.failure.get(tx)) is not None:
             raise failure
-        woken = instance.feed(tx, value, Origin(0, context.trail, []))
+        woken = instance.feed(tx, value, Origin(0, context.input or 0, context.trail, []))
         return tx.retry() if woken is None else woken
 
     def finish(tx: Tx) -> tuple[Snapshot, list[Any]]:
@@ -43,6 +43,7 @@ async def step_private(
             raise failure
         if any(node.origin is not None for node in instance.nodes):
             raise stuck_error(instance.stuck(tx))  # half a turn cannot be saved
+        instance.sweep(tx)
         batches = instance.output.drain(tx)
         trail = tuple(post for _, trail in batches for post in trail)
         return instance.save(tx, trail), [output for outputs, _ in batches for output in outputs]
@@ -57,6 +58,7 @@ async def step_private(
             result = await atomically(finish)
         finally:
             workers.stop()
+    instance.report_drops()
     return result
 
 

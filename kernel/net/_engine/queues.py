@@ -1,16 +1,13 @@
-"""The places where values wait: in front of a node, at a barrier, and at the output.
-
-Each is one variable, which holds (first cell, last cell, size). A cell is [entry, next cell].
-A write links a cell on in place, which needs no undoing: nothing looks past the last cell.
-"""
+"""The places where values wait: in front of a node, at a barrier, and at the output."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from ...policies import Latest
 from ...stm import TVar, Tx
-from .._context import Context, Trail
+from .._context import Trail
 from .._host import START, Entry, Origin
 from .._plan import QueuePlan
 from .activity import BUSY, IDLE, WAITING, Activity
@@ -18,10 +15,12 @@ from .activity import BUSY, IDLE, WAITING, Activity
 # A node that has become ready, and its value if it has been given one.
 Turn: TypeAlias = tuple[Any, Entry | None]
 
-_Cells: TypeAlias = tuple[Any, Any, int]
+# A queue's front, oldest first; its back, newest first; its size. Each list is (entry, rest), and
+# the front is empty only if the queue is. None of it is mutated, so a snapshot need not copy it.
+Contents: TypeAlias = tuple[Any, Any, int]
 
-_EMPTY: _Cells = (None, None, 0)
-_NO_OUTPUTS = (*_EMPTY, 0)
+_EMPTY: Contents = (None, None, 0)
+_NO_OUTPUTS = (None, None, 0, 0)
 _MANY = 64  # values in one queue that hold the input back
 _MANY_OUTPUTS = 256  # unread outputs that hold every delivery back
 
@@ -29,67 +28,73 @@ _MANY_OUTPUTS = 256  # unread outputs that hold every delivery back
 class Queue:
     """It tells its instance when it is crowded, and when it has room again."""
 
-    __slots__ = ("_activity", "_bound", "_cells", "_is_tracked", "_keeps", "sampler")
+    __slots__ = ("_activity", "_bound", "_is_tracked", "_keeps", "contents", "line", "sampler")
 
-    def __init__(self, activity: Activity, plan: QueuePlan) -> None:
+    def __init__(self, activity: Activity, plan: QueuePlan, line: int = START) -> None:
+        self.contents = activity.variable(_EMPTY, plan.port.node.path, "@", plan.port.name)
+        self.line = line  # at a matched barrier, of the input whose values it holds
         self.sampler = plan.join if plan.join is not None and plan.join.samples else None
         self._activity = activity
-        self._cells = activity.variable(_EMPTY, plan.port.node.path, "@", plan.port.name)
         self._bound, self._is_tracked = plan.bound, plan.is_tracked
         self._keeps = plan.policy._capacity if plan.policy._drops else None
 
     def add(self, tx: Tx, entry: Entry) -> None:
         """Retries if the queue is full, unless this delivery has entered it: that commits whole."""
-        first, last, size = self._cells.get(tx)
+        front, back, size = self.contents.get(tx)
         if self._is_tracked and self not in (reached := entry[1].reached):
             if self._bound is not None and size >= self._bound:
                 tx.retry()
             reached.append(self)
-        cell = [entry, None]
-        if size:
-            last[1] = cell
-        else:
-            first = cell
         if size == self._keeps:
-            first, size = first[1], size - 1
+            front, back, size = _without_first(front, back, size)
         elif size + 1 == _MANY and self._keeps is None:
             self._activity.crowds.modify(tx, lambda count: count + 1)
-        self._cells.set(tx, (first, cell, size + 1))
+        self.contents.set(
+            tx, (front, (entry, back), size + 1) if size else ((entry, None), None, 1)
+        )
 
     def take(self, tx: Tx) -> Entry | None:
-        first, last, size = self._cells.get(tx)
+        front, back, size = self.contents.get(tx)
         if not size:
             return None
-        self._cells.set(tx, (first[1], last, size - 1) if size > 1 else _EMPTY)
+        entry: Entry = front[0]
+        if front[1] is not None:  # the usual case, without the cost of a call
+            self.contents.set(tx, (front[1], back, size - 1))
+        else:
+            self.contents.set(tx, _without_first(front, back, size) if back else _EMPTY)
         if size == _MANY and self._keeps is None:
             self._activity.crowds.modify(tx, lambda count: count - 1)
         if self._bound is not None:
             self._activity.unblock(tx)
-        entry: Entry = first[0]
         return entry
 
+    def discard(self, tx: Tx) -> int:
+        """Give up a queue that nothing will write to again. Returns how many values it held."""
+        size = self.contents.get(tx)[2]
+        if size >= _MANY and self._keeps is None:
+            self._activity.crowds.modify(tx, lambda count: count - 1)
+        return size
+
     def size(self, tx: Tx) -> int:
-        return self._cells.get(tx)[2]
+        return self.contents.get(tx)[2]
 
     def peek(self, tx: Tx) -> Entry | None:
-        first: list[Any] | None = self._cells.get(tx)[0]
-        return None if first is None else first[0]
+        front: tuple[Entry, Any] | None = self.contents.get(tx)[0]
+        return None if front is None else front[0]
 
-    def save(self, tx: Tx) -> list[Entry]:
-        entries, (cell, _, size) = [], self._cells.get(tx)
-        for _ in range(size):
-            entry, cell = cell
-            entries.append(entry)
-        return entries
+    def lines(self, tx: Tx) -> Iterator[int]:
+        """The line of each value's input."""
+        for rest in self.contents.get(tx)[:2]:
+            while rest is not None:
+                (_, origin), rest = rest
+                yield origin.line
 
-    def restore(self, tx: Tx, entries: list[Entry]) -> None:
-        """Fill a private instance's queue. Nothing reads such an instance's crowds."""
-        first: Any = None
-        last = None
-        for entry in reversed(entries):
-            first = [entry, first]
-            last = last or first
-        self._cells.set(tx, (first, last, len(entries)))
+
+def _without_first(front: Any, back: Any, size: int) -> Contents:
+    if (front := front[1]) is None:
+        while back is not None:
+            front, back = (back[0], front), back[1]
+    return front, back, size - 1
 
 
 class NodeQueue(Queue):
@@ -97,7 +102,7 @@ class NodeQueue(Queue):
 
     __slots__ = ("_hands_over", "_node", "_status")
 
-    def attach(self, node: object, status: TVar[str], hands_over: bool) -> None:
+    def attach(self, node: Any, status: TVar[str], hands_over: bool) -> None:
         """With `hands_over`, a value for the idle node goes straight into its hand."""
         self._node, self._status, self._hands_over = node, status, hands_over
 
@@ -107,6 +112,7 @@ class NodeQueue(Queue):
         if status is IDLE:
             self._status.set(tx, BUSY)
             if self._hands_over:
+                self._node.next_line = origin.line
                 return woken.append((self._node, (value, origin)))
             woken.append((self._node, None))
         elif status is WAITING:
@@ -122,28 +128,10 @@ class LatestQueue(Queue):
     def __init__(self, activity: Activity, plan: QueuePlan) -> None:
         super().__init__(activity, plan)
         assert isinstance(plan.policy, Latest)
-        cell = [(plan.policy.seed, Origin(START, (), [])), None]
-        self._cells = TVar((cell, cell, 1), self._cells.name)
+        seed = plan.policy.seed, Origin(START, START, (), [])
+        self.contents = TVar(((seed, None), None, 1), self.contents.name)
 
     take = Queue.peek
-
-
-def pair(tx: Tx, sides: list[Queue], cause: Origin, context: Context) -> Entry | None:
-    """Take a value from each side of a barrier, if each has one."""
-    for side in sides:
-        if not side.size(tx):
-            return None
-    values, input = [], START
-    trail: Trail = ()
-    for side in sides:
-        value, origin = side.take(tx)  # type: ignore[misc]  # there is one
-        values.append(value)
-        trail += origin.trail
-        if origin.input > input:
-            input = origin.input
-    if context.log is not None:
-        trail = context.post("barrier", trail, None)
-    return values, Origin(input, trail, cause.reached)
 
 
 class Outputs:
@@ -152,7 +140,8 @@ class Outputs:
     __slots__ = ("_cells", "_holds_back", "backlog")
 
     def __init__(self, activity: Activity, holds_back: bool) -> None:
-        # After the cells: how many values they hold, and how many of the first batch are taken.
+        # The first and last cell, how many values they hold, and how many of the first are taken.
+        # A cell is [batch, next cell]. To link one on needs no undoing: none is read past the last.
         self._cells: TVar[tuple[Any, Any, int, int]] = activity.variable(_NO_OUTPUTS, "output")
         self.backlog = activity.variable(False, "output.backlog")
         self._holds_back = holds_back

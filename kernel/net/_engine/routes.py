@@ -17,8 +17,9 @@ from ...stm import Tx
 from .._context import ExpressionFailed
 from .._graph import Node
 from .._host import Origin
-from .._plan import COPY, ENQUEUE, MAP, OUTPUT, Hop, NodePlan, Plan
-from .queues import Turn, pair
+from .._plan import COPY, ENQUEUE, MAP, OUTPUT, Hop, Join, NodePlan, Plan
+from .barriers import pair
+from .queues import Turn
 
 # (tx, instance, value, origin, woken). A route that is too long for one function is a generator
 # of the hops where it goes on, for `follow`.
@@ -81,11 +82,12 @@ class _Writer:
             elif self._hops > _MOST_HOPS:
                 return add(f"yield {self._name(hop)}, {value}, {origin}")
             elif join is not None:
-                add(f"queues[{self._name(hop.what)}].add(tx, ({value}, {origin}))")
+                add(f"{self._side(hop.what, origin)}.add(tx, ({value}, {origin}))")
                 if join.samples:  # it fires at the end of the delivery
                     return None
-                sides = ", ".join(f"queues[{self._name(side)}]" for side in join.sides)
-                add(f"if {result} := pair(tx, [{sides}], {origin}, instance.context):")
+                sides = self._sides(join, origin)
+                arguments = f"{self._name(join)}, {sides}, {origin}, instance.context"
+                add(f"if {result} := pair(tx, {arguments}):")
                 return self.write(join.next, f"{result}[0]", f"{result}[1]", depth + 1)
             elif kind is COPY:
                 for branch in hop.what:
@@ -104,6 +106,16 @@ class _Writer:
                 value = result
             hop = hop.next
         return None
+
+    def _side(self, index: int, origin: str) -> str:
+        if self.plan.queues[index].is_matched:
+            return f"instance.matcher.side(tx, {self._name(index)}, {origin}.line)"
+        return f"queues[{self._name(index)}]"
+
+    def _sides(self, join: Join, origin: str) -> str:
+        if join.matched:
+            return f"instance.matcher.sides(tx, {self._name(join)}, {origin}.line)"
+        return f"[{', '.join(self._side(index, origin) for index in join.sides)}]"
 
     def _name(self, constant: object) -> str:
         self.constants.append(constant)

@@ -34,25 +34,31 @@ class RunIn(In[Any]):
         self._workers = workers
         self._caller = Caller(instance.context, "input", f"{instance.context.prefix}<input>")
         self._count = instance.variable(0, "inputs")
+        self._skipped = instance.variable(0, "lines that held no input")
         self._closed = instance.variable("", "closed end")  # "inlet", or "outlet" to stop the run
         self._offering = trio.Lock()
 
     def send(self, value: Any) -> Coroutine[Any, Any, None]:
-        return self.send_batch((value,))
+        return self._send((value,), ())
 
     async def send_batch(self, values: Sequence[Any]) -> None:
         """Send each in turn, in as few transactions as there is room for."""
+        await self._send(values, ())
+
+    async def _send(self, values: Sequence[Any], lines: Sequence[int]) -> None:
+        """`lines` says where each value was read, for messages."""
         recorder, sent = self._instance.context.recorder, 0
         if not values:
             await trio.lowlevel.checkpoint()
         while sent < len(values):
             if recorder is None:
-                count, error = await atomically(self._admit_freely, values, sent)
+                count, error = await atomically(self._admit_freely, values, lines, sent)
             else:
                 async with self._offering:  # one to a commit: a replay cannot know of batches
                     atomically_nowait(self._require_open)
                     await recorder.offer(self._count.value, values[sent])
-                    admitted = await self._caller.commit(self._admit, (values[sent],), 0)
+                    one = (values[sent],), lines[sent : sent + 1]
+                    admitted = await self._caller.commit(self._admit, *one, 0)
                     count, error = self._start_work(*admitted)
             self._raise_failure(error)
             sent += count
@@ -62,7 +68,7 @@ class RunIn(In[Any]):
         if self._instance.context.recorder is not None:
             return False
         try:
-            _, error = atomically_nowait(self._admit_freely, (value,), 0)
+            _, error = atomically_nowait(self._admit_freely, (value,), (), 0)
         except trio.WouldBlock:
             return False
         self._raise_failure(error)
@@ -73,9 +79,11 @@ class RunIn(In[Any]):
             self._instance.abandon(error, self._count.value)
             raise error
 
-    def _admit_freely(self, tx: Tx, values: Sequence[Any], start: int) -> _Admitted:
+    def _admit_freely(
+        self, tx: Tx, values: Sequence[Any], lines: Sequence[int], start: int
+    ) -> _Admitted:
         # Nothing can undo the commit after `_admit`, so the work starts with no turn lost.
-        return self._start_work(*self._admit(tx, values, start))
+        return self._start_work(*self._admit(tx, values, lines, start))
 
     def _start_work(self, count: int, error: RunError | None, woken: list[Turn]) -> _Admitted:
         self._instance.context.door.admit(count)
@@ -91,7 +99,7 @@ class RunIn(In[Any]):
             raise failure
 
     def _admit(
-        self, tx: Tx, values: Sequence[Any], start: int
+        self, tx: Tx, values: Sequence[Any], lines: Sequence[int], start: int
     ) -> tuple[int, RunError | None, list[Turn]]:
         """Deliver as many as fit. Returns how many, the next one's error, and the ready nodes."""
         instance = self._instance
@@ -100,12 +108,16 @@ class RunIn(In[Any]):
         tx.check(self._has_room(tx))
         context, first, error = instance.context, self._count.get(tx), None
         woken: list[Turn] = []
+        skipped = self._skipped.get(tx)
         count = self._pass_straight(tx, values) if start == 0 and len(values) > 1 else 0
         while start + count < len(values) and (not count or self._has_room(tx)):
             value, number = values[start + count], first + count
+            if lines and lines[start + count] > number + 1 + skipped:
+                self._skipped.set(tx, skipped := lines[start + count] - number - 1)
             trail = () if context.log is None else context.post("input", (), (number, value))
             try:
-                if (more := instance.feed(tx, value, Origin(number, trail, []))) is None:
+                origin = Origin(number, number + 1 + skipped, trail, [])
+                if (more := instance.feed(tx, value, origin)) is None:
                     break
                 woken += more
             except RunError as raised:
@@ -260,6 +272,9 @@ async def open_run(plan: Plan, context: Context, *, overlap: bool) -> AsyncItera
                 yield Run(inlet, outlet)
             finally:
                 outlet._stop()
+                if plan.matches:
+                    atomically_nowait(instance.sweep)
+                    instance.report_drops()
         if (failure := instance.failure.value) is not None and not outlet._reported:
             raise failure
         span.end(outlet._reported)

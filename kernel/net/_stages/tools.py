@@ -125,14 +125,19 @@ class _Serving:
                 self._add_job(place, self._call_server, tool, path)
             case WiredTool():
                 self.awaited[path] = "tool_in", place, tool.output
-                await host.emit(("tool_out", {"id": path, "name": call.name, "input": input}))
+                await self._ask("tool_out", {"id": path, "name": call.name, "input": input})
             case OperatorTool():
                 if "oitl_in" in host.inbox:
                     self.awaited[path] = "oitl_in", place, STRING
                 else:
                     self._add_job(place, self._ask_operator, input["question"], number)
-                await host.emit(("oitl_out", {"id": path, **input}))
+                await self._ask("oitl_out", {"id": path, **input})
         return None
+
+    async def _ask(self, port: str, request: Json) -> None:
+        """Send a request. Earlier answers may fill a buffer on its way, so take those meanwhile."""
+        while answer := await self.host.emit_or((port, request), self.take_answer):
+            self.accept(*answer)
 
     async def _run_process(self, place: int, job: Callable[[], Awaitable[Any]]) -> None:
         try:
