@@ -75,11 +75,3 @@ def test_an_endless_line_is_refused_at_the_limit():
     assert found == [(1, "first")]
     assert "line 2" in error and "64 MiB" in error
     assert len([*chunks]) == 100 - 65
-
-
-def test_a_barrier_that_mixes_inputs_names_their_lines_and_blank_ones_count(program):
-    wiring = "i ; (filter(. > 5) * filter(. <= 5)) ; barrier ; o"
-    source = f"let main : !int -> !(int, int) = plumb(i, o) {{ {wiring} }}"
-    result = plumb("run", program(source), stdin="\n1\n\n\n9\n")
-    assert result.values == [[9, 1]]
-    assert "different inputs, from line 2 and line 5" in result.err

@@ -17,7 +17,8 @@ def test_a_trace_cannot_overwrite_a_journal(program, trace, journal):
     os.link("j.db", "hard")
     refused = plumb(*run, *journal, "--trace", trace)
     assert (refused.code, refused.out) == (2, "")
-    assert "would overwrite a journal" in refused.err
+    is_a_flag_clash = journal and trace != "j.db-wal"
+    assert f"would overwrite {repr(trace) if is_a_flag_clash else 'a journal'}" in refused.err
     assert plumb("replay", "j.db").values == [1]
 
 
