@@ -5,20 +5,22 @@ from pathlib import Path
 
 import pytest
 
+import frontend
+
 from .harness import plumb
 
 
 @pytest.mark.parametrize("trace", ["j.db", "./j.db", "soft", "hard", "j.db-wal"])
-@pytest.mark.parametrize("journal", [["--journal", "j.db"], []], ids=["its own", "another run's"])
-def test_a_trace_cannot_overwrite_a_journal(program, trace, journal):
+def test_a_trace_cannot_overwrite_a_journal(program, trace):
     run = "run", program("let main : !int -> !int = id"), "--input", "1"
     plumb(*run, "--journal", "j.db")
     os.symlink("j.db", "soft")
     os.link("j.db", "hard")
-    refused = plumb(*run, *journal, "--trace", trace)
+    refused = plumb(*run, "--trace", trace)
     assert (refused.code, refused.out) == (2, "")
-    is_a_flag_clash = journal and trace != "j.db-wal"
-    assert f"would overwrite {repr(trace) if is_a_flag_clash else 'a journal'}" in refused.err
+    assert "would overwrite a journal" in refused.err
+    with pytest.raises(frontend.SettingsError, match="would overwrite a journal"):
+        frontend.load("p.plumb").call_sync(1, journal="j.db", trace=trace)
     assert plumb("replay", "j.db").values == [1]
 
 
