@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
 import attrs
 import trio
-from trio.lowlevel import checkpoint, checkpoint_if_cancelled
+from trio.lowlevel import checkpoint, checkpoint_if_cancelled, disable_ki_protection
 
 from ..agents import Log, Post
 from ..door import Door, Request, Site
@@ -135,7 +135,7 @@ class Caller:
         arguments: tuple[Any, ...] = args
         if self.context.recorder is not None:
             body, arguments = self._in_order, (self.context.recorder, fn, args)
-        await self.pause()
+        await self._yield_now_and_then()
         try:
             result = atomically_nowait(body, *arguments)
         except trio.WouldBlock:
@@ -146,7 +146,7 @@ class Caller:
             raise result
         return result
 
-    def pause(self) -> Awaitable[None]:
+    def _yield_now_and_then(self) -> Awaitable[None]:
         """Notice a cancellation, and now and then let other tasks run."""
         self._streak += 1
         if self._streak < self._longest_streak:
@@ -168,6 +168,7 @@ class Caller:
         """Give the caller's next act a place in the order: to start a call, or to cancel others."""
         await Caller(self.context, self.name, f"{self.path} {what}").commit(lambda tx: None)
 
+    @disable_ki_protection
     async def call(self, request: Request, number: int | None = None) -> Any:
         """Ask the door. Callers that share a path must each give the call's `number`."""
         context = self.context

@@ -33,6 +33,11 @@ class Queued(Stage):
 
     __slots__ = ()
 
+    @property
+    def _runs_users_code(self) -> bool:
+        """Whether its steps await code that may hold on to their task."""
+        return False
+
     def _start(self) -> Any:
         """The first value of `host.state`."""
         return None

@@ -63,7 +63,7 @@ class QueuePlan:
     policy: Policy
     join: Join | None
     seeded: bool  # wired straight from `Initial`
-    marks: bool  # its node has another input, and may ask whether a delivery reached both
+    has_siblings: bool  # its node has another input, and may ask whether a delivery reached both
 
     @property
     def bound(self) -> int | None:
@@ -78,7 +78,7 @@ class QueuePlan:
     def is_tracked(self) -> bool:
         """Whether it notes itself in the `reached` of each delivery that enters it."""
         samples = self.join is not None and self.join.samples
-        return samples or self.bound is not None or (self.marks and not self.policy._drops)
+        return samples or self.bound is not None or (self.has_siblings and not self.policy._drops)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -169,11 +169,11 @@ class Plan:
         policy = self._policies.get(port, Linear())
         if join is None and isinstance(policy, Latest):
             raise SettingsError(f"a latest buffer must lead to a barrier, not to {port.node}")
-        marks = (
+        has_siblings = (
             join is None and sum(port.node[n] in self._wired for n in port.node.stage.inputs) > 1
         )
         self._entries[port] = Hop(ENQUEUE, len(self.queues))
-        self.queues.append(QueuePlan(port, policy, join, port in self._seeded, marks))
+        self.queues.append(QueuePlan(port, policy, join, port in self._seeded, has_siblings))
         return len(self.queues) - 1
 
     def _fuse(self, node: Node, rank: int, is_output: bool) -> None:

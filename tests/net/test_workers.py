@@ -1,6 +1,7 @@
 """Nodes share tasks, and none of them can tell."""
 
 import contextvars
+from contextlib import AsyncExitStack
 from functools import partial
 
 import pytest
@@ -8,11 +9,13 @@ import trio
 from trio.lowlevel import current_task
 from trio.testing import wait_all_tasks_blocked
 
+from kernel.agents.llm import open_door
+from kernel.door import InFront
 from kernel.errors import RunError
 from kernel.net import Filter, Function, Map, Network, Pass
 from kernel.sim import outcomes, simulate
 
-from .running import chain, count_tasks
+from .running import chain, count_tasks, worker
 
 
 def fan(*functions):
@@ -149,3 +152,62 @@ async def test_a_nodes_name_never_becomes_code():
     network.wire(network.input, network.add(Map(int), "'''\n{raise}"), network.output)
     with pytest.raises(RunError, match=r"^'''\n\{raise\} failed on"):
         await network.call("x")
+
+
+async def test_a_function_may_keep_a_nursery_and_a_lock_from_step_to_step(autojump_clock):
+    stack, lock = AsyncExitStack(), trio.Lock()
+
+    async def session(value):
+        if value == 0:
+            await stack.enter_async_context(trio.open_nursery())
+            await stack.enter_async_context(lock)
+        if value == 3:
+            await stack.aclose()
+        return value
+
+    async def borrow(value):
+        return lock.statistics().owner is current_task()
+
+    async with chain(Function(session), Function(borrow), worker(1)).open() as run:
+        assert [await run.exchange(value) for value in range(4)] == [False] * 4
+    assert not lock.locked()
+
+
+async def test_a_node_that_has_a_task_of_its_own_lets_others_run():
+    async def spin(value):
+        if not value:
+            await trio.lowlevel.checkpoint()
+        return 1
+
+    network = fan(same)
+    spinner = network.add(Function(spin))
+    network.wire(network.input, spinner, spinner)
+    async with network.open(overlap=True) as run:
+        assert [await run.exchange(0) for _ in range(5)] == [0] * 5
+
+
+async def test_a_map_and_a_call_back_from_a_thread_see_the_variables_of_their_sender():
+    variable = contextvars.ContextVar("variable")
+
+    async def look():
+        return variable.get()
+
+    def in_thread():
+        variable.set("thread")
+        return trio.from_thread.run(look)
+
+    async def function(value):
+        variable.set("node")
+        return await trio.to_thread.run_sync(in_thread)
+
+    network = chain(Function(function), Map(lambda seen: (seen, variable.get())))
+    assert await network.call(0) == [("thread", "node")]
+
+
+async def test_ctrl_c_can_interrupt_a_function():
+    async def look(value):
+        return trio.lowlevel.currently_ki_protected()
+
+    assert await chain(Function(look)).call(0) == [False]
+    async with open_door(watch=InFront) as door:
+        assert await chain(Function(look)).call(0, door=door) == [False]

@@ -18,7 +18,7 @@ from .._host import START, Origin
 from .._plan import Hop, Join, Plan, QueuePlan
 from .activity import Activity
 from .barriers import Matcher, Unmatched, name_of, pair
-from .queues import Contents, LatestQueue, NodeQueue, Outputs, Queue, Turn
+from .queues import Contents, LatestQueue, NodeQueue, Outputs, Queue, Ready
 from .routes import follow, route
 
 
@@ -60,9 +60,9 @@ class Instance(Activity):
         self.queues: list[Any] = [_kind_of(queue)(self, queue) for queue in plan.queues]
         self.matcher = Matcher(self, plan, self.queues) if plan.matches else None
         self.nodes: list[_Node] = []
-        self.ready: deque[Turn] = deque()  # busy nodes that no task is running
+        self.ready: deque[Ready] = deque()  # busy nodes that no task is running
 
-    def start(self, tx: Tx, snapshot: Snapshot | None = None) -> list[Turn]:
+    def start(self, tx: Tx, snapshot: Snapshot | None = None) -> list[Ready]:
         """Emit the initial values, or go on from a snapshot."""
         if snapshot is None:
             return self.deliver(tx, self.plan.starts, Origin(START, START, (), []))
@@ -94,7 +94,7 @@ class Instance(Activity):
         if self.matcher is not None:
             self.matcher.report(self.context)
 
-    def feed(self, tx: Tx, value: Any, origin: Origin) -> list[Turn] | None:
+    def feed(self, tx: Tx, value: Any, origin: Origin) -> list[Ready] | None:
         """Deliver an input, whole or not at all. `None` means that a bounded queue is full."""
         if self.matcher is not None and self.matcher.is_crowded(tx):
             self.sweep(tx)
@@ -107,12 +107,12 @@ class Instance(Activity):
             raise stuck_error([*self.stuck(tx), "the input waits for room in a full buffer"])
         return woken
 
-    def deliver(self, tx: Tx, moves: list[tuple[Hop | None, Any]], origin: Origin) -> list[Turn]:
+    def deliver(self, tx: Tx, moves: list[tuple[Hop | None, Any]], origin: Origin) -> list[Ready]:
         """Take values through every fused stage to the queues beyond. Retries if one is full.
 
         Returns the nodes that became ready. After the commit, the caller must have them run.
         """
-        woken: list[Turn] = []
+        woken: list[Ready] = []
         for hop, value in moves:
             if rest := route(self.plan, hop)(tx, self, value, origin, woken):
                 follow(rest, tx, self, woken)
@@ -122,7 +122,7 @@ class Instance(Activity):
             self.add_busy(tx, len(woken))
         return woken
 
-    def sample(self, tx: Tx, origin: Origin, woken: list[Turn]) -> None:
+    def sample(self, tx: Tx, origin: Origin, woken: list[Ready]) -> None:
         """End a delivery. A barrier with a `Latest` side fires now, when it has all its values."""
         rank = -1
         while joins := [q.sampler for q in origin.reached if q.sampler and q.sampler.rank > rank]:

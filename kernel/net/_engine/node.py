@@ -15,7 +15,7 @@ from .._host import START, Entry, Origin, Sends
 from .._plan import NodePlan, Plan
 from .activity import BUSY, IDLE, STOPPED, WAITING
 from .instance import Instance
-from .queues import NodeQueue, Turn
+from .queues import NodeQueue, Ready
 from .routes import follow, routes_of
 
 T = TypeVar("T")
@@ -39,6 +39,8 @@ class LiveNode(Caller):
         "inbox",
         "next_line",
         "origin",
+        "owner",
+        "runs_users_code",
         "scope",
         "state",
         "step",
@@ -56,7 +58,7 @@ class LiveNode(Caller):
         self.inbox: dict[str, NodeQueue] = {}
         for port, index in plan.inputs.items():
             queue = self.inbox[port] = instance.queues[index]
-            # Elsewhere it matters when a value leaves its queue, and a journal records that moment.
+            # Bounded, lossy and control queues, and journals, need the take as a separate event.
             hands_over = plan.has_one_plain_queue and context.recorder is None
             queue.attach(self, self._status, hands_over)
         self.state = plan.stage._start()
@@ -64,6 +66,8 @@ class LiveNode(Caller):
         self.next_line = START  # of the value that it was last given for a coming step
         self.waits_for = ""
         self.scope: trio.CancelScope | None = None  # of the worker that runs it
+        self.owner: Any = None  # the worker that it keeps to itself, if any
+        self.runs_users_code = plan.stage._runs_users_code
         self.variables: Variables | None = None  # its own context variables, from its first step
         self._take = plan.stage._taker(self)
         self.step = plan.stage._stepper(self)
@@ -81,13 +85,13 @@ class LiveNode(Caller):
 
     # From value to value.
 
-    def advance(self, tx: Tx, sends: Sends | None) -> list[Turn]:
+    def advance(self, tx: Tx, sends: Sends | None) -> list[Ready]:
         """Deliver a step's last outputs and take the next value. Returns the nodes to run now.
 
         This is `Instance.deliver` and `_take_or_rest` in one, for speed: most steps end here.
         """
         instance = self._instance
-        woken: list[Turn] = []
+        woken: list[Ready] = []
         if sends:
             if instance.output.backlog.get(tx):
                 tx.retry()
@@ -168,14 +172,14 @@ class LiveNode(Caller):
 
     def _deliver_or_rest(
         self, tx: Tx, sends: Sends, instead: Callable[[Tx], T]
-    ) -> tuple[list[Turn], T | None]:
+    ) -> tuple[list[Ready], T | None]:
         instance = self._instance
         # A slow consumer is outside the network, so a node that waits for it still counts as busy.
         tx.check(not instance.output.backlog.get(tx) and self._status.get(tx) is BUSY)
         assert self.origin is not None
         origin = Origin(self.origin.input, self.origin.line, self.trail, [])
         moves = [(self._plan.outputs[port], value) for port, value in sends]
-        result: tuple[list[Turn], T | None] = tx.or_else(
+        result: tuple[list[Ready], T | None] = tx.or_else(
             lambda tx: (instance.deliver(tx, moves, origin), None),
             lambda tx: ([], instead(tx)),
             self._rest,

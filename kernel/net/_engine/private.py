@@ -18,7 +18,7 @@ from .._host import Host, Origin
 from .._plan import Plan
 from .instance import Snapshot, stuck_error
 from .node import new_instance
-from .queues import Turn
+from .queues import Ready
 from .workers import Workers
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ async def step_private(
     instance = new_instance(plan, context, private=True)
     woken = atomically_nowait(instance.start, snapshot)
 
-    def feed(tx: Tx) -> list[Turn]:
+    def feed(tx: Tx) -> list[Ready]:
         if (failure := instance.failure.get(tx)) is not None:
             raise failure
         woken = instance.feed(tx, value, Origin(0, context.input or 0, context.trail, []))

@@ -13,7 +13,7 @@ from .._plan import QueuePlan
 from .activity import BUSY, IDLE, WAITING, Activity
 
 # A node that has become ready, and its value if it has been given one.
-Turn: TypeAlias = tuple[Any, Entry | None]
+Ready: TypeAlias = tuple[Any, Entry | None]
 
 # A queue's front, oldest first; its back, newest first; its size. Each list is (entry, rest), and
 # the front is empty only if the queue is. None of it is mutated, so a snapshot need not copy it.
@@ -26,7 +26,7 @@ _MANY_OUTPUTS = 256  # unread outputs that hold every delivery back
 
 
 class Queue:
-    """It tells its instance when it is crowded, and when it has room again."""
+    """A queue of entries, which tells its instance when it is crowded and when it has room."""
 
     __slots__ = ("_activity", "_bound", "_is_tracked", "_keeps", "contents", "line", "sampler")
 
@@ -106,7 +106,7 @@ class NodeQueue(Queue):
         """With `hands_over`, a value for the idle node goes straight into its hand."""
         self._node, self._status, self._hands_over = node, status, hands_over
 
-    def put(self, tx: Tx, value: Any, origin: Origin, woken: list[Turn]) -> None:
+    def put(self, tx: Tx, value: Any, origin: Origin, woken: list[Ready]) -> None:
         """The caller counts the nodes in `woken` as busy, and sees that they are run."""
         status = self._status.get(tx)
         if status is IDLE:

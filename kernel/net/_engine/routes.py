@@ -19,11 +19,11 @@ from .._graph import Node
 from .._host import Origin
 from .._plan import COPY, ENQUEUE, MAP, OUTPUT, Hop, Join, NodePlan, Plan
 from .barriers import pair
-from .queues import Turn
+from .queues import Ready
 
 # (tx, instance, value, origin, woken). A route that is too long for one function is a generator
 # of the hops where it goes on, for `follow`.
-Route: TypeAlias = Callable[[Tx, Any, Any, Origin, list[Turn]], "_Rest | None"]
+Route: TypeAlias = Callable[[Tx, Any, Any, Origin, list[Ready]], "_Rest | None"]
 _Rest: TypeAlias = Iterator[tuple[Hop, Any, Origin]]
 
 _MOST_HOPS = 50  # in one function. Paths that split and meet again would else double its length
@@ -47,7 +47,7 @@ def routes_of(plan: Plan, node: NodePlan) -> dict[str, Route]:
     return found
 
 
-def follow(rest: _Rest, tx: Tx, instance: Any, woken: list[Turn]) -> None:
+def follow(rest: _Rest, tx: Tx, instance: Any, woken: list[Ready]) -> None:
     """Finish a long route, depth first. Python's own stack could not grow as far."""
     stack = [rest]
     while stack:

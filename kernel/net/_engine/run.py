@@ -19,7 +19,7 @@ from .._host import START, Origin
 from .._plan import MAP, Plan
 from .instance import Instance, stuck_error
 from .node import new_instance
-from .queues import Turn
+from .queues import Ready
 from .workers import Workers
 
 _Admitted: TypeAlias = tuple[int, RunError | None]
@@ -85,7 +85,7 @@ class RunIn(In[Any]):
         # Nothing can undo the commit after `_admit`, so the work starts with no turn lost.
         return self._start_work(*self._admit(tx, values, lines, start))
 
-    def _start_work(self, count: int, error: RunError | None, woken: list[Turn]) -> _Admitted:
+    def _start_work(self, count: int, error: RunError | None, woken: list[Ready]) -> _Admitted:
         self._instance.context.door.admit(count)
         self._workers.dispatch(woken)
         return count, error
@@ -100,14 +100,14 @@ class RunIn(In[Any]):
 
     def _admit(
         self, tx: Tx, values: Sequence[Any], lines: Sequence[int], start: int
-    ) -> tuple[int, RunError | None, list[Turn]]:
+    ) -> tuple[int, RunError | None, list[Ready]]:
         """Deliver as many as fit. Returns how many, the next one's error, and the ready nodes."""
         instance = self._instance
         if instance.is_ending.get(tx):
             self._require_open(tx)
         tx.check(self._has_room(tx))
         context, first, error = instance.context, self._count.get(tx), None
-        woken: list[Turn] = []
+        woken: list[Ready] = []
         skipped = self._skipped.get(tx)
         count = self._pass_straight(tx, values) if start == 0 and len(values) > 1 else 0
         while start + count < len(values) and (not count or self._has_room(tx)):

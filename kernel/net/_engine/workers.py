@@ -3,16 +3,18 @@
 A worker goes from node to node with no task switch, for as long as their steps finish at once. Only
 when a step is really about to sleep does another worker take over the nodes that are still ready.
 So instant steps are cheap, and slow ones run side by side.
+
+The user's code may keep a lock, a cancel scope or a nursery from one step to the next, and trio
+ties those to a task. So once such code has slept, its node keeps that worker to itself.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable
-from contextvars import Context as Variables
+from collections.abc import Iterable
 from contextvars import copy_context
+from operator import call
 from typing import Any
 
-import attrs
 import trio
 from trio.lowlevel import (
     Abort,
@@ -20,6 +22,7 @@ from trio.lowlevel import (
     checkpoint,
     checkpoint_if_cancelled,
     current_task,
+    enable_ki_protection,
     reschedule,
     wait_task_rescheduled,
 )
@@ -29,17 +32,8 @@ from ...stm import _committer, _simulated
 from .._context import STREAK
 from .instance import Instance
 from .node import LiveNode
-from .queues import Turn
-
-_UNSTARTED = object()
-
-
-@attrs.define(eq=False, repr=False)
-class _Worker:
-    turn: Turn | None  # given to it while it was parked, or before it started
-    task: Task = attrs.field(init=False)
-    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)  # cancels only the step that it is in
-    node: LiveNode | None = None
+from .queues import Ready
+from .watched import Watched
 
 
 class Workers:
@@ -51,160 +45,164 @@ class Workers:
 
     __slots__ = (
         "_all",
-        "_coming",
-        "_is_recorded",
-        "_is_simulated",
-        "_is_stopped",
         "_nursery",
-        "_parked",
-        "_ready",
-        "_variables",
+        "is_recorded",
+        "is_simulated",
+        "is_stopped",
+        "on_their_way",
+        "parked",
+        "ready",
+        "variables",
     )
 
     def __init__(self, instance: Instance, nursery: trio.Nursery) -> None:
-        self._ready = instance.ready
         self._nursery = nursery
-        self._variables = copy_context()
         self._all: list[_Worker] = []
-        self._parked: list[_Worker] = []
-        self._coming = 0  # workers that are runnable, and will look at the ready nodes
-        self._is_recorded = instance.context.recorder is not None
-        self._is_simulated = _simulated()
-        self._is_stopped = False
+        self.ready = instance.ready
+        self.variables = copy_context()
+        self.parked: list[_Worker] = []  # those that may run any node
+        self.on_their_way = 0  # how many such workers are runnable, and will look at `ready`
+        self.is_recorded = instance.context.recorder is not None
+        self.is_simulated = _simulated()
+        self.is_stopped = False
 
-    def dispatch(self, woken: Iterable[Turn] = ()) -> None:
+    @enable_ki_protection
+    def dispatch(self, woken: Iterable[Ready] = ()) -> None:
         """See that the ready nodes are run, without the caller's help.
 
         One worker is enough. A simulation takes one for each node, so that each is a choice.
         """
-        ready = self._ready
+        ready = self.ready
         ready += woken
-        while ready and (self._is_simulated or not self._coming) and not self._is_stopped:
-            self._coming += 1
-            if self._parked:
-                worker = self._parked.pop()
-                worker.turn = ready.popleft()
-                reschedule(worker.task)
-            else:
-                self._all.append(worker := _Worker(ready.popleft()))
-                self._variables.run(self._nursery.start_soon, self._work, worker)
+        while ready and (self.is_simulated or not self.on_their_way) and not self.is_stopped:
+            first = ready.popleft()
+            if (worker := first[0].owner) is None:
+                self.on_their_way += 1
+                worker = self.parked.pop() if self.parked else self._start()
+            worker.give(first)
+
+    def _start(self) -> _Worker:
+        self._all.append(worker := _Worker(self))
+        self.variables.run(self._nursery.start_soon, worker.work)
+        return worker
 
     def stop(self) -> None:
         """Cancel every step, and end the workers."""
-        self._is_stopped = True
+        self.is_stopped = True
         for worker in self._all:
             worker.scope.cancel()
 
-    async def _work(self, worker: _Worker) -> None:
-        worker.task = current_task()
-        self._coming -= 1
-        while True:
-            with worker.scope:
-                await self._serve(worker)
-            if self._is_stopped:
-                return
-            assert worker.node is not None
-            worker.node.drop_value()
-            worker.scope = trio.CancelScope()
 
-    async def _serve(self, worker: _Worker) -> None:
+class _Worker:
+    __slots__ = ("_given", "_is_owned", "_is_parked", "_node", "_pool", "_task", "enter", "scope")
+
+    _node: LiveNode
+    _task: Task
+    enter: Any
+
+    def __init__(self, pool: Workers) -> None:
+        self._pool = pool
+        self._given: Ready | None = None
+        self._is_owned = self._is_parked = False
+        self.scope = trio.CancelScope()  # cancels only the step that it is in
+
+    def give(self, ready: Ready) -> None:
+        self._given = ready
+        if self._is_parked:
+            self._is_parked = False
+            reschedule(self._task)
+
+    def about_to_sleep(self) -> None:
+        node = self._node
+        if node.runs_users_code and not self._is_owned:
+            node.owner, self._is_owned = self, True
+            assert node.variables is not None
+            self._task.context, self.enter = node.variables, call
+        self._pool.dispatch()
+
+    @enable_ki_protection  # a step lifts the protection where it enters the user's code
+    async def work(self) -> None:
+        self._task = current_task()
+        self._pool.on_their_way -= 1
+        while True:
+            with self.scope:
+                await self._serve()
+            if self._pool.is_stopped:
+                return
+            self._node.drop_value()
+            self.scope = trio.CancelScope()
+
+    async def _serve(self) -> None:
         """Run ready nodes, until the step of one fails or is cancelled."""
-        ready, task, commit = self._ready, worker.task, _committer()
-        streak, longest = 0, 1 if self._is_simulated else STREAK
+        pool, ready, commit = self._pool, self._pool.ready, _committer()
+        streak, longest = 0, 1 if pool.is_simulated else STREAK
         await checkpoint_if_cancelled()
         while True:
-            if worker.turn is not None:
-                (node, entry), worker.turn, streak = worker.turn, None, 0
-            elif not ready:
-                await self._park(worker)
-                continue
-            else:
+            if self._given is None and not self._is_owned and ready:
                 node, entry = ready.popleft()
-                if (streak := streak + 1) >= longest:
-                    streak, task.name = 0, node.path
-                    await self._let_others_run()
-            worker.node, node.scope, task.name = node, worker.scope, node.path
-            if (variables := node.variables) is None:
-                variables = node.variables = self._variables.copy()
+                if node.owner is not None:
+                    node.owner.give((node, entry))
+                    continue
+            else:
+                if await self._wait_until_given():
+                    streak = -1
+                assert self._given is not None
+                (node, entry), self._given = self._given, None
+            if (streak := streak + 1) >= longest:
+                streak = 0
+                await self._let_others_run()
+            self._node, node.scope, self._task.name = node, self.scope, node.path
+            if not self._is_owned:
+                if (variables := node.variables) is None:
+                    variables = node.variables = pool.variables.copy()
+                self.enter = variables.run
             try:
-                if self._is_recorded:
-                    await _Watched(node.work_in_order(), variables, self.dispatch)
+                if pool.is_recorded:
+                    await Watched(node.work_in_order(), self)
                     continue
                 sends = None
                 if entry and node.begin(entry) and (step := node.step(node, entry[0])):
-                    try:
-                        request = variables.run(step.send, None)
+                    try:  # by hand, as most steps end here and need no `Watched`
+                        request = self.enter(step.send, None)
                     except StopIteration as stop:
                         sends = stop.value
                     else:
-                        sends = await _Watched(step, variables, self.dispatch, request)
+                        sends = await Watched(step, self, request)
                     await checkpoint_if_cancelled()
-                if (woken := commit(node.advance, sends)) is not None:
+                if (woken := self.enter(commit, node.advance, sends)) is not None:
                     ready += woken
                 elif sends:  # a queue is full
-                    await _Watched(node.emit(*sends), variables, self.dispatch)
+                    await Watched(node.emit(*sends), self)
                     ready.append((node, None))
                 node.origin = None
             except RunError as error:
-                await _Watched(node.fail(error), variables, self.dispatch)
+                await Watched(node.fail(error), self)
                 return
 
-    async def _let_others_run(self) -> None:
-        self._coming += 1
-        self.dispatch()
-        await checkpoint()
-        self._coming -= 1
-
-    async def _park(self, worker: _Worker) -> None:
-        def abort(_: object) -> Abort:
-            self._parked.remove(worker)
-            return Abort.SUCCEEDED
-
-        self._parked.append(worker)
-        await wait_task_rescheduled(abort)
-        self._coming -= 1
+    async def _wait_until_given(self) -> bool:
+        """Returns whether other tasks have run since this worker's last step."""
+        pool = self._pool
+        if self._is_owned:
+            pool.dispatch()
+        if self._given is not None:
+            return not self._is_owned
+        self._is_parked, self._task.name = True, "idle worker"
+        if not self._is_owned:
+            pool.parked.append(self)
+        await wait_task_rescheduled(self._abort)
+        pool.on_their_way -= not self._is_owned
         await checkpoint_if_cancelled()
+        return True
 
+    def _abort(self, _: object) -> Abort:
+        self._is_parked = False
+        if not self._is_owned:
+            self._pool.parked.remove(self)
+        return Abort.SUCCEEDED
 
-@attrs.define(eq=False, repr=False)
-class _Watched:
-    """Awaits a coroutine under its own context variables, and says each time that it suspends.
-
-    It shows the coroutine's frames as its own, for trio's and the simulator's reports.
-    """
-
-    _coroutine: Any
-    _variables: Variables
-    _about_to_sleep: Callable[[], None]
-    _request: object = _UNSTARTED  # what it has asked of trio, if it has been started
-
-    def __await__(self) -> Generator[Any, Any, Any]:
-        return self  # type: ignore[return-value]  # it has a generator's methods
-
-    def __next__(self) -> object:
-        if self._request is _UNSTARTED:
-            return self.send(None)
-        request, self._request = self._request, _UNSTARTED
-        self._about_to_sleep()
-        return request
-
-    def send(self, value: object) -> object:
-        request = self._variables.run(self._coroutine.send, value)
-        self._about_to_sleep()
-        return request
-
-    def throw(self, *error: object) -> object:
-        request = self._variables.run(self._coroutine.throw, *error)
-        self._about_to_sleep()
-        return request
-
-    def close(self) -> None:
-        self._coroutine.close()
-
-    @property
-    def cr_frame(self) -> object:
-        return self._coroutine.cr_frame
-
-    @property
-    def cr_await(self) -> object:
-        return self._coroutine.cr_await
+    async def _let_others_run(self) -> None:
+        pool = self._pool
+        pool.on_their_way += not self._is_owned
+        pool.dispatch()
+        await checkpoint()
+        pool.on_their_way -= not self._is_owned

@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 import msgspec
+from trio.lowlevel import disable_ki_protection
 
 from ..._doors import function_failed, result_misfits
 from ...agents._moore import AnyAgent, listed
@@ -33,6 +34,8 @@ class Function(Queued):
     def _find_whether_async(self) -> bool:
         return inspect.iscoroutinefunction(self.function)
 
+    _runs_users_code = True
+
     def _stepper(self, host: Host) -> Callable[[Host, Any], Coroutine[Any, Any, Sends]]:
         is_unobserved = host.context.log is None and host.context.door._only_runs_functions()
         return self._step_directly if self._is_async and is_unobserved else self._step
@@ -41,6 +44,7 @@ class Function(Queued):
         request = FunctionCall(self.function, value, self.check, self._is_async)
         return (("out", await host.call(request)),)
 
+    @disable_ki_protection
     async def _step_directly(self, host: Host, value: Any) -> Sends:
         """Do what the last door would, without the cost of getting there."""
         check = self.check
@@ -63,9 +67,12 @@ class Step(Queued):
     agent: AnyAgent[Any, Any, Any]
     state: Any
 
+    _runs_users_code = True
+
     def _start(self) -> Any:
         return self.state
 
+    @disable_ki_protection
     async def _step(self, host: Host, value: Any) -> None:
         try:
             state, outputs = await self.agent.to_async().step(host.state, value)

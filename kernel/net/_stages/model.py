@@ -30,6 +30,7 @@ _Answer: TypeAlias = Callable[[Host, Any], _Answering]
 @attrs.define(eq=False, repr=False)
 class _Control:
     message: dict[str, Json]
+    then: tuple[Json] | None = None  # the value that was sent with it, if that is taken too
 
 
 @attrs.define(eq=False, repr=False)  # never mutated; a frozen class is slow to make
@@ -57,12 +58,19 @@ class ModelNode(Queued):
     def inputs(self) -> tuple[str, ...]:
         return ("in", "ctrl_in", "tool_in", "oitl_in")
 
+    @property
+    def _runs_users_code(self) -> bool:
+        return self.stand_in is not None
+
     def _start(self) -> _State:
         return _State(self.settings.model)
 
     def _taker(self, host: Host) -> Callable[[Tx], Entry | None]:
         if "ctrl_in" in host.inbox:
-            return partial(_take_control_or_data, host, host.inbox["ctrl_in"], host.inbox.get("in"))
+            # A journal has a commit for each take, and a reply is a delivery of its own.
+            combines = host.context.recorder is None and not host.is_wired("ctrl_out")
+            queues = host.inbox["ctrl_in"], host.inbox.get("in")
+            return partial(_take_control_or_data, host, *queues, combines)
         return super()._taker(host)
 
     def _stepper(self, host: Host) -> Stepper:
@@ -76,7 +84,9 @@ class ModelNode(Queued):
     def _screen(self, answer: _Answer, host: Host, value: Json) -> _Answering | None:
         if type(value) is _Control:
             reply = self._control(host, value.message)
-            return _send("ctrl_out", reply) if host.is_wired("ctrl_out") else None
+            if value.then is None:
+                return _send("ctrl_out", reply) if host.is_wired("ctrl_out") else None
+            (value,) = value.then
         state: _State = host.state
         if self.max_messages is not None:
             if state.answered >= self.max_messages:
@@ -153,19 +163,36 @@ def _refuse_temperature(host: Host, model: Model) -> str | None:
     return reason
 
 
-def _take_control_or_data(host: Host, control: Inbox, data: Inbox | None, tx: Tx) -> Entry | None:
+def _take_control_or_data(
+    host: Host, control: Inbox, data: Inbox | None, combines: bool, tx: Tx
+) -> Entry | None:
+    """With `combines`, control and the message that it was sent with make one step."""
+    if host.state.paused:
+        data = None
+    if data is not None and _data_goes_first(tx, control, data):
+        return data.take(tx)
+    if (entry := control.take(tx)) is None:
+        return None
+    message, origin = entry
+    if combines and data is not None and "pause" not in message:
+        next = data.peek(tx)
+        if next is not None and next[1] is origin and _data_goes_first(tx, control, data):
+            data.take(tx)
+            return _Control(message, (next[0],)), origin
+    return _Control(message), origin
+
+
+def _data_goes_first(tx: Tx, control: Inbox, data: Inbox) -> bool:
     """Control goes first, except that control sent with a message waits for that message's turn.
 
     Otherwise a backlog of messages would all get the setting that was sent with the last of them.
     """
-    first = control.peek(tx)
-    if data is not None and not host.state.paused:
-        if first is None:
-            return data.take(tx)
-        reached = first[1].reached
-        if data in reached and (next := data.peek(tx)) and next[1].reached is not reached:
-            return data.take(tx)
-    return control.take(tx) and first and (_Control(first[0]), first[1])
+    if (first := control.peek(tx)) is None:
+        return True
+    reached = first[1].reached
+    return (
+        data in reached and (next := data.peek(tx)) is not None and next[1].reached is not reached
+    )
 
 
 @attrs.frozen(eq=False, repr=False)
