@@ -21,6 +21,7 @@ Contents: TypeAlias = tuple[Any, Any, int]
 
 _EMPTY: Contents = (None, None, 0)
 _NO_OUTPUTS = (None, None, 0, 0)
+# A journal's order can be followed only if neither of these is ever lowered.
 _MANY = 64  # values in one queue that hold the input back
 _MANY_OUTPUTS = 256  # unread outputs that hold every delivery back
 
