@@ -1,9 +1,11 @@
 """The journal's private names, for the rest of this distribution."""
 
 from ._calls import Call, batch_inputs, calls, paid_calls
+from ._ledger import charges, unmetered_calls
 from ._order import Unfinished
 from ._recorder import Recorder, require_same_input, warn_of_fewer_inputs
-from ._store import FORMAT, Change, Store, from_json, open_store, to_json
+from ._schema import FORMAT
+from ._store import Change, Store, from_json, open_store, to_json
 from ._watch import open_recorded_run
 
 __all__ = [
@@ -15,11 +17,13 @@ __all__ = [
     "Unfinished",
     "batch_inputs",
     "calls",
+    "charges",
     "from_json",
     "open_recorded_run",
     "open_store",
     "paid_calls",
     "require_same_input",
     "to_json",
+    "unmetered_calls",
     "warn_of_fewer_inputs",
 ]

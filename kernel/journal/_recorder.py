@@ -17,6 +17,7 @@ from ..door import Door, InFront, ModelCall, Question, Request, Site
 from ..errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from ..stm import Tx, atomically
 from ._codec import describe, read_result
+from ._ledger import CallLedger
 from ._order import Order, Unfinished
 from ._store import JournalError, Store, from_json, to_json
 
@@ -192,6 +193,8 @@ class Recorder(InFront):
             if row is not None:
                 store.put("place", None, position, row.id)
         model = model_name(request.model) if isinstance(request, ModelCall) else None
+        if model is not None:
+            site._ledger = CallLedger.open(store, id)
         place = self._run, site.path, site.index, position
         store.put("start", id, *place, kind, site.name, model, asked, started)
 

@@ -14,47 +14,14 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 import trio
 
-from .._util import leaves, open_plain_nursery
+from .._util import in_own_thread, leaves, open_plain_nursery
 from ..errors import SettingsError
 from ..stm import _simulated
-
-FORMAT = 1
-_APPLICATION = 0x506C6D62  # "Plmb"
-
-_SCHEMA = f"""
-PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {FORMAT};
-CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE runs (run INTEGER PRIMARY KEY, line INTEGER NOT NULL, cut INTEGER);
-CREATE TABLE inputs (run INTEGER, number INTEGER, value TEXT NOT NULL, PRIMARY KEY (run, number));
-CREATE TABLE commits (run INTEGER, start INTEGER, paths TEXT NOT NULL, PRIMARY KEY (run, start));
-CREATE TABLE calls (
-    id INTEGER PRIMARY KEY, run INTEGER NOT NULL, path TEXT NOT NULL, number INTEGER,
-    position INTEGER NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, model TEXT,
-    request TEXT NOT NULL, started REAL NOT NULL, seconds REAL, status TEXT NOT NULL, result TEXT,
-    spoilt INTEGER NOT NULL DEFAULT 0
-);
-CREATE INDEX calls_by_site ON calls (run, path, number);
-"""
-
-# A mirror stores these keys, so they are part of the format.
-_CHANGES = {
-    "meta": "INSERT INTO meta VALUES (?, ?)",
-    "run": "INSERT INTO runs VALUES (?, ?, NULL)",
-    "input": "INSERT INTO inputs VALUES (?, ?, ?)",
-    "commits": "INSERT OR REPLACE INTO commits VALUES (?, ?, ?)",
-    "start": "INSERT OR REPLACE INTO calls VALUES (?,?,?,?,?,?,?,?,?,?, NULL, 'started', NULL, 0)",
-    "finish": "UPDATE calls SET seconds = ?, status = ?, result = ? WHERE id = ?",
-    "place": "UPDATE calls SET number = ?, position = ? WHERE id = ?",
-    "spoil": "UPDATE calls SET spoilt = 1 WHERE id = ?",
-    "cut": "UPDATE runs SET cut = ? WHERE run = ?",
-    "cut commits": "DELETE FROM commits WHERE run = ? AND start >= ?",
-    "cut calls": "UPDATE calls SET number = NULL WHERE run = ? AND position > ?",
-}
+from ._schema import APPLICATION, CHANGES, FORMAT, create, migrate, stand_in
 
 _DAMAGED = "the journal {} is damaged: {}. Go back to a copy, or name a new journal"
 
-# The name of a statement above, and its parameters. A list among them is stored as JSON.
+# The name of a statement in `CHANGES`, and its parameters. A list among them is stored as JSON.
 Change: TypeAlias = tuple[str, tuple[Any, ...]]
 Mirror: TypeAlias = Callable[[list[Change]], Awaitable[None]]
 
@@ -94,13 +61,24 @@ class Store:
         self._pending: list[Change] = []
         self._open_chunks: dict[int, list[str]] = {}
         self._queued = self._written = 0
-        self._last_id: int = self.query("SELECT coalesce(max(id), 0) FROM calls")[0][0]
-        self.runs: int = self.query("SELECT coalesce(max(run) + 1, 0) FROM runs")[0][0]  # on open
+        self._is_format_1 = self.query("PRAGMA user_version")[0][0] == 1
+        self.meta: dict[str, str] = dict(self.query("SELECT key, value FROM meta"))
+        # How many there were when the store was opened.
+        self.calls: int = self.query("SELECT coalesce(max(id), 0) FROM calls")[0][0]
+        self.runs: int = self.query("SELECT coalesce(max(run) + 1, 0) FROM runs")[0][0]
+        self._last_id: int = self.calls
+        self._last_charge: int = self.query("SELECT coalesce(max(id), 0) FROM charges")[0][0]
 
     def query(self, sql: str, *parameters: Any) -> list[Any]:
         """Run a query. It sees what has been written, and not what is pending."""
         with self._connection_lock, _translating_errors(self.name):
             return self._connection.execute(sql, parameters).fetchall()
+
+    def scan(self, sql: str, after: int = -1) -> Iterator[Any]:
+        """Yield a query's rows, a page at a time. Its parameter is the last row's first column."""
+        while rows := self.query(sql, after):
+            yield from rows
+            after = rows[-1][0]
 
     def damaged(self, how: object) -> JournalError:
         return JournalError(_DAMAGED.format(self.name, how))
@@ -108,6 +86,19 @@ class Store:
     def new_id(self) -> int:
         self._last_id += 1
         return self._last_id
+
+    def new_charge_id(self) -> int:
+        self._last_charge += 1
+        return self._last_charge
+
+    def set_meta(self, key: str, value: Any) -> None:
+        """Store a value under `key`. `None` removes it."""
+        if value is not None:
+            if self.meta.get(key) != (text := to_json(value)):
+                self.meta[key] = text
+                self.put("set meta", key, text)
+        elif self.meta.pop(key, None) is not None:
+            self.put("drop meta", key)
 
     def put(self, change: str, *parameters: Any) -> None:
         self._pending.append((change, parameters))
@@ -142,7 +133,7 @@ class Store:
                     if self._mirror is not None or _simulated():
                         self.write(batch)
                     else:
-                        await trio.to_thread.run_sync(self.write, batch)
+                        await in_own_thread(self.write, batch)
                 self._written = count
 
     def _take_pending(self) -> tuple[list[Change], int]:
@@ -155,9 +146,12 @@ class Store:
         try:
             with self._connection_lock, _translating_errors(self.name), self._connection:
                 self._connection.execute("BEGIN")
+                if self._is_format_1:
+                    migrate(self._connection)
+                    self._is_format_1 = False
                 for change, parameters in batch:
                     values = [to_json(p) if type(p) is list else p for p in parameters]
-                    self._connection.execute(_CHANGES[change], values)
+                    self._connection.execute(CHANGES[change], values)
         except JournalError as error:
             self._broken = error  # nothing later may be written
             raise
@@ -221,7 +215,7 @@ def _connect(path: str | os.PathLike[str] | None, mode: str) -> sqlite3.Connecti
         is_new = mode == "create" and not (application or version or tables)
         if is_new and path is not None and 0 < os.path.getsize(path) < 512:
             is_new = False  # SQLite takes a file of one byte for an empty one
-        if not is_new and application != _APPLICATION:
+        if not is_new and application != APPLICATION:
             raise sqlite3.DatabaseError("file is not a database")
         if version > FORMAT:
             raise JournalError(
@@ -229,7 +223,9 @@ def _connect(path: str | os.PathLike[str] | None, mode: str) -> sqlite3.Connecti
                 "upgrade plumb-kernel"
             )
         if is_new:
-            connection.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+            create(connection)
+        elif version == 1:
+            stand_in(connection)
         if mode != "read":
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")

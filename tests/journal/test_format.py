@@ -52,7 +52,15 @@ def test_a_batch_of_format_1_that_waits_for_an_answer_and_a_budget_resumes():
     assert sql("SELECT count(*) FROM calls WHERE kind = 'model'", journal) == [(3,)]
 
 
-def test_a_new_journal_has_the_tables_of_format_1():
+def test_the_first_write_to_format_1_gives_it_the_tables_of_a_new_journal():
     plumb("run", "format-1-batch.plumb", "--journal", "j")
+    flags = "--journal", "format-1.journal", "--script", "format-1.json"
+    assert plumb("run", "format-1.plumb", *flags, stdin="1\n2\n3\n").code == 0
+    assert sql("PRAGMA user_version") == [(2,)]
     for query in "SELECT sql FROM sqlite_master", "PRAGMA user_version", "PRAGMA application_id":
         assert sql(query) == sql(query, "format-1.journal")
+
+
+def test_a_refused_resume_leaves_a_journal_in_format_1():
+    assert plumb("run", "format-1-batch.plumb", "--journal", "format-1.journal").code == 2
+    assert sql("PRAGMA user_version", "format-1.journal") == [(1,)]

@@ -83,10 +83,10 @@ def test_a_missing_journal_is_not_created_by_reading_it():
 
 def test_a_newer_format_is_left_alone():
     run(SCRIPT)
-    sql("PRAGMA user_version = 2")
+    sql("PRAGMA user_version = 3")
     before = Path("j").read_bytes()
     for result in run(SCRIPT), *(plumb(*args) for args in READERS):
-        assert_refused(result, "has format 2")
+        assert_refused(result, "has format 3")
     assert Path("j").read_bytes() == before
 
 

@@ -46,7 +46,7 @@ class Permits:
 
     def plan(self, job: Job) -> Plan:
         """Compile a job, or raise `SettingsError` or `CompileError`."""
-        if job.format != FORMAT:
+        if job.format > FORMAT:
             raise SettingsError("it comes from another release of plumb-kernel: install the same")
         files = Files.from_bundle(job.header.files, Path.cwd())
         lowered = Compiled.load(job.header.name, files).lower(job.settings, self._stage)
