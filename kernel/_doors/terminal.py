@@ -17,6 +17,7 @@ from ..door import Question, Site
 from ..errors import InputError, OperatorNeeded
 from ..stm import _simulated
 from .answers import read_answer
+from .tty import Tty, wait_ready
 
 _REMEDY = "run it at a terminal, answer from a --script, or use --journal and `plumb answer`"
 _MAX_LINE = 4095  # bytes in a line; a terminal drops the rest in silence
@@ -47,10 +48,10 @@ def _keyboard_lock() -> trio.Lock:
 async def read_typed() -> bytes:
     """Read a line from standard input, which is a terminal, leaving answers to their questions.
 
-    It uses no thread, because one that was blocked in `read` would take the next answer.
+    It reads in no thread, because one that was blocked in `read` would take the next answer.
     """
     while True:
-        await trio.lowlevel.wait_readable(0)
+        await wait_ready(0)
         async with _keyboard_lock():
             if select.select([0], [], [], 0)[0]:
                 try:
@@ -73,7 +74,7 @@ class Terminal:
                 raise
 
 
-def _open() -> trio.lowlevel.FdStream:
+def _open() -> Tty:
     if _unattended.get():
         why = "a server has no terminal to ask at: answer from a --script, or use `plumb run`"
         raise OperatorNeeded(f"stuck with 1 question, and {why}")
@@ -82,7 +83,7 @@ def _open() -> trio.lowlevel.FdStream:
         raise OperatorNeeded(f"stuck with 1 question, and {why}")
     try:
         # Open the terminal anew, so that making it non-blocking affects no other stream.
-        return trio.lowlevel.FdStream(os.open("/dev/tty", os.O_RDWR))
+        return Tty(os.open("/dev/tty", os.O_RDWR | os.O_NONBLOCK))
     except OSError:
         why = f"no terminal to ask at: {_REMEDY}"
         raise OperatorNeeded(f"stuck with 1 question, and {why}") from None
@@ -105,13 +106,13 @@ async def _take_answer(terminal: trio.abc.Stream, type: Type) -> Json:
             await terminal.send_all(inert(f"{why}; answer again\n").encode())
 
 
-def _close_question(terminal: trio.lowlevel.FdStream, words: bytes) -> None:
+def _close_question(terminal: Tty, words: bytes) -> None:
     """Discard half-typed input, which would leak into the next answer, and print `words`."""
     import termios
 
     with suppress(OSError, termios.error):
-        termios.tcflush(terminal.fileno(), termios.TCIFLUSH)
-        os.write(terminal.fileno(), words)
+        termios.tcflush(terminal.fd, termios.TCIFLUSH)
+        os.write(terminal.fd, words)
 
 
 def _show(site: Site, question: Question) -> str:

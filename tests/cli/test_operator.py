@@ -1,5 +1,6 @@
 """Questions at a terminal."""
 
+import errno
 import os
 import pty
 import sys
@@ -38,9 +39,9 @@ class Person:
         return seen
 
 
-@pytest.fixture
-async def person(monkeypatch):
-    """Sits at the terminal that this process takes for its own."""
+@pytest.fixture(params=["linux", "macos"])
+async def person(request, monkeypatch):
+    """Sits at the terminal that this process takes for its own. macOS's kqueue refuses it."""
     ours, theirs = pty.openpty()
     real = os.open
 
@@ -49,7 +50,18 @@ async def person(monkeypatch):
             path, flags = os.ttyname(theirs), flags | os.O_NOCTTY
         return real(path, flags, *args, **kwargs)
 
+    def refusing(wait):
+        async def waiter(fd):
+            if isinstance(fd, int) and os.path.sameopenfile(fd, theirs):
+                raise OSError(errno.EINVAL, "Invalid argument")
+            await wait(fd)
+
+        return waiter
+
     monkeypatch.setattr(os, "open", open_)
+    if request.param == "macos":
+        for name in "wait_readable", "wait_writable":
+            monkeypatch.setattr(trio.lowlevel, name, refusing(getattr(trio.lowlevel, name)))
     async with trio.lowlevel.FdStream(ours) as stream:
         yield Person(stream)
     os.close(theirs)
@@ -105,6 +117,11 @@ async def test_a_models_question_is_shown_as_text(person):
     outputs, seen = await converse(person, source, "go", b"this\n", script=script)
     assert outputs == ["done"]
     assert "\\u001b[2JWhich?" in seen
+
+
+async def test_a_question_longer_than_the_terminals_buffer_is_shown_whole(person):
+    outputs, seen = await converse(person, human("bool"), "~" * 20_000, b"y\n")
+    assert (outputs, seen.count("~")) == ([True], 20_000)
 
 
 async def test_ctrl_d_leaves_the_question_unanswered(person, nursery):
