@@ -31,15 +31,18 @@ from .model import (
 from .reading import NotJson, parse_json, read_json
 from .schema import json_schema
 from .show import preview, show
+from .size import MAX_BYTES, SHORT, any_depth, require_size, size, tally, within_limits
 
 __all__ = [
     "BOOL",
     "INT",
     "JSON",
     "LENGTH",
+    "MAX_BYTES",
     "MAX_NESTING",
     "NEVER",
     "NUMBER",
+    "SHORT",
     "STRING",
     "UNIT",
     "Atom",
@@ -55,6 +58,7 @@ __all__ = [
     "Tuple",
     "Type",
     "Union",
+    "any_depth",
     "checker",
     "difference",
     "fits",
@@ -73,6 +77,10 @@ __all__ = [
     "preview",
     "projection",
     "read_json",
+    "require_size",
     "show",
+    "size",
+    "tally",
     "union",
+    "within_limits",
 ]

@@ -52,6 +52,10 @@ def comprehension(item: ast.expr, name: str, source: ast.expr, tests: list[ast.e
     return ast.Call(_lambda("?", ast.ListComp(item, [loop])), [source], [])
 
 
+def bind(name: str, value: ast.expr, body: ast.expr) -> ast.expr:
+    return ast.Call(_lambda(name, body), [value], [])
+
+
 def _lambda(parameter: str, body: ast.expr) -> ast.Lambda:
     parameters = [ast.arg(variable(parameter).id)]
     return ast.Lambda(ast.arguments([], parameters, None, [], [], None, []), body)

@@ -110,8 +110,8 @@ NEGATION = _numeric(operator.neg, arity=1)
 OPERATORS = {
     "+": [
         *_numeric(ast.Add()),
-        Overload((STRING, STRING), STRING, ast.Add()),
-        Overload((ANY_LIST, ANY_LIST), lambda lists: List(item_type(*lists)), ast.Add()),
+        Overload((STRING, STRING), STRING, runtime.add_texts),
+        Overload((ANY_LIST, ANY_LIST), lambda lists: List(item_type(*lists)), runtime.add_lists),
     ],
     "-": _numeric(ast.Sub()),
     "*": _numeric(ast.Mult()),
@@ -129,8 +129,8 @@ FUNCTIONS = {
         Overload((STRING, STRING), BOOL, operator.contains),
         Overload((ANY_LIST, JSON), BOOL, runtime.has_item),
     ],
-    "lower": [Overload((STRING,), STRING, str.lower)],
-    "upper": [Overload((STRING,), STRING, str.upper)],
+    "lower": [Overload((STRING,), STRING, runtime.lower)],
+    "upper": [Overload((STRING,), STRING, runtime.upper)],
     "trim": [Overload((STRING,), STRING, str.strip)],
     "split": [Overload((STRING, STRING), List(STRING), runtime.split)],
     "join": [Overload((List(STRING), STRING), STRING, runtime.join)],

@@ -1,4 +1,4 @@
-"""The operations whose meaning differs from Python's."""
+"""The operations whose meaning differs from Python's, or whose results must stay within a limit."""
 
 from __future__ import annotations
 
@@ -7,11 +7,47 @@ from collections.abc import Callable
 
 import msgspec
 
-from kernel._types import Json, Misfit, Type, checker, normal_number, preview
+from kernel._types import (
+    SHORT,
+    Json,
+    Misfit,
+    Type,
+    checker,
+    normal_number,
+    preview,
+    require_size,
+    size,
+)
 
 
 def to_json(value: Json) -> str:
-    return msgspec.json.encode(value).decode()
+    return _limited(msgspec.json.encode(value).decode())
+
+
+def lower(text: str) -> str:
+    return _limited(text.lower())
+
+
+def upper(text: str) -> str:
+    return _limited(text.upper())
+
+
+def _limited(text: str) -> str:
+    if len(text) > SHORT:
+        require_size(size(text))
+    return text
+
+
+def add_texts(a: str, b: str) -> str:
+    if len(a) + len(b) > SHORT:
+        require_size(size(a) + size(b) - len('""'))
+    return a + b
+
+
+def add_lists(a: list[Json], b: list[Json]) -> list[Json]:
+    if a and b:
+        require_size(size(a) + size(b) + len(",") - len("[]"))
+    return a + b
 
 
 def equal(a: Json, b: Json) -> bool:
@@ -59,10 +95,16 @@ def nearest(number: float) -> int:
 
 
 def split(text: str, separator: str) -> list[str]:
+    if len(text) > SHORT // 2:
+        cuts = text.count(separator) if separator else len(text) - 1
+        require_size(size(text) + len("[]") + cuts * (len('","') - size(separator) + len('""')))
     return text.split(separator) if separator else list(text)
 
 
 def join(texts: list[str], separator: str) -> str:
+    if sum(map(len, texts)) + len(texts) * len(separator) > SHORT:
+        gaps = (len(texts) - 1) * (size(separator) - len('""') - len('","'))
+        require_size(size(texts) - len("[]") + gaps)
     return separator.join(texts)
 
 

@@ -37,7 +37,7 @@ from kernel._types import (
 
 from ..diagnostics import CompileError, Diagnostic, Span, did_you_mean
 from ..syntax import tree
-from . import code, runtime
+from . import code, growth, runtime
 from .narrow import THIS, Scope, either, partial_owner, type_at, where_is, where_is_not, without
 from .operations import (
     ANY_LIST,
@@ -51,6 +51,7 @@ from .operations import (
 )
 
 Resolve: TypeAlias = Callable[[tree.TypeSyntax], Type]
+_Make: TypeAlias = Callable[[list[ast.expr]], ast.expr]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -130,7 +131,8 @@ class Translator:
                 items = [self.term(item, scope) for item in expr.items]
                 types = tuple(item.type for item in items)
                 type = List(union(types)) if isinstance(expr, tree.ListExpr) else Tuple(types)
-                return _strict(type, ast.List([item.code for item in items], ast.Load()), items)
+                made = self._whole(lambda parts: ast.List(parts, ast.Load()), expr.items, items)
+                return _strict(type, made, items)
             case tree.Comprehension():
                 return self._comprehension(expr, scope)
             case tree.If():
@@ -222,8 +224,17 @@ class Translator:
             entries[name] = self.term(entry.value, scope)
         type = Record(tuple(Field(name, term.type) for name, term in entries.items()))
         terms = list(entries.values())
-        made = ast.Dict([ast.Constant(name) for name in entries], [term.code for term in terms])
+        values = list({entry.name.text: entry.value for entry in expr.entries}.values())
+        made = self._whole(
+            lambda parts: ast.Dict([*map(ast.Constant, entries)], parts), values, terms
+        )
         return _strict(type, made, terms)
+
+    def _whole(self, make: _Make, parts: Sequence[tree.Expr], terms: list[Term]) -> ast.expr:
+        codes, types = [term.code for term in terms], [term.type for term in terms]
+        if growth.may_grow(parts, types):
+            return growth.measured(self.code, make, codes, types)
+        return make(codes)
 
     def _comprehension(self, expr: tree.Comprehension, scope: Scope) -> Term:
         source = self.term(expr.source, scope)
@@ -237,7 +248,13 @@ class Translator:
             test = body.test(expr.condition, inner)
             inner, conditions = test.if_true, [test.code]
         item = body.term(expr.item, inner)
-        made = code.comprehension(item.code, expr.variable.text, source.code, conditions)
+
+        def make(parts: list[ast.expr]) -> ast.expr:
+            return code.comprehension(parts[0], expr.variable.text, source.code, conditions)
+
+        if growth.only_selects(expr):
+            return _strict(List(item.type), make([item.code]), [source])
+        made = growth.measured(self.code, make, [item.code], [item.type])
         return _strict(List(item.type), made, [source])
 
     def _call(self, expr: tree.Call, scope: Scope) -> Term:
