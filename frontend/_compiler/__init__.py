@@ -10,6 +10,7 @@ from .diagnostics import CompileError, Diagnostic, Span, as_json, columns, did_y
 if TYPE_CHECKING:
     from . import ir
     from .analysis.flow import private_graphs
+    from .analysis.growing import growing_ports
     from .expressions import compile_constant
     from .files import Files
     from .phases import compile_graph
@@ -22,6 +23,7 @@ else:  # `import frontend` needs only the diagnostics.
         __name__,
         {
             ".analysis.flow": ["private_graphs"],
+            ".analysis.growing": ["growing_ports"],
             ".expressions": ["compile_constant"],
             ".files": ["Files"],
             ".phases": ["compile_graph"],
@@ -47,6 +49,7 @@ __all__ = [
     "compile_constant",
     "compile_graph",
     "did_you_mean",
+    "growing_ports",
     "ir",
     "printable",
     "private_graphs",

@@ -39,6 +39,8 @@ class Pass:
 class Barrier:
     """Its inputs are `in0`, `in1`..."""
 
+    matched: bool  # it pairs only values that descend from the same input
+
 
 @attrs.frozen(eq=False, repr=False)
 class Map:

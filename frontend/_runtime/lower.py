@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from kernel import net
-from kernel._types import checker
+from kernel._types import checker, within_limits
 from kernel.agents.llm._settings import Settings
 from kernel.door import Model, Server, Tool
 from kernel.errors import SettingsError
@@ -18,7 +18,7 @@ from kernel.net._graph import Stage
 from kernel.net._plan import Plan
 from kernel.net._stages import AnyTool, Human, ModelNode, OperatorTool, ProcessTool, WiredTool
 
-from .._compiler import CompileError, Files, did_you_mean, ir
+from .._compiler import CompileError, Files, did_you_mean, growing_ports, ir
 from .python import find_function
 from .settings import RunSettings
 
@@ -74,9 +74,11 @@ class _Lowering:
             if node not in nodes:
                 stage, where = self.override(node) or self._stage(node), node.span.where
                 nodes[node] = network.add(stage, node.name, path=node.path, where=where)
+        growing = growing_ports(graph)
         for wire in graph.wires:
             source, target = nodes[wire.source.node], nodes[wire.target.node]
-            network.wire(source[wire.source.name], target[wire.target.name], via=wire.via)
+            via = _limited(wire.via) if wire.source in growing else wire.via
+            network.wire(source[wire.source.name], target[wire.target.name], via=via)
         network._plan  # noqa: B018  # refuses clashing buffers now, not in the middle of a run
         return network
 
@@ -84,8 +86,8 @@ class _Lowering:
         match node.stage:
             case ir.Pass():
                 return net.Pass()
-            case ir.Barrier():
-                return net.Barrier(len(node.inputs))
+            case ir.Barrier(matched=matched):
+                return net.Barrier(len(node.inputs), matched=matched)
             case ir.Map(function=function):
                 return net.Map(function)
             case ir.Filter(function=function):
@@ -165,6 +167,10 @@ class _Lowering:
         except (SettingsError, CompileError) as error:
             raise SettingsError(f"{node.span.where}: the prompts of {node.name}: {error}") from None
         return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _limited(via: ir.Function | None) -> ir.Function:
+    return (lambda value: via(within_limits(value))) if via else within_limits
 
 
 def _fields(record: type, given: Any, *but: str) -> dict[str, Any]:

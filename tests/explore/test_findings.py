@@ -26,8 +26,8 @@ def shown(result, label):
 
 
 def again(result):
-    """Do what the last two lines of a report say."""
-    write, run = map(shlex.split, result.err.splitlines()[-2:])
+    """Do what a report says, to see its last finding again."""
+    write, run = map(shlex.split, result.err.rpartition("To see it again:\n")[2].splitlines()[:2])
     Path(write[-1]).write_text(write[2], "utf-8")
     pipe = run.index("|")
     return plumb(*run[pipe + 2 :], stdin="".join(f"{line}\n" for line in run[2:pipe]))

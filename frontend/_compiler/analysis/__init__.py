@@ -37,8 +37,8 @@ def _diagnose(main: ir.Graph) -> Iterator[Diagnostic]:
         if flow.nodes(ir.Buffer):
             yield from queue_faults(flow)
         yield from gaps(flow, search)
-        yield from unpaired_barriers(flow, search)
         yield from unused_agents(flow)
+    yield from unpaired_barriers(flows, search)
     yield from endless_loops(flows.values())
 
 

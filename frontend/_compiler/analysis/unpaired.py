@@ -1,33 +1,95 @@
-"""`warning[unpaired]`: one source feeds two sides of a barrier through different filters."""
+"""`warning[unpaired]`: a plain barrier's sides come from one fork, and can fall out of step."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import takewhile
-
-import attrs
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import combinations, islice, takewhile
 
 from kernel._types import preview
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic
-from ..syntax import tree
 from .filters import is_exact, keeps_values, stream_at
-from .flow import Flow, show_filters
+from .flow import Flow, private_graphs, show_filters
+from .pace import LOOK_BACK, Pace, Trail
 from .search import Search
+from .spelling import conditions_on, filters_on
 from .walks import reach
 
-_LAYOUT = ("span", "depth")
-_LOOK_BACK = 256
+_REMEDY = "to pair only values of the same input, write `barrier(matched)`"
 
 
-def unpaired_barriers(flow: Flow, search: Search) -> Iterator[Diagnostic]:
-    filtered = reach(flow.nodes(ir.Filter), lambda n: [w.target.node for w in flow.leaving[n]])
-    for barrier in filter(filtered.__contains__, flow.nodes(ir.Barrier)):
-        for one, other in _forks(flow, barrier):
-            if diagnostic := _compare(flow, search, one, other):
-                yield diagnostic
+def unpaired_barriers(flows: Mapping[ir.Graph, Flow], search: Search) -> Iterator[Diagnostic]:
+    """`flows` has each private graph before any graph that runs it, and so `main` last."""
+    if not any(flow.nodes(ir.Barrier) for flow in flows.values()):
+        return
+    guards = [n for flow in flows.values() for n in (*flow.nodes(ir.Race), *flow.nodes(ir.Try))]
+    guarded = {graph for node in guards for graph in private_graphs(node.stage)}
+    once: set[ir.Graph] = set()
+    for place, (graph, flow) in enumerate(flows.items(), 1):
+        pace = Pace(flow, search, once, private=place < len(flows))
+        if graph in guarded and pace.answers_once():
+            once.add(graph)
+        yield from _in_graph(flow, search, pace)
+
+
+def _in_graph(flow: Flow, search: Search, pace: Pace) -> Iterator[Diagnostic]:
+    found: dict[ir.Node, Diagnostic] = {}
+    followers: dict[ir.Node, list[ir.Node]] = defaultdict(list)  # of each matched barrier
+    behind: dict[ir.Node, list[tuple[list[Trail], Trail, ir.Node]]] = defaultdict(list)
+    for barrier in flow.nodes(ir.Barrier):
+        names, forks = list(flow.awaited(barrier)), list(_forks(flow, barrier))
+        if diagnostic := next(filter(None, (_compare(flow, search, *f) for f in forks)), None):
+            found[barrier] = diagnostic
+            continue
+        for pair in islice(combinations(names, 2), 2 * len(names)):
+            trails = pace.trails(barrier, pair)
+            if reasons := _reasons(trails, filters_agree=len(forks) >= len(names) - 1):
+                found[barrier] = _out_of_step(flow, barrier, trails, reasons)
                 break
+            for trail in trails:
+                for inner in trail.matched:
+                    followers[inner].append(barrier)
+                    behind[barrier].append((trails, trail, inner))
+    # A matched barrier whose sides fall out of step drops values, or lets them overtake.
+    uneven = reach(found, followers.__getitem__)
+    for barrier in flow.nodes(ir.Barrier):
+        is_plain = isinstance(barrier.stage, ir.Barrier) and not barrier.stage.matched
+        if is_plain and barrier in uneven:
+            if barrier not in found:
+                trails, trail, inner = next(way for way in behind[barrier] if way[2] in uneven)
+                reason = f"`{trail.name}` is behind `barrier(matched)` ({inner.span.where})"
+                found[barrier] = _out_of_step(flow, barrier, trails, [reason])
+            yield found[barrier]
+
+
+def _reasons(trails: list[Trail], *, filters_agree: bool) -> list[str]:
+    limits_differ = len({trail.limit() for trail in trails}) > 1
+    filters_differ = not filters_agree and (
+        len({frozenset(conditions_on(trail.way[::-1])) for trail in trails}) > 1
+    )
+    reasons = []
+    for trail in trails:
+        risks = trail.risks[:3]
+        if limits_differ and trail.limited:
+            agent = trail.limited[0]
+            risks.append(f"ends at the `max_messages` of `{agent.name}` ({agent.span.where})")
+        if filters_differ and (filters := filters_on(trail.way[::-1])):
+            risks.append(f"is behind {', '.join(show_filters(filters))}")
+        reasons += [f"`{trail.name}` {risk}" for risk in risks]
+    return reasons
+
+
+def _out_of_step(flow: Flow, barrier: ir.Node, sides: list[Trail], why: list[str]) -> Diagnostic:
+    wires = [wire for side in sides for wire in flow.awaited(barrier)[side.name]]
+    return Diagnostic(
+        "unpaired",
+        "the sides of this barrier come from one source, but one can lose, gain or reorder values",
+        max((wire.span for wire in wires), key=lambda span: span.start),
+        "\n".join([*why, "a value then waits for ever, or pairs with another input's", _REMEDY]),
+        "warning",
+    )
 
 
 def _forks(flow: Flow, barrier: ir.Node) -> Iterator[tuple[list[ir.Wire], list[ir.Wire]]]:
@@ -36,7 +98,7 @@ def _forks(flow: Flow, barrier: ir.Node) -> Iterator[tuple[list[ir.Wire], list[i
     passed: dict[ir.Port, tuple[list[ir.Wire], int]] = {}
     apart = len(ways)
     # In step, so that two short branches meet without a walk up all that lies before them.
-    for length in range(1, _LOOK_BACK):
+    for length in range(1, LOOK_BACK):
         if apart < 2 or not ways:
             return
         for way in ways:
@@ -54,12 +116,12 @@ def _forks(flow: Flow, barrier: ir.Node) -> Iterator[tuple[list[ir.Wire], list[i
 def _compare(
     flow: Flow, search: Search, one: list[ir.Wire], other: list[ir.Wire]
 ) -> Diagnostic | None:
-    if _conditions(one) == _conditions(other):
+    if conditions_on(one) == conditions_on(other):
         return None
     lone = "a value that passes only one side"
     direct = [list(takewhile(lambda w: keeps_values(w.target.node), way)) for way in (one, other)]
     stream = stream_at(flow, one[0].source)
-    if stream and _filters([*direct[0], *direct[1]]) == _filters([*one, *other]):
+    if stream and filters_on([*direct[0], *direct[1]]) == filters_on([*one, *other]):
         left, right = (stream.along(way) for way in direct)
         own = len(stream.guards)
         if all(map(is_exact, left.guards[own:] + right.guards[own:])):
@@ -71,10 +133,8 @@ def _compare(
             if (example := next(filter(None, examples), None)) is None:
                 return None
             lone = f"{lone}, such as {preview(example.value)},"
-    sides = [
-        f"`{way[-1].target.name}` is behind {', '.join(show_filters(_filters(way))) or 'no filter'}"
-        for way in (one, other)
-    ]
+    shown = {way[-1].target.name: ", ".join(show_filters(filters_on(way))) for way in (one, other)}
+    sides = [f"`{name}` is behind {filters or 'no filter'}" for name, filters in shown.items()]
     return Diagnostic(
         "unpaired",
         "the sides of this barrier come from one source through different filters",
@@ -84,36 +144,8 @@ def _compare(
                 *sorted(sides),
                 f"{lone} waits for ever, or pairs with a later one",
                 "filter before the split or after the barrier; to take either side, use `merge`",
+                _REMEDY,
             ]
         ),
         "warning",
     )
-
-
-def _filters(way: Sequence[ir.Wire]) -> list[ir.Node]:
-    return [wire.target.node for wire in way if isinstance(wire.target.node.stage, ir.Filter)]
-
-
-def _conditions(way: Sequence[ir.Wire]) -> set[Hashable]:
-    """Each filter, with whoever made the values that it judges: two agents may answer apart."""
-    found: set[Hashable] = set()
-    maker = None
-    for node in (wire.target.node for wire in way):
-        if isinstance(node.stage, ir.Filter):
-            found.add((_spelling(node.stage.expression), maker))
-        elif not keeps_values(node) and not isinstance(node.stage, ir.Map | ir.Barrier):
-            maker = node
-    return found
-
-
-def _spelling(syntax: object) -> Hashable:
-    """Equal for expressions that differ only in layout."""
-    match syntax:
-        case tree.Access(target=tree.This()):
-            return tree.Variable, syntax.field.text
-        case tree.Syntax():
-            names = [name for name in attrs.fields_dict(type(syntax)) if name not in _LAYOUT]
-            return type(syntax), *[_spelling(getattr(syntax, name)) for name in names]
-        case tuple():
-            return tuple(map(_spelling, syntax))
-    return syntax

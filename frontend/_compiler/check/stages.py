@@ -37,6 +37,7 @@ _Typed: TypeAlias = tuple[Recipe, Type]
 
 _DEFAULT_JOBS = 8
 _USAGE = {
+    "barrier": "`barrier`, or `barrier(matched)` to pair only values of the same input",
     "map": "`map(e)`, with one expression",
     "filter": "`filter(e)`, with one condition",
     "initial": "`initial(e)`, with one value",
@@ -62,7 +63,8 @@ def add_stage(
     with scope.report.catching():
         gives = given
         if word == "barrier":
-            recipe, gives = ir.Barrier(), NEVER if NEVER in inputs else Tuple(tuple(inputs))
+            recipe = ir.Barrier(_is_matched(_Site(syntax, given, scope, template)))
+            gives = NEVER if NEVER in inputs else Tuple(tuple(inputs))
         elif word in _RULES:
             recipe, gives = _RULES[word](_Site(syntax, given, scope, template))
         outputs["out"] = shallow(gives, syntax.span)
@@ -159,6 +161,15 @@ class _Site:
             return value, union((self.given, type))
         project = projection(type, self.given)
         return project(value) if project else value, self.given
+
+
+def _is_matched(site: _Site) -> bool:
+    match site.syntax.arguments:
+        case [tree.Argument(_, None, tree.Variable(name="matched"))]:
+            return True
+        case [] if not site.syntax.span.text.endswith(")"):
+            return False
+    raise site.misused()
 
 
 def _map(site: _Site) -> _Typed:

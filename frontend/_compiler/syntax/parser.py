@@ -11,6 +11,7 @@ from kernel._types import MAX_NESTING
 from ..diagnostics import CompileError, Diagnostic, Source, Span, did_you_mean, error
 from . import tree
 from .automaton import Automaton, Unexpected, tables
+from .brackets import Brackets
 from .limits import NODES, SOURCE_BYTES, too_deep, too_large, too_long
 from .tokens import BARE_STAGES, BODIES, STAGES, Lexeme, lexeme, tokens
 
@@ -42,10 +43,10 @@ def parse(text: str, file: str) -> tree.Module:
         raise too_long(start, hint)
     source = Source(file, re.sub("\r\n?", "\n", text.removeprefix("\ufeff")))
     problems: list[Diagnostic] = []
-    position = 0
+    position, brackets = 0, Brackets(source)
     while True:
         try:
-            declarations = _declarations(source, position)
+            declarations = _declarations(source, position, brackets)
         except CompileError as failure:
             (problem,) = failure.diagnostics
             problems.append(problem)
@@ -71,7 +72,7 @@ def _terminals() -> dict[str, str]:
     }
 
 
-def _declarations(source: Source, start: int) -> Any:
+def _declarations(source: Source, start: int, brackets: Brackets) -> Any:
     parser = Automaton()
     terminals = _terminals()
     unclosed: list[Lexeme] = []
@@ -84,6 +85,8 @@ def _declarations(source: Source, start: int) -> Any:
             nested_word = unclosed and token in ("type", "use")
             if terminal and (token.type == "SIGN" or parser.may_take(terminal)):
                 token.type = "NAME" if nested_word else terminal
+                if token == "barrier" and brackets.are_arguments(token, unclosed):
+                    token.type = "STAGE"
             parser.feed(token)
             last = token
             if token in _BRACKETS:

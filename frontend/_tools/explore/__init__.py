@@ -24,6 +24,7 @@ MOST_STEPS = 10_000  # for each input
 # Once a loop is known to go on, later runs leave it early.
 _FEW_CALLS = 12
 _FEW_STEPS = 200
+_OVERLAPPING = 12  # runs that are sure to be made, where a barrier could mix inputs
 
 
 @attrs.frozen
@@ -31,6 +32,7 @@ class Exploration:
     runs: int
     fault: Result | None  # the first run that was stuck or failed, which ended the search
     warnings: tuple[Result, ...]  # at most one for each ending
+    crossings: dict[str, Result]  # by the path of a barrier, a run in which it mixed inputs
 
 
 def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
@@ -39,6 +41,7 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
     found, is_wanted = survey(graph), _selection(graph)
     sandbox = Sandbox(program, found.discards, MOST_STEPS)
     warnings: dict[str, Result] = {}
+    crossings: dict[str, Result] = {}
 
     def verdict(result: Result) -> tuple[str, str] | None:
         """What is wrong, and at which node."""
@@ -55,8 +58,16 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
     def shrunk(result: Result) -> Result:
         return shrink(sandbox, result, graph.input_type, lambda r: verdict(r) == verdict(result))
 
+    def crossing(path: str) -> Result:
+        def shows(result: Result) -> bool:
+            return path in result.crossings and result.ending == crossings[path].ending
+
+        return shrink(sandbox, crossings[path], graph.input_type, shows)
+
     number, fault = 0, None
-    plans = islice(_plans(found.aims, runs), max(runs, len(found.aims) + 2))
+    overlapping = _OVERLAPPING * found.pairs_in_order
+    least = len(found.aims) + 2 + overlapping
+    plans = islice(_plans(found.aims, runs, overlapping), max(runs, least))
     for number, (aim, inputs, depth) in enumerate(plans, 1):
         rng = Random(f"{seed} {number}")
         author = Improviser(found, rng, aim, depth)
@@ -72,16 +83,25 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
             break
         if verdict(result):
             warnings.setdefault(result.ending, result)
-    return Exploration(number, fault, () if fault else tuple(map(shrunk, warnings.values())))
+        for path in result.crossings:
+            if path not in crossings or crossings[path].ending != "done":
+                crossings[path] = result
+    if fault:
+        return Exploration(number, fault, (), {})
+    smallest = {path: crossing(path) for path in crossings}
+    return Exploration(number, None, tuple(map(shrunk, warnings.values())), smallest)
 
 
-def _plans(aims: list[Aim], runs: int) -> Iterator[tuple[Aim | None, int, int]]:
+def _plans(aims: list[Aim], runs: int, overlapping: int) -> Iterator[tuple[Aim | None, int, int]]:
     """For each run: its aim, the number of inputs, and for how many values the aim holds."""
     yield from ((aim, 1, 1) for aim in [{}, *aims])
     yield {}, 3, 3
+    yield from [(None, 4, 4)] * overlapping
     repeated = ((aim, *shape) for shape in [(2, 1), (1, 12), (3, 3)] for aim in aims)
     yield from islice(repeated, max(0, runs - len(aims)) // 2)
     for number in count():
+        if overlapping and number % 4 == 3:
+            yield None, 4, 4
         yield None, (1, 1, 2, 1, 3, 1, 1, 2, 1, 5)[number % 10], 1 + number % 3
 
 

@@ -48,7 +48,7 @@ class Improviser:
         origin = Origin("reply", node, type)
         aim = self._aim_at(origin, free=free)
         wild = free and self.aim is None
-        delay = rng.choice([0, 0, 0, 0.1, 1]) if wild and isinstance(request, ModelCall) else 0
+        delay = rng.choice([0, 0, 0, 0.1, 1]) if wild else 0
         if free and isinstance(request, ModelCall) and len(request.turn) < 2 + 2 * wild:
             tools = {
                 Origin("tool", tool.name, tool.input): tool.name

@@ -31,6 +31,7 @@ class Survey:
     paths: frozenset[str]  # of the nodes that reply
     guarded: frozenset[str]  # of those among them that are inside a `try` or a `race`
     discards: frozenset[ir.Node]  # each `discard` right after a filter
+    pairs_in_order: bool  # a plain barrier stands where inputs can overlap
 
     @cached_property
     def aims_by_origin(self) -> dict[Origin, list[Aim]]:
@@ -66,6 +67,7 @@ def survey(graph: ir.Graph) -> Survey:
         frozenset(surveyor.paths),
         frozenset(surveyor.guarded),
         frozenset(surveyor.discards),
+        any(isinstance(n.stage, ir.Barrier) and not n.stage.matched for n in graph.nodes),
     )
 
 

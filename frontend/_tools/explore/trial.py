@@ -85,6 +85,7 @@ class Result:
     outputs: int
     discarded: int
     steps: int
+    crossings: Mapping[str, str]  # the warning of each barrier that mixed inputs, by its path
 
 
 Author: TypeAlias = Callable[[Site, ModelCall | Question], Line]
@@ -126,6 +127,7 @@ class Sandbox:
         limit = StepLimit((max_steps or self._max_steps) * len(trial.inputs))
         unread = (msgspec.json.encode(value) + b"\n" for value in trial.inputs)
         written: list[bytes] = []
+        notices = _SilentNotices()
 
         async def read() -> bytes:
             return next(unread, b"")
@@ -138,9 +140,7 @@ class Sandbox:
             with limit.scope:
                 await trio.lowlevel.checkpoint()
                 async with (
-                    assemble(
-                        self._plan, settings, watch=lambda _: door, notices=_SilentNotices()
-                    ) as runner,
+                    assemble(self._plan, settings, watch=lambda _: door, notices=notices) as runner,
                     runner.start() as running,
                 ):
                     reader = Lines(read, self._input_type, text=False)
@@ -154,7 +154,8 @@ class Sandbox:
         played = attrs.evolve(trial, lines={path: (*ls,) for path, ls in door.played.items() if ls})
         outputs = sum(lines.count(b"\n") for lines in written)
         ending = _ending(error, door, limit)
-        return Result(played, ending, str(error or ""), outputs, self._discarded, limit.steps)
+        counts = outputs, self._discarded, limit.steps
+        return Result(played, ending, str(error or ""), *counts, notices.crossings)
 
 
 def _ending(error: RunError | None, door: _Player, limit: StepLimit) -> Ending:

@@ -1,0 +1,58 @@
+"""`barrier(matched)`, from its spelling to its run."""
+
+import pytest
+
+from frontend._tools.picture import FORMATS, draw
+from tests.analysis.support import codes, diagnostics
+from tests.compiler.support import graph
+from tests.stages.playing import play
+
+
+def joined(barrier, lets=""):
+    return f"""{lets}
+let main : !int -> !(int, int) = plumb(input, output) {{
+  input ; (filter(. % 2 = 0) * map(-.)) ; {barrier} ; output
+}}"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        joined("barrier(matched)"),
+        joined("barrier ( matched, )"),
+        joined("barrier (* by input *)\n(matched)"),
+        joined("both", "let both : (!int, !int) -> !(int, int) = barrier(matched)"),
+        joined("matched", "let matched : (!int, !int) -> !(int, int) = barrier(matched)"),
+        joined("barrier(matched)", "let p : !int -> !int = plumb(matched, o) { matched ; o }"),
+    ],
+)
+def test_it_pairs_the_values_of_one_input_and_counts_the_rest(source, caplog):
+    assert codes(source) == []
+    assert play(source, [1, 2, 3, 5, 4], seeds=1).values == [[2, -2], [4, -4]]
+    (said,) = caplog.messages
+    assert "dropped" in said
+    assert said.endswith("3")
+
+
+@pytest.mark.parametrize("arguments", ["()", "(matches)", "(matched: true)", "(matched, 2)", "(1)"])
+def test_other_arguments_are_refused_with_the_usage(arguments):
+    (error,) = diagnostics(joined(f"barrier{arguments}"))
+    assert error.severity == "error"
+    assert "barrier(matched)" in error.render()
+
+
+@pytest.mark.parametrize("gap", ["", " ", "\n"])
+def test_a_process_named_matched_still_starts_a_chain(gap):
+    source = f"""
+    let main : !int -> !int = plumb(input, output) {{
+      input ; matched
+      input ; (id * id) ; barrier{gap}(matched) ; output
+      let matched : !int -> !int = map(. + 1)
+    }}"""
+    assert play(source, [1]).values == [2]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_picture_tells_it_from_a_plain_barrier(format):
+    assert "matched" in draw(graph(joined("barrier(matched)")), format)
+    assert "matched" not in draw(graph(joined("barrier")), format)
