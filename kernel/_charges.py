@@ -16,13 +16,17 @@ class Charge:
     model: str  # the name that has a price
     usage: Usage
     is_assumed: bool  # the server reported no usage, so this is the most that it can have billed
+    endpoint: str | None = None  # a service may have its own price for the model
 
 
 class Ledger(Protocol):
     """Keeps the charges of one call, so that a later process can count them."""
 
-    async def reserve(self, most: Charge) -> int:
-        """Store a request's worst case durably, before it is sent. Returns the charge's id."""
+    def add(self, charge: Charge) -> int:
+        """Store a charge, and return its id."""
+
+    async def sync(self) -> None:
+        """Wait until what is stored would survive a crash."""
 
     def settle(self, id: int, charge: Charge | None) -> None:
         """Replace a reservation with what the request cost. `None` means that it cost nothing."""

@@ -42,8 +42,10 @@ class Site:
     name: str  # as the program declares it
     path: str  # of this instance
     index: int  # how many calls this instance has started before
+    # A journal's `Ledger` and a budget's `Meter`, for the doors behind each.
+    _ledger: Any = attrs.field(default=None, init=False, eq=False, repr=False)
+    _meter: Any = attrs.field(default=None, init=False, eq=False, repr=False)
     # Set by a journal: the call's id, and the position in the order of commits at which it ended.
-    _ledger: Any = attrs.field(default=None, init=False, eq=False, repr=False)  # a journal's
     _receipt: tuple[int, int] | None = attrs.field(default=None, init=False, eq=False, repr=False)
 
 

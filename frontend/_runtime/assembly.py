@@ -81,10 +81,9 @@ async def assemble(
         return
     async with open_doors(settings, watch, has_servers) as budget:
         if store is not None:
-            from kernel.journal._facade import paid_calls
+            from kernel.journal._facade import charges
 
-            for _, model, usage in paid_calls(store):
-                budget._charge(model, usage)
+            budget._charge(charges(store))
         yield Runner(plan, budget, store, settings, notices or Notices())
 
 

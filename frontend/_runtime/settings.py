@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypedDict
 
 import attrs
 
+from kernel._providers import Prices
 from kernel.errors import SettingsError
 
 _Path: TypeAlias = str | os.PathLike[str]
@@ -104,6 +105,8 @@ class RunSettings:
             given[key] = bool(given.get(key))
         for key in "provider", "model", "endpoint":
             given[key] = given.get(key) or os.environ.get(f"PLUMB_{key.upper()}") or None
+        if given.get("prices") is not None:  # read once, as it may be a pipe
+            given["prices"] = Prices.load(given["prices"]).content
         return cls(**given)
 
     def __attrs_post_init__(self) -> None:

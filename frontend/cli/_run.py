@@ -12,7 +12,6 @@ import click
 import trio
 
 from kernel._doors import read_typed
-from kernel._providers import Prices
 from kernel.errors import OperatorNeeded, RunError, SettingsError
 from kernel.net import Run
 
@@ -74,7 +73,6 @@ def command(
     for warning in program.warnings:
         say(warning.render(), end="\n\n")
     named = [options.get(flag) for flag in ("script", "journal", "prices")]
-    options["prices"] = Prices.load(options.get("prices")).content  # once, as it may be a pipe
     settings = RunSettings.of(options)
     if (target := settings.temporal_target) is None:
         program.prepare(settings)  # imports the user's modules, which may not expect an event loop

@@ -1,7 +1,8 @@
 """The implementations of `Door`, and `open_door`, which stacks them for a run."""
 
+from .account import Account, Amounts, Ask, Grant
 from .answers import read_answer
-from .budget import Budget, Claim, Meter, limits_by_flag, out_of_calls, out_of_room
+from .budget import Budget, limits_by_flag
 from .genai import of_input, of_output
 from .made_up import MADE_UP, text_of
 from .mcp import open_servers
@@ -14,10 +15,12 @@ from .terminal import Terminal, read_typed, unattended
 
 __all__ = [
     "MADE_UP",
+    "Account",
+    "Amounts",
+    "Ask",
     "Budget",
-    "Claim",
     "FunctionFailed",
-    "Meter",
+    "Grant",
     "Outside",
     "Script",
     "Span",
@@ -30,8 +33,6 @@ __all__ = [
     "of_output",
     "open_door",
     "open_servers",
-    "out_of_calls",
-    "out_of_room",
     "read_answer",
     "read_typed",
     "result_misfits",

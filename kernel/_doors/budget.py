@@ -3,52 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any, TypeAlias
+from collections.abc import Awaitable, Iterable
+from functools import lru_cache
+from itertools import count
+from typing import Any
 
 import attrs
 import trio
 
-from .._providers import Prices, model_name, prompt_bound, prompt_size, usage_bound
-from ..door import Door, InFront, ModelCall, Reply, Request, Site, Usage
-from ..errors import BudgetSpent, RunError, SettingsError
+from .._charges import Charge
+from .._providers import Prices, model_name, priced_endpoint, prompt_bound, prompt_size
+from ..door import Door, InFront, Model, ModelCall, Reply, Request, Site, Usage
+from ..errors import BudgetSpent, SettingsError
 from ..stm import TVar, Tx, atomically, atomically_nowait
+from .account import Account, Amounts, Ask, Claim, Grant
+from .bill import Bill, Hold
 from .made_up import MADE_UP
 
 CALLS_PER_INPUT = 100
-
-_Measure: TypeAlias = Callable[[str, Usage], float]  # what a call to the named model counts for
-
-
-@attrs.frozen(eq=False, repr=False)
-class Claim:
-    """A call's worst case on one meter: a fixed part, and a part for each token of its reply."""
-
-    fixed: float
-    per_token: float
-
-    def amount(self, length: int) -> float:
-        return self.fixed + self.per_token * length
-
-    def room(self, left: float) -> float:
-        """The longest reply, in tokens, that `left` can pay for."""
-        left -= self.fixed
-        return left / self.per_token if self.per_token else math.copysign(math.inf, left)
-
-
-@attrs.define(eq=False, repr=False)
-class Meter:
-    """One limit, on tokens or on dollars: how much is spent, and how much running calls hold."""
-
-    flag: str  # names the limit in messages
-    most: float
-    measure: _Measure
-    spent: TVar[float]
-    held: TVar[float]
-
-    def room(self, tx: Tx, claim: Claim) -> float:
-        return claim.room(self.most - self.spent.get(tx) - self.held.get(tx))
 
 
 def limits_by_flag(calls: int | None, tokens: int | None, cost: float | None) -> dict[str, float]:
@@ -61,9 +33,9 @@ def limits_by_flag(calls: int | None, tokens: int | None, cost: float | None) ->
 
 
 class Budget(InFront):
-    """Before a call starts, one transaction checks that its worst case fits, and holds that much.
+    """Before a request is sent, one transaction checks that its worst case fits, and holds that.
 
-    A call that does not fit waits for the running ones, and then gets what is left as `max_tokens`.
+    One that does not fit waits for those under way, and then gets what is left as `max_tokens`.
     """
 
     def __init__(
@@ -75,30 +47,29 @@ class Budget(InFront):
         prices: Prices,
     ) -> None:
         super().__init__(inner)
-        limits_by_flag(max_calls, max_tokens, max_cost)
-        self._max_calls = max_calls
-        limits: list[tuple[str, float | None, _Measure]] = [
-            ("--max-tokens", max_tokens, _tokens),
-            ("--max-cost", max_cost, partial(_dollars, prices)),
-        ]
-        self._meters = [
-            Meter(flag, most, measure, TVar(0, f"{flag} spent"), TVar(0, f"{flag} held"))
-            for flag, most, measure in limits
-            if most is not None
-        ]
+        self._limits = limits_by_flag(max_calls, max_tokens, max_cost)  # on tokens and dollars
+        self._max_calls = self._limits.pop("--max-calls", None)
+        self._prices = prices
+        self._account = TVar(Account(), "the budget's account")
+        self._keys = count()
+        self._counts_calls = self._max_calls not in (None, math.inf)
+        # By model: the most tokens that its server has added to a prompt, beyond our bound.
+        self._overheads: dict[tuple[str | None, str | None], int] = {}
         self._admitted = 0
-        self._calls = TVar(0, "calls made")
-        self._under_way = TVar(0, "calls under way")
+        # The default limit ends loops, so it counts every call that `max_calls` does not.
+        self._unlimited_calls = 0
+        # A batch puts each input's default limit in front of the budget that they all share.
+        self._only_counts = max_calls is None and not self._limits and _has_budget(inner)
 
-    def _charge(self, model: str, usage: Usage) -> None:
-        """Count a call that an earlier process made. The default limit on calls ignores it."""
-
-        def add(tx: Tx) -> None:
-            self._calls.modify(tx, lambda count: count + (self._max_calls is not None))
-            for meter in self._meters:
-                meter.spent.set(tx, meter.spent.get(tx) + meter.measure(model, usage))
-
-        atomically_nowait(add)
+    def _charge(self, charges: Iterable[tuple[int, Charge]]) -> None:
+        """Count earlier processes' requests, by their calls' ids. The default limit does not."""
+        if not self._limits and not self._counts_calls:
+            return
+        calls, account, measure = set(), self._account.value, lru_cache(1024)(self._measure)
+        for call, charge in charges:
+            calls.add(call)
+            account = account.charge(0, measure(charge))
+        atomically_nowait(self._account.set, account.charge(len(calls), {}))
 
     def admit(self, count: int) -> None:
         self._admitted += count
@@ -113,107 +84,117 @@ class Budget(InFront):
         return self.inner.call(site, request)
 
     async def _call_model(self, site: Site, request: ModelCall) -> Any:
-        if not self._meters:
-            await self._take_call(site)
+        self._keep_default_limit()
+        if self._only_counts or not (self._limits or self._counts_calls or site._ledger):
+            await trio.lowlevel.checkpoint()
             return await self.inner.call(site, request)
-        claims = self._claims(request)
-        length, tightest = await self._hold(site, request, claims)
-        held = [claim.amount(length) for claim in claims]
-        spent = [0.0 for _ in held]
-        # The server never reports the usage of an abandoned call, so charge its worst case.
-        abandoned = spent if request.model.provider in MADE_UP else held
+        bill = Bill(self, site, request)
         try:
-            sent = attrs.evolve(request, model=attrs.evolve(request.model, max_tokens=length))
-            reply: Reply = await self.inner.call(site, sent)
-            usage = reply.usage if reply.usage.input_tokens else usage_bound(sent, reply)
-            spent = [meter.measure(model_name(request.model), usage) for meter in self._meters]
-        except (trio.Cancelled, RunError) as error:
-            if isinstance(error, trio.Cancelled) or error.reason == "timeout":
-                spent = abandoned
-            raise
+            reply: Reply = await bill.run(self.inner)
         finally:
-            await self._release(site, held, spent)
-        if reply.stop == "cut" and length < request.model.max_tokens:
-            reached = _reached(tightest, "it cut a reply short")
+            if self._counts_calls and bill.is_counted and bill.last is None:
+                self._unlimited_calls += 1
+                await self._refund(site)
+        if reply.stop == "cut" and (hold := bill.last) and hold.grant.length < hold.ask.wanted:
+            flag = hold.grant.tightest
+            used = hold.grant.used + self._measure(hold.charge(reply)).get(flag, 0)
+            reached = self._reached(flag, used, "it cut a reply short")
             reached._paid = reply
             raise reached
         return reply
 
+    def _keep_default_limit(self) -> None:
+        most = CALLS_PER_INPUT * max(1, self._admitted)
+        if self._max_calls is not None:
+            if self._unlimited_calls >= max(most, self._max_calls):
+                raise BudgetSpent(f"{self._unlimited_calls} model calls have reached no server")
+        elif self._unlimited_calls < most:
+            self._unlimited_calls += 1
+        else:
+            error = _out_of_calls(most, f" (the default: {CALLS_PER_INPUT} for each input)")
+            error._by_default = True
+            raise error
+
     # A budget whose account is kept in another process overrides the next three methods.
 
-    def _take_call(self, site: Site) -> Awaitable[None]:
-        return atomically(self._count)
+    async def _reserve(self, site: Site, ask: Ask) -> Grant:
+        def reserve(tx: Tx) -> Grant:
+            account, grant = self._account.get(tx).reserve(ask)
+            tx.check(grant.verdict != "wait")
+            if grant.verdict == "go":
+                self._account.set(tx, account)
+            return grant
 
-    async def _hold(self, site: Site, request: ModelCall, claims: list[Claim]) -> tuple[int, Meter]:
-        return await atomically(self._reserve, request, claims)
+        return await atomically(reserve)
 
-    async def _release(self, site: Site, held: list[float], spent: list[float]) -> None:
-        atomically_nowait(self._settle, held, spent)
+    async def _settle(self, site: Site, key: str, amounts: Amounts) -> None:
+        atomically_nowait(self._account.modify, lambda account: account.settle(key, amounts))
 
-    def _count(self, tx: Tx) -> None:
-        most, default = self._max_calls, ""
-        if most is None:
-            most = CALLS_PER_INPUT * max(1, self._admitted)
-            default = f" (the default: {CALLS_PER_INPUT} for each input)"
-        if (calls := self._calls.get(tx)) >= most:
-            error = out_of_calls(most, default)
-            error._by_default = bool(default)
-            raise error
-        self._calls.set(tx, calls + 1)
+    async def _refund(self, site: Site) -> None:
+        atomically_nowait(self._account.modify, Account.refund)
 
-    def _claims(self, request: ModelCall) -> list[Claim]:
-        made_up = request.model.provider in MADE_UP
-        size = prompt_size(request, bytes_per_token=4) if made_up else prompt_bound(request)
-        worst = Usage(size, cache_write_tokens=0 if made_up else size)
-        claims = []
-        for meter in self._meters:
-            fixed = meter.measure(model_name(request.model), worst)
-            longer = meter.measure(
-                model_name(request.model), attrs.evolve(worst, output_tokens=1000)
-            )
-            claims.append(Claim(fixed, (longer - fixed) / 1000))
-        return claims
+    async def _hold(self, site: Site, request: ModelCall, extra: int, *, is_first: bool) -> Hold:
+        model = request.model
+        overhead = self._overheads.get(_server_of(model), 0)
+        if model.provider in MADE_UP:
+            worst = Usage(prompt_size(request, bytes_per_token=4))
+        else:
+            size = prompt_bound(request) + extra + overhead
+            worst = Usage(size, cache_write_tokens=size)
+        claims = {}
+        if self._limits:
+            name, endpoint, size = model_name(model), priced_endpoint(model), worst.input_tokens
 
-    def _reserve(self, tx: Tx, request: ModelCall, claims: list[Claim]) -> tuple[int, Meter]:
-        self._count(tx)
-        rooms = [meter.room(tx, claim) for meter, claim in zip(self._meters, claims, strict=True)]
-        room, wanted = min(rooms), request.model.max_tokens
-        tightest = self._meters[rooms.index(room)]
-        if room < wanted:
-            tx.check(not self._under_way.get(tx))
-            if room < 1 + (request.model.thinking_budget or 0):
-                raise out_of_room(tightest)
-        length = int(min(room, wanted))
-        self._under_way.modify(tx, lambda count: count + 1)
-        for meter, claim in zip(self._meters, claims, strict=True):
-            meter.held.set(tx, meter.held.get(tx) + claim.amount(length))
-        return length, tightest
+            def measure(usage: Usage) -> Amounts:
+                return self._measure(Charge(name, usage, True, endpoint))
 
-    def _settle(self, tx: Tx, held: list[float], spent: list[float]) -> None:
-        self._under_way.modify(tx, lambda count: count - 1)
-        for meter, released, amount in zip(self._meters, held, spent, strict=True):
-            meter.held.set(tx, meter.held.get(tx) - released)
-            meter.spent.set(tx, meter.spent.get(tx) + amount)
+            if "--max-cost" in self._limits:  # most prices make a cache write dearest, but not all
+                ways = worst, Usage(size), Usage(size, cached_tokens=size)
+                worst = max(ways, key=lambda usage: measure(usage)["--max-cost"])
+            fixed, longer = measure(worst), measure(attrs.evolve(worst, output_tokens=1000))
+            for flag, limit in self._limits.items():
+                claims[flag] = Claim(limit, fixed[flag], (longer[flag] - fixed[flag]) / 1000)
+        most = math.inf if self._max_calls is None else self._max_calls
+        lengths = 1 + (request.model.thinking_budget or 0), request.model.max_tokens
+        ask = Ask(str(next(self._keys)), most if is_first else None, claims, *lengths)
+        grant = await self._reserve(site, ask)
+        if grant.verdict == "no calls":
+            raise _out_of_calls(most)
+        if grant.verdict == "no room":
+            raise self._reached(grant.tightest, grant.used, "the next call could pass it")
+        return Hold(ask, grant, model, worst, overhead)
+
+    async def _release(self, site: Site, hold: Hold, charge: Charge | None) -> None:
+        if charge and (excess := charge.usage.input_tokens - hold.prompt.input_tokens) > 0:
+            server = _server_of(hold.model)
+            self._overheads[server] = max(self._overheads.get(server, 0), hold.overhead + excess)
+        await self._settle(site, hold.ask.key, self._measure(charge))
+
+    def _measure(self, charge: Charge | None) -> Amounts:
+        amounts: Amounts = {}
+        if charge is None or charge.usage == Usage():
+            return amounts
+        if "--max-tokens" in self._limits:
+            amounts["--max-tokens"] = charge.usage.input_tokens + charge.usage.output_tokens
+        if "--max-cost" in self._limits:
+            if (cost := self._prices.cost(charge.model, charge.usage, charge.endpoint)) is None:
+                why = f"the price of {charge.model} is unknown"
+                raise BudgetSpent(f"--max-cost cannot be kept, as {why}")
+            amounts["--max-cost"] = cost
+        return amounts
+
+    def _reached(self, flag: str, used: float, why: str) -> BudgetSpent:
+        limit = f"{flag} {self._limits[flag]:.10g}"
+        return BudgetSpent(f"the run has reached {limit}: {why} ({used:.10g} used)")
 
 
-def _tokens(model: str, usage: Usage) -> float:
-    return usage.input_tokens + usage.output_tokens
+def _server_of(model: Model) -> tuple[str | None, str | None]:
+    return model.endpoint, model.model
 
 
-def _dollars(prices: Prices, model: str, usage: Usage) -> float:
-    if (cost := prices.cost(model, usage)) is None:
-        raise BudgetSpent(f"--max-cost cannot be kept, as the price of {model} is unknown")
-    return cost
+def _has_budget(door: Door) -> bool:
+    return isinstance(door, Budget) or (isinstance(door, InFront) and _has_budget(door.inner))
 
 
-def out_of_calls(most: float, note: str = "") -> BudgetSpent:
+def _out_of_calls(most: float, note: str = "") -> BudgetSpent:
     return BudgetSpent(f"the run has reached --max-calls {most}{note}")
-
-
-def out_of_room(meter: Meter) -> BudgetSpent:
-    return _reached(meter, "the next call could pass it")
-
-
-def _reached(meter: Meter, why: str) -> BudgetSpent:
-    used = f"{meter.spent.value:.10g} used"
-    return BudgetSpent(f"the run has reached {meter.flag} {meter.most:.10g}: {why} ({used})")

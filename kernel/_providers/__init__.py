@@ -2,22 +2,25 @@
 
 from .address import DEFAULT_MODEL, address, base_url
 from .connections import Providers, refuses_temperature, require
-from .prices import Prices, model_name
-from .size import prompt_bound, prompt_size, usage_bound
+from .metering import Outcome
+from .prices import Prices, model_name, priced_endpoint
+from .size import prompt_bound, prompt_size, reply_bound
 from .text import as_text, read_reply
 
 __all__ = [
     "DEFAULT_MODEL",
+    "Outcome",
     "Prices",
     "Providers",
     "address",
     "as_text",
     "base_url",
     "model_name",
+    "priced_endpoint",
     "prompt_bound",
     "prompt_size",
     "read_reply",
     "refuses_temperature",
+    "reply_bound",
     "require",
-    "usage_bound",
 ]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
 import attrs
@@ -52,6 +54,13 @@ def model_name(model: Model) -> str:
     return model.model or DEFAULT_MODEL
 
 
+def priced_endpoint(model: Model) -> str | None:
+    """The service to price a call by, if it is not the provider's own."""
+    endpoint = model.endpoint or os.environ.get(f"{model.provider.upper()}_BASE_URL") or ""
+    # A journal stores this, and such a URL may hold a secret. No request goes to one.
+    return None if re.search(r"[@?#]", endpoint) else endpoint.strip() or None
+
+
 @attrs.frozen(eq=False, repr=False)
 class Prices:
     """The prices of models: from the user's own table, or else from genai-prices."""
@@ -76,7 +85,7 @@ class Prices:
             raise SettingsError(f"{label}: {error}\nhint: write the like of {example}") from None
         return cls(dict(content), table)
 
-    def cost(self, model: str, usage: Usage) -> float | None:
+    def cost(self, model: str, usage: Usage, endpoint: str | None = None) -> float | None:
         """The cost of `usage` in US dollars, or `None` if the price is unknown."""
         if model in self._table:
             return self._table[model].of(usage)
@@ -88,14 +97,15 @@ class Prices:
             cache_write_tokens=usage.cache_write_tokens,
             output_tokens=usage.output_tokens,
         )
-        try:
-            return float(genai_prices.calc_price(counts, model).total_price)
-        except LookupError:
-            return None
+        for url in dict.fromkeys([endpoint, None]):  # the service's own price, or else the maker's
+            with suppress(LookupError):
+                price = genai_prices.calc_price(counts, model, provider_api_url=url)
+                return float(price.total_price)
+        return None
 
     def require(self, models: Iterable[Model]) -> None:
-        for name in sorted(map(model_name, models)):
-            if self.cost(name, Usage()) is None:
+        for model in sorted(models, key=model_name):
+            if self.cost(name := model_name(model), Usage(), priced_endpoint(model)) is None:
                 raise SettingsError(
                     f"--max-cost needs the price of {name}, which is unknown: give it with "
                     "--prices FILE, or use --max-tokens"

@@ -7,10 +7,10 @@ from itertools import chain
 import msgspec
 
 from .._types import STRING, Json, Type, json_schema
-from ..door import ModelCall, Reply, Usage
+from ..door import ModelCall, Reply
 
 # Tokens that a server adds: around each message or definition, and to explain tools at all.
-_FRAMING = 48
+_FRAMING = 64
 _TOOL_PROMPT = 600
 
 
@@ -40,10 +40,11 @@ def prompt_bound(request: ModelCall) -> int:
     return prompt_size(request, bytes_per_token=1) + extra + _TOOL_PROMPT * bool(request.tools)
 
 
-def usage_bound(request: ModelCall, reply: Reply) -> Usage:
-    """The most that a call can have used, for a server that reports no usage."""
-    said = msgspec.json.encode([reply.thinking, reply.text, reply.tool_calls])
-    return Usage(prompt_bound(request), output_tokens=min(len(said), request.model.max_tokens))
+def reply_bound(reply: Reply) -> int:
+    """The most tokens that a reply can have, for a server that reports no usage."""
+    if reply.usage.input_tokens and not (reply.thinking or reply.text or reply.tool_calls):
+        return 0
+    return len(msgspec.json.encode([reply.thinking, reply.text, reply.tool_calls]))
 
 
 def _schema_size(schema: Type | dict[str, Json]) -> int:

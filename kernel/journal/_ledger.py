@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import attrs
 
@@ -28,21 +29,19 @@ class CallLedger:
             store.set_meta(_UNMETERED, store.calls)
         return cls(store, call)
 
-    async def reserve(self, most: Charge) -> int:
-        self.settle(id := self._store.new_charge_id(), most)
-        try:
-            await self._store.sync()
-        except BaseException:
-            self.settle(id, None)  # the caller gets no id, and sends nothing
-            raise
+    def add(self, charge: Charge) -> int:
+        self.settle(id := self._store.new_charge_id(), charge)
         return id
+
+    async def sync(self) -> None:
+        await self._store.sync()
 
     def settle(self, id: int, charge: Charge | None) -> None:
         if charge is None:
             self._store.put("drop charge", id)
         else:
-            tokens = attrs.astuple(charge.usage)
-            self._store.put("charge", id, self._call, charge.model, *tokens, int(charge.is_assumed))
+            row = charge.model, *attrs.astuple(charge.usage), int(charge.is_assumed)
+            self._store.put("charge", id, self._call, *row, charge.endpoint)
 
 
 def unmetered_calls(store: Store) -> int:
@@ -59,8 +58,9 @@ def charges(store: Store) -> Iterator[tuple[int, Charge]]:
 
 
 @lru_cache(1024)
-def _charge(model: str, input: int, cached: int, written: int, output: int, assumed: int) -> Charge:
-    return Charge(model, Usage(input, cached, written, output), bool(assumed))
+def _charge(*row: Any) -> Charge:
+    model, *tokens, is_assumed, endpoint = row
+    return Charge(model, Usage(*tokens), bool(is_assumed), endpoint)
 
 
 def _derived_charges(store: Store) -> Iterator[tuple[int, Charge]]:

@@ -27,7 +27,8 @@ _ADDED_TABLES = {
     "charges": """
     id INTEGER PRIMARY KEY, call INTEGER NOT NULL, model TEXT NOT NULL,
     input_tokens INTEGER NOT NULL, cached_tokens INTEGER NOT NULL,
-    cache_write_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, assumed INTEGER NOT NULL
+    cache_write_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, assumed INTEGER NOT NULL,
+    endpoint TEXT
 """,
     "stops": "run INTEGER PRIMARY KEY, message TEXT NOT NULL",
     "outcomes": "run INTEGER PRIMARY KEY, count INTEGER NOT NULL, outputs TEXT",
@@ -48,7 +49,7 @@ CHANGES = {
     "cut calls": "UPDATE calls SET number = NULL WHERE run = ? AND position > ?",
     "set meta": "INSERT OR REPLACE INTO meta VALUES (?, ?)",
     "drop meta": "DELETE FROM meta WHERE key = ?",
-    "charge": "INSERT OR REPLACE INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+    "charge": "INSERT OR REPLACE INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
     "drop charge": "DELETE FROM charges WHERE id = ?",
     "stop": "INSERT OR REPLACE INTO stops VALUES (?, ?)",
     "drop stop": "DELETE FROM stops WHERE run = ?",

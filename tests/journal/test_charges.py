@@ -10,13 +10,19 @@ MOST = Charge("m", Usage(100, 0, 100, 50), True)
 REAL = Charge("m", Usage(10, 2, 3, 5), False)
 
 
+async def reserve(site):
+    id = site._ledger.add(MOST)
+    await site._ledger.sync()
+    return id
+
+
 class Requests(Door):
     """Makes a request that is billed, one that is free, and one that is never settled."""
 
     async def call(self, site, request):
-        site._ledger.settle(await site._ledger.reserve(MOST), REAL)
-        site._ledger.settle(await site._ledger.reserve(MOST), None)
-        await site._ledger.reserve(MOST)
+        site._ledger.settle(await reserve(site), REAL)
+        site._ledger.settle(await reserve(site), None)
+        await reserve(site)
         return Reply("", usage=REAL.usage)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 import trio
@@ -15,11 +15,10 @@ from temporalio.client import WithStartWorkflowOperation
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
-from kernel._doors import Budget, Claim, Meter, out_of_calls, out_of_room
+from kernel._doors import Account, Amounts, Ask, Budget, Grant
 from kernel._providers import Prices
 from kernel._util import open_plain_nursery
 from kernel.door import Door, ModelCall, Site
-from kernel.stm import atomically_nowait
 
 from .connection import GRACE_SECONDS, Connection
 from .messages import Limits
@@ -31,67 +30,24 @@ _MOST_UPDATES = 500  # in one run of the workflow; Temporal allows 2,000
 _LEASE = 60.0
 
 
-@attrs.frozen
-class _Ask:
-    key: tuple[str, str]  # the input's workflow, and the call
-    max_calls: float
-    meters: dict[str, tuple[float, Claim]]  # by flag: the limit, and what this call needs
-    least: int = 0  # tokens of reply
-    wanted: int = 0
-    lease: float = 0
-
-
-@attrs.frozen
-class _Grant:
-    verdict: Literal["go", "ask again", "no calls", "no room"]
-    length: int = 0
-    tightest: str = ""
-    spent: float = 0  # on that meter
-
-
-@attrs.define
-class _Hold:
-    amounts: dict[str, float]
-    due: float  # when its lease ends: the amounts then stay held, but nobody waits for them
-
-
 @attrs.define
 class _Account:
-    calls: int = 0
-    spent: dict[str, float] = attrs.Factory(dict)
-    holds: dict[tuple[str, str], _Hold] = attrs.Factory(dict)
+    account: Account = attrs.Factory(Account)
+    # When each hold's lease ends: the amounts then stay held, but nobody waits for them.
+    due: dict[str, float] = attrs.Factory(dict)
 
-    def reserve(self, ask: _Ask, now: float) -> _Grant:
-        if self.calls >= ask.max_calls:
-            return _Grant("no calls")
-        if not ask.meters:
-            self.calls += 1
-            return _Grant("go")
-        room, flag = min(
-            (claim.room(most - self._taken(flag)), flag)
-            for flag, (most, claim) in ask.meters.items()
-        )
-        if room < ask.wanted:
-            if self.last_due() > now:
-                return _Grant("ask again")
-            if room < ask.least:
-                return _Grant("no room", 0, flag, self._taken(flag))
-        length = int(min(room, ask.wanted))
-        amounts = {flag: claim.amount(length) for flag, (_, claim) in ask.meters.items()}
-        self.calls += 1
-        self.holds[ask.key] = _Hold(amounts, now + ask.lease)
-        return _Grant("go", length, flag, self.spent.get(flag, 0))
+    def reserve(self, ask: Ask, lease: float, now: float) -> Grant:
+        self.account, grant = self.account.reserve(ask, may_wait=self.last_due() > now)
+        if ask.key in self.account.holds:
+            self.due[ask.key] = now + lease
+        return grant
 
-    def settle(self, key: tuple[str, str], amounts: dict[str, float]) -> None:
-        if self.holds.pop(key, None) is not None:
-            for flag, amount in amounts.items():
-                self.spent[flag] = self.spent.get(flag, 0) + amount
+    def settle(self, key: str, amounts: Amounts) -> None:
+        self.account = self.account.settle(key, amounts)
+        self.due.pop(key, None)
 
     def last_due(self) -> float:
-        return max((hold.due for hold in self.holds.values()), default=0)
-
-    def _taken(self, flag: str) -> float:
-        return self.spent.get(flag, 0) + sum(h.amounts.get(flag, 0) for h in self.holds.values())
+        return max(self.due.values(), default=0)
 
 
 @workflow.defn(name="plumb.budget", sandboxed=False)
@@ -113,11 +69,11 @@ class Ledger:
         return self._updates >= _MOST_UPDATES
 
     @workflow.update
-    async def reserve(self, ask: bytes) -> bytes:
+    async def reserve(self, data: bytes) -> bytes:
         self._updates += 1
         now, settled = workflow.time(), self._settled
-        grant = self._account.reserve(msgpack.decode(ask, type=_Ask), now)
-        if grant.verdict == "ask again":  # wait, but grant nothing: the asker may be gone by then
+        grant = self._account.reserve(*msgpack.decode(data, type=tuple[Ask, float]), now)
+        if grant.verdict == "wait":  # wait, but grant nothing: the asker may be gone by then
             with suppress(TimeoutError):
                 await workflow.wait_condition(
                     lambda: self._settled != settled or self._is_full(),
@@ -126,22 +82,27 @@ class Ledger:
         return msgpack.encode(grant)
 
     @workflow.signal
-    def settle(self, id: str, call: str, amounts: dict[str, float]) -> None:
-        self._account.settle((id, call), amounts)
+    def settle(self, key: str, amounts: dict[str, float]) -> None:
+        self._account.settle(key, amounts)
         self._settled += 1
 
     @workflow.signal
-    def renew(self, id: str, call: str, lease: float) -> None:
+    def renew(self, call: str, lease: float) -> None:
         self._updates += 1  # it lengthens the history too
-        if (hold := self._account.holds.get((id, call))) is not None:
-            hold.due = workflow.time() + lease
+        for key in self._account.due:
+            if key.startswith(call):
+                self._account.due[key] = workflow.time() + lease
+
+    @workflow.signal
+    def refund(self) -> None:
+        self._account.account = self._account.account.refund()
 
     @workflow.signal
     def write_off(self, id: str) -> None:
         """Charge the holds of this input's earlier attempts in full, as their cost is unknown."""
-        for key, hold in list(self._account.holds.items()):
-            if key[0] == id:
-                self.settle(*key, hold.amounts)
+        for key, hold in list(self._account.account.holds.items()):
+            if key.startswith(f"{id} "):
+                self.settle(key, hold)
 
 
 class SharedBudget(Budget):
@@ -152,7 +113,6 @@ class SharedBudget(Budget):
     ) -> None:
         calls, tokens, cost = limits.max_calls, limits.max_tokens, limits.max_cost
         super().__init__(inner, calls, tokens, cost, Prices.load(limits.prices))
-        self._most = float("inf") if calls is None else calls
         self._connection = connection
         self._ledger = connection.client.get_workflow_handle(limits.ledger)
         self._id = id
@@ -162,8 +122,8 @@ class SharedBudget(Budget):
         with suppress(RPCError):  # there is no ledger until a call has been made
             await self._tell(Ledger.write_off, self._id)
 
-    def _key(self, site: Site) -> tuple[str, str]:
-        return self._id, f"{self._attempt} {site.path} {site.index}"
+    def _key(self, site: Site) -> str:
+        return f"{self._id} {self._attempt} {site.path} {site.index} "
 
     async def _call_model(self, site: Site, request: ModelCall) -> Any:
         renewing = trio.CancelScope(shield=True)  # or its cancellation would drop a paid reply
@@ -176,47 +136,37 @@ class SharedBudget(Budget):
 
     async def _keep_renewing(self, site: Site, scope: trio.CancelScope) -> None:
         with scope:
-            while self._meters:
+            while self._limits:
                 await trio.sleep(_LEASE / 2)
                 with suppress(RPCError):  # a hold whose lease lapses is still counted
-                    await self._tell(Ledger.renew, *self._key(site), _LEASE)
+                    await self._tell(Ledger.renew, self._key(site), _LEASE)
 
-    async def _take_call(self, site: Site) -> None:
-        await self._ask(_Ask(self._key(site), self._most, {}))
-
-    async def _hold(self, site: Site, request: ModelCall, claims: list[Claim]) -> tuple[int, Meter]:
-        model, meters = request.model, {meter.flag: meter for meter in self._meters}
-        needs = {m.flag: (m.most, claim) for m, claim in zip(self._meters, claims, strict=True)}
-        lengths = 1 + (model.thinking_budget or 0), model.max_tokens
+    async def _reserve(self, site: Site, ask: Ask) -> Grant:
+        if ask.max_calls is None and not ask.claims:
+            return Grant("go", ask.wanted)
+        shared, grant = attrs.evolve(ask, key=self._key(site) + ask.key), Grant("wait")
         try:
-            grant = await self._ask(_Ask(self._key(site), self._most, needs, *lengths, _LEASE))
+            while grant.verdict == "wait":
+                answer = await self._connection.loop.run(self._update, shared)
+                grant = msgpack.decode(answer, type=Grant)
         except trio.Cancelled:  # it may have been granted all the same
             with suppress(RPCError):
-                await self._release(site, [], [0.0 for _ in claims])
+                await self._settle(site, ask.key, {})
             raise
-        tightest = meters[grant.tightest]
-        atomically_nowait(tightest.spent.set, grant.spent)
-        if grant.verdict == "no room":
-            raise out_of_room(tightest)
-        return grant.length, tightest
+        return grant
 
-    async def _release(self, site: Site, held: list[float], spent: list[float]) -> None:
-        amounts = {meter.flag: amount for meter, amount in zip(self._meters, spent, strict=True)}
+    async def _settle(self, site: Site, key: str, amounts: Amounts) -> None:
         with trio.move_on_after(GRACE_SECONDS, shield=True):
-            await self._tell(Ledger.settle, *self._key(site), amounts)
+            await self._tell(Ledger.settle, self._key(site) + key, amounts)
+
+    async def _refund(self, site: Site) -> None:
+        with trio.move_on_after(GRACE_SECONDS, shield=True):
+            await self._tell(Ledger.refund)
 
     async def _tell(self, signal: Callable[..., None], *args: object) -> None:
         await self._connection.loop.run(lambda: self._ledger.signal(signal, args=args))
 
-    async def _ask(self, ask: _Ask) -> _Grant:
-        grant = _Grant("ask again")
-        while grant.verdict == "ask again":
-            grant = msgpack.decode(await self._connection.loop.run(self._update, ask), type=_Grant)
-        if grant.verdict == "no calls":
-            raise out_of_calls(self._most)
-        return grant
-
-    async def _update(self, ask: _Ask) -> bytes:
+    async def _update(self, ask: Ask) -> bytes:
         opening = WithStartWorkflowOperation(
             Ledger.run,
             msgpack.encode(_Account()),
@@ -225,5 +175,5 @@ class SharedBudget(Budget):
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         )
         return await self._connection.client.execute_update_with_start_workflow(
-            Ledger.reserve, msgpack.encode(ask), start_workflow_operation=opening
+            Ledger.reserve, msgpack.encode((ask, _LEASE)), start_workflow_operation=opening
         )

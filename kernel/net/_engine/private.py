@@ -62,9 +62,12 @@ async def step_private(
     return result
 
 
-def fresh_job(plan: Plan, caller: Host, path: str, value: Any) -> Callable[[], Awaitable[Any]]:
+def fresh_job(
+    plan: Plan, caller: Host, path: str, value: Any, element: tuple[object, ...] = ()
+) -> Callable[[], Awaitable[Any]]:
     """The job of giving one value to a new instance, which then ends. It returns the outputs."""
     context = caller.within(path, fresh=True)
+    context.element += element
 
     async def job() -> list[Any]:
         snapshot, outputs = await step_private(plan, context, None, value)

@@ -27,10 +27,15 @@ class Each(Queued):
 
     async def _step(self, host: Host, value: Any) -> None:
         context = host.context
-        context.door.admit(len(value))
+        # A path has a new number on each round of a loop. A place does not, so a loop gains no
+        # allowance from the default budget.
+        place = id(self), host.path.removeprefix(context.prefix)
+        more = context.allowances.extend(host.input, (context.element, place), len(value))
+        context.door.admit(more)
+        paths = (f"{host.path}[{context.number(host.path)}]" for _ in value)
         jobs = [
-            fresh_job(self.network._plan, host, f"{host.path}[{context.number(host.path)}]", item)
-            for item in value
+            fresh_job(self.network._plan, host, path, value[index], (place, index))
+            for index, path in enumerate(paths)
         ]
         results = await gather(host, jobs, self.jobs)
         await host.emit(("out", [output for outputs in results for output in outputs]))
