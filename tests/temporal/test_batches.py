@@ -165,11 +165,11 @@ def test_an_answer_does_not_undo_one_that_overtakes_it(staffed, monkeypatch):
     open_copy = questions._open_copy
 
     @asynccontextmanager
-    async def overtaken(link, id, run):
+    async def overtaken(link, source):
         monkeypatch.setattr(questions, "_open_copy", open_copy)
         await questions.answer_remote_question(place, first["id"], "yes")
-        await link.loop.run(questions._waiting_run, link, id, wait=True)
-        async with open_copy(link, id, run) as copy:
+        await link.loop.run(questions._waiting_run, link, source.workflow, wait=True)
+        async with open_copy(link, source) as copy:
             yield copy
 
     monkeypatch.setattr(questions, "_open_copy", overtaken)

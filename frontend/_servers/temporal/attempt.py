@@ -24,6 +24,8 @@ from .ledger import SharedBudget
 from .messages import Job, Outcome, Ticket
 from .permits import InWorkerFolder, Permits
 from .record import Record
+from .runs import open_run, terminate
+from .waiting import SUFFIX
 
 _JOBS_KEPT = 32
 
@@ -63,19 +65,22 @@ class Attempts:
 
     async def _resume(self, plan: Plan, door: Door, ticket: Ticket, info: Info) -> Outcome:
         connection, id, run = self._connection, info.workflow_id or "", info.workflow_run_id
-        record = Record(connection.client, id, run, info.attempt)
-        changes = await connection.loop.run(record.take_over, ticket)
+        loop, client = connection.loop, connection.client
+        record = Record(client, id, run, info.attempt)
+        changes = await loop.run(record.take_over, ticket)
         if ticket.limits is not None:
             door = SharedBudget(door, ticket.limits, connection, id, f"{run} {info.attempt}")
             if changes:
                 await door.write_off()
         faults: list[Exception] = []
+        added: list[Change] = []
 
         async def mirror(changes: list[Change]) -> None:
             # Raised here, a fault would surface in every task that waits for the journal.
             try:
                 if not faults:
-                    await connection.loop.run(record.append, changes)
+                    await loop.run(record.append, changes)
+                    added.extend(changes)
             except Exception as fault:
                 faults.append(fault)
                 scope.cancel()
@@ -85,6 +90,12 @@ class Attempts:
                 outcome = await _run(plan, door, store, ticket)
         if faults:
             raise faults[0]
+        has_copy = bool(changes) and (await loop.run(open_run, client, id + SUFFIX)) is not None
+        # A budget may stop an input whose other questions are still open.
+        if outcome.ending == "waiting" or (has_copy and outcome.ending == "spent"):
+            await loop.run(record.keep_copy, ticket, changes + added, connection.task_queue)
+        elif has_copy:
+            await loop.run(terminate, client, id + SUFFIX, "the input waits no longer")
         return outcome
 
 

@@ -14,6 +14,7 @@ from kernel.journal._facade import FORMAT
 from ..._runtime import Header, RunSettings
 
 PAYLOAD_BYTES = 2_000_000  # Temporal takes 2 MiB, with its own wrapping
+RELEASED_LEDGER = "-budget"  # ends the name of an account that the first release opened
 
 
 @attrs.frozen
@@ -40,9 +41,9 @@ class Job:
 
     @property
     def identity(self) -> Job:
-        """The job without its paths, so that it is the same wherever the command is run."""
+        """The job, in a form that is the same in every folder and every release."""
         header = attrs.evolve(self.header, name="", files=self.header._texts())
-        return attrs.evolve(self, header=header)
+        return attrs.evolve(self, header=header, format=1)
 
 
 @attrs.frozen

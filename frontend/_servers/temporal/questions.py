@@ -10,7 +10,6 @@ from typing import Any
 
 import attrs
 from temporalio.client import WorkflowExecutionStatus
-from temporalio.service import RPCError, RPCStatusCode
 
 from kernel.errors import InputError
 from kernel.journal._facade import open_store, to_json
@@ -19,7 +18,17 @@ from ..._runtime import TemporalTarget, answer_text, list_questions, open_record
 from .connection import Connection, open_connection
 from .messages import Ticket
 from .record import Record
+from .runs import describe
+from .waiting import SUFFIX, WAITING
 from .workflow import WORKFLOW, outcome_of, start
+
+
+@attrs.frozen
+class _Source:
+    """The run that holds a waiting input's record: its own, or else the copy."""
+
+    workflow: str
+    run: str
 
 
 async def list_remote_questions(target: TemporalTarget) -> list[dict[str, Any]]:
@@ -30,7 +39,7 @@ async def list_remote_questions(target: TemporalTarget) -> list[dict[str, Any]]:
             if (
                 run := await connection.loop.run(_waiting_run, connection, id, wait=False)
             ) is not None:
-                async with _open_copy(connection, id, run) as (ticket, journal):
+                async with _open_copy(connection, run) as (ticket, journal):
                     for question in await _questions(journal):
                         found.append(
                             question | {"id": f"{id}:{question['id']}", "line": ticket.line}
@@ -43,13 +52,13 @@ async def answer_remote_question(target: TemporalTarget, question: str, text: st
     async with open_connection(target) as connection:
         # Another answer to the same input may come first, and then this one follows it.
         while id and (run := await connection.loop.run(_waiting_run, connection, id, wait=True)):
-            async with _open_copy(connection, id, run) as (ticket, journal):
+            async with _open_copy(connection, run) as (ticket, journal):
                 if number not in [q["id"] for q in await _questions(journal)]:
                     break
                 await answer_text(journal, number, text)
                 async with open_store(journal, "read") as store:
                     ((value,),) = store.query("SELECT result FROM calls WHERE id = ?", int(number))
-            ticket = attrs.evolve(ticket, previous=run, answer=(int(number), value))
+            ticket = attrs.evolve(ticket, previous=run.run, answer=(int(number), value))
             # A later run may have finished meanwhile. Resuming this one would undo its work.
             is_latest = run == await connection.loop.run(_waiting_run, connection, id, wait=False)
             if is_latest and (await connection.loop.run(start, connection, id, ticket))[1]:
@@ -59,32 +68,32 @@ async def answer_remote_question(target: TemporalTarget, question: str, text: st
 
 async def _unfinished(connection: Connection) -> set[str]:
     runs = connection.client.list_workflows(
-        f"WorkflowType = '{WORKFLOW}' AND ExecutionStatus = 'Failed'"
+        f"(WorkflowType = '{WORKFLOW}' AND ExecutionStatus = 'Failed') "
+        f"OR (WorkflowType = '{WAITING}' AND ExecutionStatus = 'Running')"
     )
-    return {run.id async for run in runs if run.task_queue == connection.task_queue}
+    queue = connection.task_queue
+    return {run.id.removesuffix(SUFFIX) async for run in runs if run.task_queue == queue}
 
 
-async def _waiting_run(connection: Connection, id: str, *, wait: bool) -> str | None:
-    """The workflow's latest run, if that ends at a question."""
-    try:
-        latest = await connection.client.get_workflow_handle(id).describe()
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
-        return None
+async def _waiting_run(connection: Connection, id: str, *, wait: bool) -> _Source | None:
+    """Find the input's record, if its latest run ends at a question."""
+    if (latest := await describe(connection.client, id)) is None:
+        copy = await describe(connection.client, id + SUFFIX)
+        if copy is None or copy.close_time or copy.task_queue != connection.task_queue:
+            return None
+        return _Source(copy.id, copy.run_id)
     ours = (latest.workflow_type, latest.task_queue) == (WORKFLOW, connection.task_queue)
     if not ours or (latest.status == WorkflowExecutionStatus.RUNNING and not wait):
         return None
     outcome = await outcome_of(connection.client.get_workflow_handle(id, run_id=latest.run_id))
-    return latest.run_id if outcome.ending == "waiting" else None
+    return _Source(id, latest.run_id) if outcome.ending == "waiting" else None
 
 
 @asynccontextmanager
-async def _open_copy(
-    connection: Connection, id: str, run: str
-) -> AsyncIterator[tuple[Ticket, Path]]:
+async def _open_copy(connection: Connection, source: _Source) -> AsyncIterator[tuple[Ticket, Path]]:
     """Copy the run's record to an ordinary journal, whose replay gives each question's type."""
-    ticket, changes = await connection.loop.run(Record(connection.client, id, run).read)
+    record = Record(connection.client, source.workflow, source.run)
+    ticket, changes = await connection.loop.run(record.read)
     with TemporaryDirectory() as folder:
         path = Path(folder, "journal")
         header = "meta", ("program", to_json(ticket.job.header))

@@ -12,12 +12,15 @@ from typing import Any
 import attrs
 import msgspec
 from temporalio.client import Client, WorkflowHandle
+from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from kernel.errors import RunError
 from kernel.journal._facade import Change
 
 from .messages import PAYLOAD_BYTES, Ticket
+from .runs import open_run
+from .waiting import SUFFIX, Waiting
 from .workflow import Input
 
 # Temporal allows 10,000 signals, 51,200 events and 50 MiB. A signal brings up to four events,
@@ -69,6 +72,17 @@ class Record:
         ticket, changes = await self._read_own()
         return ticket, changes or await self._inherited(ticket)
 
+    async def keep_copy(self, ticket: Ticket, changes: list[Change], task_queue: str) -> None:
+        """Copy the whole record to a workflow that stays open, in place of any earlier copy."""
+        copy = await self._client.start_workflow(
+            Waiting.run,
+            msgspec.json.encode(attrs.evolve(ticket, previous=None, answer=None)),
+            id=self._id + SUFFIX,
+            task_queue=task_queue,
+            id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
+        )
+        await Record(self._client, copy.id, copy.result_run_id, 1).append(changes)
+
     async def _send(self, part: bytes, is_last: bool) -> None:
         await self._handle.signal(Input.record, args=[self._attempt, part, is_last])
 
@@ -98,14 +112,15 @@ class Record:
         return msgspec.json.decode(ticket, type=Ticket), changes
 
     async def _inherited(self, ticket: Ticket) -> list[Change]:
-        if ticket.previous is None:
-            return []
-        try:
-            _, changes = await Record(self._client, self._id, ticket.previous).read()
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:  # past the namespace's retention
-                raise
-            return []
+        changes: list[Change] = []
+        if ticket.previous is not None:
+            try:
+                _, changes = await Record(self._client, self._id, ticket.previous).read()
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:  # past the namespace's retention
+                    raise
+        if not changes and (copy := await open_run(self._client, self._id + SUFFIX)):
+            _, changes = await Record(self._client, self._id + SUFFIX, copy)._read_own()
         if changes and ticket.answer is not None:
             question, value = ticket.answer
             changes.append(("finish", (0, "done", value, question)))

@@ -9,20 +9,23 @@ from typing import Any
 
 import attrs
 import trio
-from temporalio.client import WorkflowHandle
+from temporalio.client import WorkflowExecutionStatus, WorkflowHandle
 from temporalio.service import RPCError
 
 from kernel import net
 from kernel._doors import Script, limits_by_flag
 from kernel._providers import Prices
 from kernel.errors import RunError, SettingsError
-from kernel.net._batch import Progress
+from kernel.net._batch import Batch, Progress
 from kernel.net._engine import Notices
 
 from ..._compiler import ir
 from ..._runtime import Compiled, Header, Running, RunSettings, TemporalTarget, start_batch
+from .batches import AccountFinder
 from .connection import GRACE_SECONDS, Connection, open_connection
 from .messages import Job, Limits, Outcome, Ticket, digest, pack
+from .read_ahead import reading_ahead
+from .runs import describe
 from .workflow import outcome_of, start
 
 
@@ -36,9 +39,15 @@ async def open_remote_batch(
             message = "no worker serves the task queue %s yet: start `plumb worker %s`"
             logging.getLogger("plumb").warning(message, connection.task_queue, target.flags)
         name = f"plumb-{digest(job.identity, connection.task_queue, settings.batch)}"
-        submitter = _Submitter(connection, name, job, limits)
-        async with start_batch(submitter.run, settings, progress) as batch:
-            yield batch
+        finder = AccountFinder(connection)
+        submitter = _Submitter(connection, name, job, limits, finder)
+        async with start_batch(submitter.run, settings, progress) as running:
+            if limits is None:
+                yield running
+            else:
+                assert isinstance(running.ends, Batch)
+                async with reading_ahead(running.ends, finder) as batch:
+                    yield Running(batch)
 
 
 def _prepare(program: Compiled, settings: RunSettings) -> tuple[Job, Limits | None]:
@@ -67,19 +76,34 @@ class _Submitter:
     _name: str
     _job: Job
     _limits: Limits | None
+    _finder: AccountFinder
+    _first: str = ""  # the ID of the first input's workflow
     _named: trio.Event = attrs.Factory(trio.Event)
     _notices: Notices = attrs.Factory(Notices)
 
     async def run(self, number: int, line: int, value: Any) -> list[Any]:
         id = f"{self._name}-{number + 1}-{digest(value)}"
-        if number == 0:  # the first input names the budget, as the others are not known yet
-            self._limits = self._limits and attrs.evolve(self._limits, ledger=f"{id}-budget")
+        if number == 0:
+            self._first = id
             self._named.set()
         await self._named.wait()
-        outcome = await self._run_to_end(id, Ticket(self._job, number, line, value, self._limits))
+        if self._limits is None:
+            outcome = await self._run_to_end(id, Ticket(self._job, number, line, value, None))
+        elif finished := await self._connection.loop.run(self._finished, id):
+            outcome = finished  # it needs no account, and so no worker
+        else:
+            limits = attrs.evolve(self._limits, ledger=await self._finder.find(self._first, number))
+            outcome = await self._run_to_end(id, Ticket(self._job, number, line, value, limits))
         for warning in outcome.warnings:
             self._notices.once(warning)
         return outcome.unwrap()
+
+    async def _finished(self, id: str) -> Outcome | None:
+        client = self._connection.client
+        latest = await describe(client, id)
+        if latest is None or latest.status != WorkflowExecutionStatus.COMPLETED:
+            return None
+        return await outcome_of(client.get_workflow_handle(id, run_id=latest.run_id))
 
     async def _run_to_end(self, id: str, ticket: Ticket) -> Outcome:
         """Start the workflow, or await its existing run and resume that if it does not finish."""

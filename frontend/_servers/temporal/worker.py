@@ -19,10 +19,12 @@ from kernel.errors import RunError, SettingsError
 
 from ..._runtime import TemporalTarget
 from .attempt import Attempts
+from .batches import Batches
 from .connection import GRACE_SECONDS, Connection, open_connection
 from .ledger import Ledger
 from .messages import Outcome, pack
 from .permits import Permits
+from .waiting import Waiting
 from .workflow import ACTIVITY, Input
 
 _HEARTBEAT = timedelta(seconds=2)  # a heartbeat's reply is also how a cancellation arrives
@@ -75,7 +77,7 @@ async def _make_worker(connection: Connection, bridge: _Bridge, slots: int) -> W
     return Worker(
         connection.client,
         task_queue=connection.task_queue,
-        workflows=[Input, Ledger],
+        workflows=[Batches, Input, Ledger, Waiting],
         activities=[bridge.attempt],
         max_concurrent_activities=slots,
         max_heartbeat_throttle_interval=_HEARTBEAT,
