@@ -1,10 +1,19 @@
 import uuid
+from contextlib import asynccontextmanager
 
 import attrs
 import pytest
+import trio
 
+from frontend._runtime import TemporalTarget
 from tests.cli.harness import plumb, spawn
 from tests.support.cluster import MISSING, TEMPORAL, temporal_server, worker
+
+SHORT_RETENTION_ALLOWED = (
+    'system.namespaceMinRetentionLocal="1s"',
+    'history.retentionTimerJitterDuration="1ms"',
+    'system.namespaceCacheRefreshInterval="500ms"',
+)
 
 
 @attrs.frozen
@@ -21,6 +30,17 @@ class Cluster:
     def worker(self, *flags, **options):
         return worker(*self.flags, *flags, **options)
 
+    @asynccontextmanager
+    async def working(self, slots=4):
+        """Run a worker in this process. Gives the options that reach it."""
+        from frontend._servers.temporal import Permits, serve
+
+        place = TemporalTarget(self.address, task_queue=self.queue)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(serve, place, Permits.of([], [], []), slots, 16, lambda: None)
+            yield {"each": True, "temporal": self.address, "task_queue": self.queue}
+            nursery.cancel_scope.cancel()
+
     def run(self, *args, stdin):
         return plumb("run", *args, "--each", *self.flags, stdin=stdin)
 
@@ -32,7 +52,8 @@ class Cluster:
 def address():
     if TEMPORAL is None:
         pytest.skip(MISSING)
-    with temporal_server("--namespace", "other") as address:
+    settings = (f"--dynamic-config-value={setting}" for setting in SHORT_RETENTION_ALLOWED)
+    with temporal_server("--namespace", "other", *settings) as address:
         yield address
 
 

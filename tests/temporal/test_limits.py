@@ -1,15 +1,10 @@
 """The size of a history, with a worker in this process and the limits lowered."""
 
-from contextlib import asynccontextmanager
-
 import pytest
 import trio
 
 import frontend
-from frontend._runtime import TemporalTarget
-from frontend._servers.temporal import ledger, record
-from frontend._servers.temporal.permits import Permits
-from frontend._servers.temporal.worker import serve
+from frontend._servers.temporal import budget, ledger, record
 
 COUNTDOWN = frontend.compile("""
 let step : !int -> !int = agent { prompt: "Say it again." }
@@ -22,22 +17,12 @@ let main : !int -> !int = plumb(input, output) {
 SCRIPT = {"step": [{"$repeat": "$echo"}]}
 
 
-@asynccontextmanager
-async def working(cluster):
-    """Gives the options that reach the worker."""
-    place = TemporalTarget(cluster.address, task_queue=cluster.queue)
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(serve, place, Permits.of([], [], []), 4, 16, lambda: None)
-        yield {"each": True, "temporal": cluster.address, "task_queue": cluster.queue}
-        nursery.cancel_scope.cancel()
-
-
 @pytest.mark.parametrize(("limit", "most"), [("MOST_SIGNALS", 20), ("MOST_BYTES", 20_000)])
 async def test_an_input_that_outgrows_its_history_fails_with_the_remedy(
     cluster, monkeypatch, caplog, limit, most
 ):
     monkeypatch.setattr(record, limit, most)
-    async with working(cluster) as options:
+    async with cluster.working() as options:
         assert await COUNTDOWN.call(1, script=SCRIPT, **options) == [0]
         with pytest.raises(frontend.RunError) as failure:
             await COUNTDOWN.call(50, script=SCRIPT, **options)
@@ -49,26 +34,27 @@ async def test_an_input_that_outgrows_its_history_fails_with_the_remedy(
     ("module", "limit", "most", "calls"),
     [
         pytest.param(record, "PAYLOAD_BYTES", 100, 2, id="a record takes many signals"),
-        pytest.param(ledger, "_MOST_UPDATES", 3, 4, id="the budget outlives its history"),
+        pytest.param(ledger, "_MOST_EVENTS", 30, 4, id="the budget outlives its history"),
     ],
 )
 async def test_a_stopped_input_goes_on_with_just_one_more_call(
     cluster, monkeypatch, module, limit, most, calls
 ):
     monkeypatch.setattr(module, limit, most)
-    async with working(cluster) as options:
+    async with cluster.working() as options:
         with pytest.raises(frontend.BudgetSpent):
             await COUNTDOWN.call(calls, script=SCRIPT, max_calls=calls, **options)
         assert await COUNTDOWN.call(calls, script=SCRIPT, max_calls=calls + 1, **options) == [0]
 
 
 async def test_a_hold_that_nobody_renews_is_counted_but_not_waited_for(cluster, monkeypatch):
-    async def die(*_):
+    async def die(self, *_):
         """As a worker that is killed during its call, and whose input finds no free slot."""
+        self._holds.clear()
 
-    monkeypatch.setattr(ledger, "_LEASE", 0.2)
-    monkeypatch.setattr(ledger.SharedBudget, "_release", die)
+    monkeypatch.setattr(budget, "_LEASE", 0.2)
+    monkeypatch.setattr(budget.SharedBudget, "_settle", die)
     script = {"step": [{"$after": 0.3, "reply": "$echo"}, "$echo"]}  # the first outlasts a lease
-    async with working(cluster) as options:
+    async with cluster.working() as options:
         with trio.fail_after(30), pytest.raises(frontend.BudgetSpent, match="--max-tokens 500"):
             await COUNTDOWN.call(1, script=script, max_tokens=500, **options)

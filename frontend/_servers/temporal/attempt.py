@@ -12,6 +12,7 @@ from temporalio.activity import Info
 
 from kernel._doors import Outside, Script, Terminal, open_servers
 from kernel._providers import Providers
+from kernel._util import open_plain_nursery
 from kernel.door import Door, Question, Site
 from kernel.errors import OperatorNeeded, RunError, SettingsError
 from kernel.journal._facade import Change, Store, open_store
@@ -19,11 +20,13 @@ from kernel.net._plan import Plan
 
 from ..._compiler import CompileError
 from ..._runtime import assemble
+from .budget import SharedBudget
 from .connection import Connection
-from .ledger import SharedBudget
+from .mailbox import Mailbox
 from .messages import Job, Outcome, Ticket
 from .permits import InWorkerFolder, Permits
 from .record import Record
+from .released import ledger_of
 from .runs import open_run, terminate
 from .waiting import SUFFIX
 
@@ -38,7 +41,10 @@ class _NoOperator(Terminal):
 class Attempts:
     """Runs a worker's attempts. They share only compiled programs and connections to providers."""
 
-    def __init__(self, connection: Connection, permits: Permits, providers: Providers) -> None:
+    def __init__(
+        self, connection: Connection, permits: Permits, providers: Providers, mailbox: Mailbox
+    ) -> None:
+        self._mailbox = mailbox
         self._connection = connection
         self._permits = permits
         self._providers = providers
@@ -68,9 +74,14 @@ class Attempts:
         loop, client = connection.loop, connection.client
         record = Record(client, id, run, info.attempt)
         changes = await loop.run(record.take_over, ticket)
-        if ticket.limits is not None:
-            door = SharedBudget(door, ticket.limits, connection, id, f"{run} {info.attempt}")
-            if changes:
+        if (limits := ticket.limits) is not None:
+            limits = attrs.evolve(
+                limits, ledger=await loop.run(ledger_of, connection, limits.ledger)
+            )
+            door = SharedBudget(
+                door, limits, connection, self._mailbox, id, f"{run} {info.attempt}"
+            )
+            if changes or info.attempt > 1:
                 await door.write_off()
         faults: list[Exception] = []
         added: list[Change] = []
@@ -86,8 +97,14 @@ class Attempts:
                 scope.cancel()
 
         with trio.CancelScope() as scope:
-            async with open_store(None, "create", mirror, changes) as store:
+            async with (
+                open_store(None, "create", mirror, changes) as store,
+                open_plain_nursery() as nursery,
+            ):
+                if isinstance(door, SharedBudget):
+                    nursery.start_soon(door.keep_renewing)
                 outcome = await _run(plan, door, store, ticket)
+                nursery.cancel_scope.cancel()
         if faults:
             raise faults[0]
         has_copy = bool(changes) and (await loop.run(open_run, client, id + SUFFIX)) is not None

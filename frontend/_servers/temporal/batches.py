@@ -10,7 +10,6 @@ from __future__ import annotations
 import logging
 from array import array
 from contextlib import suppress
-from datetime import timedelta
 
 import attrs
 import trio
@@ -22,10 +21,10 @@ from temporalio.common import WorkflowIDConflictPolicy
 from kernel.stm import TVar, Tx, atomically, atomically_nowait
 
 from .connection import Connection
-from .messages import RELEASED_LEDGER, digest
-from .runs import open_run
+from .ledger import KEPT
+from .messages import digest
+from .released import released_account
 
-KEPT = timedelta(days=366)  # at least, after the last use: an account, and the list that finds it
 _MOST_UPDATES = 500  # in one run of the workflow; Temporal allows 2,000
 _PATIENCE = 5.0  # seconds without input; the sender may itself be waiting for an output
 
@@ -89,9 +88,11 @@ class AccountFinder:
         """Return the account, once a resume would find it too. `first` is the first input's ID."""
         async with self._lock:
             if self._known is None:
-                # Such an account has no list of inputs, so it serves every batch that begins alike.
-                connection, released = self._connection, first + RELEASED_LEDGER
-                if await connection.loop.run(open_run, connection.client, released):
+                # An old account lists no inputs, so it serves every batch that begins alike.
+                connection = self._connection
+                if released := await connection.loop.run(
+                    released_account, connection.client, first
+                ):
                     self._account, self._listed = released, -1
                 self._known = []
             while 0 <= self._listed <= number:

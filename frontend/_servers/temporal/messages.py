@@ -14,7 +14,6 @@ from kernel.journal._facade import FORMAT
 from ..._runtime import Header, RunSettings
 
 PAYLOAD_BYTES = 2_000_000  # Temporal takes 2 MiB, with its own wrapping
-RELEASED_LEDGER = "-budget"  # ends the name of an account that the first release opened
 
 
 @attrs.frozen
@@ -48,7 +47,7 @@ class Job:
 
 @attrs.frozen
 class Limits:
-    ledger: str  # the workflow that keeps the batch's account
+    ledger: str  # the name of the batch's account
     max_calls: int | None
     max_tokens: int | None
     max_cost: float | None

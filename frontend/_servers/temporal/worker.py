@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from datetime import timedelta
 
@@ -22,6 +22,7 @@ from .attempt import Attempts
 from .batches import Batches
 from .connection import GRACE_SECONDS, Connection, open_connection
 from .ledger import Ledger
+from .mailbox import Mailbox
 from .messages import Outcome, pack
 from .permits import Permits
 from .waiting import Waiting
@@ -48,14 +49,15 @@ async def serve(
         await (
             connection.has_workers()
         )  # so that an unknown namespace, or a wrong key, is refused now
-        bridge = _Bridge(Attempts(connection, permits, providers), nursery)
-        worker = await connection.loop.run(_make_worker, connection, bridge, slots)
+        mailbox = Mailbox()
+        bridge = _Bridge(Attempts(connection, permits, providers, mailbox), nursery)
+        workers = await connection.loop.run(_make_workers, connection, bridge, mailbox, slots)
         stopped = trio.Event()
 
         async def work() -> None:
             with polling:
                 try:
-                    await connection.loop.run(worker.run)
+                    await connection.loop.run(_each, Worker.run, workers)
                 except RuntimeError as error:
                     raise SettingsError(f"cannot work for {target.address}: {error}") from None
                 finally:
@@ -70,11 +72,17 @@ async def serve(
             polling.relative_deadline = GRACE_SECONDS
             with trio.move_on_after(GRACE_SECONDS, shield=True):
                 if not stopped.is_set():
-                    await connection.loop.run(worker.shutdown)
+                    await connection.loop.run(_each, Worker.shutdown, workers)
 
 
-async def _make_worker(connection: Connection, bridge: _Bridge, slots: int) -> Worker:
-    return Worker(
+async def _each(method: Callable[[Worker], Awaitable[None]], workers: list[Worker]) -> None:
+    await asyncio.gather(*map(method, workers))
+
+
+async def _make_workers(
+    connection: Connection, bridge: _Bridge, mailbox: Mailbox, slots: int
+) -> list[Worker]:
+    shared = Worker(
         connection.client,
         task_queue=connection.task_queue,
         workflows=[Batches, Input, Ledger, Waiting],
@@ -83,6 +91,8 @@ async def _make_worker(connection: Connection, bridge: _Bridge, slots: int) -> W
         max_heartbeat_throttle_interval=_HEARTBEAT,
         sticky_queue_schedule_to_start_timeout=_HEARTBEAT,  # the wait for a dead worker
     )
+    own = Worker(connection.client, task_queue=mailbox.task_queue, activities=[mailbox.deliver])
+    return [shared, own]
 
 
 class _Bridge:

@@ -1,0 +1,71 @@
+"""Accounts that the first release opened. Each is read from its history, and carried over.
+
+Such an account is named after its batch's first input, and has no list of the other inputs.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import msgpack
+from temporalio.client import Client
+
+from kernel._doors.account import Account, Amounts
+
+from .connection import Connection
+from .ledger import open_ledger
+from .runs import open_run, terminate
+
+_OLD = "-budget"  # after the ID of the first input's workflow
+_CARRIED = "-carried"  # after the ID of the old account
+
+
+async def released_account(client: Client, first: str) -> str | None:
+    """Return the name of such an account for the batch that begins with `first`, if it has one."""
+    old = first + _OLD
+    return old if await open_run(client, old) or await open_run(client, old + _CARRIED) else None
+
+
+async def ledger_of(connection: Connection, account: str) -> str:
+    """Return the ID of the ledger that keeps an account, which is carried over if it is old."""
+    if not account.endswith(_OLD):
+        return account
+    client, ledger = connection.client, account + _CARRIED
+    if run := await open_run(client, account):
+        await open_ledger(connection, ledger, await _balance(client, account, run))
+        await terminate(client, account, f"carried over to {ledger}")
+    return ledger
+
+
+async def _balance(client: Client, id: str, run: str) -> Account:
+    """Add up an old account. Holds that were never settled are charged in full."""
+    decode, account = client.data_converter.decode, Account()
+    holds: dict[tuple[str, ...], Amounts] = {}
+    asks: dict[str, Any] = {}  # by the ID of the update
+    async for event in client.get_workflow_handle(id, run_id=run).fetch_history_events():
+        if event.HasField("workflow_execution_started_event_attributes"):
+            (data,) = await decode(event.workflow_execution_started_event_attributes.input.payloads)
+            opening = msgpack.decode(data)
+            account = account.charge(opening["calls"], opening["spent"])
+            holds = {key: hold["amounts"] for key, hold in opening["holds"].items()}
+        elif event.HasField("workflow_execution_update_accepted_event_attributes"):
+            request = event.workflow_execution_update_accepted_event_attributes.accepted_request
+            (data,) = await decode(request.input.args.payloads)
+            asks[request.meta.update_id] = msgpack.decode(data)
+        elif event.HasField("workflow_execution_update_completed_event_attributes"):
+            completed = event.workflow_execution_update_completed_event_attributes
+            ask = asks.pop(completed.meta.update_id)
+            for data in await decode(completed.outcome.success.payloads):
+                if (grant := msgpack.decode(data))["verdict"] == "go":
+                    account = account.charge(1, {})
+                    holds[tuple(ask["key"])] = {
+                        flag: claim["fixed"] + claim["per_token"] * grant["length"]
+                        for flag, (_, claim) in ask["meters"].items()
+                    }
+        elif (signal := event.workflow_execution_signaled_event_attributes).signal_name == "settle":
+            *key, amounts = await decode(signal.input.payloads)
+            if holds.pop(tuple(key), None) is not None:
+                account = account.charge(0, amounts)
+    for amounts in holds.values():
+        account = account.charge(0, amounts)
+    return account

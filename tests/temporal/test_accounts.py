@@ -1,0 +1,101 @@
+"""Which batches share an account, and how its ledger answers many workers."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+import trio
+from temporalio.client import Client
+
+import frontend
+from frontend._runtime import TemporalTarget
+from frontend._servers.temporal import batches, budget, ledger
+from frontend._servers.temporal.connection import open_connection
+from kernel._doors.account import Account, Ask, Claim
+
+ECHO = frontend.compile('let main : !int -> !int = agent { prompt: "Again.", max_tokens: 100 }')
+SCRIPT = {"main": ["$echo"]}
+
+
+async def outputs(inputs, script=SCRIPT, **options):
+    found = []
+    with suppress(frontend.BudgetSpent):
+        async with ECHO.open(script=script, **options) as batch:
+            with suppress(frontend.BudgetSpent):  # the outlet raises it too, after the outputs
+                await batch.inlet.send_batch(inputs)
+            await batch.inlet.aclose()
+            async for output in batch.outlet:
+                found.append(output)
+    return found
+
+
+async def test_batches_that_begin_alike_each_keep_their_own_account(cluster):
+    async with cluster.working() as options:
+        options |= {"jobs": 1}
+        assert await outputs([1, 2, 3, 4], max_calls=2, **options) == [1, 2]
+        assert await outputs([1, 2, 5, 6, 7], max_calls=2, **options) == [1, 2, 5, 6]
+        assert await outputs([1, 2, 3, 8], max_calls=0, **options) == [1, 2]
+        assert await outputs([1, 2, 3, 4], max_calls=3, **options) == [1, 2, 3]
+        assert await outputs([1, 2, 5, 6, 7], max_calls=2, **options) == [1, 2, 5, 6]
+
+
+async def test_inputs_added_at_the_end_share_the_account_but_a_second_ending_does_not(cluster):
+    async with cluster.working() as options:
+        options |= {"jobs": 1, "max_calls": 3}
+        assert await outputs([1, 2], **options) == [1, 2]
+        assert await outputs([1, 2, 3, 4], **options) == [1, 2, 3]
+        assert await outputs([1, 2, 5, 6], **options) == [1, 2, 5, 6]
+        assert await outputs([1, 2, 3, 4], **options) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(("second", "is_shared"), [(2, True), (9, False)])
+async def test_a_sender_that_waits_for_each_output_is_answered(
+    cluster, monkeypatch, caplog, second, is_shared
+):
+    monkeypatch.setattr(batches, "_PATIENCE", 0.1)
+    async with cluster.working() as options:
+        assert await outputs([1, 2, 3], max_calls=1, jobs=1, **options) == [1]
+        async with ECHO.open(script=SCRIPT, max_calls=2, **options) as batch:
+            for value in 1, second:
+                await batch.inlet.send(value)
+                assert await batch.outlet.receive() == value
+    assert ("it shares that one's budget" in caplog.text) == is_shared
+
+
+async def test_two_workers_queue_for_a_tight_budget_without_any_update(cluster, monkeypatch):
+    histories, start = [], Client.start_workflow
+
+    async def watched(self, *args, **options):
+        handle = await start(self, *args, **options)
+        if options.get("start_signal"):
+            histories.append(handle.id)
+        return handle
+
+    monkeypatch.setattr(Client, "start_workflow", watched)
+    inputs = list(range(16))  # there is room for two requests at a time
+    async with cluster.working(8), cluster.working(8) as options:
+        assert await outputs(inputs, jobs=16, max_tokens=330, **options) == inputs
+    assert len(histories) == len(inputs)
+    async with open_connection(TemporalTarget(cluster.address)) as connection:
+        handle = connection.client.get_workflow_handle(histories[0])
+        history = await connection.loop.run(handle.fetch_history)
+    accepted = "workflow_execution_update_accepted_event_attributes"
+    assert not any(event.HasField(accepted) for event in history.events)
+
+
+@pytest.mark.parametrize("is_dead", [True, False], ids=["a dead worker", "a cancelled call"])
+async def test_a_grant_that_reaches_nobody_costs_nothing(cluster, monkeypatch, is_dead):
+    """Another's request gets to the ledger first, and is granted the whole budget."""
+    monkeypatch.setattr(ledger, "_PICKUP", timedelta(seconds=1))
+    ask = Ask("lost", 2, {"--max-tokens": Claim(200, 100, 1)}, 1, 100)
+
+    async def overtaken(connection, id, opening, request):
+        monkeypatch.setattr(budget, "open_ledger", ledger.open_ledger)
+        lost = ledger.Request(ask, "lost", "nobody" if is_dead else request.mailbox, 600)
+        await ledger.open_ledger(connection, id, Account(), lost)
+        await ledger.open_ledger(connection, id, opening, request)
+
+    monkeypatch.setattr(budget, "open_ledger", overtaken)
+    async with cluster.working() as options:
+        with trio.fail_after(30):
+            assert await outputs([1, 2], jobs=1, max_calls=2, max_tokens=200, **options) == [1, 2]
