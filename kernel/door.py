@@ -7,7 +7,7 @@ records, so a door can be a script, a budget or a trace in front of another door
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -45,6 +45,7 @@ class Site:
     # A journal's `Ledger` and a budget's `Meter`, for the doors behind each.
     _ledger: Any = attrs.field(default=None, init=False, eq=False, repr=False)
     _meter: Any = attrs.field(default=None, init=False, eq=False, repr=False)
+    _listener: Any = attrs.field(default=None, init=False, eq=False, repr=False)  # of the reply
     # Set by a journal: the call's id, and the position in the order of commits at which it ended.
     _receipt: tuple[int, int] | None = attrs.field(default=None, init=False, eq=False, repr=False)
 
@@ -62,6 +63,11 @@ class Model:
     thinking_budget: int | None = None
     max_tokens: int = 8192
     timeout: float = 600
+    api: Literal["chat", "responses"] | None = None  # for the provider "openai"
+    api_key_env: str | None = None  # the variable that holds the key
+    extra: Mapping[str, Json] = attrs.field(factory=dict, hash=False)  # merged into each body
+    # Whether the user chose `max_tokens`, where its value cannot tell.
+    _length_is_given: bool = attrs.field(default=False, kw_only=True, repr=False)
 
 
 @attrs.frozen
@@ -156,6 +162,8 @@ class Server:
     command: str = ""
     args: tuple[str, ...] = ()
     folder: str = ""
+    env: tuple[str, ...] = ()  # the names of the variables that the command gets
+    api_key_env: str = ""  # the variable that holds the bearer token for `url`
 
 
 @attrs.frozen

@@ -41,7 +41,7 @@ async def open_local(
     """Start a program in this process, or resume it from its journal."""
     await trio.lowlevel.checkpoint()
     lowered = program.prepare(settings)
-    plan, has_servers = lowered.plan, lowered.has_servers
+    plan, has_servers = lowered.plan, bool(lowered.servers)
     async with (
         _open_journal(program, settings) as store,
         assemble(plan, settings, store=store, watch=watch, has_servers=has_servers) as runner,

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from kernel._doors import MADE_UP
+from kernel._doors import MADE_UP, variables_of
 from kernel._providers import Prices, require
 from kernel._types import Misfit, checker
 from kernel.errors import InputError, SettingsError
@@ -60,6 +60,8 @@ class Compiled:
             )
         for model in real:
             require(model)
+        for server in lowered.servers:
+            variables_of(server)
         if settings.max_cost is not None:
             Prices.load(settings.prices).require(lowered.models)
         return lowered

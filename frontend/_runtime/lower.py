@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import attrs
+import msgspec
 
 from kernel import net
 from kernel._types import checker, within_limits
@@ -29,7 +30,7 @@ Override: TypeAlias = Callable[[ir.Node], Stage | None]
 class Lowered:
     network: net.Network
     models: frozenset[Model]  # those that a run will call
-    has_servers: bool  # an agent has MCP servers
+    servers: frozenset[Server]  # for MCP
 
     @property
     def plan(self) -> Plan:
@@ -50,7 +51,7 @@ def lower(
     for name in settings.bind.keys() - lowering.bindable:
         hint = did_you_mean(name, lowering.bindable) or f"it has {sorted(lowering.bindable)}"
         raise SettingsError(f"bind: the program has no agent or Python stage {name!r}; {hint}")
-    return Lowered(network, frozenset(lowering.models), lowering.has_servers)
+    return Lowered(network, frozenset(lowering.models), frozenset(lowering.servers))
 
 
 @attrs.define(eq=False, repr=False)
@@ -60,7 +61,7 @@ class _Lowering:
     override: Override
     bindable: set[str] = attrs.Factory(set)
     models: set[Model] = attrs.Factory(set)
-    has_servers: bool = False
+    servers: set[Server] = attrs.Factory(set)
     _networks: dict[ir.Graph, net.Network] = attrs.Factory(dict)
 
     def network(self, graph: ir.Graph) -> net.Network:
@@ -134,10 +135,9 @@ class _Lowering:
             tools.append(OperatorTool())
         folder = str(self._folder(node))
         servers = tuple(
-            Server(s.get("url", ""), s.get("command", ""), tuple(s.get("args", ())), folder)
-            for s in given.get("mcp", ())
+            msgspec.convert({**server, "folder": folder}, Server) for server in given.get("mcp", ())
         )
-        self.has_servers |= bool(servers)
+        self.servers.update(() if stand_in else servers)
         function = net.Function(stand_in, checker(settings.output)) if stand_in else None
         return ModelNode(settings, given.get("max_messages"), function, tuple(tools), servers)
 
@@ -159,6 +159,7 @@ class _Lowering:
             given.get("endpoint") or (run.endpoint if defaults else None),
             "\n\n".join(filter(None, [given.get("prompt"), *prompts])),
             **_fields(Model, given, "provider", "model", "endpoint", "prompt"),
+            length_is_given="max_tokens" in given,
         )
 
     def _prompt(self, node: ir.Node, name: str) -> str:

@@ -36,6 +36,9 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--allow-mcp", metavar="COMMAND", multiple=True, help="An MCP server's command line, or URL."
 )
+@click.option(
+    "--allow-env", metavar="NAME", multiple=True, help="A variable that a job may name, for a key."
+)
 def command(
     temporal: str,
     namespace: str | None,
@@ -45,6 +48,7 @@ def command(
     allow_endpoint: tuple[str, ...],
     allow_python: tuple[str, ...],
     allow_mcp: tuple[str, ...],
+    allow_env: tuple[str, ...],
 ) -> None:
     """Run the inputs that `plumb run --each --temporal` submits.
 
@@ -53,7 +57,7 @@ def command(
     from .._servers.temporal import Permits, serve
 
     target = TemporalTarget(temporal, namespace, task_queue)
-    permits = Permits.of(allow_python, allow_mcp, allow_endpoint)
+    permits = Permits.of(allow_python, allow_mcp, allow_endpoint, allow_env)
 
     async def run() -> None:
         with interruptible():

@@ -5,7 +5,7 @@ from .answers import read_answer
 from .budget import Budget, limits_by_flag
 from .genai import of_input, of_output
 from .made_up import MADE_UP, text_of
-from .mcp import open_servers
+from .mcp import open_servers, variables_of
 from .outside import Outside
 from .python import FunctionFailed, function_failed, result_misfits
 from .script import Script
@@ -40,5 +40,6 @@ __all__ = [
     "text_of",
     "tool_span",
     "unattended",
+    "variables_of",
     "workflow_span",
 ]

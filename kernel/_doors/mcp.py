@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import math
+import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib import import_module
@@ -12,13 +15,19 @@ from typing import Any
 import attrs
 import trio
 
-from .._types import Json
-from .._util import leaves, open_plain_nursery
+from .._providers import as_text, read_key
+from .._types import JSON, Json, Misfit, checker
+from .._util import in_own_thread, leaves, open_plain_nursery
 from ..door import ListTools, Server, ServerCall, Tool, ToolResult
-from ..errors import RunError, SettingsError
+from ..errors import Reason, RunError, SettingsError
 from ..stm import _simulated
+from .mcp_results import content_of, hidden
 
 _START_SECONDS = 60
+_MOST_SESSIONS = 3  # for one call
+_SHORTEST_SECRET = 6
+# The protocol asks for a 404, but its reference server answers 400.
+_NO_SESSION = re.compile(r"no valid session id|invalid or missing session id", re.I)
 
 # Without a handler, the SDK logs a traceback for each stray line that a server prints.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -26,10 +35,26 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 @attrs.define(eq=False, repr=False)
 class _Connection:
+    server: Server
+    variables: dict[str, str]
     ready: trio.Event = attrs.Factory(trio.Event)  # set once it has started, or failed to
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     client: Any = None
     tools: tuple[Tool, ...] = ()
     fault: str = ""
+    users: int = 0  # calls under way
+
+    def hide(self, value: Json) -> Json:
+        """Take the variables' values out. A shorter one, such as "1", is no secret."""
+        values = [value for value in self.variables.values() if len(value) >= _SHORTEST_SECRET]
+        return hidden(value, [*values, *(json.dumps(v)[1:-1] for v in values)]) if values else value
+
+    def error(self, what: str, reason: Reason = "error") -> RunError:
+        return RunError(self.hide(f"{_label(self.server)} {what}"), reason)
+
+
+class _Expired(Exception):
+    """An HTTP server has forgotten the session, so it has not run the call."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -41,33 +66,80 @@ class Servers:
         return (await self._connect(request.server, request.timeout)).tools
 
     async def call(self, request: ServerCall) -> ToolResult:
-        client, call = (await self._connect(request.server, request.timeout)).client, request.call
-        if not isinstance(call.input, dict):
-            return ToolResult(call.id, "the arguments must be an object", True)
+        if not isinstance(request.call.input, dict):
+            return ToolResult(request.call.id, "the arguments must be an object", True)
+        for _ in range(_MOST_SESSIONS):
+            connection = await self._connect(request.server, request.timeout)
+            connection.users += 1
+            try:
+                content, is_error = await self._call(connection, request)
+                return ToolResult(request.call.id, connection.hide(content), is_error)
+            except _Expired:
+                self._forget(connection)
+            finally:
+                connection.users -= 1
+                if not connection.users and self._connections.get(request.server) is not connection:
+                    connection.scope.cancel()
+        raise connection.error(f"forgot {_MOST_SESSIONS} sessions in a row")
+
+    async def _call(self, connection: _Connection, request: ServerCall) -> tuple[Json, bool]:
+        client, call, errors = (
+            connection.client,
+            request.call,
+            import_module("mcp.shared.exceptions"),
+        )
         try:
             with trio.fail_after(request.timeout):
                 result = await client.call_tool(call.name, call.input)
         except trio.TooSlowError:
             why = f"did not answer {call.name} within the timeout of {request.timeout:g} s"
-            raise RunError(f"{_label(request.server)} {why}", "timeout") from None
+            raise connection.error(why, "timeout") from None
         except Exception as error:
             # Many servers reject bad arguments this way. The subclasses are for a lost connection.
-            if type(error) is import_module("mcp").MCPError:
-                return ToolResult(call.id, _cause(error), True)
-            raise RunError(f"{_label(request.server)} failed: {_cause(error)}") from None
-        return ToolResult(call.id, _content(result), bool(result.is_error))
+            is_answer = type(error) is errors.MCPError
+            is_lost = is_answer and request.server.url and _NO_SESSION.search(str(error))
+            if is_lost or isinstance(error, errors.SessionNotFoundError):
+                raise _Expired from None
+            if is_answer or isinstance(error, ValueError):  # that is, a malformed result
+                return _cause(error), True
+            if request.server.url:  # the call may have run, so only the next one starts afresh
+                self._forget(connection)
+            raise connection.error(f"failed: {_cause(error)}") from None
+        try:
+            content = checker(JSON)(content_of(result))
+            if not result.is_error:
+                await client.session.validate_tool_result(call.name, result)
+        except Misfit as misfit:
+            return f"the tool's result cannot be used: {misfit}", True
+        except RuntimeError as error:
+            why = str(error).partition("\n")[0]
+            return f"the tool ran, but its result does not fit: {why}\n{as_text(content)}", True
+        return content, bool(result.is_error)
+
+    def _forget(self, connection: _Connection) -> None:
+        if self._connections.get(connection.server) is connection:
+            del self._connections[connection.server]
 
     async def _connect(self, server: Server, timeout: float) -> _Connection:
         if _simulated():
             raise SettingsError(f"{_label(server)} cannot be simulated: leave out --seed")
-        if server not in self._connections:
-            self._connections[server] = _Connection()
-            self._nursery.start_soon(_run_client, server, self._connections[server], timeout)
-        connection = self._connections[server]
+        connection = self._connections.get(server)
+        if connection is None or (server.url and connection.fault):
+            connection = self._connections[server] = _Connection(server, variables_of(server))
+            self._nursery.start_soon(_run_client, connection, timeout)
         await connection.ready.wait()
         if connection.fault:
-            raise RunError(f"{_label(server)} {connection.fault}")
+            raise connection.error(connection.fault)
         return connection
+
+
+def variables_of(server: Server) -> dict[str, str]:
+    """Read the variables that a server is given, or raise `SettingsError`."""
+    if server.api_key_env:
+        return {server.api_key_env: read_key(server.api_key_env)}
+    if unset := [name for name in server.env if name not in os.environ]:
+        raise SettingsError(f"{_label(server)} is to get {unset[0]}, which is not set")
+    return {name: os.environ[name] for name in server.env}
 
 
 @asynccontextmanager
@@ -77,19 +149,19 @@ async def open_servers() -> AsyncIterator[Servers]:
         nursery.cancel_scope.cancel()
 
 
-async def _run_client(server: Server, connection: _Connection, timeout: float) -> None:
+async def _run_client(connection: _Connection, timeout: float) -> None:
     """Keep a client open. One task must both enter and leave it, so it gets a task of its own."""
+    statuses: list[int] = []
     try:
-        mcp = await trio.to_thread.run_sync(import_module, "mcp", abandon_on_cancel=True)
-        process = mcp.StdioServerParameters(
-            command=server.command, args=list(server.args), cwd=server.folder or None
-        )
-        # The default `errlog` is `sys.stderr` as it was on import, which need not be a real file.
-        target = server.url or mcp.stdio_client(process, errlog=None)
-        with trio.move_on_after(seconds := min(timeout, _START_SECONDS)) as starting:
-            async with mcp.Client(target) as connection.client:
-                connection.tools = await _list_tools(connection.client)
-                starting.deadline = math.inf
+        mcp = await in_own_thread(import_module, "mcp", abandon_on_cancel=True)
+        with connection.scope as scope:
+            scope.relative_deadline = seconds = min(timeout, _START_SECONDS)
+            async with (
+                _open_transport(mcp, connection, statuses) as transport,
+                mcp.Client(transport, validate_tool_results=False) as connection.client,
+            ):
+                connection.tools = await _list_tools(connection)
+                scope.deadline = math.inf
                 connection.ready.set()
                 await trio.sleep_forever()
         connection.fault = f"did not start within {seconds:g} s"
@@ -97,23 +169,45 @@ async def _run_client(server: Server, connection: _Connection, timeout: float) -
         connection.fault = "needs the extra `mcp`: pip install 'plumb-kernel[mcp]'"
     except Exception as error:
         connection.fault = f"failed: {_cause(error)}"
+        if refusals := {401, 403} & {*statuses}:
+            hint = "check its token" if connection.variables else "give it a token with api_key_env"
+            connection.fault = f"answered {min(refusals)}: {hint}"
     connection.ready.set()
 
 
-async def _list_tools(client: Any) -> tuple[Tool, ...]:
-    pages = [await client.list_tools()]
+@asynccontextmanager
+async def _open_transport(
+    mcp: Any, connection: _Connection, statuses: list[int]
+) -> AsyncIterator[Any]:
+    server, variables = connection.server, connection.variables
+    if not server.url:
+        process = mcp.StdioServerParameters(
+            command=server.command, args=list(server.args), env=variables, cwd=server.folder or None
+        )
+        # The default `errlog` is `sys.stderr` as it was on import, which need not be a real file.
+        yield mcp.stdio_client(process, errlog=None)
+        return
+    import httpx2
+
+    async def note(response: Any) -> None:  # the SDK's errors leave the status out
+        if not connection.ready.is_set():
+            statuses.append(response.status_code)
+
+    headers = {"authorization": f"Bearer {variables[server.api_key_env]}"} if variables else {}
+    timeout = httpx2.Timeout(30, read=None)  # a call has the agent's timeout
+    async with httpx2.AsyncClient(
+        headers=headers, timeout=timeout, event_hooks={"response": [note]}
+    ) as client:
+        http = import_module("mcp.client.streamable_http")
+        yield http.streamable_http_client(server.url, http_client=client)
+
+
+async def _list_tools(connection: _Connection) -> tuple[Tool, ...]:
+    pages = [await connection.client.list_tools()]
     while pages[-1].next_cursor:
-        pages.append(await client.list_tools(cursor=pages[-1].next_cursor))
-    listed = [tool for page in pages for tool in page.tools]
-    return tuple(Tool(tool.name, tool.description or "", tool.input_schema) for tool in listed)
-
-
-def _content(result: Any) -> Json:
-    structured = result.structured_content
-    if structured is not None and not result.is_error:
-        wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
-        return structured["result"] if wrapped else structured
-    return "\n".join(getattr(block, "text", f"[{block.type}]") for block in result.content)
+        pages.append(await connection.client.list_tools(cursor=pages[-1].next_cursor))
+    listed = [[t.name, t.description or "", t.input_schema] for page in pages for t in page.tools]
+    return tuple(Tool(*connection.hide(tool)) for tool in checker(JSON)(listed))
 
 
 def _label(server: Server) -> str:

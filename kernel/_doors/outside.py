@@ -37,7 +37,7 @@ class Outside(Door):
             case ModelCall() if request.model.provider == "random":
                 return random_reply(site, request, self._seed)
             case ModelCall():
-                return self._providers.call(request)
+                return self._providers.call(request, site)
             # A script must answer for each `human`, and may answer for `ask_operator`.
             case Question() if script is not None and (request.about or script.key(site)):
                 return script.answer(site, request)

@@ -12,7 +12,8 @@ from typing import Any, get_args
 import attrs
 import trio
 
-from .._types import JSON, Json, checker, preview, read_json
+from .._providers import split_thinking, with_value
+from .._types import JSON, STRING, Json, checker, preview, read_json
 from ..door import ModelCall, Question, Reply, Site, ToolCall
 from ..errors import Reason, RunError, SettingsError
 from .answers import read_answer
@@ -62,7 +63,10 @@ class Script:
             )
             return made_up(request, "", calls, entry.delay)
         if entry.form == "$raw":
-            return made_up(request, entry.content, (), entry.delay)
+            thinking, text = split_thinking(entry.content)
+            reply = made_up(request, entry.content, (), entry.delay)
+            reply = attrs.evolve(reply, text=text, thinking=thinking)
+            return reply if request.output == STRING else with_value(reply, request.output)
         value = request.input if entry.form == "$echo" else entry.content
         return made_up(request, text_of(value, request.output), (), entry.delay)
 

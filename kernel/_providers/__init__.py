@@ -1,14 +1,18 @@
 """Real models: Anthropic's, and those behind any OpenAI-compatible server."""
 
-from .address import DEFAULT_MODEL, address, base_url
+from .address import DEFAULT_MODEL, address, base_url, read_key
 from .connections import Providers, refuses_temperature, require
 from .metering import Outcome
 from .prices import Prices, model_name, priced_endpoint
+from .prose import with_value
 from .size import prompt_bound, prompt_size, reply_bound
+from .speech import Kind, Listener, split_thinking
 from .text import as_text, read_reply
 
 __all__ = [
     "DEFAULT_MODEL",
+    "Kind",
+    "Listener",
     "Outcome",
     "Prices",
     "Providers",
@@ -19,8 +23,11 @@ __all__ = [
     "priced_endpoint",
     "prompt_bound",
     "prompt_size",
+    "read_key",
     "read_reply",
     "refuses_temperature",
     "reply_bound",
     "require",
+    "split_thinking",
+    "with_value",
 ]

@@ -15,6 +15,10 @@ from ..errors import SettingsError
 DEFAULT_MODEL = "claude-sonnet-5-6"
 
 _DEFAULT_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+_KEY_VARIABLES = {
+    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    "openai": ("OPENAI_API_KEY",),
+}
 
 
 @attrs.frozen
@@ -36,19 +40,32 @@ def address(model: Model) -> Address:
             )
         if not model.model:
             raise SettingsError("the openai provider has no default model: name one with --model")
-    variable = f"{provider.upper()}_API_KEY"
-    key = os.environ.get(variable, "").strip()
-    if not key and not model.endpoint:
-        raise SettingsError(
-            f"no key for the {provider} provider: set {variable}, "
-            "give --endpoint for a local server, or give --script for scripted replies"
-        )
-    if not re.fullmatch(r"[!-~]*", key):
-        raise SettingsError(f"{variable} holds a space or a character that no key has: set it anew")
+    if model.api_key_env is not None:
+        key = read_key(model.api_key_env)
+    else:
+        variables = _KEY_VARIABLES[provider]
+        given = [name for name in variables if os.environ.get(name, "").strip()]
+        if not given and not model.endpoint:
+            raise SettingsError(
+                f"no key for the {provider} provider: set {variables[0]}, "
+                "give --endpoint for a local server, or give --script for scripted replies"
+            )
+        key = read_key(given[0]) if given else ""
     endpoint = (
         model.endpoint or os.environ.get(f"{provider.upper()}_BASE_URL") or _DEFAULT_URLS[provider]
     )
     return Address(provider, base_url(provider, endpoint.strip()), key)
+
+
+def read_key(variable: str) -> str:
+    """Return the key in an environment variable, or raise `SettingsError`."""
+    if not (variable.isascii() and variable.isidentifier()):  # it may be the key itself
+        raise SettingsError("api_key_env takes the name of an environment variable, not a key")
+    if not (key := os.environ.get(variable, "").strip()):
+        raise SettingsError(f"api_key_env names {variable}, which is not set")
+    if not re.fullmatch(r"[!-~]*", key):
+        raise SettingsError(f"{variable} holds a space or a character that no key has: set it anew")
+    return key
 
 
 def base_url(provider: str, endpoint: str) -> str:
@@ -69,8 +86,8 @@ def base_url(provider: str, endpoint: str) -> str:
     path = parts.path.rstrip("/")
     if provider == "anthropic":
         path = re.sub(r"/v1(/messages)?$", "", path)
-    elif path.endswith("/chat/completions"):
-        path = path.removesuffix("/chat/completions")
+    elif path.endswith(("/chat/completions", "/responses")):
+        path = path.removesuffix("/chat/completions").removesuffix("/responses")
     elif not re.search(r"/v\d", path):
         path += "/v1"
     return f"{parts.scheme}://{parts.netloc}{path}"

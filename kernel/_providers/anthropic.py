@@ -10,9 +10,14 @@ import attrs
 from .._types import STRING, Json
 from ..door import Message, Model, ModelCall, Reply, Usage
 from ..errors import RunError, SettingsError
-from . import conversation as conversation
+from . import conversation
 from .address import DEFAULT_MODEL
-from .endpoint import Endpoint, Failure, charged
+from .decoder import Decoder, Garbled, RawCall, arguments_text, record, records, text, tokens
+from .dialect import Attempt, Dialect
+from .encoding import dumps
+from .exchange import Exchange
+from .failures import Failure
+from .speech import split_thinking
 from .tools import Toolbox, parse_arguments
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
@@ -22,19 +27,16 @@ _THINKING = ("thinking", "redacted_thinking")
 _VERSION = re.compile(r"claude-[a-z]+-(\d+)(?:-(\d{1,2})(?!\d))?")
 
 
-async def ask(endpoint: Endpoint, request: ModelCall) -> Reply:
-    toolbox = Toolbox(request.tools)
-    body = _body(request, toolbox)
-    asked = body["messages"]
-    paused = Reply("", native=[])
+async def ask(exchange: Exchange) -> Reply:
+    toolbox = Toolbox(exchange.request.tools)
+    paused: list[Json] = []
+    written = 0
     for _ in range(_MAX_PAUSES):
-        read = partial(_read, request, toolbox, paused.native)
-        reply = charged(await endpoint.post("/v1/messages", body, read), paused.usage)
+        reply = await exchange.send(partial(_attempt, toolbox, paused), Dialect(), written)
         if reply.fault != "pause_turn":
-            return conversation.decoded(request, reply)
-        paused = reply
-        if paused.native:
-            body["messages"] = [*asked, {"role": "assistant", "content": paused.native}]
+            return exchange.decoded(reply)
+        paused = reply.native
+        written = max(written + reply.usage.output_tokens, len(dumps(paused).encode()))
     raise RunError(f"the model paused {_MAX_PAUSES} times without finishing its reply")
 
 
@@ -58,28 +60,40 @@ def reasoning(model: Model) -> tuple[Json, str | None]:
     return {"type": "enabled", "budget_tokens": budget} if budget else None, model.effort
 
 
-def _body(request: ModelCall, toolbox: Toolbox) -> dict[str, Json]:
-    thinking, effort = reasoning(request.model)
+def _attempt(toolbox: Toolbox, paused: list[Json], request: ModelCall, dialect: Dialect) -> Attempt:
+    model = request.model
+    thinking, effort = reasoning(model)
+    optional = {"cache_control"} | (set() if model.thinking_budget else {"thinking"})
     config: dict[str, Json] = {"effort": effort} if effort else {}
-    if schema := conversation.output_schema(request):
+    if (schema := conversation.output_schema(request)) and dialect.format_of(
+        request
+    ) == "json_schema":
         config["format"] = {"type": "json_schema", "schema": schema}
-    optional = {
-        "system": conversation.system_prompt(request),
-        "thinking": thinking,
-        "output_config": config,
-        "tools": [
-            {"name": wire.name, "description": wire.tool.description, "input_schema": wire.schema}
-            for wire in toolbox.tools.values()
-        ],
-    }
-    return {
-        "model": request.model.model or DEFAULT_MODEL,
-        "max_tokens": request.model.max_tokens,
+    prompt = conversation.system_prompt(request)
+    system: list[Json] = [{"type": "text", "text": prompt}] if prompt else []
+    tools: list[Json] = [
+        {"name": wire.name, "description": wire.tool.description, "input_schema": wire.schema}
+        for wire in toolbox.tools.values()
+    ]
+    messages = [_message(message, toolbox) for message in conversation.messages(request)]
+    body: dict[str, Json] = {
+        "model": model.model or DEFAULT_MODEL,
+        "max_tokens": model.max_tokens,
         "stream": True,
-        "cache_control": {"type": "ephemeral"},
-        "messages": [_message(message, toolbox) for message in conversation.messages(request)],
-        **{name: value for name, value in optional.items() if value},
+        "messages": messages + [{"role": "assistant", "content": paused}] * bool(paused),
+        "system": system,
+        "thinking": None if "thinking" in dialect.dropped & optional else thinking,
+        "output_config": config,
+        "tools": tools,
     }
+    if "cache_control" not in dialect.dropped:
+        # The cache is written only at a mark. The body's own follows the conversation, and the
+        # other two serve the conversations that share only their tools or their prompt.
+        for marked in body, *tools[-1:], *system:
+            marked["cache_control"] = {"type": "ephemeral"}
+    body = {name: value for name, value in body.items() if value}
+    decoder = _Decoder(request, toolbox, paused)
+    return Attempt("/v1/messages", body, decoder, "format" in config, frozenset(optional))
 
 
 def _message(message: Message, toolbox: Toolbox) -> Json:
@@ -101,7 +115,7 @@ def _message(message: Message, toolbox: Toolbox) -> Json:
 
 
 def _blocks(reply: Reply, toolbox: Toolbox) -> list[Json]:
-    if reply.native is not None:
+    if isinstance(reply.native, list):
         return [b for b in reply.native if not (reply.detached and b["type"] in _THINKING)]
     blocks: list[Json] = [{"type": "text", "text": reply.text}] if reply.text.strip() else []
     for call in reply.tool_calls:
@@ -110,80 +124,89 @@ def _blocks(reply: Reply, toolbox: Toolbox) -> list[Json]:
     return blocks
 
 
-def _assemble(events: list[Json]) -> tuple[dict[str, Json], list[Json]]:
-    """Build a message and its blocks from `events`. A broken tool input becomes `None`."""
-    message: dict[str, Json] = {"usage": {}}
-    blocks: dict[int, Json] = {}
-    pieces: dict[tuple[int, str], list[str]] = {}
-    for event in events:
-        match event["type"]:
-            case "message_start":
-                message |= event["message"]
-            case "content_block_start":
-                blocks[event["index"]] = event["content_block"]
+class _Decoder(Decoder):
+    def __init__(self, request: ModelCall, toolbox: Toolbox, paused: list[Json]) -> None:
+        super().__init__(request, toolbox)
+        self.model = request.model.model or DEFAULT_MODEL
+        self._paused = paused
+        self._counts: dict[str, Json] = {}
+        self._blocks: dict[str, dict[str, Json]] = {}  # by index
+        self._fields: dict[tuple[str, str], list[str]] = {}  # the pieces of each block's fields
+
+    def feed(self, event: dict[str, Json]) -> None:
+        match event.get("type"):
             case "content_block_delta":
-                for field in "text", "thinking", "signature", "partial_json":
-                    if piece := event["delta"].get(field):
-                        pieces.setdefault((event["index"], field), []).append(piece)
+                if (index := str(event.get("index"))) not in self._blocks:
+                    raise Garbled(f"a delta for the block {index[:20]}, which has not started")
+                self._extend(index, record(event.get("delta")))
+            case "content_block_start":
+                self._start(str(event.get("index")), record(event.get("content_block")))
+            case "message_start":
+                self._update(record(event.get("message")))
             case "message_delta":
-                totals = {k: v for k, v in (event.get("usage") or {}).items() if v is not None}
-                message |= {**event["delta"], "usage": {**message["usage"], **totals}}
-    for (index, field), texts in pieces.items():
-        if field == "partial_json":
-            blocks[index]["input"] = parse_arguments("".join(texts))
-        else:
-            blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
-    return message, list(blocks.values())
+                self._update({"usage": event.get("usage"), **record(event.get("delta"))})
+            case "message_stop":
+                self.is_over = True
+            case "message":
+                self._update(event)
+                for place, block in enumerate(records(event.get("content"))):
+                    self._start(str(place), block)
 
+    def _start(self, index: str, block: dict[str, Json]) -> None:
+        self._blocks[index] = {**block, "type": text(block.get("type"))}
+        self._extend(index, block)
 
-def _read(request: ModelCall, toolbox: Toolbox, earlier: list[Json], events: list[Json]) -> Reply:
-    message, blocks = _assemble(events)
-    blocks = earlier + blocks
-    texts = [block["text"] for block in blocks if block["type"] == "text"]
-    # The service sends blank text blocks, and refuses to take them back.
-    blocks = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
-    if request.output != STRING:
-        texts = [text for text in texts if text.strip()][-1:]
-    uses = [block for block in blocks if block["type"] == "tool_use"]
-    reply = Reply(
-        "".join(texts),
-        usage=_usage(message["usage"]),
-        model=message.get("model") or request.model.model or DEFAULT_MODEL,
-        thinking="\n\n".join(block["thinking"] for block in blocks if block.get("thinking")),
-        # A call that is not run gets no result, so it must never be sent back.
-        native=None if uses else blocks,
-    )
-    match message.get("stop_reason"):
-        case "tool_use" if any(use["input"] is None for use in uses):
-            return attrs.evolve(reply, fault=conversation.BROKEN_ARGUMENTS)
-        case "tool_use" if uses:
-            calls = tuple(toolbox.read(use["id"], use["name"], use["input"]) for use in uses)
-            return attrs.evolve(reply, stop="tools", tool_calls=calls, native=blocks)
-        case "end_turn" | "stop_sequence" | "tool_use":
-            return reply
-        case "pause_turn":
-            return attrs.evolve(reply, fault="pause_turn", native=blocks)
-        case "max_tokens":
-            return attrs.evolve(reply, stop="cut", fault=conversation.cut_off(request.model))
-        case "model_context_window_exceeded":
-            fault = "the conversation fills the model's context window; shorten its history"
-            return attrs.evolve(reply, stop="cut", fault=fault)
-        case "refusal":
-            details = message.get("stop_details") or {}
-            why = ": ".join(filter(None, [details.get("category"), details.get("explanation")]))
-            return attrs.evolve(reply, stop="refused", fault=why or "it gave no reason")
-        case "schema_enforcement_failed":
+    def _extend(self, index: str, delta: dict[str, Json]) -> None:
+        for field in "text", "thinking", "signature", "partial_json":
+            if piece := text(delta.get(field)):
+                self._fields.setdefault((index, field), []).append(piece)
+                if field in ("text", "thinking"):
+                    self.pieces.append(("text" if field == "text" else "thinking", piece))
+
+    def _update(self, message: dict[str, Json]) -> None:
+        self.model = text(message.get("model")) or self.model
+        self.stop = text(message.get("stop_reason")) or self.stop
+        if self.stop == "refusal" and not self.refusal:
+            details = record(message.get("stop_details"))
+            words = filter(None, [text(details.get("category")), text(details.get("explanation"))])
+            self.refusal = ": ".join(words) or "it gave no reason"
+        if isinstance(counts := message.get("usage"), dict):  # they are running totals
+            if not self.stop:  # the first count of the output must never pass for the last
+                counts = {**counts, "output_tokens": None}
+            self._counts |= {name: count for name, count in counts.items() if count}
+            fresh, read, written, output = (
+                tokens(self._counts, f"{name}_tokens")
+                for name in ("input", "cache_read_input", "cache_creation_input", "output")
+            )
+            self.usage = Usage(fresh + read + written, read, written, output)
+
+    def finish(self) -> Reply:
+        if self.stop == "schema_enforcement_failed":
             why = "schema_enforcement_failed: check that the prompt agrees with the output type"
-            raise Failure(why, attempts=3, usage=reply.usage)
-        case None:
-            raise Failure(conversation.ENDED_EARLY, usage=reply.usage)
-        case other:
-            raise Failure(f"the model stopped for an unknown reason, {other!r}", attempts=1)
-
-
-def _usage(counts: Json) -> Usage:
-    fresh, read, written, output = (
-        counts.get(f"{name}_tokens") or 0
-        for name in ("input", "cache_read_input", "cache_creation_input", "output")
-    )
-    return Usage(fresh + read + written, read, written, output)
+            raise Failure(why, attempts=3)
+        for (index, field), pieces in self._fields.items():
+            self._blocks[index]["input" if field == "partial_json" else field] = "".join(pieces)
+        blocks = [*self._paused, *self._blocks.values()]
+        written = [block for block in blocks if block["type"] == "text"]
+        thoughts = [text(block.get("thinking")) for block in blocks]
+        if written:
+            thought, written[0]["text"] = split_thinking(text(written[0].get("text")))
+            thoughts.append(thought)
+        texts = [text(block.get("text")) for block in written]
+        if self.request.output != STRING:
+            texts = [each for each in texts if each.strip()][-1:]
+        # The service sends blank text blocks, and refuses to take them back.
+        blocks = [b for b in blocks if b["type"] != "text" or text(b.get("text")).strip()]
+        if self.stop == "pause_turn":
+            return Reply("", usage=self.usage, fault="pause_turn", native=blocks)
+        uses = [block for block in blocks if block["type"] == "tool_use"]
+        calls = [
+            RawCall(text(use.get("id")), text(use.get("name")), arguments_text(use.get("input")))
+            for use in uses
+        ]
+        reply = self.reply("".join(texts), "\n\n".join(filter(None, thoughts)), calls)
+        if reply.fault:
+            return reply
+        for use, call in zip(uses, calls, strict=True):
+            use |= {"id": call.id, "input": parse_arguments(call.arguments)}
+        return attrs.evolve(reply, native=blocks)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING
 
 import attrs
-import msgspec
 import trio
 
-from ..door import Model, ModelCall, Reply
+from ..door import Model, ModelCall, Reply, Site
 from ..errors import RunError, SettingsError
 from .address import Address, address
 
@@ -18,9 +16,27 @@ if TYPE_CHECKING:
     from .endpoint import Endpoint
 
 
+# The fields of a request that the budget and the decoders rely on.
+OWN_FIELDS = {
+    **dict.fromkeys(
+        ["max_tokens", "max_completion_tokens", "max_output_tokens"], "use the setting max_tokens"
+    ),
+    **dict.fromkeys(["messages", "input"], "the agent's conversation fills it"),
+    "model": "use the setting model",
+    "n": "an agent takes one reply",
+    "stream": "every reply is streamed",
+}
+
+
 def require(model: Model) -> None:
     """Raise `SettingsError` if no call to `model` could succeed."""
     address(model)
+    if model.api not in (None, "chat", "responses"):
+        raise SettingsError(f'api is {model.api!r}: use "chat" or "responses"')
+    if model.api and model.provider != "openai":
+        raise SettingsError('the setting api goes with the provider "openai"')
+    if clash := sorted(model.extra.keys() & OWN_FIELDS):
+        raise SettingsError(f"extra cannot set {clash[0]}: {OWN_FIELDS[clash[0]]}")
     if model.provider == "anthropic":
         from .anthropic import reasoning
 
@@ -39,6 +55,7 @@ class Providers:
 
     def __init__(self, max_in_flight: int = 16) -> None:
         self._max_in_flight = max_in_flight
+        self._slots: dict[tuple[str, str], trio.Semaphore] = {}
         self._endpoints: dict[Address, Endpoint] = {}
 
     async def __aenter__(self) -> Providers:
@@ -49,28 +66,23 @@ class Providers:
             while self._endpoints:
                 await self._endpoints.popitem()[1].aclose()
 
-    async def call(self, request: ModelCall) -> Reply:
+    async def call(self, request: ModelCall, site: Site | None = None) -> Reply:
         """Return the model's reply, or raise `RunError`."""
         from .anthropic import ask as ask_anthropic
         from .endpoint import Endpoint
+        from .exchange import Exchange
         from .openai import ask as ask_openai
 
         try:
             where = address(request.model)
             if where not in self._endpoints:
-                self._endpoints[where] = Endpoint(where, self._max_in_flight)
-            endpoint = self._endpoints[where]
+                self._endpoints[where] = Endpoint(where)
+            if (server := (where.provider, where.url)) not in self._slots:
+                self._slots[server] = trio.Semaphore(self._max_in_flight)
+            site = site or Site("", "", 0)
+            exchange = Exchange(self._endpoints[where], self._slots[server], request, site)
             ask = ask_anthropic if where.provider == "anthropic" else ask_openai
-            async with endpoint.slot(request.model.timeout):
-                start = trio.current_time()
-                reply = await ask(endpoint, request)
+            reply = await ask(exchange)
         except SettingsError as error:  # A control message can change the model during a run.
             raise RunError(str(error)) from None
-        return attrs.evolve(_repair_surrogates(reply), seconds=trio.current_time() - start)
-
-
-def _repair_surrogates(reply: Reply) -> Reply:
-    """Join surrogate pairs that a stream split between events, and replace lone halves."""
-    text = json.dumps(attrs.asdict(reply), ensure_ascii=False)
-    repaired = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return reply if repaired == text else msgspec.convert(json.loads(repaired), Reply)
+        return attrs.evolve(reply, usage=exchange.usage, seconds=exchange.seconds)

@@ -1,17 +1,14 @@
-"""What both protocols share: building the prompt and messages, and decoding a reply."""
+"""What all protocols share in a request: the prompt, the messages and the settings."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-import attrs
+from collections.abc import Iterator, Mapping
 
 from .._types import STRING, Json
-from ..door import Message, Model, ModelCall, Reply, ToolResult
+from ..door import Message, Model, ModelCall, ToolResult
 from .encoding import dumps, encoding
 
 BROKEN_ARGUMENTS = "the arguments of a tool call were not a JSON object, so no tool was run"
-ENDED_EARLY = "the stream ended before the reply did"
 
 
 def messages(request: ModelCall) -> Iterator[Message]:
@@ -51,15 +48,14 @@ def effort(model: Model) -> str | None:
     return "low" if budget < 4096 else "medium" if budget < 16384 else "high"
 
 
-def cut_off(model: Model) -> str:
-    return f"it reached max_tokens ({model.max_tokens}), which thinking counts towards; raise it"
-
-
-def decoded(request: ModelCall, reply: Reply) -> Reply:
-    if reply.stop != "end" or reply.fault:
-        return reply
-    if not reply.text.strip():
-        return attrs.evolve(reply, fault="the reply was empty")
-    if request.output == STRING:
-        return reply
-    return attrs.evolve(reply, text=encoding(request.output).read(reply.text))
+def merged(body: Mapping[str, Json], extra: Mapping[str, Json]) -> dict[str, Json]:
+    """Lay `extra` over `body`, object by object. A null removes its field."""
+    whole = dict(body)
+    for name, value in extra.items():
+        if value is None:
+            whole.pop(name, None)
+        elif isinstance(value, dict) and isinstance(whole.get(name), dict):
+            whole[name] = merged(whole[name], value)
+        else:
+            whole[name] = value
+    return whole

@@ -56,16 +56,6 @@ class Encoding:
     decode: Callable[[Json], Json] = lambda value: value
     plain: bool = True  # whether a value means the same without being decoded
 
-    def read(self, text: str) -> str:
-        """The plain JSON of the value in a reply, or the reply itself if it holds none."""
-        fenced = text.partition("```")[2].rpartition("```")[0]
-        for candidate in text, fenced, fenced.partition("\n")[2], fenced.removeprefix("json"):
-            try:
-                return dumps(self.decode(loads(candidate)))
-            except (ValueError, RecursionError):
-                continue
-        return text
-
 
 @lru_cache(maxsize=256)
 def encoding(type: Type) -> Encoding:

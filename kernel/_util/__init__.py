@@ -3,7 +3,15 @@
 from .history import History
 from .late import late_names
 from .nursery import leaves, open_plain_nursery
-from .text import inert
+from .text import inert, without_secrets
 from .threads import in_own_thread
 
-__all__ = ["History", "in_own_thread", "inert", "late_names", "leaves", "open_plain_nursery"]
+__all__ = [
+    "History",
+    "in_own_thread",
+    "inert",
+    "late_names",
+    "leaves",
+    "open_plain_nursery",
+    "without_secrets",
+]

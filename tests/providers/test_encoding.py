@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kernel._providers import with_value
 from kernel._providers.encoding import encoding
 from kernel._types import json_schema
 from kernel._types.check import Misfit, checker
@@ -25,6 +26,7 @@ from kernel._types.model import (
     options,
     union,
 )
+from kernel.door import Reply
 from tests.support.server import check_schemas
 
 WORDS = st.sampled_from(["a", "A", "1", "null", '"é"', "```"])
@@ -36,6 +38,10 @@ ATOMS = {
     "unit": st.none(),
     "json": st.sampled_from([None, "1", "a", 1, [], {"value": "2"}, [{"item1": None}]]),
 }
+
+
+def read(type, text):
+    return with_value(Reply(text), type, encoding(type).decode).text
 
 
 LEAVES = st.sampled_from([STRING, BOOL, INT, NUMBER, UNIT, JSON]) | st.builds(Text, WORDS)
@@ -131,7 +137,7 @@ def assert_round_trip(type, value):
     else:
         wire = {"value": write(value, type, schema["properties"]["value"])}
     jsonschema.Draft202012Validator(schema).validate(wire)
-    assert normal(type, json.loads(encoding(type).read(json.dumps(wire)))) == value
+    assert normal(type, json.loads(read(type, json.dumps(wire)))) == value
 
 
 @settings(max_examples=200)
@@ -179,9 +185,9 @@ def test_types_past_the_limits_and_sums_that_look_alike_survive_too(type, data):
     ],
 )
 def test_a_fence_or_a_plain_value_is_understood(type, reply, text):
-    assert encoding(type).read(reply) == text
+    assert read(type, reply) == text
 
 
 @pytest.mark.parametrize("reply", ["three", '{"value": NaN}', "[" * 100_000], ids=len)
 def test_what_is_not_json_is_left_as_it_is(reply):
-    assert encoding(NUMBER).read(reply) == reply
+    assert read(NUMBER, reply) == reply

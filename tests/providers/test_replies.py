@@ -47,7 +47,8 @@ async def test_a_type_goes_as_a_schema_and_in_the_prompt_and_comes_back_plain(as
     server.answers.append('{"value": {"item1": 1, "item2": "a"}}')
     assert json.loads((await ask(output=Tuple((INT, STRING)))).text) == [1, "a"]
     [request] = server.requests
-    prompt = request.body.get("system") or request.body["messages"][0]["content"]
+    first = (request.body.get("system") or request.body["messages"])[0]
+    prompt = first.get("text") or first["content"]
     assert json.loads(prompt.splitlines()[-1]) == request.schema
 
 
@@ -137,7 +138,7 @@ async def test_openai_itself_gets_both_and_its_own_name_for_the_limit(ask, serve
     assert _openai._OPENAI_ITSELF.match("https://api.openai.com/v1")
     monkeypatch.setattr(_openai, "_OPENAI_ITSELF", re.compile(re.escape(server.url)))
     server.answers.append("1")
-    await ask(tools=TOOLS, output=INT)
+    await ask(tools=TOOLS, output=INT, settings={"api": "chat"})
     assert server.requests[0].body.keys() >= {"tools", "response_format", "max_completion_tokens"}
     assert "max_tokens" not in server.requests[0].body
 

@@ -51,7 +51,7 @@ async def test_a_tool_loop_cancelled_at_any_point_leaves_a_history_that_is_accep
             won.set()
             await trio.sleep_forever()
 
-    async def call(self, request):
+    async def call(self, request, site):
         await point()
         reply = await real_call(self, request)
         await point()

@@ -21,6 +21,7 @@ class Kind:
     description: str
     accepts: Callable[[Json], object]
     convert: Callable[[Json], Json] = lambda value: value
+    is_secret: bool = False  # a wrong value may be a key, so no message repeats it
 
 
 def _is_number(value: Json) -> bool:
@@ -31,12 +32,18 @@ def _is_strings(value: Json) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
+def _is_variable(value: Json) -> bool:
+    return isinstance(value, str) and value.isascii() and value.isidentifier()
+
+
 def _is_server(value: Json) -> bool:
     match value:
-        case {"url": str(), **rest} if not rest:
-            return True
+        case {"url": str(), **rest}:
+            return rest.keys() <= {"api_key_env"} and all(map(_is_variable, rest.values()))
         case {"command": str(), **rest}:
-            return rest.keys() <= {"args"} and _is_strings(rest.get("args", []))
+            env = rest.get("env", [])
+            is_env = isinstance(env, list) and all(map(_is_variable, env))
+            return rest.keys() <= {"args", "env"} and _is_strings(rest.get("args", [])) and is_env
     return False
 
 
@@ -57,6 +64,7 @@ def _whole(least: int) -> Kind:
 
 POSITIVE = _whole(1)
 _STRING = Kind("a string", lambda value: isinstance(value, str))
+_VARIABLE = 'the name of an environment variable, such as "MY_KEY"'
 _BOOL = Kind("`true` or `false`", lambda value: isinstance(value, bool))
 
 # None marks a setting that holds names, and no value.
@@ -68,6 +76,9 @@ _SETTINGS: dict[str, dict[str, Kind | None]] = {
         ),
         "model": _STRING,
         "endpoint": _STRING,
+        "api": Kind('"chat" or "responses"', lambda value: value in ("chat", "responses")),
+        "api_key_env": Kind(_VARIABLE, _is_variable, is_secret=True),
+        "extra": Kind("a record, such as { top_p: 0.9 }", lambda value: isinstance(value, dict)),
         "prompt": _STRING,
         "prompts": Kind('a list of files, such as ["style.md"]', _is_strings),
         "temperature": Kind("a number, 0 or more", lambda value: _is_number(value) and value >= 0),
@@ -79,8 +90,10 @@ _SETTINGS: dict[str, dict[str, Kind | None]] = {
         "max_messages": _whole(0),
         "tools": None,
         "mcp": Kind(
-            'a list of {command: "...", args: [...]} or {url: "..."}',
+            'a list of {command: "...", args: [...], env: ["NAME"]} '
+            'or {url: "...", api_key_env: "NAME"}',
             lambda value: isinstance(value, list) and all(map(_is_server, value)),
+            is_secret=True,
         ),
         "max_tool_calls": _whole(0),
         "operator": _BOOL,
@@ -117,5 +130,6 @@ def read_value(key: str, syntax: tree.Expr, kind: Kind, scope: Scope) -> Json:
         hint = "text goes between double quotes" if cause.code == "unknown-name" else cause.message
         raise error("config", message, cause.span, hint) from None
     if not kind.accepts(value):
-        raise error("config", f"{message}, but is {preview(value)}", syntax.span)
+        found = "" if kind.is_secret else f", but is {preview(value)}"
+        raise error("config", message + found, syntax.span)
     return kind.convert(value)

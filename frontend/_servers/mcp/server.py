@@ -12,7 +12,7 @@ import trio
 from mcp import types
 from mcp.server import Server
 
-from kernel._doors import unattended
+from kernel._doors import Watch, unattended
 from kernel._providers import as_text
 from kernel._types import Field, Json, List, Misfit, Record, Type, checker, json_schema, preview
 from kernel.errors import RunError, SettingsError
@@ -20,6 +20,7 @@ from kernel.errors import RunError, SettingsError
 from ..._compiler import INPUT_BYTES, SOURCE_BYTES
 from ..._runtime import Compiled, RunSettings, call_once, open_local
 from . import check, describe
+from .progress import Report, reporting
 
 _CHECKS_AT_ONCE = 4
 
@@ -30,7 +31,7 @@ class _Tool:
     description: str
     input: Record
     output: Type
-    run: Callable[[dict[str, Json]], Awaitable[types.CallToolResult]]
+    run: Callable[[dict[str, Json], Watch], Awaitable[types.CallToolResult]]
     most_bytes: int
     read_only: bool = False
 
@@ -43,7 +44,7 @@ class _Tool:
             annotations=types.ToolAnnotations(read_only_hint=self.read_only),
         )
 
-    async def call(self, arguments: dict[str, Json]) -> types.CallToolResult:
+    async def call(self, arguments: dict[str, Json], report: Report) -> types.CallToolResult:
         dropped: list[str] = []
         try:
             arguments = checker(self.input, dropped.append)(arguments)
@@ -51,7 +52,8 @@ class _Tool:
             return _failure(f"the arguments do not fit: {misfit}")
         if sum(len(as_text(value).encode()) for value in arguments.values()) > self.most_bytes:
             return _failure(f"the arguments pass the limit of {self.most_bytes >> 20} MiB")
-        result = await self.run(arguments)
+        async with reporting(report) as watch:
+            result = await self.run(arguments, watch)
         if dropped:
             result.content.append(
                 _text(f"warning: unknown fields were dropped: {', '.join(dropped[:10])}")
@@ -75,10 +77,10 @@ def make_server(programs: Sequence[Compiled], settings: RunSettings) -> Server[A
     async def list_tools(_: object, __: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=listings)
 
-    async def call_tool(_: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         if (tool := tools.get(params.name)) is None:
             return _failure(f"unknown tool {preview(params.name)}; there are {', '.join(tools)}")
-        return await tool.call(params.arguments or {})
+        return await tool.call(params.arguments or {}, context.session.report_progress)
 
     return Server(
         "plumb", version=version("plumb-kernel"), on_list_tools=list_tools, on_call_tool=call_tool
@@ -93,11 +95,12 @@ def _as_tool(program: Compiled, settings: RunSettings) -> _Tool:
     input = type if isinstance(type, Record) else Record((Field("input", type),))
     output = Record((Field("outputs", List(program.graph.output_type)),))
 
-    async def run(arguments: dict[str, Json]) -> types.CallToolResult:
+    async def run(arguments: dict[str, Json], watch: Watch) -> types.CallToolResult:
         try:
             with unattended():
                 value = program.accept(arguments if input is type else arguments["input"])
-                outputs, problem = await call_once(open_local(program, settings), value), None
+                outputs = await call_once(open_local(program, settings, watch), value)
+                problem = None
         except RunError as error:
             outputs, problem = error.outputs, error
         except SettingsError as error:  # a script can change while the server runs
@@ -112,7 +115,9 @@ def _as_tool(program: Compiled, settings: RunSettings) -> _Tool:
     return _Tool(name, description, input, output, run, INPUT_BYTES)
 
 
-async def _check(limiter: trio.CapacityLimiter, arguments: dict[str, Json]) -> types.CallToolResult:
+async def _check(
+    limiter: trio.CapacityLimiter, arguments: dict[str, Json], _: Watch
+) -> types.CallToolResult:
     try:
         async with limiter:
             text, data = await check.check_in_subprocess(arguments["source"])

@@ -10,8 +10,7 @@ import attrs
 import trio
 from temporalio.service import RPCError
 
-from kernel._doors import Budget
-from kernel._doors.account import Account, Amounts, Ask, Grant
+from kernel._doors import Account, Amounts, Ask, Budget, Grant
 from kernel._providers import Prices
 from kernel.door import Door, Site
 

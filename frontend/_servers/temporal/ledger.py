@@ -17,7 +17,7 @@ from temporalio.common import RetryPolicy, WorkflowIDConflictPolicy
 from temporalio.exceptions import ActivityError, TimeoutType
 from temporalio.exceptions import TimeoutError as ActivityTimeout
 
-from kernel._doors.account import Account, Ask
+from kernel._doors import Account, Ask
 
 from .connection import Connection
 from .mailbox import DELIVER, Answer

@@ -13,7 +13,7 @@ import trio
 from msgspec import msgpack
 from temporalio import activity
 
-from kernel._doors.account import Grant
+from kernel._doors import Grant
 
 DELIVER = "plumb.deliver"
 

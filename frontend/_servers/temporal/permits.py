@@ -1,4 +1,4 @@
-"""The functions, MCP servers and endpoints that a worker's flags allow a job to use."""
+"""The functions, MCP servers, endpoints and variables that a worker's flags allow a job to use."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from kernel import net
-from kernel._doors import MADE_UP
+from kernel._doors import MADE_UP, variables_of
 from kernel._providers import address, base_url, require
 from kernel._types import checker
 from kernel.door import InFront, ListTools, Model, Request, ServerCall, Site
@@ -29,9 +29,16 @@ class Permits:
     functions: dict[str, Callable[[Any], Any]]
     servers: list[list[str]]  # a command and its arguments, or a URL alone
     endpoints: set[tuple[str, str]]  # the provider, and its form of the URL
+    variables: frozenset[str] = frozenset()  # of the environment
 
     @classmethod
-    def of(cls, python: Iterable[str], mcp: Iterable[str], endpoints: Iterable[str]) -> Permits:
+    def of(
+        cls,
+        python: Iterable[str],
+        mcp: Iterable[str],
+        endpoints: Iterable[str],
+        variables: Iterable[str] = (),
+    ) -> Permits:
         try:
             servers = [shlex.split(server) for server in mcp]
         except ValueError as error:
@@ -42,6 +49,7 @@ class Permits:
             {call: find_function(call, Path.cwd(), "--allow-python") for call in python},
             servers,
             {(p, base_url(p, url.strip())) for url in endpoints for p in ("anthropic", "openai")},
+            frozenset(variables),
         )
 
     def plan(self, job: Job) -> Plan:
@@ -53,6 +61,8 @@ class Permits:
         for model in lowered.models:
             if model.provider not in MADE_UP:
                 self._check_model(model)
+        for server in lowered.servers:
+            variables_of(server)
         return lowered.plan
 
     def _check_model(self, model: Model) -> None:
@@ -66,7 +76,12 @@ class Permits:
                 raise _lacking("--allow-python", node.stage.call)
             return net.Function(function, checker(node.outputs["out"]))
         if isinstance(node.stage, ir.Agent):
-            for server in node.stage.settings.get("mcp", ()):
+            settings = node.stage.settings
+            for holder in settings, *settings.get("mcp", ()):
+                for name in holder.get("api_key_env"), *holder.get("env", ()):
+                    if name is not None and name not in self.variables:
+                        raise _lacking("--allow-env", name)
+            for server in settings.get("mcp", ()):
                 words = [server.get("url") or server["command"], *server.get("args", ())]
                 if words not in self.servers:
                     raise _lacking("--allow-mcp", shlex.join(words))

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import msgpack
 from temporalio.client import Client
 
-from kernel._doors.account import Account, Amounts
+from kernel._doors import Account, Amounts
 
 from .connection import Connection
 from .ledger import open_ledger

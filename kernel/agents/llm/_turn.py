@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import attrs
+import msgspec
 
 from ..._providers import as_text, read_reply
 from ..._types import Json
 from ...door import Message, Model, ModelCall, Reply, Tool, ToolCall, ToolResult
 from ...errors import RunError
 from ._settings import Settings
+
+_LONGEST_QUOTE = 600  # characters of a reply, in a message
 
 
 class Host(Protocol):
@@ -67,7 +70,7 @@ async def take_turn(
             if retries > settings.max_retries:
                 attempts = f"{retries} attempt{'s' * (retries > 1)}"
                 message = f"{host}: gave up after {attempts}; the reply does not fit: {complaint}"
-                failure = RunError(message, "invalid")
+                failure = RunError(message + _quoted(reply.text), "invalid")
         await host.report(reply, last=failure is not None)
         if failure is not None:
             raise failure
@@ -83,3 +86,9 @@ async def take_turn(
                 )
             else:
                 sent += (reply, again)
+
+
+def _quoted(text: str) -> str:
+    if len(text) > _LONGEST_QUOTE:
+        text = f"{text[: _LONGEST_QUOTE // 2]} ... {text[-_LONGEST_QUOTE // 2 :]}"
+    return f"; the last reply was {msgspec.json.encode(text).decode()}" if text else ""

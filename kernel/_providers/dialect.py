@@ -1,0 +1,127 @@
+"""The form of request that one model at one endpoint takes, as learnt from its refusals.
+
+Only what this library chose is ever adapted. A refusal of the user's own setting is an error.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+import attrs
+
+from .._types import Json, Type
+from ..door import Model, ModelCall
+from .decoder import Decoder
+from .size import prompt_bound
+
+_DEFAULT_LENGTH = Model().max_tokens
+_SHORTEST = 16  # tokens of reply
+
+_NOT_TAKEN = re.compile(
+    r"unsupported|n[o']t (be )?(support|permit|allow|accept|avail)|unavailable|unknown|unexpected"
+    r"|unrecogni[sz]|extra[ _](input|field|forbid)|instead|deprecated|must be verified|cannot find"
+)
+_RESPONSES = re.compile(r"v1/responses|responses (api|endpoint)")
+_FORMAT = re.compile(
+    r"response[_ ]format|json[_ ](schema|object|mode)|output_config(?!\.effort)|text\.format"
+    r"|structured output|grammar"
+)
+_THIS_SCHEMA = re.compile(r"invalid schema|too (large|complex|many)|grammar")
+_LENGTH = re.compile(r"max_?(new_|completion_|output_?)?tokens|(in|for) the (completion|output)")
+_CONTEXT = re.compile(
+    r"(?:context (?:length|window|limit|size)(?: is| of| \(|:)|max_model_len=|must be <=|\d > )"
+    r"\s*(\d{3,9})"
+)
+_PROMPT = re.compile(
+    r"(\d{1,9}) (?:in (?:the|your) (?:messages|prompt)|`?inputs?`? tokens|tokens from the input"
+    r"|of text input|\+ \d)"
+)
+
+
+@attrs.frozen
+class Dialect:
+    api: Literal["chat", "responses"] = "chat"
+    length_field: str = "max_tokens"
+    format: Literal["json_schema", "json_object", "none"] = "json_schema"
+    unenforced: frozenset[Type] = frozenset()  # types whose schemas it has refused
+    dropped: frozenset[str] = frozenset()  # optional fields that it has refused
+    longest_reply: int = _DEFAULT_LENGTH
+    context: int | None = None  # tokens of prompt and reply together
+    room: int | None = None  # for the reply to this prompt alone, so it is never remembered
+
+    def format_of(self, request: ModelCall) -> str:
+        if self.format == "json_schema" and request.output in self.unenforced:
+            return "json_object"
+        return self.format
+
+    def fit(self, asked: ModelCall, granted: ModelCall) -> ModelCall:
+        """Shorten the default length of a reply to what the server takes."""
+        if _length_is_given(asked.model):
+            return granted
+        length = self.longest_reply
+        if self.room is not None:
+            length = min(length, self.room)
+        elif self.context is not None:  # the bound can be far too high; a refusal gives the truth
+            length = min(length, max(self.context - prompt_bound(asked), self.context // 2))
+        if length >= granted.model.max_tokens:
+            return granted
+        return attrs.evolve(granted, model=attrs.evolve(granted.model, max_tokens=length))
+
+
+@attrs.frozen(eq=False, repr=False)
+class Attempt:
+    """One request in one dialect, and the decoder of its reply."""
+
+    path: str
+    body: dict[str, Json]
+    decoder: Decoder
+    has_format: bool
+    optional: frozenset[str]  # fields in it that the call can do without
+
+
+def adapted(dialect: Dialect, asked: ModelCall, attempt: Attempt, refusal: str) -> Dialect | None:
+    """The dialect to try next, if the refusal names something that may be changed."""
+    refusal = refusal[:10_000].lower()
+    is_not_taken = _NOT_TAKEN.search(refusal)
+    may_switch = asked.model.provider == "openai" and asked.model.api is None
+    if may_switch and dialect.api == "chat" and _RESPONSES.search(refusal):
+        return attrs.evolve(dialect, api="responses")
+    named = {name for name in attempt.optional if re.search(rf"\b{re.escape(name)}\b", refusal)}
+    if named and is_not_taken:
+        return attrs.evolve(dialect, dropped=dialect.dropped | named)
+    is_chat = attempt.path.endswith("/completions")
+    if is_chat and is_not_taken and dialect.length_field in refusal and "too large" not in refusal:
+        (other,) = {"max_tokens", "max_completion_tokens"} - {dialect.length_field}
+        return attrs.evolve(dialect, length_field=other)
+    if _LENGTH.search(refusal) and not _length_is_given(asked.model):
+        least = _SHORTEST + (asked.model.thinking_budget or 0)
+        if shorter := _shortened(dialect, attempt.decoder.request.model.max_tokens, least, refusal):
+            return shorter
+    if attempt.has_format and _FORMAT.search(refusal):
+        if dialect.format_of(asked) == "json_object":
+            return attrs.evolve(dialect, format="none")
+        if _THIS_SCHEMA.search(refusal):
+            return attrs.evolve(dialect, unenforced=dialect.unenforced | {asked.output})
+        return attrs.evolve(dialect, format="json_object")
+    return None
+
+
+def _shortened(dialect: Dialect, sent: int, least: int, refusal: str) -> Dialect | None:
+    context, prompt = _CONTEXT.search(refusal), _PROMPT.search(refusal)
+    if context and (prompt or "context" in refusal):
+        size = int(context[1])
+        room = min(sent - 1, size - int(prompt[1]) if prompt else size // 2)
+        if dialect.room is not None or not prompt:  # the server counts only part of the prompt
+            room = min(room, sent // 2)
+        return attrs.evolve(dialect, context=size, room=room) if room >= least else None
+    if re.search(r"too (large|high|big|long)|at most|less than|exceed|range|maximum|<|>", refusal):
+        words = re.sub(r'"\w*(code|status|id)": ?("[^"]*"|\d+)', "", refusal)
+        numbers = map(int, re.findall(r"(?<![\w.-])\d{3,9}(?![\w-])", words))
+        longest = max((number for number in numbers if number < sent), default=sent // 2)
+        return attrs.evolve(dialect, longest_reply=longest) if longest >= least else None
+    return None
+
+
+def _length_is_given(model: Model) -> bool:
+    return model._length_is_given or model.max_tokens != _DEFAULT_LENGTH

@@ -1,0 +1,214 @@
+"""The requests of one model call, and the one policy for sending them again."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeAlias
+
+import attrs
+import msgspec
+import trio
+
+from .._types import JSON, STRING, Misfit, checker
+from ..door import ModelCall, Reply, Site, Usage
+from ..errors import RunError
+from . import conversation
+from .decoder import Decoder, Garbled
+from .dialect import Attempt, Dialect, adapted
+from .encoding import encoding
+from .endpoint import Endpoint
+from .failures import Failure
+from .metering import Meter, Outcome, Permit, Unmetered
+from .prose import with_value
+from .speech import Narrator, whole_characters
+from .throttle import FIRST_PAUSE
+
+Build: TypeAlias = Callable[[ModelCall, Dialect], Attempt]
+
+
+class Exchange:
+    """Each request takes a permit of the budget, then a slot of the run, then its turn to be sent.
+
+    The agent's timeout does not run during the first two waits, which are the run's own choice.
+    """
+
+    def __init__(
+        self, endpoint: Endpoint, slots: trio.Semaphore, request: ModelCall, site: Site
+    ) -> None:
+        self.endpoint = endpoint
+        self.request = request
+        self.usage = Usage()  # as reported, for all its requests
+        self.seconds = 0.0  # of the timeout
+        self._slots = slots
+        self._meter: Meter | None = site._meter
+        self._narrator = None if site._listener is None else Narrator(site._listener)
+        self._throttle = endpoint.throttles[request.model.model]
+        self._last_error = ""
+        self._outcome: Outcome = "unsent"  # of the request in hand, were it to end now
+
+    async def send(self, build: Build, usual: Dialect, extra: int = 0) -> Reply:
+        """Send a request until it has a reply, or raise `RunError`.
+
+        `usual` is the dialect to begin with, and `extra` the tokens that `build` adds.
+        """
+        model, dialects = self.request.model, self.endpoint.dialects
+        dialect = dialects.get(model.model, usual)
+        tried, failures = {dialect}, 0
+        while True:
+            try:
+                reply = await self._send_once(build, dialect, extra)
+            except _Refused as refused:
+                other = adapted(dialect, self.request, refused.attempt, refused.failure.said)
+                if other is None or other in tried:
+                    raise RunError(self.endpoint.printable(refused.failure.message)) from None
+                tried.add(dialect := other)
+            except Failure as failure:
+                failures += 1
+                await self.retract()
+                await self._back_off(failure, failures)
+            else:
+                if len(tried) > 1:
+                    dialects[model.model] = attrs.evolve(dialect, room=None)
+                return reply
+
+    def decoded(self, reply: Reply) -> Reply:
+        """Give a final reply its plain text."""
+        if reply.stop != "end" or reply.fault:
+            return reply
+        if not reply.text.strip():
+            return attrs.evolve(reply, fault="the reply was empty")
+        if self.request.output == STRING:
+            return reply
+        return with_value(reply, self.request.output, encoding(self.request.output).decode)
+
+    async def retract(self) -> None:
+        """Tell the listener that what it has heard is void."""
+        if self._narrator is not None:
+            await self._narrator.retract()
+
+    async def _send_once(self, build: Build, dialect: Dialect, extra: int) -> Reply:
+        request, meter = self.request, self._meter
+        permit = Unmetered(request) if meter is None else await meter.permit(request, extra)
+        self._outcome = "unsent"
+        try:
+            await self.endpoint.load()
+            async with self._slots:
+                with self._timed() as scope:
+                    while True:  # a request that is turned away keeps its permit and its slot
+                        attempt = build(dialect.fit(request, permit.request), dialect)
+                        if reply := await self._post(attempt, permit, scope):
+                            return reply
+            raise AssertionError("unreachable")
+        finally:
+            await permit.settle(self._outcome)
+
+    async def _post(
+        self, attempt: Attempt, permit: Permit, scope: trio.CancelScope
+    ) -> Reply | None:
+        """Send a request in its turn. `None` means that a rate limit has turned it away."""
+        decoder, round = attempt.decoder, 0
+        attempt = attrs.evolve(
+            attempt, body=conversation.merged(attempt.body, self.request.model.extra)
+        )
+        narrator = self._narrator
+        relay = None if narrator is None else partial(narrator.tell, decoder.pieces, scope)
+        await self._throttle.wait()
+        try:
+            with self._throttle.sending() as round:
+                await permit.begin()
+                await trio.lowlevel.checkpoint_if_cancelled()
+                try:
+                    await self.endpoint.post(attempt, relay)
+                finally:
+                    self._outcome = decoder.billed
+                    self.usage = _sum(self.usage, decoder.billed)
+            self._throttle.answered()
+            reply = self._finish(decoder)
+        except Failure as failure:
+            self._outcome = failure.cost or self._outcome
+            if failure.kind == "refused":
+                await self.retract()
+                raise _Refused(failure, attempt) from None
+            if failure.kind == "misfit":
+                await self.retract()
+                fault = self.endpoint.printable(failure.message)
+                return Reply(whole_characters(failure.said), model=decoder.model, fault=fault)
+            if failure.kind != "throttled":
+                raise
+            self._require_time_for(failure)
+            self._throttle.refused(round, failure.retry_after)
+            self._last_error = failure.message
+            if failure.cost != "free":  # what was written is paid for, so it needs a new permit
+                raise
+            permit.withdraw()
+            return None
+        self._outcome = reply
+        self._last_error = ""
+        if narrator is not None:
+            await narrator.tell(decoder.pieces, scope, is_whole=True)
+        return reply
+
+    def _finish(self, decoder: Decoder) -> Reply:
+        """Take a decoder's reply, and make sure that a journal can store it."""
+        try:
+            reply = decoder.finish()
+            try:
+                msgspec.json.encode(reply)
+            except UnicodeError:
+                text = whole_characters(json.dumps(attrs.asdict(reply), ensure_ascii=False))
+                reply = msgspec.convert(json.loads(text), Reply)
+            for part in reply.native if isinstance(reply.native, list) else [reply.native]:
+                checker(JSON)(part)
+        except (Garbled, Misfit, RecursionError) as error:
+            raise self.endpoint.garbled(error) from None
+        return reply
+
+    async def _back_off(self, failure: Failure, count: int) -> None:
+        if failure.kind == "throttled":
+            return
+        if count >= failure.attempts:
+            message = self.endpoint.printable(failure.message)
+            raise RunError(message if count == 1 else f"{message} (tried {count} times)")
+        self._last_error = failure.message
+        with self._timed():
+            self._require_time_for(failure)
+            pause = failure.retry_after or FIRST_PAUSE * 2 ** (count - 1)
+            await trio.sleep_until(trio.current_time() + pause)
+
+    def _require_time_for(self, failure: Failure) -> None:
+        wait = failure.retry_after
+        if wait and trio.current_time() + wait > trio.current_effective_deadline():
+            raise RunError(
+                f"{self.endpoint.printable(failure.message)} (it asks for a wait of "
+                f"{wait:.0f} seconds, which is past the agent's timeout)"
+            ) from None
+
+    @contextmanager
+    def _timed(self) -> Iterator[trio.CancelScope]:
+        timeout, start = self.request.model.timeout, trio.current_time()
+        with trio.move_on_after(max(0, timeout - self.seconds)) as scope:
+            try:
+                yield scope
+            finally:
+                self.seconds += trio.current_time() - start
+        if scope.cancelled_caught:
+            message = (
+                f"timeout: no full reply from {self.endpoint.address.url} in {timeout:g} seconds; "
+                "raise the agent's timeout to wait longer"
+            )
+            if self._last_error:
+                message += f" (at last, {self.endpoint.printable(self._last_error)})"
+            raise RunError(message, "timeout")
+
+
+@attrs.define(auto_exc=True)
+class _Refused(Exception):
+    failure: Failure
+    attempt: Attempt
+
+
+def _sum(first: Usage, second: Usage) -> Usage:
+    return Usage(*map(sum, zip(attrs.astuple(first), attrs.astuple(second), strict=True)))

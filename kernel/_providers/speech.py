@@ -1,0 +1,112 @@
+"""A reply's text and thinking as they arrive. A leading `<think>` block is thinking."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Literal, Protocol, TypeAlias
+
+import trio
+
+Kind: TypeAlias = Literal["text", "thinking"]
+Piece: TypeAlias = tuple[Kind, str]
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+class Listener(Protocol):
+    """Hears one call's reply while it is written. It reaches a provider as `Site._listener`."""
+
+    async def hear(self, kind: Kind, text: str) -> None:
+        """Take the next piece. The stream is not read while this waits."""
+
+    async def retract(self) -> None:
+        """Learn that all the pieces so far belong to an attempt that was discarded."""
+
+
+def whole_characters(text: str) -> str:
+    """Join the surrogate pairs that a stream split between events, and replace lone halves."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+class Splitter:
+    """Sorts pieces into text and thinking. It holds back what may be the start of a tag."""
+
+    def __init__(self) -> None:
+        self._state: Literal["start", "inside", "after", "text"] = "start"
+        self._held = ""
+        self._halves: dict[Kind, str] = {"text": "", "thinking": ""}
+
+    def feed(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        for kind, text in pieces:
+            text = self._halves[kind] + text
+            cut = len(text) - ("\ud800" <= text[-1:] < "\udc00")
+            text, self._halves[kind] = whole_characters(text[:cut]), text[cut:]
+            for piece in self._split(text) if kind == "text" else [(kind, text)]:
+                if piece[1]:
+                    yield piece
+
+    def flush(self) -> Iterator[Piece]:
+        if rest := self._held + whole_characters(self._halves["text"]):
+            yield "thinking" if self._state == "inside" else "text", rest
+
+    def _split(self, text: str) -> Iterator[Piece]:
+        text, self._held = self._held + text, ""
+        if self._state == "start":
+            if (start := text.lstrip()).startswith(_OPEN):
+                self._state, text = "inside", start.removeprefix(_OPEN)
+            elif _OPEN.startswith(start):
+                self._held = text
+                return
+            else:
+                self._state = "text"
+        if self._state == "inside":
+            thought, closed, text = text.partition(_CLOSE)
+            if closed:
+                self._state = "after"
+            elif "<" in thought and _CLOSE.startswith(tail := thought[thought.rindex("<") :]):
+                thought, self._held = thought.removesuffix(tail), tail
+            yield "thinking", thought
+        if self._state == "after" and (text := text.lstrip()):
+            self._state = "text"
+        yield "text", text
+
+
+class Narrator:
+    """Passes the pieces of one request after another to a listener."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._has_spoken = False
+        self._pieces: list[Piece] = []
+        self._told = 0
+        self._splitter = Splitter()
+
+    async def tell(
+        self, pieces: list[Piece], timeout: trio.CancelScope, *, is_whole: bool = False
+    ) -> None:
+        """Pass on what is new in `pieces`. A slow listener uses none of the timeout."""
+        if pieces is not self._pieces:
+            self._pieces, self._told, self._splitter = pieces, 0, Splitter()
+        new, self._told = [*self._splitter.feed(pieces[self._told :])], len(pieces)
+        if is_whole:
+            new += self._splitter.flush()
+        if new:
+            self._has_spoken = True
+            left, timeout.deadline = timeout.relative_deadline, math.inf
+            for piece in new:
+                await self._listener.hear(*piece)
+            timeout.relative_deadline = max(0, left)
+
+    async def retract(self) -> None:
+        if self._has_spoken:
+            self._has_spoken = False
+            await self._listener.retract()
+
+
+def split_thinking(text: str) -> tuple[str, str]:
+    """Return the leading `<think>` block of a whole text, and the rest."""
+    if not (start := text.lstrip()).startswith(_OPEN):
+        return "", text
+    thought, _, rest = start.removeprefix(_OPEN).partition(_CLOSE)
+    return thought.strip(), rest.lstrip()

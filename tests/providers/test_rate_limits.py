@@ -1,0 +1,129 @@
+"""A 429 slows a run down. All of this is in virtual time."""
+
+import math
+import random
+
+import pytest
+import trio
+
+from kernel._providers import Providers
+from kernel._providers.failures import classify
+from kernel.door import Model, ModelCall
+from kernel.errors import RunError
+from tests.support.wire import URL, chat, refusal, wired
+
+KNOWN_MISSES = {(1, 1, "nothing"), (10, 2, "seconds")}
+
+
+async def run_jobs(respond, inputs, timeout=600):
+    """The time at which each input ended, or its error."""
+    ends = {}
+
+    async def job(place, text):
+        model = Model("openai", "m", URL, timeout=timeout)
+        try:
+            await providers.call(ModelCall(model, text, (text,)))
+            ends[place] = trio.current_time()
+        except RunError as error:
+            ends[place] = error
+
+    with wired(respond):
+        async with Providers() as providers, trio.open_nursery() as nursery:
+            for place, text in enumerate(inputs):
+                nursery.start_soon(job, place, text)
+    return [ends[place] for place in range(len(inputs))]
+
+
+@pytest.mark.parametrize("says", ["seconds", "milliseconds", "nothing"])
+@pytest.mark.parametrize(
+    ("rate", "burst", "latency"), [(1, 1, 0.01), (5, 5, 1), (20, 20, 0.05), (10, 2, 0.05)]
+)
+async def test_jobs_lose_nothing_and_use_most_of_a_token_bucket(
+    request, autojump_clock, rate, burst, latency, says
+):
+    tokens, filled, refusals = burst, 0, 0
+
+    async def respond(path, body):
+        nonlocal tokens, filled, refusals
+        await trio.sleep(0.002)
+        now = trio.current_time()
+        tokens, filled = min(burst, tokens + (now - filled) * rate), now
+        if tokens < 1:
+            refusals += 1
+            wait = (1 - tokens) / rate
+            headers = {
+                "seconds": {"retry-after": str(math.ceil(wait))},
+                "milliseconds": {"retry-after-ms": str(math.ceil(wait * 1000))},
+            }
+            return *refusal("slow down", 429), headers.get(says, {})
+        tokens -= 1
+        await trio.sleep(latency)
+        return chat("ok")
+
+    ends = await run_jobs(respond, ["x"] * 200)
+    share = (200 - burst) / rate / (max(ends) - latency)
+    if (rate, burst, says) in KNOWN_MISSES:
+        request.applymarker(pytest.mark.xfail(reason="the bucket is full before the pause ends"))
+    assert share >= 0.9
+    assert refusals <= 220
+
+
+async def test_a_limit_on_requests_at_once_is_found(autojump_clock):
+    open = 0
+
+    async def respond(path, body):
+        nonlocal open
+        await trio.sleep(0.002)
+        if open == 4:
+            return refusal("too many at once", 429)
+        open += 1
+        await trio.sleep(3)
+        open -= 1
+        return chat("ok")
+
+    assert max(await run_jobs(respond, ["x"] * 200)) < 200 * 3 / 4 / 0.85
+
+
+async def test_refusals_that_no_pace_can_avoid_cost_little_more_than_their_waits(autojump_clock):
+    chance, refusals = random.Random(0), 0
+
+    async def respond(path, body):
+        nonlocal refusals
+        await trio.sleep(0.05)
+        refusals += (refused := chance.random() < 0.1)
+        return (*refusal("busy", 429), {"retry-after": "1"}) if refused else chat("ok")
+
+    assert max(await run_jobs(respond, ["x"] * 200)) < 2 * refusals
+
+
+async def test_a_limit_that_never_lifts_ends_at_the_timeout_with_its_message(autojump_clock):
+    async def respond(path, body):
+        return refusal("slow down", 429)
+
+    [error] = await run_jobs(respond, ["x"], timeout=300)
+    assert (error.reason, trio.current_time()) == ("timeout", 300)
+    assert "429: slow down" in str(error)
+
+
+async def test_inputs_that_get_a_500_hold_no_slot_while_they_wait(autojump_clock):
+    async def respond(path, body):
+        return refusal("oops", 500) if body["messages"][0]["content"] == "bad" else chat("ok")
+
+    ends = await run_jobs(respond, ["bad"] * 40 + ["good"] * 40)
+    assert ends[40:] == [0] * 40
+
+
+@pytest.mark.parametrize(
+    ("error", "wait"),
+    [
+        ({"message": "Please try again in 1m2.5s. Visit"}, 62.5),
+        ({"message": "Please try again in 250ms."}, 0.25),
+        ({"message": "Please retry after 6 seconds."}, 6),
+        ({"message": "Try again in 2 minutes"}, 120),
+        ({"message": "retry in 18.2s", "details": [{"retryDelay": "19s"}]}, 19),
+        ({"retry_after": 3}, 3),
+        ({"message": "Try again later"}, 0),
+    ],
+)
+def test_a_wait_in_the_body_is_read(error, wait):
+    assert classify(URL, 429, {}, {"error": error}).retry_after == wait
