@@ -42,7 +42,10 @@ class Journal:
         return run_from_sync(main)
 
     def replay(self) -> list[Any]:
-        """The recorded outputs. If the run failed or is unfinished, a `RunError` carries them."""
+        """The recorded outputs. If the run failed or is unfinished, a `RunError` carries them.
+
+        If it stopped at a bad line, an `InputError` carries them, also as `outputs`.
+        """
         return self._read(recorded_outputs)
 
     def questions(self) -> list[dict[str, Any]]:
@@ -59,7 +62,11 @@ class Journal:
     def usage(
         self, prices: str | os.PathLike[str] | Mapping[str, Any] | None = None
     ) -> dict[str, dict[str, Any]]:
-        """By agent: `calls`, `input_tokens`, `output_tokens`, and `cost`, or None if unknown."""
+        """By agent: `calls`, `input_tokens`, `output_tokens`, and `cost`, or None if unknown.
+
+        Those are as reported. An agent whose requests had no reported usage also has `assumed`,
+        with the worst case for them: `requests`, `input_tokens`, `output_tokens` and `cost`.
+        """
         table = Prices.load(prices)
         return self._read(lambda recording: usage_by_agent(recording, table))
 

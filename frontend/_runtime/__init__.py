@@ -15,9 +15,9 @@ if TYPE_CHECKING:
         answer_value,
         list_questions,
         recorded_outputs,
-        usage_by_agent,
     )
     from .journal.replay import Recording, open_recording
+    from .journal.usage import usage_by_agent
     from .python import find_function
     from .running import Running, call_once, no_progress, start_batch
     from .settings import Options, RunSettings, TemporalTarget
@@ -36,9 +36,9 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
                 "answer_value",
                 "list_questions",
                 "recorded_outputs",
-                "usage_by_agent",
             ],
             ".journal.replay": ["Recording", "open_recording"],
+            ".journal.usage": ["usage_by_agent"],
             ".python": ["find_function"],
             ".running": ["Running", "call_once", "no_progress", "start_batch"],
             ".settings": ["Options", "RunSettings", "TemporalTarget"],

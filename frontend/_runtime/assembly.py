@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    nullcontext,
+)
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -128,14 +133,33 @@ class Runner:
         """Open a batch if the settings say `each`, and else a single run."""
         try:
             if self.settings.each:
-                journal = self.recorded, self.check
-                async with start_batch(self.run_alone, self.settings, progress, *journal) as batch:
-                    yield batch
+                async with self._start_batch(progress) as batch:
+                    with self._record_ending(batch):
+                        yield batch
             else:
                 async with self.open(self.door) as run:
-                    yield Running(run)
+                    with self._record_ending(running := Running(run)):
+                        yield running
         finally:
             self.notices.report_counts()
+
+    def _record_ending(self, running: Running) -> AbstractContextManager[None]:
+        if self.store is None:
+            return nullcontext()
+        from .journal.ending import record_ending
+
+        return record_ending(self.store, running)
+
+    def _start_batch(self, progress: Progress) -> AbstractAsyncContextManager[Running]:
+        if self.store is None:
+            return start_batch(self.run_alone, self.settings, progress)
+        from kernel.journal._facade import Outcomes
+
+        from .journal.batch import RecordedBatch
+
+        batch = RecordedBatch(self, Outcomes(self.store))
+        finished = batch.finished if self.store.runs else None
+        return start_batch(batch.run, self.settings, progress, self.recorded, self.check, finished)
 
     def open(self, door: Door, number: int = 0, line: int = 0) -> AbstractAsyncContextManager[Run]:
         if self.store is None:

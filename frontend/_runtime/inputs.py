@@ -40,6 +40,14 @@ _ONLY_CR = "the lines end in a carriage return alone; save the input with LF or 
 _decode = msgspec.json.Decoder().decode
 
 
+class BadLine(InputError):
+    """Reading has stopped at a line that is no input."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.outputs: list[Any] = []  # those before it, when it ends a replay
+
+
 @attrs.frozen
 class Chunk:
     """Inputs that arrived together, and the line that each was on."""
@@ -142,7 +150,7 @@ class Lines:
                 try:
                     values.append(parse(line))
                 except InputError as error:
-                    self._error = InputError(f"line {number}: {error}")
+                    self._error = BadLine(f"line {number}: {error}")
                     break
                 numbers.append(number)
         self._count += len(lines)
@@ -155,11 +163,11 @@ class Lines:
             first, newline, others = chunk.partition(b"\n")
             self._unfinished += first
             if len(self._unfinished) - self._unfinished.endswith(b"\r") > INPUT_BYTES:
-                raise InputError(f"line {self._count + 1}: {_TOO_LARGE}")
+                raise BadLine(f"line {self._count + 1}: {_TOO_LARGE}")
             if newline or self._ended:
                 break
         if self._ended and not self._count and b"\r" in self._unfinished.strip():
-            raise InputError(f"line 1: {_ONLY_CR}")
+            raise BadLine(f"line 1: {_ONLY_CR}")
         others, newline, rest = (newline + others).rpartition(b"\n")
         data = b"".join([b"\n", self._unfinished, others, b"\n"])
         self._unfinished = bytearray(rest)

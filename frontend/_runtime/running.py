@@ -11,7 +11,17 @@ import msgspec
 
 from kernel.errors import RunError
 from kernel.net import Run
-from kernel.net._batch import Batch, BatchIn, BatchOut, Check, Job, Progress, Recorded, open_batch
+from kernel.net._batch import (
+    Batch,
+    BatchIn,
+    BatchOut,
+    Check,
+    Finished,
+    Job,
+    Progress,
+    Recorded,
+    open_batch,
+)
 from kernel.net._engine import RunIn, RunOut
 from kernel.net._network import run_all
 
@@ -59,8 +69,10 @@ async def start_batch(
     progress: Progress,
     recorded: Recorded = lambda number: (),
     check: Check = lambda number, value: None,
+    finished: Finished | None = None,
 ) -> AsyncIterator[Running]:
-    async with open_batch(job, settings.jobs or _JOBS, progress, recorded, check) as batch:
+    jobs = settings.jobs or _JOBS
+    async with open_batch(job, jobs, progress, recorded, check, finished) as batch:
         yield Running(batch)
 
 

@@ -31,7 +31,7 @@ def command(path: str, why: int | None, html: str | None, prices: str | None) ->
         _write_page(journal, html, prices)
         return
     if why is None:
-        table = _columns(_usage(journal.usage(prices)), "<>>>>")
+        table = _usage(journal.usage(prices))
     else:
         table = _columns(
             [[inert(step["path"]), preview(step["value"])] for step in journal.why(why)], "<<"
@@ -51,15 +51,27 @@ def _write_page(journal: Journal, file: str, prices: str | None) -> None:
         raise SettingsError(f"cannot write the page {file}: {error.strerror}") from None
 
 
-def _usage(agents: dict[str, dict[str, Any]]) -> list[list[str]]:
-    counts = "calls", "input_tokens", "output_tokens"
+def _usage(agents: dict[str, dict[str, Any]]) -> str:
+    reported = _table(agents, "calls")
+    assumed = {name: row["assumed"] for name, row in agents.items() if "assumed" in row}
+    if not assumed:
+        return reported
+    note = (
+        "The usage above was reported. The usage below is assumed: the most that could be billed."
+    )
+    return f"{reported}\n{note}\n\n{_table(assumed, 'requests')}"
+
+
+def _table(agents: dict[str, dict[str, Any]], unit: str) -> str:
+    counts = unit, "input_tokens", "output_tokens"
     total = {key: sum(row[key] for row in agents.values()) for key in counts}
     costs = [row["cost"] for row in agents.values()]
     total["cost"] = None if None in costs else sum(costs)
-    return [["agent", "calls", "tokens in", "tokens out", "cost"]] + [
+    rows = [
         [name, *(str(row[key]) for key in counts), _dollars(row["cost"])]
         for name, row in [*agents.items(), ("total", total)]
     ]
+    return _columns([["agent", unit, "tokens in", "tokens out", "cost"], *rows], "<>>>>")
 
 
 def _dollars(cost: float | None) -> str:

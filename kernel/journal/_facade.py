@@ -3,15 +3,18 @@
 from ._calls import Call, batch_inputs, calls, paid_calls
 from ._ledger import charges, unmetered_calls
 from ._order import Unfinished
+from ._outcomes import Outcomes
 from ._recorder import Recorder, require_same_input, warn_of_fewer_inputs
-from ._schema import FORMAT
+from ._schema import ENDING, FORMAT
 from ._store import Change, Store, from_json, open_store, to_json
 from ._watch import open_recorded_run
 
 __all__ = [
+    "ENDING",
     "FORMAT",
     "Call",
     "Change",
+    "Outcomes",
     "Recorder",
     "Store",
     "Unfinished",

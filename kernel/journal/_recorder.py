@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import attrs
@@ -17,12 +17,13 @@ from ..door import Door, InFront, ModelCall, Question, Request, Site
 from ..errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from ..stm import Tx, atomically
 from ._codec import describe, read_result
+from ._failures import Failures
 from ._ledger import CallLedger
 from ._order import Order, Unfinished
+from ._schema import ENDING
 from ._store import JournalError, Store, from_json, to_json
 
 _MAX_PENDING = 1000  # unwritten changes, beyond which an input waits for the disk
-_MAX_FAILURES = 1000  # failed calls to remember, in case one of them ends the run
 
 
 @attrs.frozen
@@ -31,16 +32,6 @@ class _Row:
     status: str
     result: str
     must_redo: int  # the column `spoilt`: a resume must make this call again
-
-
-@attrs.frozen
-class _Failure:
-    """A failed call, and the positions in the order at which it started and ended."""
-
-    id: int
-    start: int
-    end: int
-    reason: str
 
 
 class Recorder(InFront):
@@ -54,7 +45,8 @@ class Recorder(InFront):
         self._store = store
         self._run = run
         self._writes = writes
-        known = store.query("SELECT cut FROM runs WHERE run = ?", run) if run < store.runs else []
+        sql = "SELECT cut, message FROM runs LEFT JOIN stops USING (run) WHERE run = ?"
+        known = store.query(sql, run) if run < store.runs else []
         if not known and writes:
             store.put("run", run, line)
         self._known = bool(known)
@@ -63,8 +55,8 @@ class Recorder(InFront):
         self.take_turn = self.order.take_turn
         self.sync = store.sync
         self._unplaced = self._find_unplaced(cut) if known and writes else {}
-        self._cut: int | None = None  # for the next resume
-        self._failures: deque[_Failure] = deque(maxlen=_MAX_FAILURES)
+        self._failures = Failures(store, run)
+        self.stop: str | None = known[0][1] if known else None  # if a budget ended the run, why
         self.user_acted = trio.Event()  # set when the run's user sends, closes or receives
         self.questions: list[tuple[int, Site, Question]] = []  # the open ones, after a replay
 
@@ -73,9 +65,9 @@ class Recorder(InFront):
         """Whether a replay has used all the recorded commits, and has needed no more."""
         return self.order.caught_up.value and not self.order.overran
 
-    def _find_unplaced(self, cut: int | None) -> dict[tuple[str, str], list[int]]:
+    def _find_unplaced(self, cut: int | None) -> dict[tuple[str, str], deque[int]]:
         """Find the finished calls that a cut took out of the order, by path and request."""
-        unplaced = defaultdict(list)
+        unplaced: dict[tuple[str, str], deque[int]] = defaultdict(deque)
         for id, path, request in self._store.query(
             "SELECT id, path, request FROM calls WHERE run = ? AND status = 'done' AND NOT spoilt "
             "AND (number IS NULL OR position > ?) ORDER BY id",
@@ -95,6 +87,7 @@ class Recorder(InFront):
         if not (recorded := self._input(number)):
             if self._store.backlog > _MAX_PENDING:
                 await self.sync()
+            self._go_on()
             self._store.put("input", self._run, number, to_json(value))
         else:
             require_same_input(self._store, self._run + number, recorded[0], value)
@@ -111,24 +104,44 @@ class Recorder(InFront):
         self.user_acted.set()
         self.inner.emitted(values)
 
-    def failed(self, error: RunError) -> None:
-        """Mark the calls behind `error` to be redone, and cut the order where the first ended.
+    def gave_up(self, sites: Iterable[Site | None]) -> None:
+        self._failures.gave_up(sites)
 
-        Otherwise a resume would replay the same failure.
+    def step_ended(self, path: str) -> None:
+        self._failures.close(path)
+
+    def step_abandoned(self, path: str) -> None:
+        sites = self._failures.close(path)
+        if self._writes:
+            self._failures.spoil(sites)
+
+    def failed(self, error: RunError) -> None:
+        if self._writes:
+            self._failures.spoil(error._calls)
+
+    def ended(self, error: RunError | None) -> None:
+        """Record whether a budget ended the run.
+
+        The order cannot show it: a replay cancels a race's loser before it meets the budget.
         """
-        ends = dict(site._receipt for site in error._calls if site._receipt is not None)
-        if not ends or not self._writes:
-            return
-        # An outage fails many calls at once, and the first to be noticed hides the others.
-        for noticed in [call for call in self._failures if call.id in ends]:
-            alike = (call for call in self._failures if call.reason == noticed.reason)
-            ends |= {call.id: call.end for call in alike if call.end >= noticed.start}
-        for id in ends:
-            self._store.put("spoil", id)
-        self._cut = min(*ends.values(), self.order.position if self._cut is None else self._cut)
-        self._store.put("cut", self._cut, self._run)
+        self._set_stop(str(error) if isinstance(error, BudgetSpent) else None)
+
+    def _set_stop(self, message: str | None) -> None:
+        if self._writes and message != self.stop:
+            self.stop = message
+            if message is None:
+                self._store.put("drop stop", self._run)
+            else:
+                self._store.put("stop", self._run, message)
+
+    def _go_on(self) -> None:
+        """Forget how the last process ended, as this one has gone further."""
+        if self._writes:
+            self._set_stop(None)
+            self._store.set_meta(ENDING, None)
 
     async def call(self, site: Site, request: Request) -> Any:
+        self._failures.close(site.path)  # a caller that goes on has dealt with its tools' failures
         kind, details = describe(request)
         row, position = self._find(site), self.order.position
         if row and row.status in ("done", "failed") and not (row.must_redo and self._writes):
@@ -142,7 +155,9 @@ class Recorder(InFront):
         if row is None and (ids := self._unplaced.get((site.path, asked))):
             self._store.put("place", site.index, self.order.position, ids[0])
             sql = "SELECT id, status, result, spoilt FROM calls WHERE id = ?"
-            return self._recorded_result(site, kind, _Row(*self._store.query(sql, ids.pop(0))[0]))
+            return self._recorded_result(
+                site, kind, _Row(*self._store.query(sql, ids.popleft())[0])
+            )
         if row is not None and row.status in ("started", "cancelled") and kind != "question":
             message = "%s: repeating call %d, which was under way when the run stopped"
             logging.getLogger("plumb").warning(message, site.path, site.index + 1)
@@ -167,8 +182,8 @@ class Recorder(InFront):
     def _recorded_result(self, site: Site, kind: str, row: _Row) -> Any:
         site._receipt = row.id, self.order.position
         if row.status == "failed":
-            error, position = RunError(**from_json(row.result)), self.order.position
-            self._failures.append(_Failure(row.id, position, position, error.reason))
+            error = RunError(**from_json(row.result))
+            self._failures.call_failed(site, self.order.position, error.reason, is_new=False)
             raise error
         return read_result(kind, row.result)
 
@@ -196,6 +211,7 @@ class Recorder(InFront):
         if model is not None:
             site._ledger = CallLedger.open(store, id)
         place = self._run, site.path, site.index, position
+        self._go_on()
         store.put("start", id, *place, kind, site.name, model, asked, started)
 
         def finish(status: str, result: Any) -> None:
@@ -209,9 +225,7 @@ class Recorder(InFront):
             status = "suspended" if isinstance(error, Suspended) else "failed"
             finish(status, {"message": str(error), "reason": error.reason})
             if status == "failed":
-                self._failures.append(_Failure(id, position, self.order.position, error.reason))
-                if self._cut is not None:
-                    store.put("spoil", id)
+                self._failures.call_failed(site, position, error.reason, is_new=True)
             if isinstance(error, BudgetSpent) and error._paid is not None:
                 finish("done", error._paid)
                 store.put("spoil", id)

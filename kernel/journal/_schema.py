@@ -6,6 +6,7 @@ import sqlite3
 
 FORMAT = 2
 APPLICATION = 0x506C6D62  # "Plmb"
+ENDING = "ending"  # the key in `meta` that says why the last process stopped early
 
 _FORMAT_1 = f"""
 PRAGMA application_id = {APPLICATION};
@@ -31,7 +32,7 @@ _ADDED_TABLES = {
     endpoint TEXT
 """,
     "stops": "run INTEGER PRIMARY KEY, message TEXT NOT NULL",
-    "outcomes": "run INTEGER PRIMARY KEY, count INTEGER NOT NULL, outputs TEXT",
+    "outcomes": "run INTEGER PRIMARY KEY, count INTEGER NOT NULL, outputs TEXT, notices TEXT",
 }
 
 # A mirror stores these keys, so they are part of the format. None is ever changed or removed.
@@ -53,7 +54,7 @@ CHANGES = {
     "drop charge": "DELETE FROM charges WHERE id = ?",
     "stop": "INSERT OR REPLACE INTO stops VALUES (?, ?)",
     "drop stop": "DELETE FROM stops WHERE run = ?",
-    "outcome": "INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?)",
+    "outcome": "INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?)",
     "drop outcome": "DELETE FROM outcomes WHERE run = ?",
 }
 

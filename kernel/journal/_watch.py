@@ -24,7 +24,11 @@ async def open_recorded_run(
         # The simulator detects a deadlock by itself.
         if not recorder.order.caught_up.value and not _simulated():
             nursery.start_soon(_detect_divergence, run, recorder, recorder.order)
-        yield run
+        try:
+            yield run
+        finally:
+            if run.outlet._has_ended:
+                recorder.ended(run.outlet._reported)
         nursery.cancel_scope.cancel()
 
 

@@ -22,7 +22,10 @@ Job: TypeAlias = Callable[[int, int, Any], Awaitable[list[Any]]]
 Progress: TypeAlias = Callable[[int, int], None]  # told how many are done, and how many failed
 Recorded: TypeAlias = Callable[[int], Iterable[tuple[int, Any]]]  # (line, value), from a number on
 Check: TypeAlias = Callable[[int, Any], None]  # may refuse an input, given its number and value
+# From a number and the inputs from there on, to the outputs of the leading ones that need no job.
+Finished: TypeAlias = Callable[[int, Sequence[Any]], list[list[Any]]]
 
+_SKIPPED = 128  # finished inputs that are passed on in one transaction
 _WINDOW = 16  # for each job, inputs that may be finished and wait for an earlier one or a reader
 
 
@@ -43,17 +46,30 @@ class _Batch:
         self.stop = TVar[Suspended | None](None, "batch.stop")
         self.closed = TVar(False, "batch.closed")
 
-    def claim(self, tx: Tx, line: int, value: Any) -> None:
+    def require_open(self, tx: Tx) -> None:
         if (stop := self.stop.get(tx)) is not None:
             raise stop
         if self.closed.get(tx):
             raise trio.ClosedResourceError("this run's inlet is closed")
+
+    def wait_for_room(self, tx: Tx) -> None:
+        self.require_open(tx)
         waiting = self.started - self.released.get(tx) + self.unread.get(tx)
         tx.check(self.working.get(tx) < self._jobs and waiting < self._jobs * _WINDOW)
+
+    def claim(self, tx: Tx, line: int, value: Any) -> None:
+        self.wait_for_room(tx)
         self._check(self.started, value)
         self.working.modify(tx, lambda count: count + 1)
         self.claimed.inlet.write(tx, (self.started, line, value))
         self.started += 1
+
+    def skip(self, results: list[list[Any]]) -> None:
+        """Take the outputs of the next inputs, which need no job."""
+        self.finished.update(enumerate(results, self.started))
+        self.started += len(results)
+        self._count("done", len(results))
+        atomically_nowait(self._release)
 
     async def work(self) -> None:
         async with open_plain_nursery() as nursery:
@@ -73,19 +89,30 @@ class _Batch:
                 stop = error
             level = logging.WARNING if isinstance(error, Suspended) else logging.ERROR
             logging.getLogger("plumb").log(level, "line %d: %s", line, error)
-        self._endings[ending] += 1
-        self._progress(self._endings["done"], self._endings.total() - self._endings["done"])
-        atomically_nowait(self._release, stop)
+        self._count(ending, 1)
+        atomically_nowait(self._end_job, stop)
 
-    def _release(self, tx: Tx, stop: Suspended | None) -> None:
+    def _count(self, ending: str, count: int) -> None:
+        self._endings[ending] += count
+        self._progress(self._endings["done"], self._endings.total() - self._endings["done"])
+
+    def _end_job(self, tx: Tx, stop: Suspended | None) -> None:
         self.working.modify(tx, lambda count: count - 1)
         if stop is not None:
             self.stop.set(tx, stop)
-        while (number := self.released.get(tx)) in self.finished:
-            self.released.set(tx, number + 1)
+        self._release(tx)
+
+    def _release(self, tx: Tx) -> None:
+        number, unread = self.released.get(tx), self.unread.get(tx)
+        if number not in self.finished:
+            return
+        while number in self.finished:
             for output in self.finished.pop(number):
                 self.outputs.inlet.write(tx, output)
-                self.unread.modify(tx, lambda count: count + 1)
+                unread += 1
+            number += 1
+        self.released.set(tx, number)
+        self.unread.set(tx, unread)
 
     def read(self, tx: Tx, everything: bool) -> list[Any]:
         if unread := self.unread.get(tx):
@@ -111,18 +138,28 @@ class _Batch:
 class BatchIn(In[Any]):
     _batch: _Batch
     _recorded: Recorded
+    _finished: Finished | None = attrs.field(default=None, kw_only=True)
 
     async def send(self, value: Any) -> None:
         await self.send_batch((value,))
 
     async def send_batch(self, values: Sequence[Any], lines: Sequence[int] = ()) -> None:
-        for place, value in enumerate(values):
-            line = lines[place] if lines else self._batch.started + 1
-            await atomically(self._batch.claim, line, value)
+        batch, place = self._batch, 0
+        while place < len(values):
+            if self._finished is not None:
+                await atomically(batch.wait_for_room)
+                if results := self._finished(batch.started, values[place : place + _SKIPPED]):
+                    batch.skip(results)
+                    place += len(results)
+                    continue
+            line = lines[place] if lines else batch.started + 1
+            await atomically(batch.claim, line, values[place])
+            place += 1
 
     async def aclose(self) -> None:
         try:
             with suppress(Suspended, trio.ClosedResourceError):
+                atomically_nowait(self._batch.require_open)  # or it is the batch that left them
                 for line, value in self._recorded(self._batch.started):
                     await self.send_batch([value], [line])
         finally:
@@ -169,6 +206,7 @@ async def open_batch(
     progress: Progress,
     recorded: Recorded = lambda number: (),
     check: Check = lambda number, value: None,
+    finished: Finished | None = None,
 ) -> AsyncIterator[Batch]:
     """A failed input is logged, and the others go on. A suspension lets no further one start.
 
@@ -184,5 +222,5 @@ async def open_batch(
 
     async with open_plain_nursery() as nursery:
         nursery.start_soon(work)
-        yield Batch(BatchIn(batch, recorded), BatchOut(batch, scope))
+        yield Batch(BatchIn(batch, recorded, finished=finished), BatchOut(batch, scope))
         nursery.cancel_scope.cancel()

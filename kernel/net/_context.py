@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
 import attrs
@@ -51,6 +51,15 @@ class Recorder(Protocol):
         """Record an input, or refuse one that differs from the record."""
 
     def inputs_from(self, number: int) -> Iterator[Any]: ...
+
+    def gave_up(self, sites: Iterable[Site | None]) -> None:
+        """Learn that the results of these calls are about to fail their step."""
+
+    def step_ended(self, path: str) -> None:
+        """Learn that a node's step has succeeded, and so has caught any failure within it."""
+
+    def step_abandoned(self, path: str) -> None:
+        """Learn that a step has failed or been cancelled, in a run that has failed."""
 
     def failed(self, error: RunError) -> None:
         """Learn of a failure that nothing has caught."""
@@ -118,6 +127,10 @@ class Context:
 
     def post(self, sender: str, parents: Trail, body: Any) -> Trail:
         return () if self.log is None else (self.log.append(Post(sender, (), parents, body)),)
+
+    def join(self, trail: Trail) -> Trail:
+        """Replace several posts by one, so that what descends from them all has one parent."""
+        return self.post("join", trail, None) if len(trail) > 1 else trail
 
 
 class Caller:

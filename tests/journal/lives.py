@@ -3,7 +3,7 @@
 import json
 import random
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 
 import attrs
 import trio
@@ -18,7 +18,6 @@ from kernel._types.model import STRING
 from kernel.door import Door, Question, Reply, ToolCall
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError
 from kernel.journal._store import open_store
-from kernel.net._batch import open_batch
 from kernel.sim import simulate
 
 INPUTS = [1, 2, 3, 4]
@@ -201,7 +200,7 @@ class Bench:
 
     @property
     def _settings(self):
-        return RunSettings(script={}, each=self.each)
+        return RunSettings(script={}, each=self.each, jobs=3 if self.each else None)
 
     @property
     def _plan(self):
@@ -222,8 +221,7 @@ class Bench:
             life = Life()
             async with open_store(None, "create", life.flush, changes) as store:
                 runner = Runner(self._plan, world, store, self._settings)
-                batch = partial(open_batch, runner.run_alone, 3, lambda *_: None, runner.recorded)
-                return await life.pump(batch() if self.each else runner.open(world), INPUTS)
+                return await life.pump(runner.start(), INPUTS)
 
         return self._run(main)
 

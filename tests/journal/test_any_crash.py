@@ -7,12 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel.errors import BudgetSpent
+from kernel.errors import BudgetSpent, OperatorNeeded
 from tests.journal.lives import INPUTS, PROGRAMS, Bench, World
 
 TROUBLES = [None, "budget", "nobody", "outage", "nonsense"]
 FAILURES = "outage", "nonsense"
-RACES = "race", "race with a person", "nested"
 
 
 def starts(whole, part):
@@ -23,6 +22,11 @@ def holds(whole, part):
     """Whether `whole` has all of `part`, in order."""
     rest = iter(whole)
     return all(value in rest for value in part)
+
+
+def ending(error):
+    """What decides the exit code."""
+    return error and (isinstance(error, OperatorNeeded), error.reason == "limit")
 
 
 def survive(name, seed, simulated, each, troubles):
@@ -36,11 +40,7 @@ def survive(name, seed, simulated, each, troubles):
         has_failed |= trouble in FAILURES
         whole = bench.replay(changes + life.changes())
         assert starts(whole.outputs, life.outputs)
-        if each and name in RACES and trouble == "budget" and whole.error is None:
-            # A budget that stops only losers leaves each input that has started complete.
-            assert whole.outputs == life.outputs
-        else:
-            assert (whole.error is None) == (life.error is None)
+        assert ending(whole.error) == ending(life.error)
         if not has_failed:
             assert extends(whole.outputs, shown)
             # A batch whose budget is spent starts no further input, even one that is recorded.
@@ -54,9 +54,6 @@ def survive(name, seed, simulated, each, troubles):
         assert extends(bench.replay(changes).outputs, shown)
 
     last = bench.run(changes, World(chance))
-    if last.error is not None and has_failed:  # one failure can hide another, for one more resume
-        changes += last.changes()
-        last = bench.run(changes, World(chance))
     assert last.error is None
     assert PROGRAMS[name][2](last.outputs)
     if each and name == "lossy":  # each input has a buffer to itself

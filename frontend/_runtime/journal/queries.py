@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from kernel._doors import read_answer
-from kernel._providers import Prices
 from kernel._types import checker, show
 from kernel.agents import Log
 from kernel.door import Question, Site
 from kernel.errors import InputError, RunError
-from kernel.journal._facade import calls, paid_calls, to_json
+from kernel.journal._facade import Outcomes, calls, to_json
 
+from ..inputs import BadLine
 from .replay import Recording, open_recording
 
 
@@ -22,7 +23,7 @@ async def recorded_outputs(recording: Recording) -> list[Any]:
     try:
         async with recording.open() as run:
             outputs = await run.finish()
-    except RunError as error:  # a run may turn out unfinished only after its last output
+    except (RunError, BadLine) as error:  # either may come after the last output
         error.outputs = error.outputs or outputs
         raise
     return outputs
@@ -57,29 +58,20 @@ async def _answer(path: str | os.PathLike[str], id: str, read: Callable[[Questio
         recording.store.put("finish", 0, "done", to_json(value), int(id))
 
 
-async def usage_by_agent(recording: Recording, prices: Prices) -> dict[str, dict[str, Any]]:
-    rows: dict[str, dict[str, Any]] = {}
-    for agent, model, usage in paid_calls(recording.store):
-        nothing = {"calls": 0, "input_tokens": 0, "output_tokens": 0, "cost": 0}
-        row, cost = rows.setdefault(agent, nothing), prices.cost(model, usage)
-        row["calls"] += 1
-        row["input_tokens"] += usage.input_tokens
-        row["output_tokens"] += usage.output_tokens
-        row["cost"] = None if cost is None or row["cost"] is None else row["cost"] + cost
-    return rows
-
-
 async def ancestry(recording: Recording, number: int) -> list[dict[str, Any]]:
+    """Replay the run that gave this output. Earlier runs are counted, where a count is stored."""
     seen = 0
-    for run in range(recording.store.runs):
-        await recording.replay(run, log := Log[Any]())
-        outputs = _output_posts(log)
-        if 0 < number - seen <= len(outputs):
-            last = outputs[number - seen - 1]
-            found = (_entry(recording, run, log, id) for id in log._ancestors(last))
-            end = {"sender": "output", "path": f"output {number}"}
-            return [*filter(None, found), end | {"value": log[last].body[1]}]
-        seen += len(outputs)
+    for run, count in Outcomes(recording.store).counts():
+        if count is None or 0 < number - seen <= count:
+            wanted = number - seen if number > 0 else sys.maxsize
+            await recording.replay_until(run, log := Log[Any](), wanted)
+            count = len(outputs := _output_posts(log))
+            if wanted <= count:
+                last = outputs[wanted - 1]
+                found = (_entry(recording, run, log, id) for id in log._ancestors(last))
+                end = {"sender": "output", "path": f"output {number}"}
+                return [*filter(None, found), end | {"value": log[last].body[1]}]
+        seen += count
     raise InputError(f"there is no output {number}: the journal has {seen}, counted from 1")
 
 
@@ -101,10 +93,10 @@ async def _open_questions(
     recording: Recording, id: str | None = None
 ) -> dict[str, tuple[Site, Question]]:
     """The questions that wait. It takes a replay to leave out those of a race's losers."""
-    runs = recording.store.query(
-        "SELECT DISTINCT run FROM calls WHERE kind = 'question' AND status != 'done' "
-        "AND id = coalesce(?, id) ORDER BY run",
-        id,
-    )
+    sql = "SELECT DISTINCT run FROM calls WHERE kind = 'question' AND status != 'done'"
+    if id is None:
+        runs = recording.store.query(f"{sql} ORDER BY run")
+    else:
+        runs = recording.store.query(f"{sql} AND id = ?", id)
     found = [q for (run,) in runs for q in (await recording.replay(run)).recorder.questions]
     return {str(id): (site, question) for id, site, question in sorted(found, key=lambda q: q[0])}

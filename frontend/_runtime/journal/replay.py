@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, Literal, NoReturn
 
 import attrs
+import trio
 
 from kernel import net
+from kernel._util import open_plain_nursery
 from kernel.agents import Log
 from kernel.door import Door, Request, Site
-from kernel.errors import OperatorNeeded, RunError, Suspended
+from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from kernel.journal import JournalError
 from kernel.journal._facade import Recorder, Store, Unfinished, batch_inputs, open_store
 from kernel.net._engine import Notices
@@ -26,6 +28,7 @@ from ..assembly import assemble
 from ..compiled import Compiled
 from ..running import Running, no_progress, start_batch
 from ..settings import RunSettings
+from .ending import repeat_ending
 from .header import Header
 
 
@@ -78,22 +81,41 @@ class Recording:
             async with self._open_run(recorder, number, log) as run:
                 outputs = await run_all(run, ())
         except RunError as error:
-            return Replayed(error.outputs, error, recorder)
-        return Replayed(outputs, None if recorder.is_whole else Unfinished(), recorder)
+            return Replayed(error.outputs, _ending(recorder, error), recorder)
+        return Replayed(outputs, _ending(recorder, None), recorder)
+
+    async def replay_until(self, number: int, log: Log[Any], outputs: int) -> None:
+        """Replay one run, but only until it has given that many outputs."""
+        with suppress(RunError):
+            async with (
+                self._open_run(self._recorder(number), number, log) as run,
+                open_plain_nursery() as nursery,
+            ):
+                nursery.start_soon(run.inlet.aclose)
+                with suppress(trio.EndOfChannel):
+                    while outputs > 0:
+                        outputs -= len(await run.outlet.receive_batch())
+                nursery.cancel_scope.cancel()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Running]:
         """Replay the journal. Once the inlet is closed, the outlet gives the recorded outputs."""
-        if self.header.each:
-            async with self._open_batch() as batch:
-                yield batch
-            return
+        with repeat_ending(self.store):
+            async with self._open_batch() if self.header.each else self._open_single() as running:
+                yield running
+
+    @asynccontextmanager
+    async def _open_single(self) -> AsyncIterator[Running]:
         recorder = self._recorder(0)
-        async with self._open_run(recorder, 0) as run:
-            yield Running(run)
+        try:
+            async with self._open_run(recorder, 0) as run:
+                yield Running(run)
+            error = run.outlet._reported
+        except RunError as raised:
+            error = raised
         self.notices.report_counts()
-        if not recorder.is_whole:
-            raise Unfinished
+        if (ending := _ending(recorder, error)) is not None:
+            raise ending
 
     def _open_batch(self) -> AbstractAsyncContextManager[Running]:
         async def job(number: int, line: int, value: Any) -> list[Any]:
@@ -107,6 +129,15 @@ class Recording:
 
         recorded = partial(batch_inputs, self.store)
         return start_batch(job, _settings(self.header), no_progress, recorded)
+
+
+def _ending(recorder: Recorder, error: RunError | None) -> RunError | None:
+    """How the recorded run ended, given how its replay did."""
+    if recorder.stop is not None:
+        spent = BudgetSpent(recorder.stop)
+        spent.outputs = [] if error is None else error.outputs
+        return spent
+    return error or (None if recorder.is_whole else Unfinished())
 
 
 def _settings(header: Header) -> RunSettings:

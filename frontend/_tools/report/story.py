@@ -69,14 +69,8 @@ def _add_posts(
     """Add the log's posts. Return the index of each call's step, by the `id` of its site."""
     found: list[int] = []
     inputs: dict[int, int] = {}
-    joins: dict[tuple[int, ...], list[int]] = {}
     for post in log:
-        # Every call of an `each` may descend from every call of the one before: say that once.
-        if (parents := joins.get(post.thread)) is None:
-            parents = [found[parent] for parent in post.thread]
-            if len(parents) > 1:
-                steps.append({"kind": "join", "parents": parents})
-                parents = joins[post.thread] = [len(steps) - 1]
+        parents = [found[parent] for parent in post.thread]
         place = len(steps)
         match post.body:
             case Site(_receipt=(call, _)):
@@ -89,7 +83,7 @@ def _add_posts(
                     path = f"input {run + number + 1}"
                     steps.append({"kind": "input", "path": path, "text": {"Value": _text(value)}})
                 place = inputs[number]
-            case _:  # a barrier, or a call with no result: it only passes its parents on
+            case _:  # a barrier, a join, or a call with no result: it only passes its parents on
                 steps.append({"kind": "join"})
         steps[place]["parents"] = parents
         found.append(place)

@@ -115,11 +115,14 @@ class LiveNode(Caller):
 
     async def work_in_order(self) -> None:
         """Step until there is nothing to take, with a journal. It orders each take and delivery."""
+        recorder = self.context.recorder
+        assert recorder is not None
         while (entry := await self.commit(self._take_or_rest)) is not RESTED:
             if self.begin(entry):
                 step = self.step(self, entry[0])
                 if step is not None and (sends := await step):
                     await self.emit(*sends)
+                recorder.step_ended(self.path)
                 self.origin = None
 
     def _take_or_rest(self, tx: Tx) -> Any:
@@ -222,6 +225,8 @@ class LiveNode(Caller):
 
     def drop_value(self) -> None:
         """Follow a step that failed or was cancelled."""
+        if self.context.recorder is not None and not self._instance.private:
+            self.context.recorder.step_abandoned(self.path)
         self.origin = None
         atomically_nowait(self._make_busy)
         self._instance.ready.append((self, None))

@@ -45,7 +45,7 @@ async def step_private(
             raise stuck_error(instance.stuck(tx))  # half a turn cannot be saved
         instance.sweep(tx)
         batches = instance.output.drain(tx)
-        trail = tuple(post for _, trail in batches for post in trail)
+        trail = context.join(tuple(post for _, trail in batches for post in trail))
         return instance.save(tx, trail), [output for outputs, _ in batches for output in outputs]
 
     async with open_plain_nursery() as nursery:
@@ -73,7 +73,7 @@ def fresh_job(
         snapshot, outputs = await step_private(plan, context, None, value)
         if snapshot.stuck:
             raise stuck_error(snapshot.stuck)
-        caller.trail += snapshot.trail
+        caller.trail = context.join(caller.trail + snapshot.trail)
         return outputs
 
     return job

@@ -161,6 +161,7 @@ class RunIn(In[Any]):
     async def _send_recorded(self) -> None:
         if (recorder := self._instance.context.recorder) is not None:
             with suppress(RunError, trio.ClosedResourceError, trio.BrokenResourceError):
+                atomically_nowait(self._require_open)  # or it is the run that left inputs unsent
                 for value in recorder.inputs_from(self._count.value):
                     await self.send(value)
 
@@ -180,6 +181,7 @@ class RunOut(Out[Any]):
         self._instance = instance
         self._inlet = inlet
         self._reported: RunError | None = None
+        self._has_ended = False  # its reader has been given the end, or the failure
 
     async def receive(self) -> Any:
         return (await self._hand_over(await atomically(self._read, False)))[0]
@@ -215,7 +217,7 @@ class RunOut(Out[Any]):
         failure = instance.failure.get(tx)
         if failure is None and (places := list(instance.stuck(tx))):
             failure = stuck_error(places)
-        self._reported = failure
+        self._reported, self._has_ended = failure, True
         raise failure or trio.EndOfChannel
 
     async def _wait_for_news(self) -> bool:

@@ -213,6 +213,8 @@ class _TurnHost:
     async def report(self, reply: Reply, *, last: bool) -> None:
         if last or self.unusable or not reply.tool_calls:
             self.unusable.append(self.host.site)
+        if last and (recorder := self.host.context.recorder) is not None:
+            recorder.gave_up(self.unusable)
         await self.host.emit(self.telemetry(reply, last=last))
 
     def telemetry(self, reply: Reply, *, last: bool) -> tuple[str, Json]:

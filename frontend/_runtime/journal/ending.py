@@ -1,0 +1,56 @@
+"""Endings that a replay cannot work out: a bad line of input, and a batch's spent budget."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kernel.errors import BudgetSpent, RunError, Stuck
+from kernel.journal._facade import ENDING, Store, Unfinished, from_json
+from kernel.net._batch import Batch
+
+from ..inputs import BadLine
+from ..running import Running
+
+
+@contextmanager
+def record_ending(store: Store, running: Running) -> Iterator[None]:
+    """Store how the block ends. A refusal or an interruption leaves the earlier ending."""
+
+    def record_limit() -> None:
+        ends = running.ends
+        stop = ends.outlet._batch.stop.value if isinstance(ends, Batch) else None
+        is_spent = isinstance(stop, BudgetSpent)
+        store.set_meta(ENDING, {"reason": "limit", "message": str(stop)} if is_spent else None)
+
+    try:
+        yield
+    except BadLine as error:
+        store.set_meta(ENDING, {"reason": "input", "message": str(error)})
+        raise
+    except RunError:
+        record_limit()
+        raise
+    record_limit()
+
+
+@contextmanager
+def repeat_ending(store: Store) -> Iterator[None]:
+    """End a replay with the stored ending, if there is one."""
+    ending = from_json(store.meta.get(ENDING, "{}"), dict[str, str])
+    reason, message = ending.get("reason"), ending.get("message", "")
+    try:
+        yield
+    except Stuck as stuck:
+        if reason != "input":
+            raise
+        logging.getLogger("plumb").error("%s", stuck)
+    except RunError as error:
+        if reason != "limit" or isinstance(error, Unfinished):
+            raise
+        spent = BudgetSpent(message)
+        spent.outputs = error.outputs
+        raise spent from None
+    if reason is not None:
+        raise BadLine(message) if reason == "input" else BudgetSpent(message)
