@@ -76,12 +76,25 @@ class Tool:
     input_type: Type
     output_type: Type
     process: Graph | None  # None if the wiring serves it
+    span: Span
+
+
+@attrs.frozen(eq=False, repr=False)
+class PythonTool:
+    """A function as a tool. Its types are known only once a run has imported it."""
+
+    call: str  # "module:function"
+    span: Span
+
+    @property
+    def name(self) -> str:
+        return self.call.partition(":")[2].rpartition(".")[2]
 
 
 @attrs.frozen(eq=False, repr=False)
 class Agent:
     settings: Mapping[str, Json]  # as written, but for `tools`
-    tools: tuple[Tool, ...]
+    tools: tuple[Tool | PythonTool, ...]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -161,6 +174,26 @@ class Wire:
 
 
 @attrs.frozen(eq=False, repr=False)
+class Ends:
+    """Where the wires from outside meet a process with one input and one output."""
+
+    input: Port
+    output: Port
+    output_type: Type
+
+
+@attrs.frozen(eq=False, repr=False)
+class Process:
+    """One instance of a `let`, as it lies in a flat graph."""
+
+    name: str
+    path: str
+    span: Span
+    nodes: slice  # of the graph's
+    ends: Ends | None  # None if it has several inputs or outputs
+
+
+@attrs.frozen(eq=False, repr=False)
 class Graph:
     """A process with one input and one output.
 
@@ -177,3 +210,4 @@ class Graph:
     input_type: Type
     output_type: Type
     types: Mapping[str, Type] = attrs.field(factory=dict)  # those that the main file can name
+    processes: tuple[Process, ...] = ()  # each after those inside it

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -13,6 +14,8 @@ from kernel.errors import InputError, SettingsError
 
 from .._compiler import Diagnostic, Files, compile_graph, ir
 from .lower import Lowered, Override, lower, lowering_key
+from .names import Names
+from .python import Finder, find_function
 from .settings import RunSettings
 
 
@@ -39,18 +42,32 @@ class Compiled:
         except Misfit as misfit:
             raise InputError(f"the input does not fit: {misfit}") from None
 
-    def lower(self, settings: RunSettings, override: Override = lambda _: None) -> Lowered:
-        return lower(self.graph, settings, self.files, override)
+    def lower(
+        self,
+        settings: RunSettings,
+        override: Override = lambda _: None,
+        find_tool: Finder | None = None,
+    ) -> Lowered:
+        """Build the network. Where `override` returns a stage, the node gets that one instead.
+
+        Without `find_tool`, Python tools have only their names: enough to replay their calls.
+        """
+        bound = self._names.resolve(settings.bind) if settings.bind else {}
+        return lower(self.graph, settings, self.files, bound, override, find_tool)
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names.of(self.graph)
 
     def prepare(self, settings: RunSettings) -> Lowered:
         """Lower the program for this process, and check that its models can be called.
 
-        This imports the modules of Python stages. The last network is kept for the next run.
+        This imports Python stages and tools. The last network is kept for the next run.
         """
         key = lowering_key(settings)
         lowered = next((kept for its_key, kept in self._cache if its_key == key), None)
         if lowered is None:
-            lowered = self.lower(settings)
+            lowered = self.lower(settings, find_tool=find_function)
             self._cache[:] = [(key, lowered)]
         real = [model for model in lowered.models if model.provider not in MADE_UP]
         if settings.seed is not None and real:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import attrs
 import msgspec
@@ -17,10 +19,19 @@ from kernel.door import Model, Server, Tool
 from kernel.errors import SettingsError
 from kernel.net._graph import Stage
 from kernel.net._plan import Plan
-from kernel.net._stages import AnyTool, Human, ModelNode, OperatorTool, ProcessTool, WiredTool
+from kernel.net._stages import (
+    AnyTool,
+    FunctionTool,
+    Human,
+    ModelNode,
+    OperatorTool,
+    ProcessTool,
+    WiredTool,
+)
 
-from .._compiler import CompileError, Files, did_you_mean, growing_ports, ir
-from .python import find_function
+from .._compiler import CompileError, Files, growing_ports, ir
+from .names import Target
+from .python import Finder, find_function
 from .settings import RunSettings
 
 Override: TypeAlias = Callable[[ir.Node], Stage | None]
@@ -43,14 +54,16 @@ def lowering_key(settings: RunSettings) -> object:
 
 
 def lower(
-    graph: ir.Graph, settings: RunSettings, files: Files, override: Override = lambda _: None
+    graph: ir.Graph,
+    settings: RunSettings,
+    files: Files,
+    bound: Mapping[Target, Callable[..., Any]],
+    override: Override,
+    find_tool: Finder | None,
 ) -> Lowered:
-    """Build the network. Where `override` returns a stage, the node gets that one instead."""
-    lowering = _Lowering(settings, files, override)
+    """Build the network. `Compiled.lower` explains the arguments."""
+    lowering = _Lowering(settings, files, bound, override, find_tool)
     network = lowering.network(graph)
-    for name in settings.bind.keys() - lowering.bindable:
-        hint = did_you_mean(name, lowering.bindable) or f"it has {sorted(lowering.bindable)}"
-        raise SettingsError(f"bind: the program has no agent or Python stage {name!r}; {hint}")
     return Lowered(network, frozenset(lowering.models), frozenset(lowering.servers))
 
 
@@ -58,8 +71,9 @@ def lower(
 class _Lowering:
     settings: RunSettings
     files: Files
+    bound: Mapping[Target, Callable[..., Any]]
     override: Override
-    bindable: set[str] = attrs.Factory(set)
+    find_tool: Finder | None
     models: set[Model] = attrs.Factory(set)
     servers: set[Server] = attrs.Factory(set)
     _networks: dict[ir.Graph, net.Network] = attrs.Factory(dict)
@@ -71,17 +85,36 @@ class _Lowering:
         name = file.stem if file.suffix else graph.name
         network = self._networks[graph] = net.Network(name)
         nodes = {graph.input: network.input, graph.output: network.output}
+        replaced, ports = self._replace_processes(graph, network)
         for node in graph.nodes:
-            if node not in nodes:
+            if node not in nodes and node not in replaced:
                 stage, where = self.override(node) or self._stage(node), node.span.where
                 nodes[node] = network.add(stage, node.name, path=node.path, where=where)
         growing = growing_ports(graph)
         for wire in graph.wires:
-            source, target = nodes[wire.source.node], nodes[wire.target.node]
+            ends = wire.source, wire.target
+            if any(end.node in replaced and end not in ports for end in ends):
+                continue
+            source, target = (ports.get(end) or nodes[end.node][end.name] for end in ends)
             via = _limited(wire.via) if wire.source in growing else wire.via
-            network.wire(source[wire.source.name], target[wire.target.name], via=via)
+            network.wire(source, target, via=via)
         network._plan  # noqa: B018  # refuses clashing buffers now, not in the middle of a run
         return network
+
+    def _replace_processes(
+        self, graph: ir.Graph, network: net.Network
+    ) -> tuple[set[ir.Node], dict[ir.Port, net.Port]]:
+        """Add a node for each bound process. Returns the nodes that go, and the new ends."""
+        replaced: set[ir.Node] = set()
+        ports: dict[ir.Port, net.Port] = {}
+        for process in reversed(graph.processes) if self.bound else ():
+            ends = process.ends
+            if ends and process in self.bound and ends.input.node not in replaced:
+                replaced.update(graph.nodes[process.nodes])
+                stage = net.Function(self.bound[process], checker(ends.output_type))
+                node = network.add(stage, process.name, path=process.path, where=process.span.where)
+                ports |= {ends.input: node["in"], ends.output: node["out"]}
+        return replaced, ports
 
     def _stage(self, node: ir.Node) -> Stage:
         match node.stage:
@@ -98,14 +131,14 @@ class _Lowering:
             case ir.Buffer() as buffer:
                 return net.Buffer(buffer.as_policy())
             case ir.Python(call=call):
-                found = self._bound(node) or find_function(
+                found = self.bound.get(node) or find_function(
                     call, self._folder(node), node.span.where
                 )
                 return net.Function(found, checker(node.outputs["out"]))
             case ir.Agent() as agent:
                 return self._agent(node, agent)
             case ir.Human(prompt=prompt):
-                if stand_in := self._bound(node):
+                if stand_in := self.bound.get(node):
                     return net.Function(stand_in, checker(node.outputs["out"]))
                 return Human(prompt, node.outputs["out"])
             case ir.Each(process=process, jobs=jobs):
@@ -120,17 +153,14 @@ class _Lowering:
     def _folder(self, node: ir.Node) -> Path:
         return (self.files.folder / node.span.file).parent
 
-    def _bound(self, node: ir.Node) -> Callable[[Any], Any] | None:
-        self.bindable.add(node.name)
-        return self.settings.bind.get(node.name)
-
     def _agent(self, node: ir.Node, agent: ir.Agent) -> Stage:
-        given, stand_in = agent.settings, self._bound(node)
+        _require_distinct_tools(node, agent)
+        given, stand_in = agent.settings, self.bound.get(node)
         model = Model() if stand_in else self._model(node, agent)
         if not stand_in:
             self.models.add(model)
         settings = Settings(model, node.outputs["out"], **_fields(Settings, given, "model"))
-        tools: list[AnyTool] = [] if stand_in else [*map(self._tool, agent.tools)]
+        tools: list[AnyTool] = [] if stand_in else [self._tool(node, tool) for tool in agent.tools]
         if given.get("operator"):
             tools.append(OperatorTool())
         folder = str(self._folder(node))
@@ -141,11 +171,29 @@ class _Lowering:
         function = net.Function(stand_in, checker(settings.output)) if stand_in else None
         return ModelNode(settings, given.get("max_messages"), function, tuple(tools), servers)
 
-    def _tool(self, tool: ir.Tool) -> AnyTool:
+    def _tool(self, node: ir.Node, tool: ir.Tool | ir.PythonTool) -> AnyTool:
+        if isinstance(tool, ir.PythonTool):
+            return self._python_tool(node, tool)
         spec = Tool(tool.name, tool.description, tool.input_type)
+        if tool in self.bound:
+            return FunctionTool(spec, self.bound[tool], checker(tool.output_type))
         if tool.process is None:
             return WiredTool(spec, tool.output_type)
         return ProcessTool(spec, self.network(tool.process))
+
+    def _python_tool(self, node: ir.Node, tool: ir.PythonTool) -> AnyTool:
+        if self.find_tool is None:
+            return FunctionTool(
+                Tool(tool.name, "", {"type": "object"}), _not_imported, _not_imported
+            )
+        from .tools import function_tool
+
+        find = partial(self.find_tool, tool.call, self._folder(node), tool.span.where)
+        return function_tool(tool.name, tool.span.where, find, self.bound.get(tool), self._warn)
+
+    def _warn(self, message: str) -> None:
+        if not self.settings.scripted:  # a script reads no schema
+            logging.getLogger("plumb").warning("%s", message)
 
     def _model(self, node: ir.Node, agent: ir.Agent) -> Model:
         run, given = self.settings, agent.settings
@@ -168,6 +216,22 @@ class _Lowering:
         except (SettingsError, CompileError) as error:
             raise SettingsError(f"{node.span.where}: the prompts of {node.name}: {error}") from None
         return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _require_distinct_tools(node: ir.Node, agent: ir.Agent) -> None:
+    """The compiler has compared the declared tools, but not the functions."""
+    taken = {tool.name for tool in agent.tools if isinstance(tool, ir.Tool)}
+    taken.update(["ask_operator"] if agent.settings.get("operator") else [])
+    for tool in agent.tools:
+        if isinstance(tool, ir.PythonTool):
+            if tool.name in taken:
+                problem = f"{node.name} has two tools named {tool.name}"
+                raise SettingsError(f"{tool.span.where}: {problem}: give one another name")
+            taken.add(tool.name)
+
+
+def _not_imported(_: object) -> NoReturn:
+    raise AssertionError("this network was lowered without its Python tools")
 
 
 def _limited(via: ir.Function | None) -> ir.Function:

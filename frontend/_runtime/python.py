@@ -1,4 +1,4 @@
-"""Finding the function that a `python` stage names."""
+"""Finding the function that a `python` stage or a tool names."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from kernel.errors import SettingsError
+
+Finder: TypeAlias = Callable[[str, Path, str], Callable[..., Any]]  # such as `find_function`
 
 
 def find_function(call: str, folder: Path, where: str) -> Callable[[Any], Any]:

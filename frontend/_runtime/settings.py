@@ -18,7 +18,7 @@ _Path: TypeAlias = str | os.PathLike[str]
 class Options(TypedDict, total=False):
     """The keyword arguments, as a caller gives them."""
 
-    bind: Mapping[str, Callable[[Any], Any]] | None
+    bind: Mapping[str, Callable[..., Any]] | None
     overlap: bool
     each: bool
     jobs: int | None
@@ -72,7 +72,7 @@ class RunSettings:
     The kernel checks the limits and the files, when `open_door` is given them.
     """
 
-    bind: Mapping[str, Callable[[Any], Any]] = attrs.Factory(dict)
+    bind: Mapping[str, Callable[..., Any]] = attrs.Factory(dict)
     overlap: bool = False
     each: bool = False
     jobs: int | None = None

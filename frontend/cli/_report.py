@@ -32,6 +32,8 @@ class Exit(IntEnum):
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and record.exc_info[1]:
+            _say_traceback(record.exc_info[1])
         say(f"{record.levelname.lower()}: {record.getMessage()}")
 
 
@@ -67,11 +69,15 @@ def reporting() -> Iterator[None]:
 
 def report(error: Exception) -> None:
     if (cause := _raised_by_user(error)) is not None:
-        frames = cause.__traceback__
-        while frames is not None and _module(frames).partition(".")[0] in _MACHINERY:
-            frames = frames.tb_next
-        say("".join(traceback.format_exception(type(cause), cause, frames)), end="")
+        _say_traceback(cause)
     say(f"error: {error}")
+
+
+def _say_traceback(error: BaseException) -> None:
+    frames = error.__traceback__
+    while frames is not None and _module(frames).partition(".")[0] in _MACHINERY:
+        frames = frames.tb_next
+    say("".join(traceback.format_exception(type(error), error, frames)), end="")
 
 
 def _raised_by_user(error: Exception) -> BaseException | None:

@@ -7,7 +7,7 @@ from .genai import of_input, of_output
 from .made_up import MADE_UP, text_of
 from .mcp import open_servers, variables_of
 from .outside import Outside
-from .python import FunctionFailed, function_failed, result_misfits
+from .python import ArgumentsMisfit, FunctionFailed, function_failed, result_misfits
 from .script import Script
 from .spans import Span, agent_span, spans_of, tool_span, workflow_span
 from .stack import Watch, open_door
@@ -17,6 +17,7 @@ __all__ = [
     "MADE_UP",
     "Account",
     "Amounts",
+    "ArgumentsMisfit",
     "Ask",
     "Budget",
     "FunctionFailed",

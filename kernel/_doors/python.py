@@ -21,6 +21,10 @@ class FunctionFailed(RunError):
     """The user's function raised. Its exception is the `__cause__`."""
 
 
+class ArgumentsMisfit(Exception):
+    """A tool's arguments could not be converted, so the user's function was not called."""
+
+
 async def call_function(request: FunctionCall) -> Any:
     function, argument = request.function, request.argument
     if request.check is not None and type(argument) in (dict, list):
@@ -35,6 +39,8 @@ async def call_function(request: FunctionCall) -> Any:
             result = result[0]  # boxed, as trio refuses a thread that returns a coroutine
         if type(result) is CoroutineType:
             result = await result
+    except ArgumentsMisfit as misfit:
+        raise RunError(f"the arguments do not fit: {misfit}", "invalid") from None
     except (Exception, SystemExit) as error:
         raise function_failed(error) from error
     try:

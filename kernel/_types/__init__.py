@@ -28,6 +28,7 @@ from .model import (
     parts,
     union,
 )
+from .objects import to_plain
 from .reading import NotJson, parse_json, read_json
 from .schema import json_schema
 from .show import preview, show
@@ -81,6 +82,7 @@ __all__ = [
     "show",
     "size",
     "tally",
+    "to_plain",
     "union",
     "within_limits",
 ]

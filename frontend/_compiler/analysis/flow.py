@@ -66,7 +66,7 @@ def private_graphs(stage: ir.Stage) -> Sequence[ir.Graph]:
         case ir.Race(processes=processes):
             return processes
         case ir.Agent(tools=tools):
-            return [tool.process for tool in tools if tool.process]
+            return [tool.process for tool in tools if isinstance(tool, ir.Tool) and tool.process]
     return ()
 
 

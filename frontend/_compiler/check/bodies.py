@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from kernel._types import NEVER, Type, projection
 
 from .. import ir as ir
-from ..diagnostics import error
+from ..diagnostics import Span, error
 from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN
 from ..syntax import tree
 from .ends import refuse_unknown_controls
 from .scope import Definition, Ports
-from .settings import read_settings
+from .settings import CALL, read_settings
 from .stages import add_stage, standalone
 from .template import End, GraphOf, Leaf, Recipe, Template
 from .types import distinct
@@ -96,9 +96,13 @@ def _agent(definition: Definition, settings: Mapping[str, object], template: Tem
     if listed and not isinstance(listed, tree.ListExpr):
         message = "`tools` must be a list of names"
         scope.report.error("config", message, listed.span, "write `tools: [search, add]`")
-    names, tools = [], []
+    names = []
+    tools: list[ir.PythonTool | Callable[[GraphOf], ir.Tool]] = []
     for item in listed.items if isinstance(listed, tree.ListExpr) else ():
         with scope.report.catching():
+            if isinstance(item, tree.Literal) and isinstance(item.value, str):
+                tools.append(_python_tool(item.value, item.span))
+                continue
             tool = scope.find(item, "tool")
             if tool.word != "tool":
                 hint = f"wrap it: `let name : A -> B = tool {{ process: {tool.name} }}`"
@@ -106,7 +110,16 @@ def _agent(definition: Definition, settings: Mapping[str, object], template: Tem
             names.append(tree.Name(item.span, tool.name))
             tools.append(_tool(tool, template))
     distinct(names, "tool", scope.report)
-    return lambda graph: ir.Agent(settings, tuple(tool(graph) for tool in tools))
+    return lambda graph: ir.Agent(
+        settings, tuple(tool(graph) if callable(tool) else tool for tool in tools)
+    )
+
+
+def _python_tool(call: str, span: Span) -> ir.PythonTool:
+    if not CALL.accepts(call):
+        hint = "a tool that is declared with `let` is named without quotes"
+        raise error("config", f"a Python tool is {CALL.description}", span, hint)
+    return ir.PythonTool(call, span)
 
 
 def _tool(tool: Definition, template: Template) -> Callable[[GraphOf], ir.Tool]:
@@ -128,6 +141,7 @@ def _tool(tool: Definition, template: Template) -> Callable[[GraphOf], ir.Tool]:
         takes or NEVER,
         gives or NEVER,
         graph(process, gives) if process else None,
+        tool.let.name.span,
     )
 
 

@@ -34,6 +34,15 @@ def refuse_if_too_large(
 
 
 @attrs.frozen(eq=False, repr=False)
+class _Flat:
+    """The parts of a graph so far."""
+
+    nodes: list[ir.Node]
+    wires: list[ir.Wire] = attrs.field(factory=list)
+    processes: list[ir.Process] = attrs.field(factory=list)
+
+
+@attrs.frozen(eq=False, repr=False)
 class Expansion:
     templates: Mapping[Definition, Template]
     types: Mapping[str, Type]
@@ -52,34 +61,46 @@ class Expansion:
         output, span = output or gives, process.let.name.span
         given = opened(takes) if private else takes
         first, last = _boundary("input", given, span), _boundary("output", output, span)
-        nodes: list[ir.Node] = []
-        wires: list[ir.Wire] = []
+        flat = _Flat([first])
         prefix = "" if process.word == "plumb" and not private else f"{process.name}/"
-        ports = self._instance(process, prefix, nodes, wires)
+        ports = self._instance(process, prefix, flat)
         enter = ir.Wire(ir.Port(first, "out"), ports[way_in], given, projection(given, takes), span)
         leave = ir.Wire(ports[way_out], ir.Port(last, "in"), gives, projection(gives, output), span)
-        parts = (first, *nodes, last), (enter, *wires, leave)
-        return ir.Graph(process.name, *parts, first, last, takes, output, self.types)
+        parts = (*flat.nodes, last), (enter, *flat.wires, leave)
+        named = self.types, tuple(flat.processes)
+        return ir.Graph(process.name, *parts, first, last, takes, output, *named)
 
-    def _instance(
-        self, definition: Definition, prefix: str, nodes: list[ir.Node], wires: list[ir.Wire]
-    ) -> dict[str, ir.Port]:
-        template = self.templates[definition]
+    def _instance(self, definition: Definition, prefix: str, flat: _Flat) -> dict[str, ir.Port]:
+        template, start = self.templates[definition], len(flat.nodes)
         ends: dict[End, ir.Port] = {}
         for part in template.parts:
             if isinstance(part, Instance):
-                ports = self._instance(part.definition, f"{prefix}{part.path}/", nodes, wires)
+                ports = self._instance(part.definition, f"{prefix}{part.path}/", flat)
             else:
                 stage = part.recipe(self.private) if callable(part.recipe) else part.recipe
                 path = (prefix + part.path).removesuffix("/")
                 node = ir.Node(stage, part.name, path, part.span, part.inputs, part.outputs)
-                nodes.append(node)
+                flat.nodes.append(node)
                 ports = {name: ir.Port(node, name) for name in (*part.inputs, *part.outputs)}
             for name, port in ports.items():
                 ends[End(part, name)] = port
         for (source, target), link in template.links.items():
-            wires.append(ir.Wire(ends[source], ends[target], link.type, link.via, link.span))
-        return {name: ends[end] for name, end in template.ports.items()}
+            flat.wires.append(ir.Wire(ends[source], ends[target], link.type, link.via, link.span))
+        ports = {name: ends[end] for name, end in template.ports.items()}
+        flat.processes.append(_process(definition, prefix, slice(start, len(flat.nodes)), ports))
+        return ports
+
+
+def _process(
+    definition: Definition, prefix: str, nodes: slice, ports: Mapping[str, ir.Port]
+) -> ir.Process:
+    ends = None
+    if len(definition.inputs) == len(definition.outputs) == 1:
+        (way_in,), ((way_out, gives),) = definition.inputs, definition.outputs.items()
+        assert gives
+        ends = ir.Ends(ports[way_in], ports[way_out], gives)
+    path = prefix.removesuffix("/") or definition.name
+    return ir.Process(definition.name, path, definition.let.name.span, nodes, ends)
 
 
 def _boundary(word: str, type: Type, span: Span) -> ir.Node:

@@ -63,6 +63,7 @@ def _whole(least: int) -> Kind:
 
 
 POSITIVE = _whole(1)
+CALL = Kind('a string of the form "module:function"', _is_call)
 _STRING = Kind("a string", lambda value: isinstance(value, str))
 _VARIABLE = 'the name of an environment variable, such as "MY_KEY"'
 _BOOL = Kind("`true` or `false`", lambda value: isinstance(value, bool))
@@ -99,7 +100,7 @@ _SETTINGS: dict[str, dict[str, Kind | None]] = {
         "operator": _BOOL,
         "timeout": Kind("seconds, more than 0", lambda value: _is_number(value) and value > 0),
     },
-    "python": {"call": Kind('a string of the form "module:function"', _is_call)},
+    "python": {"call": CALL},
     "human": {"prompt": _STRING},
     "tool": {"process": None, "description": _STRING},
 }

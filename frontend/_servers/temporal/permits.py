@@ -57,7 +57,7 @@ class Permits:
         if job.format > FORMAT:
             raise SettingsError("it comes from another release of plumb-kernel: install the same")
         files = Files.from_bundle(job.header.files, Path.cwd())
-        lowered = Compiled.load(job.header.name, files).lower(job.settings, self._stage)
+        lowered = Compiled.load(job.header.name, files).lower(job.settings, self._stage, self._find)
         for model in lowered.models:
             if model.provider not in MADE_UP:
                 self._check_model(model)
@@ -70,11 +70,14 @@ class Permits:
         if model.endpoint and (model.provider, address(model).url) not in self.endpoints:
             raise _lacking("--allow-endpoint", model.endpoint)
 
+    def _find(self, call: str, *_: object) -> Callable[..., Any]:
+        if (function := self.functions.get(call)) is None:
+            raise _lacking("--allow-python", call)
+        return function
+
     def _stage(self, node: ir.Node) -> Stage | None:
         if isinstance(node.stage, ir.Python):
-            if (function := self.functions.get(node.stage.call)) is None:
-                raise _lacking("--allow-python", node.stage.call)
-            return net.Function(function, checker(node.outputs["out"]))
+            return net.Function(self._find(node.stage.call), checker(node.outputs["out"]))
         if isinstance(node.stage, ir.Agent):
             settings = node.stage.settings
             for holder in settings, *settings.get("mcp", ()):

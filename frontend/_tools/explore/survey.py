@@ -118,7 +118,7 @@ class _Surveyor:
                 self._send(node, Constant(stage.value), [{}])
             if isinstance(stage, ir.Buffer) and stage.policy == "latest":
                 self._send(node, Constant(stage.argument), [{}])
-            for tool in stage.tools if isinstance(stage, ir.Agent) else ():
+            for tool in _typed_tools(stage):
                 _require_small(tool.input_type, node)
             for process in private_graphs(stage):
                 self.index(process, guarded or isinstance(stage, ir.Try | ir.Race))
@@ -194,10 +194,16 @@ class _Surveyor:
         if node.path in self.guarded:
             failure = Slot(Origin("failure", node.path, STRING))
             self.aims += both(guards, [{failure: reason} for reason in get_args(Reason)])
-        for tool in node.stage.tools if isinstance(node.stage, ir.Agent) else ():
+        for tool in _typed_tools(node.stage):
             call = Slot(Origin("tool", tool.name, tool.input_type))
             if tool.process is None:
                 term = Shape({"name": Constant(tool.name), "input": call})
                 self._send(node, term, guards, "tool_out")
             else:
                 self._send(tool.process.input, call, guards)
+
+
+def _typed_tools(stage: ir.Stage) -> list[ir.Tool]:
+    """A Python tool is never called: its types are unknown, and only the model sees its result."""
+    tools = stage.tools if isinstance(stage, ir.Agent) else ()
+    return [tool for tool in tools if isinstance(tool, ir.Tool)]

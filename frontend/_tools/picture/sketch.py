@@ -204,7 +204,11 @@ def _private(node: ir.Node) -> list[tuple[str, str, ir.Graph]]:
         case ir.Race(processes):
             return [(process.name, "", process) for process in processes]
         case ir.Agent(tools=tools):
-            return [(f"tool {t.name}", f"{t.name}/", t.process) for t in tools if t.process]
+            return [
+                (f"tool {t.name}", f"{t.name}/", t.process)
+                for t in tools
+                if isinstance(t, ir.Tool) and t.process
+            ]
     return []
 
 

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .human import Human
     from .model import ModelNode
     from .nested import Each, Race, Try, With
-    from .tools import AnyTool, OperatorTool, ProcessTool, WiredTool
+    from .tools import AnyTool, FunctionTool, OperatorTool, ProcessTool, WiredTool
 else:
     __getattr__, __dir__ = late_names(
         __name__,
@@ -17,7 +17,7 @@ else:
             ".human": ["Human"],
             ".model": ["ModelNode"],
             ".nested": ["Each", "Race", "Try", "With"],
-            ".tools": ["AnyTool", "OperatorTool", "ProcessTool", "WiredTool"],
+            ".tools": ["AnyTool", "FunctionTool", "OperatorTool", "ProcessTool", "WiredTool"],
         },
     )
 
@@ -25,6 +25,7 @@ __all__ = [
     "AnyTool",
     "Each",
     "Function",
+    "FunctionTool",
     "Human",
     "ModelNode",
     "OperatorTool",

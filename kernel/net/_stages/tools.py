@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -9,10 +10,19 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from ..._doors import Span, tool_span
+from ..._doors import FunctionFailed, Span, tool_span
 from ..._providers import as_text
 from ..._types import STRING, Field, Json, Misfit, Record, Type, checker, preview
-from ...door import ListTools, Question, Server, ServerCall, Tool, ToolCall, ToolResult
+from ...door import (
+    FunctionCall,
+    ListTools,
+    Question,
+    Server,
+    ServerCall,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
 from ...errors import RunError, Suspended
 from ...stm import Tx
 from .._context import Caller, blame
@@ -25,6 +35,16 @@ from .._network import Network
 class ProcessTool:
     spec: Tool
     network: Network
+
+
+@attrs.frozen(eq=False, repr=False)
+class FunctionTool:
+    """Its fields are those of the `FunctionCall` that each use makes."""
+
+    spec: Tool
+    function: Callable[[Any], Any]
+    check: Callable[[Any], Json]
+    is_async: bool = False
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -50,7 +70,7 @@ class ServerTool:
     timeout: float
 
 
-AnyTool: TypeAlias = ProcessTool | WiredTool | OperatorTool | ServerTool
+AnyTool: TypeAlias = ProcessTool | FunctionTool | WiredTool | OperatorTool | ServerTool
 
 
 async def list_tools(
@@ -121,6 +141,8 @@ class _Serving:
             case ProcessTool():
                 job = fresh_job(tool.network._plan, host, path, input)
                 self._add_job(place, self._run_process, job)
+            case FunctionTool():
+                self._add_job(place, self._call_function, tool, path, input)
             case ServerTool():
                 self._add_job(place, self._call_server, tool, path)
             case WiredTool():
@@ -145,10 +167,29 @@ class _Serving:
         except Suspended:
             raise
         except RunError as error:
-            return self._set(place, str(error), True)
+            return self._fail(place, error)
         if len(outputs) != 1:
             return self._set(place, f"the tool gave {len(outputs)} results, not one", True)
         return self._set(place, outputs[0])
+
+    async def _call_function(self, place: int, tool: FunctionTool, path: str, input: Json) -> None:
+        caller = Caller(self.host.within(path, fresh=True), tool.spec.name, path)
+        request = FunctionCall(tool.function, input, tool.check, tool.is_async)
+        try:
+            self._set(place, await caller.call(request))
+        except Suspended:
+            raise
+        except RunError as error:
+            self._fail(place, error)
+        self.host.trail += caller.trail
+
+    def _fail(self, place: int, error: RunError) -> None:
+        """Tell the model. Nobody else would learn of an exception, so log it; a replay has none."""
+        if isinstance(error, FunctionFailed):
+            message = "%s: the tool %s raised an exception, which goes to the model"
+            who = self.host, self.calls[place].name
+            logging.getLogger("plumb").warning(message, *who, exc_info=error.__cause__)
+        self._set(place, str(error), True)
 
     async def _call_server(self, place: int, tool: ServerTool, path: str) -> None:
         caller = Caller(self.host.within(path, fresh=True), self.host.name, path)

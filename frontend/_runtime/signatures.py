@@ -1,0 +1,86 @@
+"""Reads from a Python callable what a model may pass to it, and what it is for."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Any, get_type_hints
+
+import attrs
+
+
+@attrs.frozen(eq=False, repr=False)
+class Signature:
+    description: str
+    parameters: dict[str, Parameter]  # without `*args`, `**kwargs` and those in `fixed`
+    fixed: frozenset[str]  # the keywords of a `partial`. A call could override them
+    takes_any_keyword: bool
+    code: Callable[..., Any]  # the function behind any `partial` and decorators
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> Signature:
+        """Raises `TypeError` for a callable that cannot be a tool."""
+        code, fixed = _unwrap(function)
+        try:
+            found = inspect.signature(function).parameters.values()
+        except (TypeError, ValueError) as error:
+            if not inspect.iscoroutinefunction(function):
+                raise TypeError(f"its signature cannot be read ({error}): wrap it") from None
+            found = inspect.signature(type(function).__call__).parameters.values()  # a mock
+            found = [each for each in found if each.kind is each.VAR_KEYWORD]  # type: ignore[assignment]
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("it is a generator, and a tool has one result: return a list")
+        parameters = {
+            each.name: each
+            for each in found
+            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD) and each.name not in fixed
+        }
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in found)
+        return cls(inspect.cleandoc(code.__doc__ or ""), parameters, fixed, takes_any, code)
+
+    def has_annotation(self, name: str) -> bool:
+        return name in self.parameters and self.parameters[name].annotation is not Parameter.empty
+
+    def annotation(self, name: str) -> Any:
+        """Evaluate one annotation. Another may name a class that only type checkers import."""
+        written = self.parameters[name].annotation
+        holder = SimpleNamespace(__annotations__={name: written})
+        module = getattr(self.code, "__globals__", None)
+        if module is None:
+            module = getattr(inspect.getmodule(self.code), "__dict__", {})
+        try:
+            return get_type_hints(holder, module, _closure(self.code), include_extras=True)[name]
+        except Exception as error:
+            remedy = "define or import it at the top of the function's module"
+            raise TypeError(f"{written!r} cannot be evaluated ({error}): {remedy}") from None
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def _unwrap(function: Any) -> tuple[Callable[..., Any], frozenset[str]]:
+    fixed: set[str] = set()
+    while True:
+        function = inspect.unwrap(function, stop=lambda inner: isinstance(inner, partial))
+        if not isinstance(function, partial):
+            break
+        fixed.update(function.keywords)
+        function = function.func
+    if not (inspect.isroutine(function) or inspect.isclass(function)):
+        function = type(function).__call__
+    return function, frozenset(fixed)
+
+
+def _closure(function: Any) -> dict[str, Any]:
+    """The variables that a nested function shares with the one around it: a local class, say."""
+    try:
+        cells = zip(function.__code__.co_freevars, function.__closure__, strict=True)
+        return {name: cell.cell_contents for name, cell in cells}
+    except (AttributeError, TypeError, ValueError):
+        return {}

@@ -1,0 +1,170 @@
+"""A Python function as a model's tool.
+
+The function that is called decides which arguments there are, so whatever a `partial`, a method or
+a closure has fixed is out of the model's reach. The function that the program names is imported
+only for what a bound one leaves unsaid.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from inspect import Parameter
+from typing import Any
+
+import attrs
+
+from kernel._doors import ArgumentsMisfit
+from kernel._types import JSON, Json, Misfit, checker, preview, to_plain
+from kernel.door import Tool
+from kernel.errors import SettingsError
+from kernel.net._stages import FunctionTool
+
+from .annotations import Converter, converter, is_pydantic
+from .signatures import Signature, is_async
+
+_json = checker(JSON)
+
+
+@attrs.frozen(eq=False, repr=False)
+class _Argument:
+    converter: Converter
+    default: Any  # `Parameter.empty` if it is required
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is Parameter.empty
+
+    @property
+    def schema(self) -> dict[str, Json]:
+        if not self.is_required:
+            with suppress(Misfit):
+                return self.converter.schema | {"default": _json(to_plain(self.default))}
+        return self.converter.schema
+
+
+@attrs.frozen(eq=False, repr=False)
+class ToolFunction:
+    """Calls `function` with a model's arguments.
+
+    A call gives the converted result, or else a coroutine that awaits nothing but the function, and
+    so runs on any event loop.
+    """
+
+    function: Callable[..., Any]
+    _arguments: Mapping[str, _Argument]
+
+    def __call__(self, given: Json) -> Any:
+        result = self.function(**self._convert(given))
+        return _finish(result) if inspect.isawaitable(result) else to_plain(result)
+
+    def _convert(self, given: Json) -> dict[str, Any]:
+        if not isinstance(given, dict):
+            raise ArgumentsMisfit(f"expected an object, found {preview(given)}")
+        problems, converted = [], {}
+        if unknown := [preview(name) for name in given if name not in self._arguments]:
+            known = ", ".join(self._arguments) or "none"
+            problems.append(f"unknown argument {', '.join(unknown)} (the arguments are {known})")
+        for name, argument in self._arguments.items():
+            if name in given:
+                try:
+                    converted[name] = argument.converter.convert(_json(given[name]))
+                except ValueError as error:
+                    # Many models write null for an argument that they leave out.
+                    if argument.is_required or given[name] is not None:
+                        problems.append(str(error).replace("at $", f"at {name}"))
+            elif argument.is_required:
+                problems.append(f"{name} is missing")
+        if problems:
+            raise ArgumentsMisfit("; ".join(problems))
+        return converted
+
+
+async def _finish(result: Awaitable[Any]) -> Any:
+    return to_plain(await result)
+
+
+def function_tool(
+    name: str,
+    where: str,
+    find: Callable[[], Callable[..., Any]],
+    bound: Callable[..., Any] | None,
+    warn: Callable[[str], None],
+) -> FunctionTool:
+    """The tool that calls `bound`, or else the function that `find` imports."""
+
+    @cache
+    def named() -> Signature | None:
+        try:
+            return None if bound is None else Signature.of(find())
+        except (SettingsError, TypeError) as error:
+            warn(f"{error}; the model is told only what the function bound to {name} declares")
+            return None
+
+    function = find() if bound is None else bound
+    try:
+        own = Signature.of(function)
+        arguments = _arguments(own, named, is_bound=bound is not None)
+    except TypeError as error:
+        what = name if bound is None else f"the function bound to {name}"
+        raise SettingsError(f"{where}: {what} cannot be a tool: {error}") from None
+    spec = Tool(name, own.description or (named() or own).description, _schema(arguments))
+    return FunctionTool(spec, ToolFunction(function, arguments), _json, is_async(function))
+
+
+def _arguments(
+    own: Signature, named: Callable[[], Signature | None], *, is_bound: bool
+) -> dict[str, _Argument]:
+    arguments = {}
+    for name, parameter in own.parameters.items():
+        is_required = parameter.default is Parameter.empty
+        if not is_required and not own.has_annotation(name):
+            continue  # as in `lambda id, db=db: ...`
+        try:
+            if parameter.kind is Parameter.POSITIONAL_ONLY:
+                raise TypeError("it is positional-only, and arguments are passed by keyword")
+            source = own if own.has_annotation(name) else named()
+            if source is None and is_bound:
+                arguments[name] = _Argument(converter(Any, name), parameter.default)
+            elif source is None or not source.has_annotation(name):
+                raise TypeError(
+                    "it has no annotation" + ", here or in the named function" * is_bound
+                )
+            else:
+                arguments[name] = _argument(source, name, parameter.default)
+        except TypeError as error:
+            hint = f"if it is not for the model, bind `functools.partial(function, {name}=...)`"
+            raise TypeError(f"the parameter `{name}`: {error}\nhint: {hint}") from None
+    # A mock, or `lambda **arguments: ...`, takes what a model could give the named function.
+    if own.takes_any_keyword and not own.parameters and (source := named()):
+        for name, parameter in source.parameters.items():
+            if (
+                source.code is not own.code
+                and name not in own.fixed
+                and source.has_annotation(name)
+            ):
+                with suppress(TypeError):
+                    arguments[name] = _argument(source, name, parameter.default)
+    return arguments
+
+
+def _argument(source: Signature, name: str, default: Any) -> _Argument:
+    if type(default).__name__ == "FieldInfo" and is_pydantic(default):
+        raise TypeError("its default is a `Field`: write `Annotated[T, Field(...)]`")
+    return _Argument(converter(source.annotation(name), name), default)
+
+
+def _schema(arguments: Mapping[str, _Argument]) -> dict[str, Json]:
+    definitions = {
+        name: schema
+        for argument in arguments.values()
+        for name, schema in argument.converter.definitions.items()
+    }
+    return {
+        "type": "object",
+        "properties": {name: argument.schema for name, argument in arguments.items()},
+        "required": [name for name, argument in arguments.items() if argument.is_required],
+        **({"$defs": definitions} if definitions else {}),
+    }
