@@ -15,6 +15,7 @@ from .._runtime import (
     ancestry,
     answer_text,
     answer_value,
+    early_stop,
     list_questions,
     open_recording,
     recorded_outputs,
@@ -69,6 +70,15 @@ class Journal:
         """
         table = Prices.load(prices)
         return self._read(lambda recording: usage_by_agent(recording, table))
+
+    def _summary(self, prices: str | None) -> tuple[dict[str, dict[str, Any]], Exception | None]:
+        """The usage, and the bad line or budget that stopped the run."""
+        table = Prices.load(prices)
+
+        async def query(recording: Recording) -> tuple[dict[str, dict[str, Any]], Exception | None]:
+            return await usage_by_agent(recording, table), early_stop(recording.store)
+
+        return self._read(query)
 
     def why(self, number: int) -> list[dict[str, Any]]:
         """The inputs and calls that led to an output, counted from 1, and last the output itself.

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .assembly import assemble, open_doors, open_local
     from .compiled import Compiled
     from .inputs import InputReader, Lines, Single
+    from .journal.ending import early_stop
     from .journal.header import Header
     from .journal.queries import (
         ancestry,
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
         recorded_outputs,
     )
     from .journal.replay import Recording, open_recording
-    from .journal.usage import usage_by_agent
+    from .journal.usage import Spending, spending_by_call, usage_by_agent
     from .python import find_function
     from .running import Running, call_once, no_progress, start_batch
     from .settings import Options, RunSettings, TemporalTarget
@@ -38,7 +39,8 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
                 "recorded_outputs",
             ],
             ".journal.replay": ["Recording", "open_recording"],
-            ".journal.usage": ["usage_by_agent"],
+            ".journal.usage": ["Spending", "spending_by_call", "usage_by_agent"],
+            ".journal.ending": ["early_stop"],
             ".python": ["find_function"],
             ".running": ["Running", "call_once", "no_progress", "start_batch"],
             ".settings": ["Options", "RunSettings", "TemporalTarget"],
@@ -57,12 +59,14 @@ __all__ = [
     "Running",
     "Single",
     "Sink",
+    "Spending",
     "TemporalTarget",
     "ancestry",
     "answer_text",
     "answer_value",
     "assemble",
     "call_once",
+    "early_stop",
     "find_function",
     "list_questions",
     "no_progress",
@@ -71,6 +75,7 @@ __all__ = [
     "open_recording",
     "pump",
     "recorded_outputs",
+    "spending_by_call",
     "start_batch",
     "usage_by_agent",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -157,7 +157,10 @@ class Runner:
 
         from .journal.batch import RecordedBatch
 
-        batch = RecordedBatch(self, Outcomes(self.store))
+        def job(notices: Notices, number: int, line: int, value: Any) -> Awaitable[list[Any]]:
+            return attrs.evolve(self, notices=notices).run_alone(number, line, value)
+
+        batch = RecordedBatch(job, self.door, self.notices, Outcomes(self.store))
         finished = batch.finished if self.store.runs else None
         return start_batch(batch.run, self.settings, progress, self.recorded, self.check, finished)
 

@@ -20,9 +20,9 @@ from typing import Any
 import attrs
 
 from kernel._doors import MADE_UP
-from kernel._providers import Prices, model_name, read_reply
+from kernel._providers import Prices, model_name, priced_endpoint, read_reply
 from kernel._util import inert
-from kernel.door import Door, InFront, ModelCall, Question, Reply, Request, Site, Usage
+from kernel.door import Door, InFront, Model, ModelCall, Question, Reply, Request, Site, Usage
 from kernel.errors import RunError
 
 from .._runtime import RunSettings
@@ -77,7 +77,7 @@ class View:
         self._footer = footer
         self._prices = prices
         self._rows: dict[str, _Row] = {}
-        self._unpriced: deque[tuple[_Row, str, Usage]] = deque()
+        self._unpriced: deque[tuple[_Row, Model, Usage]] = deque()
         self._made_up = False
         self._progress: tuple[int, int, int | None] | None = None
 
@@ -117,7 +117,9 @@ class View:
             return []
         while self._unpriced:
             row, model, usage = self._unpriced.popleft()
-            cost = self._prices.cost(model, usage) if usage != Usage() else None
+            cost = None
+            if usage != Usage():
+                cost = self._prices.cost(model_name(model), usage, priced_endpoint(model))
             row.cost += _UNKNOWN if cost is None else _Sum(cost)
         return _render(rows, self._progress, made_up=self._made_up, live=live)
 
@@ -154,7 +156,7 @@ class _Watching(InFront):
                 row.busy.pop(instance, None)
             row.tokens_in += _UNKNOWN if usage == Usage() else _Sum(usage.input_tokens)
             row.tokens_out += _UNKNOWN if usage == Usage() else _Sum(usage.output_tokens)
-            view._unpriced.append((row, model_name(request.model), usage))
+            view._unpriced.append((row, request.model, usage))
 
 
 def _state_after(request: ModelCall, reply: Reply) -> str:

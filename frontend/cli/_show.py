@@ -11,7 +11,7 @@ import click
 
 from kernel._types import preview
 from kernel._util import inert
-from kernel.errors import SettingsError
+from kernel.errors import InputError, SettingsError
 
 from .._api import Journal
 from ._stdio import Stdout
@@ -31,7 +31,11 @@ def command(path: str, why: int | None, html: str | None, prices: str | None) ->
         _write_page(journal, html, prices)
         return
     if why is None:
-        table = _usage(journal.usage(prices))
+        agents, stop = journal._summary(prices)
+        table = _usage(agents)
+        if stop is not None:
+            cause = "a bad line" if isinstance(stop, InputError) else "its budget"
+            table += f"\nThe run stopped at {cause}: {inert(str(stop))}\n"
     else:
         table = _columns(
             [[inert(step["path"]), preview(step["value"])] for step in journal.why(why)], "<<"

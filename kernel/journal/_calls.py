@@ -10,7 +10,6 @@ import attrs
 import msgspec
 
 from .._types import Json
-from ..door import Usage
 from ._store import Store, from_json
 
 
@@ -52,13 +51,6 @@ def calls(store: Store, first: int = 0, last: int = 1 << 62) -> Iterator[Call]:
             request, result = from_json(request), from_json(result or "null")
             yield Call(*[*head, request, started, seconds, status, result])
         first = rows[-1][0] + 1
-
-
-def paid_calls(store: Store) -> Iterator[tuple[str, str, Usage]]:
-    """The agent, model and usage of each model call that was answered or cancelled."""
-    for call in calls(store):
-        if call.model is not None and call.status in ("done", "cancelled"):
-            yield call.name, call.model, Usage(**call.result["usage"]) if call.result else Usage()
 
 
 def batch_inputs(store: Store, first: int) -> Iterator[tuple[int, Any]]:

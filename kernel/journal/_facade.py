@@ -1,6 +1,6 @@
 """The journal's private names, for the rest of this distribution."""
 
-from ._calls import Call, batch_inputs, calls, paid_calls
+from ._calls import Call, batch_inputs, calls
 from ._ledger import charges, unmetered_calls
 from ._order import Unfinished
 from ._outcomes import Outcomes
@@ -24,7 +24,6 @@ __all__ = [
     "from_json",
     "open_recorded_run",
     "open_store",
-    "paid_calls",
     "require_same_input",
     "to_json",
     "unmetered_calls",

@@ -1,4 +1,4 @@
-"""Journals of format 1, as they were first written. They are never recorded again.
+"""Journals of each format, as they were first written. They are never recorded again.
 
 If one of these fails, a change has altered which commits a run makes, or their paths. Users'
 journals would fail in the same way, so undo the change, or give it a new format.
@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+import frontend
 from tests.cli.harness import plumb
 from tests.journal.commands import asked, sql
+from tests.support.server import Server
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -64,3 +66,29 @@ def test_the_first_write_to_format_1_gives_it_the_tables_of_a_new_journal():
 def test_a_refused_resume_leaves_a_journal_in_format_1():
     assert plumb("run", "format-1-batch.plumb", "--journal", "format-1.journal").code == 2
     assert sql("PRAGMA user_version", "format-1.journal") == [(1,)]
+
+
+def test_a_run_of_format_2_has_its_stop_and_its_charges():
+    replayed = plumb("replay", "format-2.journal")
+    assert (replayed.code, replayed.values) == (4, ["ONE"])
+    assert "The run stopped at its budget" in plumb("show", "format-2.journal").out
+    with Server("TWO") as server:
+        flags = "--provider", "openai", "--model", "m", "--endpoint", server.url
+        args = "run", "format-2.plumb", "--journal", "format-2.journal", *flags
+        assert plumb(*args, "--max-tokens", 65).code == 4
+        assert plumb(*args, "--max-calls", 2).values == ["ONE", "TWO"]
+
+
+def test_a_batch_of_format_2_has_its_bad_line_its_outputs_and_its_assumed_charge():
+    journal = "format-2-batch.journal"
+    replayed = plumb("replay", journal)
+    assert (replayed.code, replayed.values) == (2, ["ONE", "TWO"])
+    assumed = {"requests": 1, "input_tokens": 76, "output_tokens": 100, "cost": None}
+    reported = {"calls": 2, "input_tokens": 120, "output_tokens": 10, "cost": None}
+    assert frontend.Journal(journal).usage() == {"main": reported | {"assumed": assumed}}
+    sql("DELETE FROM commits", journal)
+    with Server() as server:
+        flags = "--provider", "openai", "--model", "m", "--endpoint", server.url
+        args = "run", "format-2.plumb", "--each", "--journal", journal, *flags
+        resumed = plumb(*args, stdin='"one"\n"two"\n')
+    assert (resumed.code, resumed.out, server.requests) == (0, replayed.out, [])

@@ -117,7 +117,7 @@ def test_the_call_under_way_at_a_kill_is_repeated_and_named(program):
 
 
 def test_runs_that_are_killed_at_random_points_resume_to_a_correct_result():
-    argv, root = [sys.executable, "-m", "benchmarks.crashes", "5"], Path(__file__).parents[2]
+    argv, root = [sys.executable, "-m", "benchmarks.crashes", "10"], Path(__file__).parents[2]
     result = subprocess.run(argv, cwd=root, capture_output=True, text=True, check=False)
     assert (result.returncode, result.stderr) == (0, "")
 

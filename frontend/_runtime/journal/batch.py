@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
 import attrs
 
+from kernel.door import Door
 from kernel.errors import RunError
 from kernel.journal._facade import Outcomes
 from kernel.net._engine import Notices
-
-if TYPE_CHECKING:
-    from ..assembly import Runner
 
 
 @attrs.define(eq=False, repr=False)
@@ -37,17 +35,18 @@ class _InputNotices(Notices):
 
 @attrs.frozen(eq=False, repr=False)
 class RecordedBatch:
-    _runner: Runner
+    _job: Callable[[Notices, int, int, Any], Awaitable[list[Any]]]
+    _door: Door
+    _notices: Notices
     _outcomes: Outcomes
 
     async def run(self, number: int, line: int, value: Any) -> list[Any]:
         """Run one input, and store how it ended."""
-        shared = self._runner.notices
+        shared = self._notices
         notices = _InputNotices(crossings=shared.crossings, delays=shared.delays, batch=shared)
-        runner = attrs.evolve(self._runner, notices=notices)
         self._outcomes.forget(number)
         try:
-            outputs = await runner.run_alone(number, line, value)
+            outputs = await self._job(notices, number, line, value)
         except RunError as error:
             self._outcomes.put_count(number, len(error.outputs))
             raise
@@ -56,17 +55,17 @@ class RecordedBatch:
 
     def finished(self, first: int, values: Sequence[Any]) -> list[list[Any]]:
         """The stored outputs for each of `values`, up to the first one that must be run."""
-        runner, found = self._runner, []
+        found = []
         for number, value in enumerate(values, first):
             if (outcome := self._outcomes.finished(number, value)) is None:
                 break
             outputs, notices = outcome
             if notices:
                 for message in notices["warnings"]:
-                    runner.notices.once(message)
+                    self._notices.once(message)
                 for what, count in notices["counts"].items():
-                    runner.notices.count(what, count)
+                    self._notices.count(what, count)
             found.append(outputs)
         if found:
-            runner.door.emitted([output for outputs in found for output in outputs])
+            self._door.emitted([output for outputs in found for output in outputs])
         return found

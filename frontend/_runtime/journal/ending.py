@@ -35,22 +35,33 @@ def record_ending(store: Store, running: Running) -> Iterator[None]:
     record_limit()
 
 
+def early_stop(store: Store) -> BadLine | BudgetSpent | None:
+    """The bad line or the budget that stopped the last process, if either did."""
+    if ending := _stored_ending(store):
+        return ending
+    sql = "SELECT message FROM stops JOIN runs USING (run) WHERE line = 0"
+    return next((BudgetSpent(message) for (message,) in store.query(sql)), None)
+
+
+def _stored_ending(store: Store) -> BadLine | BudgetSpent | None:
+    if not (ending := from_json(store.meta.get(ENDING, "{}"), dict[str, str])):
+        return None
+    return (BadLine if ending.get("reason") == "input" else BudgetSpent)(ending.get("message", ""))
+
+
 @contextmanager
 def repeat_ending(store: Store) -> Iterator[None]:
     """End a replay with the stored ending, if there is one."""
-    ending = from_json(store.meta.get(ENDING, "{}"), dict[str, str])
-    reason, message = ending.get("reason"), ending.get("message", "")
+    ending = _stored_ending(store)
     try:
         yield
     except Stuck as stuck:
-        if reason != "input":
+        if not isinstance(ending, BadLine):
             raise
         logging.getLogger("plumb").error("%s", stuck)
     except RunError as error:
-        if reason != "limit" or isinstance(error, Unfinished):
+        if not isinstance(ending, BudgetSpent) or isinstance(error, Unfinished):
             raise
-        spent = BudgetSpent(message)
-        spent.outputs = error.outputs
-        raise spent from None
-    if reason is not None:
-        raise BadLine(message) if reason == "input" else BudgetSpent(message)
+        ending.outputs = error.outputs
+    if ending is not None:
+        raise ending

@@ -16,6 +16,11 @@ function facts(step) {
     const { tokensIn, tokensOut, cost } = addUp([step]);
     const cached = step.usage?.cached_tokens ? ` (${figure(step.usage.cached_tokens)} cached)` : "";
     found.push(["Tokens in", tokensIn + cached], ["Tokens out", tokensOut], ["Cost", cost]);
+    if (step.most) {
+      const { input_tokens: read, output_tokens: written, cost: price } = step.most;
+      const priced = price === null ? "" : `, ${dollars(price)}`;
+      found.push(["Assumed at most", `${figure(read)} in, ${figure(written)} out${priced}`]);
+    }
     found.push(["Model", step.model], ["History", counted(step.history, "exchange")]);
   }
   return [...found, ["Started", moment(step.started)]];

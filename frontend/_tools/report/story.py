@@ -16,11 +16,11 @@ import msgspec
 from kernel._providers import Prices
 from kernel._util import inert
 from kernel.agents import Log
-from kernel.door import Site, Usage
-from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Suspended
+from kernel.door import Site
+from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Suspended
 from kernel.journal._facade import Call, calls, to_json
 
-from ..._runtime import Recording
+from ..._runtime import Recording, Spending, early_stop, spending_by_call
 from .timeline import fold, stack
 
 Step: TypeAlias = dict[str, Any]
@@ -30,6 +30,7 @@ _ENDINGS = {
     BudgetSpent: "at a limit",
     Suspended: "unfinished",
     RunError: "failed",
+    InputError: "bad input",
 }
 
 
@@ -45,8 +46,9 @@ async def page_data(recording: Recording, prices: Prices) -> dict[str, Any]:
         for call, (start, end) in zip(made, spans, strict=True)
     ]
     rows = stack([call.name for call in made], held)
+    spent, each = spending_by_call(recording.store, prices), recording.header.each
     steps = [
-        _call(call, prices, recording.header.each) | {"x": round(x, 6), "row": row}
+        _call(call, spent.get(call.id), each) | {"x": round(x, 6), "row": row}
         for call, x, row in zip(made, starts, rows, strict=True)
     ]
     places = {call.id: place for place, call in enumerate(made)}
@@ -54,10 +56,13 @@ async def page_data(recording: Recording, prices: Prices) -> dict[str, Any]:
         replayed = await recording.replay(run, log := Log[Any]())
         callers = _add_posts(steps, places, log, run)
         if error := replayed.error:
-            subject = f"input {run + 1}" if recording.header.each else "run"
+            subject = f"input {run + 1}" if each else "run"
             parents = [callers[id(site)] for site in error._calls if id(site) in callers]
             parents += [places[question] for question, *_ in replayed.recorder.questions]
             steps.append(_ending(subject, error) | {"parents": parents})
+    stop = early_stop(recording.store)
+    if stop is not None and (each or isinstance(stop, InputError)):  # else the replay has given it
+        steps.append(_ending("batch" if each else "run", stop) | {"parents": []})
     for number, step in enumerate((step for step in steps if step["kind"] == "output"), 1):
         step["path"] = f"output {number}"
     return {"steps": steps, "stretches": stretches, "scripted": recording.header.scripted}
@@ -90,13 +95,13 @@ def _add_posts(
     return {id(post.body): place for post, place in zip(log, found, strict=True)}
 
 
-def _ending(subject: str, error: RunError) -> Step:
+def _ending(subject: str, error: Exception) -> Step:
     status = next(word for type, word in _ENDINGS.items() if isinstance(error, type))
     text = {"Message": _text(str(error))}
     return {"kind": "ending", "path": subject, "status": status, "text": text}
 
 
-def _call(call: Call, prices: Prices, each: bool) -> Step:
+def _call(call: Call, spent: Spending | None, each: bool) -> Step:
     step = {
         "kind": call.kind,
         "name": inert(call.name),
@@ -108,13 +113,21 @@ def _call(call: Call, prices: Prices, each: bool) -> Step:
         "text": {label: _text(value) for label, value in _parts(call)},
         "parents": [],
     }
-    # A suspended call never reached its model. Any other may be billed, answered or not.
-    if call.model is not None and call.status != "suspended":
+    # A budget may suspend a call before its first request. Any other may be billed.
+    if call.model is not None and (spent or call.status != "suspended"):
         step |= {"model": inert(call.model), "history": call.request["history"], "cost": None}
-        if call.status == "done":
-            usage = Usage(**call.result["usage"])
-            step |= {"usage": usage, "cost": prices.cost(call.model, usage)}
+        if spent is not None:
+            step |= _spending(spent, has_reply=call.status == "done")
     return step
+
+
+def _spending(spent: Spending, *, has_reply: bool) -> Step:
+    reported, assumed = spent.reported, spent.assumed
+    if assumed.requests:
+        return {"most": (reported + assumed).as_json()} if assumed.usage.input_tokens else {}
+    if has_reply or reported.usage.input_tokens:
+        return {"usage": reported.usage, "cost": reported.cost}
+    return {}
 
 
 def _status(call: Call) -> str:
