@@ -68,4 +68,4 @@ def main(count: int, other: Path | None) -> None:
 
 if __name__ == "__main__":
     given = sys.argv[1:]
-    main(int(given[0]) if given else 50_000, Path(given[1]).resolve() if given[1:] else None)
+    main(int(given[0]) if given else 10_000, Path(given[1]).resolve() if given[1:] else None)

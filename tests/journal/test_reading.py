@@ -3,8 +3,11 @@
 from pathlib import Path
 
 import pytest
+import trio
 
 import frontend
+from frontend._runtime import open_recording
+from kernel.agents import Log
 from tests.cli.harness import plumb
 from tests.journal.commands import ECHO, run, sql
 
@@ -119,3 +122,17 @@ def test_a_run_that_stopped_before_it_took_a_recorded_input_replays_with_its_out
     with pytest.raises(frontend.RunError, match="unfinished") as raised:
         frontend.Journal("j").replay()
     assert raised.value.outputs == [2, 4, 6]
+
+
+def test_ancestry_grows_in_step_with_a_list_that_passes_one_each_after_another(program):
+    program("""let a : !int -> !int = agent { ... }
+    let main : ![int] -> ![int] = plumb(i, o) { i ; each(a) ; each(a) ; o }""")
+    run({"a": [ECHO]}, "--seed", 0, inputs=[[1] * 40])
+
+    async def edges():
+        async with open_recording("j") as recording:
+            await recording.replay(0, log := Log())
+        return sum(len(post.thread) for post in log)
+
+    assert trio.run(edges) < 10 * 40
+    assert len(frontend.Journal("j").why(1)) == 1 + 2 * 40 + 1

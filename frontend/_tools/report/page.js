@@ -79,9 +79,10 @@ function search({ target }) {
 function showTotals() {
   const sum = addUp(calls);
   const endings = [...grouped(ofKind("ending"), (step) => step.status)];
-  const states = endings.map(([status, own]) =>
-    badge(status, own[0].path === "run" ? status : `${counted(own.length, "input")} ${status}`),
-  );
+  const states = endings.map(([status, own]) => {
+    const inputs = own.filter((step) => step.path.startsWith("input")).length;
+    return badge(status, inputs ? `${counted(inputs, "input")} ${status}` : status);
+  });
   byId("state").append(
     ...(states.length ? states : [badge("done", "finished")]),
     calls.length ? moment(calls[0].started) : "",
