@@ -6,7 +6,6 @@ import json
 import logging
 import math
 import os
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib import import_module
@@ -26,8 +25,7 @@ from .mcp_results import content_of, hidden
 _START_SECONDS = 60
 _MOST_SESSIONS = 3  # for one call
 _SHORTEST_SECRET = 6
-# The protocol asks for a 404, but its reference server answers 400.
-_NO_SESSION = re.compile(r"no valid session id|invalid or missing session id", re.I)
+_LONGEST_CAUSE = 2000  # characters; a gateway may answer with a whole page
 
 # Without a handler, the SDK logs a traceback for each stray line that a server prints.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -37,6 +35,7 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 class _Connection:
     server: Server
     variables: dict[str, str]
+    secrets: list[str] = attrs.field()
     ready: trio.Event = attrs.Factory(trio.Event)  # set once it has started, or failed to
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     client: Any = None
@@ -44,10 +43,22 @@ class _Connection:
     fault: str = ""
     users: int = 0  # calls under way
 
-    def hide(self, value: Json) -> Json:
-        """Take the variables' values out. A shorter one, such as "1", is no secret."""
+    @secrets.default
+    def _long_values(self) -> list[str]:
+        """A shorter value, such as "1", is no secret."""
         values = [value for value in self.variables.values() if len(value) >= _SHORTEST_SECRET]
-        return hidden(value, [*values, *(json.dumps(v)[1:-1] for v in values)]) if values else value
+        return [*values, *(json.dumps(value)[1:-1] for value in values)]
+
+    def hide(self, value: Json) -> Json:
+        return hidden(value, self.secrets) if self.secrets else value
+
+    def cause(self, error: BaseException) -> str:
+        error = next(leaves(error))
+        return str(self.hide(str(error) or type(error).__name__))[:_LONGEST_CAUSE]
+
+    def refusal(self, status: int) -> str:
+        hint = "check its token" if self.variables else "give it a token with api_key_env"
+        return f"answered {status}: {hint}"
 
     def error(self, what: str, reason: Reason = "error") -> RunError:
         return RunError(self.hide(f"{_label(self.server)} {what}"), reason)
@@ -63,48 +74,42 @@ class Servers:
     _connections: dict[Server, _Connection] = attrs.Factory(dict)
 
     async def list_tools(self, request: ListTools) -> tuple[Tool, ...]:
-        return (await self._connect(request.server, request.timeout)).tools
+        async with self._connected(request.server, request.timeout) as connection:
+            return connection.tools
 
     async def call(self, request: ServerCall) -> ToolResult:
         if not isinstance(request.call.input, dict):
             return ToolResult(request.call.id, "the arguments must be an object", True)
         for _ in range(_MOST_SESSIONS):
-            connection = await self._connect(request.server, request.timeout)
-            connection.users += 1
-            try:
-                content, is_error = await self._call(connection, request)
-                return ToolResult(request.call.id, connection.hide(content), is_error)
-            except _Expired:
-                self._forget(connection)
-            finally:
-                connection.users -= 1
-                if not connection.users and self._connections.get(request.server) is not connection:
-                    connection.scope.cancel()
+            async with self._connected(request.server, request.timeout) as connection:
+                try:
+                    content, is_error = await self._call(connection, request)
+                    return ToolResult(request.call.id, connection.hide(content), is_error)
+                except _Expired:
+                    self._forget(connection)
         raise connection.error(f"forgot {_MOST_SESSIONS} sessions in a row")
 
     async def _call(self, connection: _Connection, request: ServerCall) -> tuple[Json, bool]:
-        client, call, errors = (
-            connection.client,
-            request.call,
-            import_module("mcp.shared.exceptions"),
-        )
+        client, call = connection.client, request.call
+        errors = import_module("mcp.shared.exceptions")
         try:
             with trio.fail_after(request.timeout):
                 result = await client.call_tool(call.name, call.input)
         except trio.TooSlowError:
             why = f"did not answer {call.name} within the timeout of {request.timeout:g} s"
             raise connection.error(why, "timeout") from None
+        except errors.SessionNotFoundError:
+            raise _Expired from None
         except Exception as error:
             # Many servers reject bad arguments this way. The subclasses are for a lost connection.
             is_answer = type(error) is errors.MCPError
-            is_lost = is_answer and request.server.url and _NO_SESSION.search(str(error))
-            if is_lost or isinstance(error, errors.SessionNotFoundError):
-                raise _Expired from None
+            if is_answer and request.server.url and getattr(error, "code", None) == 401:
+                raise connection.error(connection.refusal(401)) from None
             if is_answer or isinstance(error, ValueError):  # that is, a malformed result
-                return _cause(error), True
+                return connection.cause(error), True
             if request.server.url:  # the call may have run, so only the next one starts afresh
                 self._forget(connection)
-            raise connection.error(f"failed: {_cause(error)}") from None
+            raise connection.error(f"failed: {connection.cause(error)}") from None
         try:
             content = checker(JSON)(content_of(result))
             if not result.is_error:
@@ -120,17 +125,25 @@ class Servers:
         if self._connections.get(connection.server) is connection:
             del self._connections[connection.server]
 
-    async def _connect(self, server: Server, timeout: float) -> _Connection:
+    @asynccontextmanager
+    async def _connected(self, server: Server, timeout: float) -> AsyncIterator[_Connection]:
+        """A connection that has been forgotten stays open until its last user leaves."""
         if _simulated():
             raise SettingsError(f"{_label(server)} cannot be simulated: leave out --seed")
         connection = self._connections.get(server)
         if connection is None or (server.url and connection.fault):
             connection = self._connections[server] = _Connection(server, variables_of(server))
             self._nursery.start_soon(_run_client, connection, timeout)
-        await connection.ready.wait()
-        if connection.fault:
-            raise connection.error(connection.fault)
-        return connection
+        connection.users += 1
+        try:
+            await connection.ready.wait()
+            if connection.fault:
+                raise connection.error(connection.fault)
+            yield connection
+        finally:
+            connection.users -= 1
+            if not connection.users and self._connections.get(server) is not connection:
+                connection.scope.cancel()
 
 
 def variables_of(server: Server) -> dict[str, str]:
@@ -168,10 +181,11 @@ async def _run_client(connection: _Connection, timeout: float) -> None:
     except ImportError:
         connection.fault = "needs the extra `mcp`: pip install 'plumb-kernel[mcp]'"
     except Exception as error:
-        connection.fault = f"failed: {_cause(error)}"
+        connection.fault = f"failed: {connection.cause(error)}"
         if refusals := {401, 403} & {*statuses}:
-            hint = "check its token" if connection.variables else "give it a token with api_key_env"
-            connection.fault = f"answered {min(refusals)}: {hint}"
+            connection.fault = connection.refusal(min(refusals))
+        elif statuses and statuses[-1] >= 400:
+            connection.fault = f"answered {statuses[-1]}: {connection.cause(error)}"
     connection.ready.set()
 
 
@@ -187,17 +201,9 @@ async def _open_transport(
         # The default `errlog` is `sys.stderr` as it was on import, which need not be a real file.
         yield mcp.stdio_client(process, errlog=None)
         return
-    import httpx2
+    from .mcp_http import Client
 
-    async def note(response: Any) -> None:  # the SDK's errors leave the status out
-        if not connection.ready.is_set():
-            statuses.append(response.status_code)
-
-    headers = {"authorization": f"Bearer {variables[server.api_key_env]}"} if variables else {}
-    timeout = httpx2.Timeout(30, read=None)  # a call has the agent's timeout
-    async with httpx2.AsyncClient(
-        headers=headers, timeout=timeout, event_hooks={"response": [note]}
-    ) as client:
+    async with Client(variables.get(server.api_key_env), statuses) as client:
         http = import_module("mcp.client.streamable_http")
         yield http.streamable_http_client(server.url, http_client=client)
 
@@ -207,13 +213,12 @@ async def _list_tools(connection: _Connection) -> tuple[Tool, ...]:
     while pages[-1].next_cursor:
         pages.append(await connection.client.list_tools(cursor=pages[-1].next_cursor))
     listed = [[t.name, t.description or "", t.input_schema] for page in pages for t in page.tools]
-    return tuple(Tool(*connection.hide(tool)) for tool in checker(JSON)(listed))
+    listed = checker(JSON)(listed)
+    # A value that is part of a name is a setting, such as a set of tools. To hide it breaks calls.
+    names = "\n".join(name for t in listed for name in (t[0], *(t[2].get("properties") or ())))
+    connection.secrets = [secret for secret in connection.secrets if secret not in names]
+    return tuple(Tool(*connection.hide(tool)) for tool in listed)
 
 
 def _label(server: Server) -> str:
     return f"the MCP server {server.url or ' '.join([server.command, *server.args])}"
-
-
-def _cause(error: BaseException) -> str:
-    error = next(leaves(error))
-    return str(error) or type(error).__name__

@@ -112,6 +112,24 @@ async def test_a_failure_is_a_tool_error_that_keeps_the_finished_outputs():
     assert '"two"' in text(result)
 
 
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_progress_is_reported_while_a_call_waits_and_when_it_ends(mode, autojump_clock):
+    reports = []
+
+    async def note(progress, total, message):
+        reports.append((progress, message))
+
+    source = "let a : !string -> !string = agent { ... }\n"
+    source += "let main : !string -> !string = plumb(i, o) { i ; a ; b ; o }\n"
+    source += "let b : !string -> !string = agent { ... }"
+    slow = [{"$after": 3, "reply": "x"}]
+    async with serve(source, mode, script={"a": slow, "b": slow}) as client:
+        await client.call_tool("p", {"input": "go"}, progress_callback=note)
+    assert [number for number, _ in reports] == [*range(1, len(reports) + 1)]
+    assert reports[0][1] == "model calls finished: 0; waiting for a"
+    assert "model calls finished: 1; waiting for b" in dict(reports).values()
+
+
 async def test_a_cancelled_call_cancels_its_run_and_no_other():
     started, stopped = trio.Event(), trio.Event()
 

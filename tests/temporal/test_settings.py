@@ -43,15 +43,37 @@ def test_a_worker_sends_its_key_to_no_endpoint_that_its_flags_do_not_name(staffe
     assert f"--allow-endpoint {server.url}" in result.err
 
 
+@pytest.mark.parametrize(
+    "setting",
+    [
+        'api_key_env: "SPARE"',
+        'mcp: [{ command: "x", env: ["SPARE"] }]',
+        'mcp: [{ url: "http://127.0.0.1:9", api_key_env: "SPARE" }]',
+    ],
+)
+def test_a_job_names_no_variable_that_the_workers_flags_do_not(staffed, setting):
+    result = staffed.run(*write(f"agent {{ {setting} }}"), stdin="1\n")
+    assert (result.code, result.out) == (2, "")
+    assert "--allow-env SPARE" in result.err
+
+
 def test_allowed_code_is_the_workers_own_and_in_its_namespace(cluster, tmp_path):
     (home := tmp_path / "worker").mkdir()
     (home / "stages.py").write_text("def double(n):\n    return 2 * n\n")
     Path("stages.py").write_text("raise SystemExit('the submitter imports nothing')")
     other = "--namespace", "other"
     command = shlex.join([sys.executable, str(MCP_SERVER)])
-    with cluster.worker(
-        *other, "--allow-python", "stages:double", "--allow-mcp", command, cwd=home
+    server = Server('{"value": 5}')
+    allowed = "--allow-python", "stages:double", "--allow-mcp", command, "--allow-env", "SPARE"
+    with (
+        server,
+        cluster.worker(
+            *other, *allowed, "--allow-endpoint", server.url, cwd=home, env={"SPARE": "sk-spare"}
+        ),
     ):
+        write(f'agent {{ endpoint: "{server.url}", api_key_env: "SPARE" }}')
+        assert cluster.run("p.plumb", *other, stdin="4\n").values == [5]
+        assert server.requests[0].headers["authorization"] == "Bearer sk-spare"
         assert cluster.run(*write(PYTHON), *other, stdin="4\n").values == [8]
         result = cluster.run(*write(MCP), *other, stdin="4\n")
         assert (result.code, result.values) == (0, [4])

@@ -28,7 +28,9 @@ def answer(method, params):
         case "tools/call", "hang":
             return None
         case "tools/call", "greet":
-            return {"result": {"content": [{"type": "text", "text": "hello"}]}}
+            return {
+                "result": {"content": [{"type": "text", "text": os.environ.get("WORD", "hello")}]}
+            }
         case "tools/call", "reject":
             return {"error": {"code": -32602, "message": "n is missing"}}
     return {"error": {"code": -32601, "message": "no such method"}}
