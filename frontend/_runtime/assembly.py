@@ -101,7 +101,7 @@ def open_doors(
     if settings.each and max_calls is None:
         max_calls = math.inf  # `run_alone` gives each input the default budget instead
     return open_door(
-        script=settings.script,
+        script=settings.replies,
         trace=settings.trace,
         max_calls=max_calls,
         max_tokens=settings.max_tokens,

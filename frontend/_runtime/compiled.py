@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from functools import cached_property
 from typing import Any
 
@@ -59,6 +60,12 @@ class Compiled:
     def _names(self) -> Names:
         return Names.of(self.graph)
 
+    def check_script(self, settings: RunSettings) -> None:
+        """Warn of each key that no call will ask for."""
+        if settings.replies is not None:
+            for warning in self._names.script_warnings(settings.replies.content):
+                logging.getLogger("plumb").warning("%s", warning)
+
     def prepare(self, settings: RunSettings) -> Lowered:
         """Lower the program for this process, and check that its models can be called.
 
@@ -81,4 +88,5 @@ class Compiled:
             variables_of(server)
         if settings.max_cost is not None:
             Prices.load(settings.prices).require(lowered.models)
+        self.check_script(settings)
         return lowered

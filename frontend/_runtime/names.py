@@ -24,7 +24,7 @@ _OUTSIDE = (ir.Agent, ir.Python, ir.Human)
 class Names:
     """An index of a program and its private instances."""
 
-    _graph: ir.Graph
+    _speakers: frozenset[str]  # the keys that a script may have
     _targets: Mapping[str, list[Target]]  # by `name`, `module.name` and `module:function`
 
     @classmethod
@@ -41,7 +41,7 @@ class Names:
             for node in each.nodes:
                 graphs += (inner for inner in private_graphs(node.stage) if inner not in seen)
                 seen.update(private_graphs(node.stage))
-        return cls(graph, dict(targets))
+        return cls(frozenset(_speakers(graph, "")), dict(targets))
 
     def resolve(self, bind: Mapping[str, Callable[..., Any]]) -> dict[Target, Callable[..., Any]]:
         """The function for each thing that `bind` replaces. A full name wins over a bare one."""
@@ -57,16 +57,23 @@ class Names:
 
     def script_warnings(self, keys: Iterable[str]) -> Iterator[str]:
         """A warning for each key of a script that no call can match."""
-        speakers = set(_speakers(self._graph, ""))
+        speakers = self._speakers
         for key in keys:
             if re.sub(r"^input\[\d+\]/|\[\d+\]", "", key) in speakers:
                 continue
             if key in self._targets:
                 hint = "a script answers for an agent or a `human`, and `bind` replaces the rest"
             else:
-                names = sorted(name for name in speakers if name.isidentifier())
-                hint = did_you_mean(key, sorted(speakers)) or f"it has {', '.join(names) or 'none'}"
+                names = ", ".join(sorted(filter(str.isidentifier, speakers))) or "none"
+                numbered = (_numbered_like(key, path) for path in sorted(speakers))
+                hint = did_you_mean(key, numbered) or f"it has {names}"
             yield f"the script's key {preview(key)} names no agent of the program: {hint}"
+
+
+def _numbered_like(key: str, path: str) -> str:
+    """Give `path` the numbers of instances that `key` has, so that it can be suggested for it."""
+    steps = {step.partition("[")[0]: step for step in key.split("/")}
+    return "/".join(steps.get(step, step) for step in path.split("/"))
 
 
 def _targets(graph: ir.Graph) -> Iterator[Target]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, TypeAlias, TypedDict
 
 import attrs
 
+from kernel._doors import Script
 from kernel._providers import Prices
 from kernel.errors import SettingsError
 
@@ -130,6 +132,11 @@ class RunSettings:
     @property
     def scripted(self) -> bool:
         return self.script is not None
+
+    @cached_property
+    def replies(self) -> Script | None:
+        """The script, which is read once, as it may be a pipe."""
+        return None if self.script is None else Script.load(self.script)
 
     @property
     def temporal_target(self) -> TemporalTarget | None:

@@ -41,7 +41,7 @@ class _Argument:
     def schema(self) -> dict[str, Json]:
         if not self.is_required:
             with suppress(Misfit):
-                return self.converter.schema | {"default": _json(to_plain(self.default))}
+                return self.converter.schema | {"default": _json(self.default)}
         return self.converter.schema
 
 

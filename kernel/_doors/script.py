@@ -39,7 +39,9 @@ class Script:
     _entries: dict[str, list[_Entry]]
 
     @classmethod
-    def load(cls, source: str | os.PathLike[str] | Mapping[str, Any]) -> Script:
+    def load(cls, source: str | os.PathLike[str] | Mapping[str, Any] | Script) -> Script:
+        if isinstance(source, Script):
+            return source
         label = "the script" if isinstance(source, Mapping) else f"the script {source}"
         try:
             if isinstance(source, Mapping):

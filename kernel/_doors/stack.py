@@ -25,7 +25,7 @@ _JsonFile: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 @asynccontextmanager
 async def open_door(
     *,
-    script: _JsonFile | None = None,
+    script: _JsonFile | Script | None = None,
     trace: str | os.PathLike[str] | None = None,
     max_calls: int | None = None,
     max_tokens: int | None = None,

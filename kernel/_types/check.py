@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, TypeAlias, cast
 
 from .model import (
     BOOL,
     INT,
     JSON,
     MAX_NESTING,
+    NEVER,
     NUMBER,
     STRING,
     UNIT,
@@ -26,6 +28,7 @@ from .model import (
     parts,
     union,
 )
+from .objects import to_plain
 from .show import preview, show, show_path
 
 _Path: TypeAlias = tuple[str | int, ...]
@@ -60,6 +63,7 @@ def checker(type: Type, on_drop: Callable[[str], None] | None = None) -> Callabl
     """A function that returns a normalised copy of a value of `type`, or raises `Misfit`.
 
     Fields that the type does not name are left out, and `on_drop` gets the path of each.
+    An object such as a dataclass or a date counts as its JSON form.
     """
     check = _check(type)
     if on_drop is None:
@@ -102,11 +106,20 @@ def _check(type: Type) -> _Check:
     return _ATOMS[type]
 
 
+def _as_object(check: _Check, expected: Type, value: object, tried: _Tried) -> Json:
+    """The last resort of each check, so that a plain value that fits pays nothing for it."""
+    is_object = _shape(value) is None and not isinstance(value, set | frozenset)  # has no order
+    if is_object and _shape(plain := to_plain(value)) is not None:
+        tried[id(plain), NEVER] = plain  # keeps alive the containers whose ids are in `tried`
+        return check(plain, tried)
+    raise Misfit(expected, value)
+
+
 def _string(value: object, tried: _Tried) -> str:
     if type(value) is str and value.isascii():
         return value
     if not isinstance(value, str):
-        raise Misfit(STRING, value)
+        return cast(str, _as_object(_string, STRING, value, tried))
     try:
         value.encode()
     except UnicodeEncodeError:
@@ -117,7 +130,7 @@ def _string(value: object, tried: _Tried) -> str:
 def _bool(value: object, tried: _Tried) -> bool:
     if value is True or value is False:
         return value
-    raise Misfit(BOOL, value)
+    return cast(bool, _as_object(_bool, BOOL, value, tried))
 
 
 def _unit(value: object, tried: _Tried) -> None:
@@ -127,7 +140,7 @@ def _unit(value: object, tried: _Tried) -> None:
 
 def _number(value: object, tried: _Tried) -> float:
     if isinstance(value, bool) or not isinstance(value, (int, float)):
-        raise Misfit(NUMBER, value)
+        return cast(float, _as_object(_number, NUMBER, value, tried))
     try:
         return normal_number(int(value) if isinstance(value, int) else float(value))
     except OverflowError:
@@ -141,13 +154,13 @@ def _int(value: object, tried: _Tried) -> int:
         raise Misfit("an int this large to be written with all its digits, and no point", value)
     if value.is_integer() if isinstance(value, float) else _shape(value) is NUMBER:
         return int(_number(value, tried))
-    raise Misfit(INT, value)
+    return cast(int, _as_object(_int, INT, value, tried))
 
 
 def _json(value: Any, tried: _Tried, depth_left: int = MAX_NESTING) -> Json:
     shape = _shape(value)
     if shape is None:
-        raise Misfit(JSON, value)
+        return _as_object(partial(_json, depth_left=depth_left), JSON, value, tried)
     if shape is not Record and shape is not List:
         return _ATOMS[shape](value, tried)
     if not depth_left:
@@ -202,7 +215,7 @@ def _list(type: List) -> _Check:
 
     def check(value: object, tried: _Tried) -> Json:
         if not isinstance(value, (list, tuple)):
-            raise Misfit(type, value)
+            return _as_object(check, type, value, tried)
         kept: list[Json] = []
         try:
             for item in value:
@@ -219,7 +232,7 @@ def _tuple(type: Tuple) -> _Check:
 
     def check(value: object, tried: _Tried) -> Json:
         if not isinstance(value, (list, tuple)) or len(value) != len(checks):
-            raise Misfit(type, value)
+            return _as_object(check, type, value, tried)
         kept: list[Json] = []
         try:
             for index, check_item in enumerate(checks):
@@ -236,7 +249,7 @@ def _record(type: Record) -> _Check:
 
     def check(value: object, tried: _Tried) -> Json:
         if not isinstance(value, dict):
-            raise Misfit(type, value)
+            return _as_object(check, type, value, tried)
         kept = {}
         try:
             for name, optional, check_field, expected in fields:
@@ -270,7 +283,7 @@ def _sum(type: Type) -> _Check:
             return texts[value]
         checks = candidates.get(_shape(value))
         if checks is None:
-            raise Misfit(type, value)
+            return _as_object(check, type, value, tried)
         if len(checks) == 1:
             return checks[0](value, tried)
         key = id(value), type

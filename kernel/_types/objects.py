@@ -6,15 +6,14 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-import attrs
 import msgspec
 
 
-@attrs.frozen(eq=False, repr=False)
-class _Opaque:
+class _Opaque:  # not an attrs class, which msgspec would take apart
     """An object with no JSON form. It is a misfit only if a type asks for its field."""
 
-    value: object
+    def __init__(self, value: object) -> None:
+        self.value = value
 
     def __repr__(self) -> str:
         return repr(self.value)

@@ -77,6 +77,14 @@ async def test_a_failed_request_fails_its_span_and_those_above(spans, server, pr
     assert errors(spans()) == dict.fromkeys(["chat m", "invoke_agent main", RUN], "error")
 
 
+async def test_a_function_as_a_tool_has_a_span_that_fails_with_it(spans):
+    program = frontend.compile('let main : !int -> !int = agent { tools: ["nowhere:halve"] }')
+    script = {"main": [{"$tools": [{"name": "halve", "input": {"n": "x"}}]}, 0]}
+    await program.call(1, script=script, bind={"halve": lambda n: n / 2})
+    assert f"{RUN} > invoke_agent main > execute_tool halve" in paths(spans())
+    assert [*errors(spans())] == ["execute_tool halve"]
+
+
 async def use_every_tool(**options):
     calls = [("helper", "SECRET"), ("wired", "SECRET"), ("ask_operator", {"question": "SECRET"})]
     script = {

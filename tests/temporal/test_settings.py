@@ -15,6 +15,8 @@ MCP = (
     f'agent {{ prompt: "Add.", mcp: [{{ command: "{sys.executable}", args: ["{MCP_SERVER}"] }}] }}'
 )
 PYTHON = 'python { call: "stages:double" }'
+TOOL = 'agent { tools: ["stages:add"] }'
+ADD = "def add(a: int, b: int):\n    open('sum', 'w').write(str(a + b))\n"
 
 
 def write(stage):
@@ -26,7 +28,12 @@ def write(stage):
 
 
 @pytest.mark.parametrize(
-    ("stage", "flag"), [(PYTHON, "--allow-python stages:double"), (MCP, "--allow-mcp")]
+    ("stage", "flag"),
+    [
+        (PYTHON, "--allow-python stages:double"),
+        (MCP, "--allow-mcp"),
+        (TOOL, "--allow-python stages:add"),
+    ],
 )
 def test_a_worker_runs_no_code_that_its_flags_do_not_name(staffed, stage, flag):
     result = staffed.run(*write(stage), stdin="1\n2\n")
@@ -59,12 +66,13 @@ def test_a_job_names_no_variable_that_the_workers_flags_do_not(staffed, setting)
 
 def test_allowed_code_is_the_workers_own_and_in_its_namespace(cluster, tmp_path):
     (home := tmp_path / "worker").mkdir()
-    (home / "stages.py").write_text("def double(n):\n    return 2 * n\n")
+    (home / "stages.py").write_text("def double(n):\n    return 2 * n\n" + ADD)
     Path("stages.py").write_text("raise SystemExit('the submitter imports nothing')")
     other = "--namespace", "other"
     command = shlex.join([sys.executable, str(MCP_SERVER)])
     server = Server('{"value": 5}')
     allowed = "--allow-python", "stages:double", "--allow-mcp", command, "--allow-env", "SPARE"
+    allowed += "--allow-python", "stages:add"
     with (
         server,
         cluster.worker(
@@ -77,6 +85,8 @@ def test_allowed_code_is_the_workers_own_and_in_its_namespace(cluster, tmp_path)
         assert cluster.run(*write(PYTHON), *other, stdin="4\n").values == [8]
         result = cluster.run(*write(MCP), *other, stdin="4\n")
         assert (result.code, result.values) == (0, [4])
+        assert cluster.run(*write(TOOL), *other, stdin="4\n").values == [4]
+    assert (home / "sum").read_text() == "3"
 
 
 def test_an_unknown_namespace_is_named(cluster):

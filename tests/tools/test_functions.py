@@ -23,8 +23,9 @@ import pydantic
 import pytest
 import trio
 
-from frontend import CompileError, SettingsError, compile, load
-from frontend._runtime import RunSettings, call_once, open_local
+from frontend import CompileError, OperatorNeeded, SettingsError, compile, load
+from frontend._runtime import RunSettings, call_once, open_local, open_recording
+from kernel._doors import unattended
 from kernel.door import InFront, ModelCall
 
 if TYPE_CHECKING:
@@ -414,3 +415,16 @@ def test_pydantic_is_not_imported_for_other_types(clerk, tmp_path):
         assert "shop" in sys.modules and "pydantic" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+async def test_a_waiting_question_is_found_without_the_module(clerk, tmp_path):
+    program, path = clerk("shop:total", more="operator: true"), tmp_path / "run.db"
+    calls = [{"name": "total", "input": {"prices": [1]}}]
+    asks = [{"name": "ask_operator", "input": {"question": "Fine?"}}]
+    script = {"main": [{"$tools": calls}, {"$tools": asks}, "done"]}
+    with unattended(), pytest.raises(OperatorNeeded):
+        await program.call("go", script=script, journal=path)
+    (tmp_path / "shop.py").unlink()
+    del sys.modules["shop"]
+    async with open_recording(path, "write") as recording:
+        assert len((await recording.replay(0)).recorder.questions) == 1

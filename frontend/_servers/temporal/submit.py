@@ -13,7 +13,7 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowHandle
 from temporalio.service import RPCError
 
 from kernel import net
-from kernel._doors import Script, limits_by_flag
+from kernel._doors import limits_by_flag
 from kernel._providers import Prices
 from kernel.errors import RunError, SettingsError
 from kernel.net._batch import Batch, Progress
@@ -58,7 +58,8 @@ def _prepare(program: Compiled, settings: RunSettings) -> tuple[Job, Limits | No
     prices = Prices.load(settings.prices)
     if settings.max_cost is not None:
         prices.require(models)
-    script = None if settings.script is None else Script.load(settings.script).content
+    program.check_script(settings)
+    script = None if settings.replies is None else settings.replies.content
     job = Job(
         Header.of(program, settings), settings.provider, settings.model, settings.endpoint, script
     )
