@@ -155,9 +155,8 @@ class Budget(InFront):
             for flag, limit in self._limits.items():
                 claims[flag] = Claim(limit, fixed[flag], (longer[flag] - fixed[flag]) / 1000)
         most = math.inf if self._max_calls is None else self._max_calls
-        shortest = (
-            min(16, model.max_tokens) if model.provider == "openai" else 1
-        )  # that its API takes
+        # OpenAI's API refuses a shorter reply.
+        shortest = min(16, model.max_tokens) if model.provider == "openai" else 1
         lengths = max(shortest, 1 + (model.thinking_budget or 0)), model.max_tokens
         ask = Ask(str(next(self._keys)), most if is_first else None, claims, *lengths)
         grant = await self._reserve(site, ask)

@@ -122,6 +122,10 @@ class _Decoder(Decoder):
         if counts:
             self.usage = openai_usage(counts, "prompt_tokens", "completion_tokens")
 
+    @property
+    def has_begun(self) -> bool:
+        return super().has_begun or bool(self._calls or self._attached)
+
     def _take(self, delta: dict[str, Json]) -> None:
         for field in _REASONING:
             if isinstance(thought := delta.get(field), str) and thought:

@@ -125,6 +125,11 @@ class Decoder(ABC):
         """What the server has reported. Before the end, its count of the output says nothing."""
         return self.usage if self.stop else attrs.evolve(self.usage, output_tokens=0)
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether there is any sign that the model has worked on the request."""
+        return self.usage != Usage() or any(piece for _, piece in self.pieces)
+
     def said(self, kind: str) -> str:
         return "".join([piece for its_kind, piece in self.pieces if its_kind == kind])
 

@@ -47,6 +47,8 @@ class Exchange:
         self._narrator = None if site._listener is None else Narrator(site._listener)
         self._throttle = endpoint.throttles[request.model.model]
         self._last_error = ""
+        self._refused: set[Dialect] = set()
+        self._trying: Dialect | None = None  # once a refusal has changed it
         self._outcome: Outcome = "unsent"  # of the request in hand, were it to end now
 
     async def send(self, build: Build, usual: Dialect, extra: int = 0) -> Reply:
@@ -54,25 +56,18 @@ class Exchange:
 
         `usual` is the dialect to begin with, and `extra` the tokens that `build` adds.
         """
-        model, dialects = self.request.model, self.endpoint.dialects
-        dialect = dialects.get(model.model, usual)
-        tried, failures = {dialect}, 0
+        self._refused, self._trying, failures = set(), None, 0
         while True:
             try:
-                reply = await self._send_once(build, dialect, extra)
-            except _Refused as refused:
-                other = adapted(dialect, self.request, refused.attempt, refused.failure.said)
-                if other is None or other in tried:
-                    raise RunError(self.endpoint.printable(refused.failure.message)) from None
-                tried.add(dialect := other)
+                return await self._send_once(build, usual, extra)
             except Failure as failure:
-                failures += 1
                 await self.retract()
-                await self._back_off(failure, failures)
-            else:
-                if len(tried) > 1:
-                    dialects[model.model] = attrs.evolve(dialect, room=None)
-                return reply
+                if failure.kind == "other":
+                    failures += 1
+                    await self._back_off(failure, failures)
+            except RunError:
+                await self.retract()
+                raise
 
     def decoded(self, reply: Reply) -> Reply:
         """Give a final reply its plain text."""
@@ -89,8 +84,8 @@ class Exchange:
         if self._narrator is not None:
             await self._narrator.retract()
 
-    async def _send_once(self, build: Build, dialect: Dialect, extra: int) -> Reply:
-        request, meter = self.request, self._meter
+    async def _send_once(self, build: Build, usual: Dialect, extra: int) -> Reply:
+        request, meter, dialects = self.request, self._meter, self.endpoint.dialects
         permit = Unmetered(request) if meter is None else await meter.permit(request, extra)
         self._outcome = "unsent"
         try:
@@ -98,17 +93,21 @@ class Exchange:
             async with self._slots:
                 with self._timed() as scope:
                     while True:  # a request that is turned away keeps its permit and its slot
+                        # Others may have learnt the dialect while this one waited.
+                        dialect = self._trying or dialects.get(request.model.model, usual)
                         attempt = build(dialect.fit(request, permit.request), dialect)
-                        if reply := await self._post(attempt, permit, scope):
+                        if reply := await self._post(attempt, dialect, permit, scope):
+                            if self._trying:
+                                dialects[request.model.model] = attrs.evolve(dialect, room=None)
                             return reply
             raise AssertionError("unreachable")
         finally:
             await permit.settle(self._outcome)
 
     async def _post(
-        self, attempt: Attempt, permit: Permit, scope: trio.CancelScope
+        self, attempt: Attempt, dialect: Dialect, permit: Permit, scope: trio.CancelScope
     ) -> Reply | None:
-        """Send a request in its turn. `None` means that a rate limit has turned it away."""
+        """Send a request in its turn. `None` means that it was turned away, at no cost."""
         decoder, round = attempt.decoder, 0
         attempt = attrs.evolve(
             attempt, body=conversation.merged(attempt.body, self.request.model.extra)
@@ -128,19 +127,21 @@ class Exchange:
             self._throttle.answered()
             reply = self._finish(decoder)
         except Failure as failure:
+            if failure.kind == "throttled" and not decoder.has_begun:
+                failure.cost = "free"  # a stream may open before its server checks the limit
             self._outcome = failure.cost or self._outcome
-            if failure.kind == "refused":
-                await self.retract()
-                raise _Refused(failure, attempt) from None
             if failure.kind == "misfit":
                 await self.retract()
                 fault = self.endpoint.printable(failure.message)
                 return Reply(whole_characters(failure.said), model=decoder.model, fault=fault)
-            if failure.kind != "throttled":
+            if failure.kind == "other":
                 raise
-            self._require_time_for(failure)
-            self._throttle.refused(round, failure.retry_after)
-            self._last_error = failure.message
+            if failure.kind == "refused":
+                self._adapt(dialect, attempt, failure)
+            else:
+                self._require_time_for(failure)
+                self._throttle.refused(round, failure.retry_after)
+                self._last_error = failure.message
             if failure.cost != "free":  # what was written is paid for, so it needs a new permit
                 raise
             permit.withdraw()
@@ -150,6 +151,12 @@ class Exchange:
         if narrator is not None:
             await narrator.tell(decoder.pieces, scope, is_whole=True)
         return reply
+
+    def _adapt(self, dialect: Dialect, attempt: Attempt, failure: Failure) -> None:
+        self._refused.add(dialect)
+        self._trying = adapted(dialect, self.request, attempt, failure.said)
+        if self._trying is None or self._trying in self._refused:
+            raise RunError(self.endpoint.printable(failure.message)) from None
 
     def _finish(self, decoder: Decoder) -> Reply:
         """Take a decoder's reply, and make sure that a journal can store it."""
@@ -167,8 +174,6 @@ class Exchange:
         return reply
 
     async def _back_off(self, failure: Failure, count: int) -> None:
-        if failure.kind == "throttled":
-            return
         if count >= failure.attempts:
             message = self.endpoint.printable(failure.message)
             raise RunError(message if count == 1 else f"{message} (tried {count} times)")
@@ -202,12 +207,6 @@ class Exchange:
             if self._last_error:
                 message += f" (at last, {self.endpoint.printable(self._last_error)})"
             raise RunError(message, "timeout")
-
-
-@attrs.define(auto_exc=True)
-class _Refused(Exception):
-    failure: Failure
-    attempt: Attempt
 
 
 def _sum(first: Usage, second: Usage) -> Usage:

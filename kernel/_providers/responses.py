@@ -101,6 +101,10 @@ class _Decoder(Decoder):
             case "" if event.get("object") == "response":
                 self._end(event, text(event.get("status")))
 
+    @property
+    def has_begun(self) -> bool:
+        return super().has_begun or bool(self._items)
+
     def _end(self, response: dict[str, Json], status: str) -> None:
         self.model = text(response.get("model"))
         self.usage = openai_usage(response.get("usage"), "input_tokens", "output_tokens")

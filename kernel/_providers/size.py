@@ -31,6 +31,8 @@ def prompt_size(request: ModelCall, *, bytes_per_token: int) -> int:
 def prompt_bound(request: ModelCall) -> int:
     """The most tokens that a real call can send: no token is shorter than a byte."""
     extra = _FRAMING * len(request.turn)
+    if request.model.extra:  # it may add to the prompt, as `system` or `tools` would
+        extra += len(msgspec.json.encode(dict(request.model.extra)))
     if request.output is not STRING:
         extra += _FRAMING + 2 * _schema_size(request.output)  # as a schema, and in the prompt
     for tool in request.tools:

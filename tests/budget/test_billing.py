@@ -17,7 +17,7 @@ from frontend._runtime.assembly import assemble
 from kernel.errors import BudgetSpent, RunError
 from kernel.journal._facade import charges, open_store
 from kernel.sim import simulate
-from tests.support.wire import URL, chat, messages, refusal, use, wired
+from tests.support.wire import URL, chat, messages, refusal, responses, use, wired
 
 HEAD = f"""
 let same : !int -> !int = map(.)
@@ -33,6 +33,7 @@ SHAPES = [
     "plumb(i, o) { i ; map([., ., .]) ; each(A) ; map(1) ; o }",
     "plumb(i, o) { i ; A ; o\n i ; B ; o }",
 ]
+FATES = [*["ok"] * 3, "prose", "400", "429", "500", "cut", "hang", "again", "silent", "tool"]
 PRICES = {"m": {"input": 2, "output": 10, "cache_write": 1}}
 
 
@@ -55,24 +56,7 @@ class Service:
 
     async def respond(self, path, body):
         chance = self.chance
-        fate = chance.choice(
-            [
-                *[
-                    "ok",
-                    "ok",
-                    "ok",
-                    "prose",
-                    "400",
-                    "429",
-                    "500",
-                    "cut",
-                    "hang",
-                    "again",
-                    "silent",
-                    "tool",
-                ]
-            ]
-        )
+        fate = chance.choice(FATES)
         if fate.isdigit():
             await trio.sleep(chance.random())
             return refusal("no", int(fate))
@@ -152,6 +136,32 @@ async def test_a_server_that_adds_to_every_prompt_is_allowed_for(autojump_clock)
             async for _ in run.outlet:
                 pass
     assert billed == [800] * 3
+
+
+ON_THE_WIRE = {"provider": "openai", "model": "m", "endpoint": URL}
+LIMITED = {"code": "rate_limit_exceeded", "message": "Please try again in 1s."}
+
+
+@pytest.mark.parametrize(
+    "last",
+    [{"type": "error", "error": LIMITED}, *responses(status="failed", error=LIMITED, usage=None)],
+)
+async def test_a_rate_limit_in_a_stream_that_has_said_nothing_is_free(autojump_clock, last):
+    answers = [*[[{"type": "response.created"}, last]] * 5, responses("ok")]
+
+    async def respond(path, body):
+        return answers.pop(0)
+
+    program = frontend.compile('let main : !string -> !string = agent { api: "responses" }')
+    with wired(respond):
+        assert await program.call("x", max_tokens=9000, **ON_THE_WIRE) == ["ok"]
+
+
+async def test_what_extra_adds_to_a_request_is_reserved(autojump_clock):
+    extra = f'extra: {{ documents: ["{"word " * 400}"] }}'
+    program = frontend.compile(f"let main : !string -> !string = agent {{ {extra} }}")
+    with wired(None), pytest.raises(BudgetSpent, match="could pass it"):
+        await program.call("x", max_tokens=300, **ON_THE_WIRE)
 
 
 LOOP = """

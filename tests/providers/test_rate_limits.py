@@ -113,6 +113,30 @@ async def test_inputs_that_get_a_500_hold_no_slot_while_they_wait(autojump_clock
     assert ends[40:] == [0] * 40
 
 
+async def test_calls_that_wait_for_a_slot_send_what_the_others_have_learnt(autojump_clock):
+    refusals = 0
+
+    async def respond(path, body):
+        nonlocal refusals
+        await trio.sleep(1)
+        refusals += (refused := "max_tokens" in body)
+        return refusal("Unsupported parameter: 'max_tokens'") if refused else chat("ok")
+
+    assert max(await run_jobs(respond, ["x"] * 200)) == 14
+    assert refusals == 16
+
+
+async def test_rate_limits_inside_streams_use_up_no_attempts(autojump_clock):
+    cut = [*chat("so")[:1], {"error": {"code": 429, "message": "slow down"}}]
+    answers = [*[cut] * 6, refusal("oops", 500), chat("ok")]
+
+    async def respond(path, body):
+        return answers.pop(0)
+
+    [end] = await run_jobs(respond, ["x"])
+    assert not isinstance(end, RunError)
+
+
 @pytest.mark.parametrize(
     ("error", "wait"),
     [
