@@ -8,23 +8,36 @@ from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Set
 from ._compiler import CompileError, Diagnostic
 
 if TYPE_CHECKING:
-    from ._api import Journal, Program, compile, load
+    from kernel.net._events import Output, Retracted, Text, Thinking, ToolUse
+
+    from ._api import Chat, Journal, Program, SyncChat, compile, load
 else:  # A check needs none of them.
     __getattr__, __dir__ = late_names(
-        __name__, {"._api": ["Journal", "Program", "compile", "load"]}
+        __name__,
+        {
+            "._api": ["Chat", "Journal", "Program", "SyncChat", "compile", "load"],
+            "kernel.net._events": ["Output", "Retracted", "Text", "Thinking", "ToolUse"],
+        },
     )
 
 __all__ = [
     "BudgetSpent",
+    "Chat",
     "CompileError",
     "Diagnostic",
     "InputError",
     "Journal",
     "OperatorNeeded",
+    "Output",
     "Program",
+    "Retracted",
     "RunError",
     "SettingsError",
     "Stuck",
+    "SyncChat",
+    "Text",
+    "Thinking",
+    "ToolUse",
     "compile",
     "load",
 ]

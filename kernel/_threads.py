@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Collection
 from typing import Any, Protocol
@@ -39,6 +40,12 @@ local = _Local()
 unowned = threading.RLock()
 # Held while a commit shows its writes to `.value`, so that another thread never sees half of them.
 publishing = threading.RLock()
+
+if hasattr(os, "register_at_fork"):  # or a child could inherit a lock from a thread that it lacks
+    for _lock in publishing, unowned:
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )
 
 
 def current_run() -> object:

@@ -42,7 +42,8 @@ MODULES = {
     "kernel.sim": """Deadlock Exhaustive Exploration PCT Random Schedule ScheduleFailure
         SimulationError explore outcomes replay schedules simulate""",
     "kernel.journal": "JournalError",
-    "frontend": f"{ERRORS} CompileError Diagnostic Journal Program compile load",
+    "frontend": f"""{ERRORS} Chat CompileError Diagnostic Journal Output Program Retracted SyncChat
+        Text Thinking ToolUse compile load""",
     "frontend.cli": "main",
 }
 
@@ -113,7 +114,14 @@ MEMBERS = {
     "Schedule": "switches",
     "Diagnostic": "code hint message render severity span",
     "Journal": "answer html path questions replay usage why",
-    "Program": "call call_asyncio call_sync open open_agent",
+    "Program": "call call_asyncio call_sync open open_agent session session_sync stream",
+    "Chat": "answer questions send stream",
+    "SyncChat": "answer questions send stream",
+    "Text": "agent path text",
+    "Thinking": "agent path text",
+    "Retracted": "agent path",
+    "ToolUse": "agent input name path",
+    "Output": "value",
 }
 
 

@@ -26,7 +26,7 @@ def make_app(**options: Any) -> Starlette:
     async def answer(ticket: Any) -> Response:
         try:
             async with asyncio.timeout(60):
-                return JSONResponse(await PROGRAM.call_asyncio(ticket, max_calls=5, **options))
+                return JSONResponse(await PROGRAM.call(ticket, max_calls=5, **options))
         except frontend.InputError as error:
             return JSONResponse({"error": str(error)}, 422)
         except frontend.RunError as error:  # its message is for the operator, not the client

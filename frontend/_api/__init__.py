@@ -5,12 +5,17 @@ from typing import TYPE_CHECKING
 from kernel._util import late_names
 
 if TYPE_CHECKING:
+    from .chat import Chat, SyncChat
     from .journal import Journal
     from .program import Program, compile, load, open_program
 else:  # A run without a journal does not need sqlite3.
     __getattr__, __dir__ = late_names(
         __name__,
-        {".journal": ["Journal"], ".program": ["Program", "compile", "load", "open_program"]},
+        {
+            ".chat": ["Chat", "SyncChat"],
+            ".journal": ["Journal"],
+            ".program": ["Program", "compile", "load", "open_program"],
+        },
     )
 
-__all__ = ["Journal", "Program", "compile", "load", "open_program"]
+__all__ = ["Chat", "Journal", "Program", "SyncChat", "compile", "load", "open_program"]

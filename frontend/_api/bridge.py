@@ -1,83 +1,240 @@
-"""Running a trio loop in a thread of its own, for plain code, asyncio or another trio loop.
+"""Portals: how trio code, asyncio code and plain code each reach a run, which lives under trio.
 
-A caller that is interrupted cancels the loop's work, and then waits until that work has
-stopped. Each loop has its own thread, as a shared pool would let only a few run at once.
+trio code runs it on its own loop. All other callers in a process share one loop, the hub. A caller
+that is interrupted cancels its work there, and then waits until that work has stopped.
 """
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from contextvars import copy_context
-from typing import Generic, TypeVar, cast
+from functools import partial
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import attrs
 import trio
 
-from kernel._util import open_plain_nursery
+from kernel._doors import Watch
+from kernel._util import in_own_thread, open_plain_nursery
+
+from .._runtime import OnAsyncio, hub
 
 T = TypeVar("T")
+Work: TypeAlias = Callable[[], Awaitable[T]]
 
 
 @attrs.frozen(eq=False, repr=False)
 class _Job(Generic[T]):
     """An async function that any thread can cancel, even before it starts."""
 
-    _fn: Callable[[], Awaitable[T]]
+    _fn: Work[T]
+    result: Future[T] = attrs.Factory(Future)  # cancelled only once the function has stopped
     _cancelled: Future[None] = attrs.Factory(Future)
 
     def cancel(self) -> None:
-        self._cancelled.set_result(None)
+        self._cancelled.cancel()
 
-    async def main(self) -> T:
-        token = trio.lowlevel.current_trio_token()
-
-        def cancel(_: object) -> None:
-            with suppress(trio.RunFinishedError):
-                token.run_sync_soon(scope.cancel)
-
+    async def main(self) -> None:
         with trio.CancelScope() as scope:
-            self._cancelled.add_done_callback(cancel)
-            return await self._fn()
-        return cast(T, None)  # never seen: the caller that cancelled the job raises
+            self._cancelled.add_done_callback(_soon(scope.cancel))
+            try:
+                self.result.set_result(await self._fn())
+            except BaseException as error:
+                if (rest := _without_cancellation(error)) is None:
+                    raise
+                self.result.set_exception(rest)
+        if self.result.cancel():
+            self.result.set_running_or_notify_cancel()
 
-    def start(self, pool: ThreadPoolExecutor) -> Future[T]:
-        context = copy_context()
-        return pool.submit(lambda: context.run(trio.run, self.main))
+    def start(self) -> _Job[T]:
+        hub.get().start(self.main)
+        return self
 
 
-def run_from_sync(fn: Callable[[], Awaitable[T]]) -> T:
-    """Block until `fn` ends. It gets a new thread, as a loop in this one may own the signals."""
-    job = _Job(fn)
+def _soon(function: Callable[[], object]) -> Callable[[object], None]:
+    """A callback, for any thread, that has the current loop call `function`."""
+    token = trio.lowlevel.current_trio_token()
+
+    def callback(_: object) -> None:
+        with suppress(trio.RunFinishedError):
+            token.run_sync_soon(function)
+
+    return callback
+
+
+def _without_cancellation(error: BaseException) -> BaseException | None:
+    if isinstance(error, BaseExceptionGroup):
+        return error.split(trio.Cancelled)[1]
+    return None if isinstance(error, trio.Cancelled) else error
+
+
+class _Block(Generic[T]):
+    """An `async with` block on the hub, which stays open until another thread leaves it."""
+
+    def __init__(self, manager: AbstractAsyncContextManager[T]) -> None:
+        self.entered = Future[T]()
+        self._left = Future[None]()
+        self.job = _Job(partial(self._hold, manager)).start()
+        self.job.result.add_done_callback(self._never_entered)
+
+    async def _hold(self, manager: AbstractAsyncContextManager[T]) -> None:
+        left = trio.Event()
+        self._left.add_done_callback(_soon(left.set))
+        async with manager as value:
+            self.entered.set_result(value)
+            await left.wait()
+
+    def _never_entered(self, result: Future[None]) -> None:
+        if not self.entered.done():
+            error = trio.ClosedResourceError() if result.cancelled() else result.exception()
+            self.entered.set_exception(error)
+
+    def leave(self, *, abruptly: bool) -> None:
+        if abruptly:
+            self.job.cancel()
+        else:
+            self._left.set_result(None)
+
+    def raise_its_error(self) -> None:
+        if not self.job.result.cancelled():
+            self.job.result.result()
+
+
+# Plain code.
+
+
+def _block_on(job: _Job[Any], future: Future[Any]) -> None:
+    try:
+        wait([future])
+    except BaseException:
+        job.cancel()
+        with suppress(CancelledError):
+            job.result.exception()
+        raise
+
+
+def run_from_sync(fn: Work[T]) -> T:
+    """Block until the hub has run `fn`."""
+    if hub.is_current:  # an async function of one run has called another program
+        return run_apart(fn)
+    job = _Job(fn).start()
+    _block_on(job, job.result)
+    return job.result.result()
+
+
+def run_apart(fn: Work[T]) -> T:
+    """Block until `fn` ends, on a loop of its own, where long work holds no other run up."""
+    job, context = _Job(fn), copy_context()
     with ThreadPoolExecutor(1) as pool:
         pool.submit(int).result()  # a pool that is interrupted as its thread starts never joins it
         try:
-            result = job.start(pool)
-            wait([result])
+            wait([pool.submit(lambda: context.run(trio.run, job.main))])
         except BaseException:
             job.cancel()
             raise
-    return result.result()
+    return job.result.result()
 
 
-async def run_from_asyncio(fn: Callable[[], Awaitable[T]]) -> T:
-    import asyncio
+@contextmanager
+def enter_from_sync(manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
+    if hub.is_current:
+        raise RuntimeError("an async function cannot block on a session: use `async with`")
+    block, abruptly = _Block(manager), True
+    try:
+        _block_on(block.job, block.entered)
+        yield block.entered.result()
+        abruptly = False
+    finally:
+        block.leave(abruptly=abruptly)
+        _block_on(block.job, block.job.result)
+        block.raise_its_error()
 
-    job = _Job(fn)
-    with ThreadPoolExecutor(1) as pool:
-        result = asyncio.wrap_future(job.start(pool))
+
+# Async code.
+
+
+class Portal:
+    """The way from a trio task to a run: no way at all."""
+
+    watch: Watch | None = None  # the door that takes async functions to the caller's loop
+
+    def run(self, fn: Work[T], keep: Callable[[T], object] | None = None) -> Awaitable[T]:
+        """Await `fn`. If a cancellation comes too late to stop it, `keep` is given its result."""
+        return fn()
+
+    def enter(self, manager: AbstractAsyncContextManager[T]) -> AbstractAsyncContextManager[T]:
+        return manager
+
+
+class AsyncioPortal(Portal):
+    def __init__(self) -> None:
+        import asyncio
+
+        self._loop = asyncio.get_running_loop()
+        self.watch = partial(OnAsyncio, self._loop)
+
+    async def run(self, fn: Work[T], keep: Callable[[T], object] | None = None) -> T:
+        job = _Job(fn).start()
         try:
-            return await asyncio.shield(result)
+            await self._wait(job, job.result)
+        except BaseException:
+            result = job.result
+            if keep and result.done() and not result.cancelled() and not result.exception():
+                keep(result.result())
+            raise
+        return job.result.result()
+
+    @asynccontextmanager
+    async def enter(self, manager: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
+        block, abruptly = _Block(manager), True
+        try:
+            await self._wait(block.job, block.entered)
+            yield block.entered.result()
+            abruptly = False
+        finally:
+            block.leave(abruptly=abruptly)
+            await self._wait(block.job, block.job.result)
+            block.raise_its_error()
+
+    async def _wait(self, job: _Job[Any], future: Future[Any]) -> None:
+        import asyncio
+
+        try:
+            await self._event_of(future)
         except asyncio.CancelledError:
             job.cancel()
-            while not result.done():  # leaving the pool any sooner would block the event loop
+            while not job.result.done():
                 with suppress(asyncio.CancelledError):
-                    await asyncio.wait([result])
+                    await self._event_of(job.result)
             raise
 
+    def _event_of(self, future: Future[Any]) -> Awaitable[object]:
+        import asyncio
 
-async def simulate_from_trio(fn: Callable[[], Awaitable[T]], seed: int) -> T:
+        event = asyncio.Event()
+
+        def report(_: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(event.set)
+
+        future.add_done_callback(report)
+        return event.wait()
+
+
+def current_portal() -> Portal:
+    if trio.lowlevel.in_trio_task():
+        return Portal()
+    try:
+        return AsyncioPortal()
+    except RuntimeError:
+        raise RuntimeError(
+            "this needs a trio or asyncio task: in plain code, use `call_sync` or `session_sync`"
+        ) from None
+
+
+async def simulate_from_trio(fn: Work[T], seed: int) -> T:
     from kernel.sim import simulate
 
     job = _Job(fn)
@@ -90,7 +247,7 @@ async def simulate_from_trio(fn: Callable[[], Awaitable[T]], seed: int) -> T:
 
     async with open_plain_nursery() as nursery:
         nursery.start_soon(pass_on_cancellation)
-        result = await trio.to_thread.run_sync(simulate, job.main, seed)
+        await in_own_thread(simulate, job.main, seed)
         await trio.lowlevel.checkpoint()
         nursery.cancel_scope.cancel()
-    return result
+    return job.result.result()

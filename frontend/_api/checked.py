@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import attrs
@@ -11,38 +13,49 @@ import msgspec
 from kernel import In, Out, Poles
 
 from .._runtime import Running
+from .bridge import AsyncioPortal, Portal
 
 
 @attrs.frozen(eq=False, repr=False)
 class CheckedIn(In[Any]):
     _run: Running
     _accept: Callable[[Any], Any]
+    _portal: Portal
 
     async def send(self, value: Any) -> None:
-        await self._run.inlet.send_batch((self._accept(value),))
+        await self._portal.run(partial(self._run.inlet.send_batch, (self._accept(value),)))
 
     async def send_batch(self, values: Iterable[Any]) -> None:
         """Check them all, then send each in turn. Cancelled, it may have sent the first few."""
-        await self._run.inlet.send_batch(list(map(self._accept, values)))
+        await self._portal.run(partial(self._run.inlet.send_batch, [*map(self._accept, values)]))
 
     async def aclose(self) -> None:
-        await self._run.inlet.aclose()
+        await self._portal.run(self._run.inlet.aclose)
 
 
 @attrs.frozen(eq=False, repr=False)
 class CheckedOut(Out[Any]):
     _run: Running
+    _portal: Portal
+    _taken: deque[Any] = attrs.Factory(deque)  # by a receive that was cancelled too late
 
     async def receive(self) -> Any:
-        return msgspec.to_builtins(await self._run.outlet.receive())
+        if self._taken:
+            return msgspec.to_builtins(self._taken.popleft())
+        receiving = self._portal.run(self._run.outlet.receive, self._taken.append)
+        return msgspec.to_builtins(await receiving)
 
     async def receive_batch(self) -> list[Any]:
         """Wait for an output, and take all that there are."""
-        outputs: list[Any] = msgspec.to_builtins(await self._run.outlet.receive_batch())
-        return outputs
+        outputs = [self._taken.popleft() for _ in range(len(self._taken))]
+        if not outputs:
+            outputs = await self._portal.run(self._run.outlet.receive_batch, self._taken.extend)
+        copies: list[Any] = msgspec.to_builtins(outputs)
+        return copies
 
     async def aclose(self) -> None:
-        await self._run.outlet.aclose()
+        self._taken.clear()
+        await self._portal.run(self._run.outlet.aclose)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -52,4 +65,6 @@ class CheckedRun(Poles[Any, Any]):
 
     async def exchange(self, value: Any) -> Any:
         """Send, then receive."""
+        if isinstance(self.inlet._portal, AsyncioPortal):
+            return await Poles.exchange(self, value)
         return msgspec.to_builtins(await self.inlet._run.ends.exchange(self.inlet._accept(value)))

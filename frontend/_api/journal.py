@@ -21,7 +21,7 @@ from .._runtime import (
     recorded_outputs,
     usage_by_agent,
 )
-from .bridge import run_from_sync
+from .bridge import run_apart
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Journal:
             async with open_recording(self.path) as recording:
                 return await query(recording)
 
-        return run_from_sync(main)
+        return run_apart(main)
 
     def replay(self) -> list[Any]:
         """The recorded outputs. If the run failed or is unfinished, a `RunError` carries them.
@@ -55,10 +55,10 @@ class Journal:
 
     def answer(self, id: str | int, value: Any) -> None:
         """Record an answer, for the run to go on with. Raises `InputError` if it does not fit."""
-        run_from_sync(lambda: answer_value(self.path, str(id), value))
+        run_apart(lambda: answer_value(self.path, str(id), value))
 
     def _answer_text(self, id: str, text: str) -> None:
-        run_from_sync(lambda: answer_text(self.path, id, text))
+        run_apart(lambda: answer_text(self.path, id, text))
 
     def usage(
         self, prices: str | os.PathLike[str] | Mapping[str, Any] | None = None

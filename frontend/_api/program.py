@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import partial
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import Any, Unpack
 
 import msgspec
@@ -16,28 +15,35 @@ from kernel.agents import AsyncAgent
 from kernel.agents._log import body_of
 from kernel.errors import SettingsError
 from kernel.net._batch import Progress
+from kernel.net._events import Audience, Event
 from kernel.stm import _simulated
 
 from .._compiler import Diagnostic, Files
 from .._runtime import (
+    Chunk,
     Compiled,
     Options,
+    OutputEvents,
     Running,
     RunSettings,
+    Single,
     call_once,
     no_progress,
     open_doors,
     open_local,
+    pump,
 )
-from .bridge import run_from_asyncio, run_from_sync, simulate_from_trio
+from .bridge import Portal, Work, current_portal, enter_from_sync, run_from_sync, simulate_from_trio
+from .chat import Chat, SyncChat, Turns
 from .checked import CheckedIn, CheckedOut, CheckedRun
+from .events import open_events
 
 
 class Program:
     """A program that has passed its checks. Get one from `load` or `compile`.
 
     Each way to run it takes the flags of `plumb run` as keyword arguments, and `bind`: functions,
-    by name, to stand in for agents and Python stages. Runs share nothing.
+    by name, to stand in for agents and Python stages. Runs share only connections.
     """
 
     def __init__(self, files: Files, name: str) -> None:
@@ -53,27 +59,95 @@ class Program:
 
         Leaving the block cancels whatever is unfinished.
         """
-        _require_trio()
-        async with open_program(self._compiled, RunSettings.of(options)) as run:
-            yield CheckedRun(CheckedIn(run, self._compiled.accept), CheckedOut(run))
+        portal, program = current_portal(), self._compiled
+        opening = open_program(program, RunSettings.of(options, on_callers_loop=True), portal.watch)
+        async with portal.enter(opening) as run:
+            yield CheckedRun(CheckedIn(run, program.accept, portal), CheckedOut(run, portal))
 
     async def call(self, value: Any, **options: Unpack[Options]) -> list[Any]:
-        """Run once, on one input, and return the outputs."""
-        _require_trio()
-        value = self._compiled.accept(value)
-        if (seed := options.get("seed")) is not None and not _simulated():
-            return await simulate_from_trio(partial(self.call, value, **options), seed)
-        return await call_once(open_program(self._compiled, RunSettings.of(options)), value)
+        """Run once, on one input, and return the outputs. Raises `RunError` if the run fails.
+
+        It works under trio and asyncio, and async functions run on the caller's loop.
+        """
+        portal = current_portal()
+        return await portal.run(self._call(value, options, portal))
 
     def call_sync(self, value: Any, **options: Unpack[Options]) -> list[Any]:
         """`call`, from plain code, asyncio or a notebook. It blocks until the run has ended."""
-        return run_from_sync(partial(self.call, value, **options))
+        return run_from_sync(self._call(value, options))
 
     async def call_asyncio(self, value: Any, **options: Unpack[Options]) -> list[Any]:
-        """`call`, for an asyncio task. Cancelling the task cancels the run, and waits for it."""
+        """`call` for an asyncio task, but with async stages and bound functions under trio."""
         if trio.lowlevel.in_trio_task():
             raise RuntimeError("call_asyncio needs asyncio: under trio, `await program.call(...)`")
-        return await run_from_asyncio(partial(self.call, value, **options))
+        return await current_portal().run(self._call(value, options))
+
+    def _call(self, value: Any, options: Options, portal: Portal | None = None) -> Work[list[Any]]:
+        """With a `portal`, async functions run on its loop, except in a simulation."""
+        value = self._compiled.accept(value)
+        settings = RunSettings.of(options, on_callers_loop=portal is not None)
+        watch = portal.watch if portal and settings.seed is None else None
+
+        async def call() -> list[Any]:
+            if settings.seed is not None and not _simulated():
+                return await simulate_from_trio(call, settings.seed)
+            opening = open_program(self._compiled, settings, watch)
+            return await call_once(opening, value)
+
+        return call
+
+    @asynccontextmanager
+    async def stream(
+        self, value: Any, **options: Unpack[Options]
+    ) -> AsyncIterator[AsyncIterator[Event]]:
+        """Run once, on one input, and give the events as they happen.
+
+        If the run fails, the iterator raises `RunError` after the last event. Leaving the block
+        cancels the run. A slow reader slows the run.
+        """
+        portal, program = current_portal(), self._compiled
+        settings = RunSettings.of(options, on_callers_loop=True)
+        value = program.accept(value)
+        if settings.temporal is None:
+            program.prepare(settings)
+
+        async def produce(audience: Audience) -> None:
+            async with open_program(program, settings, portal.watch, audience=audience) as running:
+                await pump(running, Single(Chunk([value], [1])), OutputEvents(audience))
+
+        async with open_events(portal, produce) as events:
+            yield events
+
+    @asynccontextmanager
+    async def session(
+        self, path: str | os.PathLike[str], **options: Unpack[Options]
+    ) -> AsyncIterator[Chat]:
+        """Go on with the conversation in the file `path`. Its first turn creates the file.
+
+        Raises `SettingsError` if the file is no session. Leaving the block cancels any turn.
+        """
+        portal = current_portal()
+        async with portal.enter(self._open_turns(path, options, portal)) as turns:
+            yield Chat(turns, portal)
+
+    @contextmanager
+    def session_sync(
+        self, path: str | os.PathLike[str], **options: Unpack[Options]
+    ) -> Iterator[SyncChat]:
+        """`session`, for plain code."""
+        with enter_from_sync(self._open_turns(path, options)) as turns:
+            yield SyncChat(turns)
+
+    @asynccontextmanager
+    async def _open_turns(
+        self, path: str | os.PathLike[str], options: Options, portal: Portal | None = None
+    ) -> AsyncIterator[Turns]:
+        from .._runtime import open_conversation
+
+        settings = RunSettings.of(options, on_callers_loop=portal is not None)
+        watch = portal.watch if portal else None
+        async with open_conversation(self._compiled, settings, path, watch) as conversation:
+            yield Turns(conversation, self._compiled)
 
     @asynccontextmanager
     async def open_agent(
@@ -83,11 +157,12 @@ class Program:
 
         A step runs until the program is quiet. Given a `Post`, it reads the body.
         """
-        _require_trio()
+        if not trio.lowlevel.in_trio_task():
+            raise RuntimeError("open_agent needs trio, as the kernel's agents do")
         if options.get("journal") is not None or options.get("each"):
             raise SettingsError("an agent's steps are its caller's: journal and each need a run")
         options.pop("jobs", None)  # ignored, as an agent is no batch
-        settings = RunSettings.of(options)
+        settings = RunSettings.of(options, on_callers_loop=True)
         network = self._compiled.prepare(settings).network
         async with open_doors(settings) as door, network.open_agent(door=door) as agent:
 
@@ -103,21 +178,14 @@ def open_program(
     settings: RunSettings,
     watch: Watch | None = None,
     progress: Progress = no_progress,
+    audience: Audience | None = None,
 ) -> AbstractAsyncContextManager[Running]:
     """Start a program where its settings say: in this process, or on Temporal's workers."""
     if (target := settings.temporal_target) is None:
-        return open_local(program, settings, watch, progress)
+        return open_local(program, settings, watch, progress, audience)
     from .._servers.temporal import open_remote_batch
 
     return open_remote_batch(program, settings, target, progress)
-
-
-def _require_trio() -> None:
-    if not trio.lowlevel.in_trio_task():
-        raise RuntimeError(
-            "call, open and open_agent need trio: under asyncio or in a notebook, use "
-            "`await program.call_asyncio(...)`, and in plain code `program.call_sync(...)`"
-        )
 
 
 def load(path: str | os.PathLike[str]) -> Program:

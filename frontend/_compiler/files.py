@@ -23,6 +23,7 @@ class Files:
     texts: dict[str, str] = attrs.Factory(dict)
     uses: dict[str, dict[str, str]] = attrs.Factory(dict)  # by file: what each `use` led to
     on_disk: bool = True  # if not, `texts` and `uses` are all there is
+    move: tuple[str, Path] | None = None  # a folder as the names have it, and where it is now
 
     @classmethod
     def sealed(cls, texts: Mapping[str, str]) -> Files:
@@ -34,6 +35,15 @@ class Files:
         """Sealed. Python stages and MCP commands start from `folder`."""
         start = Path(folder).absolute()
         return cls(start, dict(bundle["texts"]), dict(bundle["uses"]), on_disk=False)
+
+    def moved(self, name: str, folder: Path) -> Files:
+        """The same files, when the one called `name` is in `folder` now."""
+        return attrs.evolve(self, move=(os.path.dirname(name) or os.curdir, folder))
+
+    def folder_of(self, name: str) -> Path:
+        if self.move is None:
+            return (self.folder / name).parent
+        return (self.move[1] / os.path.relpath(name, self.move[0])).parent
 
     def bundle(self) -> dict[str, Any]:
         """Every file read so far, as JSON data. Prompts are read when a program is lowered."""

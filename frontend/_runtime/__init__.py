@@ -7,7 +7,8 @@ from kernel._util import late_names
 if TYPE_CHECKING:
     from .assembly import assemble, open_doors, open_local
     from .compiled import Compiled
-    from .inputs import InputReader, Lines, Single
+    from .feed import Feed, open_feed
+    from .inputs import Chunk, InputReader, Lines, Single
     from .journal.ending import early_stop
     from .journal.header import Header
     from .journal.queries import (
@@ -19,17 +20,20 @@ if TYPE_CHECKING:
     )
     from .journal.replay import Recording, open_recording
     from .journal.usage import Spending, spending_by_call, usage_by_agent
+    from .loops import OnAsyncio, hub
     from .python import find_function
     from .running import Running, call_once, no_progress, start_batch
+    from .session.conversation import Conversation, open_conversation
     from .settings import Options, RunSettings, TemporalTarget
-    from .streams import Sink, pump
+    from .streams import OutputEvents, Receiver, Sink, pump
 else:  # A check needs no engine, and a run without a journal does not need sqlite3.
     __getattr__, __dir__ = late_names(
         __name__,
         {
             ".assembly": ["assemble", "open_doors", "open_local"],
             ".compiled": ["Compiled"],
-            ".inputs": ["Lines", "InputReader", "Single"],
+            ".feed": ["Feed", "open_feed"],
+            ".inputs": ["Chunk", "Lines", "InputReader", "Single"],
             ".journal.header": ["Header"],
             ".journal.queries": [
                 "ancestry",
@@ -41,19 +45,27 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
             ".journal.replay": ["Recording", "open_recording"],
             ".journal.usage": ["Spending", "spending_by_call", "usage_by_agent"],
             ".journal.ending": ["early_stop"],
+            ".loops": ["OnAsyncio", "hub"],
             ".python": ["find_function"],
             ".running": ["Running", "call_once", "no_progress", "start_batch"],
+            ".session.conversation": ["Conversation", "open_conversation"],
             ".settings": ["Options", "RunSettings", "TemporalTarget"],
-            ".streams": ["Sink", "pump"],
+            ".streams": ["OutputEvents", "Receiver", "Sink", "pump"],
         },
     )
 
 __all__ = [
+    "Chunk",
     "Compiled",
+    "Conversation",
+    "Feed",
     "Header",
     "InputReader",
     "Lines",
+    "OnAsyncio",
     "Options",
+    "OutputEvents",
+    "Receiver",
     "Recording",
     "RunSettings",
     "Running",
@@ -68,9 +80,12 @@ __all__ = [
     "call_once",
     "early_stop",
     "find_function",
+    "hub",
     "list_questions",
     "no_progress",
+    "open_conversation",
     "open_doors",
+    "open_feed",
     "open_local",
     "open_recording",
     "pump",

@@ -21,7 +21,8 @@ from kernel.door import Door
 from kernel.errors import BudgetSpent, RunError, SettingsError
 from kernel.net import Run
 from kernel.net._batch import Progress
-from kernel.net._engine import Context, Notices, open_run
+from kernel.net._engine import Carry, Context, Notices, open_run
+from kernel.net._events import Audience
 from kernel.net._network import run_all
 from kernel.net._plan import Plan
 from kernel.stm import _simulated
@@ -42,6 +43,7 @@ async def open_local(
     settings: RunSettings,
     watch: Watch | None = None,
     progress: Progress = no_progress,
+    audience: Audience | None = None,
 ) -> AsyncIterator[Running]:
     """Start a program in this process, or resume it from its journal."""
     await trio.lowlevel.checkpoint()
@@ -50,7 +52,7 @@ async def open_local(
     async with (
         _open_journal(program, settings) as store,
         assemble(plan, settings, store=store, watch=watch, has_servers=has_servers) as runner,
-        runner.start(progress) as running,
+        attrs.evolve(runner, audience=audience).start(progress) as running,
     ):
         yield running
 
@@ -112,6 +114,7 @@ def open_doors(
         span_content=settings.span_content,
         watch=watch,
         _has_servers=has_servers,
+        _shares=not _simulated(),
     )
 
 
@@ -127,6 +130,8 @@ class Runner:
     store: Store | None
     settings: RunSettings
     notices: Notices = attrs.Factory(Notices)
+    audience: Audience | None = None
+    carry: Carry | None = None  # if its one run is a turn of a conversation
 
     @asynccontextmanager
     async def start(self, progress: Progress = no_progress) -> AsyncIterator[Running]:
@@ -177,11 +182,14 @@ class Runner:
         from kernel.journal._facade import open_recorded_run
 
         context = self._context(recorder, number, log)
-        return open_recorded_run(self.plan, context, recorder, overlap=self.settings.overlap)
+        return open_recorded_run(
+            self.plan, context, recorder, overlap=self.settings.overlap, carry=self.carry
+        )
 
     def _context(self, door: Door, number: int, log: Log[Any] | None = None) -> Context:
         prefix = f"input[{number + 1}]/" if self.settings.each else ""
-        return Context(door, self.notices, log=log, prefix=prefix)
+        counters = {} if self.carry is None else self.carry.counters
+        return Context(door, self.notices, None, log, prefix, counters, audience=self.audience)
 
     async def run_alone(self, number: int, line: int, value: Any) -> list[Any]:
         """Run one input of a batch, and return its outputs."""

@@ -50,7 +50,8 @@ class Lowered:
 
 def lowering_key(settings: RunSettings) -> object:
     """The settings that `lower` reads. Settings with equal keys give the same network."""
-    return settings.bind, settings.provider, settings.model, settings.endpoint, settings.scripted
+    models = settings.provider, settings.model, settings.endpoint, settings.scripted
+    return settings.bind, models, settings.on_callers_loop
 
 
 def lower(
@@ -151,7 +152,7 @@ class _Lowering:
                 return net.Try(self.network(process))
 
     def _folder(self, node: ir.Node) -> Path:
-        return (self.files.folder / node.span.file).parent
+        return self.files.folder_of(node.span.file)
 
     def _agent(self, node: ir.Node, agent: ir.Agent) -> Stage:
         _require_distinct_tools(node, agent)
@@ -189,7 +190,14 @@ class _Lowering:
         from .tools import function_tool
 
         find = partial(self.find_tool, tool.call, self._folder(node), tool.span.where)
-        return function_tool(tool.name, tool.span.where, find, self.bound.get(tool), self._warn)
+        return function_tool(
+            tool.name,
+            tool.span.where,
+            find,
+            self.bound.get(tool),
+            self._warn,
+            self.settings.on_callers_loop,
+        )
 
     def _warn(self, message: str) -> None:
         if not self.settings.scripted:  # a script reads no schema

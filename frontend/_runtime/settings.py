@@ -95,9 +95,12 @@ class RunSettings:
     task_queue: str | None = None
     batch: str | None = None
     span_content: bool | None = None
+    on_callers_loop: bool = (
+        False  # async tools run there, and not on a loop that is chosen for them
+    )
 
     @classmethod
-    def of(cls, options: Options) -> RunSettings:
+    def of(cls, options: Options, *, on_callers_loop: bool = False) -> RunSettings:
         """Check a caller's options. The environment gives the default provider, model and URL."""
         if unknown := options.keys() - Options.__optional_keys__:
             known = ", ".join(sorted(Options.__optional_keys__))
@@ -109,7 +112,7 @@ class RunSettings:
             given[key] = given.get(key) or os.environ.get(f"PLUMB_{key.upper()}") or None
         if given.get("prices") is not None:  # read once, as it may be a pipe
             given["prices"] = Prices.load(given["prices"]).content
-        return cls(**given)
+        return cls(**given, on_callers_loop=on_callers_loop)
 
     def __attrs_post_init__(self) -> None:
         if self.jobs is not None and not self.each:

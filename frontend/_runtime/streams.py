@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 import msgspec
@@ -13,11 +13,26 @@ import trio
 
 from kernel._util import open_plain_nursery
 from kernel.errors import InputError, RunError, Stuck
+from kernel.net._events import Audience, Output
 
 from .inputs import InputReader
 from .running import Running
 
 _encoder = msgspec.json.Encoder()
+
+
+class Receiver(Protocol):
+    async def send(self, values: list[Any]) -> None: ...
+
+
+@attrs.frozen(eq=False, repr=False)
+class OutputEvents:
+    _audience: Audience
+
+    async def send(self, values: list[Any]) -> None:
+        for value in msgspec.to_builtins(values):
+            self._audience.tell(Output(value))
+        await self._audience.wait_for_room()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -40,7 +55,7 @@ def _as_text(value: Any) -> bytes:
 async def pump(
     run: Running,
     reader: InputReader,
-    sink: Sink,
+    sink: Receiver,
     first: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """Return at the run's end, or raise what ended it. Either way, every output is written.

@@ -10,7 +10,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from inspect import Parameter
 from typing import Any
 
@@ -23,6 +23,7 @@ from kernel.errors import SettingsError
 from kernel.net._stages import FunctionTool
 
 from .annotations import Converter, converter, is_pydantic
+from .loops import is_for_trio, on_spare_asyncio
 from .signatures import Signature, is_async
 
 _json = checker(JSON)
@@ -92,6 +93,7 @@ def function_tool(
     find: Callable[[], Callable[..., Any]],
     bound: Callable[..., Any] | None,
     warn: Callable[[str], None],
+    on_callers_loop: bool,
 ) -> FunctionTool:
     """The tool that calls `bound`, or else the function that `find` imports."""
 
@@ -111,7 +113,10 @@ def function_tool(
         what = name if bound is None else f"the function bound to {name}"
         raise SettingsError(f"{where}: {what} cannot be a tool: {error}") from None
     spec = Tool(name, own.description or (named() or own).description, _schema(arguments))
-    return FunctionTool(spec, ToolFunction(function, arguments), _json, is_async(function))
+    call: Callable[[Json], Any] = ToolFunction(function, arguments)
+    if not (on_callers_loop or is_for_trio(own.code)):
+        call = partial(on_spare_asyncio, call)
+    return FunctionTool(spec, call, _json, is_async(function))
 
 
 def _arguments(

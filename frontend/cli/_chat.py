@@ -1,20 +1,27 @@
-"""A run as a chat on the terminal."""
+"""A run as a chat on the terminal, and a session as a turn for each input."""
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import trio
 
 from kernel._util import open_plain_nursery
-from kernel.errors import RunError
+from kernel.errors import RunError, Suspended
 from kernel.net import Run
+from kernel.net._events import Audience
 
-from .._runtime import InputReader, Sink
+from .._runtime import InputReader, Receiver
+from ._events import Typist
 from ._terminal import say
 
+if TYPE_CHECKING:
+    from .._runtime import Conversation
 
-async def chat(run: Run, reader: InputReader, sink: Sink) -> None:
+
+async def chat(run: Run, reader: InputReader, sink: Receiver) -> None:
     """Take turns until the input ends. A prompt appears only once the run is quiet."""
 
     async def answer() -> None:
@@ -28,12 +35,16 @@ async def chat(run: Run, reader: InputReader, sink: Sink) -> None:
                 await sink.send(values)
 
     say("Ctrl-D ends the chat.")
+    if isinstance(sink, Typist):
+        sink.is_on = False
     async with open_plain_nursery() as nursery:  # first show the journal's earlier turns
         nursery.start_soon(repeat)
         await run.inlet._send_recorded()
         nursery.cancel_scope.cancel()
+    await answer()
+    if isinstance(sink, Typist):
+        sink.is_on = True
     while True:
-        await answer()
         say("> ", end="")
         if (chunk := await reader.receive()) is None:
             say("")
@@ -42,3 +53,41 @@ async def chat(run: Run, reader: InputReader, sink: Sink) -> None:
             with suppress(RunError):
                 await run.inlet.send(value)
             await answer()
+
+
+async def take_turns(
+    conversation: Conversation,
+    reader: InputReader,
+    sink: Receiver,
+    audience: Audience | None,
+    *,
+    is_chat: bool,
+) -> None:
+    """A failed turn ends the command, except in a chat. With no input, finish a waiting turn."""
+
+    async def show(turn: Awaitable[list[Any]]) -> None:
+        try:
+            outputs = await turn
+        except RunError as error:
+            await sink.send([] if isinstance(error, Suspended) else error.outputs)
+            if not is_chat or isinstance(error, Suspended):
+                raise
+            say(f"error: {error}")
+        else:
+            await sink.send(outputs)
+
+    if is_chat:
+        say("Ctrl-D ends the chat.")
+        await show(conversation.finish(audience))
+    has_sent = False
+    while True:
+        say("> " * is_chat, end="")
+        if (chunk := await reader.receive()) is None:
+            break
+        for value in chunk.values:
+            has_sent = True
+            await show(conversation.send(value, audience))
+    if is_chat:
+        say("")
+    elif not has_sent:
+        await show(conversation.finish(audience))

@@ -16,8 +16,19 @@ from kernel.errors import OperatorNeeded, RunError, SettingsError
 from kernel.net import Run
 
 from .._api import open_program
-from .._runtime import Compiled, InputReader, Lines, Options, RunSettings, Single, Sink, pump
-from ._chat import chat
+from .._runtime import (
+    Compiled,
+    InputReader,
+    Lines,
+    Options,
+    Receiver,
+    RunSettings,
+    Single,
+    Sink,
+    pump,
+)
+from ._chat import chat, take_turns
+from ._events import Printer, Typist
 from ._live import open_view
 from ._signals import interruptible
 from ._stdio import Stdin, Stdout, count_lines
@@ -30,10 +41,12 @@ from ._terminal import say
 @click.option("--input", metavar="VALUE", help="One input: as it is for !string, else JSON.")
 @click.option("--input-file", metavar="FILE", help="The same, from a file.")
 @click.option("--text", is_flag=True, help="Plain lines in and out; on a terminal, a chat.")
+@click.option("--events", is_flag=True, help="Print text, thinking and tool calls as they come.")
 @click.option("--overlap", is_flag=True, help="Let inputs into a cyclic graph without waiting.")
 @click.option("--each", is_flag=True, help="A fresh graph for each input; outputs in input order.")
 @click.option("--jobs", metavar="N", type=click.IntRange(min=1), help="With --each. Default: 8.")
 @click.option("--journal", metavar="FILE", help="A durable run. The same command resumes it.")
+@click.option("--session", metavar="FILE", help="A conversation in a file: each input is a turn.")
 @click.option("--provider", metavar="NAME", help="The provider for agents that name none.")
 @click.option("--model", metavar="NAME", help="The model for agents that name none.")
 @click.option("--endpoint", metavar="URL", help="The server for agents that name none.")
@@ -61,7 +74,13 @@ from ._terminal import say
 @temporal_options
 @click.option("--batch", metavar="NAME", help="With --temporal. A new name starts afresh.")
 def command(
-    path: str, input: str | None, input_file: str | None, text: bool, **options: Unpack[Options]
+    path: str,
+    input: str | None,
+    input_file: str | None,
+    text: bool,
+    events: bool,
+    session: str | None,
+    **options: Unpack[Options],
 ) -> None:
     """Run a program on JSON Lines from standard input."""
     if input is not None and input_file is not None:
@@ -72,7 +91,7 @@ def command(
     program = Compiled.load(path)
     for warning in program.warnings:
         say(warning.render(), end="\n\n")
-    named = [options.get(flag) for flag in ("script", "journal", "prices")]
+    named = [options.get(flag) for flag in ("script", "journal", "prices")] + [session]
     settings = RunSettings.of(options)
     if (target := settings.temporal_target) is None:
         program.prepare(settings)  # imports the user's modules, which may not expect an event loop
@@ -92,15 +111,31 @@ def command(
     if typed and not text:
         say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")
 
+    is_chat = typed and text and not settings.each
+
     async def run() -> None:
+        write, audience = view.writer(stdout), None
+        if events:
+            audience = Printer(write)
+        elif is_chat and os.isatty(stdout.descriptor):
+            audience = Typist(write, program.graph)
+        sink = audience or Sink(write, text)
         with interruptible():
-            progress = partial(view.progress, total=total)
-            async with open_program(program, settings, view.watch, progress) as running:
-                sink = Sink(view.writer(stdout), text)
-                first = None
-                if typed and text and isinstance(running.ends, Run):
-                    first = partial(chat, running.ends, reader, sink)
-                await pump(running, reader, sink, first)
+            await (run_once if session is None else partial(converse, session))(sink, audience)
+
+    async def run_once(sink: Receiver, audience: Printer | None) -> None:
+        progress = partial(view.progress, total=total)
+        async with open_program(program, settings, view.watch, progress, audience) as running:
+            first = None
+            if is_chat and isinstance(running.ends, Run):
+                first = partial(chat, running.ends, reader, sink)
+            await pump(running, reader, sink, first)
+
+    async def converse(file: str, sink: Receiver, audience: Printer | None) -> None:
+        from .._runtime import open_conversation
+
+        async with open_conversation(program, settings, file, view.watch) as conversation:
+            await take_turns(conversation, reader, sink, audience, is_chat=is_chat)
 
     with open_view(settings, typed=typed) as view:
         try:
@@ -109,10 +144,12 @@ def command(
             else:
                 _simulate(run, settings.seed)
         except OperatorNeeded as waiting:
-            where = settings.journal if target is None else target.flags
+            where = (session or settings.journal) if target is None else target.flags
             if where is None:
                 raise RunError(str(waiting)) from None  # no answer can ever come
             hint = f"see `plumb answer {where}`, and then repeat this command"
+            if session is not None:
+                hint += " with the last input, or with none"
             raise OperatorNeeded(f"{waiting}\nhint: {hint}") from None
 
 

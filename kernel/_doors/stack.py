@@ -36,6 +36,7 @@ async def open_door(
     span_content: bool | None = None,
     watch: Watch | None = None,
     _has_servers: bool = True,  # a run that has no MCP server saves their nursery
+    _shares: bool = False,  # keep the connections for other runs on this event loop
 ) -> AsyncIterator[Budget]:
     """Open a door to real models, or to a script. Leaving closes every connection and server.
 
@@ -48,7 +49,7 @@ async def open_door(
         raise SettingsError(f"--max-in-flight must be 1 or more, not {max_in_flight}")
     replies = None if script is None else Script.load(script)
     async with (
-        Providers(max_in_flight or 16) as providers,
+        Providers(max_in_flight or 16, shares=_shares) as providers,
         open_servers() if _has_servers else nullcontext(None) as servers,
     ):
         door = with_spans(Outside(replies, seed, providers, servers), span_content)

@@ -50,11 +50,42 @@ def refuses_temperature(model: Model) -> str | None:
     return None
 
 
-class Providers:
-    """The connections of one run, with at most `max_in_flight` requests at each endpoint."""
+_shared = trio.lowlevel.RunVar["dict[Address, Endpoint]"]("endpoints")
 
-    def __init__(self, max_in_flight: int = 16) -> None:
+
+def _shared_endpoints() -> dict[Address, Endpoint]:
+    """Those of this event loop, which closes them when it ends."""
+
+    async def keep() -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            await _close(endpoints)
+
+    try:
+        return _shared.get()
+    except LookupError:
+        endpoints: dict[Address, Endpoint] = {}
+        _shared.set(endpoints)
+        trio.lowlevel.spawn_system_task(keep)
+        return endpoints
+
+
+async def _close(endpoints: dict[Address, Endpoint]) -> None:
+    with trio.CancelScope(shield=True):
+        while endpoints:
+            await endpoints.popitem()[1].aclose()
+
+
+class Providers:
+    """A run's way to model servers, with at most `max_in_flight` requests at each.
+
+    With `shares`, it uses the clients, and what they have learnt, of all runs on its event loop.
+    """
+
+    def __init__(self, max_in_flight: int = 16, *, shares: bool = False) -> None:
         self._max_in_flight = max_in_flight
+        self._shares = shares
         self._slots: dict[tuple[str, str], trio.Semaphore] = {}
         self._endpoints: dict[Address, Endpoint] = {}
 
@@ -62,9 +93,7 @@ class Providers:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        with trio.CancelScope(shield=True):
-            while self._endpoints:
-                await self._endpoints.popitem()[1].aclose()
+        await _close(self._endpoints)
 
     async def call(self, request: ModelCall, site: Site | None = None) -> Reply:
         """Return the model's reply, or raise `RunError`."""
@@ -75,12 +104,13 @@ class Providers:
 
         try:
             where = address(request.model)
-            if where not in self._endpoints:
-                self._endpoints[where] = Endpoint(where)
+            endpoints = _shared_endpoints() if self._shares else self._endpoints
+            if where not in endpoints:
+                endpoints[where] = Endpoint(where)
             if (server := (where.provider, where.url)) not in self._slots:
                 self._slots[server] = trio.Semaphore(self._max_in_flight)
             site = site or Site("", "", 0)
-            exchange = Exchange(self._endpoints[where], self._slots[server], request, site)
+            exchange = Exchange(endpoints[where], self._slots[server], request, site)
             ask = ask_anthropic if where.provider == "anthropic" else ask_openai
             reply = await ask(exchange)
         except SettingsError as error:  # A control message can change the model during a run.

@@ -1,5 +1,5 @@
 """Durable runs: what passed the door and the order of commits, in one SQLite file."""
 
-from ._store import JournalError
+from ._file import JournalError
 
 __all__ = ["JournalError"]

@@ -4,7 +4,7 @@ from ._calls import Call, batch_inputs, calls
 from ._ledger import charges, unmetered_calls
 from ._order import Unfinished
 from ._outcomes import Outcomes
-from ._recorder import Recorder, require_same_input, warn_of_fewer_inputs
+from ._recorder import Recorder, is_same, require_same_input, warn_of_fewer_inputs
 from ._schema import ENDING, FORMAT
 from ._store import Change, Store, from_json, open_store, to_json
 from ._watch import open_recorded_run
@@ -22,6 +22,7 @@ __all__ = [
     "calls",
     "charges",
     "from_json",
+    "is_same",
     "open_recorded_run",
     "open_store",
     "require_same_input",

@@ -7,7 +7,8 @@ from weakref import WeakValueDictionary
 
 from ..errors import Suspended
 from ..stm import TVar, Tx
-from ._store import JournalError, Store, from_json
+from ._file import JournalError
+from ._store import Store, from_json
 
 
 class Unfinished(Suspended):

@@ -18,10 +18,11 @@ from ..errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from ..stm import Tx, atomically
 from ._codec import describe, read_result
 from ._failures import Failures
+from ._file import JournalError
 from ._ledger import CallLedger
 from ._order import Order, Unfinished
 from ._schema import ENDING
-from ._store import JournalError, Store, from_json, to_json
+from ._store import Store, from_json, to_json
 
 _MAX_PENDING = 1000  # unwritten changes, beyond which an input waits for the disk
 
@@ -244,8 +245,12 @@ def warn_of_fewer_inputs(count: int) -> None:
     logging.getLogger("plumb").warning(message, count)
 
 
+def is_same(first: Any, second: Any) -> bool:
+    return msgspec.json.encode(first, order="sorted") == msgspec.json.encode(second, order="sorted")
+
+
 def require_same_input(store: Store, number: int, recorded: Any, given: Any) -> None:
-    if msgspec.json.encode(recorded, order="sorted") != msgspec.json.encode(given, order="sorted"):
+    if not is_same(recorded, given):
         raise JournalError(
             f"input {number + 1} has changed since the journal {store.name} recorded it: "
             "give the same inputs in the same order, or name a new journal"

@@ -6,6 +6,7 @@ import sqlite3
 
 FORMAT = 2
 APPLICATION = 0x506C6D62  # "Plmb"
+SESSION = 0x506C6D73  # "Plms": a journal with a run for each turn, and the tables below
 ENDING = "ending"  # the key in `meta` that says why the last process stopped early
 
 _FORMAT_1 = f"""
@@ -35,6 +36,18 @@ _ADDED_TABLES = {
     "outcomes": "run INTEGER PRIMARY KEY, count INTEGER NOT NULL, outputs TEXT, notices TEXT",
 }
 
+_SESSION_TABLES = f"""
+PRAGMA application_id = {SESSION};
+CREATE TABLE programs (id INTEGER PRIMARY KEY, header TEXT NOT NULL);
+CREATE TABLE turns (
+    run INTEGER PRIMARY KEY, program INTEGER NOT NULL, base INTEGER, counters TEXT NOT NULL,
+    status TEXT NOT NULL, counters_after TEXT NOT NULL, state TEXT
+);
+CREATE TABLE exchanges (
+    path TEXT, number INTEGER, messages TEXT NOT NULL, PRIMARY KEY (path, number)
+);
+"""
+
 # A mirror stores these keys, so they are part of the format. None is ever changed or removed.
 CHANGES = {
     "meta": "INSERT INTO meta VALUES (?, ?)",
@@ -56,11 +69,14 @@ CHANGES = {
     "drop stop": "DELETE FROM stops WHERE run = ?",
     "outcome": "INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?)",
     "drop outcome": "DELETE FROM outcomes WHERE run = ?",
+    "program": "INSERT INTO programs VALUES (?, ?)",
+    "turn": "INSERT OR REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?)",
+    "exchange": "INSERT INTO exchanges VALUES (?, ?, ?)",
 }
 
 
-def create(connection: sqlite3.Connection) -> None:
-    connection.executescript(f"BEGIN; {_FORMAT_1}")
+def create(connection: sqlite3.Connection, *, is_session: bool) -> None:
+    connection.executescript(f"BEGIN; {_FORMAT_1} {_SESSION_TABLES * is_session}")
     migrate(connection)
     connection.execute("COMMIT")
 

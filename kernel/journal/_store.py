@@ -7,27 +7,20 @@ import os
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from typing import Any, Literal, TypeAlias
 
 import msgspec
 import trio
 
 from .._util import in_own_thread, leaves, open_plain_nursery
-from ..errors import SettingsError
 from ..stm import _simulated
-from ._schema import APPLICATION, CHANGES, FORMAT, create, migrate, stand_in
-
-_DAMAGED = "the journal {} is damaged: {}. Go back to a copy, or name a new journal"
+from ._file import DAMAGED, JournalError, connect, holds_session, sole_writer, translating_errors
+from ._schema import CHANGES, SESSION, migrate
 
 # The name of a statement in `CHANGES`, and its parameters. A list among them is stored as JSON.
 Change: TypeAlias = tuple[str, tuple[Any, ...]]
 Mirror: TypeAlias = Callable[[list[Change]], Awaitable[None]]
-
-
-class JournalError(SettingsError):
-    """The journal cannot be used for this run, or cannot be written. What it held is intact."""
 
 
 def to_json(value: Any) -> str:
@@ -62,6 +55,7 @@ class Store:
         self._open_chunks: dict[int, list[str]] = {}
         self._queued = self._written = 0
         self._is_format_1 = self.query("PRAGMA user_version")[0][0] == 1
+        self.is_session = self.query("PRAGMA application_id")[0][0] == SESSION
         self.meta: dict[str, str] = dict(self.query("SELECT key, value FROM meta"))
         # How many there were when the store was opened.
         self.calls: int = self.query("SELECT coalesce(max(id), 0) FROM calls")[0][0]
@@ -71,7 +65,7 @@ class Store:
 
     def query(self, sql: str, *parameters: Any) -> list[Any]:
         """Run a query. It sees what has been written, and not what is pending."""
-        with self._connection_lock, _translating_errors(self.name):
+        with self._connection_lock, translating_errors(self.name):
             return self._connection.execute(sql, parameters).fetchall()
 
     def scan(self, sql: str, after: int = -1) -> Iterator[Any]:
@@ -81,7 +75,7 @@ class Store:
             after = rows[-1][0]
 
     def damaged(self, how: object) -> JournalError:
-        return JournalError(_DAMAGED.format(self.name, how))
+        return JournalError(DAMAGED.format(self.name, how))
 
     def new_id(self) -> int:
         self._last_id += 1
@@ -144,7 +138,7 @@ class Store:
 
     def write(self, batch: list[Change]) -> None:
         try:
-            with self._connection_lock, _translating_errors(self.name), self._connection:
+            with self._connection_lock, translating_errors(self.name), self._connection:
                 self._connection.execute("BEGIN")
                 if self._is_format_1:
                     migrate(self._connection)
@@ -170,11 +164,32 @@ async def open_store(
     mode: Literal["create", "write", "read"],
     mirror: Mirror | None = None,
     restore: list[Change] | None = None,
+    *,
+    is_session: bool = False,
 ) -> AsyncIterator[Store]:
-    """Open a store. With no `path` it is in memory: `restore` fills it and `mirror` saves it."""
+    """Open a store. With no `path` it is in memory: `restore` fills it and `mirror` saves it.
+
+    To read or write, the file may be of either kind, unless `is_session` is set.
+    """
+    is_session = is_session or (path is not None and mode != "create" and holds_session(path))
+    async with (
+        sole_writer(path) if path is not None and is_session and mode != "read" else nullcontext(),
+        _open_store(path, mode, mirror, restore, is_session) as store,
+    ):
+        yield store
+
+
+@asynccontextmanager
+async def _open_store(
+    path: str | os.PathLike[str] | None,
+    mode: str,
+    mirror: Mirror | None,
+    restore: list[Change] | None,
+    is_session: bool,
+) -> AsyncIterator[Store]:
     name = "in memory" if path is None else os.fspath(path)
-    with _translating_errors(name):
-        connection = _connect(path, mode)
+    with translating_errors(name, "session" if is_session else "journal"):
+        connection = connect(path, mode, is_session)
     with closing(connection):
         if restore:
             Store(connection, name, None).write(restore)
@@ -194,59 +209,6 @@ async def open_store(
             if mode != "read" and store._broken is None:
                 with trio.CancelScope(shield=True):
                     await store.sync()
-                with suppress(sqlite3.Error):  # at rest it is one file, that can be read anywhere
-                    connection.execute("PRAGMA journal_mode = DELETE")
-
-
-def _connect(path: str | os.PathLike[str] | None, mode: str) -> sqlite3.Connection:
-    if path is not None and mode != "create" and not os.path.exists(path):
-        raise JournalError(f"there is no journal {path}")
-    address = ":memory:" if path is None else Path(path).absolute()
-    connection = sqlite3.connect(address, timeout=0, isolation_level=None, check_same_thread=False)
-    try:
-        # The lock is then held until the process closes the file, or dies.
-        connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-        connection.execute("BEGIN" if mode == "read" else "BEGIN EXCLUSIVE")
-        application, version, tables = connection.execute(
-            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
-            "FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        connection.execute("ROLLBACK")
-        is_new = mode == "create" and not (application or version or tables)
-        if is_new and path is not None and 0 < os.path.getsize(path) < 512:
-            is_new = False  # SQLite takes a file of one byte for an empty one
-        if not is_new and application != APPLICATION:
-            raise sqlite3.DatabaseError("file is not a database")
-        if version > FORMAT:
-            raise JournalError(
-                f"the journal {path} has format {version}, and this release reads up to {FORMAT}: "
-                "upgrade plumb-kernel"
-            )
-        if is_new:
-            create(connection)
-        elif version == 1:
-            stand_in(connection)
-        if mode != "read":
-            connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute("PRAGMA synchronous = FULL")
-    except BaseException:
-        connection.close()
-        raise
-    return connection
-
-
-@contextmanager
-def _translating_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        message = {
-            "file is not a database": f"{name} is not a journal: name one, or start a new one",
-            "database disk image is malformed": _DAMAGED.format(name, error),
-            "database is locked": f"the journal {name} is in use by another process",
-            "database or disk is full": f"cannot write the journal {name}: the disk is full. "
-            "Make room, and the same command goes on",
-            "disk I/O error": f"cannot write the journal {name}: the disk is full or failing. "
-            "Make room, and the same command goes on",
-        }.get(str(error), f"cannot use the journal {name}: {error}")
-        raise JournalError(message) from None
+                if not is_session:
+                    with suppress(sqlite3.Error):  # at rest it can then be read anywhere
+                        connection.execute("PRAGMA journal_mode = DELETE")

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import attrs
 import trio
 
 from .._util import open_plain_nursery
-from ..net._engine import Context, Run, open_run
+from ..net._engine import Carry, Context, Run, open_run
+from ..net._events import Audience, Event
 from ..net._plan import Plan
 from ..stm import _simulated
 from ._order import Order
@@ -17,10 +19,15 @@ from ._recorder import Recorder
 
 @asynccontextmanager
 async def open_recorded_run(
-    plan: Plan, context: Context, recorder: Recorder, *, overlap: bool
+    plan: Plan, context: Context, recorder: Recorder, *, overlap: bool, carry: Carry | None = None
 ) -> AsyncIterator[Run]:
     context.door = context.recorder = recorder
-    async with open_run(plan, context, overlap=overlap) as run, open_plain_nursery() as nursery:
+    if context.audience is not None:
+        context.audience = _Reader(context.audience, recorder)
+    async with (
+        open_run(plan, context, overlap=overlap, carry=carry) as run,
+        open_plain_nursery() as nursery,
+    ):
         # The simulator detects a deadlock by itself.
         if not recorder.order.caught_up.value and not _simulated():
             nursery.start_soon(_detect_divergence, run, recorder, recorder.order)
@@ -30,6 +37,26 @@ async def open_recorded_run(
             if run.outlet._has_ended:
                 recorder.ended(run.outlet._reported)
         nursery.cancel_scope.cancel()
+
+
+@attrs.define(eq=False, repr=False)
+class _Reader:
+    """An audience that is slow to read is one more way for a run to await its user."""
+
+    _audience: Audience
+    _recorder: Recorder
+    holds_back: int = 0
+
+    def tell(self, event: Event) -> None:
+        self._audience.tell(event)
+
+    async def wait_for_room(self) -> None:
+        self.holds_back += 1
+        try:
+            await self._audience.wait_for_room()
+        finally:
+            self.holds_back -= 1
+            self._recorder.user_acted.set()
 
 
 async def _detect_divergence(run: Run, recorder: Recorder, order: Order) -> None:
@@ -54,5 +81,7 @@ async def _detect_divergence(run: Run, recorder: Recorder, order: Order) -> None
 def _waits_for_user(run: Run, order: Order) -> bool:
     inlet, closed = run.inlet, run.inlet._closed.value
     if closed == "outlet" or inlet._instance.output.backlog.value:
+        return True
+    if isinstance(reader := inlet._instance.context.audience, _Reader) and reader.holds_back:
         return True
     return order.next == inlet._caller.path and not (inlet._offering.locked() or closed)

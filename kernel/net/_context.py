@@ -15,6 +15,7 @@ from ..agents import Log, Post
 from ..door import Door, Request, Site
 from ..errors import RunError
 from ..stm import Tx, _commit_last, _simulated, atomically_nowait
+from ._events import Audience, Voice
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -119,6 +120,7 @@ class Context:
     input: int | None = None  # the line of the run's input that a private instance works for
     allowances: Allowances = attrs.Factory(Allowances)
     element: tuple[object, ...] = ()  # its place in each enclosing `each`
+    audience: Audience | None = None
 
     def number(self, path: str) -> int:
         number = self.counters.get(path, 0)
@@ -157,7 +159,7 @@ class Caller:
         counters = {} if fresh else outer.counters
         shared = outer.door, outer.notices, outer.recorder, outer.log
         origin = self.trail, self.input, outer.allowances, outer.element
-        return Context(*shared, f"{path}/", counters, *origin)
+        return Context(*shared, f"{path}/", counters, *origin, outer.audience)
 
     async def commit(self, fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
         """Like `atomically`, but lets other tasks run only now and then, and never afterwards.
@@ -202,7 +204,9 @@ class Caller:
         await Caller(self.context, self.name, f"{self.path} {what}").commit(lambda tx: None)
 
     @disable_ki_protection
-    async def call(self, request: Request, number: int | None = None) -> Any:
+    async def call(
+        self, request: Request, number: int | None = None, voice: Voice | None = None
+    ) -> Any:
         """Ask the door. Callers that share a path must each give the call's `number`."""
         context = self.context
         if context.recorder is not None:
@@ -211,6 +215,7 @@ class Caller:
             counters = context.counters
             counters[self.path] = (number := counters.get(self.path, 0)) + 1
         site = self.site = Site(self.name, self.path, number)
+        site._listener = voice
         try:
             return await context.door.call(site, request)
         except RunError as error:

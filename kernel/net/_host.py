@@ -10,6 +10,7 @@ import attrs
 from ..door import Request, Site
 from ..stm import Tx
 from ._context import Context, Trail
+from ._events import Voice
 
 T = TypeVar("T")
 
@@ -62,8 +63,8 @@ class Host(Protocol):
 
     def is_wired(self, output: str) -> bool: ...
 
-    def call(self, request: Request) -> Awaitable[Any]:
-        """Ask the door."""
+    def call(self, request: Request, *, voice: Voice | None = None) -> Awaitable[Any]:
+        """Ask the door. `voice` hears a model's reply as it is written."""
 
     def emit(self, *sends: tuple[str, Any]) -> Awaitable[None]:
         """Deliver values from these ports, in one transaction."""

@@ -127,7 +127,7 @@ class Plan:
         self._seeded = self._spread_seeds(order)
         self._entries: dict[Port, Hop | None] = {}
         self.queues: list[QueuePlan] = []
-        self.starts: list[tuple[Hop | None, Any]] = []
+        self.starts: dict[str, tuple[Hop | None, Any]] = {}  # by the path of each `Initial`
 
         self._wired = wired = {wire.target for wires in self._leaving.values() for wire in wires}
         queued = [node for node in nodes if isinstance(node.stage, Queued)] + list(cuts.values())
@@ -192,7 +192,7 @@ class Plan:
             case Filter(test):
                 hop = Hop(FILTER, test, hop, node)
             case Initial(value):
-                self.starts.append((hop, value))
+                self.starts[node.path] = hop, value
         self._entries[node["in"]] = hop
 
     def _spread_seeds(self, order: list[Node]) -> set[Port]:

@@ -97,13 +97,14 @@ def test_a_bound_function_sees_its_callers_context():
     assert asyncio.run(main()) == (["Ada"], ["Ada"])
 
 
-@pytest.mark.parametrize(
-    "start",
-    [lambda p: p.call("x"), lambda p: p.open().__aenter__(), lambda p: p.open_agent().__aenter__()],
-)
-def test_what_needs_trio_names_the_remedy_under_asyncio(start):
-    with pytest.raises(RuntimeError, match="call_asyncio"):
-        asyncio.run(start(one_agent()))
+def test_open_agent_says_that_it_needs_trio():
+    with pytest.raises(RuntimeError, match="open_agent needs trio"):
+        asyncio.run(one_agent().open_agent().__aenter__())
+
+
+def test_call_names_the_remedy_in_plain_code():
+    with pytest.raises(RuntimeError, match="call_sync"):
+        one_agent().call("x").send(None)
 
 
 async def test_call_asyncio_names_the_remedy_under_trio():

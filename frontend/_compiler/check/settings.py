@@ -88,6 +88,7 @@ _SETTINGS: dict[str, dict[str, Kind | None]] = {
         "max_tokens": POSITIVE,
         "max_retries": _whole(0),
         "amnesiac": _BOOL,
+        "max_history": _whole(0),
         "max_messages": _whole(0),
         "tools": None,
         "mcp": Kind(

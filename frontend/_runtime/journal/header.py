@@ -58,6 +58,9 @@ class Header:
         for name, text in self._texts().items():
             if texts[name] != text if name in texts else text not in texts.values():
                 return f"{name or 'the program'} has changed"
+        return self.settings_difference(now)
+
+    def settings_difference(self, now: Header) -> str | None:
         flags = {"--script": "scripted", "--overlap": "overlap", "--each": "each"}
         for flag, field in flags.items():
             if getattr(self, field) != getattr(now, field):

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel._doors import read_answer
-from kernel._types import checker, show
+from kernel._types import JSON, checker, preview, show
 from kernel.agents import Log
 from kernel.door import Question, Site
 from kernel.errors import InputError, RunError
-from kernel.journal._facade import Outcomes, calls, to_json
+from kernel.journal._facade import Outcomes, calls, from_json, is_same, to_json
 
 from ..inputs import BadLine
 from .replay import Recording, open_recording
@@ -49,13 +49,27 @@ async def answer_text(path: str | os.PathLike[str], id: str, text: str) -> None:
 
 async def _answer(path: str | os.PathLike[str], id: str, read: Callable[[Question], Any]) -> None:
     async with open_recording(path, "write") as recording:
-        if id not in (questions := await _open_questions(recording, id)):
-            raise InputError(f"no question {id} is open: `plumb answer {path}` lists them")
-        try:
-            value = read(questions[id][1])
-        except ValueError as misfit:
-            raise InputError(f"the answer to question {id} does not fit: {misfit}") from None
-        recording.store.put("finish", 0, "done", to_json(value), int(id))
+        await put_answer(recording, id, read)
+
+
+async def put_answer(
+    recording: Recording, id: str, read: Callable[[Question], Any], *, again: bool = False
+) -> None:
+    """Record an answer. With `again`, the last run's question may have that very answer already."""
+    store = recording.store
+    if id not in (questions := await _open_questions(recording, id)):
+        sql = "SELECT result FROM calls WHERE id = ? AND run = ? AND kind = 'question'"
+        rows = store.query(f"{sql} AND status = 'done'", id, store.runs - 1) if again else []
+        if not rows:
+            raise InputError(f"no question {id} is open: `plumb answer {store.name}` lists them")
+        if not is_same(given := from_json(rows[0][0]), read(Question("", JSON))):
+            raise InputError(f"question {id} has the answer {preview(given)} already")
+        return
+    try:
+        value = read(questions[id][1])
+    except ValueError as misfit:
+        raise InputError(f"the answer to question {id} does not fit: {misfit}") from None
+    store.put("finish", 0, "done", to_json(value), int(id))
 
 
 async def ancestry(recording: Recording, number: int) -> list[dict[str, Any]]:
@@ -94,9 +108,10 @@ async def _open_questions(
 ) -> dict[str, tuple[Site, Question]]:
     """The questions that wait. It takes a replay to leave out those of a race's losers."""
     sql = "SELECT DISTINCT run FROM calls WHERE kind = 'question' AND status != 'done'"
+    first = recording.first_open_run
     if id is None:
-        runs = recording.store.query(f"{sql} ORDER BY run")
+        runs = recording.store.query(f"{sql} AND run >= ? ORDER BY run", first)
     else:
-        runs = recording.store.query(f"{sql} AND id = ?", id)
+        runs = recording.store.query(f"{sql} AND run >= ? AND id = ?", first, id)
     found = [q for (run,) in runs for q in (await recording.replay(run)).recorder.questions]
     return {str(id): (site, question) for id, site, question in sorted(found, key=lambda q: q[0])}

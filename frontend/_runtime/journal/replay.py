@@ -18,7 +18,7 @@ from kernel.door import Door, Request, Site
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from kernel.journal import JournalError
 from kernel.journal._facade import Recorder, Store, Unfinished, batch_inputs, open_store
-from kernel.net._engine import Notices
+from kernel.net._engine import Carry, Notices
 from kernel.net._graph import Stage
 from kernel.net._network import run_all
 from kernel.net._plan import Plan
@@ -27,6 +27,8 @@ from ..._compiler import Files, ir
 from ..assembly import assemble
 from ..compiled import Compiled
 from ..running import Running, no_progress, start_batch
+from ..session.state import State
+from ..session.turns import Turn
 from ..settings import RunSettings
 from .ending import repeat_ending
 from .header import Header
@@ -59,17 +61,33 @@ class Recording:
     program: Compiled
     plan: Plan
     notices: Notices = attrs.Factory(Notices)
+    _of_turns: dict[int, Recording] = attrs.Factory(dict)  # a session's, by their programs' ids
+
+    @property
+    def first_open_run(self) -> int:
+        """No run before this one can go on."""
+        return self.store.runs - 1 if self.store.is_session else 0
 
     @asynccontextmanager
     async def _open_run(
         self, recorder: Recorder, number: int, log: Log[Any] | None = None
     ) -> AsyncIterator[net.Run]:
-        settings = _settings(self.header)
+        its, carry = self._of_turn(number) if self.store.is_session else (self, None)
+        settings = _settings(its.header)
         async with (
-            assemble(self.plan, settings, door=recorder, notices=self.notices) as runner,
-            runner.open_recorded(recorder, number, log) as run,
+            assemble(its.plan, settings, door=recorder, notices=self.notices) as runner,
+            attrs.evolve(runner, carry=carry).open_recorded(recorder, number, log) as run,
         ):
             yield run
+
+    def _of_turn(self, number: int) -> tuple[Recording, Carry]:
+        """A turn has the program that began it, and starts from what the turns before it left."""
+        turn = Turn.read(self.store, number)
+        if (its := self._of_turns.get(turn.program)) is None:
+            header = turn.header(self.store)
+            its = self if header == self.header else _recording(self.store, header)
+            self._of_turns[turn.program] = its
+        return its, State(self.store, self.notices).load(turn, its.plan, its.program.graph)
 
     def _recorder(self, number: int) -> Recorder:
         return Recorder(_ClosedDoor(), self.store, number, 0, writes=False)
@@ -100,8 +118,9 @@ class Recording:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Running]:
         """Replay the journal. Once the inlet is closed, the outlet gives the recorded outputs."""
+        has_many = self.header.each or self.store.is_session
         with repeat_ending(self.store):
-            async with self._open_batch() if self.header.each else self._open_single() as running:
+            async with self._open_batch() if has_many else self._open_single() as running:
                 yield running
 
     @asynccontextmanager
@@ -156,13 +175,20 @@ async def open_recording(
     path: str | os.PathLike[str], mode: Literal["read", "write"] = "read"
 ) -> AsyncIterator[Recording]:
     async with open_store(path, mode) as store:
-        if (header := Header.read(store)) is None:
-            raise JournalError(f"the journal {path} is empty: its run stopped before it began")
-        program = Compiled.load(header.name, Files.from_bundle(header.files, os.curdir))
+        yield recording_of(store)
 
-        def skip_import(node: ir.Node) -> Stage | None:
-            is_code = isinstance(node.stage, ir.Python) and node.name not in header.bound
-            return net.Function(_never) if is_code else None
 
-        plan = program.lower(_settings(header), skip_import).plan
-        yield Recording(store, header, program, plan)
+def recording_of(store: Store) -> Recording:
+    if (header := Header.read(store)) is None:
+        raise JournalError(f"the journal {store.name} is empty: its run stopped before it began")
+    return _recording(store, header)
+
+
+def _recording(store: Store, header: Header) -> Recording:
+    program = Compiled.load(header.name, Files.from_bundle(header.files, os.curdir))
+
+    def skip_import(node: ir.Node) -> Stage | None:
+        is_code = isinstance(node.stage, ir.Python) and node.name not in header.bound
+        return net.Function(_never) if is_code else None
+
+    return Recording(store, header, program, program.lower(_settings(header), skip_import).plan)

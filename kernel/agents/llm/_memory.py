@@ -1,6 +1,8 @@
-"""A conversation as plain messages, for `get_memory` and `set_memory`."""
+"""Changes to a conversation: to plain messages and back, and down to its last turns."""
 
 from __future__ import annotations
+
+import attrs
 
 from ..._util import History
 from ...door import Message, Reply
@@ -26,3 +28,18 @@ def write_memory(memory: list[dict[str, str]]) -> History[tuple[Message, ...]]:
             turns.append([])
         turns[-1].append(message["content"] if is_user else Reply(message["content"]))
     return History(map(tuple, reversed(turns)))
+
+
+def most_recent(
+    history: History[tuple[Message, ...]], turns: int | None
+) -> History[tuple[Message, ...]]:
+    if turns is None or len(history) <= turns:
+        return history
+    return History(map(detached, history[:turns]))
+
+
+def detached(turn: tuple[Message, ...]) -> tuple[Message, ...]:
+    """The turn, for use after a change to what came before it. One that needs no change is kept."""
+    if not any(isinstance(m, Reply) and m.native is not None and not m.detached for m in turn):
+        return turn
+    return tuple(attrs.evolve(m, detached=True) if isinstance(m, Reply) else m for m in turn)

@@ -15,3 +15,4 @@ class Settings:
     max_retries: int = 3
     amnesiac: bool = False
     max_tool_calls: int = 25
+    max_history: int | None = None

@@ -1,17 +1,21 @@
 """Runs a plan."""
 
 from .._context import Context, Notices
-from .instance import Snapshot
+from .instance import Carry, Snapshot
 from .private import fresh_job, gather, step_private
+from .queues import contents_of, entries_of
 from .run import Run, RunIn, RunOut, open_run
 
 __all__ = [
+    "Carry",
     "Context",
     "Notices",
     "Run",
     "RunIn",
     "RunOut",
     "Snapshot",
+    "contents_of",
+    "entries_of",
     "fresh_job",
     "gather",
     "open_run",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -42,6 +42,17 @@ class Snapshot:
     states: list[Any]
     stuck: list[str]
     trail: Trail  # of the outputs that led up to it
+    starts: Sequence[tuple[Hop | None, Any]] = ()  # initial values that an edit has added
+
+
+@attrs.define(eq=False, repr=False)
+class Carry:
+    """Makes a run one turn of a conversation: values that it leaves behind are not stuck."""
+
+    line: int  # of the turn's input
+    before: Snapshot | None
+    counters: dict[str, int]
+    after: Snapshot | None = None  # set once the run has ended well
 
 
 def stuck_error(places: Iterable[str]) -> Stuck:
@@ -65,20 +76,25 @@ class Instance(Activity):
     def start(self, tx: Tx, snapshot: Snapshot | None = None) -> list[Ready]:
         """Emit the initial values, or go on from a snapshot."""
         if snapshot is None:
-            return self.deliver(tx, self.plan.starts, Origin(START, START, (), []))
+            return self.deliver(tx, [*self.plan.starts.values()], Origin(START, START, (), []))
         for node, state in zip(self.nodes, snapshot.states, strict=True):
             node.state = state
         for queue, contents in zip(self.queues, snapshot.queues, strict=True):
-            queue.contents.set(tx, contents)  # nothing reads a private instance's `crowds`
+            queue.contents.set(tx, contents)  # `crowds` holds no input back from a quiet instance
         if self.matcher is not None:
             self.matcher.restore(tx, snapshot.unmatched)
-        return []
+        return self.deliver(tx, snapshot.starts, Origin(START, START, (), []))
 
     def save(self, tx: Tx, trail: Trail) -> Snapshot:
         queues = [queue.contents.get(tx) for queue in self.queues]
         unmatched = {} if self.matcher is None else self.matcher.save(tx)
         states = [node.state for node in self.nodes]
         return Snapshot(queues, unmatched, states, list(self.stuck(tx)), trail)
+
+    @property
+    def is_in_mid_step(self) -> bool:
+        """Whether a node has a value in hand. Half a step cannot be saved."""
+        return any(node.origin is not None for node in self.nodes)
 
     def sweep(self, tx: Tx) -> None:
         """Between deliveries, drop the values at matched barriers whose partners cannot come."""
@@ -107,7 +123,9 @@ class Instance(Activity):
             raise stuck_error([*self.stuck(tx), "the input waits for room in a full buffer"])
         return woken
 
-    def deliver(self, tx: Tx, moves: list[tuple[Hop | None, Any]], origin: Origin) -> list[Ready]:
+    def deliver(
+        self, tx: Tx, moves: Sequence[tuple[Hop | None, Any]], origin: Origin
+    ) -> list[Ready]:
         """Take values through every fused stage to the queues beyond. Retries if one is full.
 
         Returns the nodes that became ready. After the commit, the caller must have them run.

@@ -41,8 +41,8 @@ async def step_private(
         tx.check(instance.quiet.get(tx))
         if (failure := instance.failure.get(tx)) is not None:
             raise failure
-        if any(node.origin is not None for node in instance.nodes):
-            raise stuck_error(instance.stuck(tx))  # half a turn cannot be saved
+        if instance.is_in_mid_step:
+            raise stuck_error(instance.stuck(tx))
         instance.sweep(tx)
         batches = instance.output.drain(tx)
         trail = context.join(tuple(post for _, trail in batches for post in trail))

@@ -85,10 +85,25 @@ class Queue:
 
     def lines(self, tx: Tx) -> Iterator[int]:
         """The line of each value's input."""
-        for rest in self.contents.get(tx)[:2]:
-            while rest is not None:
-                (_, origin), rest = rest
-                yield origin.line
+        return (origin.line for _, origin in entries_of(self.contents.get(tx)))
+
+
+def entries_of(contents: Contents) -> list[Entry]:
+    """A queue's entries, oldest first."""
+    front: list[Entry] = []
+    back: list[Entry] = []
+    for entries, rest in (front, contents[0]), (back, contents[1]):
+        while rest is not None:
+            entry, rest = rest
+            entries.append(entry)
+    return front + back[::-1]
+
+
+def contents_of(entries: list[Entry]) -> Contents:
+    front: Any = None
+    for entry in reversed(entries):
+        front = entry, front
+    return front, None, len(entries)
 
 
 def _without_first(front: Any, back: Any, size: int) -> Contents:

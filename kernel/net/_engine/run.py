@@ -17,7 +17,7 @@ from ...stm import Tx, atomically, atomically_nowait
 from .._context import Caller, Context, Trail
 from .._host import START, Origin
 from .._plan import MAP, Plan
-from .instance import Instance, stuck_error
+from .instance import Carry, Instance, stuck_error
 from .node import new_instance
 from .queues import Ready
 from .workers import Workers
@@ -28,13 +28,15 @@ _Admitted: TypeAlias = tuple[int, RunError | None]
 class RunIn(In[Any]):
     """`send` waits until the network has room. Once the run has failed, it raises the failure."""
 
-    def __init__(self, instance: Instance, workers: Workers, one_at_a_time: bool) -> None:
+    def __init__(
+        self, instance: Instance, workers: Workers, one_at_a_time: bool, line: int
+    ) -> None:
         self._instance = instance
         self._one_at_a_time = one_at_a_time
         self._workers = workers
         self._caller = Caller(instance.context, "input", f"{instance.context.prefix}<input>")
         self._count = instance.variable(0, "inputs")
-        self._skipped = instance.variable(0, "lines that held no input")
+        self._skipped = instance.variable(line - 1, "lines that held no input")
         self._closed = instance.variable("", "closed end")  # "inlet", or "outlet" to stop the run
         self._offering = trio.Lock()
 
@@ -177,7 +179,8 @@ class RunIn(In[Any]):
 class RunOut(Out[Any]):
     """Gives every output, and only then ends, or raises the run's failure."""
 
-    def __init__(self, instance: Instance, inlet: RunIn) -> None:
+    def __init__(self, instance: Instance, inlet: RunIn, carry: Carry | None) -> None:
+        self._carry = carry
         self._instance = instance
         self._inlet = inlet
         self._reported: RunError | None = None
@@ -215,7 +218,10 @@ class RunOut(Out[Any]):
             return batches
         tx.check(is_ending and instance.quiet.get(tx))
         failure = instance.failure.get(tx)
-        if failure is None and (places := list(instance.stuck(tx))):
+        if failure is None and self._carry is not None and not instance.is_in_mid_step:
+            instance.sweep(tx)
+            self._carry.after = instance.save(tx, ())
+        elif failure is None and (places := list(instance.stuck(tx))):
             failure = stuck_error(places)
         self._reported, self._has_ended = failure, True
         raise failure or trio.EndOfChannel
@@ -257,18 +263,22 @@ class Run(Poles[Any, Any]):
 
 
 @asynccontextmanager
-async def open_run(plan: Plan, context: Context, *, overlap: bool) -> AsyncIterator[Run]:
+async def open_run(
+    plan: Plan, context: Context, *, overlap: bool, carry: Carry | None = None
+) -> AsyncIterator[Run]:
     instance = new_instance(plan, context, private=False)
     try:
-        instance.ready += atomically_nowait(instance.start)
+        instance.ready += atomically_nowait(instance.start, carry.before if carry else None)
     except RunError as error:
         atomically_nowait(instance.fail, error, START)
     with workflow_span(context.door, plan.name, context.prefix) as span:
         async with open_plain_nursery() as nursery:
             with span.current():
                 workers = Workers(instance, nursery)
-            inlet = RunIn(instance, workers, plan.cyclic and not overlap)
-            outlet = RunOut(instance, inlet)
+            inlet = RunIn(
+                instance, workers, plan.cyclic and not overlap, carry.line if carry else 1
+            )
+            outlet = RunOut(instance, inlet, carry)
             try:
                 workers.dispatch()
                 yield Run(inlet, outlet)

@@ -7,7 +7,7 @@ from .function import Function, Step
 
 if TYPE_CHECKING:
     from .human import Human
-    from .model import ModelNode
+    from .model import ModelNode, ModelState
     from .nested import Each, Race, Try, With
     from .tools import AnyTool, FunctionTool, OperatorTool, ProcessTool, WiredTool
 else:
@@ -15,7 +15,7 @@ else:
         __name__,
         {
             ".human": ["Human"],
-            ".model": ["ModelNode"],
+            ".model": ["ModelNode", "ModelState"],
             ".nested": ["Each", "Race", "Try", "With"],
             ".tools": ["AnyTool", "FunctionTool", "OperatorTool", "ProcessTool", "WiredTool"],
         },
@@ -28,6 +28,7 @@ __all__ = [
     "FunctionTool",
     "Human",
     "ModelNode",
+    "ModelState",
     "OperatorTool",
     "ProcessTool",
     "Race",

@@ -7,17 +7,19 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import attrs
+import msgspec
 
 from ..._doors import agent_span, of_input, of_output, spans_of
 from ..._providers import refuses_temperature
 from ..._types import Json
 from ..._util import History
-from ...agents.llm._memory import read_memory, write_memory
+from ...agents.llm._memory import most_recent, read_memory, write_memory
 from ...agents.llm._settings import Settings
 from ...agents.llm._turn import take_turn
 from ...door import Message, Model, ModelCall, Reply, Server, Site, ToolCall, ToolResult
-from ...errors import RunError
+from ...errors import RunError, Suspended
 from ...stm import Tx
+from .._events import Voice
 from .._graph import Queued, Stepper
 from .._host import Entry, Host, Inbox, Sends
 from .function import Function
@@ -34,7 +36,7 @@ class _Control:
 
 
 @attrs.define(eq=False, repr=False)  # never mutated; a frozen class is slow to make
-class _State:
+class ModelState:
     model: Model
     history: History[tuple[Message, ...]] = attrs.Factory(History)
     paused: bool = False
@@ -62,8 +64,8 @@ class ModelNode(Queued):
     def _runs_users_code(self) -> bool:
         return self.stand_in is not None
 
-    def _start(self) -> _State:
-        return _State(self.settings.model)
+    def _start(self) -> ModelState:
+        return ModelState(self.settings.model)
 
     def _taker(self, host: Host) -> Callable[[Tx], Entry | None]:
         if "ctrl_in" in host.inbox:
@@ -87,7 +89,7 @@ class ModelNode(Queued):
             if value.then is None:
                 return _send("ctrl_out", reply) if host.is_wired("ctrl_out") else None
             (value,) = value.then
-        state: _State = host.state
+        state: ModelState = host.state
         if self.max_messages is not None:
             if state.answered >= self.max_messages:
                 limit = f"max_messages: {self.max_messages}"
@@ -106,28 +108,32 @@ class ModelNode(Queued):
             return sends
 
     async def _ask_model(self, host: Host, value: Json) -> Sends:
-        state: _State = host.state
+        state: ModelState = host.state
         if state.model.temperature is not None:
             _refuse_temperature(host, state.model)
         if state.tools is None:  # listed once: a conversation's thinking is bound to its tools
             tools = await list_tools(host, self.tools, self.servers, state.model.timeout)
             state = host.state = attrs.evolve(state, tools=tools)
         assert state.tools is not None
-        around, specs = (
-            _TurnHost(host, state.tools),
-            tuple(tool.spec for tool in state.tools.values()),
-        )
+        audience = host.context.audience
+        voice = None if audience is None else Voice(audience, host.name, host.path)
+        around = _TurnHost(host, state.tools, voice)
+        specs = tuple(tool.spec for tool in state.tools.values())
         try:
             turn = await take_turn(self.settings, state.model, state.history, value, around, specs)
-        except RunError as error:
-            error._calls = error._calls or around.unusable
+        except BaseException as error:
+            if isinstance(error, RunError):
+                error._calls = error._calls or around.unusable
+            if voice is not None and not isinstance(error, Suspended):
+                voice.take_back()
             raise
         if not self.settings.amnesiac:
-            host.state = attrs.evolve(state, history=state.history.add(turn.messages))
+            history = most_recent(state.history.add(turn.messages), self.settings.max_history)
+            host.state = attrs.evolve(state, history=history)
         return ("out", turn.output), around.telemetry(turn.reply, last=True)
 
     def _control(self, host: Host, message: dict[str, Json]) -> Json:
-        state: _State = host.state
+        state: ModelState = host.state
         if self.stand_in is not None and message.keys() <= _SETTERS.keys():
             return {"ok": True, "note": ""}  # a function has no use for them
         given = {key: value for key, value in message.items() if value is not None}
@@ -138,7 +144,7 @@ class ModelNode(Queued):
         if "temperature" in changes and (reason := _refuse_temperature(host, state.model)):
             del changes["temperature"]
             answer = {"ok": False, "note": reason}
-        host.state = _State(
+        host.state = ModelState(
             attrs.evolve(state.model, **changes) if changes else state.model,
             write_memory(given["set_memory"]) if "set_memory" in given else state.history,
             given.get("pause", state.paused),
@@ -201,18 +207,26 @@ class _TurnHost:
 
     host: Host
     tools: Mapping[str, AnyTool]
+    voice: Voice | None
     unusable: list[Site | None] = attrs.Factory(list)  # the calls from the first bad reply on
 
     async def call(self, request: ModelCall) -> Reply:
-        reply: Reply = await self.host.call(request)
+        reply: Reply = await self.host.call(request, voice=self.voice)
+        if self.voice is not None:
+            await self.voice.end_call(reply)
         return reply
 
     async def use(self, calls: tuple[ToolCall, ...]) -> tuple[ToolResult, ...]:
+        if self.voice is not None:
+            for call in calls:
+                await self.voice.use(call.name, msgspec.to_builtins(call.input))
         return await use_tools(self.host, self.tools, calls)
 
     async def report(self, reply: Reply, *, last: bool) -> None:
         if last or self.unusable or not reply.tool_calls:
             self.unusable.append(self.host.site)
+        if self.voice is not None and (last or reply.fault or not reply.tool_calls):
+            self.voice.take_back()
         if last and (recorder := self.host.context.recorder) is not None:
             recorder.gave_up(self.unusable)
         await self.host.emit(self.telemetry(reply, last=last))

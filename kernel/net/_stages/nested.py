@@ -12,7 +12,9 @@ from ..._types import preview
 from ...agents import AsyncAgent
 from ...errors import BudgetSpent, RunError, Suspended
 from ...race import race_first
+from .._context import Context
 from .._engine import Snapshot, fresh_job, gather, step_private
+from .._events import Provisional
 from .._graph import Queued
 from .._host import Host
 from .._network import Network
@@ -47,8 +49,13 @@ class _Keeper(Queued):
     __slots__ = ()
 
     async def _ask(self, host: Host, network: Network, value: Any) -> list[Any]:
-        context = host.within(host.path, fresh=False)
-        host.state, outputs = await step_private(network._plan, context, host.state, value)
+        context = _provisional(host, host.path)
+        try:
+            host.state, outputs = await step_private(network._plan, context, host.state, value)
+        except RunError as error:
+            if not isinstance(error, Suspended):
+                _retract(context)
+            raise
         host.trail += host.state.trail
         return outputs
 
@@ -104,9 +111,10 @@ class Race(Queued):
 
     async def _step(self, host: Host, value: Any) -> None:
         errors: dict[int, RunError] = {}
+        contexts: dict[int, Context] = {}
 
         async def step(place: int, state: Snapshot | None, value: Any) -> tuple[Any, list[Any]]:
-            context = host.within(f"{host.path}[{place}]", fresh=False)
+            context = contexts[place] = _provisional(host, f"{host.path}[{place}]")
             try:
                 after, outputs = await step_private(
                     self.networks[place]._plan, context, state, value
@@ -120,7 +128,11 @@ class Race(Queued):
             return after, outputs
 
         racers = [AsyncAgent(partial(step, place)) for place in range(len(self.networks))]
-        host.state, outputs = await race_first(*racers).step(host.state, value)
+        before = host.state
+        host.state, outputs = await race_first(*racers).step(before, value)
+        for place, context in contexts.items():
+            if host.state[place] is before[place]:
+                _retract(context)
         for output in outputs:
             await host.emit(("out", output))
         failures = [errors[place] for place in sorted(errors)]
@@ -132,6 +144,18 @@ class Race(Queued):
 
     def _stuck(self, host: Host) -> Iterable[str]:
         return [place for snapshot in host.state if snapshot for place in snapshot.stuck]
+
+
+def _provisional(host: Host, path: str) -> Context:
+    context = host.within(path, fresh=False)
+    if context.audience is not None:
+        context.audience = Provisional(context.audience)
+    return context
+
+
+def _retract(context: Context) -> None:
+    if isinstance(context.audience, Provisional):
+        context.audience.retract_all()
 
 
 def _all_failed(host: Host, failures: list[RunError]) -> RunError:

@@ -1,0 +1,109 @@
+"""What `Program.session` and `Program.session_sync` give."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from kernel._doors import unattended
+from kernel._types import checker
+from kernel.net._events import Audience, Event, Output
+
+from .._runtime import Compiled
+from .bridge import Portal, Work, run_from_sync
+from .events import open_events, open_events_sync
+
+if TYPE_CHECKING:
+    from .._runtime import Conversation
+
+
+@attrs.frozen(eq=False, repr=False)
+class Turns:
+    """The work behind each method of a chat. No question is asked at the terminal."""
+
+    conversation: Conversation
+    program: Compiled
+
+    def send(self, value: Any) -> Work[list[Any]]:
+        return partial(self._send, self.program.accept(value))
+
+    def stream(self, value: Any) -> partial[Any]:
+        return partial(self._stream, self.program.accept(value))
+
+    async def answer(self, id: str | int, value: Any) -> list[Any]:
+        with unattended():
+            return await self.conversation.answer(str(id), lambda asked: checker(asked.type)(value))
+
+    async def _send(self, value: Any, audience: Audience | None = None) -> list[Any]:
+        with unattended():
+            return await self.conversation.send(value, audience)
+
+    async def _stream(self, value: Any, audience: Audience) -> None:
+        for output in await self._send(value, audience):
+            audience.tell(Output(output))
+
+
+@attrs.frozen(eq=False, repr=False)
+class Chat:
+    """A conversation that is kept in a file. Get one from `Program.session`.
+
+    A turn waits for other turns on that file that run on its event loop; asyncio and plain code
+    share one loop. A turn elsewhere makes it raise `SettingsError`.
+    """
+
+    _turns: Turns
+    _portal: Portal
+
+    async def send(self, value: Any) -> list[Any]:
+        """Run one turn until the graph is quiet, and return its outputs.
+
+        Raises `InputError`, or `RunError`, which is `OperatorNeeded` if a question waits. A turn
+        that fails or is cancelled leaves the conversation as it was.
+        """
+        return await self._portal.run(self._turns.send(value))
+
+    def stream(self, value: Any) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
+        """Like `send`, with the turn's events. Leaving the block cancels an unfinished turn.
+
+        The `Output` events come last, once the turn is saved.
+        """
+        return open_events(self._portal, self._turns.stream(value))
+
+    async def questions(self) -> list[dict[str, Any]]:
+        """The questions that wait, as `Journal.questions` gives them. It waits for no turn."""
+        return await self._portal.run(self._turns.conversation.questions)
+
+    async def answer(self, id: str | int, value: Any) -> list[Any]:
+        """Answer a question, finish its turn, and return that turn's outputs.
+
+        Raises `InputError` if there is no such question or the answer does not fit, and else what
+        `send` does. If it is interrupted, the same answer may be given again.
+        """
+        return await self._portal.run(partial(self._turns.answer, id, value))
+
+
+@attrs.frozen(eq=False, repr=False)
+class SyncChat:
+    """A `Chat` for plain code, whose methods block. Get one from `Program.session_sync`."""
+
+    _turns: Turns
+
+    def send(self, value: Any) -> list[Any]:
+        """Run one turn, and return its outputs. See `Chat.send`."""
+        return run_from_sync(self._turns.send(value))
+
+    def stream(self, value: Any) -> AbstractContextManager[Iterator[Event]]:
+        """Run one turn, with its events. See `Chat.stream`."""
+        return open_events_sync(self._turns.stream(value))
+
+    def questions(self) -> list[dict[str, Any]]:
+        """The questions that wait. See `Chat.questions`."""
+        return run_from_sync(self._turns.conversation.questions)
+
+    def answer(self, id: str | int, value: Any) -> list[Any]:
+        """Answer a question, and finish its turn. See `Chat.answer`."""
+        return run_from_sync(partial(self._turns.answer, id, value))

@@ -1,0 +1,226 @@
+"""Runs a session's turns. Each one opens the file, and holds it against other senders."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import attrs
+import msgspec
+import trio
+
+from kernel._doors import Budget, Watch
+from kernel._providers import Prices
+from kernel.door import Door, Question
+from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError, Suspended
+from kernel.journal import JournalError
+from kernel.journal._facade import Outcomes, Store, charges, is_same, open_store, to_json
+from kernel.net._engine import Notices
+from kernel.net._events import Audience
+
+from ..._compiler import Files
+from ..assembly import Runner, open_doors
+from ..compiled import Compiled
+from ..journal.header import Header
+from ..journal.queries import list_questions, put_answer
+from ..journal.replay import recording_of
+from ..settings import RunSettings
+from .state import State
+from .turns import Turn
+
+_NOT_WITH_SESSION = {
+    "each": "--each: its inputs are turns of one conversation",
+    "journal": "--journal: its file is a journal already",
+    "overlap": "--overlap: a turn runs until the graph is quiet",
+}
+
+
+@asynccontextmanager
+async def open_conversation(
+    program: Compiled, settings: RunSettings, path: str | os.PathLike[str], watch: Watch | None
+) -> AsyncIterator[Conversation]:
+    """Open the doors that all turns share. Leaving the block cancels any turn that is under way."""
+    for option, why in _NOT_WITH_SESSION.items():
+        if getattr(settings, option):
+            raise SettingsError(f"--session does not go with {why}")
+    program.prepare(settings)
+    if settings.trace is not None and os.path.realpath(settings.trace) == os.path.realpath(path):
+        raise SettingsError("--trace and --session each need a file of their own")
+    if _has_begun(path):
+        async with open_store(path, "read", is_session=True):
+            pass
+    async with open_doors(settings, watch) as budget:
+        conversation = Conversation(program, settings, os.path.abspath(path), budget.inner)
+        try:
+            yield conversation
+        finally:
+            await conversation._close()
+
+
+def _has_begun(path: str | os.PathLike[str]) -> bool:
+    return os.path.exists(path) and os.path.getsize(path) > 0
+
+
+@attrs.define(eq=False, repr=False)
+class Conversation:
+    _program: Compiled
+    _settings: RunSettings
+    _path: str
+    _door: Door  # with no budget: each turn makes one from the file's charges
+    _notices: Notices = attrs.Factory(Notices)
+    _under_way: dict[trio.CancelScope, trio.Event] = attrs.Factory(dict)
+    _is_closed: bool = False
+
+    async def send(self, value: Any, audience: Audience | None = None) -> list[Any]:
+        """Run a turn on a checked value, or go on with the last one if that had the same value."""
+
+        async def work(store: Store) -> list[Any]:
+            last, header, outputs = Turn.last(store), self._header(), []
+            if last is not None and last.status not in ("done", "failed"):
+                if is_same(last.input(store), value) and self._can_go_on(store, last, header):
+                    return await self._run(store, last, audience)
+                if last.status == "waiting":
+                    outputs = await self._finish_first(store, last)
+            try:
+                turn = await Turn.begin(store, header, value)
+                return outputs + await self._run(store, turn, audience)
+            except RunError as error:
+                error.outputs = outputs + error.outputs
+                raise
+
+        return await self._alone(work)
+
+    async def answer(
+        self, id: str, read: Callable[[Question], Any], audience: Audience | None = None
+    ) -> list[Any]:
+        """Answer a question of the last turn, and finish it. To repeat an answer only finishes."""
+
+        async def work(store: Store) -> list[Any]:
+            last = Turn.last(store)
+            if last is None or last.status == "done":
+                raise InputError(f"no question {id} is open in the session {store.name}")
+            self._program_of(store, last)  # refused now, it records no answer
+            await put_answer(recording_of(store), id, read, again=True)
+            last = last.put(store, status="waiting")
+            await store.sync()
+            return await self._run(store, last, audience)
+
+        return await self._alone(work)
+
+    async def finish(self, audience: Audience | None = None) -> list[Any]:
+        """Go on with a turn that has had a question, if there is one."""
+
+        async def work(store: Store) -> list[Any]:
+            last = Turn.last(store)
+            is_waiting = last is not None and last.status == "waiting"
+            return await self._run(store, last, audience) if last and is_waiting else []
+
+        return await self._alone(work) if _has_begun(self._path) else []
+
+    async def questions(self) -> list[dict[str, Any]]:
+        await trio.lowlevel.checkpoint()
+        if not _has_begun(self._path):
+            return []
+        async with open_store(self._path, "read", is_session=True) as store:
+            return await list_questions(recording_of(store)) if store.runs else []
+
+    async def _alone(self, work: Callable[[Store], Awaitable[list[Any]]]) -> list[Any]:
+        if not self._is_closed:
+            with trio.CancelScope() as scope:
+                self._under_way[scope] = trio.Event()
+                try:
+                    async with open_store(self._path, "create", is_session=True) as store:
+                        outputs = await work(store)
+                        scope.shield = True  # a turn that is saved cannot count as cancelled
+                    return outputs
+                finally:
+                    self._under_way.pop(scope).set()
+        raise trio.ClosedResourceError("this session is closed")
+
+    async def _close(self) -> None:
+        self._is_closed = True
+        for scope in self._under_way:
+            scope.cancel()
+        with trio.CancelScope(shield=True):
+            for ended in [*self._under_way.values()]:
+                await ended.wait()
+        self._notices.report_counts()
+
+    def _header(self) -> Header:
+        return Header.of(self._program, self._settings)
+
+    def _can_go_on(self, store: Store, last: Turn, header: Header) -> bool:
+        """After an edit, a turn that was stopped on purpose starts again, and any other goes on."""
+        recorded = last.header(store)
+        if last.status == "open":
+            return recorded.settings_difference(self._as_it_began(recorded)[1]) is None
+        return last.status == "waiting" or recorded.difference(header) is None
+
+    async def _finish_first(self, store: Store, waiting: Turn) -> list[Any]:
+        try:
+            outputs = await self._run(store, waiting, None)
+        except RunError as error:
+            error.args = (f"this input was not taken, as the last turn is unfinished: {error}",)
+            raise
+        await store.sync()
+        return outputs
+
+    def _as_it_began(self, header: Header) -> tuple[RunSettings, Header]:
+        """This session's settings without the names that were not bound then, and their header."""
+        bind = {name: f for name, f in self._settings.bind.items() if name in header.bound}
+        settings = attrs.evolve(self._settings, bind=bind)
+        return settings, Header.of(self._program, settings)
+
+    def _program_of(self, store: Store, turn: Turn) -> tuple[Compiled, RunSettings]:
+        header = turn.header(store)
+        if header.difference(self._header()) is None:
+            return self._program, self._settings
+        settings, now = self._as_it_began(header)
+        if difference := header.settings_difference(now):
+            raise JournalError(f"cannot finish the last turn of {store.name}: {difference}")
+        # Its Python is imported from where the program is now, whatever the current folder was.
+        here = (self._program.files.folder / self._program.name).parent
+        files = Files.from_bundle(header.files, os.curdir).moved(header.name, here)
+        program = Compiled.load(header.name, files)
+        program.prepare(settings)
+        return program, settings
+
+    async def _run(self, store: Store, turn: Turn, audience: Audience | None) -> list[Any]:
+        program, settings = self._program_of(store, turn)
+        plan, notices = program.prepare(settings).plan, self._notices
+        state = State(store, notices, lambda what: notices.once(f"the session has dropped {what}"))
+        carry = state.load(turn, plan, program.graph)
+        runner = Runner(plan, self._budget(store), store, settings, notices, audience, carry)
+        if turn.status == "stopped":
+            turn = turn.put(store, status="open")
+        status = "waiting" if turn.status == "waiting" else "stopped"
+        saved, outputs = None, []
+        try:
+            outputs = await runner.run_alone(turn.run, turn.run + 1, turn.input(store))
+            assert carry.after is not None
+            status, saved = "done", state.save(carry.after, plan)
+        except RunError as error:
+            outputs = error.outputs = msgspec.to_builtins(error.outputs)
+            if isinstance(error, OperatorNeeded):
+                status = "waiting"
+            elif not isinstance(error, Suspended):
+                status = "failed"
+            raise
+        finally:
+            turn.put(store, status=status, counters_after=to_json(carry.counters), state=saved)
+            Outcomes(store).put_count(turn.run, len(outputs))
+        copies: list[Any] = msgspec.to_builtins(outputs)
+        return copies
+
+    def _budget(self, store: Store) -> Budget:
+        """The limits that are given cover the whole conversation. The default is each turn's."""
+        given = self._settings
+        calls: Any = math.inf if given.max_calls is None else given.max_calls
+        budget = Budget(
+            self._door, calls, given.max_tokens, given.max_cost, Prices.load(given.prices)
+        )
+        budget._charge(charges(store))
+        return budget

@@ -1,0 +1,238 @@
+"""What a quiet graph holds, as data that is matched to a program by path."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import attrs
+
+from kernel import net
+from kernel._types import Misfit, checker, preview
+from kernel._util import History
+from kernel.agents.llm._memory import detached, most_recent
+from kernel.door import Message, Reply, ToolResult
+from kernel.journal._facade import Store, from_json, to_json
+from kernel.net._engine import Carry, Notices, Snapshot, contents_of, entries_of
+from kernel.net._host import START, Entry, Origin
+from kernel.net._plan import NodePlan, Plan, QueuePlan
+from kernel.net._stages import ModelNode, ModelState
+from kernel.policies import Latest
+
+from ..._compiler import ir
+from .turns import Turn
+
+_Exchange: TypeAlias = tuple[Message, ...]
+_STORED_EXCHANGE = tuple[str | Reply | tuple[ToolResult, ...], ...]
+_CONTROLLED = "model", "temperature", "effort"
+
+
+@attrs.frozen
+class _Agent:
+    exchanges: tuple[int, int]  # the range of their numbers
+    binding: str  # a hash of all else that the thinking in them is signed with
+    settings: dict[str, Any]  # those that control has changed
+    paused: bool
+    answered: int
+    amnesiac: bool
+
+
+@attrs.frozen
+class _Instance:
+    queues: dict[str, list[tuple[int, Any]]] = attrs.Factory(dict)  # each value after its line
+    agents: dict[str, _Agent] = attrs.Factory(dict)
+    inner: dict[str, _Instance] = attrs.Factory(dict)  # of `try`, `with` and `race`
+    started: list[str] = attrs.Factory(list)  # the `initial` stages that have sent their value
+    delayed: list[str] = attrs.Factory(list)  # the barriers that those have put out of step
+
+
+@attrs.frozen(eq=False, repr=False)
+class State:
+    """Loads the state for one turn, and saves the state after it. `lose` is told each loss."""
+
+    _store: Store
+    _notices: Notices
+    _lose: Callable[[str], object] = lambda what: None
+    # By path: what was loaded, oldest first, and the number of the first.
+    _loaded: dict[str, tuple[list[_Exchange], int]] = attrs.Factory(dict)
+
+    def load(self, turn: Turn, plan: Plan, graph: ir.Graph) -> Carry:
+        snapshot = None
+        if turn.base is not None:
+            saved = from_json(Turn.read(self._store, turn.base).state or "", _Instance)
+            snapshot = self._load(saved, plan, graph, "")
+        return Carry(turn.run + 1, snapshot, from_json(turn.counters, dict[str, int]))
+
+    def save(self, snapshot: Snapshot, plan: Plan) -> str:
+        """Put the new exchanges in the store, and return all the rest."""
+        return to_json(self._save(snapshot, plan, ""))
+
+    def _load(self, saved: _Instance, plan: Plan, graph: ir.Graph | None, prefix: str) -> Snapshot:
+        """It takes from `saved` what it uses."""
+        typed = {node.path: node for node in graph.nodes} if graph else {}
+        queues, unmatched = [], {}
+        for index, queue in enumerate(plan.queues):
+            entries = self._load_queue(saved, queue, typed.get(queue.port.node.path), prefix)
+            if queue.is_matched:
+                for line in {origin.line for _, origin in entries}:
+                    unmatched[line, index] = contents_of([e for e in entries if e[1].line == line])
+            queues.append(contents_of([] if queue.is_matched else entries))
+            if queue.join is not None and queue.join.node.path in saved.delayed:
+                self._notices.delays[queue.join] = None
+        states = [self._load_node(saved, n, typed.get(n.node.path), prefix) for n in plan.nodes]
+        for what in _left_in(saved, prefix):
+            self._lose(f"{what}, as the program has no such place now")
+        starts = [start for path, start in plan.starts.items() if path not in saved.started]
+        return Snapshot(queues, unmatched, states, [], (), starts)
+
+    def _load_queue(
+        self, saved: _Instance, queue: QueuePlan, typed: ir.Node | None, prefix: str
+    ) -> list[Entry]:
+        entries, key = [], _key(queue)
+        type = typed.inputs.get(queue.port.name) if typed else None
+        for line, value in saved.queues.pop(key, ()):
+            try:
+                fitting = value if type is None else checker(type)(value)
+            except Misfit as misfit:
+                self._lose(f"{preview(value)} at {prefix}{key}, which no longer fits: {misfit}")
+            else:
+                entries.append((fitting, Origin(min(line, 0), line, (), [])))
+        if queue.policy._drops and (kept := queue.policy._capacity) and not queue.is_matched:
+            for value, _ in entries[:-kept]:
+                self._lose(f"{preview(value)} at {prefix}{key}, whose buffer is smaller now")
+            entries = entries[-kept:]
+        if isinstance(queue.policy, Latest) and not entries:
+            return [(queue.policy.seed, Origin(START, START, (), []))]
+        return entries
+
+    def _load_node(
+        self, saved: _Instance, node: NodePlan, typed: ir.Node | None, prefix: str
+    ) -> Any:
+        stage, path = node.stage, node.node.path
+        if isinstance(stage, ModelNode) and path in saved.agents:
+            return self._load_agent(saved.agents.pop(path), stage, prefix + path)
+        graphs = iter(_graphs(typed))
+        snapshots = []
+        for key, plan in _kept_plans(node):
+            inner, graph = saved.inner.pop(key, None), next(graphs, None)
+            snapshots.append(inner and self._load(inner, plan, graph, f"{prefix}{key}/"))
+        if isinstance(stage, net.Race):
+            return tuple(snapshots)
+        return snapshots[0] if snapshots else stage._start()
+
+    def _load_agent(self, saved: _Agent, stage: ModelNode, path: str) -> ModelState:
+        first, end = saved.exchanges
+        if stage.settings.amnesiac and not saved.amnesiac and end > first:
+            self._lose(f"the history of {path}, which is amnesiac now")
+            first = end
+        sql = "SELECT messages FROM exchanges WHERE path = ? AND number >= ? AND number < ?"
+        rows = self._store.query(f"{sql} ORDER BY number", path, first, end)
+        if len(rows) != end - first:
+            raise self._store.damaged(f"the history of {path} is incomplete")
+        exchanges = [from_json(text, _STORED_EXCHANGE) for (text,) in rows]
+        self._loaded[path] = exchanges, first
+        if saved.binding != _binding(stage):
+            exchanges = [*map(detached, exchanges)]
+        history = most_recent(History(reversed(exchanges)), stage.settings.max_history)
+        model = attrs.evolve(stage.settings.model, **saved.settings)
+        return ModelState(model, history, saved.paused, saved.answered)
+
+    def _save(self, snapshot: Snapshot, plan: Plan, prefix: str) -> _Instance:
+        saved = _Instance()
+        for index, contents in [
+            *enumerate(snapshot.queues),
+            *((index, contents) for (_, index), contents in snapshot.unmatched.items()),
+        ]:
+            queue = plan.queues[index]
+            entries = [(origin.line, value) for value, origin in entries_of(contents)]
+            is_seed = isinstance(queue.policy, Latest) and entries == [(START, queue.policy.seed)]
+            if entries and not is_seed:
+                saved.queues.setdefault(_key(queue), []).extend(entries)
+        for node, state in zip(plan.nodes, snapshot.states, strict=True):
+            stage, path = node.stage, node.node.path
+            if isinstance(stage, ModelNode) and (
+                agent := self._save_agent(state, stage, prefix + path)
+            ):
+                saved.agents[path] = agent
+            snapshots = state if isinstance(stage, net.Race) else [state]
+            for (key, inner), kept in zip(_kept_plans(node), snapshots, strict=False):
+                if kept is not None:
+                    saved.inner[key] = self._save(kept, inner, f"{prefix}{key}/")
+        unsent = set(map(id, snapshot.starts))
+        saved.started.extend(path for path, start in plan.starts.items() if id(start) not in unsent)
+        joins = dict.fromkeys(queue.join for queue in plan.queues)
+        saved.delayed.extend(j.node.path for j in joins if j and j in self._notices.delays)
+        return saved
+
+    def _save_agent(self, state: ModelState, stage: ModelNode, path: str) -> _Agent | None:
+        written = stage.settings.model
+        settings = {
+            key: value
+            for key in _CONTROLLED
+            if (value := getattr(state.model, key)) != getattr(written, key)
+        }
+        if not (state.history or settings or state.paused or state.answered):
+            return None
+        numbers = self._save_history([*reversed(state.history)], path)
+        return _Agent(
+            numbers,
+            _binding(stage),
+            settings,
+            state.paused,
+            state.answered,
+            stage.settings.amnesiac,
+        )
+
+    def _save_history(self, exchanges: list[_Exchange], path: str) -> tuple[int, int]:
+        """Where a history goes on from the one that was loaded, only its new end is stored."""
+        sql = "SELECT coalesce(max(number) + 1, 0) FROM exchanges WHERE path = ?"
+        ((end,),) = self._store.query(sql, path)
+        loaded, first = self._loaded.get(path, ([], 0))
+        start = next((i for i, old in enumerate(loaded) if exchanges and old is exchanges[0]), None)
+        kept = [] if start is None or first + len(loaded) != end else loaded[start:]
+        if kept != exchanges[: len(kept)]:
+            kept = []
+        for number, exchange in enumerate(exchanges[len(kept) :], end):
+            self._store.put("exchange", path, number, to_json(exchange))
+        return end - len(kept), end - len(kept) + len(exchanges)
+
+
+def _key(queue: QueuePlan) -> str:
+    return f"{queue.port.node.path}@{queue.port.name}"
+
+
+def _kept_plans(node: NodePlan) -> list[tuple[str, Plan]]:
+    """The private instances that a node keeps from value to value, by their paths."""
+    match node.stage:
+        case net.Try(network=network) | net.With(network=network):
+            return [(node.node.path, network._plan)]
+        case net.Race(networks=networks):
+            return [(f"{node.node.path}[{i}]", racer._plan) for i, racer in enumerate(networks)]
+    return []
+
+
+def _graphs(node: ir.Node | None) -> tuple[ir.Graph, ...]:
+    match node and node.stage:
+        case ir.Try(process=process) | ir.With(process=process):
+            return (process,)
+        case ir.Race(processes=processes):
+            return processes
+    return ()
+
+
+def _binding(stage: ModelNode) -> str:
+    model, settings = stage.settings.model, stage.settings
+    parts = model.provider, model.model, model.prompt, settings.output
+    tools = [tool.spec for tool in stage.tools], stage.servers
+    return hashlib.sha256(repr((parts, tools)).encode()).hexdigest()[:16]
+
+
+def _left_in(saved: _Instance, prefix: str) -> Iterator[str]:
+    for key, entries in saved.queues.items():
+        count = f"{len(entries)} value{'s' * (len(entries) > 1)}"
+        yield f"{count} at {prefix}{key}, starting with {preview(entries[0][1])}"
+    for path in saved.agents:
+        yield f"the memory of {prefix}{path}"
+    for key, inner in saved.inner.items():
+        yield from _left_in(inner, f"{prefix}{key}/")

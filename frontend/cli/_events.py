@@ -1,0 +1,105 @@
+"""A run's events on standard output: as JSON Lines, or as an answer that is being written."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+import attrs
+import msgspec
+import trio
+
+from kernel._types import STRING
+from kernel.net._events import Event, Output, Retracted, Text, ToolUse
+
+from .._compiler import ir
+
+_encoder = msgspec.json.Encoder()
+
+
+class Printer:
+    """An `Audience`, and a `Receiver` of outputs. A speaker waits until its event is written."""
+
+    def __init__(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        self._write = write
+        self._unwritten: list[bytes] = []
+        self._writing = trio.Lock()
+
+    def tell(self, event: Event) -> None:
+        kind = re.sub(r"(?<=.)(?=[A-Z])", "_", type(event).__name__).lower()
+        fields = attrs.asdict(event, recurse=False)
+        self._unwritten.append(_encoder.encode({"event": kind, **fields}) + b"\n")
+
+    async def wait_for_room(self) -> None:
+        with trio.CancelScope(shield=True):  # nothing else holds these
+            async with self._writing:
+                if self._unwritten:
+                    data, self._unwritten = b"".join(self._unwritten), []
+                    await self._write(data)
+
+    async def send(self, values: list[Any]) -> None:
+        for value in values:
+            self.tell(Output(value))
+        await self.wait_for_room()
+
+
+class Typist(Printer):
+    """Shows the text of an agent whose reply is the program's output, as it is written.
+
+    It follows one agent at a time. An output that it has not shown is printed whole.
+    """
+
+    def __init__(self, write: Callable[[bytes], Awaitable[None]], graph: ir.Graph) -> None:
+        super().__init__(write)
+        self._paths = set(_answering(graph, ""))
+        self.is_on = True  # not while a journal's earlier turns go by, many at once
+        self._speaker: str | None = None
+        self._shown: list[str] = []
+
+    def tell(self, event: Event) -> None:
+        match event:
+            case Text() if not self.is_on:
+                pass
+            case Text(path=path) if path in self._paths and self._speaker in (None, path):
+                self._speaker = path
+                self._shown.append(event.text)
+                self._unwritten.append(event.text.encode())
+            case Retracted(path=path) if path == self._speaker:
+                self._end_line(" [withdrawn]")
+            case ToolUse(path=path) if path == self._speaker:
+                self._end_line()
+            case Output(value=value):
+                text = value if isinstance(value, str) else _encoder.encode(value).decode()
+                is_shown = (
+                    self._speaker is not None and "".join(self._shown).strip() == text.strip()
+                )
+                self._end_line()
+                if not is_shown:
+                    self._unwritten.append(f"{text}\n".encode())
+
+    def _end_line(self, note: str = "") -> None:
+        if self._speaker is not None:
+            self._unwritten.append(f"{note}\n".encode())
+        self._speaker, self._shown = None, []
+
+
+def _answering(graph: ir.Graph, prefix: str) -> Iterator[str]:
+    """The paths of the agents whose text reaches the output unchanged."""
+    seen, pending = {graph.output}, [graph.output]
+    for target in pending:
+        for wire in graph.wires:
+            node = wire.source.node
+            if wire.target.node is not target or wire.source.name != "out" or node in seen:
+                continue
+            seen.add(node)
+            match node.stage:
+                case ir.Agent() if wire.type is STRING:
+                    yield prefix + node.path
+                case ir.Pass() | ir.Buffer():
+                    pending.append(node)
+                case ir.Try(process=process):
+                    yield from _answering(process, f"{prefix}{node.path}/")
+                case ir.Race(processes=processes):
+                    for place, racer in enumerate(processes):
+                        yield from _answering(racer, f"{prefix}{node.path}[{place}]/")
