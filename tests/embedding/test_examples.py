@@ -5,7 +5,6 @@ import runpy
 from pathlib import Path
 
 import pytest
-import trio
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "embedding"
 TICKET = b'{"id": 1, "text": "You charged me twice."}'
@@ -50,14 +49,14 @@ def test_the_handler_gives_each_outcome_its_status(make_app, body, reply, status
 
 def test_a_slow_request_holds_up_no_other_and_its_run_ends_when_its_client_leaves(make_app):
     async def main():
-        loop, ended = asyncio.get_running_loop(), []
+        ended = []
         started, leave = asyncio.Event(), asyncio.Event()
 
         async def sorter(ticket):
             if ticket["text"] == "slow":
-                loop.call_soon_threadsafe(started.set)
+                started.set()
                 try:
-                    await trio.sleep_forever()
+                    await asyncio.Event().wait()
                 finally:
                     ended.append(ticket)
             return VERDICT
