@@ -66,7 +66,8 @@ def run_example(tmp_path, monkeypatch):
 
 
 def test_every_example_is_in_the_table():
-    assert {path.parent.name for path in EXAMPLES.glob("*/*.plumb")} == EXPECTED.keys()
+    served = {"support"}  # tests/embedding/test_support.py runs it
+    assert {path.parent.name for path in EXAMPLES.glob("*/*.plumb")} == EXPECTED.keys() | served
 
 
 @pytest.mark.parametrize("name", EXPECTED)

@@ -152,6 +152,25 @@ async def test_an_interrupted_answer_can_be_repeated_but_not_changed(file):
         assert await chat.answer(id, True) == ["paid"]
 
 
+def test_a_question_that_the_script_has_no_key_for_waits(file):
+    options = {"bind": {"pay": str}}
+    program, script = frontend.compile(APPROVAL), {"writer": [{"$repeat": "draft"}]}
+    with program.session_sync(file, script=script, **options) as chat:
+        with pytest.raises(OperatorNeeded):
+            chat.send("a")
+        assert chat.answer(chat.questions()[0]["id"], True) == ["True"]
+    script["boss"] = [{"$repeat": False}]
+    assert send(program, file, "b", script=script, **options) == [["False"]]
+
+
+def test_only_a_turn_creates_the_file(file):
+    with agent().session_sync(file) as chat:
+        assert chat.questions() == []
+        with pytest.raises(InputError, match="no question 1"):
+            chat.answer(1, True)
+    assert [*file.parent.iterdir()] == []
+
+
 def test_an_answered_turn_is_finished_before_the_next(file):
     program = frontend.compile(
         APPROVAL.replace(

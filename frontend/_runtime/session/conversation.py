@@ -12,9 +12,9 @@ import attrs
 import msgspec
 import trio
 
-from kernel._doors import Budget, Watch
+from kernel._doors import Budget, Script, Terminal, Watch
 from kernel._providers import Prices
-from kernel.door import Door, Question
+from kernel.door import Door, InFront, Question, Request, Site
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError, Suspended
 from kernel.journal import JournalError
 from kernel.journal._facade import Outcomes, Store, charges, is_same, open_store, to_json
@@ -53,7 +53,9 @@ async def open_conversation(
         async with open_store(path, "read", is_session=True):
             pass
     async with open_doors(settings, watch) as budget:
-        conversation = Conversation(program, settings, os.path.abspath(path), budget.inner)
+        script = settings.replies
+        door = budget.inner if script is None else _AskingTheOperator(budget.inner, script)
+        conversation = Conversation(program, settings, os.path.abspath(path), door)
         try:
             yield conversation
         finally:
@@ -62,6 +64,19 @@ async def open_conversation(
 
 def _has_begun(path: str | os.PathLike[str]) -> bool:
     return os.path.exists(path) and os.path.getsize(path) > 0
+
+
+class _AskingTheOperator(InFront):
+    """Leaves to the operator the questions that a script has no key for, so that they can wait."""
+
+    def __init__(self, inner: Door, script: Script) -> None:
+        super().__init__(inner)
+        self._script = script
+
+    def call(self, site: Site, request: Request) -> Awaitable[Any]:
+        if isinstance(request, Question) and self._script.key(site) is None:
+            return Terminal().ask(site, request)
+        return self.inner.call(site, request)
 
 
 @attrs.define(eq=False, repr=False)
@@ -97,17 +112,20 @@ class Conversation:
         self, id: str, read: Callable[[Question], Any], audience: Audience | None = None
     ) -> list[Any]:
         """Answer a question of the last turn, and finish it. To repeat an answer only finishes."""
+        not_open = InputError(f"no question {id} is open in the session {self._path}")
 
         async def work(store: Store) -> list[Any]:
             last = Turn.last(store)
             if last is None or last.status == "done":
-                raise InputError(f"no question {id} is open in the session {store.name}")
+                raise not_open
             self._program_of(store, last)  # refused now, it records no answer
             await put_answer(recording_of(store), id, read, again=True)
             last = last.put(store, status="waiting")
             await store.sync()
             return await self._run(store, last, audience)
 
+        if not _has_begun(self._path):
+            raise not_open
         return await self._alone(work)
 
     async def finish(self, audience: Audience | None = None) -> list[Any]:
