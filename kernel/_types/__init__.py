@@ -6,6 +6,7 @@ from .fit import difference, fits, meet, opened, overlaps, projection
 from .generate import LENGTH, Path, Pins, make_value
 from .model import (
     BOOL,
+    FILE,
     INT,
     JSON,
     MAX_NESTING,
@@ -22,10 +23,12 @@ from .model import (
     Tuple,
     Type,
     Union,
+    Variable,
     memoised,
     nesting,
     options,
     parts,
+    rebuilt,
     union,
 )
 from .objects import to_plain
@@ -33,9 +36,11 @@ from .reading import NotJson, parse_json, read_json
 from .schema import json_schema
 from .show import preview, show
 from .size import MAX_BYTES, SHORT, any_depth, require_size, size, tally, within_limits
+from .variables import infer, substitute, variables
 
 __all__ = [
     "BOOL",
+    "FILE",
     "INT",
     "JSON",
     "LENGTH",
@@ -59,11 +64,13 @@ __all__ = [
     "Tuple",
     "Type",
     "Union",
+    "Variable",
     "any_depth",
     "checker",
     "difference",
     "fits",
     "from_annotation",
+    "infer",
     "json_schema",
     "make_value",
     "meet",
@@ -78,11 +85,14 @@ __all__ = [
     "preview",
     "projection",
     "read_json",
+    "rebuilt",
     "require_size",
     "show",
     "size",
+    "substitute",
     "tally",
     "to_plain",
     "union",
+    "variables",
     "within_limits",
 ]

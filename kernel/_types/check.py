@@ -23,6 +23,7 @@ from .model import (
     Tuple,
     Type,
     Union,
+    Variable,
     memoised,
     options,
     parts,
@@ -103,6 +104,8 @@ def _check(type: Type) -> _Check:
             return _tuple(type)
         case Record():
             return _record(type)
+        case Variable():
+            return _json
     return _ATOMS[type]
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, assert_never
 from weakref import WeakValueDictionary
 
 import attrs
@@ -33,7 +33,7 @@ class _Interned(metaclass=_Interning):
 
 @attrs.frozen(eq=False)
 class Atom(_Interned):
-    name: Literal["string", "bool", "number", "int", "unit", "json"]
+    name: Literal["string", "bool", "number", "int", "unit", "json", "file"]
 
 
 @attrs.frozen(eq=False)
@@ -87,7 +87,14 @@ class Union(_Interned):
     options: tuple[Type, ...]
 
 
-Type: TypeAlias = Atom | Text | List | Tuple | Record | Union
+@attrs.frozen(eq=False)
+class Variable(_Interned):
+    """A type parameter, in the body that declares it. It fits only itself and `json`."""
+
+    name: str
+
+
+Type: TypeAlias = Atom | Text | List | Tuple | Record | Union | Variable
 
 STRING = Atom("string")
 BOOL = Atom("bool")
@@ -95,6 +102,7 @@ NUMBER = Atom("number")
 INT = Atom("int")
 UNIT = Atom("unit")
 JSON = Atom("json")
+FILE = Atom("file")
 NEVER = Union(())
 
 
@@ -119,6 +127,24 @@ def parts(type: Type) -> tuple[Type, ...]:
         case Record(fields):
             return tuple(field.type for field in fields)
     return ()
+
+
+def rebuilt(type: Type, change: Callable[[Type], Type]) -> Type:
+    """The same kind of type, with `change` applied to each type directly inside it."""
+    match type:
+        case Atom() | Text() | Variable():
+            return type
+        case List(item):
+            return List(change(item))
+        case Tuple(items):
+            return Tuple(tuple(map(change, items)))
+        case Record(fields):
+            changed = [attrs.evolve(field, type=change(field.type)) for field in fields]
+            return Record(tuple(changed), type.open)
+        case Union(alternatives):
+            return union(list(map(change, alternatives)))
+        case _:
+            assert_never(type)
 
 
 @memoised

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .model import Atom, Json, List, Record, Text, Tuple, Type, Union
+from .model import Atom, Json, List, Record, Text, Tuple, Type, Union, Variable
 
 _NAMES = {"bool": "boolean", "int": "integer", "unit": "null"}
 
@@ -11,6 +11,8 @@ def json_schema(type: Type) -> dict[str, Json]:
     match type:
         case Atom(name):
             return {} if name == "json" else {"type": _NAMES.get(name, name)}
+        case Variable():
+            return {}
         case Text(value):
             return {"type": "string", "enum": [value]}
         case List(item):

@@ -6,7 +6,7 @@ import json
 import reprlib
 from collections.abc import Iterable, Iterator
 
-from .model import Atom, List, Record, Text, Tuple, Type, Union
+from .model import Atom, List, Record, Text, Tuple, Type, Union, Variable
 
 _TYPE_WIDTH = 240
 _VALUE_WIDTH = 160
@@ -52,7 +52,7 @@ def _clip(pieces: Iterable[str], width: int) -> str:
 
 def _pieces(type: Type) -> Iterator[str]:
     match type:
-        case Atom(name):
+        case Atom(name) | Variable(name):
             yield name
         case Text(value):
             yield json.dumps(value, ensure_ascii=False)

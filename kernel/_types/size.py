@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from .model import JSON, MAX_NESTING, Json, Record, Type, memoised, options, parts
+from .model import JSON, MAX_NESTING, Json, Record, Type, Variable, memoised, options, parts
 
 MAX_BYTES = 64 << 20
 SHORT = MAX_BYTES // 6 - 1  # so many characters fit, even if each is written as an escape
@@ -56,7 +56,11 @@ def within_limits(whole: Json) -> Json:
 def any_depth(type: Type) -> bool:
     """Whether the type leaves open how deep its values nest."""
     for option in options(type):
-        if option is JSON or (isinstance(option, Record) and option.open):
+        if (
+            option is JSON
+            or isinstance(option, Variable)
+            or (isinstance(option, Record) and option.open)
+        ):
             return True
         for part in parts(option):
             if any_depth(part):

@@ -7,6 +7,7 @@ from itertools import chain
 
 from kernel._types import (
     BOOL,
+    FILE,
     INT,
     JSON,
     MAX_NESTING,
@@ -55,6 +56,7 @@ class Types:
         # None is a name whose declaration has an error.
         self._named: dict[str, Type | None] = {
             **_ATOMS,
+            "file": FILE,
             "Message": MESSAGE,
             "Reason": REASON,
             **dict.fromkeys(declared),

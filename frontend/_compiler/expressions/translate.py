@@ -26,6 +26,7 @@ from kernel._types import (
     Text,
     Tuple,
     Type,
+    Variable,
     fits,
     nesting,
     normal_number,
@@ -33,6 +34,7 @@ from kernel._types import (
     overlaps,
     show,
     union,
+    variables,
 )
 
 from ..diagnostics import CompileError, Diagnostic, Span, did_you_mean
@@ -308,6 +310,12 @@ class Translator:
             subject, name = owner
             type = Record((Field(name, type),))
         operand = self.term(subject, scope)
+        if opaque := variables(type) or variables(
+            union(o for o in options(operand.type) if isinstance(o, Variable))
+        ):
+            name = min(variable.name for variable in opaque)
+            self._mismatch(f"`is` cannot test the type parameter `{name}`", expr.span)
+            type = NEVER
         self._comparable(operand.type, type, expr.span, subject)
         return Test(
             self.code.call(runtime.matcher(type), operand.code),
