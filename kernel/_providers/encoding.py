@@ -1,8 +1,9 @@
 """Encodes output types in the subset of JSON Schema that every vendor enforces.
 
 Such a schema has an object at its root, closed objects with every field required, and a limited
-size. So other roots are wrapped, tuples become objects, absent fields become null, and whatever
-cannot be expressed travels as JSON text inside a string.
+size. So other roots are wrapped, tuples become objects, maps become lists of entries, absent fields
+become null, and whatever cannot be expressed travels as JSON text inside a string. A condition is
+told in a description, since vendors differ in the bounds and patterns that they accept.
 
 Decoding never fails. What is not in the encoded form is left as it is, since a server that
 enforces nothing may send the plain value; the agent checks the result against the type.
@@ -12,24 +13,34 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import assert_never
 
 import attrs
 import msgspec
 
 from .._types import (
     JSON,
+    STRING,
     UNIT,
     Atom,
     Field,
     Json,
+    Known,
     List,
+    Map,
     Record,
     Text,
     Tuple,
     Type,
+    Union,
+    Variable,
+    Where,
+    described,
     json_schema,
     options,
+    requirement,
     union,
+    unwrapped,
 )
 
 _MAX_DEPTH = 5
@@ -56,10 +67,13 @@ class Encoding:
     decode: Callable[[Json], Json] = lambda value: value
     plain: bool = True  # whether a value means the same without being decoded
 
+    def described(self, text: str) -> Encoding:
+        return attrs.evolve(self, schema=described(self.schema, text))
+
 
 @lru_cache(maxsize=256)
 def encoding(type: Type) -> Encoding:
-    if isinstance(type, Record) and len(type.fields) <= _MAX_PROPERTIES:
+    if isinstance(shape := unwrapped(type), Record) and len(shape.fields) <= _MAX_PROPERTIES:
         return _Encoder().encode(type, 0)
     inner = _Encoder(properties=_MAX_PROPERTIES - 1).encode(type, 1)
 
@@ -92,15 +106,42 @@ class _Encoder:
                 return self._tuple(items, depth)
             case Record(fields):
                 return self._record(fields, depth)
-            case _:
+            case Map() if depth + 2 > _MAX_DEPTH or self.properties < 2:
+                return _as_text(type)
+            case Map(value):
+                return self._map(value, depth)
+            case Where(base, condition):
+                return self.encode(base, depth).described(requirement(condition))
+            case Known(base):
+                return self.encode(base, depth)
+            case Variable():
+                return _as_text(JSON)
+            case Text() | Union():
                 return self._choice(type, depth)
+            case _:
+                assert_never(type)
+
+    def _map(self, type: Type, depth: int) -> Encoding:
+        self.properties -= 2
+        item = self.encode(type, depth + 2)
+        entry = _closed({"key": Encoding(json_schema(STRING)), "value": item})
+
+        def decode(value: Json) -> Json:
+            if isinstance(value, dict):
+                return {key: item.decode(part) for key, part in value.items()}
+            if isinstance(value, list) and all(map(_is_entry, value)):
+                return {each["key"]: item.decode(each["value"]) for each in value}
+            return value
+
+        schema = {"type": "array", "items": entry, "description": "A map: one item for each key."}
+        return Encoding(schema, decode, plain=False)
 
     def _record(self, fields: tuple[Field, ...], depth: int) -> Encoding:
         self.properties -= max(len(fields), 1)
         if not fields:  # llama.cpp cannot compile an object with no properties.
             schema = _closed({"_": Encoding(json_schema(UNIT))})
             return Encoding(schema, lambda value: {} if value == {"_": None} else value, False)
-        parts = {field.name: self._field(field, depth + 1) for field in fields}
+        parts = {f.name: self._field(f, depth + 1).described(f.description) for f in fields}
         optional = {field.name for field in fields if field.optional}
 
         def decode(value: Json) -> Json:
@@ -114,7 +155,7 @@ class _Encoder:
     def _field(self, field: Field, depth: int) -> Encoding:
         if not field.optional:
             return self.encode(field.type, depth)
-        if self.unions or depth == _MAX_DEPTH or isinstance(field.type, List):
+        if self.unions or depth == _MAX_DEPTH or isinstance(unwrapped(field.type), List | Map):
             return self.encode(union([field.type, UNIT]), depth)
         # With no union to spare, an array of at most one item still has its type enforced.
         item = self.encode(field.type, depth + 1)
@@ -166,6 +207,10 @@ class _Encoder:
 
         schema = {"anyOf": [part.schema for part in parts]}
         return Encoding(schema, decode, all(part.plain for part in parts))
+
+
+def _is_entry(value: Json) -> bool:
+    return _outline(value) == {"key", "value"} and isinstance(value["key"], str)
 
 
 def _outline(value: Json) -> object:

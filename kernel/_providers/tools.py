@@ -36,7 +36,7 @@ class Toolbox:
             schema = (
                 portable(tool.input) if isinstance(tool.input, dict) else json_schema(tool.input)
             )
-            if wrapped := schema.get("type") != "object":
+            if wrapped := "properties" not in schema:
                 schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
             schema, renamed = _with_plain_arguments(schema)
             self.tools[name] = WireTool(tool, name, schema, wrapped, renamed)

@@ -1,40 +1,52 @@
 """Types of JSON values: what the compiler proves, and what is checked at run time."""
 
 from .annotations import from_annotation
-from .check import Misfit, checker, normal_number
-from .fit import difference, fits, meet, opened, overlaps, projection
-from .generate import LENGTH, Path, Pins, make_value
+from .check import Misfit, accepts, checker, normal_number
+from .conditions import layers, unconditioned, where, widened
+from .fit import difference, fits, meet, opened, overlaps, projection, values_of
+from .generate import make_value
 from .model import (
     BOOL,
     FILE,
     INT,
     JSON,
+    LENGTH,
     MAX_NESTING,
     NEVER,
     NUMBER,
     STRING,
     UNIT,
     Atom,
+    Condition,
     Field,
     Json,
+    Known,
     List,
+    Map,
+    Path,
+    Pins,
     Record,
     Text,
     Tuple,
     Type,
     Union,
     Variable,
+    Where,
     memoised,
+    narrowed,
     nesting,
     options,
     parts,
     rebuilt,
+    same,
+    shapes,
     union,
+    unwrapped,
 )
 from .objects import to_plain
 from .reading import NotJson, parse_json, read_json
-from .schema import json_schema
-from .show import preview, show
+from .schema import described, json_schema, requirement
+from .show import map_hint, preview, show, show_key
 from .size import MAX_BYTES, SHORT, any_depth, require_size, size, tally, within_limits
 from .variables import infer, substitute, variables
 
@@ -52,9 +64,12 @@ __all__ = [
     "STRING",
     "UNIT",
     "Atom",
+    "Condition",
     "Field",
     "Json",
+    "Known",
     "List",
+    "Map",
     "Misfit",
     "NotJson",
     "Path",
@@ -65,16 +80,22 @@ __all__ = [
     "Type",
     "Union",
     "Variable",
+    "Where",
+    "accepts",
     "any_depth",
     "checker",
+    "described",
     "difference",
     "fits",
     "from_annotation",
     "infer",
     "json_schema",
+    "layers",
     "make_value",
+    "map_hint",
     "meet",
     "memoised",
+    "narrowed",
     "nesting",
     "normal_number",
     "opened",
@@ -87,12 +108,21 @@ __all__ = [
     "read_json",
     "rebuilt",
     "require_size",
+    "requirement",
+    "same",
+    "shapes",
     "show",
+    "show_key",
     "size",
     "substitute",
     "tally",
     "to_plain",
+    "unconditioned",
     "union",
+    "unwrapped",
+    "values_of",
     "variables",
+    "where",
+    "widened",
     "within_limits",
 ]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, assert_never, cast
 
+from .dropped import dropped
 from .model import (
     BOOL,
     INT,
@@ -16,21 +17,25 @@ from .model import (
     NUMBER,
     STRING,
     UNIT,
+    Atom,
     Json,
+    Known,
     List,
+    Map,
     Record,
     Text,
     Tuple,
     Type,
     Union,
     Variable,
+    Where,
     memoised,
     options,
-    parts,
-    union,
+    shapes,
+    unwrapped,
 )
 from .objects import to_plain
-from .show import preview, show, show_path
+from .show import map_hint, preview, printable, show, show_path
 
 _Path: TypeAlias = tuple[str | int, ...]
 # A cache of each sum's result for each container. Without it, nested sums take exponential time.
@@ -45,19 +50,27 @@ _MAX_INT_BITS = 14_000  # Just under the 4300 digits that Python agrees to write
 class Misfit(ValueError):
     """A value is not of its type. The text is made on demand: a sum discards most misfits."""
 
-    def __init__(self, expected: Type | str, found: object, path: _Path = ()) -> None:
+    def __init__(
+        self, expected: Type | str, found: object, path: _Path = (), hint: str = ""
+    ) -> None:
         self.expected = expected
         self.found = found
         self.path = path
+        self.hint = hint
 
     def __str__(self) -> str:
         place = f"at {show_path(self.path)}: " if self.path else ""
         expected = self.expected if isinstance(self.expected, str) else show(self.expected)
         found = "no such field" if self.found is _ABSENT else preview(self.found)
-        return f"{place}expected {expected}, found {found}"
+        hint = f"; {self.hint}" if self.hint else ""
+        return f"{place}expected {expected}, found {found}{hint}"
 
     def within(self, step: str | int) -> Misfit:
-        return Misfit(self.expected, self.found, (step, *self.path))
+        return Misfit(self.expected, self.found, (step, *self.path), self.hint)
+
+
+class _Unmet(Misfit):
+    """A value has the right shape, but fails a condition."""
 
 
 def checker(type: Type, on_drop: Callable[[str], None] | None = None) -> Callable[[object], Json]:
@@ -73,11 +86,19 @@ def checker(type: Type, on_drop: Callable[[str], None] | None = None) -> Callabl
     def check_and_report(value: object) -> Json:
         kept = check(value, {})
         if kept != value:
-            for path in _dropped(type, value, kept, ()):
+            for path in dropped(type, value, kept, ()):
                 on_drop(show_path(path))
         return kept
 
     return check_and_report
+
+
+def accepts(type: Type, value: object) -> bool:
+    try:
+        _check(type)(value, {})
+    except Misfit:
+        return False
+    return True
 
 
 def normal_number(number: float) -> float:
@@ -106,7 +127,16 @@ def _check(type: Type) -> _Check:
             return _record(type)
         case Variable():
             return _json
-    return _ATOMS[type]
+        case Map():
+            return _map(type)
+        case Where():
+            return _where(type)
+        case Known(base):
+            return _check(base)
+        case Atom():
+            return _ATOMS[type]
+        case _:
+            assert_never(type)
 
 
 def _as_object(check: _Check, expected: Type, value: object, tried: _Tried) -> Json:
@@ -249,6 +279,7 @@ def _tuple(type: Tuple) -> _Check:
 
 def _record(type: Record) -> _Check:
     fields = [(field.name, field.optional, _check(field.type), field.type) for field in type.fields]
+    hint = map_hint(type)
 
     def check(value: object, tried: _Tried) -> Json:
         if not isinstance(value, dict):
@@ -264,10 +295,44 @@ def _record(type: Record) -> _Check:
                     if optional:
                         continue
                     if name not in value:
-                        raise Misfit(expected, _ABSENT)
+                        raise Misfit(expected, _ABSENT, hint=hint)
                 kept[name] = check_field(part, tried)
         except Misfit as misfit:
             raise misfit.within(name) from None
+        return kept
+
+    return check
+
+
+def _map(type: Map) -> _Check:
+    check_value = _check(type.value)
+
+    def check(value: object, tried: _Tried) -> Json:
+        if not isinstance(value, dict):
+            return _as_object(check, type, value, tried)
+        kept = {}
+        for given, part in value.items():
+            key = _key(given, tried)
+            try:
+                kept[key] = check_value(part, tried)
+            except Misfit as misfit:
+                raise misfit.within(key) from None
+        return kept
+
+    return check
+
+
+def _where(type: Where) -> _Check:
+    check_base, holds = _check(type.base), type.condition.holds
+    trim = None if type.subject is unwrapped(type) else _check(type.subject)
+    # Not `show(type)`, which would clip the condition off a long record.
+    noun = type.subject.name if isinstance(type.subject, Atom) else "a value"
+    expected = f"{noun} where {printable(type.condition.explained)}"
+
+    def check(value: object, tried: _Tried) -> Json:
+        kept = check_base(value, tried)
+        if not holds(trim(kept, {}) if trim else kept):
+            raise _Unmet(expected, kept)
         return kept
 
     return check
@@ -278,8 +343,8 @@ def _sum(type: Type) -> _Check:
     candidates: dict[object, list[_Check]] = {}
     for option in options(type):
         if not isinstance(option, Text):
-            shape = {List: List, Tuple: List, Record: Record}.get(option.__class__, option)
-            candidates.setdefault(NUMBER if option is INT else shape, []).append(_check(option))
+            for shape in _shapes_of(option):
+                candidates.setdefault(shape, []).append(_check(option))
 
     def check(value: object, tried: _Tried) -> Json:
         if isinstance(value, str) and value in texts:
@@ -293,10 +358,22 @@ def _sum(type: Type) -> _Check:
         if key not in tried:
             tried[key] = _keep_most(checks, value, tried) or Misfit(type, value)
         if isinstance(outcome := tried[key], Misfit):
-            raise Misfit(outcome.expected, outcome.found, outcome.path)
+            raise Misfit(outcome.expected, outcome.found, outcome.path, outcome.hint)
         return outcome[0]
 
     return check
+
+
+def _shapes_of(type: Type) -> set[object]:
+    """What `_shape` can say of the values of a type."""
+    found: set[object] = set()
+    for shape in shapes(type):
+        if shape is JSON or isinstance(shape, Variable):
+            found.update(_SHAPES.values())
+        else:
+            kinds = {List: List, Tuple: List, Record: Record, Map: Record, Text: STRING}
+            found.add(NUMBER if shape is INT else kinds.get(shape.__class__, shape))
+    return found
 
 
 def _keep_most(checks: list[_Check], value: object, tried: _Tried) -> list[Json] | Misfit | None:
@@ -308,7 +385,7 @@ def _keep_most(checks: list[_Check], value: object, tried: _Tried) -> list[Json]
             kept = check(value, tried)
         except Misfit as misfit:
             is_wrong_tag = isinstance(misfit.expected, Text) and len(misfit.path) == 1
-            if misfit.path and not is_wrong_tag:
+            if (misfit.path and not is_wrong_tag) or isinstance(misfit, _Unmet):
                 misfits.append(misfit.with_traceback(None))
         else:
             if kept == value:
@@ -323,29 +400,3 @@ def _size(value: Json) -> int:
     if isinstance(value, dict):
         return 1 + sum(map(_size, value.values()))
     return 1 + sum(map(_size, value)) if isinstance(value, list) else 1
-
-
-def _dropped(type: Type, value: Any, kept: Json, path: _Path) -> Iterator[_Path]:
-    """Yield the paths of the fields of `value` that `kept` lacks, except null optional ones."""
-    if isinstance(kept, list):
-        inner = union(part for option in options(type) for part in parts(option))
-        for index, item in enumerate(kept):
-            if item != value[index]:
-                yield from _dropped(inner, value[index], item, (*path, index))
-    elif isinstance(kept, dict):
-        named = _named(type)
-        for name, part in value.items():
-            if name not in kept:
-                if part is not None or name not in named:
-                    yield (*path, name)
-            elif kept[name] != part:
-                yield from _dropped(named.get(name, JSON), part, kept[name], (*path, name))
-
-
-@memoised
-def _named(type: Type) -> dict[str, Type]:
-    named: dict[str, Type] = {}
-    for option in options(type):
-        for field in option.fields if isinstance(option, Record) else ():
-            named[field.name] = union((named.get(field.name, field.type), field.type))
-    return named

@@ -7,9 +7,13 @@ that the type names. On the right is a demand, which tolerates further fields.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from contextlib import suppress
+from typing import TypeAlias, assert_never
 
-from .check import checker
+import attrs
+
+from .check import Misfit, accepts, checker
+from .conditions import layers, unconditioned, widened
 from .model import (
     INT,
     JSON,
@@ -17,20 +21,29 @@ from .model import (
     NUMBER,
     STRING,
     UNIT,
+    Atom,
     Field,
     Json,
+    Known,
     List,
+    Map,
     Record,
     Text,
     Tuple,
     Type,
     Union,
+    Variable,
+    Where,
     memoised,
+    narrowed,
     options,
     parts,
+    rebuilt,
+    same,
     union,
+    unwrapped,
 )
-from .show import show, show_path
+from .show import map_hint, printable, show, show_path
 
 _Projection: TypeAlias = Callable[[Json], Json]
 
@@ -49,7 +62,20 @@ def fits(a: Type, b: Type) -> bool:
 
 
 def _fits_among(a: Type, wanted: list[Type]) -> bool:
+    for b in wanted:
+        if isinstance(b, Where) and fits(a, b.base) and _meets(a, b):
+            return True
     match a:
+        case Where(base):
+            return fits(base, union(wanted))
+        case Known():
+            return _constant_fits(a, union(wanted))
+        case Map(value):
+            for b in wanted:
+                if isinstance(b, Map) and fits(value, b.value):
+                    return True
+        case Atom() | Variable() | Union():
+            return a is INT and NUMBER in wanted
         case Text():
             return STRING in wanted
         case List(item):
@@ -60,6 +86,9 @@ def _fits_among(a: Type, wanted: list[Type]) -> bool:
             rows = [row for b in wanted if (row := _items(b, len(items))) is not None]
             return _covered(items, rows)
         case Record():
+            for b in wanted:
+                if isinstance(b, Map) and fits(values_of(a), b.value):
+                    return True
             records = [b for b in wanted if isinstance(b, Record)]
             for b in records:
                 if _first_misfit(a, b) is None:
@@ -67,7 +96,34 @@ def _fits_among(a: Type, wanted: list[Type]) -> bool:
             if len(records) > 1:
                 names = list(dict.fromkeys(field.name for b in records for field in b.fields))
                 return _covered(_as_row(a, names), [_as_row(opened(b), names) for b in records])
-    return a is INT and NUMBER in wanted
+        case _:
+            assert_never(a)
+    return False
+
+
+def _meets(a: Type, b: Where) -> bool:
+    """Whether all values of `a`, which fits the base of `b`, meet its condition."""
+    if a is UNIT or isinstance(a, Text):
+        return b.condition.holds(a.value if isinstance(a, Text) else None)
+    is_scalar = isinstance(shape := unwrapped(a), Atom) and shape is not JSON
+    return any(
+        own.condition.key == b.condition.key and (is_scalar or same(own.subject, b.subject))
+        for own in layers(a)
+    )
+
+
+def _constant_fits(a: Known, b: Type) -> bool:
+    if fits(a.base, b):
+        return True
+    try:
+        return fits(a.base, unconditioned(widened(b))) and widened(b) is b and accepts(b, a.value())
+    except (ArithmeticError, IndexError):  # such as `1 / 0`
+        return False
+
+
+def values_of(type: Type) -> Type:
+    """What the keys of a record or a map may hold."""
+    return JSON if isinstance(type, Record) and type.open else union(parts(type))
 
 
 def _items(type: Type, length: int) -> Sequence[Type] | None:
@@ -128,22 +184,15 @@ def _covered(columns: Sequence[Type], rows: Sequence[Sequence[Type]]) -> bool:
 @memoised
 def opened(type: Type) -> Type:
     """The type of the values that `type` accepts, as they are before it drops anything."""
-    match type:
-        case List(item):
-            return List(opened(item))
-        case Tuple(items):
-            return Tuple(tuple(map(opened, items)))
-        case Record(fields):
-            kept = [Field(field.name, opened(field.reads_as), field.optional) for field in fields]
-            return Record(tuple(kept), open=True)
-        case Union(alternatives):
-            return union(list(map(opened, alternatives)))
-    return type
+    if isinstance(type, Record):
+        kept = [attrs.evolve(field, type=opened(field.reads_as)) for field in type.fields]
+        return Record(tuple(kept), open=True)
+    return rebuilt(type, opened)
 
 
 @memoised
 def meet(a: Type, b: Type) -> Type:
-    """The values of `a` that `b` accepts."""
+    """The values of `a` that `b` accepts. Of a map, it may keep some more."""
     if a is b or b is JSON:
         return a
     if a is JSON:
@@ -159,6 +208,21 @@ def meet(a: Type, b: Type) -> Type:
 
 
 def _meet_one(a: Type, b: Type) -> Type:
+    if isinstance(a, Known) or isinstance(b, Known):
+        return meet(widened(a), widened(b))
+    if isinstance(a, Where):
+        return narrowed(a, meet(a.base, b))
+    if isinstance(b, Where):
+        return narrowed(b, meet(a, b.base))
+    if isinstance(a, Map) and isinstance(b, Map):
+        return Map(meet(a.value, b.value))
+    if isinstance(a, Map) and isinstance(b, Record):
+        needed = [field.type for field in b.fields if not field.optional]
+        return NEVER if any(meet(a.value, type) is NEVER for type in needed) else a
+    if isinstance(a, Record) and isinstance(b, Map):
+        kept = [attrs.evolve(field, type=meet(field.type, b.value)) for field in a.fields]
+        is_empty = any(field.type is NEVER and not field.optional for field in kept)
+        return NEVER if is_empty else Record(tuple(kept), a.open)
     if isinstance(a, Record) and isinstance(b, Record):
         named, wanted = a.by_name(), b.by_name()
         fields = []
@@ -166,7 +230,7 @@ def _meet_one(a: Type, b: Type) -> Type:
             field = _field(a, named, name)
             if demand := wanted.get(name):
                 optional = field.optional and demand.optional
-                field = Field(name, meet(field.type, demand.reads_as), optional)
+                field = Field(name, meet(field.type, demand.reads_as), optional, field.description)
             if field.type is NEVER and not field.optional:
                 return NEVER
             if name in named or a.open:
@@ -194,13 +258,18 @@ def difference(a: Type, b: Type) -> str:
     path: list[str | int] = []
     while True:
         a = next((option for option in options(a) if not fits(option, b)), a)
+        if fits(a, unconditioned(b)) and (unmet := _unmet(a, b)):
+            return f"at {show_path(path)}: {unmet}" if path else unmet
+        a = unwrapped(a) if len(options(unwrapped(a))) == 1 else a
         alike = [option for option in options(b) if type(option) is type(a)]
         near = alike[0] if len(alike) == 1 else b
         if isinstance(a, Record) and isinstance(near, Record) and (field := _first_misfit(a, near)):
             path.append(field.name)
             found = a.by_name().get(field.name)
             if found is None:
-                return f"field {show_path(path)} is missing"
+                return "; ".join(
+                    filter(None, (f"field {show_path(path)} is missing", map_hint(near)))
+                )
             if found.optional > field.optional:
                 return f"field {show_path(path)} may be absent"
             b = field.type
@@ -214,23 +283,46 @@ def difference(a: Type, b: Type) -> str:
             a, b = a.items[index], row[index]
         else:
             place = f"at {show_path(path)}: " if path else ""
-            return f"{place}{show(a)} does not fit {show(b)}"
+            hint = map_hint(a) if isinstance(b, Map) else map_hint(b)
+            return "; ".join(filter(None, (f"{place}{show(a)} does not fit {show(b)}", hint)))
+
+
+def _unmet(a: Type, b: Type) -> str:
+    """Why `a` does not fit `b`, if the reason is a condition on the whole value. Else empty."""
+    if isinstance(a, Known) and fits(a.base, unconditioned(b)):
+        with suppress(ArithmeticError, IndexError):
+            try:
+                checker(b)(a.value())
+            except Misfit as misfit:
+                return str(misfit)
+    for option in options(b):
+        for layer in layers(option):
+            if fits(a, layer.base):
+                condition = printable(layer.condition.explained)
+                return f"nothing shows that the value meets `{condition}`: test it with `is`"
+    return ""
 
 
 @memoised
 def projection(source: Type, target: Type) -> _Projection | None:
     """A function that trims a value of `source` to `target`, which it fits; None if unneeded."""
+    source, target = widened(source), widened(target)
     if source is target or target is JSON:
         return None
     if isinstance(source, Union):
         for option in source.options:
             if projection(option, target):
                 return checker(target)
-    elif isinstance(source, (List, Tuple, Record)) and isinstance(target, Union):
+    elif isinstance(unwrapped(source), List | Tuple | Record | Map) and isinstance(target, Union):
         for option in target.options:
             if fits(source, option) and not projection(source, option):
                 return None
         return checker(target)
+    elif isinstance(source, Where) or isinstance(target, Where):
+        return projection(unwrapped(source), unwrapped(target))
+    elif isinstance(source, Record | Map) and isinstance(target, Map):
+        if trim := projection(values_of(source), target.value):
+            return lambda value: {key: trim(part) for key, part in value.items()}
     elif isinstance(source, Record) and isinstance(target, Record):
         return _project_record(source, target)
     elif isinstance(source, List) and isinstance(target, List):

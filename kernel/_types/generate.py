@@ -2,24 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from random import Random
-from typing import TypeAlias
+from typing import assert_never
 
 import attrs
 
-from .check import Misfit, checker
-from .model import JSON, STRING, Atom, Field, Json, List, Record, Text, Tuple, Type, Union
-
-# A place in a value: fields and indexes. A last step of `LENGTH` stands for the length there.
-Path: TypeAlias = tuple[str | int | None, ...]
-Pins: TypeAlias = Mapping[Path, Json]
-LENGTH = None
+from .check import Misfit, accepts, checker
+from .model import (
+    JSON,
+    LENGTH,
+    STRING,
+    Atom,
+    Field,
+    Json,
+    Known,
+    List,
+    Map,
+    Pins,
+    Record,
+    Text,
+    Tuple,
+    Type,
+    Union,
+    Variable,
+    Where,
+    memoised,
+)
 
 _WORDS = ("amber", "brook", "cedar", "dune", "ember", "fern", "glade", "heath")
 _LONGEST_STRING = 200_000
 _LONGEST_LIST = 2_000
+_TRIES = 60  # at one condition
+_THOROUGH_TRIES = 2_000
+_SPARE_TRIES = 5_000  # for a whole value: nested conditions would multiply theirs
 
 
 def make_value(
@@ -27,15 +44,22 @@ def make_value(
 ) -> Json:
     """Make a random value of `type`, with the values that `pins` fix at their paths.
 
-    Other parts are often drawn from `favourites`. Raises `Misfit` if the type has no such value.
+    Other parts are often drawn from `favourites`. Raises `Misfit` if it finds no such value.
     """
     return _Maker(rng, favourites).make(type, pins or {}, 0)
 
 
-@attrs.frozen
+@memoised
+def _example(type: Where) -> list[Json]:
+    """A value alone in a list, or nothing. So whether a value is found does not hang on luck."""
+    return _Maker(Random(0), ()).search(type, {}, 0, _THOROUGH_TRIES)
+
+
+@attrs.define
 class _Maker:
     rng: Random
     favourites: Sequence[Json]
+    _spare: int = _SPARE_TRIES
 
     def make(self, type: Type, pins: Pins, depth: int) -> Json:
         """Make a value. Lists get shorter with `depth`, so that values stay small."""
@@ -74,7 +98,44 @@ class _Maker:
                         return self.make(option, pins, depth)
             case Union() if not pins:
                 return None
+            case Map(item) if not least:
+                count = _length(pins, rng.randint(0, max(0, 3 - depth // 2)), 0, _LONGEST_LIST)
+                keys = [
+                    *names,
+                    *rng.sample(_WORDS, len(_WORDS)),
+                    *map("key{}".format, range(count)),
+                ]
+                keys = [*dict.fromkeys(keys)][: max(count, len(names))]
+                absent = {key for key in names if pins.get((key,), "") is None}
+                return {
+                    k: self.make(item, _inside(pins, k), depth + 1) for k in keys if k not in absent
+                }
+            case Where():
+                if found := self.search(type, pins, depth, _TRIES):
+                    return found[0]
+                if not pins and (found := _example(type)):
+                    return checker(type)(found[0])
+            case Known(base):
+                return self.make(base, pins, depth)
+            case Variable():
+                return self.make(JSON, pins, depth)
+            case Atom() | Text() | List() | Tuple() | Record() | Map() | Union():
+                pass  # the pins ask for what it does not have
+            case _:
+                assert_never(type)
         raise Misfit(type, dict(pins))
+
+    def search(self, type: Where, pins: Pins, depth: int, tries: int) -> list[Json]:
+        """Try values until one meets the condition. Every other try follows a guess."""
+        for number in range(tries):
+            if number and self._spare <= 0:
+                break
+            self._spare -= bool(number)
+            guess = type.condition.guess(self.rng) if number % 2 else {}
+            with suppress(Misfit):
+                if accepts(type, value := self.make(type.base, {**guess, **pins}, depth)):
+                    return [value]
+        return []
 
     def _field(self, field: Field, pins: Pins, depth: int) -> Json:
         return self.make(field.reads_as if pins else field.type, pins, depth)

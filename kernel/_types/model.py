@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import lru_cache
+from random import Random
 from typing import Any, Literal, TypeAlias, assert_never
 from weakref import WeakValueDictionary
 
 import attrs
 
 Json: TypeAlias = Any
+
+# A place in a value: fields and indexes. A last step of `LENGTH` stands for the length there.
+Path: TypeAlias = tuple[str | int | None, ...]
+Pins: TypeAlias = Mapping[Path, Json]
+LENGTH = None
 
 MAX_NESTING = 100
 
@@ -57,9 +63,12 @@ class Tuple(_Interned):
 
 @attrs.frozen(eq=False)
 class Field(_Interned):
+    """The description makes another object, but not another type: see `_bare`."""
+
     name: str
     type: Type
     optional: bool = False
+    description: str = ""
 
     @property
     def reads_as(self) -> Type:
@@ -81,6 +90,53 @@ class Record(_Interned):
 
 
 @attrs.frozen(eq=False)
+class Map(_Interned):
+    """An object with any keys."""
+
+    value: Type
+
+
+@attrs.frozen(cache_hash=True)
+class Condition:
+    """A test of a value. The compiler supplies the functions."""
+
+    key: Hashable  # equal for tests that differ only in layout
+    text: str  # as it is written
+    legend: str  # what the names in the text stand for, such as `most = 10`
+    holds: Callable[[Json], bool] = attrs.field(eq=False)  # never raises
+    guess: Callable[[Random], Pins] = attrs.field(eq=False)  # at parts of a value that passes
+    syntax: Any = attrs.field(eq=False)  # for the compiler's analysis
+
+    @property
+    def explained(self) -> str:
+        return f"{self.text} (with {self.legend})" if self.legend else self.text
+
+
+@attrs.frozen(eq=False)
+class Where(_Interned):
+    """The values of `base` that pass a test. Make one with `where`: the base is never a sum.
+
+    Narrowing can give the base more fields than the type that the condition was written for.
+    That type is `subject`, and the test sees a value trimmed to it.
+    """
+
+    base: Type
+    condition: Condition
+    subject: Type
+
+
+@attrs.frozen(eq=False)
+class Known(_Interned):
+    """The type of a constant. It acts as `base`, but also fits the conditions that it meets.
+
+    It exists only while wires are checked, and its value is computed only for a condition.
+    """
+
+    base: Type
+    value: Callable[[], Json]
+
+
+@attrs.frozen(eq=False)
 class Union(_Interned):
     """An untagged sum. Make one with `union`, which keeps it flat and free of repeats."""
 
@@ -94,7 +150,7 @@ class Variable(_Interned):
     name: str
 
 
-Type: TypeAlias = Atom | Text | List | Tuple | Record | Union | Variable
+Type: TypeAlias = Atom | Text | List | Tuple | Record | Map | Where | Known | Union | Variable
 
 STRING = Atom("string")
 BOOL = Atom("bool")
@@ -114,19 +170,69 @@ def union(types: Iterable[Type]) -> Type:
     flat = tuple(dict.fromkeys(option for type in types for option in options(type)))
     if JSON in flat:
         return JSON
+    if len(flat) > 1:
+        firsts: dict[Type, Type] = {}
+        for option in flat:
+            firsts.setdefault(_bare(option), option)
+        flat = tuple(firsts.values())
     return flat[0] if len(flat) == 1 else Union(flat)
 
 
+def unwrapped(type: Type) -> Type:
+    """The type without the conditions on it. Those on its parts stay."""
+    while isinstance(type, Where | Known):
+        type = type.base
+    return type
+
+
+def shapes(type: Type) -> tuple[Type, ...]:
+    """The alternatives, each without the conditions on it."""
+    return tuple(dict.fromkeys(s for option in options(type) for s in options(unwrapped(option))))
+
+
+def narrowed(type: Where, base: Type) -> Type:
+    """The values of `base` that meet the condition of `type`. `base` must fit its subject."""
+    kept: list[Type] = []
+    for option in options(base):
+        if option is not UNIT and not isinstance(option, Text):
+            kept.append(Where(option, type.condition, type.subject))
+        elif type.condition.holds(option.value if isinstance(option, Text) else None):
+            kept.append(option)
+    return union(kept)
+
+
+def same(a: Type, b: Type) -> bool:
+    """Whether two types differ at most in their descriptions."""
+    return _bare(a) is _bare(b)
+
+
+@memoised
+def _bare(type: Type) -> Type:
+    if isinstance(type, Record):
+        fields = []
+        for field in type.fields:
+            fields.append(Field(field.name, _bare(field.type), field.optional))
+        return Record(tuple(fields), type.open)
+    if isinstance(type, Where):
+        return Where(_bare(type.base), type.condition, _bare(type.subject))
+    return rebuilt(type, _bare)
+
+
 def parts(type: Type) -> tuple[Type, ...]:
-    """The types directly inside a list, tuple or record."""
+    """The types directly inside a list, tuple, record or map."""
     match type:
-        case List(item):
+        case List(item) | Map(item):
             return (item,)
         case Tuple(items):
             return items
         case Record(fields):
             return tuple(field.type for field in fields)
-    return ()
+        case Where(base) | Known(base):
+            return parts(base)
+        case Atom() | Text() | Union() | Variable():
+            return ()
+        case _:
+            assert_never(type)
 
 
 def rebuilt(type: Type, change: Callable[[Type], Type]) -> Type:
@@ -139,8 +245,16 @@ def rebuilt(type: Type, change: Callable[[Type], Type]) -> Type:
         case Tuple(items):
             return Tuple(tuple(map(change, items)))
         case Record(fields):
-            changed = [attrs.evolve(field, type=change(field.type)) for field in fields]
+            changed = []  # a comprehension would add to the stack that a deep type needs
+            for field in fields:
+                changed.append(attrs.evolve(field, type=change(field.type)))
             return Record(tuple(changed), type.open)
+        case Map(value):
+            return Map(change(value))
+        case Where(base):
+            return narrowed(type, change(base))
+        case Known(base, constant):
+            return Known(change(base), constant)
         case Union(alternatives):
             return union(list(map(change, alternatives)))
         case _:
@@ -150,7 +264,7 @@ def rebuilt(type: Type, change: Callable[[Type], Type]) -> Type:
 @memoised
 def nesting(type: Type) -> int:
     deepest = 0
-    for option in options(type):
+    for option in shapes(type):
         for part in parts(option):
             deepest = max(deepest, nesting(part) + 1)
     return deepest

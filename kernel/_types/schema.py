@@ -2,7 +2,23 @@
 
 from __future__ import annotations
 
-from .model import Atom, Json, List, Record, Text, Tuple, Type, Union, Variable
+from typing import assert_never
+
+from .model import (
+    Atom,
+    Condition,
+    Json,
+    Known,
+    List,
+    Map,
+    Record,
+    Text,
+    Tuple,
+    Type,
+    Union,
+    Variable,
+    Where,
+)
 
 _NAMES = {"bool": "boolean", "int": "integer", "unit": "null"}
 
@@ -28,8 +44,29 @@ def json_schema(type: Type) -> dict[str, Json]:
         case Record(fields):
             return {
                 "type": "object",
-                "properties": {field.name: json_schema(field.type) for field in fields},
+                "properties": {
+                    f.name: described(json_schema(f.type), f.description) for f in fields
+                },
                 "required": [field.name for field in fields if not field.optional],
             }
         case Union(options):
             return {"anyOf": [json_schema(option) for option in options]}
+        case Map(value):
+            return {"type": "object", "additionalProperties": json_schema(value)}
+        case Where(base, condition):
+            return described(json_schema(base), requirement(condition))
+        case Known(base):
+            return json_schema(base)
+        case _:
+            assert_never(type)
+
+
+def described(schema: dict[str, Json], text: str) -> dict[str, Json]:
+    """The schema, with `text` before any description that it has."""
+    if not text:
+        return schema
+    return {**schema, "description": "\n".join(filter(None, (text, schema.get("description"))))}
+
+
+def requirement(condition: Condition) -> str:
+    return f"Must meet this condition, in which a lone `.` is the value: {condition.explained}"

@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import reprlib
 from collections.abc import Iterable, Iterator
+from typing import assert_never
 
-from .model import Atom, List, Record, Text, Tuple, Type, Union, Variable
+from .conditions import widened
+from .model import Atom, Known, List, Map, Record, Text, Tuple, Type, Union, Variable, Where
 
 _TYPE_WIDTH = 240
 _VALUE_WIDTH = 160
@@ -14,7 +16,19 @@ _VALUE_WIDTH = 160
 
 def show(type: Type) -> str:
     """The type as a program would write it."""
-    return _clip(_pieces(type), _TYPE_WIDTH)
+    return _clip(_pieces(widened(type)), _TYPE_WIDTH)
+
+
+def show_key(name: str) -> str:
+    """A field's name as a program would write it."""
+    return name if name.isidentifier() else json.dumps(name, ensure_ascii=False)
+
+
+def map_hint(type: Type) -> str:
+    """Advice for `{string: T}`, which is a record but was probably meant as a map. Else empty."""
+    if isinstance(type, Record) and [field.name for field in type.fields] == ["string"]:
+        return f"for a map with any keys, write `{show(Map(type.fields[0].type))}`"
+    return ""
 
 
 def preview(value: object) -> str:
@@ -47,6 +61,10 @@ def _clip(pieces: Iterable[str], width: int) -> str:
         if len(text) > width:
             text = text[:width] + "..."
             break
+    return printable(text)
+
+
+def printable(text: str) -> str:
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
 
 
@@ -69,14 +87,33 @@ def _pieces(type: Type) -> Iterator[str]:
         case Record(fields):
             yield "{"
             for index, field in enumerate(fields):
-                yield f"{', ' if index else ''}{field.name}{'?' if field.optional else ''}: "
+                yield ", " if index else ""
+                yield f"{show_key(field.name)}{'?' if field.optional else ''}: "
                 yield from _pieces(field.type)
             if type.open:
                 yield ", ..." if fields else "..."
             yield "}"
+        case Map(value):
+            yield "{[string]: "
+            yield from _pieces(value)
+            yield "}"
+        case Where(base, condition):
+            yield from _bracketed(base)
+            yield f" where {condition.text}"
+        case Known(base):
+            yield from _pieces(base)
         case Union(()):
             yield "nothing"
         case Union(options):
             for index, option in enumerate(options):
                 yield " | " if index else ""
-                yield from _pieces(option)
+                yield from (_bracketed if isinstance(option, Where) else _pieces)(option)
+        case _:
+            assert_never(type)
+
+
+def _bracketed(type: Type) -> Iterator[str]:
+    """A condition would swallow what follows it."""
+    yield "(" * isinstance(type, Where)
+    yield from _pieces(type)
+    yield ")" * isinstance(type, Where)

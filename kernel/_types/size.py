@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from .model import JSON, MAX_NESTING, Json, Record, Type, Variable, memoised, options, parts
+from .model import JSON, MAX_NESTING, Json, Record, Type, Variable, memoised, parts, shapes
 
 MAX_BYTES = 64 << 20
 SHORT = MAX_BYTES // 6 - 1  # so many characters fit, even if each is written as an escape
@@ -55,7 +55,7 @@ def within_limits(whole: Json) -> Json:
 @memoised
 def any_depth(type: Type) -> bool:
     """Whether the type leaves open how deep its values nest."""
-    for option in options(type):
+    for option in shapes(type):
         if (
             option is JSON
             or isinstance(option, Variable)

@@ -5,19 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from .fit import fits
+from .conditions import where, widened
+from .fit import fits, overlaps
 from .model import (
+    Known,
     List,
+    Map,
     Record,
     Tuple,
     Type,
     Union,
     Variable,
+    Where,
     memoised,
     options,
     parts,
     rebuilt,
+    shapes,
     union,
+    unwrapped,
 )
 
 
@@ -25,6 +31,8 @@ from .model import (
 def variables(type: Type) -> frozenset[Variable]:
     if isinstance(type, Variable):
         return frozenset([type])
+    if isinstance(type, Where | Known):
+        return variables(type.base)
     inside = type.options if isinstance(type, Union) else parts(type)
     return frozenset().union(*map(variables, inside))
 
@@ -36,7 +44,11 @@ def substitute(type: Type, bindings: Mapping[Variable, Type]) -> Type:
     def replace(part: Type) -> Type:
         if isinstance(part, Variable):
             return bindings.get(part, part)
-        return rebuilt(part, replace) if variables(part) else part
+        if not variables(part):
+            return part
+        if isinstance(part, Where) and part.subject is unwrapped(part):
+            return where(replace(part.base), part.condition)
+        return rebuilt(part, replace)
 
     return replace(type)
 
@@ -66,29 +78,29 @@ def _matches(pairs: Iterable[tuple[Type, Type]]) -> dict[Variable, list[Type]]:
     @cache
     def visit(pattern: Type, actual: Type) -> None:
         fixed = union(option for option in options(pattern) if not variables(option))
-        shaped = [o for o in options(pattern) if variables(o) and not isinstance(o, Variable)]
+        shaped = [o for o in shapes(pattern) if variables(o) and not isinstance(o, Variable)]
         rest = []
         for option in options(actual):
             if fits(option, fixed):
                 continue
-            aligned = [pair for shape in shaped for pair in _aligned(shape, option)]
+            aligned = [pair for shape in shaped for pair in _aligned(shape, unwrapped(option))]
             for pair in aligned:
                 visit(*pair)
             if not aligned:
                 rest.append(option)
-        for option in options(pattern):
+        for option in shapes(pattern):
             if isinstance(option, Variable) and rest:
                 found.setdefault(option, []).append(union(rest))
 
-    for pair in pairs:
-        visit(*pair)
+    for pattern, actual in pairs:
+        visit(pattern, widened(actual))
     return found
 
 
 def _aligned(pattern: Type, actual: Type) -> list[tuple[Type, Type]]:
     """Pair the parts of two types, if they have the same shape."""
     match pattern, actual:
-        case List(item), List() | Tuple():
+        case (List(item), List() | Tuple()) | (Map(item), Map() | Record()):
             return [(item, union(parts(actual)))]
         case Tuple(items), List(item):
             return [(part, item) for part in items]
@@ -98,6 +110,6 @@ def _aligned(pattern: Type, actual: Type) -> list[tuple[Type, Type]]:
             named = record.by_name()
             pairs = [(f.reads_as, named[f.name].type) for f in fields if f.name in named]
             # A part with no variable is a tag, which tells the alternatives of a sum apart.
-            if all(variables(a) or fits(b, a) or fits(a, b) for a, b in pairs):
+            if all(variables(a) or overlaps(a, b) for a, b in pairs):
                 return pairs
     return []
