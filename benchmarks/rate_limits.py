@@ -1,7 +1,7 @@
 """How much of a server's rate limit a batch uses, and whether it loses an input.
 
 `python -m benchmarks.rate_limits` sends 200 jobs at once to a token bucket, over HTTP on loopback.
-It runs in real time, and takes about seven minutes.
+It runs in real time, and takes about six minutes.
 """
 
 from __future__ import annotations
@@ -78,6 +78,7 @@ def main() -> None:
         Bucket(20, 20, 0.05, "nothing"),
         Bucket(5, 5, 1, "seconds"),
         Bucket(10, 2, 0.05, "seconds"),
+        Bucket(5, 1, 0.05, "seconds"),
         Bucket(1, 1, 0.01, "nothing"),
     ]
     print("| Requests a second | Bucket | Reply, s | Wait stated in | Lost | 429s | Share | |")

@@ -22,7 +22,10 @@ _NOT_TAKEN = re.compile(
     r"unsupported|n[o']t (be )?(support|permit|allow|accept|avail)|unavailable|unknown|unexpected"
     r"|unrecogni[sz]|extra[ _](input|field|forbid)|instead|deprecated|must be verified|cannot find"
 )
-_RESPONSES = re.compile(r"v1/responses|responses (api|endpoint)")
+_RESPONSES = re.compile(
+    r"v1/responses|responses (api|endpoint)"
+    r"|not (supported in|accessible via) the \S*chat/completions endpoint"
+)
 _FORMAT = re.compile(
     r"response[_ ]format|json[_ ](schema|object|mode)|output_config(?!\.effort)|text\.format"
     r"|structured output|grammar"

@@ -20,10 +20,12 @@ _THROTTLED = re.compile("rate_?limit|too_many_requests|resource_exhausted", re.I
 _HOPELESS = re.compile(r"spend_limit_reached|insufficient_quota|request too large|limit: 0\b", re.I)
 _NOT_JSON = re.compile("tool_use_failed|json_validate_failed|output_parse_failed")
 _WAIT = re.compile(
-    r"""(?:(?:try\ again|retry)\ (?:in|after)|retry_?(?:delay|after)(?:_seconds)?"?:)\s*"?
+    r"""(?:(?:try\ again|retry)\ (?:in|after)|retry[_-]?(?:delay|after)(?:_seconds)?"?:
+    |\bwait(?:\ for)?(?=\ [\d.]{1,12}\ ?(?:ms|[hms]|(?:milli)?sec\w*|min\w*|hours?)\b))\s*"?
     ((?:\d{1,9}(?:\.\d+)?\ ?(?:milli|ms|[hms])?[a-z]*){1,3})""",
     re.I | re.X,
 )
+_WAIT_MS = re.compile(r'retry[_-]?after[_-]?ms"?:\s*"?(\d{1,9})')
 _SECONDS = {"": 1, "s": 1, "ms": 0.001, "milli": 0.001, "m": 60, "h": 3600}
 
 
@@ -63,7 +65,7 @@ def classify(url: str, status: int, headers: Mapping[str, str], body: Json) -> F
         is_passing = status == 200 and (not names.strip() or _PASSING.search(names))
         if is_passing or status in _PASSING_STATUSES or status >= 500 or should_retry == "true":
             return Failure(message, retry_after=wait)
-    if status in (200, 400, 422):
+    if status in (200, 400, 404, 422):  # 404 is for a model that only another API serves
         return Failure(message, 1, "refused", said=whole)
     return Failure(message, 1)
 
@@ -104,9 +106,10 @@ def _retry_after(headers: Mapping[str, str]) -> float:
 
 def _wait_in(body: str) -> float:
     """The longest wait that a body asks for: "try again in 1m2.5s", or `"retryDelay": "20s"`."""
+    body = body[:10_000].lower()
     waits = [
         sum(float(count) * _SECONDS[unit] for count, unit in parts)
-        for wait in _WAIT.findall(body[:10_000].lower())
+        for wait in _WAIT.findall(body)
         if (parts := re.findall(r"([0-9]+(?:\.[0-9]+)?) ?(milli|ms|[hms]|)", wait))
     ]
-    return max(waits, default=0)
+    return max([*waits, *(int(count) / 1000 for count in _WAIT_MS.findall(body))], default=0)

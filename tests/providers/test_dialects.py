@@ -139,6 +139,17 @@ async def test_a_refusal_can_ask_for_responses_whose_reasoning_goes_back(talk):
     assert talk.bodies[2]["input"][1:] == [thought, call, result]
 
 
+@pytest.mark.parametrize(
+    "words", ["only supported in v1/responses", "not supported in the v1/chat/completions endpoint"]
+)
+async def test_a_model_that_chat_completions_cannot_find_is_asked_through_responses(talk, words):
+    no = refusal(f"This model is {words}.", 404)
+    assert (await talk(no, responses("done"))).text == "done"
+    with pytest.raises(RunError, match="404: no such model"):
+        await talk(refusal("no such model", 404), model="other")
+    assert talk.paths == ["/chat/completions", "/responses", "/chat/completions"]
+
+
 async def test_a_response_can_be_cut_or_fail(talk):
     cut = responses("ha", status="incomplete", incomplete_details={"reason": "max_output_tokens"})
     failed = responses(status="failed", error={"code": "server_error", "message": "oops"})
