@@ -22,6 +22,7 @@ WITH_A_FACADE = [
     "frontend._api",
     "frontend._compiler",
     "frontend._runtime",
+    "frontend._runtime.inputs",
     "frontend._servers.mcp",
     "frontend._servers.temporal",
     "frontend._tools.explore",

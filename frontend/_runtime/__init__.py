@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from .assembly import assemble, open_doors, open_local
     from .compiled import Compiled
     from .feed import Feed, open_feed
-    from .inputs import Chunk, InputReader, Lines, Single
+    from .inputs import Chunk, InputReader, Inputs, Lines, Single, count_lines
     from .journal.ending import early_stop
     from .journal.header import Header
     from .journal.queries import (
@@ -33,7 +33,7 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
             ".assembly": ["assemble", "open_doors", "open_local"],
             ".compiled": ["Compiled"],
             ".feed": ["Feed", "open_feed"],
-            ".inputs": ["Chunk", "Lines", "InputReader", "Single"],
+            ".inputs": ["Chunk", "Lines", "InputReader", "Inputs", "Single", "count_lines"],
             ".journal.header": ["Header"],
             ".journal.queries": [
                 "ancestry",
@@ -61,6 +61,7 @@ __all__ = [
     "Feed",
     "Header",
     "InputReader",
+    "Inputs",
     "Lines",
     "OnAsyncio",
     "Options",
@@ -78,6 +79,7 @@ __all__ = [
     "answer_value",
     "assemble",
     "call_once",
+    "count_lines",
     "early_stop",
     "find_function",
     "hub",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
@@ -52,6 +52,13 @@ class Running:
         if isinstance(self.ends, Run):
             return self.ends.inlet._send(values, lines)
         return self.ends.inlet.send_batch(values, lines)
+
+    def name_lines(self, place: Callable[[int], object]) -> None:
+        """Have messages say `place(line)` for an input's line."""
+        if isinstance(self.ends, Run):
+            self.ends.inlet._instance.context.notices.place = place
+        else:
+            self.ends.inlet._batch.place = place
 
     def finish(self, *values: Any) -> Awaitable[list[Any]]:
         """Send the last inputs, and return all outputs. A `RunError` carries those before it."""

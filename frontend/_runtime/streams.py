@@ -63,6 +63,7 @@ async def pump(
     `first` has the run to itself before the pump starts, as a chat does.
     """
     bad_input: InputError | None = None
+    run.name_lines(reader.place)
 
     async def feed() -> None:
         nonlocal bad_input

@@ -19,19 +19,21 @@ from .._api import open_program
 from .._runtime import (
     Compiled,
     InputReader,
+    Inputs,
     Lines,
     Options,
     Receiver,
     RunSettings,
     Single,
     Sink,
+    count_lines,
     pump,
 )
 from ._chat import chat, take_turns
 from ._events import Printer, Typist
 from ._live import open_view
 from ._signals import interruptible
-from ._stdio import Stdin, Stdout, count_lines
+from ._stdio import Stdin, Stdout
 from ._temporal_flags import temporal_options
 from ._terminal import say
 
@@ -40,6 +42,12 @@ from ._terminal import say
 @click.argument("path", metavar="PROGRAM")
 @click.option("--input", metavar="VALUE", help="One input: as it is for !string, else JSON.")
 @click.option("--input-file", metavar="FILE", help="The same, from a file.")
+@click.option(
+    "--inputs",
+    metavar="PATH",
+    multiple=True,
+    help="Inputs from JSON Lines, a JSON array, CSV or TSV. Repeatable.",
+)
 @click.option("--text", is_flag=True, help="Plain lines in and out; on a terminal, a chat.")
 @click.option("--events", is_flag=True, help="Print text, thinking and tool calls as they come.")
 @click.option("--overlap", is_flag=True, help="Let inputs into a cyclic graph without waiting.")
@@ -77,6 +85,7 @@ def command(
     path: str,
     input: str | None,
     input_file: str | None,
+    inputs: tuple[str, ...],
     text: bool,
     events: bool,
     session: str | None,
@@ -85,6 +94,8 @@ def command(
     """Run a program on JSON Lines from standard input."""
     if input is not None and input_file is not None:
         raise click.UsageError("give --input or --input-file, not both")
+    if inputs and (input is not None or input_file is not None):
+        raise click.UsageError("give --inputs for many inputs, or --input or --input-file for one")
     if (trace := options.get("trace")) is not None and trace == options.get("journal"):
         raise click.UsageError("--trace and --journal each need a file of their own")
     stdout = Stdout.claim()
@@ -95,11 +106,15 @@ def command(
     settings = RunSettings.of(options)
     if (target := settings.temporal_target) is None:
         program.prepare(settings)  # imports the user's modules, which may not expect an event loop
-    _refuse_to_overwrite(trace, [*program.files.texts, input_file or 0, *named])
+    _refuse_to_overwrite(trace, [*program.files.texts, input_file or 0, *inputs, *named])
 
     reader: InputReader
     type, typed, total = program.graph.input_type, False, None
-    if input is not None:
+    shows_bar = settings.each and os.isatty(2)
+    if inputs:
+        reader = Inputs(inputs, type, text=text)
+        total = reader.count() if shows_bar else None
+    elif input is not None:
         reader = Single.of_argument(input, type)
     elif input_file is not None:
         reader = Single.of_file(input_file, type)
@@ -107,7 +122,7 @@ def command(
         typed = os.isatty(0)
         read = read_typed if typed and settings.seed is None else Stdin().read
         reader = Lines(read, type, text=text)
-        total = count_lines() if settings.each and os.isatty(2) else None
+        total = _count_stdin() if shows_bar else None
     if typed and not text:
         say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")
 
@@ -151,6 +166,18 @@ def command(
             if session is not None:
                 hint += " with the last input, or with none"
             raise OperatorNeeded(f"{waiting}\nhint: {hint}") from None
+
+
+def _count_stdin() -> int | None:
+    """How many inputs are still to come, if standard input is a file."""
+    if not os.path.isfile(0):
+        return None
+    with suppress(OSError), open(0, "rb", closefd=False) as file:  # reading it reports errors
+        start = file.tell()
+        count = count_lines(file)
+        os.lseek(0, start, os.SEEK_SET)
+        return count
+    return None
 
 
 def _simulate(run: Callable[[], Awaitable[None]], seed: int) -> None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import select
 import sys
-from contextlib import suppress
 from io import BytesIO
 
 import attrs
@@ -37,18 +36,6 @@ class Stdin:
             return line
         self._ahead = BytesIO(_read())
         return self._ahead.readline()
-
-
-def count_lines() -> int | None:
-    """How many lines that are not blank are still to come, if standard input is a file."""
-    if not os.path.isfile(0):
-        return None
-    with suppress(OSError), open(0, "rb", closefd=False) as file:  # `_read` reports errors
-        start = file.tell()
-        count = sum(not line.isspace() for line in iter(lambda: file.readline(1 << 26), b""))
-        os.lseek(0, start, os.SEEK_SET)
-        return count
-    return None
 
 
 def _read() -> bytes:

@@ -44,7 +44,7 @@ from .model import (
     unwrapped,
 )
 from .objects import to_plain
-from .reading import NotJson, parse_json, read_json
+from .reading import NotJson, mistake, parse_json, read_json
 from .schema import described, json_schema, requirement
 from .show import map_hint, preview, show, show_key
 from .size import MAX_BYTES, SHORT, any_depth, require_size, size, tally, within_limits
@@ -95,6 +95,7 @@ __all__ = [
     "map_hint",
     "meet",
     "memoised",
+    "mistake",
     "narrowed",
     "nesting",
     "normal_number",

@@ -46,18 +46,21 @@ def parse_json(data: bytes) -> Json:
 
 
 def _explain(error: json.JSONDecodeError) -> str:
-    text, at = error.doc, error.pos
-    if not text.strip():
+    if not error.doc.strip():
         return "it is empty"
-    mistake = next(
-        (why for mark, why in _MISTAKES.items() if re.compile(mark).match(text, at)), None
-    )
+    line = f"line {error.lineno}, " if "\n" in error.doc else ""
+    return f"at {line}column {error.colno}, {mistake(error)}"
+
+
+def mistake(error: json.JSONDecodeError) -> str:
+    """What is wrong at the place where the parser stopped."""
+    text, at = error.doc, error.pos
+    found = next((why for mark, why in _MISTAKES.items() if re.compile(mark).match(text, at)), None)
     if _LAST_COMMA.match(text, max(text.rfind(",", 0, at + 1), 0)) and text[at : at + 1] in ",]}":
-        mistake = mistake or "JSON has no comma after the last item"
+        found = found or "JSON has no comma after the last item"
     if error.msg == "Extra data":
-        mistake = mistake or "more follows the first value"
-    line = f"line {error.lineno}, " if "\n" in text else ""
-    return f"at {line}column {error.colno}, {mistake or _lowered(error.msg)}"
+        found = found or "more follows the first value"
+    return found or _lowered(error.msg)
 
 
 def _lowered(message: str) -> str:

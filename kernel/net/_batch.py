@@ -36,6 +36,7 @@ class _Batch:
         self._jobs = jobs
         self._progress = progress
         self._endings: Counter[str] = Counter()
+        self.place: Callable[[int], object] = "line {}".format
         self.started = 0
         self.claimed: Channel[tuple[int, int, Any], Linear] = open_channel(name="batch.inputs")
         self.outputs: Channel[Any, Linear] = open_channel(name="batch.outputs")
@@ -88,7 +89,7 @@ class _Batch:
             elif isinstance(error, Suspended):
                 stop = error
             level = logging.WARNING if isinstance(error, Suspended) else logging.ERROR
-            logging.getLogger("plumb").log(level, "line %d: %s", line, error)
+            logging.getLogger("plumb").log(level, "%s: %s", self.place(line), error)
         self._count(ending, 1)
         atomically_nowait(self._end_job, stop)
 

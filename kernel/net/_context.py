@@ -77,6 +77,7 @@ class Notices:
     _counts: Counter[str] = attrs.Factory(Counter)
     crossings: dict[str, str] = attrs.Factory(dict)  # barriers that mixed inputs, by path
     delays: dict[object, None] = attrs.Factory(dict)  # barriers that `Initial` has put out of step
+    place: Callable[[int], object] = "line {}".format  # where the input of a line was read
 
     def once(self, message: str) -> None:
         if message not in self._said:

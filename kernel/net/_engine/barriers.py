@@ -49,9 +49,10 @@ def _note_crossing(join: Join, lines: list[int], context: Context) -> None:
     if lines[0] == START:  # an initial value has put one side ahead, on purpose and for good
         notices.delays[join] = None
     elif join not in notices.delays and join.node.path not in notices.crossings:
+        first, last = notices.place(lines[0]), notices.place(lines[-1])
         message = notices.crossings[join.node.path] = (
-            f"{name_of(join)} paired values of different inputs, from line {lines[0]} and line "
-            f"{lines[-1]}: to keep the values of one input together, use barrier(matched)"
+            f"{name_of(join)} paired values of different inputs, from {first} and {last}: "
+            "to keep the values of one input together, use barrier(matched)"
         )
         notices.once(message)
 

@@ -1,0 +1,7 @@
+"""From standard input, an argument or files, to checked inputs."""
+
+from .lines import Lines, Single, count_lines
+from .paths import Inputs
+from .values import BadLine, Chunk, InputReader
+
+__all__ = ["BadLine", "Chunk", "InputReader", "Inputs", "Lines", "Single", "count_lines"]

@@ -1,0 +1,230 @@
+"""`--inputs`: JSON Lines, JSON arrays and tables."""
+
+import csv
+import io
+import json
+import os
+from pathlib import Path
+
+import pytest
+import trio
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from frontend._runtime import Compiled, Inputs
+from frontend._runtime.inputs import array
+from kernel.errors import InputError
+from tests.cli.harness import plumb
+
+ROW = "{ id: int, zip: string, paid: bool, sum?: number }"
+ROWS = [
+    {"id": 1, "zip": "01234", "paid": True, "sum": 2.5},
+    {"id": 2, "zip": "a, b", "paid": False},
+]
+
+
+@pytest.fixture
+def reader(program):
+    def make(type, files):
+        for name, data in files.items():
+            Path(name).write_bytes(data.encode() if isinstance(data, str) else data)
+        compiled = Compiled.load(program(f"let main : !({type}) -> !json = id"))
+        return Inputs([*files], compiled.graph.input_type)
+
+    return make
+
+
+def read(inputs):
+    """The values by their places, and the error that followed them."""
+
+    async def main():
+        found = {}
+        try:
+            while chunk := await inputs.receive():
+                places = (str(inputs.place(line)) for line in chunk.lines)
+                found |= zip(places, chunk.values, strict=True)
+        except InputError as error:
+            return found, str(error)
+        return found, None
+
+    return trio.run(main)
+
+
+def values(inputs):
+    found, error = read(inputs)
+    assert error is None
+    return [*found.values()]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", '\ufeffid,zip,paid,sum\r\n1,01234,TRUE,2.5\r\n\r\n2,"a, b",false,\r\n'),
+        ("a.csv", 'id,zip,paid,sum\r1,01234,true,2.5\r2,"a, b",false'),
+        (
+            "a.csv",
+            "sep=;\nA title, of sorts\n\nID; Zip ;Paid;Sum\n1;01234;yes;2,5\n2;a, b;no;\n;;;\n",
+        ),
+        ("a.csv", 'id, zip, paid, sum\n1, 01234, true, 2.5\n2, "a, b", false, \n'),
+        ("a.csv", 'id,zip,paid,sum\n1,01234,1,2.5\n\ufeffid,zip,paid,sum\n2,"a, b",0,\n'),
+        ("a.tsv", "sum\tpaid\tzip\tother\tid\n25e-1\ty\t01234\tx\t1.0\n\tn\ta, b\tx\t+2\n"),
+        ("a.txt", "id|zip|paid|sum\n1|01234|true|2.5\n2|a, b|false|\n"),
+        ("a.json", json.dumps(ROWS, indent=2)),
+        ("a.json", "\n".join(map(json.dumps, ROWS))),
+        ("a.jsonl", "\n\n".join(map(json.dumps, ROWS))),
+        ("a", json.dumps(ROWS)),
+    ],
+)
+def test_every_form_gives_the_same_rows_and_counts_them(reader, name, text):
+    inputs = reader(ROW, {name: text})
+    assert inputs.count() == 2
+    assert values(inputs) == ROWS
+
+
+def test_each_value_has_its_file_and_line(reader):
+    files = {
+        "a.csv": 'n,s\n1,"two\nlines"\n\n2,x\n',
+        "b.json": '[{"n": 3}]',
+        "c.jsonl": '\n{"n": 4}',
+    }
+    found, error = read(reader("{ n: int }", files))
+    assert error is None
+    assert {place: row["n"] for place, row in found.items()} == {
+        "a.csv: line 2": 1,
+        "a.csv: line 5": 2,
+        "b.json: item 1": 3,
+        "c.jsonl: line 2": 4,
+    }
+
+
+@pytest.mark.parametrize(
+    ("type", "text", "expected"),
+    [
+        (
+            "{ input: string, expected: int }",
+            "input,expected\n007,7",
+            {"input": "007", "expected": 7},
+        ),
+        ("{ a: { b: int, c?: bool }, d?: { e: int } }", "a.b,A.C,d.e\n1,,", {"a": {"b": 1}}),
+        ("{ a: { b: { c: int } | unit }, n: int }", "a.b.c,n\n,1", {"a": {"b": None}, "n": 1}),
+        ("{ a: { b: int } }", 'a\n"{""b"": 1}"', {"a": {"b": 1}}),
+        ("{ a: json, b: json, c: json }", "a,b,c\n01,[1],x", {"a": "01", "b": [1], "c": "x"}),
+        ("{ a: json }", "a.x,a.y\n1,2", {"a": {"x": "1", "y": "2"}}),
+        ("{ a: int | string, b: int | string }", "a,b\n01,1", {"a": "01", "b": 1}),
+        ('{ k: "a", n: int } | { k: "b", s: string }', "k,n,s\nb,,7", {"k": "b", "s": "7"}),
+        ("json", "a;b\n1;", {"a": "1", "b": ""}),
+    ],
+)
+def test_cells_take_the_types_of_their_fields(reader, type, text, expected):
+    assert values(reader(type, {"a.csv": text})) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("type", "text", "message"),
+    [
+        ("{ n: int }", "n\n1\nmany", 'line 3, column 1 (n): expected int, found "many"'),
+        ("{ n: int }", "n\n1.5", "line 2, column 1 (n): expected int"),
+        ("{ n: int }", "n\n1.23457E+15", "has lost digits"),
+        ("{ n: number }", 'n\n"1,234"', "may be thousands or a fraction"),
+        ("{ n: number, s: string }", "n;s\n1.234;", "may be thousands or a fraction"),
+        ("{ n: number }", "n\nNaN", 'found "NaN"'),
+        (
+            "{ n: int, s: string }",
+            's,n\n"a\nb",',
+            "line 3, column 2 (n): expected int, but the cell",
+        ),
+        ("{ a: { n: int } }", "a.n\nx", "line 2, column 1 (a.n): expected int"),
+        ("{ a: { n: int, m: int } }", "a.n\n1", 'no column for "a.m"'),
+        ("{ a: { n: int } }", "a.n,a\n1,", 'column 2 is named "a" too'),
+        ("{ n: int }", "n,n\n1,2", 'line 1, column 2: column 1 is named "n" too'),
+        ("{ n: int }", "a,b\n1,2", 'line 1: the header has no column for "n"; this line has ["a"'),
+        ("{ n: int, s: string }", "n,s\n1,a,b", "line 2, column 3: the row has 3 cells"),
+        ("{ n: int, s: string }", "n,s\n1", 'the row has 1 cell, but the header has 2: ["1"]'),
+        ("{ s: string }", 's\n"open\nrow', "line 2: a quote is out of place"),
+        ("{ s: string }", b"s\ncaf\xe9", "line 2: this is not UTF-8"),
+        ("{ s: string }", "s\na\0", "line 2: there is a NUL byte"),
+        ("string", "s\na", "each row of a table is a record"),
+    ],
+)
+def test_a_bad_table_is_refused_with_the_place(reader, type, text, message):
+    error = read(reader(type, {"a.csv": text}))[1]
+    assert error.startswith("a.csv: ")
+    assert message in error
+
+
+@pytest.mark.parametrize(
+    ("text", "good", "message"),
+    [
+        ('[1,\n "x"]', [1], "line 2, column 2: item 2: expected int"),
+        ("[1, 2,]", [1, 2], "no comma after the last item"),
+        ("[1 2]", [1], "line 1, column 4: not JSON"),
+        ("[1, 2", [1, 2], "it ends before the value does"),
+        ("[1] [2]", [1], "more follows the array"),
+        ("[" * 5000, [], "nesting limit"),
+    ],
+    ids=lambda part: str(part)[:20],
+)
+def test_a_bad_array_gives_its_good_items_first(reader, text, good, message):
+    found, error = read(reader("int", {"a.json": text}))
+    assert [*found.values()] == good
+    assert message in error
+
+
+TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"))
+
+
+def test_what_a_library_wrote_is_read_back(reader, monkeypatch):
+    monkeypatch.setattr(array, "_BLOCK", 3)
+    type = reader("{ n: int, s: string }", {})._type
+
+    @settings(max_examples=30, deadline=None)
+    @given(
+        st.lists(st.fixed_dictionaries({"s": TEXT, "n": st.integers()})), st.sampled_from(",;\t")
+    )
+    def check(rows, separator):
+        writer = csv.DictWriter(text := io.StringIO(), ["s", "n"], delimiter=separator)
+        writer.writeheader()
+        writer.writerows(rows)
+        Path("a.csv").write_bytes(text.getvalue().encode())
+        Path("a.json").write_text(json.dumps(rows, ensure_ascii=False), "utf-8")
+        assert values(Inputs(["a.csv", "a.json"], type)) == rows * 2
+
+    check()
+
+
+def test_a_row_from_a_pipe_comes_before_the_pipe_ends(reader):
+    type = reader("{ n: int }", {})._type
+    out, into = os.pipe()
+    os.write(into, b"n\n1\n")
+    inputs = Inputs([f"/dev/fd/{out}"], type)
+    assert inputs.count() is None
+    assert trio.run(inputs.receive).values == [{"n": 1}]
+    os.close(into)
+    assert values(inputs) == []
+    os.close(out)
+
+
+def test_a_failure_in_a_batch_names_the_file_and_line(program):
+    Path("a.csv").write_text("n\n1\n")
+    Path("b.csv").write_text("n\n\n0\n2\n")
+    Path("c.csv").write_text("n\n")
+    files = [part for name in "abc" for part in ("--inputs", f"{name}.csv")]
+    result = plumb(
+        "run", program("let main : !{ n: int } -> !number = map(2 / n)"), "--each", *files
+    )
+    assert (result.code, result.values) == (3, [2, 1])
+    assert "b.csv: line 3: " in result.err
+    assert "c.csv holds no inputs" in result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("gone.csv", "cannot read gone.csv"), (".", "is a folder"), ("a.xlsx", "export it as CSV")],
+)
+def test_a_path_that_cannot_be_read_is_refused_before_any_work(program, name, message):
+    Path("a.json").write_text("[1]")
+    Path("a.xlsx").touch()
+    source = program("let main : !int -> !int = id")
+    result = plumb("run", source, "--inputs", "a.json", "--inputs", name)
+    assert (result.code, result.out) == (2, "")
+    assert message in result.err
