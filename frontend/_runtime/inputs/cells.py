@@ -18,6 +18,7 @@ from kernel._types import (
     UNIT,
     Field,
     List,
+    Map,
     Misfit,
     Record,
     Text,
@@ -25,9 +26,9 @@ from kernel._types import (
     Type,
     checker,
     memoised,
-    options,
     parse_json,
     preview,
+    shapes,
     show,
     union,
 )
@@ -47,17 +48,17 @@ _NUMBER_HINT = "write a number as 1234.5, with no unit and no separator of thous
 
 def is_tabular(type: Type) -> bool:
     """Whether the type names the columns of a table."""
-    return any(isinstance(option, Record) for option in options(type))
+    return any(isinstance(option, Record | Map) for option in shapes(type))
 
 
 def takes_lists(type: Type) -> bool:
-    return any(option is JSON or isinstance(option, List | Tuple) for option in options(type))
+    return any(option is JSON or isinstance(option, List | Tuple) for option in shapes(type))
 
 
 @memoised
 def fields_of(type: Type) -> dict[str, Field]:
     """The fields that a row may have. One that only some alternatives need is optional."""
-    records = [option.by_name() for option in options(type) if isinstance(option, Record)]
+    records = [option.by_name() for option in shapes(type) if isinstance(option, Record)]
     fields = {}
     for name in dict.fromkeys(name for record in records for name in record):
         found = [record[name] for record in records if name in record]
@@ -68,12 +69,16 @@ def fields_of(type: Type) -> dict[str, Field]:
 
 def type_of_others(type: Type) -> Type | None:
     """The type of a column that no field names, or None if such a column is dropped."""
-    return STRING if type is JSON else None
+    values = [option.value for option in shapes(type) if isinstance(option, Map)]
+    return STRING if JSON in shapes(type) else union(values) if values else None
 
 
 def field_of(type: Type, name: str) -> Field:
     """The field for a column that the header has matched."""
-    return fields_of(type).get(name) or Field(name, type_of_others(type) or STRING)
+    if (field := fields_of(type).get(name)) is not None:
+        return field
+    others = type_of_others(type) or STRING
+    return Field(name, others, optional=not {STRING, JSON, UNIT} & {*shapes(others)})
 
 
 @attrs.define(eq=False, repr=False)
@@ -86,7 +91,7 @@ class Column:
     _words: set[str] = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
-        self._kinds = options(self.field.type)
+        self._kinds = shapes(self.field.type)
         self._check = checker(self.field.type)
         self._takes_text = STRING in self._kinds or JSON in self._kinds
         self._words = {kind.value for kind in self._kinds if isinstance(kind, Text)}
@@ -131,7 +136,7 @@ class Column:
 
     @property
     def _takes_structures(self) -> bool:
-        return any(isinstance(kind, List | Tuple | Record) for kind in self._kinds)
+        return any(isinstance(kind, List | Tuple | Record | Map) for kind in self._kinds)
 
     def _number(self, word: str) -> float | None:
         if self._takes_text and not _JSON_NUMBER.fullmatch(word):

@@ -9,7 +9,7 @@ from io import BufferedReader
 
 import attrs
 
-from kernel._types import JSON, STRING, Text, Type, options
+from kernel._types import JSON, STRING, Text, Type, shapes
 from kernel.errors import InputError
 
 from ..._compiler import INPUT_BYTES
@@ -25,7 +25,7 @@ _BLOCK = 1 << 18
 
 
 def takes_text(type: Type) -> bool:
-    return any(o in (STRING, JSON) or isinstance(o, Text) for o in options(type))
+    return any(o in (STRING, JSON) or isinstance(o, Text) for o in shapes(type))
 
 
 class _Splitter:

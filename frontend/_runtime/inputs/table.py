@@ -9,7 +9,7 @@ from io import BufferedReader, TextIOWrapper
 from itertools import islice, tee
 from typing import Any, TypeAlias
 
-from kernel._types import UNIT, Field, Misfit, Type, checker, options, preview, show
+from kernel._types import UNIT, Field, Misfit, Type, checker, preview, shapes, show
 from kernel.errors import InputError
 
 from ..._compiler import INPUT_BYTES
@@ -103,7 +103,7 @@ class Table:
             else self._cell(field_of(field.type, name), min(inner), header)
             for name, inner in groups.items()
         }
-        may_lack = field.optional or UNIT in options(field.type)
+        may_lack = field.optional or UNIT in shapes(field.type)
 
         def convert(cells: list[str]) -> Any:
             if may_lack and not any(cells[place].strip() for place in places):
