@@ -25,8 +25,8 @@ import trio
 from frontend import CompileError
 from frontend._compiler.diagnostics import Source, Span
 from frontend._compiler.files import Files
+from frontend._compiler.modules import parse
 from frontend._compiler.syntax import tree
-from frontend._compiler.syntax.parser import parse
 from frontend._compiler.syntax.tokens import tokens
 from frontend._runtime import Compiled, Lines, RunSettings, Single, Sink, open_local, pump
 from frontend._tools.explore import MOST_STEPS, explore

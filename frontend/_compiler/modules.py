@@ -11,8 +11,17 @@ from kernel.errors import SettingsError
 from .diagnostics import CompileError, error
 from .files import Files
 from .syntax import tree
+from .syntax.desugar import desugar
 from .syntax.limits import SOURCE_BYTES, too_long
-from .syntax.parser import parse
+from .syntax.parser import MOST_ERRORS, read
+
+
+def parse(text: str, file: str) -> tree.Module:
+    """Raises `CompileError`, with the first syntax error of each declaration."""
+    module, problems = desugar(read(text, file))
+    if problems:
+        raise CompileError(problems[:MOST_ERRORS])
+    return module
 
 
 def read_program(files: Files, name: str) -> tuple[tree.Module, tree.Used]:

@@ -1,7 +1,7 @@
 import pytest
 
+from frontend._compiler.modules import parse
 from frontend._compiler.syntax import tree
-from frontend._compiler.syntax.parser import parse
 from tests.compiler.support import codes, failure, graph, main, nodes, wires
 
 

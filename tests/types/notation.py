@@ -1,7 +1,7 @@
 """Types and expressions from their source text, without the rest of the compiler."""
 
+from frontend._compiler.modules import parse
 from frontend._compiler.syntax import tree
-from frontend._compiler.syntax.parser import parse
 from kernel._types.model import Atom, Field, List, Record, Text, Tuple, union
 
 

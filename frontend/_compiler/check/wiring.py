@@ -17,7 +17,7 @@ from kernel._types import NEVER, STRING
 from ..diagnostics import CompileError, Span, did_you_mean, error
 from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN, CONTROL_OUT
 from ..syntax import tree
-from ..syntax.build import select
+from ..syntax.desugar import select
 from .ends import UNKNOWN, Inlet, Stream, Wires
 from .report import count, listing
 from .scope import Definition, Scope, describe_shape

@@ -5,20 +5,20 @@ from __future__ import annotations
 import json
 import os
 from functools import cache
-from typing import Any, TypedDict
+from typing import TypedDict
 
-from .build import Parts, Rules
+from .concrete import Branch
 from .tokens import Lexeme
 
 TABLES = os.path.join(os.path.dirname(__file__), "tables.json")
 
-_RULES = Rules()
+_DECLARATIONS = ("let", "type_declaration", "const", "use")
 
 
 class Tables(TypedDict):
     signs: list[str]  # with the keywords; each is a terminal, named as it is spelled
-    # A rule's name, its length, and its method of `Rules`. With no method, its parts become those
-    # of the rule above it; if the method starts with `?`, so does a lone part.
+    # A rule's name, its length, and the name of its branch. With none, its parts become those
+    # of the rule above it; if that name starts with `?`, so does a lone part.
     rules: list[tuple[str, int, str]]
     actions: list[dict[str, int]]  # by state and terminal: shift to state n, or reduce by rule ~n
     gotos: list[dict[str, int]]  # by state and the name of the rule just reduced
@@ -40,19 +40,22 @@ class Automaton:
     def __init__(self) -> None:
         self._tables = tables()
         self._states = [0]
-        self._values: list[Parts] = []  # what each symbol on the stack gives to the rule above it
+        self._values: list[
+            list[Branch | Lexeme]
+        ] = []  # what each symbol gives to the rule above it
 
     def height(self) -> int:
         return len(self._states)
 
-    def may_take(self, terminal: str) -> bool:
-        """By the top state alone, which LALR shares among places that differ in what may follow."""
-        return terminal in self._tables["actions"][self._states[-1]]
+    def takes(self, terminal: str) -> bool:
+        """The top state cannot tell: LALR shares it among places that differ in what may follow."""
+        action = self._tables["actions"][self._states[-1]].get(terminal)
+        return action is not None and (
+            action >= 0 or self._advance(self._states.copy(), terminal, [])
+        )
 
     def expected(self) -> set[str]:
-        """Exactly the terminals that may come next."""
-        candidates = self._tables["actions"][self._states[-1]]
-        return {each for each in candidates if self._advance(self._states.copy(), each, [])}
+        return set(filter(self.takes, self._tables["actions"][self._states[-1]]))
 
     def feed(self, token: Lexeme) -> None:
         reduced: list[tuple[int, str]] = []
@@ -63,9 +66,10 @@ class Automaton:
             raise Unexpected
         self._values.append([token])
 
-    def result(self) -> Any:
-        """What the first rule made, once `$END` has been fed."""
-        return self._values[0][0]
+    def declarations(self) -> list[Branch]:
+        """Those that are complete so far."""
+        found = (part for parts in self._values[:2] for part in parts if isinstance(part, Branch))
+        return [branch for branch in found if branch.rule in _DECLARATIONS]
 
     def _advance(self, states: list[int], terminal: str, reduced: list[tuple[int, str]]) -> bool:
         """Move `states` past the terminal if it fits, and note each reduction on the way."""
@@ -92,4 +96,4 @@ class Automaton:
                 parts += more
             del values[1 - length :]
         if method and (method[0] != "?" or len(values[-1]) != 1):
-            values[-1] = [getattr(_RULES, method.lstrip("?"))(values[-1])]
+            values[-1] = [Branch(method.lstrip("?"), values[-1])]

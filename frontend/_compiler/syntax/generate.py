@@ -48,7 +48,7 @@ def tables() -> str:
 
 def _method(rule: Rule) -> str:
     name = str(rule.alias or rule.origin.name)
-    if name.startswith("_"):
+    if name.startswith("_") or name == "module":
         return ""
     return f"?{name}" if rule.options.expand1 and not rule.alias else name
 

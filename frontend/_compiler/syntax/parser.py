@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-from functools import cache
-from typing import Any
 
 from kernel._types import MAX_NESTING
 
-from ..diagnostics import CompileError, Diagnostic, Source, Span, did_you_mean, error
-from . import tree
-from .automaton import Automaton, Unexpected, tables
-from .brackets import Brackets
+from ..diagnostics import CompileError, Source, Span, did_you_mean, error
+from .automaton import Automaton, Unexpected
+from .concrete import Branch, Broken, File
 from .limits import NODES, SOURCE_BYTES, too_deep, too_large, too_long
-from .tokens import BARE_STAGES, BODIES, STAGES, Lexeme, lexeme, tokens
+from .terminals import Terminals, spellings
+from .tokens import BRACES, Lexeme, lexeme, tokens
 
-_DECLARATION = re.compile(r"^(?:let +\w+ *:|type +\w+ *=)", re.MULTILINE)
-_BRACKETS = {"(": ")", "[": "]", "{": "}"}
+_DECLARATION = re.compile(r"^(?:let +\w+ *[:<(]|type +\w+ *=|const +\w+ *[:=])", re.MULTILINE)
+_BRACKETS = {"(": ")", "[": "]", "{": "}", "F_START": "F_END"}
+# Each unclosed comment is searched to the end of the file, so errors are rationed.
+MOST_ERRORS = 20
 
 # Prefix operators nest without brackets. No level of a program within the limit holds more
 # than this many symbols on the parser's stack.
@@ -24,85 +24,68 @@ _SYMBOLS_PER_LEVEL = 20
 
 # Where the first sign of a row may stand, the whole row is summed up by its phrase.
 _PHRASES = {
-    "an expression": "NUMBER STRING NAME true false null not if - . ( [ {",
+    "an expression": "NUMBER STRING F_START NAME true false null not if - . ( [ {",
     "a type": "STRING NAME ( [ { !",
     "an operator": "/ * % + - ?? = == != < <= > >= is && and || or . [ (",
     "a stage": "STAGE BARE_STAGE",
     "`agent`, `python`, `human`, `tool`": "BODY",
-    "a name": "NAME",
+    "a name": "NAME KEY",
     "`⊗`": "⊗ *",
     "`|`": "| +",
 }
 
 
-def parse(text: str, file: str) -> tree.Module:
-    """Raises `CompileError`, with the first syntax error of each declaration."""
+def read(text: str, file: str) -> File:
+    """A declaration with an error becomes `Broken`. Raises `CompileError` for too long a text."""
     if len(text) > SOURCE_BYTES or len(text.encode(errors="replace")) > SOURCE_BYTES:
         start = Span(Source(file, text[:200]), 0, 0)
         hint = "keep long prompts in files, and list them under `prompts`"
         raise too_long(start, hint)
     source = Source(file, re.sub("\r\n?", "\n", text.removeprefix("\ufeff")))
-    problems: list[Diagnostic] = []
-    position, brackets = 0, Brackets(source)
+    declarations: list[Branch | Broken] = []
+    position, errors, size, terminals = 0, 0, len(source.text), Terminals(source)
     while True:
+        parser = Automaton()
         try:
-            declarations = _declarations(source, position, brackets)
+            end = _run(parser, source, position, terminals)
         except CompileError as failure:
             (problem,) = failure.diagnostics
-            problems.append(problem)
-            following = _DECLARATION.search(source.text, max(position + 1, problem.span.start))
-            # Each unclosed comment is searched to the end of the file, so errors are rationed.
-            if following and problem.code == "syntax" and len(problems) < 20:
-                position = following.start()
-                continue
-        if problems:
-            raise CompileError(problems)
-        return tree.Module(Span(source, 0, 0), tuple(declarations))
+        else:
+            return File(source, [*declarations, *parser.declarations()], end)
+        errors += 1
+        following = _DECLARATION.search(source.text, max(position + 1, problem.span.start))
+        goes_on = following and problem.code == "syntax" and errors < MOST_ERRORS
+        sound = parser.declarations()
+        gap = [*sound[-1].tokens()][-1].span.end if sound else position
+        position = following.start() if following and goes_on else size
+        declarations += *sound, Broken(lexeme("BROKEN", Span(source, gap, position), gap), problem)
 
 
-@cache
-def _terminals() -> dict[str, str]:
-    """The grammar's terminal for each keyword and sign."""
-    return {
-        **{sign: sign for sign in tables()["signs"]},
-        "→": "->",
-        **dict.fromkeys(STAGES, "STAGE"),
-        **dict.fromkeys(BARE_STAGES, "BARE_STAGE"),
-        **dict.fromkeys(BODIES, "BODY"),
-    }
-
-
-def _declarations(source: Source, start: int, brackets: Brackets) -> Any:
-    parser = Automaton()
-    terminals = _terminals()
+def _run(parser: Automaton, source: Source, start: int, terminals: Terminals) -> Lexeme:
+    """Feed it the tokens from `start` on. Gives the end of the file."""
     unclosed: list[Lexeme] = []
-    last = lexeme("$END", Span(source, start, start))
+    last = lexeme("$END", Span(source, start, start), start)
     stages = 0
     try:
         for token in tokens(source, start):
-            terminal = terminals.get(token)
-            # LALR merges what may follow a local `let` with what may follow one at the top.
-            nested_word = unclosed and token in ("type", "use")
-            if terminal and (token.type == "SIGN" or parser.may_take(terminal)):
-                token.type = "NAME" if nested_word else terminal
-                if token == "barrier" and brackets.are_arguments(token, unclosed):
-                    token.type = "STAGE"
+            kind = token.type = terminals.of(token, last, unclosed, parser)
             parser.feed(token)
             last = token
-            if token in _BRACKETS:
+            if kind in _BRACKETS:
                 unclosed.append(token)
-            elif token in (")", "]", "}"):
+            elif kind in (")", "]", "}", "F_END"):
                 unclosed.pop()
             if len(unclosed) > MAX_NESTING or parser.height() > MAX_NESTING * _SYMBOLS_PER_LEVEL:
                 raise too_deep(token.span)
-            stages += token.type in ("STAGE", "BARE_STAGE")
+            stages += kind in ("STAGE", "BARE_STAGE", "GENERIC")
             if stages > NODES:
                 raise too_large("the program", token.span, "split it into several programs")
-        token = lexeme("$END", Span(source, last.span.end, last.span.end))
+        gap, size = last.span.end, len(source.text)
+        token = lexeme("$END", Span(source, gap, gap), gap)
         parser.feed(token)
-        return parser.result()
+        return lexeme("$END", Span(source, size, size), gap)
     except Unexpected:
-        expected = parser.expected()
+        expected = {"=" if each == "DEFINE" else each for each in parser.expected()} - {"GENERIC"}
         message = f"expected {_in_words(expected)}, found {_describe(token)}"
         raise error("syntax", message, token.span, _hint(token, last, expected, unclosed)) from None
 
@@ -111,7 +94,7 @@ def _in_words(expected: set[str]) -> str:
     left, phrases = expected - {"$END"}, []
     for phrase, signs in _PHRASES.items():
         row = signs.split()
-        if row[0] in left and (phrase != "a type" or "[" in left):
+        if row[0] in left and (phrase != "a type" or "(" in left):
             phrases.append(phrase)
             left -= set(row)
     if "STRING" in left:
@@ -121,10 +104,18 @@ def _in_words(expected: set[str]) -> str:
 
 
 def _describe(token: Lexeme) -> str:
-    return {"$END": "the end of the file", "STRING": "a string"}.get(token.type, f"`{token[:40]}`")
+    if token.type in ("STRING", "KEY", "F_START"):
+        return "a string"
+    return f"`{token[:40]}`" if token else "the end of the file"
 
 
 def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme]) -> str:
+    if any(opening.type == "F_START" for opening in unclosed[-2:]):
+        return BRACES
+    if token == "=" and unclosed and re.search(r"\bconst +\w+ *$", _line_before(token)):
+        return "a `const` stands at the top of a file, outside every process"
+    if token == "," and {"⊗", ";"} <= expected and unclosed[-1].before:
+        return "the arguments of a process touch its name, as in `name(a, b)`"
     if last.type == "STAGE":
         return f"`{last}` is a stage, and is written `{last}(...)`"
     if last == ";":
@@ -142,8 +133,12 @@ def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme
     if token == "=" and ":" in expected:
         return f"write `{last}: ...`" if "," in expected else f"write `let {last} : !A -> !B = ...`"
     ending = token.type == "$END" or token in (")", "]", "}", "let")
-    if ending and unclosed and token != _BRACKETS[unclosed[-1]]:
+    if ending and unclosed and token != _BRACKETS[unclosed[-1].type]:
         bracket = unclosed[-1]
         return f"the `{bracket}` on line {bracket.span.line} has no `{_BRACKETS[bracket]}` yet"
-    words = [word for word, name in _terminals().items() if {word, name} & expected]
+    words = [word for word, name in spellings().items() if {word, name} & expected]
     return did_you_mean(token, words) if token.type == "NAME" else ""
+
+
+def _line_before(token: Lexeme) -> str:
+    return token.span.source.text[token.span.start - token.span.column + 1 : token.span.start]

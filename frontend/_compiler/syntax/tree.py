@@ -57,6 +57,7 @@ class FieldType(Syntax):
     name: Name
     type: TypeSyntax
     optional: bool
+    description: str
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -74,8 +75,32 @@ class StreamType(Syntax):
     item: TypeSyntax
 
 
+@attrs.frozen(eq=False, repr=False)
+class WhereType(Syntax):
+    """`base where condition`. The condition's words are `condition.span.text`."""
+
+    base: TypeSyntax
+    condition: Expr
+
+
+@attrs.frozen(eq=False, repr=False)
+class MapType(Syntax):
+    """`{[key]: value}`"""
+
+    key: TypeSyntax
+    value: TypeSyntax
+
+
 TypeSyntax: TypeAlias = (
-    NamedType | TextType | ListType | TupleType | RecordType | SumType | StreamType
+    NamedType
+    | TextType
+    | ListType
+    | TupleType
+    | RecordType
+    | SumType
+    | StreamType
+    | WhereType
+    | MapType
 )
 
 
@@ -96,7 +121,7 @@ class Literal(Syntax):
 
 @attrs.frozen(eq=False, repr=False)
 class Variable(Syntax):
-    """A bare name: a comprehension's variable, or else a field of the value."""
+    """A bare name: a comprehension's variable, a constant, or a field of the value."""
 
     name: str
 
@@ -176,8 +201,17 @@ class Is(Syntax):
 
 @attrs.frozen(eq=False, repr=False)
 class Call(Syntax):
+    """A call of a function, or a use of a generic process, which may be `module.name`."""
+
     function: Name
     arguments: tuple[Expr, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Interpolation(Syntax):
+    """An f-string: its decoded text, and the expressions of its holes."""
+
+    parts: tuple[str | Expr, ...]
 
 
 Expr: TypeAlias = (
@@ -195,6 +229,7 @@ Expr: TypeAlias = (
     | Binary
     | Is
     | Call
+    | Interpolation
 )
 
 
@@ -262,11 +297,30 @@ class Plumb(Syntax):
 
 
 @attrs.frozen(eq=False, repr=False)
+class Parameter(Syntax):
+    """`name: type` is a constant, and `name: type -> outputs` a process."""
+
+    name: Name
+    type: TypeSyntax
+    outputs: TypeSyntax | None
+
+
+@attrs.frozen(eq=False, repr=False)
 class Let(Syntax):
     name: Name
     inputs: TypeSyntax
     outputs: TypeSyntax
     body: Stage | Configured | Plumb
+    type_parameters: tuple[Name, ...] = ()
+    parameters: tuple[Parameter, ...] = ()
+    is_generic: bool = False  # it has a list of either kind, even an empty one
+
+
+@attrs.frozen(eq=False, repr=False)
+class Const(Syntax):
+    name: Name
+    type: TypeSyntax | None
+    value: Expr
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -289,7 +343,7 @@ class Use(Syntax):
 
 @attrs.frozen(eq=False, repr=False)
 class Module(Syntax):
-    declarations: tuple[Let | TypeDeclaration | Use, ...]
+    declarations: tuple[Let | TypeDeclaration | Const | Use, ...]
 
     @property
     def uses(self) -> list[Use]:

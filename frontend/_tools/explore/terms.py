@@ -147,6 +147,9 @@ class Reader:
                 return operation(
                     "is", self.read(expr.operand, scope), Constant(self._samples(expr.type))
                 )
+            case tree.Interpolation():
+                holes = (self.read(hole, scope) for hole in expr.parts if not isinstance(hole, str))
+                return operation("f", *holes)
             case tree.Unary():
                 return self._apply(expr, expr.operator, self.read(expr.operand, scope))
             case tree.Binary():

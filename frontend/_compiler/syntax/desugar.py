@@ -1,18 +1,19 @@
-"""Makes a node of the syntax tree as the parser reduces each rule of the grammar."""
+"""From the lossless tree to the syntax tree, which has one form for each meaning."""
 
 from __future__ import annotations
 
 import json
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import attrs
 
 from kernel._types import MAX_NESTING
 
-from ..diagnostics import Span, error
+from ..diagnostics import CompileError, Diagnostic, Span, error
 from . import tree
+from .concrete import Branch, Broken, File
 from .limits import too_deep
 from .tokens import RESERVED, Lexeme
 
@@ -23,11 +24,42 @@ _CONSTANTS = {"true": True, "false": False, "null": None}
 _OPERATORS = frozenset({"not", "and", "or", "if", "then", "else", "is", "for", "in"})
 
 
-class Rules:
-    """One method for each rule. They keep no state, so one parser serves every thread."""
+def desugar(file: File) -> tuple[tree.Module, list[Diagnostic]]:
+    """The sound declarations, and the first error of each other one."""
+    declarations, problems = [], []
+    for declaration in file.declarations:
+        if isinstance(declaration, Broken):
+            problems.append(declaration.problem)
+            continue
+        try:
+            declarations.append(_node(declaration))
+        except CompileError as failure:
+            problems += failure.diagnostics
+    return tree.Module(Span(file.source, 0, 0), tuple(declarations)), problems
 
-    def module(self, parts: Parts) -> Parts:
-        return parts
+
+def _node(root: Branch) -> Any:
+    """Branches nest past any limit until a rule refuses them, so this does not recurse."""
+    rules = _Rules()
+    rule, rest, made = root.rule, iter(root.parts), list[Any]()
+    above = []
+    while True:
+        for part in rest:
+            if isinstance(part, Branch):
+                above.append((rule, rest, made))
+                rule, rest, made = part.rule, iter(part.parts), []
+                break
+            made.append(part)
+        else:
+            node = getattr(rules, rule)(made)
+            if not above:
+                return node
+            rule, rest, made = above.pop()
+            made.append(node)
+
+
+class _Rules:
+    """One method for each rule of the grammar."""
 
     def use(self, parts: Parts) -> tree.Use:
         quoted = parts[1].type == "STRING"
@@ -36,9 +68,27 @@ class Rules:
     def type_declaration(self, parts: Parts) -> tree.TypeDeclaration:
         return tree.TypeDeclaration(_span(parts), *_nodes(parts))
 
+    def const(self, parts: Parts) -> tree.Const:
+        name, *declared, value = _nodes(parts)
+        return tree.Const(_span(parts), _operand(name), declared[0] if declared else None, value)
+
     def let(self, parts: Parts) -> tree.Let:
-        _unreserved(parts[1], "a process")
-        return tree.Let(_span(parts), *_nodes(parts))
+        name = _unreserved(parts[1], "a process")
+        generic = [part for part in parts if isinstance(part, tuple)]
+        types = next((names for kind, names in generic if kind == "<"), ())
+        parameters = next((names for kind, names in generic if kind == "("), ())
+        takes, gives, body = _nodes(parts[2:])
+        return tree.Let(_span(parts), name, takes, gives, body, types, parameters, bool(generic))
+
+    def type_parameters(self, parts: Parts) -> tuple[str, tuple[Any, ...]]:
+        return parts[0], _nodes(parts)
+
+    parameters = type_parameters
+
+    def parameter(self, parts: Parts) -> tree.Parameter:
+        name, type, *outputs = _nodes(parts)
+        name = _unreserved(name, "a parameter") if outputs else _operand(name)
+        return tree.Parameter(_span(parts), name, type, outputs[0] if outputs else None)
 
     def configured(self, parts: Parts) -> tree.Configured:
         return tree.Configured(_span(parts), str(parts[0]), _nodes(parts))
@@ -50,6 +100,11 @@ class Rules:
 
     def name(self, parts: Parts) -> tree.Name:
         return tree.Name(parts[0].span, str(parts[0]))
+
+    def key(self, parts: Parts) -> tree.Name:
+        return tree.Name(parts[0].span, _string(parts[0]))
+
+    quoted = key
 
     # Wiring
 
@@ -78,7 +133,18 @@ class Rules:
     def argument(self, parts: Parts) -> tree.Argument:
         return tree.Argument(_span(parts), parts[0] if parts[1:] else None, parts[-1])
 
+    def application(self, parts: Parts) -> tree.Call:
+        bracket = parts.index("(")
+        names = self.name(parts), *_nodes(parts[:bracket])
+        return _nest(tree.Call, parts, _joined(names), _nodes(parts[bracket:]))
+
     # Types
+
+    def where_type(self, parts: Parts) -> tree.WhereType:
+        return _nest(tree.WhereType, parts, *_nodes(parts))
+
+    def map_type(self, parts: Parts) -> tree.MapType:
+        return _nest(tree.MapType, parts, *_nodes(parts))
 
     def streams(self, parts: Parts) -> tree.TupleType:
         return _nest(tree.TupleType, parts, _nodes(parts))
@@ -106,7 +172,8 @@ class Rules:
 
     def field(self, parts: Parts) -> tree.FieldType:
         name, type = _nodes(parts)
-        return tree.FieldType(_span(parts), name, type, parts[1] == "?", depth=type.depth)
+        optional, said = parts[1] == "?", "" if parts[-1] is type else _string(parts[-1])
+        return tree.FieldType(_span(parts), name, type, optional, said, depth=type.depth)
 
     # Expressions
 
@@ -151,11 +218,7 @@ class Rules:
         return _nest(tree.Access, parts, tree.This(dot.span), name)
 
     def variable(self, parts: Parts) -> tree.Variable:
-        name = parts[0]
-        if name.text in _OPERATORS or name.text in _CONSTANTS:
-            hint = f"in an expression, `{name.text}` cannot stand for a field"
-            raise error("syntax", f"expected an expression, found `{name.text}`", name.span, hint)
-        return tree.Variable(name.span, name.text)
+        return tree.Variable(parts[0].span, _operand(parts[0], "stand for a field").text)
 
     def number(self, parts: Parts) -> tree.Literal:
         (token,) = parts
@@ -166,6 +229,16 @@ class Rules:
 
     def string(self, parts: Parts) -> tree.Literal:
         return tree.Literal(_span(parts), _string(parts[0]))
+
+    def interpolation(self, parts: Parts) -> tree.Interpolation:
+        pieces: list[str | tree.Expr] = []
+        for part in parts:
+            if isinstance(part, tree.Syntax):
+                pieces.append(cast(tree.Expr, part))
+            elif part.type == "F_TEXT":
+                raw = parts[0] == 'f"""'
+                pieces.append(part[0] if part in ("{{", "}}") else _decoded(part, 0, raw=raw))
+        return _nest(tree.Interpolation, parts, tuple(pieces))
 
     def constant(self, parts: Parts) -> tree.Literal:
         return tree.Literal(_span(parts), _CONSTANTS[parts[0]])
@@ -178,6 +251,14 @@ class Rules:
 
     def call(self, parts: Parts) -> tree.Call:
         return _nest(tree.Call, parts, parts[0], _nodes(parts[1:]))
+
+    def module_call(self, parts: Parts) -> tree.Call:
+        module, name, *arguments = _nodes(parts)
+        if not isinstance(module, tree.Variable):
+            hint = f"a function comes before its arguments: `{name.text}(x)`"
+            raise error("syntax", "a value has no methods", name.span, hint)
+        names = tree.Name(module.span, module.name), name
+        return _nest(tree.Call, parts, _joined(names), tuple(arguments))
 
     def tuple_expr(self, parts: Parts) -> tree.Syntax:
         return _parenthesised(tree.TupleExpr, parts)
@@ -197,8 +278,10 @@ class Rules:
 
 
 def select(field: tree.Name) -> tree.Stage:
-    """The `map(field)` that `.field` stands for."""
-    argument = tree.Argument(field.span, None, tree.Variable(field.span, field.text))
+    """The `map(.field)` that `.field` stands for."""
+    argument = tree.Argument(
+        field.span, None, tree.Access(field.span, tree.This(field.span), field)
+    )
     return tree.Stage(field.span, "map", (argument,))
 
 
@@ -241,12 +324,29 @@ def _unreserved(name: tree.Name, what: str) -> tree.Name:
     return name
 
 
+def _operand(name: tree.Name, role: str = "name a constant") -> tree.Name:
+    if name.text in _OPERATORS or name.text in _CONSTANTS:
+        hint = f"in an expression, `{name.text}` cannot {role}"
+        raise error("syntax", f"expected an expression, found `{name.text}`", name.span, hint)
+    return name
+
+
+def _joined(names: tuple[tree.Name, ...]) -> tree.Name:
+    return tree.Name(_span(list(names)), ".".join(name.text for name in names))
+
+
 def _string(token: Lexeme) -> str:
+    raw = token.startswith('"""')
+    return _decoded(token, 3 if raw else 1, raw=raw)
+
+
+def _decoded(token: Lexeme, quotes: int, *, raw: bool) -> str:
     try:
-        value: str = token[3:-3] if token.startswith('"""') else json.loads(token)
+        text = token[quotes : len(token) - quotes]
+        value: str = text if raw else json.loads(f'"{text}"')
         value.encode()
     except json.JSONDecodeError as problem:
-        at = token.span.start + problem.pos
+        at = token.span.start + quotes - 1 + problem.pos
         raise error(
             "syntax",
             "this string has an escape or a control character that JSON does not allow",
