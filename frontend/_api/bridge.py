@@ -6,6 +6,8 @@ that is interrupted cancels its work there, and then waits until that work has s
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
@@ -141,15 +143,18 @@ def run_apart(fn: Work[T]) -> T:
 def enter_from_sync(manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
     if hub.is_current:
         raise RuntimeError("an async function cannot block on a session: use `async with`")
-    block, abruptly = _Block(manager), True
+    block, abruptly, process = _Block(manager), True, os.getpid()
     try:
         _block_on(block.job, block.entered)
         yield block.entered.result()
         abruptly = False
     finally:
-        block.leave(abruptly=abruptly)
-        _block_on(block.job, block.job.result)
-        block.raise_its_error()
+        # The block's loop does not run in a forked child, nor once the interpreter is exiting.
+        if os.getpid() == process and not sys.is_finalizing():
+            block.leave(abruptly=abruptly)
+            if not hub.is_current:  # the garbage collector may close a block in any thread
+                _block_on(block.job, block.job.result)
+                block.raise_its_error()
 
 
 # Async code.

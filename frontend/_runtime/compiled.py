@@ -60,6 +60,9 @@ class Compiled:
     def _names(self) -> Names:
         return Names.of(self.graph)
 
+    def can_bind(self, name: str) -> bool:
+        return name in self._names
+
     def check_script(self, settings: RunSettings) -> None:
         """Warn of each key that no call will ask for."""
         if settings.replies is not None:

@@ -5,7 +5,6 @@ Each loop has a daemon thread, which starts on first use. A forked child starts 
 
 from __future__ import annotations
 
-import inspect
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
@@ -115,21 +114,9 @@ async def on_asyncio(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, 
     return task.result()
 
 
-def on_spare_asyncio(function: Callable[[Any], Any], argument: Any) -> Any:
-    """Call a function. If it gives a coroutine, the process's own asyncio loop is to run that."""
-    result = function(argument)
-    if type(result) is CoroutineType and not _simulated():
-        return on_asyncio(_spare_asyncio.get(), result)
-    return result
-
-
-def is_for_trio(function: Callable[..., Any]) -> bool:
-    """Whether its own code names trio, or else names no loop, in a module that imports trio."""
-    names = getattr(getattr(function, "__code__", None), "co_names", ())
-    if "asyncio" in names or "trio" in names:
-        return "asyncio" not in names
-    modules = map(inspect.getmodule, [*getattr(function, "__globals__", {}).values()])
-    return any(module and module.__name__.partition(".")[0] == "trio" for module in modules)
+def on_spare_asyncio(coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+    """Have the process's own asyncio loop run a coroutine, except in a simulation."""
+    return coroutine if _simulated() else on_asyncio(_spare_asyncio.get(), coroutine)
 
 
 class OnAsyncio(InFront):

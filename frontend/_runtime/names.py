@@ -43,6 +43,9 @@ class Names:
                 seen.update(private_graphs(node.stage))
         return cls(frozenset(_speakers(graph, "")), dict(targets))
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._targets
+
     def resolve(self, bind: Mapping[str, Callable[..., Any]]) -> dict[Target, Callable[..., Any]]:
         """The function for each thing that `bind` replaces. A full name wins over a bare one."""
         bound: dict[Target, Callable[..., Any]] = {}

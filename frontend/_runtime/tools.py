@@ -10,7 +10,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from inspect import Parameter
 from typing import Any
 
@@ -23,7 +23,8 @@ from kernel.errors import SettingsError
 from kernel.net._stages import FunctionTool
 
 from .annotations import Converter, converter, is_pydantic
-from .loops import is_for_trio, on_spare_asyncio
+from .libraries import is_for_trio
+from .loops import on_spare_asyncio
 from .signatures import Signature, is_async
 
 _json = checker(JSON)
@@ -50,16 +51,21 @@ class _Argument:
 class ToolFunction:
     """Calls `function` with a model's arguments.
 
-    A call gives the converted result, or else a coroutine that awaits nothing but the function, and
-    so runs on any event loop.
+    A call gives the converted result, or else a coroutine. For the caller's loop, that awaits
+    nothing but the function. Otherwise it is for trio, and relays what is written for asyncio.
     """
 
     function: Callable[..., Any]
     _arguments: Mapping[str, _Argument]
+    _on_callers_loop: bool
 
     def __call__(self, given: Json) -> Any:
         result = self.function(**self._convert(given))
-        return _finish(result) if inspect.isawaitable(result) else to_plain(result)
+        if not inspect.isawaitable(result):
+            return to_plain(result)
+        if self._on_callers_loop or is_for_trio(result):
+            return _finish(result)
+        return on_spare_asyncio(_finish(result))
 
     def _convert(self, given: Json) -> dict[str, Any]:
         if not isinstance(given, dict):
@@ -113,9 +119,7 @@ def function_tool(
         what = name if bound is None else f"the function bound to {name}"
         raise SettingsError(f"{where}: {what} cannot be a tool: {error}") from None
     spec = Tool(name, own.description or (named() or own).description, _schema(arguments))
-    call: Callable[[Json], Any] = ToolFunction(function, arguments)
-    if not (on_callers_loop or is_for_trio(own.code)):
-        call = partial(on_spare_asyncio, call)
+    call = ToolFunction(function, arguments, on_callers_loop)
     return FunctionTool(spec, call, _json, is_async(function))
 
 

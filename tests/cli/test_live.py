@@ -171,6 +171,19 @@ def test_a_chat_is_left_as_it_was_typed(program):
         assert screen.text.count("agent state") == 1
 
 
+@pytest.mark.parametrize("session", [(), ("--session", "chat.db")])
+def test_a_chat_shows_an_answer_as_it_is_written_and_only_once(program, session):
+    with Server("Hello there.", Say("Once upon a time", mishap="hang")) as server:
+        where = "--provider", "openai", "--model", "m", "--endpoint", f"{server.url}/v1"
+        with at_terminal(program(AGENT), "--text", *where, *session) as (screen, _):
+            screen.wait_for("> $")
+            screen.type("hi\n")
+            screen.wait_for("there.\n> $")
+            screen.type("a story\n")
+            screen.wait_for("Once upo")
+            assert screen.text == "Ctrl-D ends the chat.\n> hi\nHello there.\n> a story\nOnce upo"
+
+
 @pytest.mark.parametrize("piped", [True, False])
 def test_an_answer_reaches_its_question_wherever_the_inputs_come_from(program, piped):
     streams = {"stdin": subprocess.PIPE} if piped else {}

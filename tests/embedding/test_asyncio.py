@@ -143,7 +143,34 @@ async def for_trio() -> str:
     return threading.current_thread().name
 
 
-@pytest.mark.parametrize(("tool", "thread"), [(for_asyncio, "plumb asyncio"), (for_trio, "plumb")])
+async def through_asyncio_helper() -> str:
+    return await for_asyncio()
+
+
+async def through_trio_helper() -> str:
+    return await for_trio()
+
+
+def wrapped(function):
+    async def wrapper():
+        return await function()
+
+    return wrapper
+
+
+@pytest.mark.parametrize(
+    ("tool", "thread"),
+    [
+        (for_asyncio, "plumb asyncio"),
+        (for_trio, "plumb"),
+        (lambda: for_asyncio(), "plumb asyncio"),
+        (lambda: for_trio(), "plumb"),
+        (through_asyncio_helper, "plumb asyncio"),
+        (through_trio_helper, "plumb"),
+        (wrapped(for_asyncio), "plumb asyncio"),
+        (wrapped(for_trio), "plumb"),
+    ],
+)
 def test_with_no_loop_of_the_callers_a_tool_gets_the_one_it_is_written_for(tool, thread, tmp_path):
     program = frontend.compile('let main : !string -> !string = agent { tools: ["app:tool"] }')
     script = {"main": [{"$tools": [{"name": "tool"}]}, "done"]}
@@ -164,4 +191,22 @@ def test_a_forked_child_works_and_nothing_keeps_the_interpreter_alive():
         print(program.call_sync(-3))
     """
     command = [sys.executable, "-c", textwrap.dedent(code)]
+    assert subprocess.check_output(command, text=True, timeout=60) == "[2]\n[3]\n"
+
+
+def test_a_session_that_is_still_open_holds_up_neither_a_forked_child_nor_the_exit(tmp_path):
+    code = """
+    import os, signal, sys, frontend
+
+    program = frontend.compile("let main : !int -> !int = map(. + 1)")
+    with program.session_sync(sys.argv[1]) as chat:
+        if os.fork() == 0:
+            signal.alarm(50)
+            print(chat.send(1))
+            sys.exit()
+        assert os.wait()[1] == 0
+    never_left = program.session_sync(sys.argv[1])
+    print(never_left.__enter__().send(2))
+    """
+    command = [sys.executable, "-c", textwrap.dedent(code), tmp_path / "chat.db"]
     assert subprocess.check_output(command, text=True, timeout=60) == "[2]\n[3]\n"

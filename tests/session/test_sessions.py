@@ -134,6 +134,20 @@ def test_a_question_waits_through_an_edit_and_ends_under_its_own_program(file):
     assert Journal(file).replay() == ["paid", "paid!"]
 
 
+def test_a_waiting_turn_keeps_a_bound_name_that_an_edit_has_removed(file):
+    with pytest.raises(OperatorNeeded):
+        send(frontend.compile(APPROVAL), file, "a", bind={"writer": str, "pay": str})
+    edited = frontend.compile(APPROVAL.replace("pay", "settle"))
+    bind = {"writer": str, "settle": lambda yes: "new", "pay": lambda yes: "old"}
+    with edited.session_sync(file, bind=bind) as chat:
+        assert chat.answer(chat.questions()[0]["id"], True) == ["old"]
+        with pytest.raises(OperatorNeeded):
+            chat.send("b")
+        assert chat.answer(chat.questions()[0]["id"], True) == ["new"]
+    with pytest.raises(SettingsError, match="no agent or Python stage 'pay'"):
+        send(edited, file, bind=bind)
+
+
 async def test_an_interrupted_answer_can_be_repeated_but_not_changed(file):
     async def pay(yes):
         if not scope.cancel_called:
@@ -301,6 +315,17 @@ def test_a_journal_and_a_session_are_not_mistaken_for_each_other(file, tmp_path)
         assert (tmp_path / other).read_bytes() == before
     with pytest.raises(SettingsError, match="cannot write the session"):
         send(agent(), tmp_path / "no" / "chat.db", "a", **options)
+
+
+def test_a_kill_while_the_file_is_created_leaves_a_new_session(file, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "dying.db")) as connection:
+        connection.executescript(
+            "PRAGMA cache_size = 1; BEGIN; CREATE TABLE t AS SELECT zeroblob(100000)"
+        )
+        for suffix in "", "-journal":
+            Path(f"{file}{suffix}").write_bytes((tmp_path / f"dying.db{suffix}").read_bytes())
+    assert file.stat().st_size > 0
+    assert send(agent(), file, "a", bind={"main": str}) == [["a"]]
 
 
 def test_the_stored_fixture_goes_on(file):

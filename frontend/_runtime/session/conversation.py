@@ -46,16 +46,24 @@ async def open_conversation(
     for option, why in _NOT_WITH_SESSION.items():
         if getattr(settings, option):
             raise SettingsError(f"--session does not go with {why}")
-    program.prepare(settings)
     if settings.trace is not None and os.path.realpath(settings.trace) == os.path.realpath(path):
         raise SettingsError("--trace and --session each need a file of their own")
+    retired: dict[str, Callable[..., Any]] = {}
     if _has_begun(path):
-        async with open_store(path, "read", is_session=True):
-            pass
+        try:
+            async with open_store(path, "read", is_session=True) as store:
+                retired = _retired(program, settings, store)
+        except JournalError:
+            if _has_begun(path):  # else SQLite has just undone a creation that was killed
+                raise
+    if retired:
+        bind = {name: f for name, f in settings.bind.items() if name not in retired}
+        settings = attrs.evolve(settings, bind=bind)
+    program.prepare(settings)
     async with open_doors(settings, watch) as budget:
         script = settings.replies
         door = budget.inner if script is None else _AskingTheOperator(budget.inner, script)
-        conversation = Conversation(program, settings, os.path.abspath(path), door)
+        conversation = Conversation(program, settings, os.path.abspath(path), door, retired)
         try:
             yield conversation
         finally:
@@ -64,6 +72,16 @@ async def open_conversation(
 
 def _has_begun(path: str | os.PathLike[str]) -> bool:
     return os.path.exists(path) and os.path.getsize(path) > 0
+
+
+def _retired(
+    program: Compiled, settings: RunSettings, store: Store
+) -> dict[str, Callable[..., Any]]:
+    """The functions for names that an edit has removed, but an unfinished turn has bound."""
+    if (last := Turn.last(store)) is None or last.status == "done":
+        return {}
+    gone = [name for name in settings.bind if not program.can_bind(name)]
+    return {name: settings.bind[name] for name in gone if name in last.header(store).bound}
 
 
 class _AskingTheOperator(InFront):
@@ -85,6 +103,7 @@ class Conversation:
     _settings: RunSettings
     _path: str
     _door: Door  # with no budget: each turn makes one from the file's charges
+    _retired: dict[str, Callable[..., Any]]  # bound only in the turn that was unfinished
     _notices: Notices = attrs.Factory(Notices)
     _under_way: dict[trio.CancelScope, trio.Event] = attrs.Factory(dict)
     _is_closed: bool = False
@@ -188,7 +207,8 @@ class Conversation:
 
     def _as_it_began(self, header: Header) -> tuple[RunSettings, Header]:
         """This session's settings without the names that were not bound then, and their header."""
-        bind = {name: f for name, f in self._settings.bind.items() if name in header.bound}
+        functions = {**self._settings.bind, **self._retired}
+        bind = {name: f for name, f in functions.items() if name in header.bound}
         settings = attrs.evolve(self._settings, bind=bind)
         return settings, Header.of(self._program, settings)
 
