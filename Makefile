@@ -23,7 +23,7 @@ grammar: $(VENV)/.installed-dev
 check-install:
 	.ci/check-install $(PYTHON)
 
-bench: $(VENV)/.installed .venv-bench/.installed
+bench: $(VENV)/.installed-dev .venv-bench/.installed
 	$(BIN)/python -m benchmarks.speed
 
 # The target is pip, as a failed `venv` leaves a python behind.

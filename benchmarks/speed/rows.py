@@ -68,6 +68,26 @@ ROWS = {
         [Target("speed", 3, ("LangGraph, SQLite",))],
         charted=True,
     ),
+    "calls": Row(
+        "A model call over HTTP",
+        "ms of CPU",
+        {
+            "from a handler": "calls.handler",
+            "with its events": "calls.streaming",
+            "in a batch": "calls.batch",
+            "the bare SDK": "calls.bare_sdk",
+            "LangChain": "peers.calls.lang_chain",
+            "pydantic-ai": "peers.calls.pydantic_ai",
+        },
+        [
+            Target("cost", 1.3, ("the bare SDK",), "from a handler"),
+            Target("cost", 1.3, ("the bare SDK",), "with its events"),
+            Target("cost", 1.3, ("the bare SDK",), "in a batch"),
+            Target("speed", 1, ("LangChain", "pydantic-ai"), "from a handler"),
+        ],
+        charted=True,
+        repeats=7,
+    ),
     "channel": Row(
         "Channel",
         "µs a message",
@@ -127,5 +147,5 @@ ROWS = {
 
 def is_ours(row: Row, side: str) -> bool:
     """All are, but the peers and the yardsticks."""
-    yardsticks = ".memory_channel", ".jq", ".json_loop", ".import_trio"
+    yardsticks = ".memory_channel", ".jq", ".json_loop", ".import_trio", ".bare_sdk"
     return not (row.sides[side].startswith("peers.") or row.sides[side].endswith(yardsticks))
