@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from . import ir
     from .analysis.flow import private_graphs
     from .analysis.growing import growing_ports
-    from .expressions import compile_constant
+    from .expressions import TypeTest, compile_constant, text_matching
     from .files import Files
     from .phases import compile_graph
     from .ports import SIDE_PORTS
@@ -24,7 +24,7 @@ else:  # `import frontend` needs only the diagnostics.
         {
             ".analysis.flow": ["private_graphs"],
             ".analysis.growing": ["growing_ports"],
-            ".expressions": ["compile_constant"],
+            ".expressions": ["TypeTest", "compile_constant", "text_matching"],
             ".files": ["Files"],
             ".phases": ["compile_graph"],
             ".ports": ["SIDE_PORTS"],
@@ -43,6 +43,7 @@ __all__ = [
     "Diagnostic",
     "Files",
     "Span",
+    "TypeTest",
     "as_json",
     "collector_paused",
     "columns",
@@ -53,5 +54,6 @@ __all__ = [
     "ir",
     "printable",
     "private_graphs",
+    "text_matching",
     "tree",
 ]

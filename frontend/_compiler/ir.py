@@ -13,7 +13,7 @@ import attrs
 from kernel._types import Json, Type
 from kernel.policies import Bounded, Latest, Linear, Newest, Policy, SingleSlot, SwapOne
 
-from .diagnostics import Span
+from .diagnostics import Diagnostic, Span
 from .syntax.tree import Expr
 
 Function: TypeAlias = Callable[[Json], Json]
@@ -211,3 +211,4 @@ class Graph:
     output_type: Type
     types: Mapping[str, Type] = attrs.field(factory=dict)  # those that the main file can name
     processes: tuple[Process, ...] = ()  # each after those inside it
+    warnings: tuple[Diagnostic, ...] = ()  # of the checker

@@ -34,12 +34,12 @@ from .model import (
     Union,
     Variable,
     Where,
+    bare,
     memoised,
     narrowed,
     options,
     parts,
     rebuilt,
-    same,
     union,
     unwrapped,
 )
@@ -107,7 +107,7 @@ def _meets(a: Type, b: Where) -> bool:
         return b.condition.holds(a.value if isinstance(a, Text) else None)
     is_scalar = isinstance(shape := unwrapped(a), Atom) and shape is not JSON
     return any(
-        own.condition.key == b.condition.key and (is_scalar or same(own.subject, b.subject))
+        own.condition.key == b.condition.key and (is_scalar or bare(own.subject) is bare(b.subject))
         for own in layers(a)
     )
 

@@ -30,6 +30,7 @@ from .model import (
     Where,
     memoised,
 )
+from .show import printable
 
 _WORDS = ("amber", "brook", "cedar", "dune", "ember", "fern", "glade", "heath")
 _LONGEST_STRING = 200_000
@@ -47,6 +48,12 @@ def make_value(
     Other parts are often drawn from `favourites`. Raises `Misfit` if it finds no such value.
     """
     return _Maker(rng, favourites).make(type, pins or {}, 0)
+
+
+class _NotFound(Misfit):
+    def __str__(self) -> str:
+        assert isinstance(self.expected, Where)
+        return f"no value was found that meets `{printable(self.expected.condition.explained)}`"
 
 
 @memoised
@@ -115,6 +122,7 @@ class _Maker:
                     return found[0]
                 if not pins and (found := _example(type)):
                     return checker(type)(found[0])
+                raise _NotFound(type, dict(pins))
             case Known(base):
                 return self.make(base, pins, depth)
             case Variable():

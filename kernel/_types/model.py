@@ -63,7 +63,7 @@ class Tuple(_Interned):
 
 @attrs.frozen(eq=False)
 class Field(_Interned):
-    """The description makes another object, but not another type: see `_bare`."""
+    """The description makes another object, but not another type: see `bare`."""
 
     name: str
     type: Type
@@ -173,7 +173,7 @@ def union(types: Iterable[Type]) -> Type:
     if len(flat) > 1:
         firsts: dict[Type, Type] = {}
         for option in flat:
-            firsts.setdefault(_bare(option), option)
+            firsts.setdefault(bare(option), option)
         flat = tuple(firsts.values())
     return flat[0] if len(flat) == 1 else Union(flat)
 
@@ -201,21 +201,17 @@ def narrowed(type: Where, base: Type) -> Type:
     return union(kept)
 
 
-def same(a: Type, b: Type) -> bool:
-    """Whether two types differ at most in their descriptions."""
-    return _bare(a) is _bare(b)
-
-
 @memoised
-def _bare(type: Type) -> Type:
+def bare(type: Type) -> Type:
+    """The type without descriptions. Types are equal if this makes them one object."""
     if isinstance(type, Record):
         fields = []
         for field in type.fields:
-            fields.append(Field(field.name, _bare(field.type), field.optional))
+            fields.append(Field(field.name, bare(field.type), field.optional))
         return Record(tuple(fields), type.open)
     if isinstance(type, Where):
-        return Where(_bare(type.base), type.condition, _bare(type.subject))
-    return rebuilt(type, _bare)
+        return Where(bare(type.base), type.condition, bare(type.subject))
+    return rebuilt(type, bare)
 
 
 def parts(type: Type) -> tuple[Type, ...]:

@@ -3,6 +3,7 @@
 import json
 import math
 import operator
+import re
 from fractions import Fraction
 
 from frontend._compiler.syntax import tree
@@ -52,6 +53,9 @@ OPERATIONS = {
     ">=": operator.ge,
     "length": len,
     "contains": contains,
+    "matches": lambda whole, pattern: re.fullmatch(pattern, whole) is not None,
+    "keys": lambda whole: list(whole.keys()),
+    "values": lambda whole: list(whole.values()),
     "lower": str.lower,
     "upper": str.upper,
     "trim": str.strip,
@@ -76,12 +80,17 @@ def evaluate(expr, this, variables=None):
             return this
         case tree.Literal(value=value):
             return number(value) if isinstance(value, float) else value
+        case tree.Interpolation():
+            pieces = [part if isinstance(part, str) else go(part) for part in expr.parts]
+            return "".join(p if isinstance(p, str) else OPERATIONS["to_json"](p) for p in pieces)
         case tree.Variable(name=name):
             return variables[name] if name in variables else this.get(name)
         case tree.Access():
             return go(expr.target).get(expr.field.text)
         case tree.Index():
             items, index = go(expr.target), go(expr.index)
+            if (type(items), type(index)) == (dict, str):
+                return items.get(index)
             assert (type(items), type(index)) == (list, int)
             if index not in range(len(items)):
                 raise Failure

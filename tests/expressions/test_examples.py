@@ -2,6 +2,7 @@ import pytest
 
 from frontend._compiler.diagnostics import CompileError
 from frontend._compiler.expressions import compile_constant, compile_filter, compile_map
+from kernel._types import widened
 from kernel._types.model import INT, NEVER
 from kernel._types.show import show
 from tests.types.notation import E, T, resolve
@@ -149,7 +150,8 @@ def test_an_input_with_no_values_gives_none():
 
 
 def test_a_constant_is_computed_at_once():
-    assert compile_constant(E("[i * 2 for i in [1, 2]]"), resolve) == (T("[int]"), [2, 4])
+    type, value = compile_constant(E("[i * 2 for i in [1, 2]]"), resolve)
+    assert (widened(type), value) == (T("[int]"), [2, 4])
 
 
 @pytest.mark.parametrize(

@@ -1,23 +1,12 @@
-"""Types and expressions from their source text, without the rest of the compiler."""
+"""Types and expressions from their source text, outside any program."""
 
+from frontend._compiler.check.report import Report
+from frontend._compiler.check.types import Types
 from frontend._compiler.modules import parse
-from frontend._compiler.syntax import tree
-from kernel._types.model import Atom, Field, List, Record, Text, Tuple, union
 
 
 def resolve(syntax):
-    match syntax:
-        case tree.NamedType(parts=[name]):
-            return Atom(name.text)
-        case tree.TextType(value=value):
-            return Text(value)
-        case tree.ListType(item=item):
-            return List(resolve(item))
-        case tree.TupleType(items=items):
-            return Tuple(tuple(map(resolve, items)))
-        case tree.RecordType(fields=fields):
-            return Record(tuple(Field(f.name.text, resolve(f.type), f.optional) for f in fields))
-    return union(map(resolve, syntax.options))
+    return Types((), {}, Report()).resolve(syntax)
 
 
 def T(text):

@@ -29,6 +29,7 @@ def analyse(main: ir.Graph) -> tuple[Diagnostic, ...]:
 
 
 def _diagnose(main: ir.Graph) -> Iterator[Diagnostic]:
+    yield from main.warnings
     flows: dict[ir.Graph, Flow] = {}
     _gather(main, flows)
     search = Search()

@@ -3,19 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
+from typing import assert_never
 
 import attrs
 
-from kernel._types import Json, Type
+from kernel._types import (
+    Atom,
+    Json,
+    Known,
+    List,
+    Map,
+    Record,
+    Text,
+    Tuple,
+    Type,
+    Union,
+    Variable,
+    Where,
+    parts,
+)
 
 from .. import ir as ir
 from ..diagnostics import CompileError, error
-from ..expressions import compile_constant
+from ..expressions import TypeTest, compile_constant
 from ..syntax import tree
 from .flow import Flow, is_relay
 
 _COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
 _LOOK_BACK = 64
+_MOST_PARTS = 2_000  # of the type in an `is`, which may be exponentially large as a tree
 
 
 @attrs.frozen
@@ -91,8 +108,8 @@ class Probe:
                     if (constant := _constant(other)) and (place := self._place(field)):
                         place.add_constant(*constant)
                         return True
-            case tree.Is() if place := self._place(expr.operand):
-                place.add_type(expr.type)
+            case TypeTest() if place := self._place(expr.operand):
+                place.add_type(expr.tested)
                 return True
             case _ if place := self._place(expr):
                 place.add_constant(True)
@@ -106,22 +123,30 @@ class Probe:
             for step, part in value.items() if isinstance(value, dict) else enumerate(value):
                 self.at(step).add_constant(part)
 
-    def add_type(self, type: tree.TypeSyntax) -> None:
-        self.whole = True
-        match type:
-            case tree.TextType():
-                self.add_constant(type.value)
-            case tree.SumType():
-                for option in type.options:
-                    self.add_type(option)
-            case tree.RecordType():
-                for field in type.fields:
-                    self.at(field.name.text).add_type(field.type)
-            case tree.TupleType():
-                for index, item in enumerate(type.items):
-                    self.at(index).add_type(item)
-            case tree.ListType():
-                self.at(0).add_type(type.item)
+    def add_type(self, type: Type) -> None:
+        pending = [(self, type)]
+        for probe, type in islice(pending, _MOST_PARTS):
+            probe.whole = True
+            match type:
+                case Text(value):
+                    probe.add_constant(value)
+                case Union(options):
+                    pending += [(probe, option) for option in options]
+                case Record(fields):
+                    pending += [(probe.at(field.name), field.type) for field in fields]
+                case List() | Tuple():
+                    pending += [(probe.at(n), item) for n, item in enumerate(parts(type))]
+                case Where(base, condition):
+                    probe.note(condition.syntax)
+                    pending.append((probe, base))
+                case Atom() | Map() | Known() | Variable():
+                    pass
+                case _:
+                    assert_never(type)
+
+    def copy(self) -> Probe:
+        parts = {step: part.copy() for step, part in self.parts.items()}
+        return Probe([*self.constants], parts, self.whole)
 
     def _place(self, expr: tree.Expr) -> Probe | None:
         match expr:
@@ -131,7 +156,9 @@ class Probe:
                 return self.at(expr.name)
             case tree.Access() if owner := self._place(expr.target):
                 return owner.at(expr.field.text)
-            case tree.Index(index=tree.Literal(value=int(i))) if owner := self._place(expr.target):
+            case tree.Index(index=tree.Literal(value=int() | str() as i)) if owner := self._place(
+                expr.target
+            ):
                 return owner.at(i)
             case tree.Binary(operator="??") if _constant(expr.right):
                 return self._place(expr.left)
@@ -155,5 +182,5 @@ def _constant(expr: tree.Expr) -> list[Json]:
 
 
 def _no_types(syntax: tree.TypeSyntax) -> Type:
-    """The graph does not keep the names of types, so no `is` counts as a constant."""
+    """The graph's expressions are resolved, so nothing asks for a type."""
     raise error("unknown-name", "no type is in scope", syntax.span)

@@ -10,7 +10,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, pairwise, product
-from typing import TypeAlias
+from random import Random
+from typing import TypeAlias, assert_never
 
 import attrs
 
@@ -23,13 +24,23 @@ from kernel._types import (
     Atom,
     Field,
     Json,
+    Known,
     List,
+    Map,
+    Misfit,
     Record,
     Text,
     Tuple,
     Type,
+    Union,
+    Variable,
+    Where,
+    accepts,
+    layers,
+    make_value,
     normal_number,
     options,
+    unwrapped,
 )
 
 from .filters import Probe, Stream, Test
@@ -38,6 +49,7 @@ _STEPS = 100_000  # for one search
 _RESERVE = 500_000  # for a whole program, which also earns `_ALLOWANCE` with each search
 _ALLOWANCE = 500
 _LONGEST_LIST = 16
+_MADE_UP = 8  # values of a type with a condition, besides those that its constants suggest
 _UNREAD = Probe()
 _INSIDE = Probe(whole=True)
 
@@ -81,9 +93,10 @@ class Search:
         for test, _ in demands:
             probe.note(test.filter.expression)
         for option in options(type):
-            if isinstance(option, Record):
-                yield from self._records(option, probe, demands)
-            else:
+            if isinstance(record := unwrapped(option), Record):
+                found = self._records(record, _with_conditions(probe, option), demands)
+                yield from (v for v in found if record is option or accepts(option, v))
+            if not isinstance(option, Record):
                 yield from (v for v in self._samples(option, probe) if self._meets(v, demands))
 
     def _records(self, type: Record, probe: Probe, demands: Sequence[_Demand]) -> Iterator[Json]:
@@ -170,6 +183,20 @@ class Search:
                 fields = tuple(Field(n, JSON, True) for n in probe.parts if isinstance(n, str))
                 yield from self._samples(Record(fields), probe)
                 yield from self._samples(List(JSON if 0 in probe.parts else UNIT), probe)
+            case Atom():
+                yield from self._made_up(type, 1)
+            case Where():
+                if probe is not _UNREAD:
+                    for value in self._samples(unwrapped(type), _with_conditions(probe, type)):
+                        self._spend()
+                        if accepts(type, value):
+                            yield value
+                yield from self._made_up(type, _MADE_UP)
+            case Map(item):
+                keys = [key for key in probe.parts if isinstance(key, str)] or ["key"]
+                yield from self._samples(Record(tuple(Field(k, item, True) for k in keys)), probe)
+            case Union() | Known() | Variable():
+                pass  # sums are taken apart by the caller, and no graph has the others
             case Text(value):
                 yield value
             case Tuple(items):
@@ -184,6 +211,23 @@ class Search:
                 columns = self._columns(type, probe)
                 for row in product(*columns.values()):
                     yield self._record(type, dict(zip(columns, row, strict=True)))
+            case _:
+                assert_never(type)
+
+    def _made_up(self, type: Type, count: int) -> Iterator[Json]:
+        with suppress(Misfit):
+            for seed in range(count):
+                self._spend(10)
+                yield make_value(type, Random(seed))
+
+
+def _with_conditions(probe: Probe, type: Type) -> Probe:
+    """The constants of a type's conditions cut it into classes too."""
+    for layer in layers(type):
+        probe = probe.copy()
+        if not probe.note(layer.condition.syntax):
+            probe.whole = True
+    return probe
 
 
 def _part(probe: Probe, step: str | int) -> Probe:

@@ -4,27 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-import attrs
-
 from .. import ir as ir
+from ..expressions import spelling
 from ..syntax import tree
 from .filters import keeps_values
 
-_LAYOUT = ("span", "depth")
 _OPPOSITES = [{"=", "!="}, {"<", ">="}, {">", "<="}]
 
 
 def are_opposite(one: tree.Expr, other: tree.Expr) -> bool:
     """Whether each condition is plainly the negation of the other."""
     for a, b in (one, other), (other, one):
-        if isinstance(a, tree.Unary) and _spelling(a.operand) == _spelling(b):
+        if isinstance(a, tree.Unary) and spelling(a.operand) == spelling(b):
             return True
     if not isinstance(one, tree.Binary) or not isinstance(other, tree.Binary):
         return False
     operators = {one.operator, other.operator}
     if operators == {"and", "or"}:
         return are_opposite(one.left, other.left) and are_opposite(one.right, other.right)
-    alike = _spelling((one.left, one.right)) == _spelling((other.left, other.right))
+    alike = spelling((one.left, one.right)) == spelling((other.left, other.right))
     return alike and operators in _OPPOSITES
 
 
@@ -38,20 +36,7 @@ def conditions_on(way: Sequence[ir.Wire]) -> set[Hashable]:
     maker = None
     for node in (wire.target.node for wire in way):
         if isinstance(node.stage, ir.Filter):
-            found.add((_spelling(node.stage.expression), maker))
+            found.add((spelling(node.stage.expression), maker))
         elif not keeps_values(node) and not isinstance(node.stage, ir.Map | ir.Barrier):
             maker = node
     return found
-
-
-def _spelling(syntax: object) -> Hashable:
-    """Equal for expressions that differ only in layout."""
-    match syntax:
-        case tree.Access(target=tree.This()):
-            return tree.Variable, syntax.field.text
-        case tree.Syntax():
-            names = [name for name in attrs.fields_dict(type(syntax)) if name not in _LAYOUT]
-            return type(syntax), *[_spelling(getattr(syntax, name)) for name in names]
-        case tuple():
-            return tuple(map(_spelling, syntax))
-    return syntax

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import attrs
+
 from ..ir import Graph
 from ..syntax import tree
 from .bodies import check_body
@@ -37,4 +39,5 @@ def check(module: tree.Module, used: tree.Used) -> Graph:
     report.raise_if_any()
     assert main
     refuse_if_too_large(main, templates, order)
-    return Expansion(templates, scope.types.visible()).graph(main)
+    graph = Expansion(templates, scope.types.visible()).graph(main)
+    return attrs.evolve(graph, warnings=tuple(report.warnings))

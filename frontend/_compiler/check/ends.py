@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from kernel._types import NEVER, Record, Type, options, projection
+from kernel._types import NEVER, Record, Type, projection, shapes
 
 from ..diagnostics import Span
 from ..expressions.runtime import to_json
@@ -70,7 +70,7 @@ class Wires:
 def refuse_unknown_controls(type: Type, span: Span, report: Report) -> None:
     """Refuse a misspelt control. All are optional, so it would fit and be dropped in silence."""
     known = CONTROL.by_name()
-    for option in options(type):
+    for option in shapes(type):
         for field in option.fields if isinstance(option, Record) else ():
             if field.name not in known:
                 hint = report.suggest(field.name, known) or f"its fields are {listing(known)}"

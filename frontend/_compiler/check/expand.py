@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import attrs
 
-from kernel._types import MAX_NESTING, Type, opened, projection
+from kernel._types import MAX_NESTING, Type, opened, projection, widened
 
 from .. import ir as ir
 from ..diagnostics import Span
@@ -79,13 +79,17 @@ class Expansion:
             else:
                 stage = part.recipe(self.private) if callable(part.recipe) else part.recipe
                 path = (prefix + part.path).removesuffix("/")
-                node = ir.Node(stage, part.name, path, part.span, part.inputs, part.outputs)
+                node = ir.Node(
+                    stage, part.name, path, part.span, *map(_widened, (part.inputs, part.outputs))
+                )
                 flat.nodes.append(node)
                 ports = {name: ir.Port(node, name) for name in (*part.inputs, *part.outputs)}
             for name, port in ports.items():
                 ends[End(part, name)] = port
         for (source, target), link in template.links.items():
-            flat.wires.append(ir.Wire(ends[source], ends[target], link.type, link.via, link.span))
+            flat.wires.append(
+                ir.Wire(ends[source], ends[target], widened(link.type), link.via, link.span)
+            )
         ports = {name: ends[end] for name, end in template.ports.items()}
         flat.processes.append(_process(definition, prefix, slice(start, len(flat.nodes)), ports))
         return ports
@@ -101,6 +105,10 @@ def _process(
         ends = ir.Ends(ports[way_in], ports[way_out], gives)
     path = prefix.removesuffix("/") or definition.name
     return ir.Process(definition.name, path, definition.let.name.span, nodes, ends)
+
+
+def _widened(ports: Mapping[str, Type]) -> dict[str, Type]:
+    return {name: widened(type) for name, type in ports.items()}
 
 
 def _boundary(word: str, type: Type, span: Span) -> ir.Node:

@@ -36,6 +36,7 @@ def declare_modules(
             report,
         )
         scope = scopes[module] = Scope(types, report, bound)
+        types.check()
         definitions += scope.declare(d for d in module.declarations if isinstance(d, tree.Let))
     return scopes[main], definitions
 

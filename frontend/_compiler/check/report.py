@@ -15,6 +15,7 @@ from ..diagnostics import CompileError, Diagnostic, Span, did_you_mean
 @attrs.define(eq=False, repr=False)
 class Report:
     diagnostics: list[Diagnostic] = attrs.field(factory=list)
+    warnings: list[Diagnostic] = attrs.field(factory=list)
     # Each suggestion reads every name, so a file of nothing but slips would take quadratic time.
     _suggestions_left: int = 50
 

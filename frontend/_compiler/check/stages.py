@@ -12,15 +12,17 @@ from kernel._types import (
     STRING,
     Field,
     Json,
+    Known,
     List,
     Record,
     Tuple,
     Type,
     fits,
-    options,
     projection,
+    shapes,
     show,
     union,
+    widened,
 )
 
 from .. import ir as ir
@@ -157,10 +159,14 @@ class _Site:
         type, value = compile_constant(syntax, self.scope.types.resolve)
         if self.given is NEVER:
             return value, NEVER if self.scope.report.diagnostics else type
-        if not fits(type, self.given):
+        given = widened(self.given)
+        if not fits(type, given):
             return value, union((self.given, type))
-        project = projection(type, self.given)
-        return project(value) if project else value, self.given
+        project = projection(type, given)
+        kept = project(value) if project else value
+        return kept, given if given is self.given else union(
+            (self.given, Known(given, lambda: kept))
+        )
 
 
 def _is_matched(site: _Site) -> bool:
@@ -175,13 +181,13 @@ def _is_matched(site: _Site) -> bool:
 def _map(site: _Site) -> _Typed:
     (expression,) = site.arguments(None)
     typed = compile_map(expression, site.given, site.scope.types.resolve)
-    return ir.Map(expression, typed.function), typed.type
+    return ir.Map(typed.expression, typed.function), typed.type
 
 
 def _filter(site: _Site) -> _Typed:
     (expression,) = site.arguments(None)
     typed = compile_filter(expression, site.given, site.scope.types.resolve)
-    return ir.Filter(expression, site.given, typed.function), typed.type
+    return ir.Filter(typed.expression, widened(site.given), typed.function), typed.type
 
 
 def _initial(site: _Site) -> _Typed:
@@ -224,7 +230,7 @@ def _with(site: _Site) -> _Typed:
     (name,) = site.arguments(field)
     process, gives = site.process(name)
     records = []
-    for record in options(site.given):
+    for record in shapes(site.given):  # a condition may not hold of the new record
         if not isinstance(record, Record):
             message = f"`with` adds a field to a record, but its input is {show(site.given)}"
             hint = "make a record first: `map({value: .})`"

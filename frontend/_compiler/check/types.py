@@ -11,20 +11,26 @@ from kernel._types import (
     INT,
     JSON,
     MAX_NESTING,
+    NEVER,
     NUMBER,
     STRING,
     UNIT,
     Field,
     List,
+    Map,
     Record,
     Text,
     Tuple,
     Type,
+    map_hint,
     nesting,
+    show,
     union,
+    where,
 )
 
-from ..diagnostics import Span
+from ..diagnostics import Diagnostic, Span, error
+from ..expressions import Constants, compile_condition, inside, no_constants
 from ..ports import MESSAGE, REASON
 from ..syntax import tree
 from ..syntax.limits import too_deep
@@ -35,7 +41,11 @@ _ATOMS: dict[str, Type] = {atom.name: atom for atom in (STRING, BOOL, NUMBER, IN
 
 
 class Types:
-    """The named types of one module."""
+    """The named types of one module.
+
+    A condition may name a constant, and a constant a type. So a type is built when it is first
+    needed, and `check` builds the rest once `constants` is set.
+    """
 
     def __init__(
         self,
@@ -44,6 +54,7 @@ class Types:
         report: Report,
     ) -> None:
         self._modules, self._report = modules, report
+        self.constants: Constants = no_constants
         declared: dict[str, tree.TypeDeclaration] = {}
         for declaration in declarations:
             name = declaration.name
@@ -61,13 +72,34 @@ class Types:
             "Reason": REASON,
             **dict.fromkeys(declared),
         }
-        uses = {
+        self._uses = {
             name: [use for use in _mentions(declaration.type) if use[0] in declared]
             for name, declaration in declared.items()
         }
         hint = "types are not recursive: use `json` for the part that repeats"
-        for used in dependency_order(uses, str, report, hint):
-            self._named[used] = self.attempt(declared[used].type)
+        before = len(report.diagnostics)
+        order = dependency_order(self._uses, str, report, hint)
+        self._has_cycle = len(report.diagnostics) > before
+        self._pending = {name: (place, declared[name].type) for place, name in enumerate(order)}
+        self._building: set[str] = set()
+
+    def check(self) -> None:
+        for name in list(self._pending):
+            self._require(name)
+
+    def _require(self, name: str) -> None:
+        """Build a declared type, after those that it uses: a long chain must not recurse."""
+        needed = [name] if name in self._pending else []
+        seen = set(needed)
+        for user in needed:
+            fresh = {used for used, _ in self._uses[user] if used in self._pending} - seen
+            needed += fresh
+            seen |= fresh
+        for used in sorted(needed, key=lambda used: self._pending[used][0]):
+            if used in self._pending:
+                self._building.add(used)
+                self._named[used] = self.attempt(self._pending.pop(used)[1])
+                self._building.remove(used)
 
     def resolve(self, syntax: tree.TypeSyntax) -> Type:
         """Raises `CompileError` with an error that is in the report already."""
@@ -95,7 +127,12 @@ class Types:
     def _look_up(self, syntax: tree.NamedType) -> Type | None:
         name = spell(syntax.parts)
         prefix, _, rest = name.partition(".")
+        if name in self._building and not self._has_cycle:
+            message = f"`{name}` depends on itself, through a constant"
+            self._report.error("recursion", message, syntax.span)
         if name in self._named:
+            if not (self._has_cycle and self._building):
+                self._require(name)
             return self._named[name]
         remedy = f"write `use {prefix}` first" if rest else f"declare it: `type {name} = ...`"
         if rest and prefix in self._modules:
@@ -123,7 +160,26 @@ class Types:
             case tree.RecordType(fields=fields):
                 if distinct((f.name for f in fields), "field", self._report):
                     pairs = zip(fields, parts, strict=False)
-                    type = Record(tuple(Field(f.name.text, part, f.optional) for f, part in pairs))
+                    type = Record(
+                        tuple(Field(f.name.text, t, f.optional, f.description) for f, t in pairs)
+                    )
+                    self._warn_if_meant_as_map(syntax, type)
+            case tree.MapType() if len(parts) == len(built):
+                if parts[0] is STRING:
+                    type = Map(parts[1])
+                else:
+                    hint = "write `{[string]: T}`, and put a condition on `keys(.)` if need be"
+                    self._report.error(
+                        "type-mismatch", "a map's keys are strings", syntax.key.span, hint
+                    )
+            case tree.WhereType() if parts:
+                base = shallow(parts[0], syntax.base.span)
+                type = where(
+                    base, compile_condition(syntax.condition, base, self.resolve, self.constants)
+                )
+                if type is NEVER:
+                    message = f"no value of {show(base)} meets this condition"
+                    raise error("type-mismatch", message, syntax.condition.span)
             case tree.TextType(value=value):
                 type = Text(value)
             case tree.ListType() if parts:
@@ -133,6 +189,14 @@ class Types:
             case tree.SumType():
                 type = union(parts)
         return type if len(parts) == len(built) else None
+
+    def _warn_if_meant_as_map(self, syntax: tree.RecordType, type: Type) -> None:
+        if (advice := map_hint(type)) and syntax.fields[0].name.span.text == "string":
+            message = "this is a record with one field, named `string`"
+            hint = f'{advice}; if you mean the field, quote it: `"string"`'
+            self._report.warnings.append(
+                Diagnostic("not-a-map", message, syntax.span, hint, "warning")
+            )
 
 
 def shallow(type: Type, span: Span) -> Type:
@@ -156,8 +220,10 @@ def spell(parts: Iterable[tree.Name]) -> str:
 
 def _inside(syntax: tree.TypeSyntax) -> tuple[tree.TypeSyntax, ...]:
     match syntax:
-        case tree.ListType(item=item) | tree.StreamType(item=item):
+        case tree.ListType(item=item) | tree.StreamType(item=item) | tree.WhereType(base=item):
             return (item,)
+        case tree.MapType():
+            return syntax.key, syntax.value
         case tree.TupleType(items=items) | tree.SumType(options=items):
             return items
         case tree.RecordType(fields=fields):
@@ -166,7 +232,7 @@ def _inside(syntax: tree.TypeSyntax) -> tuple[tree.TypeSyntax, ...]:
 
 
 def _mentions(syntax: tree.TypeSyntax) -> Iterator[tuple[str, Span]]:
-    if isinstance(syntax, tree.NamedType):
-        yield spell(syntax.parts), syntax.span
-    for part in _inside(syntax):
-        yield from _mentions(part)
+    """The named types in a type, and in the tests of its conditions."""
+    for node in inside(syntax):
+        if isinstance(node, tree.NamedType):
+            yield spell(node.parts), node.span

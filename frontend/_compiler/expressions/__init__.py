@@ -2,21 +2,54 @@
 
 from __future__ import annotations
 
-import ast
+import re
 from collections.abc import Callable
 from functools import cached_property
 
 import attrs
 
-from kernel._types import NEVER, Json, Type
+from kernel._types import NEVER, Condition, Json, Type, show, widened
 
-from ..diagnostics import error
-from ..syntax.tree import Expr
-from .code import Code
-from .narrow import THIS
-from .translate import Resolve, Translator
+from ..diagnostics import Diagnostic, error
+from ..syntax import tree
+from .constants import FAILURES, check_patterns, known, with_constants
+from .emit import function_of
+from .guess import Guesser
+from .infer import Inference
+from .names import (
+    Constant,
+    Constants,
+    Named,
+    Resolve,
+    Resolver,
+    TypeTest,
+    inside,
+    no_constants,
+    spelling,
+)
+from .narrow import THIS, Scope
+from .patterns import text_matching
+from .runtime import to_json
+from .typed_tree import Typing
 
-__all__ = ["Typed", "compile_constant", "compile_filter", "compile_map"]
+__all__ = [
+    "Constant",
+    "Constants",
+    "TypeTest",
+    "Typed",
+    "Typing",
+    "compile_condition",
+    "compile_constant",
+    "compile_filter",
+    "compile_map",
+    "infer_types",
+    "inside",
+    "no_constants",
+    "spelling",
+    "text_matching",
+]
+
+_STRING_OR_GAP = r'(?s)(""".*?"""|"(?:\\.|[^"\\])*")|(?:\s|#[^\n]*|\(\*.*?\*\))+'
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -24,34 +57,91 @@ class Typed:
     """A checked expression. Its function fails with an exception whose text says why."""
 
     type: Type
-    _code: Code
-    _body: ast.expr
+    typing: Typing
+
+    @property
+    def expression(self) -> tree.Expr:
+        """The expression with its constants and types in place of their names."""
+        return self.typing.expression
 
     @cached_property
     def function(self) -> Callable[[Json], Json]:
-        return self._code.function(THIS, self._body)
+        return function_of(self.expression, self.typing)
 
 
-def compile_map(expr: Expr, input: Type, resolve: Resolve) -> Typed:
-    translator = Translator(resolve, {THIS: input})
-    term = translator.term(expr, {THIS: input})
-    translator.raise_errors()
-    return Typed(NEVER if input is NEVER else term.type, translator.code, term.code)
+def infer_types(
+    expr: tree.Expr, input: Type | None, resolve: Resolve, constants: Constants = no_constants
+) -> Typing:
+    """The type of every part, and the errors, which are not raised. A constant has no input."""
+    typing, scope = _start(expr, input, resolve, constants)
+    Inference(typing, scope).term(typing.expression, scope)
+    check_patterns(typing)
+    return typing
 
 
-def compile_filter(expr: Expr, input: Type, resolve: Resolve) -> Typed:
+def compile_map(
+    expr: tree.Expr, input: Type, resolve: Resolve, constants: Constants = no_constants
+) -> Typed:
+    typing = infer_types(expr, input, resolve, constants)
+    typing.raise_errors()
+    return Typed(NEVER if input is NEVER else with_constants(typing.expression, typing), typing)
+
+
+def compile_filter(
+    expr: tree.Expr, input: Type, resolve: Resolve, constants: Constants = no_constants
+) -> Typed:
     """The function is the test, and the type is that of the values that pass it."""
-    translator = Translator(resolve, {THIS: input})
-    test = translator.test(expr, {THIS: input})
-    translator.raise_errors()
-    return Typed(test.if_true[THIS], translator.code, test.code)
+    typing, scope = _start(expr, input, resolve, constants)
+    passing = Inference(typing, scope).test(typing.expression, scope).if_true[THIS]
+    check_patterns(typing)
+    typing.raise_errors()
+    return Typed(input if passing is scope[THIS] else passing, typing)
 
 
-def compile_constant(expr: Expr, resolve: Resolve) -> tuple[Type, Json]:
-    translator = Translator(resolve, {})
-    term = translator.term(expr, {})
-    translator.raise_errors()
+def compile_constant(
+    expr: tree.Expr, resolve: Resolve, constants: Constants = no_constants
+) -> tuple[Type, Json]:
+    """The type also fits each `where` that the value meets. `widened` gives the plain type."""
+    typing = infer_types(expr, None, resolve, constants)
+    typing.raise_errors()
     try:
-        return term.type, translator.code.function(THIS, term.code)(None)
-    except (ArithmeticError, IndexError) as failure:
+        value = function_of(typing.expression, typing)(None)
+    except FAILURES as failure:
         raise error("type-mismatch", f"this has no value: {failure}", expr.span) from None
+    return known(typing.type, lambda: value), value
+
+
+def compile_condition(
+    expr: tree.Expr, base: Type, resolve: Resolve, constants: Constants = no_constants
+) -> Condition:
+    """The condition of `base where expr`. A value on which it fails does not meet it."""
+    typed = compile_filter(expr, base, resolve, constants)
+    test = typed.function
+
+    def holds(value: Json) -> bool:
+        try:
+            return bool(test(value))
+        except FAILURES:
+            return False
+
+    meanings = {}
+    for node in inside(typed.expression):
+        if isinstance(node, Named):
+            meanings[node.name] = to_json(node.value)
+        elif isinstance(node, TypeTest):
+            meanings[_one_line(node.type)] = show(node.tested)
+    legend = ", ".join(f"{name} = {text}" for name, text in meanings.items() if name != text)
+    key = spelling(typed.expression)
+    return Condition(key, _one_line(expr), legend, holds, Guesser(typed.typing), typed.expression)
+
+
+def _start(
+    expr: tree.Expr, input: Type | None, resolve: Resolve, constants: Constants
+) -> tuple[Typing, Scope]:
+    errors: list[Diagnostic] = []
+    typing = Typing(Resolver(resolve, constants, errors).resolved(expr), errors)
+    return typing, {} if input is None else {THIS: widened(input)}
+
+
+def _one_line(syntax: tree.Syntax) -> str:
+    return re.sub(_STRING_OR_GAP, lambda found: found[1] or " ", syntax.span.text)

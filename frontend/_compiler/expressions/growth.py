@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from kernel._types import BOOL, INT, NUMBER, UNIT, Text, Type, any_depth, options, tally
+from kernel._types import BOOL, INT, NUMBER, UNIT, Text, Type, any_depth, shapes, tally
 
 from ..syntax import tree
 from .code import Code, bind, variable
@@ -41,7 +41,7 @@ def measured(
 
 
 def _is_small(type: Type) -> bool:
-    return all(one in (BOOL, INT, NUMBER, UNIT) or isinstance(one, Text) for one in options(type))
+    return all(one in (BOOL, INT, NUMBER, UNIT) or isinstance(one, Text) for one in shapes(type))
 
 
 def _path(expr: tree.Expr) -> tuple[str, ...] | None:

@@ -7,7 +7,25 @@ from typing import TypeAlias
 
 import attrs
 
-from kernel._types import JSON, NEVER, UNIT, Field, Record, Tuple, Type, fits, meet, options, union
+from kernel._types import (
+    FILE,
+    INT,
+    JSON,
+    NEVER,
+    STRING,
+    UNIT,
+    Field,
+    Record,
+    Tuple,
+    Type,
+    Where,
+    fits,
+    meet,
+    narrowed,
+    options,
+    shapes,
+    union,
+)
 
 from ..syntax import tree
 
@@ -17,6 +35,15 @@ Scope: TypeAlias = Mapping[str, Type]
 
 # Each `or` under an `and` can double the alternatives of a type. Past this, less is remembered.
 _MAX_NEW_OPTIONS = 128
+
+
+_FILE_FIELDS = Record((Field("name", STRING), Field("media_type", STRING), Field("size", INT)))
+
+
+def fields_of(shape: Type) -> dict[str, Field]:
+    """The fields that an expression can read from one alternative."""
+    shape = _FILE_FIELDS if shape is FILE else shape
+    return shape.by_name() if isinstance(shape, Record) else {}
 
 
 def where_is(scope: Scope, expr: tree.Expr, type: Type) -> Scope:
@@ -53,7 +80,7 @@ def type_at(scope: Scope, expr: tree.Expr) -> Type:
         return NEVER
     type = scope[path[0]]
     for step in path[1]:
-        type = union(_part(option, step) for option in options(type))
+        type = union(_part(shape, step) for shape in shapes(type))
     return type
 
 
@@ -68,14 +95,14 @@ def partial_owner(scope: Scope, expr: tree.Expr) -> tuple[tree.Expr, str] | None
             return None
     having = [
         isinstance(option, Record) and name in option.by_name()
-        for option in options(type_at(scope, owner))
+        for option in shapes(type_at(scope, owner))
     ]
     is_partial = any(having) and (not all(having) or partial_owner(scope, owner))
     return (owner, name) if is_partial else None
 
 
 def _part(option: Type, step: str | int) -> Type:
-    if isinstance(option, Record) and (field := option.by_name().get(str(step))):
+    if isinstance(step, str) and (field := fields_of(option).get(step)):
         return field.reads_as
     if isinstance(option, Tuple) and isinstance(step, int):
         return union(option.items[step : step + 1])
@@ -117,7 +144,9 @@ def _refine(type: Type, steps: Sequence[str | int], change: Callable[[Type], Typ
     refined = []
     for option in options(type):
         part = option
-        if isinstance(option, Record) and (old := option.by_name().get(str(step))):
+        if isinstance(option, Where):
+            part = option = narrowed(option, _refine(option.base, steps, change))
+        elif isinstance(option, Record) and (old := option.by_name().get(str(step))):
             part = _refine(old.reads_as, rest, change)
             new = _reading_as(old, part)
             fields = tuple(new if field is old else field for field in option.fields)
@@ -132,5 +161,5 @@ def _refine(type: Type, steps: Sequence[str | int], change: Callable[[Type], Typ
 
 def _reading_as(field: Field, type: Type) -> Field:
     if field.optional and fits(UNIT, type):
-        return Field(field.name, type if fits(UNIT, field.type) else without(type, UNIT), True)
-    return Field(field.name, type)
+        return attrs.evolve(field, type=type if fits(UNIT, field.type) else without(type, UNIT))
+    return attrs.evolve(field, type=type, optional=False)

@@ -17,22 +17,27 @@ from kernel._types import (
     STRING,
     Json,
     List,
+    Map,
     Record,
     Text,
-    Tuple,
     Type,
-    Union,
+    Variable,
     memoised,
     normal_number,
     options,
     parts,
+    rebuilt,
+    shapes,
     union,
+    values_of,
+    widened,
 )
 
-from . import runtime
+from . import patterns, runtime
 from .code import Code
 
 ANY_LIST = List(JSON)
+ANY_MAP = Map(JSON)
 
 _Action: TypeAlias = Callable[..., Json] | ast.operator | ast.cmpop
 
@@ -64,19 +69,7 @@ def item_type(*lists: Type) -> Type:
 @memoised
 def any_strings(type: Type) -> Type:
     """`type`, with `string` for each single string in it."""
-    match type:
-        case Text():
-            return STRING
-        case List(item):
-            return List(any_strings(item))
-        case Tuple(items):
-            return Tuple(tuple(map(any_strings, items)))
-        case Record(fields):
-            widened = [attrs.evolve(field, type=any_strings(field.type)) for field in fields]
-            return Record(tuple(widened), type.open)
-        case Union(alternatives):
-            return union(list(map(any_strings, alternatives)))
-    return type
+    return STRING if isinstance(type, Text) else rebuilt(widened(type), any_strings)
 
 
 def confusable(a: Type, b: Type) -> bool:
@@ -86,8 +79,8 @@ def confusable(a: Type, b: Type) -> bool:
 
 @memoised
 def _holds(type: Type, atom: Type) -> bool:
-    for option in options(type):
-        if (NUMBER if option is INT else option) in (atom, JSON):
+    for option in shapes(type):
+        if (NUMBER if option is INT else option) in (atom, JSON) or isinstance(option, Variable):
             return True
         if isinstance(option, Record) and option.open:
             return True
@@ -95,6 +88,10 @@ def _holds(type: Type, atom: Type) -> bool:
             if _holds(part, atom):
                 return True
     return False
+
+
+def _list_of_values(maps: Sequence[Type]) -> Type:
+    return List(union(map(values_of, shapes(maps[0]))))
 
 
 def _numeric(action: _Action, arity: int = 2) -> list[Overload]:
@@ -129,6 +126,9 @@ FUNCTIONS = {
         Overload((STRING, STRING), BOOL, operator.contains),
         Overload((ANY_LIST, JSON), BOOL, runtime.has_item),
     ],
+    "matches": [Overload((STRING, STRING), BOOL, patterns.matches)],
+    "keys": [Overload((ANY_MAP,), List(STRING), list)],
+    "values": [Overload((ANY_MAP,), _list_of_values, runtime.values)],
     "lower": [Overload((STRING,), STRING, runtime.lower)],
     "upper": [Overload((STRING,), STRING, runtime.upper)],
     "trim": [Overload((STRING,), STRING, str.strip)],

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import msgspec
 
 from kernel._types import (
     SHORT,
     Json,
-    Misfit,
-    Type,
-    checker,
     normal_number,
     preview,
     require_size,
@@ -108,14 +104,14 @@ def join(texts: list[str], separator: str) -> str:
     return separator.join(texts)
 
 
-def matcher(type: Type) -> Callable[[Json], bool]:
-    check = checker(type)
+def interpolate(*pieces: Json) -> str:
+    texts, length = [], 0
+    for piece in pieces:
+        texts.append(piece if isinstance(piece, str) else to_json(piece))
+        length += len(texts[-1])
+        require_size(length)  # as it goes: each hole may make a text as long as the limit
+    return _limited("".join(texts))
 
-    def matches(value: Json) -> bool:
-        try:
-            check(value)
-        except Misfit:
-            return False
-        return True
 
-    return matches
+def values(whole: dict[str, Json]) -> list[Json]:
+    return list(whole.values())

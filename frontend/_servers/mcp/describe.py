@@ -29,7 +29,9 @@ let main : !string -> !string = plumb(input, output) {
 }
 
 The program is `main`, with one input and one output.
-Types: string, int, number, bool, unit, json, "literal", [A], (A, B), {a: A, b?: B}, A | B. \
+Types: string, int, number, bool, unit, json, "literal", [A], (A, B), {a: A, b?: B}, A | B, \
+{[string]: A} (a map), `A where e` (such as `int where . >= 0`). A string after a field's type \
+describes it to the model, and a field's name may be quoted. \
 !A is a stream of A. A port sees only the fields that its type names.
 A process is `let name : !A -> !B = BODY`. BODY is a stage, `agent { prompt: "..." }`, \
 `python { call: "module:function" }`, `human { prompt: "..." }`, or `plumb(inputs, outputs) \
@@ -47,7 +49,8 @@ Nothing is converted, except that `map({...})` wired straight into a !string age
 text.
 Expressions: `.` is the value, `name` one of its fields, `.[0]` an element; {a, b: e}, [e, e], \
 [e for x in xs if c], if c then a else b, and, or, not, =, !=, <, <=, >, >=, e is T, ??, \
-+ - * / %; length, contains, lower, upper, trim, split, join, sum, min, max, round, to_json.
++ - * / %; length, contains, lower, upper, trim, split, join, sum, min, max, round, to_json, \
+matches(s, pattern), keys, values; m[key] reads a map, or gives null; f"text {e}".
 Agent settings: prompt, provider, model, effort, max_tokens, max_retries, amnesiac, max_messages, \
 tools: [name]. A tool is `let name : A -> B = tool { process: p, description: "..." }`."""
 

@@ -14,7 +14,18 @@ from mcp.server import Server
 
 from kernel._doors import Watch, unattended
 from kernel._providers import as_text
-from kernel._types import Field, Json, List, Misfit, Record, Type, checker, json_schema, preview
+from kernel._types import (
+    Field,
+    Json,
+    List,
+    Misfit,
+    Record,
+    Type,
+    checker,
+    json_schema,
+    preview,
+    unwrapped,
+)
 from kernel.errors import RunError, SettingsError
 
 from ..._compiler import INPUT_BYTES, SOURCE_BYTES
@@ -29,7 +40,7 @@ _CHECKS_AT_ONCE = 4
 class _Tool:
     name: str
     description: str
-    input: Record
+    input: Type  # a record, perhaps with a condition
     output: Type
     run: Callable[[dict[str, Json], Watch], Awaitable[types.CallToolResult]]
     most_bytes: int
@@ -92,7 +103,7 @@ def _as_tool(program: Compiled, settings: RunSettings) -> _Tool:
     describe.require_small_types(program)
     type = program.graph.input_type
     # MCP wants an object at the root of each schema. A run has any number of outputs.
-    input = type if isinstance(type, Record) else Record((Field("input", type),))
+    input = type if isinstance(unwrapped(type), Record) else Record((Field("input", type),))
     output = Record((Field("outputs", List(program.graph.output_type)),))
 
     async def run(arguments: dict[str, Json], watch: Watch) -> types.CallToolResult:

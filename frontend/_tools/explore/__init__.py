@@ -8,7 +8,7 @@ from random import Random
 
 import attrs
 
-from kernel._types import Json, Record, Union, options, union
+from kernel._types import Json, Record, Union, shapes, union
 
 from ..._compiler import ir, tree
 from ..._runtime import Compiled
@@ -115,7 +115,7 @@ def _selection(graph: ir.Graph) -> Callable[[Json], bool]:
         case [ir.Filter(tree.Is(), _, passes)]:
             return passes
         case [ir.Filter(tree.Binary(_, "=" | "!=", tree.Variable(_, name)), type, passes)]:
-            records = [option for option in options(type) if isinstance(option, Record)]
-            if isinstance(union(record.by_name()[name].type for record in records), Union):
+            records = [shape for shape in shapes(type) if isinstance(shape, Record)]
+            if records and isinstance(union(r.by_name()[name].type for r in records), Union):
                 return passes
     return lambda value: True

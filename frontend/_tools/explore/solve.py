@@ -16,6 +16,7 @@ from typing import TypeAlias
 
 from kernel._types import LENGTH, Json, Misfit, Pins, make_value, normal_number
 
+from ..._compiler import text_matching
 from .terms import Constant, Operation, Origin, Shape, Slot, Term, operation, part
 
 Aim: TypeAlias = dict[Slot, Json]
@@ -118,6 +119,9 @@ def _decide(term: Operation, truth: bool) -> list[Aim]:
         case Operation("is", (operand, Constant(samples))):
             values = samples if truth else [v for v in (None, 0, "") if v not in samples][:1]
             return [aim for value in values for aim in solve(operand, value)] or [{}]
+        case Operation("matches", (text, Constant(pattern))):
+            texts = [text_matching(pattern, Random(0))] if truth else ["", "?"]
+            return [aim for value in texts for aim in solve(text, value)] or [{}]
         case Operation("contains", (whole, piece)):
             return _contain(whole, piece, truth) or [{}]
     return _undo(term, truth)
@@ -212,6 +216,6 @@ def _lengthen(term: Term, length: Json) -> list[Aim]:
             return both(_lengthen(source, length), solve(kept, True))
         case Operation("split", (text, Constant(separator))) if length < _MOST_AIMS:
             return solve(text, separator.join("a" * length))
-        case Operation("lower" | "upper" | "trim", (text,)):
+        case Operation("lower" | "upper" | "trim" | "keys" | "values", (text,)):
             return _lengthen(text, length)
     return [{}]

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property, reduce
+from random import Random
 from typing import get_args
 
 import attrs
 
-from kernel._types import STRING, Json, Type, memoised, options, parts
+from kernel._types import (
+    STRING,
+    Json,
+    Misfit,
+    Type,
+    make_value,
+    unconditioned,
+)
 from kernel.errors import Reason, SettingsError
 
 from ..._compiler import ir, private_graphs
 from .solve import Aim, both, distinct, neighbours, solve
-from .terms import Constant, Origin, Reader, Shape, Slot, Term, part
+from .terms import MOST_PARTS, Constant, Origin, Reader, Shape, Slot, Term, part, parts_in
 
 _MOST_PER_WIRE = 12  # this limit also ends the survey of a loop
 _MOST_GUARDS = 6
-_MOST_PARTS = 10_000
 _LONG_TEXT = "and on " * 1000  # for the tests on telemetry, which no aim can reach
 
 
@@ -49,9 +56,9 @@ class _Flow:
 
 
 def survey(graph: ir.Graph) -> Survey:
-    _require_small(graph.input_type, graph.input)
+    _require_makeable(graph.input_type, graph.input)
     input = Origin("input", "", graph.input_type)
-    surveyor = _Surveyor(graph.types)
+    surveyor = _Surveyor()
     surveyor.index(graph, guarded=False)
     surveyor.pending.appendleft((ir.Port(graph.input, "in"), _Flow(Slot(input), [{}])))
     while surveyor.pending:
@@ -71,22 +78,22 @@ def survey(graph: ir.Graph) -> Survey:
     )
 
 
-def _require_small(type: Type, node: ir.Node) -> None:
-    if _size(type) > _MOST_PARTS:
-        limit = f"the limit of {_MOST_PARTS:,} parts"
+def _require_makeable(type: Type, node: ir.Node) -> None:
+    if parts_in(type) > MOST_PARTS:
+        limit = f"the limit of {MOST_PARTS:,} parts"
         raise SettingsError(f"{node.span.where}: a type of {node.name} passes {limit} for explore")
-
-
-@memoised
-def _size(type: Type) -> int:
-    return max((1 + sum(map(_size, parts(option))) for option in options(type)), default=1)
+    if unconditioned(type) is not type:
+        try:
+            make_value(type, Random(0))
+        except Misfit as misfit:
+            problem = f"explore cannot make up a value for {node.name}: {misfit}"
+            raise SettingsError(f"{node.span.where}: {problem}") from None
 
 
 class _Surveyor:
     """Breadth first, so that the shortest way to each place is among those that are kept."""
 
-    def __init__(self, types: Mapping[str, Type]) -> None:
-        self._types = types
+    def __init__(self) -> None:
         self.pending: deque[tuple[ir.Port, _Flow]] = deque()
         self.seen: dict[ir.Port, list[_Flow]] = defaultdict(list)
         self.aims: list[Aim] = []
@@ -110,7 +117,7 @@ class _Surveyor:
         for node in graph.nodes:
             stage = node.stage
             if isinstance(stage, ir.Agent | ir.Python | ir.Human):
-                _require_small(node.outputs["out"], node)
+                _require_makeable(node.outputs["out"], node)
                 self.paths.add(node.path)
                 if guarded:
                     self.guarded.add(node.path)
@@ -119,7 +126,7 @@ class _Surveyor:
             if isinstance(stage, ir.Buffer) and stage.policy == "latest":
                 self._send(node, Constant(stage.argument), [{}])
             for tool in _typed_tools(stage):
-                _require_small(tool.input_type, node)
+                _require_makeable(tool.input_type, node)
             for process in private_graphs(stage):
                 self.index(process, guarded or isinstance(stage, ir.Try | ir.Race))
                 self._wires[ir.Port(process.output, "out")].setdefault(ir.Port(node, "done"), 0)
@@ -179,7 +186,7 @@ class _Surveyor:
             yield [each.term for each in row], reduce(both, (each.guards for each in row))
 
     def _read(self, stage: ir.Map | ir.Filter, flow: _Flow) -> Term:
-        reader = Reader(self._types, self.constants)
+        reader = Reader(self.constants)
         term = reader.read(stage.expression, {".": flow.term})
         for test in [*reader.tests, *[term] * isinstance(stage, ir.Filter)]:
             for truth in True, False:

@@ -10,26 +10,25 @@ from typing import Literal, TypeAlias
 import attrs
 
 from kernel._types import (
-    BOOL,
-    INT,
     JSON,
-    NUMBER,
-    STRING,
-    UNIT,
     Json,
+    Misfit,
     Path,
     Type,
+    layers,
     make_value,
+    memoised,
     options,
+    parts,
 )
 
-from ..._compiler import CompileError, Span, compile_constant, tree
+from ..._compiler import CompileError, Span, TypeTest, compile_constant, tree
 
 # Maps in a row can double a term each. Past these sizes it is given up as unknown.
 _MOST_OPERATIONS = 2000
 _DEEPEST = 120
 _LONGEST_CONSTANT = 10_000
-_ATOMS: dict[str, Type] = {atom.name: atom for atom in (BOOL, INT, NUMBER, STRING, UNIT)}
+MOST_PARTS = 10_000  # of a type whose values are made up
 
 
 @attrs.frozen
@@ -106,7 +105,6 @@ def part(term: Term, step: str | int) -> Term:
 class Reader:
     """Reads expressions as terms, and notes what is worth making true or false on the way."""
 
-    types: Mapping[str, Type]
     constants: list[Json]
     tests: list[Term] = attrs.Factory(list)
 
@@ -144,12 +142,17 @@ class Reader:
                 branches = self.read(expr.then, scope), self.read(expr.otherwise, scope)
                 return operation("if", self._test(expr.condition, scope), *branches)
             case tree.Is():
-                return operation(
-                    "is", self.read(expr.operand, scope), Constant(self._samples(expr.type))
-                )
+                assert isinstance(expr, TypeTest)
+                operand = self.read(expr.operand, scope)
+                for layer in (layer for one in options(expr.tested) for layer in layers(one)):
+                    self._test(layer.condition.syntax, {".": operand})
+                return operation("is", operand, Constant(_samples(expr.tested)))
             case tree.Interpolation():
-                holes = (self.read(hole, scope) for hole in expr.parts if not isinstance(hole, str))
-                return operation("f", *holes)
+                text: Term = Constant("")
+                for piece in expr.parts:
+                    term = Constant(piece) if isinstance(piece, str) else self.read(piece, scope)
+                    text = self._apply(tree.Binary(expr.span, "+", expr, expr), "+", text, term)
+                return text
             case tree.Unary():
                 return self._apply(expr, expr.operator, self.read(expr.operand, scope))
             case tree.Binary():
@@ -165,26 +168,6 @@ class Reader:
         self.tests.append(test := self.read(expr, scope))
         return test
 
-    def _samples(self, type: tree.TypeSyntax) -> list[Json]:
-        """A value of each alternative. For a type that only a module can name, a guess."""
-        match type:
-            case tree.NamedType(parts=parts):
-                name = ".".join(part.text for part in parts)
-                known = {**_ATOMS, **self.types}
-                named = known.get(name) or next(
-                    (known[k] for k in known if k.endswith(f".{name}")), JSON
-                )
-                return [make_value(option, Random(0)) for option in options(named)]
-            case tree.TextType(value=value):
-                return [value]
-            case tree.SumType():
-                return [sample for option in type.options for sample in self._samples(option)]
-            case tree.RecordType(fields=fields):
-                return [{field.name.text: self._samples(field.type)[0] for field in fields}]
-            case tree.TupleType(items=items):
-                return [[self._samples(item)[0] for item in items]]
-        return [[]]
-
     def _constant(self, value: Json) -> Term:
         if isinstance(value, str | list) and len(value) > _LONGEST_CONSTANT:
             return None
@@ -192,6 +175,8 @@ class Reader:
         return Constant(value)
 
     def _index(self, target: Term, index: Term) -> Term:
+        if isinstance(index, Constant) and isinstance(index.value, str):
+            return part(target, index.value)
         if not isinstance(target, Shape):
             self.tests.append(operation("=", operation("length", target), index))
         known = isinstance(index, Constant) and isinstance(index.value, int)
@@ -210,6 +195,21 @@ class Reader:
             return self._constant(compile_constant(closed, lambda _: JSON)[1])
         except CompileError:
             return None
+
+
+def _samples(type: Type) -> list[Json]:
+    """A value of each alternative that is small enough to make."""
+    found = []
+    for option in options(type):
+        with suppress(Misfit):
+            if parts_in(option) <= MOST_PARTS:
+                found.append(make_value(option, Random(0)))
+    return found
+
+
+@memoised
+def parts_in(type: Type) -> int:
+    return max((1 + sum(map(parts_in, parts(option))) for option in options(type)), default=1)
 
 
 def _values(*terms: Term) -> list[Json] | None:

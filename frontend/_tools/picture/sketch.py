@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias, cast
 
 import attrs
 
-from kernel._types import Atom, List, Record, Tuple, Type, Union, show
+from kernel._types import Atom, List, Map, Record, Tuple, Type, Union, Where, show
 
 from ..._compiler import RESERVED, SIDE_PORTS, ir, printable
 
@@ -131,6 +131,10 @@ class _Sketcher:
             match type:
                 case List(item):
                     self._spelt[type] = List(self._named(item))
+                case Map(value):
+                    self._spelt[type] = Map(self._named(value))
+                case Where(base):
+                    self._spelt[type] = attrs.evolve(type, base=self._named(base))
                 case Tuple(parts) | Union(parts):
                     self._spelt[type] = type.__class__(tuple(map(self._named, parts)))
                 case Record(fields, open):

@@ -1,0 +1,94 @@
+"""The parts of an expression that do not use the input, and so have one value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+from kernel._types import (
+    NEVER,
+    UNIT,
+    Field,
+    Json,
+    Known,
+    List,
+    Record,
+    Text,
+    Tuple,
+    Type,
+    fits,
+    union,
+)
+
+from ..diagnostics import Diagnostic
+from ..syntax import tree
+from .emit import function_of
+from .names import inside
+from .narrow import without
+from .patterns import fault_of
+from .typed_tree import Typing
+
+FAILURES = (ArithmeticError, IndexError)  # all that a checked expression can raise
+
+
+def is_constant(expr: tree.Expr) -> bool:
+    """Whether a resolved expression reads nothing but the variables that it binds itself."""
+    bound: set[tree.Syntax] = set()
+    for node in inside(expr):
+        if isinstance(node, tree.Comprehension):
+            scope, name = inside((node.item, node.condition)), node.variable.text
+            bound.update(n for n in scope if isinstance(n, tree.Variable) and n.name == name)
+        elif isinstance(node, tree.This | tree.Variable) and node not in bound:
+            return False
+    return True
+
+
+def known(type: Type, value: Callable[[], Json]) -> Type:
+    """The type of a constant: it also fits each `where` that the value meets."""
+    return type if type in (NEVER, UNIT) or isinstance(type, Text) else Known(type, value)
+
+
+def with_constants(expr: tree.Expr, typing: Typing) -> Type:
+    """The type of `expr`, in which each constant that goes into its value is `known`."""
+    type = typing.types[expr]
+    if type is NEVER:
+        return type
+    if is_constant(expr):
+        return known(type, cache(lambda: function_of(expr, typing)(None)))
+    match expr:
+        case tree.RecordExpr(entries=entries):
+            return Record(
+                tuple([Field(e.name.text, with_constants(e.value, typing)) for e in entries])
+            )
+        case tree.TupleExpr(items=items):
+            return Tuple(tuple([with_constants(item, typing) for item in items]))
+        case tree.ListExpr(items=items):
+            return List(union([with_constants(item, typing) for item in items]))
+        case tree.Comprehension():
+            return List(with_constants(expr.item, typing))
+        case tree.If():
+            return union([with_constants(part, typing) for part in (expr.then, expr.otherwise)])
+        case tree.Binary(operator="??") if fits(UNIT, given := typing.types[expr.left]):
+            return union((without(given, UNIT), with_constants(expr.right, typing)))
+    return type
+
+
+def check_patterns(typing: Typing) -> None:
+    """Report each pattern of `matches` that is not a constant regular expression."""
+    is_sound = not typing.errors
+    for call in typing.meanings:
+        if not isinstance(call, tree.Call) or call.function.text != "matches":
+            continue
+        pattern = call.arguments[1]
+        if not is_constant(pattern):
+            message = "the pattern of `matches` must be a constant"
+            hint = "to look for a text that comes with the value, use `contains`"
+            typing.errors.append(Diagnostic("type-mismatch", message, pattern.span, hint))
+        elif is_sound and typing.types[pattern] is not NEVER:
+            try:
+                fault = fault_of(function_of(pattern, typing)(None))
+            except FAILURES as failure:
+                fault = str(failure)
+            if fault:
+                message = f"this is not a regular expression: {fault}"
+                typing.errors.append(Diagnostic("syntax", message, pattern.span))

@@ -1,0 +1,364 @@
+"""Finds the type of every part of an expression.
+
+A part in error gets the type with no values, which every operation accepts: one mistake makes one
+diagnostic. The same goes for a part that no value can reach.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import assert_never
+
+import attrs
+
+from kernel._types import (
+    BOOL,
+    INT,
+    JSON,
+    MAX_NESTING,
+    NEVER,
+    NUMBER,
+    STRING,
+    UNIT,
+    Field,
+    List,
+    Map,
+    Record,
+    Text,
+    Tuple,
+    Type,
+    Variable,
+    fits,
+    map_hint,
+    nesting,
+    normal_number,
+    options,
+    overlaps,
+    preview,
+    shapes,
+    show,
+    show_key,
+    union,
+    unwrapped,
+    values_of,
+    variables,
+    widened,
+)
+
+from ..diagnostics import Diagnostic, Span, did_you_mean
+from ..syntax import tree
+from .names import Named, TypeTest
+from .narrow import (
+    THIS,
+    Scope,
+    either,
+    fields_of,
+    partial_owner,
+    type_at,
+    where_is,
+    where_is_not,
+    without,
+)
+from .operations import (
+    ANY_LIST,
+    ANY_MAP,
+    FUNCTIONS,
+    NEGATION,
+    OPERATORS,
+    Overload,
+    any_strings,
+    item_type,
+)
+from .typed_tree import Typing
+
+_WRITTEN_OUT = (tree.Literal, tree.ListExpr, tree.TupleExpr, tree.RecordExpr)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Outcomes:
+    """The scope that holds after each outcome of a test."""
+
+    if_true: Scope
+    if_false: Scope
+
+
+@attrs.frozen(eq=False, repr=False)
+class Inference:
+    _typing: Typing
+    _unnarrowed: Scope  # the names in scope, before any test
+
+    def test(self, expr: tree.Expr, scope: Scope) -> Outcomes:
+        match expr:
+            case tree.Unary(operator="not"):
+                inner = self.test(expr.operand, scope)
+                found = Outcomes(inner.if_false, inner.if_true)
+            case tree.Binary(operator="and"):
+                left = self.test(expr.left, scope)
+                right = self.test(expr.right, left.if_true)
+                found = Outcomes(right.if_true, either(scope, left.if_false, right.if_false))
+            case tree.Binary(operator="or"):
+                left = self.test(expr.left, scope)
+                right = self.test(expr.right, left.if_false)
+                found = Outcomes(either(scope, left.if_true, right.if_true), right.if_false)
+            case tree.Binary(operator="=" | "!="):
+                found = self._equality(expr, scope)
+            case TypeTest():
+                found = self._is(expr, scope)
+            case _:
+                self._expect(self.term(expr, scope), BOOL, "a condition must be a bool", expr.span)
+                return Outcomes(scope, scope)
+        self._typing.types[expr] = BOOL
+        return found
+
+    def term(self, expr: tree.Expr, scope: Scope) -> Type:
+        type = self._term(expr, scope)
+        if nesting(type) > MAX_NESTING:
+            message = f"this value passes the nesting limit of {MAX_NESTING}"
+            type = self._mismatch(message, expr.span)
+        self._typing.types[expr] = type
+        return type
+
+    def _term(self, expr: tree.Expr, scope: Scope) -> Type:
+        match expr:
+            case Named():
+                return self._constant(expr, scope)
+            case tree.Literal():
+                return self._literal(expr)
+            case tree.Interpolation():
+                holes = [self.term(part, scope) for part in expr.parts if not isinstance(part, str)]
+                return _strict(STRING, holes)
+            case tree.This():
+                return self._this(scope, expr.span)
+            case tree.Variable(name=name) if name in scope:
+                return scope[name]
+            case tree.Variable(name=name):
+                return self._field(expr, self._this(scope, expr.span), name, expr.span, list(scope))
+            case tree.Access(field=field):
+                return self._field(expr, self.term(expr.target, scope), field.text, field.span)
+            case tree.Index():
+                return self._index(expr, scope)
+            case tree.RecordExpr():
+                return self._record(expr, scope)
+            case tree.ListExpr() | tree.TupleExpr():
+                items = tuple([self.term(item, scope) for item in expr.items])
+                type = List(union(items)) if isinstance(expr, tree.ListExpr) else Tuple(items)
+                return _strict(type, items)
+            case tree.Comprehension():
+                return self._comprehension(expr, scope)
+            case tree.If():
+                test = self.test(expr.condition, scope)
+                then = self.term(expr.then, test.if_true)
+                return union((then, self.term(expr.otherwise, test.if_false)))
+            case tree.Unary(operator="-"):
+                return self._apply(expr, "-", NEGATION, [self.term(expr.operand, scope)])
+            case tree.Binary(operator="??"):
+                value, fallback = self.term(expr.left, scope), self.term(expr.right, scope)
+                return union((without(value, UNIT), fallback)) if fits(UNIT, value) else value
+            case tree.Binary(operator=symbol) if symbol in OPERATORS:
+                operands = [self.term(expr.left, scope), self.term(expr.right, scope)]
+                return self._apply(expr, symbol, OPERATORS[symbol], operands)
+            case tree.Call():
+                return self._call(expr, scope)
+            case tree.Unary() | tree.Binary() | tree.Is():
+                self.test(expr, scope)
+                return BOOL
+            case _:
+                assert_never(expr)
+
+    def _constant(self, expr: Named, scope: Scope) -> Type:
+        name = expr.name.partition(".")[0]
+        inputs = self._unnarrowed.get(THIS, NEVER)
+        owners = (*shapes(inputs), *shapes(scope.get(THIS, NEVER)))
+        if not expr.constant.shadows and any(name in fields_of(owner) for owner in owners):
+            message = f"`{expr.name}` is both a constant and a field of the value"
+            hint = f"write `.{expr.name}` for the field; to use the constant, rename it"
+            return self._error("duplicate", message, expr.span, hint)
+        return widened(expr.constant.type)
+
+    def _literal(self, expr: tree.Literal) -> Type:
+        value = expr.value
+        if isinstance(value, str):
+            return Text(value)
+        if value is None or isinstance(value, bool):
+            return UNIT if value is None else BOOL
+        try:
+            return INT if isinstance(normal_number(value), int) else NUMBER
+        except OverflowError as failure:
+            return self._error("syntax", str(failure), expr.span)
+
+    def _this(self, scope: Scope, span: Span) -> Type:
+        if THIS in scope:
+            return scope[THIS]
+        message = f"`{span.text}` means nothing here: there is no value to read from"
+        return self._error("unknown-name", message, span, 'write a constant, such as 0 or "text"')
+
+    def _field(
+        self, expr: tree.Expr, owner: Type, name: str, span: Span, others: Sequence[str] = ()
+    ) -> Type:
+        self._typing.owners[expr] = owner
+        kinds = shapes(owner)
+        records = [fields_of(kind) for kind in kinds if isinstance(kind, Record) or fields_of(kind)]
+        found = [record[name] for record in records if name in record]
+        if len(found) == len(kinds):
+            return union(field.reads_as for field in found)
+        if found:
+            message = f"not every value of {show(owner)} has a field `{name}`"
+            hint = 'narrow it first, with a test such as `kind = "a"`, `e is T` or `e != null`'
+            kind = "unknown-name" if len(found) < len(records) else "type-mismatch"
+            return self._error(kind, message, span, hint)
+        hint = did_you_mean(name, [*others, *(known for record in records for known in record)])
+        match unwrapped(owner):
+            case Map():
+                hint = f"read a key of a map with brackets: `[{preview(name)}]`"
+            case Variable():
+                hint = "a type parameter stands for any type: write a record type in its place"
+            case shape if shape is JSON:
+                hint = f"narrow it first, with a test such as `. is {{{show_key(name)}: string}}`"
+            case shape:
+                hint = map_hint(shape) or hint
+        return self._error("unknown-name", f"{show(owner)} has no field `{name}`", span, hint)
+
+    def _index(self, expr: tree.Index, scope: Scope) -> Type:
+        target, index = self.term(expr.target, scope), self.term(expr.index, scope)
+        is_map = any(isinstance(shape, Map) for shape in shapes(target))
+        if fits(target, ANY_MAP) and (is_map or fits(index, STRING)):
+            if not self._expect(index, STRING, "a key must be a string", expr.index.span):
+                return NEVER
+            return _strict(union([*map(values_of, shapes(target)), UNIT]), [target, index])
+        is_list = self._expect(
+            target, ANY_LIST, "only a list or a map has indexes", expr.target.span
+        )
+        if not is_list and fits(index, STRING):
+            return NEVER
+        if not self._expect(index, INT, "an index must be an int", expr.index.span) or not is_list:
+            return NEVER
+        if not isinstance(expr.index, tree.Literal) or not isinstance(
+            expr.index.value, int | float
+        ):
+            return item_type(target)
+        place = int(expr.index.value)
+        type = union(
+            union(shape.items[place : place + 1] if place >= 0 else ())
+            if isinstance(shape, Tuple)
+            else item_type(shape)
+            for shape in shapes(target)
+        )
+        if isinstance(unwrapped(target), Tuple) and type is NEVER:
+            message = f"index {place} is out of range for {show(target)}"
+            return self._mismatch(message, expr.index.span, "indexes count from 0")
+        return type
+
+    def _record(self, expr: tree.RecordExpr, scope: Scope) -> Type:
+        entries: dict[str, Type] = {}
+        for entry in expr.entries:
+            name = entry.name.text
+            if name in entries:
+                self._error("duplicate", f"field `{name}` is given twice", entry.name.span)
+            entries[name] = self.term(entry.value, scope)
+        type = Record(tuple(map(Field, entries, entries.values())))
+        return _strict(type, list(entries.values()))
+
+    def _comprehension(self, expr: tree.Comprehension, scope: Scope) -> Type:
+        source = self.term(expr.source, scope)
+        if not self._expect(source, ANY_LIST, "`for` needs a list", expr.source.span):
+            source = NEVER
+        variable = {expr.variable.text: item_type(source)}
+        body = Inference(self._typing, {**self._unnarrowed, **variable})
+        inner: Scope = {**scope, **variable}
+        if expr.condition:
+            inner = body.test(expr.condition, inner).if_true
+        return _strict(List(body.term(expr.item, inner)), [source])
+
+    def _call(self, expr: tree.Call, scope: Scope) -> Type:
+        name = expr.function.text
+        arguments = [self.term(argument, scope) for argument in expr.arguments]
+        if name not in FUNCTIONS:
+            hint = did_you_mean(name, FUNCTIONS) or f"the functions are {', '.join(FUNCTIONS)}"
+            return self._error("unknown-name", f"no function `{name}`", expr.function.span, hint)
+        if name == "contains" and len(arguments) == 2 and fits(arguments[0], ANY_LIST):
+            self._comparable(item_type(arguments[0]), arguments[1], expr.span, *expr.arguments)
+        return self._apply(expr, name, FUNCTIONS[name], arguments)
+
+    def _apply(
+        self, expr: tree.Expr, name: str, meanings: list[Overload], types: list[Type]
+    ) -> Type:
+        for meaning in meanings:
+            if len(types) == len(meaning.parameters) and all(map(fits, types, meaning.parameters)):
+                self._typing.meanings[expr] = meaning
+                return _strict(meaning.type(types), types)
+        takes = " or ".join(show(Tuple(meaning.parameters)) for meaning in meanings)
+        message = f"`{name}` cannot take {show(Tuple(tuple(types)))}"
+        return self._mismatch(message, expr.span, _remedy(*types) or f"it takes {takes}")
+
+    def _equality(self, expr: tree.Binary, scope: Scope) -> Outcomes:
+        left, right = self.term(expr.left, scope), self.term(expr.right, scope)
+        same = differ = scope
+        if self._comparable(left, right, expr.span, expr.left, expr.right):
+            for side, other in (expr.left, right), (expr.right, left):
+                same = where_is(same, side, other)
+                if other is UNIT or isinstance(other, Text):
+                    differ = where_is_not(differ, side, other)
+        return Outcomes(same, differ) if expr.operator == "=" else Outcomes(differ, same)
+
+    def _is(self, expr: TypeTest, scope: Scope) -> Outcomes:
+        # Of a field that only some alternatives have, `a.b is T` asks `a is {b: T}`.
+        # Not if T has null: whether a missing field passes would be anyone's guess.
+        subject, type = expr.operand, expr.tested
+        while (
+            type is not NEVER and not fits(UNIT, type) and (owner := partial_owner(scope, subject))
+        ):
+            self._typing.types[subject] = type_at(scope, subject)
+            subject, name = owner
+            type = Record((Field(name, type),))
+        operand = self.term(subject, scope)
+        opaque = [*variables(type), *(s for s in shapes(operand) if isinstance(s, Variable))]
+        if opaque:
+            message = f"`is` cannot test the type parameter `{min(v.name for v in opaque)}`"
+            type = self._mismatch(message, expr.span)
+        self._comparable(operand, type, expr.span, subject)
+        self._typing.tests[expr] = subject, type
+        return Outcomes(where_is(scope, subject, type), where_is_not(scope, subject, type))
+
+    def _comparable(
+        self, a: Type, b: Type, span: Span, left: tree.Expr, right: tree.Expr | None = None
+    ) -> bool:
+        """`kind = "b"` with no such kind is a slip. `"a" = "b"` is merely false, and so is a test
+        that an earlier one has already settled, as in `k = "a" and k = "b"`.
+        """
+        if a is NEVER or b is NEVER:
+            return False
+        wide_a = union((a, type_at(self._unnarrowed, left)))
+        wide_b = union((b, type_at(self._unnarrowed, right))) if right else b
+        if isinstance(left, _WRITTEN_OUT) and isinstance(right, _WRITTEN_OUT):
+            wide_b = any_strings(b)
+        if overlaps(wide_a, wide_b):
+            return True
+        known = [option.value for option in options(a) if isinstance(option, Text)]
+        hint = did_you_mean(b.value, known) if isinstance(b, Text) else ""
+        self._mismatch(f"{show(a)} and {show(b)} have no value in common", span, hint)
+        return False
+
+    def _expect(self, found: Type, wanted: Type, rule: str, span: Span) -> bool:
+        if not fits(found, wanted):
+            self._mismatch(f"{rule}, but this is {show(found)}", span, _remedy(found))
+        return fits(found, wanted)
+
+    def _mismatch(self, message: str, span: Span, hint: str = "") -> Type:
+        return self._error("type-mismatch", message, span, hint)
+
+    def _error(self, kind: str, message: str, span: Span, hint: str = "") -> Type:
+        self._typing.errors.append(Diagnostic(kind, message, span, hint))
+        return NEVER
+
+
+def _strict(type: Type, needs: Sequence[Type]) -> Type:
+    """The type of what has no value unless all that it needs have one."""
+    return NEVER if NEVER in needs else type
+
+
+def _remedy(*types: Type) -> str:
+    if JSON in types:
+        return "narrow a json value first, with a test such as `e is int`"
+    if any(UNIT in options(type) and type is not UNIT for type in types):
+        return "the value may be null: give it a default with `??`"
+    return next(filter(None, map(map_hint, types)), "")

@@ -1,0 +1,146 @@
+"""Puts the constants and types that an expression names in their places.
+
+What comes out means the same without a scope, so the analysis and `explore` can read it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeAlias, cast
+
+import attrs
+
+from kernel._types import NEVER, Json, Type, bare
+
+from ..diagnostics import CompileError, Diagnostic
+from ..syntax import tree
+
+_LAYOUT = ("span", "depth")
+
+
+@attrs.frozen(eq=False, repr=False)
+class Constant:
+    type: Type
+    value: Json
+    # It hides a field of its name, and is no duplicate: for a field behind a type parameter.
+    shadows: bool = False
+
+
+# Both may raise `CompileError`. A constant's name is `name` or `module.name`.
+Resolve: TypeAlias = Callable[[tree.TypeSyntax], Type]
+Constants: TypeAlias = Callable[[str], Constant | None]
+
+
+def no_constants(name: str) -> None:
+    return None
+
+
+@attrs.frozen(eq=False, repr=False)
+class Named(tree.Literal):
+    """A constant, where its name stood. Its value may be any JSON."""
+
+    name: str
+    constant: Constant
+
+
+@attrs.frozen(eq=False, repr=False)
+class TypeTest(tree.Is):
+    tested: Type
+
+
+@attrs.frozen(eq=False, repr=False)
+class Resolver:
+    _resolve: Resolve
+    _constants: Constants
+    _errors: list[Diagnostic]
+
+    def resolved(self, expr: tree.Expr) -> tree.Expr:
+        """A node with nothing to replace inside it is kept, and a new one keeps the old span."""
+        return cast(tree.Expr, self._visit(expr, frozenset()))
+
+    def _visit(self, node: Any, bound: frozenset[str]) -> Any:
+        match node:
+            case tree.Variable(name=name) if name not in bound:
+                return self._named(node, name) or node
+            case tree.Access(target=tree.Variable(name=module)) if module not in bound:
+                if named := self._named(node, f"{module}.{node.field.text}"):
+                    return named
+            case Named() | TypeTest():
+                return node
+            case tree.Is():
+                operand = self._visit(node.operand, bound)
+                return TypeTest(node.span, operand, node.type, self._type(node.type))
+            case tuple():
+                return self._each(node, bound)
+        if not isinstance(node, tree.Syntax):
+            return node
+        changes = {}
+        for name, old in _fields(node).items():
+            names = bound
+            if isinstance(node, tree.Comprehension) and name != "source":
+                names |= {node.variable.text}
+            if (new := self._visit(old, names)) is not old:
+                changes[name] = new
+        return attrs.evolve(node, **changes) if changes else node
+
+    def _each(self, nodes: tuple[Any, ...], bound: frozenset[str]) -> tuple[Any, ...]:
+        visited = tuple([self._visit(node, bound) for node in nodes])
+        return nodes if visited == nodes else visited
+
+    def _named(self, node: tree.Expr, name: str) -> Named | None:
+        try:
+            constant = self._constants(name)
+        except CompileError as failure:
+            self._errors.extend(failure.diagnostics)
+            constant = Constant(NEVER, None)
+        return Named(node.span, constant.value, name, constant) if constant else None
+
+    def _type(self, syntax: tree.TypeSyntax) -> Type:
+        try:
+            return self._resolve(syntax)
+        except CompileError as failure:
+            self._errors.extend(failure.diagnostics)
+            return NEVER
+
+
+def inside(syntax: object) -> Iterator[tree.Syntax]:
+    """Every node of a tree, each before its parts."""
+    pending = [syntax]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, tuple):
+            pending += reversed(node)
+        elif isinstance(node, tree.Syntax):
+            yield node
+            pending += reversed(_fields(node).values())
+
+
+def spelling(syntax: object) -> Hashable:
+    """Equal for resolved expressions that differ only in layout, or in the names of constants."""
+    match syntax:
+        case tree.Access(target=tree.This()):
+            return tree.This, syntax.field.text
+        case tree.Variable():
+            return tree.This, syntax.name
+        case tree.Literal():
+            return repr(syntax.value)  # Python holds that `True == 1`
+        case TypeTest():
+            return spelling(syntax.operand), bare(syntax.tested)
+        case tree.Comprehension():
+            # Inside it, `x` and `.x` differ if `x` is its variable.
+            own = [isinstance(n, tree.Variable) for n in inside(syntax) if _is_read(n)]
+            return tuple(own), *map(spelling, _fields(syntax).values())
+        case tree.Syntax():
+            return type(syntax), *map(spelling, _fields(syntax).values())
+        case tuple():
+            return tuple(map(spelling, syntax))
+    return syntax
+
+
+def _is_read(node: tree.Syntax) -> bool:
+    return isinstance(node, tree.Variable | tree.This)
+
+
+def _fields(node: tree.Syntax) -> dict[str, Any]:
+    names = (field.name for field in attrs.fields(type(node)))
+    return {name: getattr(node, name) for name in names if name not in _LAYOUT}
