@@ -12,10 +12,12 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from ._types import STRING, Json, Type
+from ._types import STRING, File, Json, Type
 
 __all__ = [
+    "Attached",
     "Door",
+    "File",
     "FunctionCall",
     "InFront",
     "ListTools",
@@ -119,8 +121,16 @@ class Reply:
     detached: bool = False
 
 
+@attrs.frozen
+class Attached:
+    """The user's text, with the files of the value that it words."""
+
+    text: str
+    files: tuple[File, ...]
+
+
 # The user's text, the model's reply, or the results of all the calls in that reply.
-Message: TypeAlias = str | Reply | tuple[ToolResult, ...]
+Message: TypeAlias = str | Attached | Reply | tuple[ToolResult, ...]
 
 
 @attrs.frozen

@@ -31,8 +31,8 @@ MODULES = {
     "kernel.poles": POLES,
     "kernel.halt": HALT,
     "kernel.errors": f"{ERRORS} Reason Suspended",
-    "kernel.door": """Door FunctionCall InFront ListTools Message Model ModelCall Question Reply
-        Request Server ServerCall Site Tool ToolCall ToolResult Usage""",
+    "kernel.door": """Attached Door File FunctionCall InFront ListTools Message Model ModelCall
+        Question Reply Request Server ServerCall Site Tool ToolCall ToolResult Usage""",
     "kernel.agents": """Agent AsyncAgent Bag Derivation Inbox Log Meeting Member Post STMAgent Seat
         batch branch port post reply seat selfrec settle settle_frames synthesis tape unbatch""",
     "kernel.agents.llm": "Model model_agent open_door",

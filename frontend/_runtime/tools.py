@@ -12,12 +12,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from inspect import Parameter
+from pathlib import Path
 from typing import Any
 
 import attrs
 
 from kernel._doors import ArgumentsMisfit
-from kernel._types import JSON, Json, Misfit, checker, preview, to_plain
+from kernel._types import JSON, BadFile, File, Json, Misfit, checker, from_path, preview, to_plain
 from kernel.door import Tool
 from kernel.errors import SettingsError
 from kernel.net._stages import FunctionTool
@@ -62,7 +63,7 @@ class ToolFunction:
     def __call__(self, given: Json) -> Any:
         result = self.function(**self._convert(given))
         if not inspect.isawaitable(result):
-            return to_plain(result)
+            return to_plain(result, _attach)
         if self._on_callers_loop or is_for_trio(result):
             return _finish(result)
         return on_spare_asyncio(_finish(result))
@@ -90,7 +91,14 @@ class ToolFunction:
 
 
 async def _finish(result: Awaitable[Any]) -> Any:
-    return to_plain(await result)
+    return to_plain(await result, _attach)
+
+
+def _attach(path: Path) -> File:
+    try:
+        return from_path(path)
+    except BadFile as why:
+        raise BadFile(f"the result names the file {preview(path.name)}, but {why}") from None
 
 
 def function_tool(

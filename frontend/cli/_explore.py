@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kernel._types import Json
+from kernel._types import Json, to_url, with_files
 
 from .._runtime import Compiled
 from ._report import Exit
@@ -84,4 +84,4 @@ def _print(lines: list[str]) -> str:
 
 
 def _as_json(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(with_files(value, to_url), ensure_ascii=False)

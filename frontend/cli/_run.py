@@ -40,13 +40,15 @@ from ._terminal import say
 
 @click.command("run")
 @click.argument("path", metavar="PROGRAM")
-@click.option("--input", metavar="VALUE", help="One input: as it is for !string, else JSON.")
+@click.option(
+    "--input", metavar="VALUE", help="One input: as it is for !string or !file, else JSON."
+)
 @click.option("--input-file", metavar="FILE", help="The same, from a file.")
 @click.option(
     "--inputs",
     metavar="PATH",
     multiple=True,
-    help="Inputs from JSON Lines, a JSON array, CSV or TSV. Repeatable.",
+    help="Inputs from JSON Lines, a JSON array, CSV or TSV; for !file, files or a folder.",
 )
 @click.option("--text", is_flag=True, help="Plain lines in and out; on a terminal, a chat.")
 @click.option("--events", is_flag=True, help="Print text, thinking and tool calls as they come.")
@@ -106,13 +108,13 @@ def command(
     settings = RunSettings.of(options)
     if (target := settings.temporal_target) is None:
         program.prepare(settings)  # imports the user's modules, which may not expect an event loop
-    _refuse_to_overwrite(trace, [*program.files.texts, input_file or 0, *inputs, *named])
 
     reader: InputReader
     type, typed, total = program.graph.input_type, False, None
     shows_bar = settings.each and os.isatty(2)
     if inputs:
         reader = Inputs(inputs, type, text=text)
+        named += reader.paths
         total = reader.count() if shows_bar else None
     elif input is not None:
         reader = Single.of_argument(input, type)
@@ -123,6 +125,7 @@ def command(
         read = read_typed if typed and settings.seed is None else Stdin().read
         reader = Lines(read, type, text=text)
         total = _count_stdin() if shows_bar else None
+    _refuse_to_overwrite(trace, [*program.files.texts, input_file or 0, *named])
     if typed and not text:
         say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")
 

@@ -10,7 +10,7 @@ import msgspec
 
 from .._providers import DEFAULT_MODEL, address
 from .._types import STRING, Json, Type
-from ..door import Message, Model, ModelCall, Reply, Tool, ToolCall
+from ..door import Attached, Message, Model, ModelCall, Reply, Tool, ToolCall
 from ..errors import SettingsError
 
 Attributes: TypeAlias = dict[str, Any]  # a span omits those that are `None`
@@ -111,6 +111,8 @@ def of_result(result: Json) -> Attributes:
 def _message(message: Message) -> dict[str, Json]:
     if isinstance(message, str):
         return {"role": "user", "parts": _parts("text", message)}
+    if isinstance(message, Attached):
+        return _message(message.text)
     if isinstance(message, tuple):
         results = [
             {"type": "tool_call_response", "id": r.id, "response": r.content} for r in message

@@ -10,13 +10,33 @@ from typing import Any
 import msgspec
 
 from .._providers import as_text
-from .._types import Json
+from .._types import File, Json, from_bytes
 from .._util import without_secrets
 
 
 def content_of(result: Any) -> Json:
-    """All of a result. It is the structured content alone if the rest only repeats that."""
-    texts = [_text(block) for block in result.content]
+    """All of a result: its words, or a list of those and each of its images and PDFs."""
+    texts, files = [], list[File]()
+    for block in result.content:
+        if not result.is_error and (file := _file(block, len(files) + 1)):
+            files.append(file)
+        else:
+            texts.append(_text(block))
+    words = _words(result, texts)
+    return [*[words] * (words != ""), *files] if files else words
+
+
+def _file(block: Any, number: int) -> File | None:
+    data = getattr(block.resource, "blob", "") if block.type == "resource" else ""
+    with suppress(ValueError):  # `_text` describes what no model takes
+        file = from_bytes(base64.b64decode(block.data if block.type == "image" else data))
+        if not file.is_text:
+            return File(file.name.replace(".", f"-{number}."), file.media_type, file.data)
+    return None
+
+
+def _words(result: Any, texts: list[str]) -> Json:
+    """The structured content alone, if the rest only repeats that."""
     if (structured := result.structured_content) is None:
         return "\n".join(texts)
     wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
@@ -63,6 +83,6 @@ def hidden(value: Json, secrets: Sequence[str]) -> Json:
         return without_secrets(value, secrets)
     if isinstance(value, list):
         return [hidden(item, secrets) for item in value]
-    if isinstance(value, dict):
+    if isinstance(value, dict) and not isinstance(value, File):
         return {hidden(name, secrets): hidden(part, secrets) for name, part in value.items()}
     return value

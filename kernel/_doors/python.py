@@ -5,9 +5,9 @@ from __future__ import annotations
 from types import CoroutineType
 from typing import Any
 
-import msgspec
 import trio
 
+from .._types import copied
 from .._util import in_own_thread
 from ..door import FunctionCall
 from ..errors import RunError
@@ -28,7 +28,7 @@ class ArgumentsMisfit(Exception):
 async def call_function(request: FunctionCall) -> Any:
     function, argument = request.function, request.argument
     if request.check is not None and type(argument) in (dict, list):
-        argument = msgspec.to_builtins(argument)  # a copy, as other nodes hold the same value
+        argument = copied(argument)  # a copy, as other nodes hold the same value
     try:
         if request.is_async or _simulated():
             result = function(argument)

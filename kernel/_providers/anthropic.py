@@ -7,11 +7,12 @@ from functools import partial
 
 import attrs
 
-from .._types import STRING, Json
-from ..door import Message, Model, ModelCall, Reply, Usage
+from .._types import STRING, File, Json
+from ..door import Attached, Message, Model, ModelCall, Reply, Usage
 from ..errors import RunError, SettingsError
 from . import conversation
 from .address import DEFAULT_MODEL
+from .attachments import content, files_of
 from .decoder import Decoder, Garbled, RawCall, arguments_text, record, records, text, tokens
 from .dialect import Attempt, Dialect
 from .encoding import dumps
@@ -99,6 +100,8 @@ def _attempt(toolbox: Toolbox, paused: list[Json], request: ModelCall, dialect: 
 def _message(message: Message, toolbox: Toolbox) -> Json:
     if isinstance(message, str):
         return {"role": "user", "content": conversation.not_blank(message)}
+    if isinstance(message, Attached):
+        return {"role": "user", "content": _content(message.files, message.text)}
     if isinstance(message, Reply):
         blocks = _blocks(message, toolbox)
         return {"role": "assistant", "content": blocks or conversation.not_blank("")}
@@ -106,12 +109,20 @@ def _message(message: Message, toolbox: Toolbox) -> Json:
         {
             "type": "tool_result",
             "tool_use_id": result.id,
-            "content": conversation.result_text(result),
+            "content": _content(files_of(result), conversation.result_text(result)),
             "is_error": result.is_error,
         }
         for result in message
     ]
     return {"role": "user", "content": results}
+
+
+def _content(files: tuple[File, ...], words: str) -> Json:
+    def block(file: File) -> Json:
+        source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+        return {"type": "image" if file.is_image else "document", "source": source}
+
+    return content(files, words, "text", block)
 
 
 def _blocks(reply: Reply, toolbox: Toolbox) -> list[Json]:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import attrs
 
-from .._types import Json
-from ..door import Message, ModelCall, Reply
-from . import conversation
+from .._types import File, Json
+from ..door import Attached, Message, ModelCall, Reply
+from . import attachments, conversation
 from .decoder import Decoder, RawCall, arguments_text, openai_usage, record, records, text
 from .dialect import Attempt, Dialect
 from .encoding import dumps
@@ -76,6 +76,8 @@ def _sent_back(reply: Reply, dropped: frozenset[str], attached: set[str]) -> Jso
 def _messages(message: Message, toolbox: Toolbox) -> Iterator[Json]:
     if isinstance(message, str):
         yield {"role": "user", "content": conversation.not_blank(message)}
+    elif isinstance(message, Attached):
+        yield _user(message.files, message.text)
     elif isinstance(message, Reply):
         calls = []
         for call in message.tool_calls:
@@ -86,6 +88,17 @@ def _messages(message: Message, toolbox: Toolbox) -> Iterator[Json]:
         for result in message:
             content = "Error: " * result.is_error + conversation.result_text(result)
             yield {"role": "tool", "tool_call_id": result.id, "content": content}
+        if files := attachments.files_of(message):  # a tool's message can hold only text
+            yield _user(files, "These files are part of the tool results above.")
+
+
+def _user(files: tuple[File, ...], words: str) -> Json:
+    def part(file: File) -> Json:
+        if file.is_image:
+            return {"type": "image_url", "image_url": {"url": file.url, "detail": "high"}}
+        return {"type": "file", "file": {"filename": file.name, "file_data": file.url}}
+
+    return {"role": "user", "content": attachments.content(files, words, "text", part)}
 
 
 def _assistant(answer: str, calls: list[RawCall]) -> dict[str, Json]:

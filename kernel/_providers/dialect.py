@@ -5,6 +5,7 @@ Only what this library chose is ever adapted. A refusal of the user's own settin
 
 from __future__ import annotations
 
+import logging
 import re
 from typing import Literal
 
@@ -13,6 +14,8 @@ import attrs
 from .._types import Json, Type
 from ..door import Model, ModelCall
 from .decoder import Decoder
+from .attachments import has_tool_files, without_tool_files
+from .failures import BLIND
 from .size import prompt_bound
 
 _DEFAULT_LENGTH = Model().max_tokens
@@ -49,6 +52,7 @@ class Dialect:
     format: Literal["json_schema", "json_object", "none"] = "json_schema"
     unenforced: frozenset[Type] = frozenset()  # types whose schemas it has refused
     dropped: frozenset[str] = frozenset()  # optional fields that it has refused
+    is_blind: bool = False  # so a tool's images are left out. The user's own never are
     longest_reply: int = _DEFAULT_LENGTH
     context: int | None = None  # tokens of prompt and reply together
     room: int | None = None  # for the reply to this prompt alone, so it is never remembered
@@ -59,7 +63,9 @@ class Dialect:
         return self.format
 
     def fit(self, asked: ModelCall, granted: ModelCall) -> ModelCall:
-        """Shorten the default length of a reply to what the server takes."""
+        """Shorten the default length of a reply, and leave out what the server does not take."""
+        if self.is_blind:
+            granted = without_tool_files(granted)
         if _length_is_given(asked.model):
             return granted
         length = self.longest_reply
@@ -90,6 +96,12 @@ def adapted(dialect: Dialect, asked: ModelCall, attempt: Attempt, refusal: str) 
     may_switch = asked.model.provider == "openai" and asked.model.api is None
     if may_switch and dialect.api == "chat" and _RESPONSES.search(refusal):
         return attrs.evolve(dialect, api="responses")
+    if BLIND.search(refusal):
+        if dialect.is_blind or not has_tool_files(asked):
+            return None
+        message = "%s takes no images, so it is told only the size of those in tools' results"
+        logging.getLogger("plumb").warning(message, asked.model.model or "the model")
+        return attrs.evolve(dialect, is_blind=True)
     named = {name for name in attempt.optional if re.search(rf"\b{re.escape(name)}\b", refusal)}
     if named and is_not_taken:
         return attrs.evolve(dialect, dropped=dialect.dropped | named)

@@ -17,6 +17,11 @@ _PASSING_STATUSES = (408, 409)
 _PASSING = re.compile("api_error|overloaded|server_error|internal|timeout|unavailable", re.I)
 _THROTTLED = re.compile("rate_?limit|too_many_requests|resource_exhausted", re.I)
 # These come with a 429, but no wait can mend them.
+BLIND = re.compile(
+    r"image input is not supported|not a multimodal model|image_url is only supported"
+    r"|(?:not support|that support) (?:image|vision|multimodal)",
+    re.IGNORECASE,
+)
 _HOPELESS = re.compile(r"spend_limit_reached|insufficient_quota|request too large|limit: 0\b", re.I)
 _NOT_JSON = re.compile("tool_use_failed|json_validate_failed|output_parse_failed")
 _WAIT = re.compile(
@@ -57,6 +62,8 @@ def classify(url: str, status: int, headers: Mapping[str, str], body: Json) -> F
     message = f"{url} answered {'an error' if status == 200 else status}: {_cause(error)}"
     if _NOT_JSON.search(names):
         return Failure(_cause(error), kind="misfit", said=str(error.get("failed_generation") or ""))
+    if BLIND.search(whole):  # llama.cpp gives this the status 500
+        return Failure(message, 1, "refused", said=whole)
     should_retry = headers.get("x-should-retry")
     if should_retry != "false" and not _HOPELESS.search(whole):
         wait = _retry_after(headers) or _wait_in(whole)

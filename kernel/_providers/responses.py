@@ -9,9 +9,10 @@ from collections.abc import Iterator
 
 import attrs
 
-from .._types import Json
-from ..door import Message, ModelCall, Reply
+from .._types import File, Json
+from ..door import Attached, Message, ModelCall, Reply
 from . import conversation
+from .attachments import content, files_of
 from .decoder import Decoder, RawCall, arguments_text, openai_usage, record, records, text
 from .dialect import Attempt, Dialect
 from .encoding import dumps
@@ -60,9 +61,12 @@ def attempt(request: ModelCall, toolbox: Toolbox, dialect: Dialect) -> Attempt:
 def _items(message: Message, toolbox: Toolbox) -> Iterator[Json]:
     if isinstance(message, str):
         yield {"role": "user", "content": conversation.not_blank(message)}
+    elif isinstance(message, Attached):
+        yield {"role": "user", "content": content(message.files, message.text, "input_text", _part)}
     elif not isinstance(message, Reply):
         for result in message:
-            output = "Error: " * result.is_error + conversation.result_text(result)
+            words = "Error: " * result.is_error + conversation.result_text(result)
+            output = content(files_of(result), words, "input_text", _part)
             yield {"type": "function_call_output", "call_id": result.id, "output": output}
     elif isinstance(message.native, dict) and "output" in message.native and not message.detached:
         yield from message.native["output"]
@@ -73,6 +77,12 @@ def _items(message: Message, toolbox: Toolbox) -> Iterator[Json]:
             name, arguments = toolbox.write(call)
             made = {"call_id": call.id, "name": name, "arguments": dumps(arguments)}
             yield {"type": "function_call", **made}
+
+
+def _part(file: File) -> Json:
+    if file.is_image:
+        return {"type": "input_image", "image_url": file.url, "detail": "high"}
+    return {"type": "input_file", "filename": file.name, "file_data": file.url}
 
 
 class _Decoder(Decoder):

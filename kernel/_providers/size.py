@@ -8,6 +8,7 @@ import msgspec
 
 from .._types import STRING, Json, Type, json_schema
 from ..door import ModelCall, Reply
+from .attachments import file_bound, files_of
 
 # Tokens that a server adds: around each message or definition, and to explain tools at all.
 _FRAMING = 64
@@ -25,6 +26,7 @@ def prompt_size(request: ModelCall, *, bytes_per_token: int) -> int:
             known = message.usage.input_tokens + message.usage.output_tokens
             return known + size // bytes_per_token + 1
         size += len(msgspec.json.encode(message.text if isinstance(message, Reply) else message))
+        size += sum(file_bound(file, request.model) for file in files_of(message))
     return (size + len(request.model.prompt.encode())) // bytes_per_token + 1
 
 

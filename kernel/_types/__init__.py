@@ -3,6 +3,8 @@
 from .annotations import from_annotation
 from .check import Misfit, accepts, checker, normal_number
 from .conditions import layers, unconditioned, where, widened
+from .file import MARK, File, copied, files_in, holds_files, marked, unmarked, with_files
+from .file_sources import BadFile, Opener, from_bytes, from_path, to_url
 from .fit import difference, fits, meet, opened, overlaps, projection, values_of
 from .generate import make_value
 from .model import (
@@ -56,6 +58,7 @@ __all__ = [
     "INT",
     "JSON",
     "LENGTH",
+    "MARK",
     "MAX_BYTES",
     "MAX_NESTING",
     "NEVER",
@@ -64,14 +67,17 @@ __all__ = [
     "STRING",
     "UNIT",
     "Atom",
+    "BadFile",
     "Condition",
     "Field",
+    "File",
     "Json",
     "Known",
     "List",
     "Map",
     "Misfit",
     "NotJson",
+    "Opener",
     "Path",
     "Pins",
     "Record",
@@ -85,15 +91,21 @@ __all__ = [
     "any_depth",
     "bare",
     "checker",
+    "copied",
     "described",
     "difference",
+    "files_in",
     "fits",
     "from_annotation",
+    "from_bytes",
+    "from_path",
+    "holds_files",
     "infer",
     "json_schema",
     "layers",
     "make_value",
     "map_hint",
+    "marked",
     "meet",
     "memoised",
     "mistake",
@@ -118,12 +130,15 @@ __all__ = [
     "substitute",
     "tally",
     "to_plain",
+    "to_url",
     "unconditioned",
     "union",
+    "unmarked",
     "unwrapped",
     "values_of",
     "variables",
     "where",
     "widened",
+    "with_files",
     "within_limits",
 ]

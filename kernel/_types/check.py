@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias, assert_never, cast
 
 from .dropped import dropped
+from .file import File, holds_files
+from .file_sources import NO_PATHS, NO_STRINGS, BadFile, Opener
 from .model import (
     BOOL,
+    FILE,
     INT,
     JSON,
     MAX_NESTING,
@@ -39,7 +43,8 @@ from .show import map_hint, preview, printable, show, show_path
 
 _Path: TypeAlias = tuple[str | int, ...]
 # A cache of each sum's result for each container. Without it, nested sums take exponential time.
-_Tried: TypeAlias = dict[tuple[int, Type], Any]
+# Under the key `Opener` it may have one, and under `File` the files that have been made.
+_Tried: TypeAlias = dict[object, Any]
 _Check: TypeAlias = Callable[[Any, _Tried], Json]
 
 _ABSENT = object()
@@ -73,13 +78,17 @@ class _Unmet(Misfit):
     """A value has the right shape, but fails a condition."""
 
 
-def checker(type: Type, on_drop: Callable[[str], None] | None = None) -> Callable[[object], Json]:
+def checker(
+    type: Type, on_drop: Callable[[str], None] | None = None, opener: Opener = NO_PATHS
+) -> Callable[[object], Json]:
     """A function that returns a normalised copy of a value of `type`, or raises `Misfit`.
 
     Fields that the type does not name are left out, and `on_drop` gets the path of each.
-    An object such as a dataclass or a date counts as its JSON form.
+    An object such as a dataclass or a date counts as its JSON form. `opener` makes the files.
     """
     check = _check(type)
+    if opener is not NO_PATHS and holds_files(type):
+        check = partial(_opening, check, opener)
     if on_drop is None:
         return lambda value: check(value, {})
 
@@ -93,9 +102,14 @@ def checker(type: Type, on_drop: Callable[[str], None] | None = None) -> Callabl
     return check_and_report
 
 
+def _opening(check: _Check, opener: Opener, value: object, tried: _Tried) -> Json:
+    return check(value, {Opener: opener})
+
+
 def accepts(type: Type, value: object) -> bool:
+    """Whether a value inside a program is of the type. There, no string is a file."""
     try:
-        _check(type)(value, {})
+        _check(type)(value, {Opener: NO_STRINGS})
     except Misfit:
         return False
     return True
@@ -190,9 +204,18 @@ def _int(value: object, tried: _Tried) -> int:
     return cast(int, _as_object(_int, INT, value, tried))
 
 
+def _file(value: object, tried: _Tried) -> File:
+    try:
+        return cast(Opener, tried.get(Opener, NO_PATHS)).open(value, tried.setdefault(File, {}))
+    except BadFile as why:
+        raise _Unmet(
+            FILE, str(value) if isinstance(value, Path) else value, hint=str(why)
+        ) from None
+
+
 def _json(value: Any, tried: _Tried, depth_left: int = MAX_NESTING) -> Json:
     shape = _shape(value)
-    if shape is None:
+    if shape is None or shape is Path:
         return _as_object(partial(_json, depth_left=depth_left), JSON, value, tried)
     if shape is not Record and shape is not List:
         return _ATOMS[shape](value, tried)
@@ -222,6 +245,7 @@ _ATOMS: dict[object, _Check] = {
     NUMBER: _number,
     INT: _int,
     JSON: _json,
+    FILE: _file,
 }
 _SHAPES: dict[type, object] = {
     str: STRING,
@@ -232,11 +256,13 @@ _SHAPES: dict[type, object] = {
     list: List,
     tuple: List,
     dict: Record,
+    File: FILE,
+    Path: Path,
 }
 
 
 def _shape(value: object) -> object:
-    """Which of JSON's six kinds of value this is, if any."""
+    """Which of JSON's six kinds of value this is, or that it is a file or a path."""
     for base in type(value).__mro__:
         if base in _SHAPES:
             return _SHAPES[base]
@@ -282,7 +308,7 @@ def _record(type: Record) -> _Check:
     hint = map_hint(type)
 
     def check(value: object, tried: _Tried) -> Json:
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) or value.__class__ is File:
             return _as_object(check, type, value, tried)
         kept = {}
         try:
@@ -308,7 +334,7 @@ def _map(type: Map) -> _Check:
     check_value = _check(type.value)
 
     def check(value: object, tried: _Tried) -> Json:
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) or value.__class__ is File:
             return _as_object(check, type, value, tried)
         kept = {}
         for given, part in value.items():
@@ -370,6 +396,8 @@ def _shapes_of(type: Type) -> set[object]:
     for shape in shapes(type):
         if shape is JSON or isinstance(shape, Variable):
             found.update(_SHAPES.values())
+        elif shape is FILE:
+            found.update((FILE, Path, STRING))
         else:
             kinds = {List: List, Tuple: List, Record: Record, Map: Record, Text: STRING}
             found.add(NUMBER if shape is INT else kinds.get(shape.__class__, shape))

@@ -17,7 +17,7 @@ def dropped(type: Type, value: Any, kept: Json, path: _Path) -> Iterator[_Path]:
         for index, item in enumerate(kept):
             if item != value[index]:
                 yield from dropped(inner, value[index], item, (*path, index))
-    elif isinstance(kept, dict):
+    elif kept.__class__ is dict:  # not a file
         named = _named(type)
         rest = union(shape.value for shape in shapes(type) if isinstance(shape, Map))
         for name, part in value.items():

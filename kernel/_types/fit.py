@@ -14,6 +14,7 @@ import attrs
 
 from .check import Misfit, accepts, checker
 from .conditions import layers, unconditioned, widened
+from .file_sources import NO_STRINGS
 from .model import (
     INT,
     JSON,
@@ -312,12 +313,12 @@ def projection(source: Type, target: Type) -> _Projection | None:
     if isinstance(source, Union):
         for option in source.options:
             if projection(option, target):
-                return checker(target)
+                return checker(target, opener=NO_STRINGS)
     elif isinstance(unwrapped(source), List | Tuple | Record | Map) and isinstance(target, Union):
         for option in target.options:
             if fits(source, option) and not projection(source, option):
                 return None
-        return checker(target)
+        return checker(target, opener=NO_STRINGS)
     elif isinstance(source, Where) or isinstance(target, Where):
         return projection(unwrapped(source), unwrapped(target))
     elif isinstance(source, Record | Map) and isinstance(target, Map):

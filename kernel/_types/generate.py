@@ -10,7 +10,11 @@ from typing import assert_never
 import attrs
 
 from .check import Misfit, accepts, checker
+from .file import File
+from .file_sources import BadFile, sample
 from .model import (
+    FILE,
+    INT,
     JSON,
     LENGTH,
     STRING,
@@ -33,6 +37,7 @@ from .model import (
 from .show import printable
 
 _WORDS = ("amber", "brook", "cedar", "dune", "ember", "fern", "glade", "heath")
+_FILE_PARTS = Record((Field("name", STRING), Field("media_type", STRING), Field("size", INT)))
 _LONGEST_STRING = 200_000
 _LONGEST_LIST = 2_000
 _TRIES = 60  # at one condition
@@ -84,6 +89,8 @@ class _Maker:
             case Atom("string") if steps == [LENGTH] and isinstance(text := pins.get((), ""), str):
                 length = _length(pins, 0, 0, _LONGEST_STRING)
                 return text.ljust(length, "a")[:length]
+            case Atom("file"):
+                return self._file(pins)
             case Atom() if not pins:
                 return self._atom(type)
             case Text(value) if not pins:
@@ -144,6 +151,14 @@ class _Maker:
                 if accepts(type, value := self.make(type.base, {**guess, **pins}, depth)):
                     return [value]
         return []
+
+    def _file(self, pins: Pins) -> File:
+        """A text, unless the pins ask for another media type."""
+        made = self.make(_FILE_PARTS, pins, 0)
+        kind = made["media_type"] if ("media_type",) in pins else "text/plain"
+        with suppress(BadFile):
+            return sample(made["name"], kind, made["size"])
+        raise Misfit(FILE, dict(pins))
 
     def _field(self, field: Field, pins: Pins, depth: int) -> Json:
         return self.make(field.reads_as if pins else field.type, pins, depth)

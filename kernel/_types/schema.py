@@ -25,6 +25,8 @@ _NAMES = {"bool": "boolean", "int": "integer", "unit": "null"}
 
 def json_schema(type: Type) -> dict[str, Json]:
     match type:
+        case Atom("file"):
+            return {"type": "string", "description": "An image, a PDF or a text, as a data: URL."}
         case Atom(name):
             return {} if name == "json" else {"type": _NAMES.get(name, name)}
         case Variable():

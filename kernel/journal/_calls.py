@@ -10,7 +10,7 @@ import attrs
 import msgspec
 
 from .._types import Json
-from ._store import Store, from_json
+from ._store import Store, printed
 
 
 @attrs.frozen
@@ -48,7 +48,7 @@ def calls(store: Store, first: int = 0, last: int = 1 << 62) -> Iterator[Call]:
     sql = f"SELECT {columns} FROM calls WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 256"
     while rows := store.query(sql, first, last):
         for *head, request, started, seconds, status, result in rows:
-            request, result = from_json(request), from_json(result or "null")
+            request, result = printed(request), printed(result or "null")
             yield Call(*[*head, request, started, seconds, status, result])
         first = rows[-1][0] + 1
 
@@ -59,4 +59,4 @@ def batch_inputs(store: Store, first: int) -> Iterator[tuple[int, Any]]:
     for run in range(first, store.runs):
         if not (rows := store.query(sql, run)):
             return
-        yield rows[0][0], from_json(rows[0][1])
+        yield rows[0][0], store.load(rows[0][1])

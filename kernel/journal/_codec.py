@@ -16,7 +16,7 @@ from ..door import (
     Tool,
     ToolResult,
 )
-from ._store import from_json
+from ._store import Store, from_json
 
 
 def describe(request: Request) -> tuple[str, Json]:
@@ -35,7 +35,7 @@ def describe(request: Request) -> tuple[str, Json]:
             return "tool", {"tool": call.name, "input": call.input}
 
 
-def read_result(kind: str, text: str) -> Any:
+def read_result(store: Store, kind: str, text: str) -> Any:
     if kind == "tools":
         return tuple(Tool(**tool) for tool in from_json(text))
-    return from_json(text, {"model": Reply, "tool": ToolResult}.get(kind, Any))
+    return store.load(text, {"model": Reply, "tool": ToolResult}.get(kind, Any))

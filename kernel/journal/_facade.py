@@ -6,7 +6,7 @@ from ._order import Unfinished
 from ._outcomes import Outcomes
 from ._recorder import Recorder, is_same, require_same_input, warn_of_fewer_inputs
 from ._schema import ENDING, FORMAT
-from ._store import Change, Store, from_json, open_store, to_json
+from ._store import Change, Store, convert, from_json, open_store, to_json
 from ._watch import open_recorded_run
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "batch_inputs",
     "calls",
     "charges",
+    "convert",
     "from_json",
     "is_same",
     "open_recorded_run",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from .._types import marked
 from ._store import Store, from_json, to_json
 
 _MAX_CHARACTERS = 1 << 20  # longer outputs are not stored, and a resume replays their run
@@ -45,7 +46,7 @@ class Outcomes:
                 min(run + _PAGE, self._store.runs),
             )
             self._page = {row[0]: row[1:] for row in rows}
-        if (row := self._page.get(run)) is None or row[0] != to_json(input):
+        if (row := self._page.get(run)) is None or row[0] != to_json(marked(input)):
             return None
         return from_json(row[1], list), row[2] and from_json(row[2])
 

@@ -13,6 +13,7 @@ import msgspec
 import trio
 
 from .._providers import model_name
+from .._types import marked
 from ..door import Door, InFront, ModelCall, Question, Request, Site
 from ..errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from ..stm import Tx, atomically
@@ -22,7 +23,7 @@ from ._file import JournalError
 from ._ledger import CallLedger
 from ._order import Order, Unfinished
 from ._schema import ENDING
-from ._store import Store, from_json, to_json
+from ._store import Store, from_json
 
 _MAX_PENDING = 1000  # unwritten changes, beyond which an input waits for the disk
 
@@ -81,7 +82,7 @@ class Recorder(InFront):
     def _input(self, number: int) -> list[Any]:
         sql = "SELECT value FROM inputs WHERE run = ? AND number = ?"
         rows = self._store.query(sql, self._run, number) if self._known else []
-        return [from_json(text) for (text,) in rows]
+        return [self._store.load(text) for (text,) in rows]
 
     async def offer(self, number: int, value: Any) -> None:
         self.user_acted.set()
@@ -89,7 +90,7 @@ class Recorder(InFront):
             if self._store.backlog > _MAX_PENDING:
                 await self.sync()
             self._go_on()
-            self._store.put("input", self._run, number, to_json(value))
+            self._store.put("input", self._run, number, self._store.dump(value))
         else:
             require_same_input(self._store, self._run + number, recorded[0], value)
 
@@ -152,7 +153,7 @@ class Recorder(InFront):
             await atomically(self._wait_until_caught_up)
         if not self._writes:
             raise self._end_of_replay(site, request, row)
-        asked = to_json(details)
+        asked = self._store.dump(details)
         if row is None and (ids := self._unplaced.get((site.path, asked))):
             self._store.put("place", site.index, self.order.position, ids[0])
             sql = "SELECT id, status, result, spoilt FROM calls WHERE id = ?"
@@ -186,7 +187,7 @@ class Recorder(InFront):
             error = RunError(**from_json(row.result))
             self._failures.call_failed(site, self.order.position, error.reason, is_new=False)
             raise error
-        return read_result(kind, row.result)
+        return read_result(self._store, kind, row.result)
 
     def _end_of_replay(self, site: Site, request: Request, row: _Row | None) -> Suspended:
         if row is not None and isinstance(request, Question):
@@ -216,7 +217,7 @@ class Recorder(InFront):
         store.put("start", id, *place, kind, site.name, model, asked, started)
 
         def finish(status: str, result: Any) -> None:
-            store.put("finish", time.time() - started, status, to_json(result), id)
+            store.put("finish", time.time() - started, status, store.dump(result), id)
             site._receipt = id, self.order.position
 
         try:
@@ -246,7 +247,8 @@ def warn_of_fewer_inputs(count: int) -> None:
 
 
 def is_same(first: Any, second: Any) -> bool:
-    return msgspec.json.encode(first, order="sorted") == msgspec.json.encode(second, order="sorted")
+    one, other = (msgspec.json.encode(marked(value), order="sorted") for value in (first, second))
+    return one == other
 
 
 def require_same_input(store: Store, number: int, recorded: Any, given: Any) -> None:

@@ -48,6 +48,9 @@ CREATE TABLE exchanges (
 );
 """
 
+# It is made when the first file is stored.
+FILES = "CREATE TABLE IF NOT EXISTS files (digest TEXT PRIMARY KEY, content BLOB NOT NULL)"
+
 # A mirror stores these keys, so they are part of the format. None is ever changed or removed.
 CHANGES = {
     "meta": "INSERT INTO meta VALUES (?, ?)",
@@ -72,6 +75,7 @@ CHANGES = {
     "program": "INSERT INTO programs VALUES (?, ?)",
     "turn": "INSERT OR REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?)",
     "exchange": "INSERT INTO exchanges VALUES (?, ?, ?)",
+    "file": "INSERT OR IGNORE INTO files VALUES (?, ?)",
 }
 
 

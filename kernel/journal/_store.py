@@ -6,17 +6,20 @@ import json
 import os
 import sqlite3
 import threading
+from base64 import b64decode
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, closing, nullcontext, suppress
+from functools import cache
 from typing import Any, Literal, TypeAlias
 
 import msgspec
 import trio
 
+from .._types import MARK, files_in, marked, unmarked
 from .._util import in_own_thread, leaves, open_plain_nursery
 from ..stm import _simulated
 from ._file import DAMAGED, JournalError, connect, holds_session, sole_writer, translating_errors
-from ._schema import CHANGES, SESSION, migrate
+from ._schema import CHANGES, FILES, SESSION, migrate
 
 # The name of a statement in `CHANGES`, and its parameters. A list among them is stored as JSON.
 Change: TypeAlias = tuple[str, tuple[Any, ...]]
@@ -42,6 +45,18 @@ def from_json(text: str, type: Any = Any) -> Any:
         raise _Unreadable(error) from None
 
 
+def convert(value: Any, type: Any) -> Any:
+    try:
+        return msgspec.convert(value, type)
+    except msgspec.ValidationError as error:
+        raise _Unreadable(error) from None
+
+
+def printed(text: str) -> Any:
+    """Read what `Store.dump` wrote, with each file as it prints."""
+    return unmarked(from_json(text), None) if MARK in text else from_json(text)
+
+
 class Store:
     def __init__(self, connection: sqlite3.Connection, name: str, mirror: Mirror | None) -> None:
         self.name = name
@@ -54,6 +69,7 @@ class Store:
         self._pending: list[Change] = []
         self._open_chunks: dict[int, list[str]] = {}
         self._queued = self._written = 0
+        self._digests: set[str] = set()  # of the files that this process has stored
         self._is_format_1 = self.query("PRAGMA user_version")[0][0] == 1
         self.is_session = self.query("PRAGMA application_id")[0][0] == SESSION
         self.meta: dict[str, str] = dict(self.query("SELECT key, value FROM meta"))
@@ -73,6 +89,26 @@ class Store:
         while rows := self.query(sql, after):
             yield from rows
             after = rows[-1][0]
+
+    def dump(self, value: Any) -> str:
+        """JSON for a value that may hold files. Their content is stored apart, once."""
+        if not (files := files_in(value)):
+            return to_json(value)
+        for file in files:
+            if file.digest not in self._digests:
+                self._digests.add(file.digest)
+                self.put("file", file.digest, file.data)
+        return to_json(marked(value))
+
+    def load(self, text: str, type: Any = Any) -> Any:
+        """Read what `dump` wrote."""
+        if MARK not in text or not self.query("SELECT 1 FROM sqlite_master WHERE name = 'files'"):
+            return from_json(text, type)
+        return convert(unmarked(from_json(text), cache(self._content)), type)
+
+    def _content(self, digest: str) -> bytes | None:
+        rows = self.query("SELECT content FROM files WHERE digest = ?", digest)
+        return rows[0][0] if rows else None
 
     def damaged(self, how: object) -> JournalError:
         return JournalError(DAMAGED.format(self.name, how))
@@ -145,6 +181,10 @@ class Store:
                     self._is_format_1 = False
                 for change, parameters in batch:
                     values = [to_json(p) if type(p) is list else p for p in parameters]
+                    if change == "file":
+                        self._connection.execute(FILES)
+                        if isinstance(values[1], str):  # a mirror has kept it as JSON
+                            values[1] = b64decode(values[1])
                     self._connection.execute(CHANGES[change], values)
         except JournalError as error:
             self._broken = error  # nothing later may be written

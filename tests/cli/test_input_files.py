@@ -112,6 +112,9 @@ def test_each_value_has_its_file_and_line(reader):
         ("{ a: json }", "a.x,a.y\n1,2", {"a": {"x": "1", "y": "2"}}),
         ("{ a: int | string, b: int | string }", "a,b\n01,1", {"a": "01", "b": 1}),
         ('{ k: "a", n: int } | { k: "b", s: string }', "k,n,s\nb,,7", {"k": "b", "s": "7"}),
+        ("{ n: int, tax: {[string]: int} }", "n,tax.a,tax.b\n1,2,", {"n": 1, "tax": {"a": 2}}),
+        ("{[string]: number}", "a,b\n1.5,2", {"a": 1.5, "b": 2}),
+        ('{ "Region Name": int where . > 0 }', "Region Name\n1", {"Region Name": 1}),
         ("json", "a;b\n1;", {"a": "1", "b": ""}),
     ],
 )

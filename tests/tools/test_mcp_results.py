@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from kernel._doors.mcp import open_servers
-from kernel.door import Server, ServerCall, ToolCall
+from kernel.door import File, Server, ServerCall, ToolCall
 from kernel.errors import RunError
 from tests.cli.harness import plumb
 from tests.stages.playing import use
@@ -92,6 +92,17 @@ async def call(servers, name="get"):
             [{"type": "audio", "data": "AP8=", "mimeType": "audio/wav"}],
             None,
             "[audio, audio/wav, 2 bytes, not shown]",
+        ),
+        (
+            [text("a"), {"type": "image", "data": "R0lGODlh", "mimeType": "image/gif"}],
+            None,
+            ["a", File("file-1.gif", "image/gif", b"GIF89a")],
+        ),
+        ([resource(blob="JVBERi0=")], None, [File("file-1.pdf", "application/pdf", b"%PDF-")]),
+        (
+            [{"type": "image", "data": "Qk0A", "mimeType": "image/bmp"}],
+            None,
+            "[image, image/bmp, 3 bytes, not shown]",
         ),
         ([], {"n": 1}, {"n": 1}),
         ([text('{ "n": 1 }')], {"n": 1}, {"n": 1}),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from kernel._types import NEVER, Type, projection
+from kernel._types import NEVER, Type, holds_files, projection
 
 from .. import ir as ir
 from ..diagnostics import Span, error
@@ -74,6 +74,9 @@ def _configured(definition: Definition, body: tree.Configured, template: Templat
     recipe: Recipe
     if body.word == "agent":
         recipe = _agent(definition, settings, template)
+        if holds_files(outputs.get("out", NEVER)):
+            hint = "keep the file beside the reply with `with(field: agent)`"
+            report.error("config", "a model cannot give a `file`", let.outputs.span, hint)
         inputs |= _known(definition.side_inputs)
         outputs |= AGENT_OUTPUTS
         if (control := inputs.get(CONTROL_IN, CONTROL)) is not CONTROL:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from kernel._types import NEVER, Record, Type, projection, shapes
+from kernel._types import NEVER, Record, Type, holds_files, projection, shapes
 
 from ..diagnostics import Span
 from ..expressions.runtime import to_json
@@ -49,7 +49,9 @@ class Wires:
         if inlet.type is CONTROL and inlet.end.port == CONTROL_IN:
             refuse_unknown_controls(stream.type, span, self.report)
         remedy = "to send a record as text, write it out just before: `map({a, b})`"
-        if stream.written_out and inlet.reads_text:
+        if has_files := holds_files(stream.type):
+            remedy = "text cannot carry a file: give the agent this type as its input"
+        if stream.written_out and inlet.reads_text and not has_files:
             self.template.link(stream.end, inlet.end, stream.type, span, to_json)
         elif self.report.expect(
             stream.type, inlet.type, inlet.label, span, remedy if inlet.reads_text else ""

@@ -50,7 +50,7 @@ def equal(a: Json, b: Json) -> bool:
     """Python holds that `True == 1`, at any depth."""
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(equal, a, b))
-    if isinstance(a, dict) and isinstance(b, dict):
+    if type(a) is dict and type(b) is dict:  # not files
         return a.keys() == b.keys() and all(map(equal, a.values(), map(b.get, a)))
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 

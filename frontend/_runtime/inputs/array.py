@@ -14,7 +14,7 @@ from kernel.errors import InputError
 
 from ..._compiler import INPUT_BYTES
 from .cells import takes_lists
-from .values import NOT_UTF8, TOO_LARGE, Chunk, Parser, in_chunks
+from .values import NOT_UTF8, TOO_LARGE, Chunk, Parser, in_chunks, opener_for
 
 _BLOCK = 1 << 16
 _SLACK = 12  # characters: a fault this near the end may only be a token that is cut short
@@ -36,13 +36,13 @@ class Array:
         self._at = 0
 
     def chunks(self) -> Iterator[Chunk]:
-        return in_chunks(self._inputs(), self._file)
+        return in_chunks(self._inputs(), self._file, self._type)
 
     def count(self) -> int:
         return sum(1 for _ in self._items())
 
     def _inputs(self) -> Iterator[tuple[int, Any, int]]:
-        parse = Parser(self._type).parse
+        parse = Parser(self._type, opener_for(self._file)).parse
         for number, item in enumerate(self._items(), 1):
             try:
                 data = item.encode(errors="surrogateescape")

@@ -11,6 +11,7 @@ import attrs
 
 from kernel._types import (
     BOOL,
+    FILE,
     INT,
     JSON,
     NUMBER,
@@ -20,6 +21,7 @@ from kernel._types import (
     List,
     Map,
     Misfit,
+    Opener,
     Record,
     Text,
     Tuple,
@@ -85,6 +87,7 @@ def field_of(type: Type, name: str) -> Field:
 class Column:
     field: Field
     _separator: str
+    _opener: Opener
     _kinds: tuple[Type, ...] = attrs.field(init=False)
     _check: Callable[[object], Any] = attrs.field(init=False)
     _takes_text: bool = attrs.field(init=False)
@@ -92,7 +95,7 @@ class Column:
 
     def __attrs_post_init__(self) -> None:
         self._kinds = shapes(self.field.type)
-        self._check = checker(self.field.type)
+        self._check = checker(self.field.type, None, self._opener)
         self._takes_text = STRING in self._kinds or JSON in self._kinds
         self._words = {kind.value for kind in self._kinds if isinstance(kind, Text)}
 
@@ -133,6 +136,8 @@ class Column:
             yield cell
         elif word.lower() == "null" and UNIT in kinds:
             yield None
+        elif FILE in kinds and word:
+            yield word
 
     @property
     def _takes_structures(self) -> bool:

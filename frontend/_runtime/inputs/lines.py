@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Iterator
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 
 import attrs
 
-from kernel._types import JSON, STRING, Text, Type, shapes
+from kernel._types import FILE, JSON, STRING, Text, Type, holds_files, shapes
 from kernel.errors import InputError
 
 from ..._compiler import INPUT_BYTES
-from .values import TOO_LARGE, BadLine, Chunk, InputReader, Parser
+from .folders import is_file, read_file
+from .values import TOO_LARGE, BadLine, Chunk, InputReader, Parser, opener_for
 
 _LINE_HINT = "each line is one JSON value; use --text for plain text, or --input-file for one value"
 _VALUE_HINT = "only a !string program takes plain text"
@@ -25,15 +26,15 @@ _BLOCK = 1 << 18
 
 
 def takes_text(type: Type) -> bool:
-    return any(o in (STRING, JSON) or isinstance(o, Text) for o in shapes(type))
+    return any(o in (STRING, JSON, FILE) or isinstance(o, Text) for o in shapes(type))
 
 
 class _Splitter:
     """Makes one input from each line that is not blank, from bytes that come in any pieces."""
 
-    def __init__(self, type: Type, text: bool) -> None:
+    def __init__(self, type: Type, text: bool, source: BufferedReader | None = None) -> None:
         hint = _VALUE_HINT if text else _LINE_HINT
-        self._parser = Parser(type, plain=text and takes_text(type), hint=hint)
+        self._parser = Parser(type, opener_for(source), plain=text and takes_text(type), hint=hint)
         self._unfinished = bytearray()
         self._count = 0
         self._ended = False
@@ -82,11 +83,25 @@ class _Splitter:
         return data.replace(b"\n" + BOM_UTF8, b"\n").replace(b"\r\n", b"\n").split(b"\n")[1:-1]
 
 
+@attrs.define(eq=False, repr=False)
+class _LineByLine:
+    """Keeps the files that later lines name from being read all at once."""
+
+    _read: Callable[[], Awaitable[bytes]]
+    _ahead: BytesIO = attrs.Factory(BytesIO)
+
+    async def read(self) -> bytes:
+        if line := self._ahead.readline():
+            return line
+        self._ahead = BytesIO(await self._read())
+        return self._ahead.readline()
+
+
 class Lines(InputReader):
     """One input from each line that is not blank. `read` gives chunks, and then `b""`."""
 
     def __init__(self, read: Callable[[], Awaitable[bytes]], type: Type, *, text: bool) -> None:
-        self._read = read
+        self._read = _LineByLine(read).read if holds_files(type) else read
         self._splitter = _Splitter(type, text)
 
     async def receive(self) -> Chunk | None:
@@ -106,9 +121,10 @@ class LineFile:
     _text: bool
 
     def chunks(self) -> Iterator[Chunk]:
-        splitter = _Splitter(self._type, self._text)
+        splitter = _Splitter(self._type, self._text, self._file)
+        read = self._file.readline if holds_files(self._type) else self._file.read1
         while splitter.wants_more():
-            if chunk := splitter.feed(self._file.read1(_BLOCK)):
+            if chunk := splitter.feed(read(_BLOCK)):
                 yield chunk
 
     def count(self) -> int:
@@ -123,7 +139,7 @@ def count_lines(file: BufferedReader) -> int:
 
 @attrs.define(eq=False, repr=False)
 class Single(InputReader):
-    """One input: as it is for a `!string` program, else JSON."""
+    """One input: as it is for a `!string` or `!file` program, else JSON."""
 
     _chunk: Chunk | None
 
@@ -133,6 +149,8 @@ class Single(InputReader):
 
     @classmethod
     def of_file(cls, path: str, type: Type) -> Single:
+        if is_file(type):
+            return cls(Chunk([read_file(path, type)], [1]))
         try:
             with open(path, "rb") as file:
                 data = file.read(INPUT_BYTES + 1)
@@ -145,8 +163,9 @@ class Single(InputReader):
 
     @classmethod
     def _parse(cls, origin: str, data: bytes, type: Type, hint: str) -> Single:
+        plain = type is STRING or (is_file(type) and not data.startswith(b'"'))
         try:
-            value = Parser(type, plain=type is STRING, hint=hint).parse(data)
+            value = Parser(type, opener_for(None), plain=plain, hint=hint).parse(data)
         except InputError as error:
             raise InputError(f"{origin}: {error}") from None
         return cls(Chunk([value], [1]))

@@ -21,6 +21,7 @@ from kernel.stm import _simulated
 
 from .array import Array
 from .cells import is_tabular, takes_lists
+from .folders import files_at, is_file, read_file
 from .lines import LineFile, takes_text
 from .table import Table
 from .values import BadLine, Chunk, InputReader, Place
@@ -35,6 +36,8 @@ _HEAD = 1 << 16
 class Inputs(InputReader):
     """Reads `paths` in turn, a little at a time. With `text`, a text file gives plain lines.
 
+    If the type is `file`, each file is one input, and a folder stands for the files in it.
+
     A chunk's lines rise from file to file: each file goes on from the last input before it. In a
     JSON array, items are counted in place of lines. `place` turns one back into a file and line.
     """
@@ -46,8 +49,12 @@ class Inputs(InputReader):
         self.paths = [*paths]
         for path in paths:
             _require_readable(path)
+            if not is_file(type):
+                _require_rows(path)
+        if is_file(type):
+            self.paths = [file for path in paths for file in _files_at(path)]
         self._starts: list[tuple[int, Place]] = []  # for each file, the line before it
-        self._chunks = self._read()
+        self._chunks = self._read_files() if is_file(type) else self._read()
 
     async def receive(self) -> Chunk | None:
         if _simulated():
@@ -55,6 +62,8 @@ class Inputs(InputReader):
         return await in_own_thread(next, self._chunks, None, abandon_on_cancel=True)
 
     def place(self, line: int) -> Place:
+        if is_file(self._type) and 0 < line <= len(self.paths):
+            return Place(None, self.paths[line - 1])
         if not (index := bisect_left(self._starts, line, key=lambda start: start[0])):
             return Place(line)  # of an earlier run, from its journal
         before, place = self._starts[index - 1]
@@ -62,6 +71,8 @@ class Inputs(InputReader):
 
     def count(self) -> int | None:
         """How many inputs there are. It is unknown for a pipe, which can be read only once."""
+        if is_file(self._type):
+            return len(self.paths)
         if all(map(os.path.isfile, self.paths)):
             with suppress(InputError):  # `receive` reports it, after the inputs before it
                 return sum(map(self._count, self.paths))
@@ -70,6 +81,10 @@ class Inputs(InputReader):
     def _count(self, path: str) -> int:
         with self._open(path) as form:
             return form.count()
+
+    def _read_files(self) -> Iterator[Chunk]:
+        for number, path in enumerate(self.paths, 1):
+            yield Chunk([read_file(path, self._type)], [number])
 
     def _read(self) -> Iterator[Chunk]:
         last = 0
@@ -82,7 +97,7 @@ class Inputs(InputReader):
                         last = before + chunk.lines[-1]
                         yield Chunk(chunk.values, [before + line for line in chunk.lines])
             if last == before:
-                logging.getLogger("plumb").warning("%s holds no inputs", path)
+                _warn_of_empty(path)
 
     @contextmanager
     def _open(self, path: str) -> Iterator[LineFile | Array | Table]:
@@ -114,6 +129,16 @@ class Inputs(InputReader):
         return LineFile(file, type, False)
 
 
+def _files_at(path: str) -> list[str]:
+    if not (files := [*files_at(path)]):
+        _warn_of_empty(path)
+    return files
+
+
+def _warn_of_empty(path: str) -> None:
+    logging.getLogger("plumb").warning("%s holds no inputs", path)
+
+
 def _is_json(data: bytes) -> bool:
     with suppress(ValueError, RecursionError):
         msgspec.json.decode(data)
@@ -128,6 +153,9 @@ def _require_readable(path: str) -> None:
             open(path, "rb").close()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _require_rows(path: str) -> None:
     suffix = PurePath(path).suffix.lower()
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder, which only a !file program takes: name its files")

@@ -15,7 +15,7 @@ from kernel.errors import InputError
 from ..._compiler import INPUT_BYTES
 from .cells import ABSENT, Column, field_of, is_tabular, type_of_others
 from .header import Header, Keys, find_header
-from .values import NOT_UTF8, TOO_LARGE, Chunk, in_chunks, warn_of_dropped
+from .values import NOT_UTF8, TOO_LARGE, Chunk, in_chunks, opener_for, warn_of_dropped
 
 _Convert: TypeAlias = Callable[[list[str]], Any]
 
@@ -39,7 +39,7 @@ class Table:
         self._header = find_header(ahead, type, usual_separator)
 
     def chunks(self) -> Iterator[Chunk]:
-        return in_chunks(self._inputs(self._header) if self._header else (), self._file)
+        return in_chunks(self._inputs(self._header) if self._header else (), self._file, self._type)
 
     def count(self) -> int:
         return sum(1 for _ in self._rows(self._header)) if self._header else 0
@@ -113,7 +113,7 @@ class Table:
         return convert
 
     def _cell(self, field: Field, place: int, header: Header) -> _Convert:
-        column = Column(field, header.separator)
+        column = Column(field, header.separator, opener_for(self._file))
 
         def convert(cells: list[str]) -> Any:
             try:

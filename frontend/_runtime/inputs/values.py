@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import BufferedReader
 from typing import Any, Protocol
@@ -10,7 +11,18 @@ from typing import Any, Protocol
 import attrs
 import msgspec
 
-from kernel._types import MAX_NESTING, Misfit, NotJson, Type, checker, parse_json, preview, show
+from kernel._types import (
+    MAX_NESTING,
+    Misfit,
+    NotJson,
+    Opener,
+    Type,
+    checker,
+    holds_files,
+    parse_json,
+    preview,
+    show,
+)
 from kernel.errors import InputError
 
 TOO_LARGE = "the value is past the limit of 64 MiB for one input"
@@ -41,11 +53,13 @@ class Chunk:
 class Place:
     """Where an input was read."""
 
-    line: int
+    line: int | None  # None for a whole file
     path: str | None = None
     is_item: bool = False  # `line` counts the items of a JSON array, which may share a line
 
     def __str__(self) -> str:
+        if self.line is None:
+            return str(self.path)
         within = f"{'item' if self.is_item else 'line'} {self.line}"
         return within if self.path is None else f"{self.path}: {within}"
 
@@ -59,9 +73,19 @@ class InputReader(Protocol):
         """The next inputs, or None at the end. Raises `InputError` after all the good ones."""
 
 
-def in_chunks(inputs: Iterable[tuple[int, Any, int]], file: BufferedReader) -> Iterator[Chunk]:
-    """Gather (line, value, size) into chunks. A pipe's go singly, as the next may be late."""
-    most = _CHUNK_BYTES if file.seekable() else 0
+def opener_for(source: BufferedReader | None) -> Opener:
+    """The user's own input may name files: from the working folder, or from that of its file."""
+    return Opener(("",) if source is None else ("", os.path.dirname(source.name)))
+
+
+def in_chunks(
+    inputs: Iterable[tuple[int, Any, int]], file: BufferedReader, type: Type
+) -> Iterator[Chunk]:
+    """Gather (line, value, size) into chunks.
+
+    A pipe's inputs go singly, as the next may be late. So do those with files, which may be large.
+    """
+    most = _CHUNK_BYTES if file.seekable() and not holds_files(type) else 0
     values, lines, total = [], [], 0
     try:
         for line, value, size in inputs:
@@ -79,11 +103,12 @@ def in_chunks(inputs: Iterable[tuple[int, Any, int]], file: BufferedReader) -> I
 class Parser:
     """Makes one input from its bytes, or raises `InputError`."""
 
-    def __init__(self, type: Type, *, plain: bool = False, hint: str = "") -> None:
+    def __init__(self, type: Type, opener: Opener, *, plain: bool = False, hint: str = "") -> None:
+        self._opener = opener
         self._type = type
         self._hint = hint
         self._decode: Callable[[bytes], Any] = _decode_text if plain else _decode
-        self._check = checker(type, self._warn)
+        self._check = checker(type, self._warn, opener)
         self._warned = False
 
     def parse(self, data: bytes) -> Any:
@@ -125,7 +150,8 @@ class Parser:
     def _warn(self, path: str) -> None:
         if not self._warned:
             self._warned = True
-            self._check = checker(self._type)  # faster, as it does not look for what it drops
+            # This is faster, as it does not look for what it drops.
+            self._check = checker(self._type, None, self._opener)
             warn_of_dropped(path)
 
 

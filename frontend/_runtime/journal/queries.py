@@ -12,7 +12,7 @@ from kernel._types import JSON, checker, preview, show
 from kernel.agents import Log
 from kernel.door import Question, Site
 from kernel.errors import InputError, RunError
-from kernel.journal._facade import Outcomes, calls, from_json, is_same, to_json
+from kernel.journal._facade import Outcomes, calls, is_same
 
 from ..inputs import BadLine
 from .replay import Recording, open_recording
@@ -62,14 +62,14 @@ async def put_answer(
         rows = store.query(f"{sql} AND status = 'done'", id, store.runs - 1) if again else []
         if not rows:
             raise InputError(f"no question {id} is open: `plumb answer {store.name}` lists them")
-        if not is_same(given := from_json(rows[0][0]), read(Question("", JSON))):
+        if not is_same(given := store.load(rows[0][0]), read(Question("", JSON))):
             raise InputError(f"question {id} has the answer {preview(given)} already")
         return
     try:
         value = read(questions[id][1])
     except ValueError as misfit:
         raise InputError(f"the answer to question {id} does not fit: {misfit}") from None
-    store.put("finish", 0, "done", to_json(value), int(id))
+    store.put("finish", 0, "done", store.dump(value), int(id))
 
 
 async def ancestry(recording: Recording, number: int) -> list[dict[str, Any]]:

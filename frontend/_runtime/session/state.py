@@ -12,8 +12,8 @@ from kernel import net
 from kernel._types import Misfit, checker, preview
 from kernel._util import History
 from kernel.agents.llm._memory import detached, most_recent
-from kernel.door import Message, Reply, ToolResult
-from kernel.journal._facade import Store, from_json, to_json
+from kernel.door import Attached, Message, Reply, ToolResult
+from kernel.journal._facade import Store, convert, from_json
 from kernel.net._engine import Carry, Notices, Snapshot, contents_of, entries_of
 from kernel.net._host import START, Entry, Origin
 from kernel.net._plan import NodePlan, Plan, QueuePlan
@@ -60,13 +60,13 @@ class State:
     def load(self, turn: Turn, plan: Plan, graph: ir.Graph) -> Carry:
         snapshot = None
         if turn.base is not None:
-            saved = from_json(Turn.read(self._store, turn.base).state or "", _Instance)
+            saved = self._store.load(Turn.read(self._store, turn.base).state or "", _Instance)
             snapshot = self._load(saved, plan, graph, "")
         return Carry(turn.run + 1, snapshot, from_json(turn.counters, dict[str, int]))
 
     def save(self, snapshot: Snapshot, plan: Plan) -> str:
         """Put the new exchanges in the store, and return all the rest."""
-        return to_json(self._save(snapshot, plan, ""))
+        return self._store.dump(self._save(snapshot, plan, ""))
 
     def _load(self, saved: _Instance, plan: Plan, graph: ir.Graph | None, prefix: str) -> Snapshot:
         """It takes from `saved` what it uses."""
@@ -130,13 +130,22 @@ class State:
         rows = self._store.query(f"{sql} ORDER BY number", path, first, end)
         if len(rows) != end - first:
             raise self._store.damaged(f"the history of {path} is incomplete")
-        exchanges = [from_json(text, _STORED_EXCHANGE) for (text,) in rows]
+        exchanges = [self._load_exchange(text) for (text,) in rows]
         self._loaded[path] = exchanges, first
         if saved.binding != _binding(stage):
             exchanges = [*map(detached, exchanges)]
         history = most_recent(History(reversed(exchanges)), stage.settings.max_history)
         model = attrs.evolve(stage.settings.model, **saved.settings)
         return ModelState(model, history, saved.paused, saved.answered)
+
+    def _load_exchange(self, text: str) -> _Exchange:
+        """Only the first message can have files. msgspec cannot tell that one from a reply."""
+        first, *others = self._store.load(text, list)
+        if isinstance(first, dict) and "files" in first:
+            return Attached(first["text"], tuple(first["files"])), *convert(
+                others, _STORED_EXCHANGE
+            )
+        return tuple(convert([first, *others], _STORED_EXCHANGE))
 
     def _save(self, snapshot: Snapshot, plan: Plan, prefix: str) -> _Instance:
         saved = _Instance()
@@ -194,7 +203,7 @@ class State:
         if kept != exchanges[: len(kept)]:
             kept = []
         for number, exchange in enumerate(exchanges[len(kept) :], end):
-            self._store.put("exchange", path, number, to_json(exchange))
+            self._store.put("exchange", path, number, self._store.dump(exchange))
         return end - len(kept), end - len(kept) + len(exchanges)
 
 

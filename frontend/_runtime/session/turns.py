@@ -49,7 +49,7 @@ class Turn:
         base = None if last is None else last.run if last.status == "done" else last.base
         counters = "{}" if last is None else last.counters_after
         store.put("run", run, run + 1)
-        store.put("input", run, 0, to_json(value))
+        store.put("input", run, 0, store.dump(value))
         turn = cls(run, program, base, counters, "open", counters).put(store)
         await store.sync()
         store.runs += 1
@@ -66,4 +66,4 @@ class Turn:
         return header
 
     def input(self, store: Store) -> Any:
-        return from_json(store.query("SELECT value FROM inputs WHERE run = ?", self.run)[0][0])
+        return store.load(store.query("SELECT value FROM inputs WHERE run = ?", self.run)[0][0])

@@ -12,6 +12,7 @@ from temporalio.activity import Info
 
 from kernel._doors import Outside, Script, Terminal, open_servers
 from kernel._providers import Providers
+from kernel._types import unmarked
 from kernel._util import open_plain_nursery
 from kernel.door import Door, Question, Site
 from kernel.errors import OperatorNeeded, RunError, SettingsError
@@ -121,7 +122,8 @@ async def _run(plan: Plan, door: Door, store: Store, ticket: Ticket) -> Outcome:
     settings = attrs.evolve(ticket.job.settings, max_calls=max_calls)
     async with assemble(plan, settings, store=store, door=door) as runner:
         try:
-            outputs = await runner.run_alone(ticket.number, ticket.line, ticket.value)
+            value = unmarked(ticket.value, ticket.files.get) if ticket.files else ticket.value
+            outputs = await runner.run_alone(ticket.number, ticket.line, value)
             outcome = Outcome("done", outputs)
         except RunError as error:
             outcome = Outcome.of(error)

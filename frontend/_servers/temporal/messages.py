@@ -8,6 +8,7 @@ from typing import Any, Literal
 import attrs
 import msgspec
 
+from kernel._types import marked
 from kernel.errors import BudgetSpent, OperatorNeeded, Reason, RunError, SettingsError
 from kernel.journal._facade import FORMAT
 
@@ -65,6 +66,7 @@ class Ticket:
     limits: Limits | None
     previous: str | None = None  # an unfinished run of this workflow, which this one resumes
     answer: tuple[int, str] | None = None  # to a question of that run: its id, and JSON
+    files: dict[str, bytes] = attrs.Factory(dict)  # the content for each hash in `value`
 
 
 @attrs.frozen
@@ -103,4 +105,4 @@ def pack(message: object, what: str) -> bytes:
 
 
 def digest(*parts: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:20]
+    return hashlib.sha256(msgspec.json.encode(marked(parts), order="sorted")).hexdigest()[:20]

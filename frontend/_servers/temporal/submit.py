@@ -15,6 +15,7 @@ from temporalio.service import RPCError
 from kernel import net
 from kernel._doors import limits_by_flag
 from kernel._providers import Prices
+from kernel._types import files_in, marked
 from kernel.errors import RunError, SettingsError
 from kernel.net._batch import Batch, Progress
 from kernel.net._engine import Notices
@@ -88,13 +89,15 @@ class _Submitter:
             self._first = id
             self._named.set()
         await self._named.wait()
+        files = {file.digest: file.data for file in files_in(value)}
+        ticket = Ticket(self._job, number, line, marked(value), None, files=files)
         if self._limits is None:
-            outcome = await self._run_to_end(id, Ticket(self._job, number, line, value, None))
+            outcome = await self._run_to_end(id, ticket)
         elif finished := await self._connection.loop.run(self._finished, id):
             outcome = finished  # it needs no account, and so no worker
         else:
             limits = attrs.evolve(self._limits, ledger=await self._finder.find(self._first, number))
-            outcome = await self._run_to_end(id, Ticket(self._job, number, line, value, limits))
+            outcome = await self._run_to_end(id, attrs.evolve(ticket, limits=limits))
         for warning in outcome.warnings:
             self._notices.once(warning)
         return outcome.unwrap()

@@ -16,7 +16,7 @@ import trio
 
 from kernel import net
 from kernel._doors import Script, text_of
-from kernel._types import Json, Type
+from kernel._types import Json, Type, to_url, with_files
 from kernel.door import Door, FunctionCall, ListTools, ModelCall, Question, Request, Site
 from kernel.errors import BudgetSpent, RunError, SettingsError, Stuck
 from kernel.net._engine import Notices
@@ -125,7 +125,7 @@ class Sandbox:
         """`author` writes the lines that the trial lacks."""
         door, settings = _Player(trial.lines, author), RunSettings(max_calls=max_calls)
         limit = StepLimit((max_steps or self._max_steps) * len(trial.inputs))
-        unread = (msgspec.json.encode(value) + b"\n" for value in trial.inputs)
+        unread = (msgspec.json.encode(with_files(value, to_url)) + b"\n" for value in trial.inputs)
         written: list[bytes] = []
         notices = _SilentNotices()
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import attrs
 
 from ..._util import History
-from ...door import Message, Reply
+from ...door import Attached, Message, Reply
 
 
 def read_memory(history: History[tuple[Message, ...]]) -> list[dict[str, str]]:
-    """Return the conversation's messages, oldest first, without thinking or tool calls."""
+    """Return the conversation's messages, oldest first, without thinking, files or tool calls."""
     memory = []
     for turn in reversed(history):
         for message in turn:
-            if isinstance(message, str):
-                memory.append({"role": "user", "content": message})
+            if isinstance(message, str | Attached):
+                text = message if isinstance(message, str) else message.text
+                memory.append({"role": "user", "content": text})
             elif isinstance(message, Reply) and not message.tool_calls:
                 memory.append({"role": "assistant", "content": message.text})
     return memory

@@ -9,8 +9,8 @@ import attrs
 import msgspec
 
 from ..._providers import as_text, read_reply
-from ..._types import Json
-from ...door import Message, Model, ModelCall, Reply, Tool, ToolCall, ToolResult
+from ..._types import Json, files_in
+from ...door import Attached, Message, Model, ModelCall, Reply, Tool, ToolCall, ToolResult
 from ...errors import RunError
 from ._settings import Settings
 
@@ -44,7 +44,8 @@ async def take_turn(
     tools: tuple[Tool, ...] = (),
 ) -> Turn:
     """Call the model until it gives an output. `history` is never changed, even on failure."""
-    sent: tuple[Message, ...] = (as_text(value),)
+    text, files = as_text(value), files_in(value)
+    sent: tuple[Message, ...] = (Attached(text, files) if files else text,)
     kept = sent
     retries = tool_calls = 0
     while True:

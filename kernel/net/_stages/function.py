@@ -7,10 +7,10 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 import attrs
-import msgspec
 from trio.lowlevel import disable_ki_protection
 
 from ..._doors import function_failed, result_misfits
+from ..._types import copied
 from ...agents._moore import AnyAgent, listed
 from ...door import FunctionCall
 from ...errors import RunError
@@ -49,7 +49,7 @@ class Function(Queued):
         """Do what the last door would, without the cost of getting there."""
         check = self.check
         if check is not None and type(value) in (dict, list):
-            value = msgspec.to_builtins(value)
+            value = copied(value)
         try:
             result = await self.function(value)
         except (Exception, SystemExit) as error:

@@ -1,0 +1,91 @@
+"""What all protocols share in sending a file: its label, and the tokens to reserve for it."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+import attrs
+
+from .._types import with_files, File, Json, files_in
+from ..door import Attached, Message, Model, ModelCall, ToolResult
+from .conversation import messages
+from .encoding import dumps
+
+_IMAGE_TOKENS = 5_000  # servers scale a large image down
+_IMAGE_TOKENS_4O_MINI = 50_000  # it has cheap tokens, and counts more of them
+_PAGE_TEXT_TOKENS = 3_000
+_BYTES_PER_PAGE = 2_000  # assumed for a PDF whose pages cannot be counted
+_MOST_PAGES = 600  # assumed likewise
+_MOST_INFLATED = 32 << 20
+_PAGE = re.compile(rb"/Type\s*/Page\b")
+_OBJECT_STREAM = re.compile(rb"/ObjStm\b.{0,500}?stream\r?\n", re.DOTALL)
+
+
+def files_of(message: Message | ToolResult) -> tuple[File, ...]:
+    if isinstance(message, Attached):
+        return message.files
+    if isinstance(message, ToolResult):
+        return () if message.is_error else files_in(message.content)  # an error is text alone
+    if isinstance(message, tuple):
+        return tuple(file for result in message for file in files_of(result))
+    return ()
+
+
+def has_tool_files(request: ModelCall) -> bool:
+    return any(isinstance(message, tuple) and files_of(message) for message in messages(request))
+
+
+def without_tool_files(request: ModelCall) -> ModelCall:
+    """The request with each image and PDF in a tool's result only as it prints."""
+
+    def printed(result: ToolResult) -> ToolResult:
+        shown = with_files(result.content, lambda file: file if file.is_text else dict(file))
+        return attrs.evolve(result, content=shown)
+
+    def changed(turn: tuple[Message, ...]) -> tuple[Message, ...]:
+        return tuple(tuple(map(printed, m)) if isinstance(m, tuple) else m for m in turn)
+
+    history = [*map(changed, request.history)]
+    return attrs.evolve(request, turn=changed(request.turn), history=history)
+
+
+def content(
+    files: Iterable[File], words: str, text_type: str, binary: Callable[[File], Json]
+) -> str | list[Json]:
+    """Each file after its name, and then `words`. Texts alone are one string, as all take that."""
+    pieces = [*_pieces(files), *[words] * bool(words)]
+    if all(isinstance(piece, str) for piece in pieces):
+        return "\n\n".join(map(str, pieces))
+    return [{"type": text_type, "text": p} if isinstance(p, str) else binary(p) for p in pieces]
+
+
+def _pieces(files: Iterable[File]) -> Iterator[str | File]:
+    for file in files:
+        if file.is_text:
+            yield f"<file name={dumps(file.name)}>\n{file.data.decode('utf-8-sig')}\n</file>"
+        else:
+            yield from (f"File {dumps(file.name)}:", file)
+
+
+def file_bound(file: File, model: Model) -> int:
+    """The tokens to reserve. A page of a PDF is sent as its text, and as an image."""
+    image = _IMAGE_TOKENS_4O_MINI if "4o-mini" in (model.model or "") else _IMAGE_TOKENS
+    label = 32 + len(dumps(file.name).encode())
+    if file.is_text:
+        return label + file.size
+    return label + (image if file.is_image else (image + _PAGE_TEXT_TOKENS) * _pages(file.data))
+
+
+def _pages(data: bytes) -> int:
+    count, room, view = len(_PAGE.findall(data)), _MOST_INFLATED, memoryview(data)
+    for start in _OBJECT_STREAM.finditer(data):
+        with suppress(zlib.error):
+            piece = view[start.end() : start.end() + (1 << 18)]
+            objects = zlib.decompressobj().decompress(piece, room)
+            count += len(_PAGE.findall(objects))
+            if not (room := room - len(objects)):
+                break
+    return count or min(len(data) // _BYTES_PER_PAGE + 1, _MOST_PAGES)

@@ -1,0 +1,169 @@
+"""Makes a file from bytes, a `data:` URL or a path. Each function raises `BadFile`."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from base64 import b64decode
+from pathlib import Path, PurePath
+from urllib.parse import quote, unquote, unquote_to_bytes
+
+import attrs
+
+from .file import File
+from .size import MAX_BYTES
+
+FILE_BYTES = 20 << 20
+
+_TOO_LARGE = f"it is past the limit of {FILE_BYTES >> 20} MiB for one file"
+_NO_PATHS = "give a data: URL, as only the command line and a Python `Path` can name a local file"
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+    "application/pdf": rb"(?:\xef\xbb\xbf)?\s*%PDF-",
+}
+_SAMPLES = {
+    "image/png": b"\x89PNG\r\n\x1a\n",
+    "image/jpeg": b"\xff\xd8\xff",
+    "image/gif": b"GIF89a",
+    "image/webp": b"RIFF    WEBP",
+    "application/pdf": b"%PDF-",
+}
+# Not `mimetypes`, whose answers differ from machine to machine.
+_BY_SUFFIX = {
+    ".txt": "text/plain",
+    ".png": "image/png",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
+    ".gif": "image/gif",
+    ".webp": "image/webp",
+    ".pdf": "application/pdf",
+    ".md": "text/markdown",
+    ".csv": "text/csv",
+    ".tsv": "text/tab-separated-values",
+    ".html": "text/html",
+    ".htm": "text/html",
+    ".xml": "text/xml",
+    ".json": "application/json",
+}
+
+
+class BadFile(ValueError):
+    """Why this is no file, as a clause."""
+
+
+@attrs.frozen
+class Opener:
+    """What may stand for a file. A `Path` always may, as only Python code can make one.
+
+    A string is a path only if there are `folders` to look in: it may be anyone's text.
+    """
+
+    folders: tuple[str, ...] = ()
+    takes_urls: bool = True
+
+    def open(self, given: object, opened: dict[object, File]) -> File:
+        """`opened` holds the files of the same value, which share one limit."""
+        if isinstance(given, File):
+            return given
+        if not (isinstance(given, Path) or (self.takes_urls and isinstance(given, str))):
+            raise BadFile("give a path or a data: URL" if self.folders else _NO_PATHS)
+        if given not in opened:
+            opened[given] = from_path(given) if isinstance(given, Path) else self._of_text(given)
+            if sum(file.size for file in opened.values()) > MAX_BYTES:
+                raise BadFile(f"the files of one value are past the limit of {MAX_BYTES >> 20} MiB")
+        return opened[given]
+
+    def _of_text(self, text: str) -> File:
+        if text[:5].lower() == "data:":
+            return from_url(text)
+        if not self.folders:
+            raise BadFile(_NO_PATHS)
+        if re.match("https?://", text):
+            raise BadFile("nothing is downloaded; save it, and give its path")
+        paths = [os.path.join(folder, text) for folder in self.folders]
+        first, *others = [*filter(os.path.exists, paths)] or paths[:1]
+        if others and not os.path.samefile(first, others[0]):
+            raise BadFile(f"it is both in this folder and in {self.folders[1]}; give its full path")
+        return from_path(first)
+
+
+NO_PATHS = Opener()
+NO_STRINGS = Opener(takes_urls=False)
+
+
+def from_bytes(data: bytes, name: str = "", declared: str = "") -> File:
+    """The content decides the media type. The name, or a declared type, only tells texts apart."""
+    if len(data) > FILE_BYTES:
+        raise BadFile(_TOO_LARGE)
+    found = next((kind for kind, start in _SIGNATURES.items() if re.match(start, data)), None)
+    if found is None:
+        found = declared or _BY_SUFFIX.get(PurePath(name).suffix.lower(), "text/plain")
+        if found in _SIGNATURES:
+            raise BadFile(f"its content is not {found}")
+        if not _is_utf8(data):
+            raise BadFile("it is not a PNG, JPEG, GIF or WebP image, a PDF, or UTF-8 text")
+        if not (found.startswith("text/") or found in _BY_SUFFIX.values()):
+            found = "text/plain"
+    suffix = next((suffix for suffix, kind in _BY_SUFFIX.items() if kind == found), "")
+    return File(name or f"file{suffix}", found, data)
+
+
+def sample(name: str, media_type: str, size: int) -> File:
+    """A made-up file that passes for one of its media type."""
+    start = _SAMPLES.get(media_type, b"")
+    return from_bytes(start.ljust(min(size, FILE_BYTES + 1), b"a"), name, media_type)
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        return "\0" not in data.decode()
+    except UnicodeError:
+        return False
+
+
+def from_url(url: str) -> File:
+    head, comma, body = url[5:].partition(",")
+    if not comma:
+        raise BadFile("a data: URL has a comma before its content")
+    if len(body) > 3 * FILE_BYTES:
+        raise BadFile(_TOO_LARGE)
+    declared, *parameters = head.split(";")
+    try:
+        data = unquote_to_bytes(body)
+        if parameters and parameters[-1].strip().lower() == "base64":
+            data = b"".join(data.split()).rstrip(b"=")
+            data = b64decode(data + b"=" * (-len(data) % 4), validate=True)
+    except ValueError:
+        raise BadFile("its content is not properly encoded") from None
+    name = next((unquote(each[5:]) for each in parameters if each.startswith("name=")), "")
+    return from_bytes(data, _safe(name), _safe(declared.strip().lower()))
+
+
+def to_url(file: File) -> str:
+    """A `data:` URL that gives the same file, with its name."""
+    return f"data:{file.media_type};name={quote(file.name, safe='')};base64,{file.base64}"
+
+
+def from_path(path: str | os.PathLike[str]) -> File:
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", os.fspath(path)):
+        raise BadFile("no path has such a character")
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # to open a pipe would wait for its writer
+            raise BadFile("it is a folder" if os.path.isdir(path) else "it is not a regular file")
+        if status.st_size > FILE_BYTES:
+            raise BadFile(_TOO_LARGE)
+        with open(path, "rb") as file:
+            data = file.read(FILE_BYTES + 1)
+    except OSError as error:
+        raise BadFile(f"it cannot be read: {error.strerror}") from None
+    return from_bytes(data, _safe(PurePath(path).name))
+
+
+def _safe(text: str) -> str:
+    """Without the lone surrogates that stand for bytes which are not UTF-8."""
+    return text.encode(errors="replace").decode()
