@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import attrs
 
-from .._types import with_files, File, Json, files_in
+from .._types import File, Json, files_in, with_files
 from ..door import Attached, Message, Model, ModelCall, ToolResult
 from .conversation import messages
 from .encoding import dumps

@@ -13,8 +13,8 @@ import attrs
 
 from .._types import Json, Type
 from ..door import Model, ModelCall
-from .decoder import Decoder
 from .attachments import has_tool_files, without_tool_files
+from .decoder import Decoder
 from .failures import BLIND
 from .size import prompt_bound
 

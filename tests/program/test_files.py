@@ -178,7 +178,7 @@ def test_a_model_cannot_name_a_path_in_a_tools_arguments():
         ("let main : !int -> ![{ a?: file | int }] = agent { }", r"error\[config\]"),
         (
             "let a : !string -> !string = agent { }\n"
-            "let main : !file -> !string = plumb(input, output) { input ; map({ f: . }) ; a ; output }",
+            "let main : !file -> !string = plumb(i, o) { i ; map({ f: . }) ; a ; o }",
             "text cannot carry a file",
         ),
     ],
