@@ -17,7 +17,6 @@ from ._types import STRING, File, Json, Type
 __all__ = [
     "Attached",
     "Door",
-    "File",
     "FunctionCall",
     "InFront",
     "ListTools",

@@ -28,6 +28,10 @@ EXPECTED = {
         '{"id":4107,"team":"sales","urgent":false}\n',
         {"sorter": 3},
     ),
+    "extract": (
+        '{"file":"taxi.png","seller":"Harbour Cabs","day":"2026-03-04","total":18.4}\n',
+        {"reader": 3},
+    ),
     "research": ("[gazette-1964].\n", {"planner": 1, "worker": 4, "writer": 1}),
     "fix": (
         '{"rounds":4,"code":"def leap(year): return year % 4 == 0",'

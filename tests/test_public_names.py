@@ -31,7 +31,7 @@ MODULES = {
     "kernel.poles": POLES,
     "kernel.halt": HALT,
     "kernel.errors": f"{ERRORS} Reason Suspended",
-    "kernel.door": """Attached Door File FunctionCall InFront ListTools Message Model ModelCall
+    "kernel.door": """Attached Door FunctionCall InFront ListTools Message Model ModelCall
         Question Reply Request Server ServerCall Site Tool ToolCall ToolResult Usage""",
     "kernel.agents": """Agent AsyncAgent Bag Derivation Inbox Log Meeting Member Post STMAgent Seat
         batch branch port post reply seat selfrec settle settle_frames synthesis tape unbatch""",
@@ -51,6 +51,7 @@ PAIR = "codec exchange from_functions inlet outlet prefix suffix"
 STAGE = "inputs outputs"
 
 MEMBERS = {
+    "Attached": "files text",
     "TVar": "get modify name set value",
     "Timer": "deadline wait",
     "Tx": "check or_else retry savepoint",

@@ -52,6 +52,15 @@ async def test_a_program_is_a_tool_with_schemas_from_its_types(mode):
     assert result.structured_content == json.loads(text(result)) == {"outputs": [42]}
 
 
+async def test_a_client_gives_a_file_as_a_url_and_never_as_a_path():
+    async with serve("let main : !{ doc: file } -> !file = map(doc)") as client:
+        named = await client.call_tool("p", {"doc": "p.plumb"})
+        sent = await client.call_tool("p", {"doc": "data:,tea"})
+    assert (named.is_error, "give a data: URL" in text(named)) == (True, True)
+    shown = {"name": "file.txt", "media_type": "text/plain", "size": 3}
+    assert sent.structured_content == {"outputs": [shown]}
+
+
 @pytest.mark.parametrize(
     ("type", "value"),
     [

@@ -14,8 +14,8 @@ import pytest
 
 import frontend
 from kernel._providers.attachments import file_bound
-from kernel._types import FILE, make_value
-from kernel.door import File, Model
+from kernel._types import FILE, File, make_value
+from kernel.door import Model
 from kernel.errors import BudgetSpent, InputError, RunError
 from tests.cli.harness import plumb
 from tests.support import wire

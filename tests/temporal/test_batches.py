@@ -45,6 +45,13 @@ def test_outputs_keep_input_order_and_a_failure_names_its_line(staffed):
     assert remote == plumb("run", *args, "--each", stdin="3\n\n0\n1\n1\n")
 
 
+def test_a_files_content_travels_with_its_input(staffed):
+    args = write("let main : ![file] -> !bool = map(.[0] == .[1])")
+    for last, same in ("a", True), ("b", False):
+        Path("file.txt").write_text(last)
+        assert staffed.run(*args, stdin='["data:,a", "file.txt"]').values == [same]
+
+
 def test_modules_and_prompt_files_travel_with_the_job(staffed):
     Path("prompt.md").write_text("Say it again.")
     Path("lib.plumb").write_text('let echo : !string -> !string = agent { prompts: ["prompt.md"] }')

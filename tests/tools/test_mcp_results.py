@@ -9,7 +9,8 @@ import pytest
 import trio
 
 from kernel._doors.mcp import open_servers
-from kernel.door import File, Server, ServerCall, ToolCall
+from kernel._types import File
+from kernel.door import Server, ServerCall, ToolCall
 from kernel.errors import RunError
 from tests.cli.harness import plumb
 from tests.stages.playing import use
