@@ -3,7 +3,18 @@
 from .annotations import from_annotation
 from .check import Misfit, accepts, checker, normal_number
 from .conditions import layers, unconditioned, where, widened
-from .file import MARK, File, copied, files_in, holds_files, marked, unmarked, with_files
+from .file import (
+    FILE_FIELDS,
+    MARK,
+    File,
+    as_printed,
+    copied,
+    files_in,
+    holds_files,
+    marked,
+    unmarked,
+    with_files,
+)
 from .file_sources import BadFile, Opener, from_bytes, from_path, to_url
 from .fit import difference, fits, meet, opened, overlaps, projection, values_of
 from .generate import make_value
@@ -55,6 +66,7 @@ from .variables import infer, substitute, variables
 __all__ = [
     "BOOL",
     "FILE",
+    "FILE_FIELDS",
     "INT",
     "JSON",
     "LENGTH",
@@ -89,6 +101,7 @@ __all__ = [
     "Where",
     "accepts",
     "any_depth",
+    "as_printed",
     "bare",
     "checker",
     "copied",

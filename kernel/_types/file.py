@@ -10,8 +10,9 @@ from typing import Any, ClassVar, NoReturn
 import attrs
 import msgspec
 
-from .model import FILE, Json, Type, memoised, parts, shapes
+from .model import FILE, INT, STRING, Field, Json, Record, Type, memoised, parts, rebuilt, shapes
 
+FILE_FIELDS = Record((Field("name", STRING), Field("media_type", STRING), Field("size", INT)))
 MARK = "$file"  # the key of the content's hash, in the form that `marked` gives
 
 
@@ -79,7 +80,18 @@ class File(dict[str, Any]):
 
 @memoised
 def holds_files(type: Type) -> bool:
-    return any(shape is FILE or any(map(holds_files, parts(shape))) for shape in shapes(type))
+    for shape in shapes(type):  # a generator would add to the stack that a deep type needs
+        if shape is FILE or any(map(holds_files, parts(shape))):
+            return True
+    return False
+
+
+@memoised
+def as_printed(type: Type) -> Type:
+    """The type of a value's JSON, in which a file is only its fields."""
+    if type is FILE:
+        return FILE_FIELDS
+    return rebuilt(type, as_printed) if holds_files(type) else type
 
 
 def files_in(value: Any) -> tuple[File, ...]:

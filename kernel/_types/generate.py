@@ -10,11 +10,10 @@ from typing import assert_never
 import attrs
 
 from .check import Misfit, accepts, checker
-from .file import File
+from .file import FILE_FIELDS, File
 from .file_sources import BadFile, sample
 from .model import (
     FILE,
-    INT,
     JSON,
     LENGTH,
     STRING,
@@ -37,7 +36,6 @@ from .model import (
 from .show import printable
 
 _WORDS = ("amber", "brook", "cedar", "dune", "ember", "fern", "glade", "heath")
-_FILE_PARTS = Record((Field("name", STRING), Field("media_type", STRING), Field("size", INT)))
 _LONGEST_STRING = 200_000
 _LONGEST_LIST = 2_000
 _TRIES = 60  # at one condition
@@ -154,7 +152,7 @@ class _Maker:
 
     def _file(self, pins: Pins) -> File:
         """A text, unless the pins ask for another media type."""
-        made = self.make(_FILE_PARTS, pins, 0)
+        made = self.make(FILE_FIELDS, pins, 0)
         kind = made["media_type"] if ("media_type",) in pins else "text/plain"
         with suppress(BadFile):
             return sample(made["name"], kind, made["size"])

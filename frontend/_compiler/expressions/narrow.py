@@ -9,10 +9,9 @@ import attrs
 
 from kernel._types import (
     FILE,
-    INT,
+    FILE_FIELDS,
     JSON,
     NEVER,
-    STRING,
     UNIT,
     Field,
     Record,
@@ -37,12 +36,9 @@ Scope: TypeAlias = Mapping[str, Type]
 _MAX_NEW_OPTIONS = 128
 
 
-_FILE_FIELDS = Record((Field("name", STRING), Field("media_type", STRING), Field("size", INT)))
-
-
 def fields_of(shape: Type) -> dict[str, Field]:
     """The fields that an expression can read from one alternative."""
-    shape = _FILE_FIELDS if shape is FILE else shape
+    shape = FILE_FIELDS if shape is FILE else shape
     return shape.by_name() if isinstance(shape, Record) else {}
 
 

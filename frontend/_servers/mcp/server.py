@@ -21,6 +21,7 @@ from kernel._types import (
     Misfit,
     Record,
     Type,
+    as_printed,
     checker,
     json_schema,
     preview,
@@ -51,7 +52,7 @@ class _Tool:
             name=self.name,
             description=self.description,
             input_schema=json_schema(self.input),
-            output_schema=json_schema(self.output),
+            output_schema=json_schema(as_printed(self.output)),
             annotations=types.ToolAnnotations(read_only_hint=self.read_only),
         )
 
