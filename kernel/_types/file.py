@@ -80,7 +80,7 @@ class File(dict[str, Any]):
 
 @memoised
 def holds_files(type: Type) -> bool:
-    for shape in shapes(type):  # a generator would add to the stack that a deep type needs
+    for shape in shapes(type):  # noqa: SIM110 (a generator would add to a deep type's stack)
         if shape is FILE or any(map(holds_files, parts(shape))):
             return True
     return False
