@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import Any, Unpack
 
@@ -18,7 +18,7 @@ from kernel.net._batch import Progress
 from kernel.net._events import Audience, Event
 from kernel.stm import _simulated
 
-from .._compiler import Diagnostic, Files
+from .._compiler import Choices, Diagnostic, Files
 from .._runtime import (
     Chunk,
     Compiled,
@@ -188,11 +188,18 @@ def open_program(
     return open_remote_batch(program, settings, target, progress)
 
 
-def load(path: str | os.PathLike[str]) -> Program:
-    """Compile the program in a file. Raises `CompileError`."""
-    return Program(Files(), os.fspath(path))
+def load(
+    path: str | os.PathLike[str], *, main: str = "main", set: Mapping[str, Any] | None = None
+) -> Program:
+    """Compile the program in a file.
+
+    `main` names the process to run, and `set` has values for constants. Raises `CompileError`, or
+    `SettingsError` if one of those does not suit the program.
+    """
+    return Program(Files(choices=Choices(main, dict(set or {}))), os.fspath(path))
 
 
-def compile(source: str) -> Program:
-    """Compile a program's text. The files that it names are found from the current folder."""
-    return Program(Files(texts={"<source>": source}), "<source>")
+def compile(source: str, *, main: str = "main", set: Mapping[str, Any] | None = None) -> Program:
+    """As `load`, from a program's text. The files that it names start from the current folder."""
+    files = Files(texts={"<source>": source}, choices=Choices(main, dict(set or {})))
+    return Program(files, "<source>")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from . import ir
     from .analysis.flow import private_graphs
     from .analysis.growing import growing_ports
+    from .choices import Choices, Written
     from .expressions import TypeTest, compile_constant, text_matching
     from .files import Files
     from .phases import compile_graph
@@ -25,6 +26,7 @@ else:  # `import frontend` needs only the diagnostics.
             ".analysis.flow": ["private_graphs"],
             ".analysis.growing": ["growing_ports"],
             ".expressions": ["TypeTest", "compile_constant", "text_matching"],
+            ".choices": ["Choices", "Written"],
             ".files": ["Files"],
             ".phases": ["compile_graph"],
             ".ports": ["SIDE_PORTS"],
@@ -39,11 +41,13 @@ __all__ = [
     "RESERVED",
     "SIDE_PORTS",
     "SOURCE_BYTES",
+    "Choices",
     "CompileError",
     "Diagnostic",
     "Files",
     "Span",
     "TypeTest",
+    "Written",
     "as_json",
     "collector_paused",
     "columns",

@@ -11,6 +11,7 @@ import attrs
 
 from kernel.errors import SettingsError
 
+from .choices import Choices
 from .diagnostics import Source, Span, error
 from .syntax.limits import SOURCE_BYTES, too_long
 
@@ -24,6 +25,7 @@ class Files:
     uses: dict[str, dict[str, str]] = attrs.Factory(dict)  # by file: what each `use` led to
     on_disk: bool = True  # if not, `texts` and `uses` are all there is
     move: tuple[str, Path] | None = None  # a folder as the names have it, and where it is now
+    choices: Choices = attrs.Factory(Choices)
 
     @classmethod
     def sealed(cls, texts: Mapping[str, str]) -> Files:
@@ -34,7 +36,8 @@ class Files:
     def from_bundle(cls, bundle: Mapping[str, Any], folder: str | os.PathLike[str]) -> Files:
         """Sealed. Python stages and MCP commands start from `folder`."""
         start = Path(folder).absolute()
-        return cls(start, dict(bundle["texts"]), dict(bundle["uses"]), on_disk=False)
+        choices = Choices(**bundle.get("choices", {}))
+        return cls(start, dict(bundle["texts"]), dict(bundle["uses"]), False, None, choices)
 
     def moved(self, name: str, folder: Path) -> Files:
         """The same files, when the one called `name` is in `folder` now."""
@@ -48,7 +51,8 @@ class Files:
     def bundle(self) -> dict[str, Any]:
         """Every file read so far, as JSON data. Prompts are read when a program is lowered."""
         uses = {name: dict(found) for name, found in self.uses.items()}
-        return {"texts": dict(self.texts), "uses": uses}
+        chosen = {} if self.choices == Choices() else {"choices": attrs.asdict(self.choices)}
+        return {"texts": dict(self.texts), "uses": uses, **chosen}
 
     def read(self, name: str) -> str:
         """Raises `SettingsError` if there is no such file, and `CompileError` if it is not text."""

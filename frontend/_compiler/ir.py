@@ -93,8 +93,9 @@ class PythonTool:
 
 @attrs.frozen(eq=False, repr=False)
 class Agent:
-    settings: Mapping[str, Json]  # as written, but for `tools`
+    settings: Mapping[str, Json]  # as written, but for `tools` and `message`
     tools: tuple[Tool | PythonTool, ...]
+    message: Map | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -212,3 +213,4 @@ class Graph:
     types: Mapping[str, Type] = attrs.field(factory=dict)  # those that the main file can name
     processes: tuple[Process, ...] = ()  # each after those inside it
     warnings: tuple[Diagnostic, ...] = ()  # of the checker
+    constants: Mapping[str, Json] = attrs.field(factory=dict)  # those that a run can set

@@ -14,5 +14,5 @@ from .modules import read_program
 @collector_paused()
 def compile_graph(files: Files, name: str) -> tuple[Graph, tuple[Diagnostic, ...]]:
     """The typed graph and its warnings. Raises `CompileError`."""
-    graph = check(*read_program(files, name))
+    graph = check(*read_program(files, name), files.choices)
     return graph, analyse(graph)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ import attrs
 
 from kernel._doors import MADE_UP, variables_of
 from kernel._providers import Prices, require
-from kernel._types import Misfit, checker
+from kernel._types import JSON, Misfit, checker
 from kernel.errors import InputError, SettingsError
 
 from .._compiler import Diagnostic, Files, compile_graph, ir
@@ -18,6 +19,8 @@ from .lower import Lowered, Override, lower, lowering_key
 from .names import Names
 from .python import Finder, find_function
 from .settings import RunSettings
+
+_VARIANTS_KEPT = 16
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -29,12 +32,32 @@ class Compiled:
     graph: ir.Graph
     warnings: tuple[Diagnostic, ...]
     _cache: list[tuple[object, Lowered]] = attrs.field(factory=list, init=False)  # at most one
+    _variants: dict[str, Compiled] = attrs.field(factory=dict, init=False)  # the latest last
 
     @classmethod
     def load(cls, name: str, files: Files | None = None) -> Compiled:
         """Compile the file `name`, from `files` or else from disk. Raises `CompileError`."""
         files = files or Files()
-        return cls(name, files, *compile_graph(files, name))
+        graph, warnings = compile_graph(files, name)
+        checked = {key: graph.constants[key] for key in files.choices.set}  # as journals keep them
+        files = attrs.evolve(files, choices=attrs.evolve(files.choices, set=checked))
+        return cls(name, files, graph, warnings)
+
+    def with_constants(self, values: Mapping[str, Any] | None) -> Compiled:
+        """The program with other values for its constants. The last few are kept."""
+        if not values:
+            return self
+        choices = attrs.evolve(self.files.choices, set={**self.files.choices.set, **values})
+        try:
+            key = repr(checker(JSON)(choices.set))
+        except Misfit as misfit:
+            raise SettingsError(f"set: {misfit}") from None
+        found = self._variants.pop(key, None)
+        found = found or Compiled.load(self.name, attrs.evolve(self.files, choices=choices))
+        self._variants[key] = found
+        for old in list(self._variants)[:-_VARIANTS_KEPT]:
+            self._variants.pop(old, None)
+        return found
 
     def accept(self, value: Any) -> Any:
         """Return a checked copy of an input, or raise `InputError`."""

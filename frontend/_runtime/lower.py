@@ -160,7 +160,9 @@ class _Lowering:
         model = Model() if stand_in else self._model(node, agent)
         if not stand_in:
             self.models.add(model)
-        settings = Settings(model, node.outputs["out"], **_fields(Settings, given, "model"))
+        message = agent.message.function if agent.message else None
+        fields = _fields(Settings, given, "model")
+        settings = Settings(model, node.outputs["out"], message=message, **fields)
         tools: list[AnyTool] = [] if stand_in else [self._tool(node, tool) for tool in agent.tools]
         if given.get("operator"):
             tools.append(OperatorTool())

@@ -21,6 +21,7 @@ class Options(TypedDict, total=False):
     """The keyword arguments, as a caller gives them."""
 
     bind: Mapping[str, Callable[..., Any]] | None
+    set: Mapping[str, Any] | None
     overlap: bool
     each: bool
     jobs: int | None
@@ -106,6 +107,7 @@ class RunSettings:
             known = ", ".join(sorted(Options.__optional_keys__))
             raise TypeError(f"unknown option {min(unknown)!r}; the options are {known}")
         given: dict[str, Any] = {**options, "bind": dict(options.get("bind") or {})}
+        given.pop("set", None)  # it makes another program: see `Compiled.with_constants`
         for key in "overlap", "each":
             given[key] = bool(given.get(key))
         for key in "provider", "model", "endpoint":

@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from .._compiler import CompileError, Files, as_json, compile_graph
+from ._choices import choice_options
 from ._report import Exit
 from ._stdio import OutputClosed, Stdout
 from ._terminal import say
@@ -23,10 +24,11 @@ from ._terminal import say
     help="Text on standard error (the default), or one JSON array on standard output.",
 )
 @click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
-def command(path: str, format: str, strict: bool) -> None:
+@choice_options
+def command(path: str, files: Files, format: str, strict: bool) -> None:
     """Report a program's errors and warnings, and run nothing."""
     try:
-        _, diagnostics = compile_graph(Files(), path)
+        _, diagnostics = compile_graph(files, path)
     except CompileError as error:
         diagnostics = error.diagnostics
     if format == "json":

@@ -12,6 +12,8 @@ import click
 from kernel._types import Json, to_url, with_files
 
 from .._runtime import Compiled
+from .._compiler import Files
+from ._choices import choice_options, flags_of
 from ._report import Exit
 from ._terminal import say
 
@@ -31,11 +33,12 @@ _SCRIPT_FILE = "explored.json"
     help="How many runs to make, or more if its constants need more. Default: 200.",
 )
 @click.option("--seed", metavar="N", type=int, default=0, help="Make other choices. Default: 0.")
-def command(path: str, runs: int, seed: int) -> None:
+@choice_options
+def command(path: str, files: Files, runs: int, seed: int) -> None:
     """Look for stuck values, failures and mixed-up pairs, with made-up inputs and replies."""
     from .._tools.explore import explore
 
-    program = Compiled.load(path)
+    program = Compiled.load(path, files)
     for warning in program.warnings:
         say(warning.render(), end="\n\n")
     found = explore(program, runs, seed)

@@ -14,7 +14,9 @@ from kernel._util import in_own_thread
 from kernel.errors import RunError, SettingsError
 
 from .._runtime import Compiled, Options, RunSettings, open_doors
+from .._compiler import Files
 from . import _run
+from ._choices import choice_options
 from ._signals import interruptible
 from ._stdio import OutputClosed, Stdout
 from ._terminal import say
@@ -24,7 +26,8 @@ _FLAGS = "provider model endpoint script max_calls max_tokens max_cost prices ma
 
 @click.command("mcp", params=[flag for flag in _run.command.params if flag.name in _FLAGS.split()])
 @click.argument("paths", metavar="PROGRAM...", nargs=-1)
-def command(paths: tuple[str, ...], **options: Unpack[Options]) -> None:
+@choice_options
+def command(paths: tuple[str, ...], files: Files, **options: Unpack[Options]) -> None:
     """Serve programs as MCP tools over stdio, with a tool that checks source.
 
     Each call is a fresh run, with a budget of its own.
@@ -32,7 +35,7 @@ def command(paths: tuple[str, ...], **options: Unpack[Options]) -> None:
     if find_spec("mcp") is None:
         raise SettingsError("this command needs the extra `mcp`: pip install 'plumb-kernel[mcp]'")
     stdio: Any = _Stdio.claim()  # before the user's modules are imported
-    programs = [*map(Compiled.load, paths)]
+    programs = [Compiled.load(path, Files(choices=files.choices)) for path in paths]
     for warning in (warning for program in programs for warning in program.warnings):
         say(warning.render(), end="\n\n")
 

@@ -16,6 +16,7 @@ from kernel.errors import OperatorNeeded, RunError, SettingsError
 from kernel.net import Run
 
 from .._api import open_program
+from .._compiler import Files
 from .._runtime import (
     Compiled,
     InputReader,
@@ -30,6 +31,7 @@ from .._runtime import (
     pump,
 )
 from ._chat import chat, take_turns
+from ._choices import choice_options
 from ._events import Printer, Typist
 from ._live import open_view
 from ._signals import interruptible
@@ -83,8 +85,10 @@ from ._terminal import say
 @click.option("--temporal", metavar="ADDRESS", help="With --each: run on `plumb worker`s.")
 @temporal_options
 @click.option("--batch", metavar="NAME", help="With --temporal. A new name starts afresh.")
+@choice_options
 def command(
     path: str,
+    files: Files,
     input: str | None,
     input_file: str | None,
     inputs: tuple[str, ...],
@@ -101,7 +105,7 @@ def command(
     if (trace := options.get("trace")) is not None and trace == options.get("journal"):
         raise click.UsageError("--trace and --journal each need a file of their own")
     stdout = Stdout.claim()
-    program = Compiled.load(path)
+    program = Compiled.load(path, files)
     for warning in program.warnings:
         say(warning.render(), end="\n\n")
     named = [options.get(flag) for flag in ("script", "journal", "prices")] + [session]

@@ -4,40 +4,97 @@ from __future__ import annotations
 
 import attrs
 
+from kernel.errors import SettingsError
+
+from ..choices import Choices
+from ..diagnostics import CompileError, did_you_mean
 from ..ir import Graph
 from ..syntax import tree
 from .bodies import check_body
 from .expand import Expansion, refuse_if_too_large
+from .instances import standalone
 from .modules import declare_modules
 from .order import dependency_order
-from .report import Report
-from .scope import Definition, signature
-from .stages import standalone
+from .report import Report, listing
+from .scope import Definition, Scope, signature
 from .template import Template
 
 
-def check(module: tree.Module, used: tree.Used) -> Graph:
-    """The graph of `main`. Raises `CompileError` with every independent error."""
+def check(module: tree.Module, used: tree.Used, choices: Choices = Choices()) -> Graph:  # noqa: B008
+    """The graph of the main process. Raises `CompileError` with every independent error."""
     report = Report()
-    scope, definitions = declare_modules(module, used, report)
+    scope, definitions, constants = declare_modules(module, used, choices.set, report)
     templates: dict[Definition, Template] = {}
-    for definition in definitions:  # grows as local lets are found
-        templates[definition], local = check_body(definition)
-        definitions += local
-    order = dependency_order(
+    for definition in definitions:  # grows as local lets and uses are found
+        if definition in templates:
+            continue
+        if definition.made_from:
+            name = definition.let.name.span
+            templates[definition] = Template(uses=[(each, name) for each in definition.made_from])
+        else:
+            templates[definition], local = check_body(definition)
+            definitions += local
+        definitions += (each for each, _ in templates[definition].uses)
+    order = _in_order(templates, report)
+    main = _main(choices.main, scope, module)
+    refuse_if_too_large(main, templates, order)
+    if any(definition.made_from for definition in templates):
+        templates = _with_bodies_of_uses(main, templates, report)
+        refuse_if_too_large(main, templates, _in_order(templates, report))
+    graph = Expansion(templates, scope.types.visible()).graph(main)
+    return attrs.evolve(graph, warnings=tuple(dict.fromkeys(report.warnings)), constants=constants)
+
+
+def _in_order(templates: dict[Definition, Template], report: Report) -> list[Definition]:
+    return dependency_order(
         {definition: template.uses for definition, template in templates.items()},
         lambda definition: definition.name,
         report,
         "to repeat work, wire a loop inside one `plumb`",
     )
-    if main := scope.names.get("main"):
-        with report.catching():
-            standalone(main, signature(main.let))
-    else:
+
+
+def _main(name: str, scope: Scope, module: tree.Module) -> Definition:
+    """Raises all the errors so far."""
+    report = scope.report
+    main = scope.get([tree.Name(module.span, part) for part in name.split(".")])
+    if main is None and name != "main":
+        report.raise_if_any()
+        hint = did_you_mean(name, scope.names) or f"it has {listing(sorted(scope.names)) or 'none'}"
+        raise SettingsError(f"the program has no process `{name}` to run; {hint}")
+    if main is None:
         hint = "a program is `let main : !A -> !B = ...`"
         report.error("unknown-name", "there is no process `main`", module.span, hint)
+    elif main.is_generic:
+        message = f"`{name}` has parameters, so it cannot run by itself"
+        hint = f"name a use of it: `let one : !A -> !B = {name}(...)`"
+        report.error("config", message, main.let.name.span, hint)
+    else:
+        with report.catching():
+            standalone(main, signature(main.let))
     report.raise_if_any()
     assert main
-    refuse_if_too_large(main, templates, order)
-    graph = Expansion(templates, scope.types.visible()).graph(main)
-    return attrs.evolve(graph, warnings=tuple(report.warnings))
+    return main
+
+
+def _with_bodies_of_uses(
+    main: Definition, checked: dict[Definition, Template], report: Report
+) -> dict[Definition, Template]:
+    """The templates that `main` needs. An error can now come only from a use's arguments."""
+    templates: dict[Definition, Template] = {}
+    needed, blamed = [main], []
+    for definition in needed:
+        if definition in templates:
+            continue
+        call = definition.scope.use
+        templates[definition] = check_body(definition)[0] if call else checked[definition]
+        needed += (each for each, _ in templates[definition].uses)
+        for problem in report.diagnostics:
+            assert call
+            message = f"in this use of `{call.function.text}`, {problem.message}"
+            hint = "\n".join(filter(None, (f"see {problem.span.where}", problem.hint)))
+            blamed.append(attrs.evolve(problem, message=message, span=call.span, hint=hint))
+        report.diagnostics.clear()
+    if blamed:
+        raise CompileError(blamed)
+    return templates

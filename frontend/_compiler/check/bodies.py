@@ -8,13 +8,16 @@ from kernel._types import NEVER, Type, holds_files, projection
 
 from .. import ir as ir
 from ..diagnostics import Span, error
+from ..expressions import compile_map
 from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN
 from ..syntax import tree
 from .ends import refuse_unknown_controls
+from .generics import expect_signature, find_process, use
+from .instances import refuse_unless_closed, standalone
 from .scope import Definition, Ports
 from .settings import CALL, read_settings
-from .stages import add_stage, standalone
-from .template import End, GraphOf, Leaf, Recipe, Template
+from .stages import add_stage
+from .template import End, GraphOf, Instance, Leaf, Recipe, Template
 from .types import distinct
 from .wiring import wire
 
@@ -27,16 +30,49 @@ def check_body(definition: Definition) -> tuple[Template, list[Definition]]:
         local = scope.declare(let for let in body.statements if isinstance(let, tree.Let))
         if not definition.misshapen:
             lets = {inner.name: inner.let.name for inner in reversed(local)}
-            distinct((*body.parameters, *lets.values()), "name", scope.report)
+            given = (each.name for each in definition.let.parameters if each.outputs)
+            distinct((*given, *body.parameters, *lets.values()), "name", scope.report)
             wire(definition, body, scope, template)
         return template, local
     if definition.word == "tool":
         _tool(definition, template)
     elif isinstance(body, tree.Configured):
         _configured(definition, body, template)
+    elif isinstance(body, tree.Call):
+        with definition.scope.report.catching():
+            sides = [*definition.inputs.values()], [*definition.outputs.values()]
+            used = use(body, definition.scope, *sides)
+            refuse_unless_closed(used, body.span)
+            template.uses.append((used, body.span))
+            if expect_signature(used, definition, body.span, definition.scope.report):
+                _stand_for(definition, used, template)
+    elif isinstance(body, tree.Parameter):
+        if definition.stands_for:
+            template.uses.append((definition.stands_for, body.span))
+            _stand_for(definition, definition.stands_for, template)
     elif not definition.misshapen:
         _stage(definition, body, template)
     return template, []
+
+
+def _stand_for(definition: Definition, process: Definition, template: Template) -> None:
+    """An instance of `process`, seen through the signature of `definition`."""
+    instance, name, span = Instance(process, ""), definition.name, definition.let.name.span
+    template.parts.append(instance)
+    inputs = zip(_known(definition.inputs).items(), _known(process.inputs).items(), strict=True)
+    for (port, given), (inner, takes) in inputs:
+        template.ports[port] = end = End(instance, inner)
+        if via := projection(given, takes):
+            relay = template.relay("input", name, f"<{port}>", span, given)
+            template.link(End(relay, "out"), end, given, span, via)
+            template.ports[port] = End(relay, "in")
+    outputs = zip(_known(definition.outputs).items(), _known(process.outputs).items(), strict=True)
+    for (port, declared), (inner, gives) in outputs:
+        template.ports[port] = end = End(instance, inner)
+        if via := projection(gives, declared):
+            relay = template.relay("output", name, f"<{port}>", span, declared)
+            template.link(end, End(relay, "in"), gives, span, via)
+            template.ports[port] = End(relay, "out")
 
 
 def _stage(definition: Definition, body: tree.Stage, template: Template) -> None:
@@ -113,8 +149,14 @@ def _agent(definition: Definition, settings: Mapping[str, object], template: Tem
             names.append(tree.Name(item.span, tool.name))
             tools.append(_tool(tool, template))
     distinct(names, "tool", scope.report)
+    worded = None
+    if wording := definition.setting("message"):
+        with scope.report.catching():
+            given = definition.inputs.get("in") or NEVER
+            typed = compile_map(wording, given, scope.types.resolve, scope.types.constants)
+            worded = ir.Map(typed.expression, typed.function)
     return lambda graph: ir.Agent(
-        settings, tuple(tool(graph) if callable(tool) else tool for tool in tools)
+        settings, tuple(tool(graph) if callable(tool) else tool for tool in tools), worded
     )
 
 
@@ -133,7 +175,7 @@ def _tool(tool: Definition, template: Template) -> Callable[[GraphOf], ir.Tool]:
     process = None
     if named := tool.setting("process"):
         with report.catching():
-            process = tool.scope.find(named, "process")
+            process = find_process(named, tool.scope, [takes], [gives])
             template.uses.append((process, named.span))
             wanted, found = standalone(process, named.span)
             report.expect(takes, wanted, f"the input of `{process.name}`", named.span)

@@ -9,8 +9,8 @@ from kernel._types import NEVER, Record, Type, holds_files, projection, shapes
 from ..diagnostics import Span
 from ..expressions.runtime import to_json
 from ..ports import CONTROL, CONTROL_IN
+from .instances import misplaced_latest
 from .report import Report, listing
-from .stages import misplaced_latest
 from .template import End, Template
 
 

@@ -24,7 +24,8 @@ def refuse_if_too_large(
         template = templates[definition]
         own = sum(isinstance(part, Leaf) for part in template.parts)
         nodes[definition] = min(NODES + 1, own + sum(nodes[used] for used, _ in template.uses))
-        depth[definition] = max((depth[used] + 1 for used, _ in template.uses), default=0)
+        is_level = bool(template.parts)  # a use whose body is still to come is none
+        depth[definition] = max((depth[used] + is_level for used, _ in template.uses), default=0)
     span = main.let.name.span
     if nodes[main] > NODES:
         hint = "each instance of a `plumb` has nodes of its own; `each` makes them only as needed"
@@ -75,7 +76,9 @@ class Expansion:
         ends: dict[End, ir.Port] = {}
         for part in template.parts:
             if isinstance(part, Instance):
-                ports = self._instance(part.definition, f"{prefix}{part.path}/", flat)
+                ports = self._instance(
+                    part.definition, f"{prefix}{part.path}/" if part.path else prefix, flat
+                )
             else:
                 stage = part.recipe(self.private) if callable(part.recipe) else part.recipe
                 path = (prefix + part.path).removesuffix("/")

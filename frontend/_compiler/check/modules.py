@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from ..diagnostics import CompileError
+from collections.abc import Mapping
+
+from kernel._types import Json
+from kernel.errors import SettingsError
+
+from ..diagnostics import CompileError, did_you_mean
 from ..syntax import tree
 from ..syntax.tokens import RESERVED
+from .constants import Values
 from .order import dependency_order
-from .report import Report
+from .report import Report, listing
 from .scope import Definition, Scope
 from .types import Types
 
 
 def declare_modules(
-    main: tree.Module, used: tree.Used, report: Report
-) -> tuple[Scope, list[Definition]]:
-    """The scope of `main`, and the top-level lets of every module."""
+    main: tree.Module, used: tree.Used, given: Mapping[str, Json], report: Report
+) -> tuple[Scope, list[Definition], dict[str, Json]]:
+    """The scope of `main`, the top-level lets of every module, and the constants of `main`."""
     found: dict[tree.Use, tree.Module] = {}
     for use, outcome in used.items():
         if isinstance(outcome, CompileError):
@@ -27,18 +33,41 @@ def declare_modules(
     }
     hint = "modules cannot form a cycle: move what they share into a file of its own"
     scopes: dict[tree.Module | None, Scope] = {}
+    values: dict[tree.Module | None, Values] = {}
+    prefixes = {main: "", **{found[use]: f"{use.name}." for use in main.uses if use in found}}
     definitions: list[Definition] = []
     for module in dependency_order(uses, lambda module: module.span.file, report, hint, "uses"):
-        bound = {name: scopes.get(to) for name, to in _bind(module, found, report).items()}
+        modules = _bind(module, found, report)
+        bound = {name: scopes.get(to) for name, to in modules.items()}
         types = Types(
             (d for d in module.declarations if isinstance(d, tree.TypeDeclaration)),
             {name: scope.types if scope else None for name, scope in bound.items()},
             report,
         )
-        scope = scopes[module] = Scope(types, report, bound)
+        consts = [d for d in module.declarations if isinstance(d, tree.Const)]
+        names = {c.name.text: prefixes[module] + c.name.text for c in consts if module in prefixes}
+        values[module] = Values(
+            consts,
+            {name: values.get(to) for name, to in modules.items()},
+            {name: (key, given[key]) for name, key in names.items() if key in given},
+            types,
+            report,
+        )
+        types.constants = values[module].get
+        values[module].check()
         types.check()
+        scope = scopes[module] = Scope(types, report, bound)
         definitions += scope.declare(d for d in module.declarations if isinstance(d, tree.Let))
-    return scopes[main], definitions
+    known = {
+        prefix + name: constant.value
+        for module, prefix in prefixes.items()
+        for name, constant in values[module].computed.items()
+    }
+    for key in given:
+        if key not in known and not report.diagnostics:
+            hint = did_you_mean(str(key), known) or f"it has {listing(known) or 'none'}"
+            raise SettingsError(f"cannot set `{key}`: the program has no such constant; {hint}")
+    return scopes[main], definitions, known
 
 
 def _bind(

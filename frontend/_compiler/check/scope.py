@@ -11,9 +11,10 @@ from typing import TypeAlias
 
 import attrs
 
-from kernel._types import Type
+from kernel._types import NEVER, Type, Variable
 
 from ..diagnostics import CompileError, Span, error
+from ..expressions import UNKNOWN, Constant
 from ..ports import AGENT_INPUTS, AGENT_OUTPUTS, CONTROL_IN, CONTROL_OUT
 from ..syntax import tree
 from ..syntax.tokens import RESERVED
@@ -25,6 +26,7 @@ Ports: TypeAlias = Mapping[str, Type | None]  # None is a type that has an error
 _MANY = range(1, 1 << 62)
 _ONE = (range(1, 2), range(1, 2), "one input and one output")
 _SHAPES = {
+    "use": (range(_MANY.stop), range(_MANY.stop), ""),
     "agent": (range(1, 3), range(1, 3), "an input and an output, each with optional control"),
     "copy": (range(1, 2), _MANY, "one input and several outputs"),
     "merge": (_MANY, range(1, 2), "several inputs and one output"),
@@ -43,6 +45,9 @@ class Definition:
     side_inputs: Ports = attrs.field(factory=dict)  # those that only `@` reaches
     side_outputs: Ports = attrs.field(factory=dict)
     misshapen: bool = False  # the signature does not suit the body, so the ports are unknown
+    is_generic: bool = False  # only its uses can run
+    made_from: tuple[Definition, ...] = ()  # of a use: the generic process, and those given to it
+    stands_for: Definition | None = None  # of a parameter, in a use
 
     @property
     def name(self) -> str:
@@ -74,12 +79,32 @@ class Scope:
     report: Report
     modules: Mapping[str, Scope | None]  # None is a `use` that has an error
     names: ChainMap[str, Definition] = attrs.field(factory=ChainMap)
+    use: tree.Call | None = None  # the outermost use of a generic process that this is part of
+    outside: Scope | None = None  # where the generic process whose parameters it has is declared
 
     def inner(self) -> Scope:
-        return Scope(self.types, self.report, self.modules, self.names.new_child())
+        return attrs.evolve(self, names=self.names.new_child())
+
+    def generic(
+        self, variables: Mapping[str, Type], use: tree.Call | None
+    ) -> tuple[Scope, dict[str, Constant]]:
+        """The scope of a generic process, and the table for its constant parameters."""
+        table: dict[str, Constant] = {}
+
+        def constants(name: str) -> Constant | None:
+            found = table.get(name) or self.types.constants(name)
+            # A type parameter may now have fields, which the body could not see.
+            return attrs.evolve(found, shadows=True) if found and use else found
+
+        types = self.types.within(variables, constants)
+        return Scope(types, self.report, self.modules, self.names.new_child(), use, self), table
+
+    def parameter(self, syntax: tree.Parameter) -> Definition:
+        assert syntax.outputs
+        return self.define(tree.Let(syntax.span, syntax.name, syntax.type, syntax.outputs, syntax))
 
     def declare(self, lets: Iterable[tree.Let]) -> list[Definition]:
-        definitions = [self._define(let) for let in lets]
+        definitions = [self._opaque(let) if let.is_generic else self.define(let) for let in lets]
         distinct((definition.let.name for definition in definitions), "name", self.report)
         self.names.update((definition.name, definition) for definition in reversed(definitions))
         return definitions
@@ -99,21 +124,25 @@ class Scope:
         length = 2 if parts[0].text in self.modules else 1
         return parts[:length], parts[length:]
 
+    def get(self, parts: Sequence[tree.Name]) -> Definition | None:
+        if not parts[1:]:
+            return self.names.get(parts[0].text)
+        module = self.modules.get(parts[0].text)
+        return module.names.get(spell(parts[1:])) if module else None
+
     def look_up(
         self, parts: Sequence[tree.Name], what: str, others: Iterable[str] = ()
     ) -> Definition:
         """The `let` of `name` or `module.name`. A slip may have meant one of `others`."""
+        if found := self.get(parts):
+            return found
         name, first = spell(parts), parts[0].text
-        if name in self.names:
-            return self.names[name]
         remedy = "declare it with `let`"
         if first in RESERVED:
             remedy = f"a stage goes in a chain, or gets a name: `let p : !A -> !B = {first}`"
         elif parts[1:] and first in self.modules:
-            if (module := self.modules[first]) is None:
+            if self.modules[first] is None:
                 raise self.report.again()
-            if definition := module.names.get(spell(parts[1:])):
-                return definition
             remedy = f"the module `{first}` does not declare it"
         elif parts[1:]:
             remedy = f"write `use {first}` first"
@@ -128,7 +157,28 @@ class Scope:
         for prefix, module in self.modules.items():
             yield from (f"{prefix}.{name}" for name in (module.names if module else ()))
 
-    def _define(self, let: tree.Let) -> Definition:
+    def _opaque(self, let: tree.Let) -> Definition:
+        """A generic process, where nothing is known of its arguments but their declared types."""
+        distinct(let.type_parameters, "type parameter", self.report)
+        distinct((parameter.name for parameter in let.parameters), "parameter", self.report)
+        for name in let.type_parameters:
+            if self.types.is_taken(name.text):
+                message = f"there is already a type `{name.text}`"
+                self.report.error("duplicate", message, name.span, "give this one another name")
+        if _word(let) == "tool":
+            hint = "make its process generic: `tool { process: lookup(...) }`"
+            self.report.error("config", "a tool cannot have parameters", let.name.span, hint)
+        variables = {name.text: Variable(name.text) for name in let.type_parameters}
+        scope, constants = self.generic(variables, None)
+        for parameter in let.parameters:
+            if parameter.outputs:
+                scope.names[parameter.name.text] = scope.parameter(parameter)
+            else:
+                type = scope.types.attempt(parameter.type) or NEVER
+                constants[parameter.name.text] = Constant(type, UNKNOWN)
+        return attrs.evolve(scope.define(let), is_generic=True)
+
+    def define(self, let: tree.Let) -> Definition:
         word = _word(let)
         if word == "tool":
             takes, gives = map(self.types.attempt, (let.inputs, let.outputs))
@@ -143,7 +193,9 @@ class Scope:
             return Definition(let, self, *main, side_inputs, side_outputs)
         if isinstance(let.body, tree.Plumb):
             names = [parameter.text for parameter in let.body.parameters]
-        elif word in ("barrier", "merge", "copy", "discard"):
+        elif word in ("barrier", "merge", "copy", "discard") or (
+            word == "use" and (len(inputs), len(outputs)) != (1, 1)
+        ):
             names = [f"in{i}" for i in range(len(inputs))]
             names += [f"out{i}" for i in range(len(outputs))]
         else:
@@ -186,4 +238,6 @@ def describe_shape(inputs: int, outputs: int) -> str:
 
 
 def _word(let: tree.Let) -> str:
+    if isinstance(let.body, tree.Call | tree.Parameter):
+        return "use"
     return "plumb" if isinstance(let.body, tree.Plumb) else let.body.word

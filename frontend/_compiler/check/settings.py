@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import attrs
 
-from kernel._types import Json, preview
+from kernel._types import BOOL, JSON, NEVER, NUMBER, STRING, Json, Type, overlaps, preview, show
 
 from ..diagnostics import CompileError, error
-from ..expressions import compile_constant
+from ..expressions import UNKNOWN, compile_constant
 from ..syntax import tree
 from .report import listing
 from .scope import Scope
@@ -22,6 +22,7 @@ class Kind:
     accepts: Callable[[Json], object]
     convert: Callable[[Json], Json] = lambda value: value
     is_secret: bool = False  # a wrong value may be a key, so no message repeats it
+    type: Type = JSON  # every value that it accepts has this type
 
 
 def _is_number(value: Json) -> bool:
@@ -59,16 +60,17 @@ def _whole(least: int) -> Kind:
         f"a whole number, {least} or more",
         lambda value: _is_number(value) and value >= least and value == int(value),
         int,
+        type=NUMBER,
     )
 
 
 POSITIVE = _whole(1)
 CALL = Kind('a string of the form "module:function"', _is_call)
-_STRING = Kind("a string", lambda value: isinstance(value, str))
+_STRING = Kind("a string", lambda value: isinstance(value, str), type=STRING)
 _VARIABLE = 'the name of an environment variable, such as "MY_KEY"'
-_BOOL = Kind("`true` or `false`", lambda value: isinstance(value, bool))
+_BOOL = Kind("`true` or `false`", lambda value: isinstance(value, bool), type=BOOL)
 
-# None marks a setting that holds names, and no value.
+# None marks a setting that is no constant: it holds names, or an expression over the input.
 _SETTINGS: dict[str, dict[str, Kind | None]] = {
     "agent": {
         "provider": Kind(
@@ -90,6 +92,7 @@ _SETTINGS: dict[str, dict[str, Kind | None]] = {
         "amnesiac": _BOOL,
         "max_history": _whole(0),
         "max_messages": _whole(0),
+        "message": None,
         "tools": None,
         "mcp": Kind(
             'a list of {command: "...", args: [...], env: ["NAME"]} '
@@ -126,11 +129,19 @@ def read_settings(body: tree.Configured, scope: Scope) -> dict[str, Json]:
 def read_value(key: str, syntax: tree.Expr, kind: Kind, scope: Scope) -> Json:
     message = f"`{key}` must be {kind.description}"
     try:
-        _, value = compile_constant(syntax, scope.types.resolve)
+        type, value = compile_constant(syntax, scope.types.resolve, scope.types.constants)
     except CompileError as failure:
         cause = failure.diagnostics[0]
-        hint = "text goes between double quotes" if cause.code == "unknown-name" else cause.message
+        hint = cause.message
+        if cause.code == "unknown-name" and isinstance(syntax, tree.Variable | tree.ListExpr):
+            hint = "text goes between double quotes"
+        elif cause.code == "unknown-name" and key == "prompt":
+            hint += "\na prompt is the same for every input; `message` can name the input's fields"
         raise error("config", message, cause.span, hint) from None
+    if value is UNKNOWN:  # only its type can be judged, until a use gives the value
+        if type is not NEVER and not overlaps(type, kind.type):
+            raise error("config", f"{message}, but is {show(type)}", syntax.span)
+        return value
     if not kind.accepts(value):
         found = "" if kind.is_secret else f", but is {preview(value)}"
         raise error("config", message + found, syntax.span)

@@ -17,7 +17,9 @@ from kernel._types import (
     Record,
     Tuple,
     Type,
+    Variable,
     fits,
+    infer,
     projection,
     shapes,
     show,
@@ -26,17 +28,20 @@ from kernel._types import (
 )
 
 from .. import ir as ir
-from ..diagnostics import CompileError, Span, error
-from ..expressions import compile_constant, compile_filter, compile_map
+from ..diagnostics import CompileError, error
+from ..expressions import UNKNOWN, compile_constant, compile_filter, compile_map
 from ..ports import REASON
 from ..syntax import tree
-from .scope import Definition, Scope, describe_shape
+from .generics import find_process
+from .instances import labels_of, standalone
+from .scope import Definition, Scope
 from .settings import POSITIVE, read_value
 from .template import Leaf, Recipe, Template
 from .types import shallow
 
 _Typed: TypeAlias = tuple[Recipe, Type]
 
+_ITEM = Variable("")
 _DEFAULT_JOBS = 8
 _USAGE = {
     "barrier": "`barrier`, or `barrier(matched)` to pair only values of the same input",
@@ -82,50 +87,6 @@ def add_stage(
     return template.add(recipe, name or word, "" if name else word, syntax.span, ports, outputs)
 
 
-def is_latest(body: tree.Syntax) -> bool:
-    return isinstance(body, tree.Stage) and body.word == "buffer" and _labels(body) == ["latest"]
-
-
-def misplaced_latest(span: Span) -> CompileError:
-    hint = "a barrier samples it each time that its other sides have a value"
-    return error("config", "`buffer(latest: ...)` must stand right before a barrier", span, hint)
-
-
-def standalone(process: Definition, span: Span) -> tuple[Type | None, Type | None]:
-    """The input and output of a process that runs by itself: `main`, or a private instance."""
-    if process.misshapen:
-        return None, None
-    name, shape = process.name, (len(process.inputs), len(process.outputs))
-    if process.word == "tool":
-        raise not_a_process(name, span)
-    if shape != (1, 1):
-        message = f"`{name}` must have one input and one output, but has {describe_shape(*shape)}"
-        raise error("width", message, span, "wire it inside a `plumb(input, output)`")
-    refuse_wired_tool(process, span)
-    if is_latest(process.let.body):
-        raise misplaced_latest(span)
-    (takes,), (gives,) = process.inputs.values(), process.outputs.values()
-    return takes, gives
-
-
-def refuse_wired_tool(process: Definition, span: Span) -> None:
-    """For an instance that has no name in a chain, so that no wire can reach its `tool_in`."""
-    if tool := process.wired_tool:
-        name = process.name
-        message = f"nothing can answer the calls of `{name}` to the tool `{tool}`"
-        hint = f"give the tool a `process`, or wire `{name}@tool_in` inside a `plumb`"
-        raise error("unconnected", message, span, hint)
-
-
-def not_a_process(name: str, span: Span) -> CompileError:
-    hint = f"give it to an agent: `tools: [{name}]`"
-    return error("type-mismatch", f"`{name}` is a tool, and not a process", span, hint)
-
-
-def _labels(syntax: tree.Stage) -> list[str | None]:
-    return [argument.label.text if argument.label else None for argument in syntax.arguments]
-
-
 @attrs.frozen(eq=False, repr=False)
 class _Site:
     syntax: tree.Stage
@@ -139,7 +100,7 @@ class _Site:
         return error("config", message, self.syntax.span, f"write {_USAGE[word]}")
 
     def arguments(self, *labels: str | None) -> list[tree.Expr]:
-        if _labels(self.syntax) != list(labels):
+        if labels_of(self.syntax) != list(labels):
             raise self.misused()
         return [argument.value for argument in self.syntax.arguments]
 
@@ -147,7 +108,8 @@ class _Site:
         self, syntax: tree.Expr, wrap: Callable[[Type], Type] = lambda type: type
     ) -> tuple[Definition, Type]:
         """A private instance, and its output. `wrap` makes this stage's input from its input."""
-        process = self.scope.find(syntax, "process")
+        given = infer([(wrap(_ITEM), self.given)]).get(_ITEM, NEVER)
+        process = find_process(syntax, self.scope, [given])
         self.template.uses.append((process, syntax.span))
         takes, gives = standalone(process, syntax.span)
         what = f"the input of `{self.syntax.span.text}`"
@@ -156,11 +118,11 @@ class _Site:
 
     def seed(self, syntax: tree.Expr) -> tuple[Json, Type]:
         """A constant that joins the stream, and the type of the stream with it."""
-        type, value = compile_constant(syntax, self.scope.types.resolve)
+        type, value = compile_constant(syntax, self.scope.types.resolve, self.scope.types.constants)
         if self.given is NEVER:
             return value, NEVER if self.scope.report.diagnostics else type
         given = widened(self.given)
-        if not fits(type, given):
+        if value is UNKNOWN or not fits(type, given):
             return value, union((self.given, type))
         project = projection(type, given)
         kept = project(value) if project else value
@@ -180,13 +142,17 @@ def _is_matched(site: _Site) -> bool:
 
 def _map(site: _Site) -> _Typed:
     (expression,) = site.arguments(None)
-    typed = compile_map(expression, site.given, site.scope.types.resolve)
+    typed = compile_map(
+        expression, site.given, site.scope.types.resolve, site.scope.types.constants
+    )
     return ir.Map(typed.expression, typed.function), typed.type
 
 
 def _filter(site: _Site) -> _Typed:
     (expression,) = site.arguments(None)
-    typed = compile_filter(expression, site.given, site.scope.types.resolve)
+    typed = compile_filter(
+        expression, site.given, site.scope.types.resolve, site.scope.types.constants
+    )
     return ir.Filter(typed.expression, widened(site.given), typed.function), typed.type
 
 
@@ -226,7 +192,7 @@ def _race(site: _Site) -> _Typed:
 
 
 def _with(site: _Site) -> _Typed:
-    field = next(filter(None, _labels(site.syntax)), "")
+    field = next(filter(None, labels_of(site.syntax)), "")
     (name,) = site.arguments(field)
     process, gives = site.process(name)
     records = []

@@ -40,7 +40,7 @@ class Leaf:
 @attrs.frozen(eq=False, repr=False)
 class Instance:
     definition: Definition
-    path: str
+    path: str  # "" if the template only stands for it
 
 
 class End(NamedTuple):
@@ -71,12 +71,13 @@ class Template:
         inputs: Mapping[str, Type],
         outputs: Mapping[str, Type],
     ) -> Leaf:
-        self._paths[path] += 1
-        if self._paths[path] > 1:
-            path = f"{path}#{self._paths[path]}"
-        leaf = Leaf(recipe, name, path, span, inputs, outputs)
+        leaf = Leaf(recipe, name, self.fresh(path), span, inputs, outputs)
         self.parts.append(leaf)
         return leaf
+
+    def fresh(self, path: str) -> str:
+        self._paths[path] += 1
+        return path if self._paths[path] == 1 else f"{path}#{self._paths[path]}"
 
     def relay(self, word: str, name: str, path: str, span: Span, type: Type) -> Leaf:
         return self.add(ir.Pass(word), name, path, span, {"in": type}, {"out": type})

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from copy import copy
 from itertools import chain
 
 from kernel._types import (
@@ -55,6 +57,7 @@ class Types:
     ) -> None:
         self._modules, self._report = modules, report
         self.constants: Constants = no_constants
+        self.variables: set[str] = set()
         declared: dict[str, tree.TypeDeclaration] = {}
         for declaration in declarations:
             name = declaration.name
@@ -65,7 +68,7 @@ class Types:
                 declared[name.text] = declaration
         self._declared = declared.keys()
         # None is a name whose declaration has an error.
-        self._named: dict[str, Type | None] = {
+        self._named: MutableMapping[str, Type | None] = {
             **_ATOMS,
             "file": FILE,
             "Message": MESSAGE,
@@ -100,6 +103,17 @@ class Types:
                 self._building.add(used)
                 self._named[used] = self.attempt(self._pending.pop(used)[1])
                 self._building.remove(used)
+
+    def within(self, variables: Mapping[str, Type], constants: Constants) -> Types:
+        """The view from inside a generic process."""
+        inner = copy(self)
+        inner._named, inner.constants = ChainMap(dict(variables), self._named), constants
+        inner.variables = {*self.variables, *variables}
+        return inner
+
+    def is_taken(self, name: str) -> bool:
+        """Whether a type parameter cannot have this name."""
+        return name in _ATOMS or name in self.variables
 
     def resolve(self, syntax: tree.TypeSyntax) -> Type:
         """Raises `CompileError` with an error that is in the report already."""

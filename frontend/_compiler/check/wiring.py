@@ -12,16 +12,18 @@ from itertools import chain, repeat
 
 import attrs
 
-from kernel._types import NEVER, STRING
+from kernel._types import NEVER, STRING, Type
 
 from ..diagnostics import CompileError, Span, did_you_mean, error
 from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN, CONTROL_OUT
 from ..syntax import tree
 from ..syntax.desugar import select
 from .ends import UNKNOWN, Inlet, Stream, Wires
+from .generics import bare_use, generic_of, use
+from .instances import is_latest, misplaced_latest, not_a_process, refuse_wired_tool
 from .report import count, listing
 from .scope import Definition, Scope, describe_shape
-from .stages import add_stage, is_latest, misplaced_latest, not_a_process, refuse_wired_tool
+from .stages import add_stage
 from .template import End, Instance, Template
 from .types import spell
 from .widths import Slot, share_out
@@ -98,8 +100,11 @@ class _Walk:
             case tree.Chain():
                 streams = self.feed(element.elements[0], groups)
                 rest = element.elements[1:]
+            case tree.Call():
+                return self._use(element, next(groups))
             case tree.Reference():
-                streams = self._mention(element, next(groups))
+                call, group = self._bare_use(element), next(groups)
+                streams = self._use(call, group) if call else self._mention(element, group)
                 fields = () if element.port else self.scope.split(element.parts)[1]
                 rest = tuple(map(select, fields))
         for following in rest:
@@ -134,10 +139,18 @@ class _Walk:
 
     def _spawned(self, syntax: tree.Spawn) -> _Face:
         """A fresh instance, with one inlet or stream for each end."""
-        name, span = spell(syntax.process.parts), syntax.process.span
-        definition = self.scope.look_up(syntax.process.parts, "process")
-        self.spawned[name] += 1
-        named = self._instantiate(definition, f"{name}#{self.spawned[name]}", span)
+        process = syntax.process
+        if call := process if isinstance(process, tree.Call) else self._bare_use(process):
+            name, span = call.function.text, call.function.span
+            definition = use(call, self.scope, [self._type_at(end) for end in syntax.ends])
+            path = self.template.fresh(name)
+        else:
+            assert isinstance(process, tree.Reference)
+            name, span = spell(process.parts), process.span
+            definition = self.scope.look_up(process.parts, "process")
+            self.spawned[name] += 1
+            path = f"{name}#{self.spawned[name]}"
+        named = self._instantiate(definition, path, span)
         refuse_wired_tool(definition, span)
         inlets, streams = named.main.inlets, named.main.streams
         if definition.word == "agent" and len(syntax.ends) > 2:  # the controls that it declares
@@ -150,6 +163,10 @@ class _Walk:
             message = f"`{name}` has {shape}, but is spawned with {count(given, 'end')}"
             raise error("width", message, syntax.span, "name one for each stream, inputs first")
         return _Face(inlets, streams)
+
+    def _type_at(self, end: tree.Reference) -> Type | None:
+        face = None if self.scope.split(end.parts)[1] else self._face(end)
+        return face.streams[0].type if face and face.streams else None
 
     def report_unconnected(self, definition: Definition) -> None:
         fed = {end for end, _ in self.fed}
@@ -177,7 +194,13 @@ class _Walk:
                 return list(chain.from_iterable(map(self._slots, element.branches)))
             case tree.Chain():
                 return self._slots(element.elements[0])
+            case tree.Call():
+                with self.report.catching():
+                    return [Slot(len(generic_of(element, self.scope).inputs))]
+                return [None]
             case tree.Reference():
+                if call := self._bare_use(element):
+                    return self._slots(call)
                 face = self._face(element)
                 return [Slot(len(face.inlets)) if face else None]
 
@@ -242,6 +265,31 @@ class _Walk:
             for port, type in leaf.outputs.items()
         ]
 
+    def _use(self, call: tree.Call, streams: list[Stream]) -> list[Stream]:
+        with self.report.catching():
+            face = self._fresh(call, [stream.type for stream in streams]).main
+            if face.inlets and not streams:
+                hint = "each use is a fresh instance; to wire one twice, name it with `let`"
+                message = f"no wire leads to this `{call.function.text}`"
+                raise error("unconnected", message, call.span, hint)
+            for stream, inlet in zip(streams, face.inlets, strict=False):
+                self.wires.connect(stream, inlet, call.span)
+            return list(face.streams)
+        return [UNKNOWN]
+
+    def _fresh(self, call: tree.Call, given: list[Type]) -> _Named:
+        definition = use(call, self.scope, given)
+        refuse_wired_tool(definition, call.span)
+        path = self.template.fresh(call.function.text)
+        return self._instantiate(definition, path, call.function.span)
+
+    def _bare_use(self, reference: tree.Reference) -> tree.Call | None:
+        parts = self.scope.split(reference.parts)[0]
+        found = None if spell(parts) in self.named else self.scope.get(parts)
+        if found and found.is_generic and not reference.port:
+            return bare_use(parts[0].span.to(parts[-1].span))
+        return None
+
     def _mention(self, reference: tree.Reference, streams: list[Stream]) -> list[Stream]:
         face = self._face(reference)
         if face is None:
@@ -284,6 +332,9 @@ class _Walk:
             raise not_a_process(name, span)
         if definition.misshapen:
             raise self.report.again()
+        if definition.is_generic:
+            hint = f"name a use of it first: `let one : !A -> !B = {name}(...)`"
+            raise error("config", f"`{name}` has parameters, so it is no node", span, hint)
         instance = self.template.instantiate(definition, path, span)
         inlets = {
             port: Inlet(

@@ -17,12 +17,14 @@ from .emit import function_of
 from .guess import Guesser
 from .infer import Inference
 from .names import (
+    UNKNOWN,
     Constant,
     Constants,
     Named,
     Resolve,
     Resolver,
     TypeTest,
+    has_value,
     inside,
     no_constants,
     spelling,
@@ -33,6 +35,7 @@ from .runtime import to_json
 from .typed_tree import Typing
 
 __all__ = [
+    "UNKNOWN",
     "Constant",
     "Constants",
     "TypeTest",
@@ -104,6 +107,8 @@ def compile_constant(
     """The type also fits each `where` that the value meets. `widened` gives the plain type."""
     typing = infer_types(expr, None, resolve, constants)
     typing.raise_errors()
+    if not has_value(typing.expression):
+        return typing.type, UNKNOWN
     try:
         value = function_of(typing.expression, typing)(None)
     except FAILURES as failure:
@@ -116,7 +121,7 @@ def compile_condition(
 ) -> Condition:
     """The condition of `base where expr`. A value on which it fails does not meet it."""
     typed = compile_filter(expr, base, resolve, constants)
-    test = typed.function
+    test = typed.function if has_value(typed.expression) else lambda _: True
 
     def holds(value: Json) -> bool:
         try:
@@ -126,7 +131,7 @@ def compile_condition(
 
     meanings = {}
     for node in inside(typed.expression):
-        if isinstance(node, Named):
+        if isinstance(node, Named) and has_value(node):
             meanings[node.name] = to_json(node.value)
         elif isinstance(node, TypeTest):
             meanings[_one_line(node.type)] = show(node.tested)

@@ -23,7 +23,7 @@ from kernel._types import (
 from ..diagnostics import Diagnostic
 from ..syntax import tree
 from .emit import function_of
-from .names import inside
+from .names import has_value, inside
 from .narrow import without
 from .patterns import fault_of
 from .typed_tree import Typing
@@ -53,7 +53,7 @@ def with_constants(expr: tree.Expr, typing: Typing) -> Type:
     type = typing.types[expr]
     if type is NEVER:
         return type
-    if is_constant(expr):
+    if is_constant(expr) and has_value(expr):
         return known(type, cache(lambda: function_of(expr, typing)(None)))
     match expr:
         case tree.RecordExpr(entries=entries):
@@ -84,7 +84,7 @@ def check_patterns(typing: Typing) -> None:
             message = "the pattern of `matches` must be a constant"
             hint = "to look for a text that comes with the value, use `contains`"
             typing.errors.append(Diagnostic("type-mismatch", message, pattern.span, hint))
-        elif is_sound and typing.types[pattern] is not NEVER:
+        elif is_sound and has_value(pattern) and typing.types[pattern] is not NEVER:
             try:
                 fault = fault_of(function_of(pattern, typing)(None))
             except FAILURES as failure:

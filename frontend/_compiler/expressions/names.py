@@ -17,6 +17,8 @@ from ..syntax import tree
 
 _LAYOUT = ("span", "depth")
 
+UNKNOWN = ...  # the value of a parameter, while its body is checked where it is written
+
 
 @attrs.frozen(eq=False, repr=False)
 class Constant:
@@ -93,7 +95,10 @@ class Resolver:
         except CompileError as failure:
             self._errors.extend(failure.diagnostics)
             constant = Constant(NEVER, None)
-        return Named(node.span, constant.value, name, constant) if constant else None
+        if constant is None:
+            return None
+        value = None if constant.value is UNKNOWN else constant.value
+        return Named(node.span, value, name, constant)
 
     def _type(self, syntax: tree.TypeSyntax) -> Type:
         try:
@@ -115,6 +120,11 @@ def inside(syntax: object) -> Iterator[tree.Syntax]:
             pending += reversed(_fields(node).values())
 
 
+def has_value(syntax: tree.Expr) -> bool:
+    """Whether every constant in a resolved expression is known."""
+    return not any(isinstance(n, Named) and n.constant.value is UNKNOWN for n in inside(syntax))
+
+
 def spelling(syntax: object) -> Hashable:
     """Equal for resolved expressions that differ only in layout, or in the names of constants."""
     match syntax:
@@ -122,6 +132,8 @@ def spelling(syntax: object) -> Hashable:
             return tree.This, syntax.field.text
         case tree.Variable():
             return tree.This, syntax.name
+        case Named() if not has_value(syntax):
+            return Named, syntax.name
         case tree.Literal():
             return repr(syntax.value)  # Python holds that `True == 1`
         case TypeTest():

@@ -270,12 +270,12 @@ class Tensor(Syntax):
     branches: tuple[Element, ...]
 
 
-Element: TypeAlias = Reference | Stage | Chain | Tensor
+Element: TypeAlias = Reference | Stage | Chain | Tensor | Call
 
 
 @attrs.frozen(eq=False, repr=False)
 class Spawn(Syntax):
-    process: Reference
+    process: Reference | Call
     ends: tuple[Reference, ...]
 
 
@@ -310,7 +310,7 @@ class Let(Syntax):
     name: Name
     inputs: TypeSyntax
     outputs: TypeSyntax
-    body: Stage | Configured | Plumb
+    body: Stage | Configured | Plumb | Call | Parameter  # the checker makes a `let` of a parameter
     type_parameters: tuple[Name, ...] = ()
     parameters: tuple[Parameter, ...] = ()
     is_generic: bool = False  # it has a list of either kind, even an empty one

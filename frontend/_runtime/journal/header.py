@@ -9,9 +9,11 @@ from typing import Any
 
 import attrs
 
+from kernel._types import preview
 from kernel.journal import JournalError
 from kernel.journal._facade import Store, from_json, open_store, to_json
 
+from ..._compiler import Choices
 from ..compiled import Compiled
 from ..settings import RunSettings
 
@@ -58,6 +60,14 @@ class Header:
         for name, text in self._texts().items():
             if texts[name] != text if name in texts else text not in texts.values():
                 return f"{name or 'the program'} has changed"
+        then, chosen = (Choices(**header.files.get("choices", {})) for header in (self, now))
+        if then.main != chosen.main:
+            return f"it was recorded with --main {then.main}"
+        for name in {**then.set, **chosen.set}:
+            if name not in then.set:
+                return f"it was recorded without --set {name}"
+            if name not in chosen.set or then.set[name] != chosen.set[name]:
+                return f"it was recorded with {name} set to {preview(then.set[name])}"
         return self.settings_difference(now)
 
     def settings_difference(self, now: Header) -> str | None:

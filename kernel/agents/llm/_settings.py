@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import attrs
 
-from ..._types import STRING, Type
+from ..._types import STRING, Json, Type
 from ...door import Model
 
 
@@ -16,3 +18,4 @@ class Settings:
     amnesiac: bool = False
     max_tool_calls: int = 25
     max_history: int | None = None
+    message: Callable[[Json], Json] | None = None  # words each input for the model

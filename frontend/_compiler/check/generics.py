@@ -1,0 +1,171 @@
+"""Uses of generic processes.
+
+A generic body is checked where it is written, with opaque types and unknown constants. A use is a
+new `Definition` of the same body, in a scope that binds the parameters. Its signature is all that
+the site needs; its body is compiled once the whole program is known to be sound.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from kernel._types import NEVER, Type, Variable, fits, infer, substitute, variables
+
+from ..diagnostics import CompileError, Span, error
+from ..expressions import Constant
+from ..syntax import tree
+from ..syntax.tokens import RESERVED
+from .constants import conform, evaluate
+from .instances import refuse_unless_closed
+from .report import Report, count
+from .scope import Definition, Ports, Scope, describe_shape
+
+_Pairs: TypeAlias = list[tuple[Type, Type]]  # a declared type, and the actual one in its place
+_Side: TypeAlias = Sequence[Type | None]
+
+
+def find_process(
+    syntax: tree.Expr, scope: Scope, given: _Side = (), wanted: _Side = ()
+) -> Definition:
+    """What a name or a use stands for. The types around it help to infer its parameters."""
+    if isinstance(syntax, tree.Call):
+        return use(syntax, scope, given, wanted)
+    found = scope.find(syntax, "process")
+    return use(bare_use(syntax.span), scope, given, wanted) if found.is_generic else found
+
+
+def bare_use(name: Span) -> tree.Call:
+    """A generic process that has only type parameters needs no brackets."""
+    return tree.Call(name, tree.Name(name, "".join(name.text.split())), ())
+
+
+def generic_of(call: tree.Call, scope: Scope) -> Definition:
+    name = call.function
+    parts = [tree.Name(name.span, text) for text in name.text.split(".")]
+    generic = scope.look_up(parts, "process", RESERVED)
+    if generic.misshapen:
+        raise scope.report.again()
+    parameters, found = generic.let.parameters, len(call.arguments)
+    if not generic.is_generic:
+        raise error(
+            "config", f"`{name.text}` takes no arguments", call.span, "write its name alone"
+        )
+    if found != len(parameters):
+        message = f"`{name.text}` takes {count(len(parameters), 'argument')}, but is given {found}"
+        names = ", ".join(parameter.name.text for parameter in parameters)
+        hint = f"write `{name.text}({names})`, with no space before the bracket"
+        raise error("config", message, call.span, hint)
+    return generic
+
+
+def use(call: tree.Call, scope: Scope, given: _Side = (), wanted: _Side = ()) -> Definition:
+    generic, report = generic_of(call, scope), scope.report
+    pairs = list(zip(generic.let.parameters, call.arguments, strict=True))
+    clues, before = _Clues(), len(report.diagnostics)
+    arguments = []
+    for parameter, syntax in pairs:
+        with report.catching():
+            arguments.append(clues.argument(generic, parameter, syntax, scope))
+    if len(report.diagnostics) > before:
+        raise report.again()
+    bindings = clues.solve(_paired(generic.inputs, given), _paired(generic.outputs, wanted))
+    types = {}
+    for name in generic.let.type_parameters:
+        if Variable(name.text) not in bindings:
+            raise report.again() if report.diagnostics else _undecided(name.text, call)
+        types[name.text] = bindings[Variable(name.text)]
+
+    assert generic.scope.outside
+    inner, constants = generic.scope.outside.generic(types, scope.use or call)
+    for (parameter, syntax), argument in zip(pairs, arguments, strict=True):
+        key = parameter.name.text
+        with report.catching():
+            if isinstance(argument, Constant):
+                type, what = inner.types.resolve(parameter.type), f"the argument `{key}`"
+                constants[key] = conform(argument, type, what, syntax.span, report)
+            else:
+                declared = inner.parameter(parameter)
+                inner.names[key] = attrs.evolve(declared, stands_for=argument)
+                expect_signature(argument, declared, syntax.span, report)
+    if len(report.diagnostics) > before:
+        raise report.again()
+    processes = (argument for argument in arguments if isinstance(argument, Definition))
+    return attrs.evolve(inner.define(generic.let), made_from=(generic, *processes))
+
+
+def expect_signature(actual: Definition, declared: Definition, span: Span, report: Report) -> bool:
+    """Whether `actual` can stand for `declared`. If not, the reason is in the report."""
+    name, role = actual.name, declared.name
+    shape, wanted = ((len(d.inputs), len(d.outputs)) for d in (actual, declared))
+    if shape != wanted:
+        message = (
+            f"`{name}` has {describe_shape(*shape)}, but `{role}` has {describe_shape(*wanted)}"
+        )
+        raise error("width", message, span)
+    takes = zip(declared.inputs.values(), actual.inputs.values(), strict=True)
+    gives = zip(actual.outputs.values(), declared.outputs.values(), strict=True)
+    checks = [(*pair, f"what `{name}` is given as `{role}`") for pair in takes]
+    checks += [(*pair, f"the output of `{name}`, as `{role}`,") for pair in gives]
+    return all(report.expect(found, needed, what, span) for found, needed, what in checks)
+
+
+@attrs.frozen(eq=False, repr=False)
+class _Clues:
+    """What the arguments say of the type parameters."""
+
+    gives: _Pairs = attrs.Factory(list)
+    takes: _Pairs = attrs.Factory(list)
+
+    def argument(
+        self, generic: Definition, parameter: tree.Parameter, syntax: tree.Expr, scope: Scope
+    ) -> Definition | Constant:
+        if not parameter.outputs:
+            constant = evaluate(syntax, scope.types)
+            self.gives.append((generic.scope.types.resolve(parameter.type), constant.type))
+            return constant
+        declared, so_far = generic.scope.names[parameter.name.text], infer(self.gives)
+        around = (_closed(ports, so_far, generic) for ports in (declared.inputs, declared.outputs))
+        process = find_process(syntax, scope, *around)
+        if process.misshapen:
+            raise scope.report.again()
+        refuse_unless_closed(process, syntax.span)
+        self.gives.extend(_paired(declared.outputs, process.outputs.values()))
+        self.takes.extend(_paired(declared.inputs, process.inputs.values()))
+        return process
+
+    def solve(self, given: _Pairs, wanted: _Pairs) -> Mapping[Variable, Type]:
+        """What the arguments give decides, unless only a wider type also takes the stream."""
+        takes = self.takes + wanted
+        narrow = infer(given, takes) | infer(self.gives)
+        wide = infer(self.gives + given, takes)
+        for bindings in narrow, wide:
+            if all(
+                fits(found, substitute(declared, bindings)) for declared, found in given
+            ) and all(
+                fits(substitute(declared, bindings), found) for declared, found in self.takes
+            ):
+                return bindings
+        return infer(given, wanted) | infer(self.gives, self.takes)
+
+
+def _paired(declared: Ports, actual: Iterable[Type | None]) -> _Pairs:
+    pairs = zip(declared.values(), actual, strict=False)
+    return [(pattern, type) for pattern, type in pairs if pattern and type and type is not NEVER]
+
+
+def _closed(ports: Ports, bindings: Mapping[Variable, Type], generic: Definition) -> _Side:
+    """The types of the ports, where they no longer depend on a parameter of `generic`."""
+    free = {Variable(name.text) for name in generic.let.type_parameters} - bindings.keys()
+    return [
+        substitute(type, bindings) if type and not variables(type) & free else None
+        for type in ports.values()
+    ]
+
+
+def _undecided(variable: str, call: tree.Call) -> CompileError:
+    message = f"nothing here says which type `{variable}` is"
+    hint = f"give this use a signature: `let name : !A -> !B = {call.function.text}(...)`"
+    return error("type-mismatch", message, call.span, hint)
