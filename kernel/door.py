@@ -142,6 +142,7 @@ class ModelCall:
     history: Sequence[tuple[Message, ...]] = ()  # earlier turns, newest first
     output: Type = STRING
     tools: tuple[Tool, ...] = ()
+    message: str | None = None  # `input` in the words of the agent's setting `message`
 
 
 @attrs.define

@@ -53,13 +53,16 @@ class Program:
     def __repr__(self) -> str:
         return f"<Program {self._compiled.name}>"
 
+    def _for(self, options: Options) -> Compiled:
+        return self._compiled.with_constants(options.get("set"))
+
     @asynccontextmanager
     async def open(self, **options: Unpack[Options]) -> AsyncIterator[CheckedRun]:
         """Start a run. Its outlet gives every output, and then ends or raises `RunError`.
 
         Leaving the block cancels whatever is unfinished.
         """
-        portal, program = current_portal(), self._compiled
+        portal, program = current_portal(), self._for(options)
         opening = open_program(program, RunSettings.of(options, on_callers_loop=True), portal.watch)
         async with portal.enter(opening) as run:
             yield CheckedRun(CheckedIn(run, program.accept, portal), CheckedOut(run, portal))
@@ -84,14 +87,15 @@ class Program:
 
     def _call(self, value: Any, options: Options, portal: Portal | None = None) -> Work[list[Any]]:
         """With a `portal`, async functions run on its loop, except in a simulation."""
-        value = self._compiled.accept(value)
+        program = self._for(options)
+        value = program.accept(value)
         settings = RunSettings.of(options, on_callers_loop=portal is not None)
         watch = portal.watch if portal and settings.seed is None else None
 
         async def call() -> list[Any]:
             if settings.seed is not None and not _simulated():
                 return await simulate_from_trio(call, settings.seed)
-            opening = open_program(self._compiled, settings, watch)
+            opening = open_program(program, settings, watch)
             return await call_once(opening, value)
 
         return call
@@ -105,7 +109,7 @@ class Program:
         If the run fails, the iterator raises `RunError` after the last event. Leaving the block
         cancels the run. A slow reader slows the run.
         """
-        portal, program = current_portal(), self._compiled
+        portal, program = current_portal(), self._for(options)
         settings = RunSettings.of(options, on_callers_loop=True)
         value = program.accept(value)
         if settings.temporal is None:
@@ -146,8 +150,9 @@ class Program:
 
         settings = RunSettings.of(options, on_callers_loop=portal is not None)
         watch = portal.watch if portal else None
-        async with open_conversation(self._compiled, settings, path, watch) as conversation:
-            yield Turns(conversation, self._compiled)
+        program = self._for(options)
+        async with open_conversation(program, settings, path, watch) as conversation:
+            yield Turns(conversation, program)
 
     @asynccontextmanager
     async def open_agent(
@@ -163,11 +168,12 @@ class Program:
             raise SettingsError("an agent's steps are its caller's: journal and each need a run")
         options.pop("jobs", None)  # ignored, as an agent is no batch
         settings = RunSettings.of(options, on_callers_loop=True)
-        network = self._compiled.prepare(settings).network
+        program = self._for(options)
+        network = program.prepare(settings).network
         async with open_doors(settings) as door, network.open_agent(door=door) as agent:
 
             async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
-                state, outputs = await agent.step(state, self._compiled.accept(body_of(input)))
+                state, outputs = await agent.step(state, program.accept(body_of(input)))
                 return state, msgspec.to_builtins(outputs)
 
             yield AsyncAgent(step)

@@ -11,8 +11,8 @@ import click
 
 from kernel._types import Json, to_url, with_files
 
-from .._runtime import Compiled
 from .._compiler import Files
+from .._runtime import Compiled
 from ._choices import choice_options, flags_of
 from ._report import Exit
 from ._terminal import say
@@ -41,15 +41,17 @@ def command(path: str, files: Files, runs: int, seed: int) -> None:
     program = Compiled.load(path, files)
     for warning in program.warnings:
         say(warning.render(), end="\n\n")
+    name = f"./{path}" if path.startswith("-") else path
+    command = shlex.join(["plumb", "run", name, *flags_of(files.choices)])
     found = explore(program, runs, seed)
     if found.fault is not None:
-        say(f"error: {found.fault.message}\n{_evidence(found.fault, path)}")
+        say(f"error: {found.fault.message}\n{_evidence(found.fault, command)}")
         sys.exit(Exit.FAILED)
     for barrier, result in found.crossings.items():
         message = result.crossings[barrier].removeprefix("warning: ")
-        say(f"warning: {message}\n{_evidence(result, path)}", end="\n\n")
+        say(f"warning: {message}\n{_evidence(result, command)}", end="\n\n")
     for result in found.warnings:
-        say(f"warning: {_complaint(result)}\n{_evidence(result, path)}", end="\n\n")
+        say(f"warning: {_complaint(result)}\n{_evidence(result, command)}", end="\n\n")
     say(f"No fault in {found.runs} runs.")
 
 
@@ -64,7 +66,7 @@ def _complaint(result: Result) -> str:
     return f"an input gives no output: {inputs} went in, and {result.outputs} came out"
 
 
-def _evidence(result: Result, path: str) -> str:
+def _evidence(result: Result, command: str) -> str:
     trial = result.trial
     inputs, script = [*map(_as_json, trial.inputs)], _as_json(trial.script())
     lines = [f"seed:   {trial.seed}", *(f"input:  {i}" for i in inputs), f"script: {script}"]
@@ -73,11 +75,10 @@ def _evidence(result: Result, path: str) -> str:
             f"python: {_as_json(results)}",
             "These results of Python stages are made up. The real ones may not show it.",
         ]
-    program = shlex.quote(f"./{path}" if path.startswith("-") else path)
     lines += [
         "To see it again:",
         f"  {_print([script])} > {_SCRIPT_FILE}",
-        f"  {_print(inputs)} | plumb run {program} --seed {trial.seed} --script {_SCRIPT_FILE}",
+        f"  {_print(inputs)} | {command} --seed {trial.seed} --script {_SCRIPT_FILE}",
     ]
     return "\n".join(f"  {line}" for line in lines)
 

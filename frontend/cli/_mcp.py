@@ -13,8 +13,8 @@ import trio
 from kernel._util import in_own_thread
 from kernel.errors import RunError, SettingsError
 
-from .._runtime import Compiled, Options, RunSettings, open_doors
 from .._compiler import Files
+from .._runtime import Compiled, Options, RunSettings, open_doors
 from . import _run
 from ._choices import choice_options
 from ._signals import interruptible

@@ -42,7 +42,10 @@ class Job:
     @property
     def identity(self) -> Job:
         """The job, in a form that is the same in every folder and every release."""
-        header = attrs.evolve(self.header, name="", files=self.header._texts())
+        files: dict[str, Any] = self.header._texts()
+        if choices := self.header.files.get("choices"):
+            files = {"texts": files, "choices": choices}
+        header = attrs.evolve(self.header, name="", files=files)
         return attrs.evolve(self, header=header, format=1)
 
 

@@ -9,7 +9,7 @@ import attrs
 import msgspec
 
 from ..._providers import as_text, read_reply
-from ..._types import Json, files_in
+from ..._types import Json, files_in, preview
 from ...door import Attached, Message, Model, ModelCall, Reply, Tool, ToolCall, ToolResult
 from ...errors import RunError
 from ._settings import Settings
@@ -44,12 +44,14 @@ async def take_turn(
     tools: tuple[Tool, ...] = (),
 ) -> Turn:
     """Call the model until it gives an output. `history` is never changed, even on failure."""
-    text, files = as_text(value), files_in(value)
+    worded = _worded(settings, value, host)
+    text, files = as_text(value) if worded is None else worded, files_in(value)
     sent: tuple[Message, ...] = (Attached(text, files) if files else text,)
     kept = sent
     retries = tool_calls = 0
     while True:
-        reply = await host.call(ModelCall(model, value, sent, history, settings.output, tools))
+        request = ModelCall(model, value, sent, history, settings.output, tools, worded)
+        reply = await host.call(request)
         stored = attrs.evolve(reply, detached=True) if retries else reply
         failure: RunError | None = None
         complaint = None
@@ -87,6 +89,13 @@ async def take_turn(
                 )
             else:
                 sent += (reply, again)
+
+
+def _worded(settings: Settings, value: Json, host: Host) -> str | None:
+    try:
+        return as_text(settings.message(value)) if settings.message else None
+    except (ArithmeticError, IndexError) as error:
+        raise RunError(f"{host}: its `message` failed on {preview(value)}: {error}") from error
 
 
 def _quoted(text: str) -> str:
