@@ -71,7 +71,7 @@ def test_a_use_stands_wherever_a_process_may(text, given, expected):
 def test_a_use_may_be_a_body_or_a_tools_process():
     source = f"""{LIBRARY}
     let more : int -> int = tool {{ process: add(5) }}
-    let ask<T>(role: string) : !string -> !T = agent {{ prompt: f"You are {{role}}.", tools: [more] }}
+    let ask<T>(role: string) : !string -> !T = agent {{ prompt: f"Be {{role}}.", tools: [more] }}
     let main : !string -> !{{ n: int }} = ask("a clerk")"""
     replies = [{"$tools": [{"name": "more", "input": 1}]}, {"n": "six"}, {"n": 6}]
     assert run(source, "go", script={"main": replies}) == [{"n": 6}]

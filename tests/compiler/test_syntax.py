@@ -2,6 +2,7 @@ import pytest
 
 from frontend._compiler.modules import parse
 from frontend._compiler.syntax import tree
+from frontend._compiler.syntax.parser import read
 from tests.compiler.support import codes, failure, graph, main, nodes, wires
 
 
@@ -102,3 +103,20 @@ def test_a_rendered_error_is_short_and_holds_no_control_character():
     text = str(failure(f"(* \x1b[2J {'x' * 5000} \u202e *) \x07 {'y' * 5000}"))
     assert len(text) < 400
     assert text.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize(
+    ("source", "rules"),
+    [
+        (
+            '# one\ntype A = ( int )  (* two *)\nconst c = f"{ 1 }{{" # end',
+            "type_declaration const",
+        ),
+        ("type A = int\ntype B = { a: \nlet p : !A -> !A = id\n", "type_declaration broken let"),
+        ('let p = "\n\nconst c = 1 (* open', "broken broken"),
+    ],
+)
+def test_the_lossless_tree_spells_its_source_whatever_the_errors(source, rules):
+    file = read(source, "p.plumb")
+    assert "".join(token.before + token for token in file.tokens()) == source
+    assert [getattr(each, "rule", "broken") for each in file.declarations] == rules.split()

@@ -49,7 +49,7 @@ class Brackets:
         first, second = rest[3:] if rest[0] == "." else rest[1:3]
         if self._is_plain(word, unclosed):
             return second == "," or (first.type != "NAME" and first != "(")
-        return second not in (";", "⊗", "@")
+        return first.type != "NAME" or second not in (";", "⊗", "@")
 
     def _is_plain(self, name: str, unclosed: list[Lexeme]) -> bool:
         scopes = [None, *(opening.span.start for opening in unclosed)]
