@@ -53,10 +53,13 @@ def read(text: str, file: str) -> File:
         else:
             return File(source, [*declarations, *parser.declarations()], end)
         errors += 1
-        following = _DECLARATION.search(source.text, max(position + 1, problem.span.start))
-        goes_on = following and problem.code == "syntax" and errors < MOST_ERRORS
         sound = parser.declarations()
         gap = [*sound[-1].tokens()][-1].span.end if sound else position
+        # An unfinished declaration may take the first words of the next before it fails.
+        own, line = _DECLARATION.search(source.text, gap), problem.span.start - problem.span.column
+        after = min(own.end(), problem.span.start) if own else problem.span.start
+        following = _DECLARATION.search(source.text, max(position + 1, after, line + 1))
+        goes_on = following and problem.code == "syntax" and errors < MOST_ERRORS
         position = following.start() if following and goes_on else size
         declarations += *sound, Broken(lexeme("BROKEN", Span(source, gap, position), gap), problem)
 
