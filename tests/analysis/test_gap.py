@@ -43,6 +43,11 @@ def lost(type, *conditions):
         ("A | B", [". is A", ". is B and n != 2"], {"k": "b", "n": 2}),
         ("[int | string]", [". is [int]", ". is [string]"], [0, "text"]),
         ("[int]", [". != [1, 2, 3]", ". = []"], [1, 2, 3]),
+        ("int where . >= 0 and . <= 10", [". < 5", ". > 5"], 5),
+        ("{n: int where . >= 0 and . <= 10}", ["n = 0", "n > 0 and n < 10"], {"n": 10}),
+        ("{a: int, b: int} where a = b + 1", ["a < 0", "a > 0"], {"a": 0, "b": -1}),
+        ("int", [". is (int where . > 7)", ". < 7"], 7),
+        ("{[string]: int}", ['(.["a"] ?? 0) < 3', '(.["a"] ?? 0) > 3'], {"a": 3}),
         ("json", ["not . is {n: int}", ". is {n: int} and n != 4"], {"n": 4}),
     ],
 )
@@ -55,6 +60,9 @@ def test_a_gap_is_shown_by_a_value(type, conditions, value):
     [
         ("int", [". <= 84", ". >= 85"]),
         ("int", [". < 0.5", ". > 0.5"]),
+        ("int where . >= 0 and . <= 10", [". >= 0 and . < 5", ". >= 5 and . <= 10"]),
+        ("{n: int where . % 2 = 0}", ["n < 5", "n > 5"]),
+        ("{a: int, b: int} where a > 0", ["a = 1", "a > 1"]),
         ("int", [f". <= {10**30}", f". > {10**30}"]),
         ("{ok?: bool}", ["ok = true", "ok = false", "ok = null"]),
         ("A | B", [". is A", 'k = "b"']),

@@ -1,16 +1,20 @@
 """Random expressions. They are put together blindly, and whatever the compiler accepts is kept."""
 
 from frontend._compiler.diagnostics import CompileError
-from frontend._compiler.expressions import compile_filter, compile_map
-from kernel._types.model import BOOL, JSON, NEVER, List, Record, Tuple, options
-from kernel._types.show import show
+from frontend._compiler.expressions import Constant, compile_filter, compile_map
+from kernel._types import widened
+from kernel._types.model import BOOL, INT, JSON, NEVER, List, Map, Record, Tuple, options, shapes
+from kernel._types.show import show, show_key
 from tests.types.notation import E, resolve
 
-LITERALS = ["0", "1", "2.0", "0.5", "true", "null", '"x"', '"y"', "[]"]
+LITERALS = ["0", "1", "2.0", "0.5", "true", "null", '"x"', '"y"', "[]", "limit"]
+CONSTANTS = {"limit": Constant(INT, 2)}
 TYPES = ["int", "number", "string", "bool", "unit", '"x"', "[int]", "{a: int}", "{b?: string}"]
+TYPES += ["{[string]: int}", "(int where . > 0)", "({a: json} where length(keys(.)) = 1)"]
 TESTS = [
     *(f"{{0}} {symbol} {{1}}" for symbol in ["=", "!=", "<", "<=", ">", ">=", "and", "or"]),
     *["not {0}", "contains({0}, {1})", "{path} is {type}", "{path} = {1}", "{path} != null"],
+    *['matches({0}, "x+")', "{0} = limit"],
     *["{path} is {type} and {0} = {path}", "not {path} is {type} or {path} = {0}"],
 ]
 FORMS = [
@@ -22,20 +26,23 @@ FORMS = [
     *["if {0} then {1} else {path}", "if {0} then {path} else {1}"],
     *["if {path} is {type} then {path} + {path} else {path}", "[({1}, a) for a in {0} if true]"],
     "[i for i in {0} if i is {type}]",
+    *["keys({0})", "values({0})", '{path}["a"]', 'f"{{{{<{{ {0} }}>{{ {1} }}"', '{{"b c": {0}}}'],
 ]
 
 
 def places(path, type):
     yield path, type
-    for option in options(type):
+    for option in shapes(type):
         if isinstance(option, Record):
             for field in option.fields:
-                yield from places(f"({path}).{field.name}", field.type)
+                yield from places(f"({path}).{show_key(field.name)}", field.type)
         elif isinstance(option, Tuple):
             for index, item in enumerate(option.items):
                 yield from places(f"({path})[{index}]", item)
         elif isinstance(option, List):
             yield f"({path})[0]", option.item
+        elif isinstance(option, Map):
+            yield f'({path})["x"]', option.value
         elif option is JSON:
             yield f"({path}).a", JSON
 
@@ -48,16 +55,16 @@ def expressions(rng, input, tries):
         path, type = rng.choice(paths)
         own = show(rng.choice(options(type) or [NEVER]))
         is_writable = "..." not in own and "nothing" not in own
-        written = own if is_writable and rng.random() < 0.5 else rng.choice(TYPES)
+        written = f"({own})" if is_writable and rng.random() < 0.5 else rng.choice(TYPES)
         form = rng.choice(FORMS)
         source = form.format(*rng.choices(pool, k=2), path=f"({path})", type=written)
         expr = E(source)
         try:
-            typed = compile_map(expr, input, resolve)
+            typed = compile_map(expr, input, resolve, CONSTANTS.get)
         except CompileError:
             continue
         if len(source) < 200:
             pool.append(f"({source})")
         yield f"map({source})", expr, typed
-        if typed.type is BOOL:
-            yield f"filter({source})", expr, compile_filter(expr, input, resolve)
+        if widened(typed.type) is BOOL:
+            yield f"filter({source})", expr, compile_filter(expr, input, resolve, CONSTANTS.get)

@@ -70,7 +70,7 @@ OPERATIONS = {
 
 
 def evaluate(expr, this, variables=None):
-    variables = variables or {}
+    variables = variables or {"limit": 2}
 
     def go(expr, **more):
         return evaluate(expr, this, variables | more)

@@ -57,7 +57,7 @@ def chain(rng, stream, depth, one_to_one=False):
 @settings(max_examples=60)
 @given(randoms)
 def test_a_random_program_agrees_with_the_interpreter(rng):
-    while "..." in show(input := some_type(rng)):
+    while "..." in show(input := some_type(rng, rich=True)):
         pass
     values = [some_value(rng, input) for _ in range(3)]
     stream = chain(rng, Stream("", input, [[value] for value in values]), depth=3)

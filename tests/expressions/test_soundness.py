@@ -10,10 +10,11 @@ from tests.types.samples import randoms, similar_type, some_type, some_value, te
 
 @given(randoms)
 def test_an_accepted_expression_keeps_to_its_type_and_agrees_with_the_interpreter(rng):
-    input = some_type(rng)
+    rich = rng.random() < 0.5
+    input = some_type(rng, rich=rich)
     values = [some_value(rng, input) for _ in range(6)]
     for source, expr, typed in expressions(rng, input, tries=50):
-        port = similar_type(rng, typed.type)
+        port = similar_type(rng, typed.type, rich)
         for value in values:
             try:
                 expected = evaluate(expr, value)

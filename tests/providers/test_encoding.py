@@ -19,6 +19,7 @@ from kernel._types.model import (
     Atom,
     Field,
     List,
+    Map,
     Record,
     Text,
     Tuple,
@@ -50,7 +51,7 @@ NAMES = st.lists(st.sampled_from(["a", "value", "item1", "_"]), max_size=3, uniq
 
 @st.composite
 def types(draw, depth=3):
-    kind = draw(st.sampled_from([Record, Union, Tuple, List, Atom])) if depth else Atom
+    kind = draw(st.sampled_from([Record, Union, Tuple, List, Map, Atom])) if depth else Atom
     inner = types(depth - 1)
     if kind is Record:
         return Record(tuple(Field(name, draw(inner), draw(st.booleans())) for name in draw(NAMES)))
@@ -58,7 +59,7 @@ def types(draw, depth=3):
         return union(draw(st.lists(inner, min_size=2, max_size=3)))
     if kind is Tuple:
         return Tuple(tuple(draw(st.lists(inner, max_size=3))))
-    return List(draw(inner)) if kind is List else draw(LEAVES)
+    return kind(draw(inner)) if kind in (List, Map) else draw(LEAVES)
 
 
 def values(type):
@@ -69,6 +70,8 @@ def values(type):
             return st.just(value)
         case List(item):
             return st.lists(values(item), max_size=2)
+        case Map(value):
+            return st.dictionaries(st.sampled_from(["key", "value"]), values(value))
         case Tuple(items):
             return st.tuples(*map(values, items)).map(list)
         case Record(fields):
@@ -96,6 +99,9 @@ def spellings(value, type, schema):
         yield value
     elif isinstance(type, List):
         yield [write(item, type.item, schema["items"]) for item in value]
+    elif isinstance(type, Map):
+        part = schema["items"]["properties"]["value"]
+        yield [{"key": k, "value": write(v, type.value, part)} for k, v in value.items()]
     elif isinstance(type, Tuple):
         parts = zip(schema["properties"].items(), value, type.items, strict=False)
         yield {name: write(v, t, part) for (name, part), v, t in parts} or {"_": None}

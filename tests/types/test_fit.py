@@ -37,6 +37,13 @@ from tests.types.samples import accepts, randoms, similar_type, some_type, some_
         ("(int | string, int)", "(int, int) | (string, number)"),
         ('{a: {k: "x" | "y"}}', '{a: {k: "x"}} | {a: {k: "y"}} | unit'),
         ("{a?: int, b: int}", "{a: int} | {a?: string}"),
+        ("{[string]: int}", "{[string]: number}"),
+        ("{a: int, b?: int}", "{[string]: int}"),
+        ("int where . > 0", "int"),
+        ("int where .>0", "number where (. > 0)"),
+        ("(int where . > 0) where . < 9", "int where . < 9"),
+        ("{a: int, b: int} where a < b", "{a: int}"),
+        ('"ab"', "string where length(.) = 2"),
     ],
 )
 def test_the_narrow_type_fits_the_wide_one_and_not_the_reverse(narrow, wide):
@@ -108,8 +115,9 @@ def test_types_at_the_nesting_limit_that_double_at_each_level_are_cheap():
 @given(randoms)
 def test_the_algebra_agrees_with_the_checker(rng):
     for _ in range(20):
-        a = some_type(rng)
-        b = similar_type(rng, a)
+        rich = rng.random() < 0.5
+        a = some_type(rng, rich=rich)
+        b = similar_type(rng, a, rich)
         for value in [some_value(rng, a) for _ in range(8)]:
             if accepts(b, value):
                 assert overlaps(a, b)

@@ -7,12 +7,13 @@ from random import Random
 
 import attrs
 
-from kernel._types import LENGTH, Json, Misfit, Path, make_value, normal_number
+from kernel._types import LENGTH, UNIT, Json, Misfit, Path, Type, make_value, normal_number
 
 from ..syntax import tree
 from .constants import FAILURES, is_constant
 from .emit import function_of
 from .names import TypeTest
+from .narrow import without
 from .patterns import text_matching
 from .typed_tree import Typing
 
@@ -29,38 +30,50 @@ class Guesser:
     _values: dict[tree.Expr, list[Json]] = attrs.Factory(dict)
 
     def __call__(self, rng: Random) -> _Pins:
-        return self._guess(self._typing.expression, True, rng)
+        with suppress(OverflowError):  # near a huge constant
+            return self._guess(self._typing.expression, True, rng, {})
+        return {}
 
-    def _guess(self, expr: tree.Expr, truth: bool, rng: Random) -> _Pins:
+    def _guess(self, expr: tree.Expr, truth: bool, rng: Random, pins: _Pins) -> _Pins:
+        """`pins`, with those that may give the test this outcome."""
         match expr:
             case tree.Unary(operator="not"):
-                return self._guess(expr.operand, not truth, rng)
+                return self._guess(expr.operand, not truth, rng, pins)
             case tree.Binary(operator="and" | "or"):
                 first, second = rng.sample([expr.left, expr.right], 2)
-                pins = self._guess(first, truth, rng)
-                if truth == (expr.operator == "and"):
-                    pins |= self._guess(second, truth, rng)
-                return pins
+                pins = self._guess(first, truth, rng, pins)
+                needs_both = truth == (expr.operator == "and")
+                return self._guess(second, truth, rng, pins) if needs_both else pins
             case tree.If():
                 taken = rng.random() < 0.5
-                branch = self._guess(expr.then if taken else expr.otherwise, truth, rng)
-                return self._guess(expr.condition, taken, rng) | branch
+                pins = self._guess(expr.condition, taken, rng, pins)
+                return self._guess(expr.then if taken else expr.otherwise, truth, rng, pins)
             case tree.Binary(operator=symbol) if symbol in _NEGATED:
-                symbol = symbol if truth else _NEGATED[symbol]
-                if found := self._value(expr.right):
-                    return _at(expr.left, _near(found[0], symbol, rng))
-                if found := self._value(expr.left):
-                    return _at(expr.right, _near(found[0], _MIRRORED[symbol], rng))
-                if rng.random() < 0.5:
-                    number = rng.randint(0, 3)
-                    return _at(expr.left, _near(number, symbol, rng)) | _at(expr.right, number)
-                return {}
+                return pins | self._compare(expr, symbol if truth else _NEGATED[symbol], rng, pins)
             case tree.Call(function=name, arguments=(whole, part)) if truth:
-                return self._call(name.text, whole, part, rng)
+                return pins | self._call(name.text, whole, part, rng)
             case TypeTest() if truth:
-                with suppress(Misfit):
-                    return _at(expr.operand, make_value(expr.tested, rng))
-        return _at(expr, truth)
+                return pins | _any_at(expr.operand, expr.tested, rng)
+        return pins | _at(expr, truth)
+
+    def _compare(self, expr: tree.Binary, symbol: str, rng: Random, pins: _Pins) -> _Pins:
+        """Pin one side near the other: a constant, or else a place that is pinned already."""
+        sides = (expr.left, symbol, expr.right), (expr.right, _MIRRORED[symbol], expr.left)
+        for side, relation, other in sides:
+            match self._value(other), side:
+                case [None], _ if relation == "!=":
+                    return _any_at(side, without(self._typing.types[side], UNIT), rng)
+                case [int(rest)], tree.Binary(_, "%", dividend, tree.Literal(value=int(divisor))):
+                    return _at(
+                        dividend, divisor * rng.randint(-20, 20) + _near(rest, relation, rng)
+                    )
+                case [value], _:
+                    return _at(side, _near(value, relation, rng))
+        for side, relation, other in sides:
+            for path in _at(other, None).keys() & pins.keys():
+                return _at(side, _near(pins[path], relation, rng))
+        number = rng.randint(0, 3)
+        return _at(expr.left, _near(number, symbol, rng)) | _at(expr.right, number)
 
     def _call(self, name: str, whole: tree.Expr, part: tree.Expr, rng: Random) -> _Pins:
         match name, self._value(whole), self._value(part):
@@ -90,9 +103,14 @@ def _near(value: Json, symbol: str, rng: Random) -> Json:
         return rng.choice([value, value[:-1], value + "a"])
     if isinstance(value, bool) or not isinstance(value, int | float):
         return not value
-    with suppress(OverflowError):
-        return normal_number(value + rng.choice(_STEPS) * (-1 if "<" in symbol else 1))
-    return value
+    return normal_number(value + rng.choice(_STEPS) * (-1 if "<" in symbol else 1))
+
+
+def _any_at(expr: tree.Expr, type: Type, rng: Random) -> _Pins:
+    try:
+        return _at(expr, make_value(type, rng))
+    except Misfit:
+        return {}
 
 
 def _at(expr: tree.Expr, value: Json) -> _Pins:
@@ -112,7 +130,7 @@ def _at(expr: tree.Expr, value: Json) -> _Pins:
                 steps.insert(0, LENGTH)
             case tree.Call(function=tree.Name(text="sum"), arguments=(expr,)):
                 return _at(expr, [value])
-            case tree.Call(arguments=(expr,)) | tree.Binary(operator="??" | "%", left=expr):
+            case tree.Call(arguments=(expr,)) | tree.Binary(operator="??", left=expr):
                 pass
             case _:
                 return {}
