@@ -1,7 +1,7 @@
 """Types of JSON values: what the compiler proves, and what is checked at run time."""
 
 from .annotations import from_annotation
-from .check import Misfit, accepts, checker, normal_number
+from .check import accepts, checker, normal_number
 from .conditions import layers, unconditioned, where, widened
 from .file import (
     FILE_FIELDS,
@@ -18,6 +18,7 @@ from .file import (
 from .file_sources import BadFile, Opener, from_bytes, from_path, to_url
 from .fit import difference, fits, meet, opened, overlaps, projection, values_of
 from .generate import make_value
+from .misfit import Misfit
 from .model import (
     BOOL,
     FILE,

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, assert_never, cast
 from .dropped import dropped
 from .file import File, holds_files
 from .file_sources import NO_PATHS, NO_STRINGS, BadFile, Opener
+from .misfit import ABSENT, Misfit, Unmet
 from .model import (
     BOOL,
     FILE,
@@ -39,43 +40,15 @@ from .model import (
     unwrapped,
 )
 from .objects import to_plain
-from .show import map_hint, preview, printable, show, show_path
+from .show import map_hint, printable, show_path
 
-_Path: TypeAlias = tuple[str | int, ...]
 # A cache of each sum's result for each container. Without it, nested sums take exponential time.
 # Under the key `Opener` it may have one, and under `File` the files that have been made.
 _Tried: TypeAlias = dict[object, Any]
 _Check: TypeAlias = Callable[[Any, _Tried], Json]
 
-_ABSENT = object()
 _EXACT = 2.0**53
 _MAX_INT_BITS = 14_000  # Just under the 4300 digits that Python agrees to write.
-
-
-class Misfit(ValueError):
-    """A value is not of its type. The text is made on demand: a sum discards most misfits."""
-
-    def __init__(
-        self, expected: Type | str, found: object, path: _Path = (), hint: str = ""
-    ) -> None:
-        self.expected = expected
-        self.found = found
-        self.path = path
-        self.hint = hint
-
-    def __str__(self) -> str:
-        place = f"at {show_path(self.path)}: " if self.path else ""
-        expected = self.expected if isinstance(self.expected, str) else show(self.expected)
-        found = "no such field" if self.found is _ABSENT else preview(self.found)
-        hint = f"; {self.hint}" if self.hint else ""
-        return f"{place}expected {expected}, found {found}{hint}"
-
-    def within(self, step: str | int) -> Misfit:
-        return Misfit(self.expected, self.found, (step, *self.path), self.hint)
-
-
-class _Unmet(Misfit):
-    """A value has the right shape, but fails a condition."""
 
 
 def checker(
@@ -208,9 +181,7 @@ def _file(value: object, tried: _Tried) -> File:
     try:
         return cast(Opener, tried.get(Opener, NO_PATHS)).open(value, tried.setdefault(File, {}))
     except BadFile as why:
-        raise _Unmet(
-            FILE, str(value) if isinstance(value, Path) else value, hint=str(why)
-        ) from None
+        raise Unmet(FILE, str(value) if isinstance(value, Path) else value, hint=str(why)) from None
 
 
 def _json(value: Any, tried: _Tried, depth_left: int = MAX_NESTING) -> Json:
@@ -321,7 +292,7 @@ def _record(type: Record) -> _Check:
                     if optional:
                         continue
                     if name not in value:
-                        raise Misfit(expected, _ABSENT, hint=hint)
+                        raise Misfit(expected, ABSENT, hint=hint)
                 kept[name] = check_field(part, tried)
         except Misfit as misfit:
             raise misfit.within(name) from None
@@ -358,7 +329,7 @@ def _where(type: Where) -> _Check:
     def check(value: object, tried: _Tried) -> Json:
         kept = check_base(value, tried)
         if not holds(trim(kept, {}) if trim else kept):
-            raise _Unmet(expected, kept)
+            raise Unmet(expected, kept)
         return kept
 
     return check
@@ -413,7 +384,7 @@ def _keep_most(checks: list[_Check], value: object, tried: _Tried) -> list[Json]
             kept = check(value, tried)
         except Misfit as misfit:
             is_wrong_tag = isinstance(misfit.expected, Text) and len(misfit.path) == 1
-            if (misfit.path and not is_wrong_tag) or isinstance(misfit, _Unmet):
+            if (misfit.path and not is_wrong_tag) or isinstance(misfit, Unmet):
                 misfits.append(misfit.with_traceback(None))
         else:
             if kept == value:

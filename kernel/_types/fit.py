@@ -12,9 +12,10 @@ from typing import TypeAlias, assert_never
 
 import attrs
 
-from .check import Misfit, accepts, checker
+from .check import accepts, checker
 from .conditions import layers, unconditioned, widened
 from .file_sources import NO_STRINGS
+from .misfit import Misfit
 from .model import (
     INT,
     JSON,

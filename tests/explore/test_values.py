@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from kernel._types.check import Misfit
+from kernel._types import Misfit
 from kernel._types.generate import LENGTH, make_value
 from kernel._types.model import INT, JSON, STRING, Field, List, Record, Text, union
 

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from kernel._providers import with_value
 from kernel._providers.encoding import encoding
-from kernel._types import json_schema
-from kernel._types.check import Misfit, checker
+from kernel._types import Misfit, checker, json_schema
 from kernel._types.model import (
     BOOL,
     INT,

@@ -7,8 +7,7 @@ from functools import cache
 from hypothesis import strategies as st
 
 from frontend._compiler.expressions import compile_condition
-from kernel._types import Known, Map, Where, fits, where, widened
-from kernel._types.check import Misfit, checker
+from kernel._types import Known, Map, Misfit, Where, checker, fits, where, widened
 from kernel._types.model import (
     BOOL,
     INT,

@@ -5,7 +5,7 @@ from collections import OrderedDict
 import pytest
 from hypothesis import given
 
-from kernel._types.check import Misfit, checker
+from kernel._types import Misfit, checker
 from kernel._types.model import INT, JSON, Field, Record, Tuple, union
 from kernel._types.show import preview, show
 from tests.types.notation import T
