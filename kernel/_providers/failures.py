@@ -19,7 +19,7 @@ _THROTTLED = re.compile("rate_?limit|too_many_requests|resource_exhausted", re.I
 # These come with a 429, but no wait can mend them.
 BLIND = re.compile(
     r"image input is not supported|not a multimodal model|image_url is only supported"
-    r"|(?:not support|that support) (?:image|vision|multimodal)",
+    r"|(?:not support|that support) (?:image|vision|multimodal)|unsupported content\[\]\.type",
     re.IGNORECASE,
 )
 _HOPELESS = re.compile(r"spend_limit_reached|insufficient_quota|request too large|limit: 0\b", re.I)
