@@ -103,6 +103,7 @@ class Condition:
     key: Hashable  # equal for tests that differ only in layout
     text: str  # as it is written
     legend: str  # what the names in the text stand for, such as `most = 10`
+    depth: int  # the levels of nesting that it counts as: more than 1 if it tests other types
     holds: Callable[[Json], bool] = attrs.field(eq=False)  # never raises
     guess: Callable[[Random], Pins] = attrs.field(eq=False)  # at parts of a value that passes
     syntax: Any = attrs.field(eq=False)  # for the compiler's analysis
@@ -259,8 +260,13 @@ def rebuilt(type: Type, change: Callable[[Type], Type]) -> Type:
 
 @memoised
 def nesting(type: Type) -> int:
+    """The levels of a type. A condition counts too, as it takes stack to check."""
     deepest = 0
-    for option in shapes(type):
+    for option in options(type):
+        if isinstance(option, Where):
+            deepest = max(deepest, nesting(option.base) + 1, option.condition.depth)
+        elif isinstance(option, Known):
+            deepest = max(deepest, nesting(option.base))
         for part in parts(option):
             deepest = max(deepest, nesting(part) + 1)
     return deepest

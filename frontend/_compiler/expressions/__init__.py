@@ -8,7 +8,7 @@ from functools import cached_property
 
 import attrs
 
-from kernel._types import NEVER, Condition, Json, Type, show, widened
+from kernel._types import NEVER, Condition, Json, Type, nesting, show, widened
 
 from ..diagnostics import Diagnostic, error
 from ..syntax import tree
@@ -129,15 +129,16 @@ def compile_condition(
         except FAILURES:
             return False
 
-    meanings = {}
+    meanings, depth = {}, 1
     for node in inside(typed.expression):
         if isinstance(node, Named) and has_value(node):
             meanings[node.name] = to_json(node.value)
         elif isinstance(node, TypeTest):
             meanings[_one_line(node.type)] = show(node.tested)
+            depth = max(depth, 1 + expr.depth + nesting(node.tested))
     legend = ", ".join(f"{name} = {text}" for name, text in meanings.items() if name != text)
-    key = spelling(typed.expression)
-    return Condition(key, _one_line(expr), legend, holds, Guesser(typed.typing), typed.expression)
+    key, guess = spelling(typed.expression), Guesser(typed.typing)
+    return Condition(key, _one_line(expr), legend, depth, holds, guess, typed.expression)
 
 
 def _start(
