@@ -1,7 +1,7 @@
 """Types of JSON values: what the compiler proves, and what is checked at run time."""
 
 from .annotations import from_annotation
-from .check import accepts, checker, normal_number
+from .check import accepts, checker
 from .conditions import layers, unconditioned, where, widened
 from .file import (
     FILE_FIELDS,
@@ -57,6 +57,7 @@ from .model import (
     union,
     unwrapped,
 )
+from .numbers import normal_number
 from .objects import to_plain
 from .reading import NotJson, mistake, parse_json, read_json
 from .schema import described, json_schema, requirement

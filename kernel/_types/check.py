@@ -39,6 +39,7 @@ from .model import (
     shapes,
     unwrapped,
 )
+from .numbers import EXACT, MAX_INT_BITS, normal_number
 from .objects import to_plain
 from .show import map_hint, printable, show_path
 
@@ -46,9 +47,6 @@ from .show import map_hint, printable, show_path
 # Under the key `Opener` it may have one, and under `File` the files that have been made.
 _Tried: TypeAlias = dict[object, Any]
 _Check: TypeAlias = Callable[[Any, _Tried], Json]
-
-_EXACT = 2.0**53
-_MAX_INT_BITS = 14_000  # Just under the 4300 digits that Python agrees to write.
 
 
 def checker(
@@ -86,19 +84,6 @@ def accepts(type: Type, value: object) -> bool:
     except Misfit:
         return False
     return True
-
-
-def normal_number(number: float) -> float:
-    """Return the one form that a number has inside a program: `85.0` becomes `85`."""
-    if isinstance(number, int):
-        if number.bit_length() <= _MAX_INT_BITS:
-            return number
-    elif number.is_integer():
-        # Beyond this, an int would spell out digits that the float never had.
-        return int(number) if -_EXACT <= number <= _EXACT else number
-    elif math.isfinite(number):
-        return number
-    raise OverflowError("the number is too large")
 
 
 @memoised
@@ -168,9 +153,9 @@ def _number(value: object, tried: _Tried) -> float:
 
 
 def _int(value: object, tried: _Tried) -> int:
-    if type(value) is int and value.bit_length() <= _MAX_INT_BITS:
+    if type(value) is int and value.bit_length() <= MAX_INT_BITS:
         return value
-    if isinstance(value, float) and _EXACT <= abs(value) < math.inf:  # its last digits are lost
+    if isinstance(value, float) and EXACT <= abs(value) < math.inf:  # its last digits are lost
         raise Misfit("an int this large to be written with all its digits, and no point", value)
     if value.is_integer() if isinstance(value, float) else _shape(value) is NUMBER:
         return int(_number(value, tried))
@@ -328,7 +313,7 @@ def _where(type: Where) -> _Check:
 
     def check(value: object, tried: _Tried) -> Json:
         kept = check_base(value, tried)
-        if not holds(trim(kept, {}) if trim else kept):
+        if not holds(trim(kept, {Opener: NO_STRINGS}) if trim else kept):
             raise Unmet(expected, kept)
         return kept
 

@@ -235,3 +235,21 @@ def test_a_variable_stands_for_what_is_in_its_place(pattern, actual, bound):
     bindings = infer([(pattern, T(actual))])
     assert bindings == {Variable("D"): T(bound)}
     assert fits(T(actual), substitute(pattern, bindings)) and not fits(T(actual), pattern)
+
+
+@pytest.mark.parametrize(
+    ("layer", "levels", "value"),
+    [
+        ("T where . != 0", 1, 1),
+        ("([T] where 1 = 1) | unit", 2, None),
+        ("json where . is T", 2, 1),
+    ],
+)
+def test_conditions_count_towards_the_nesting_limit(layer, levels, value):
+    def tower(height):
+        types = (f"type T{n + 1} = {layer.replace('T', f'T{n}')}" for n in range(height))
+        main = f"let main : !json -> !T{height} = filter(. is T{height})"
+        return "\n".join(["type T0 = json", *types, main])
+
+    assert frontend.compile(tower(100 // levels)).call_sync(value) == [value]
+    assert [diagnostic.code for diagnostic in diagnostics(tower(400))] == ["limit"]

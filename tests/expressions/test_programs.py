@@ -62,6 +62,6 @@ def test_a_random_program_agrees_with_the_interpreter(rng):
     values = [some_value(rng, input) for _ in range(3)]
     stream = chain(rng, Stream("", input, [[value] for value in values]), depth=3)
     source = f"let main : !({show(input)}) -> !json = plumb(i, o) {{ i ; {stream.source} ; o }}"
-    program = frontend.compile(source.replace("limit", "2"))
+    program = frontend.compile(f"const limit = 2 {source}")
     for value, expected in zip(values, stream.batches, strict=True):
         assert sorted(map(text, program.call_sync(value))) == sorted(map(text, expected)), source
