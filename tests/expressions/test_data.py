@@ -148,6 +148,7 @@ def test_nothing_else_fits_a_condition(output, chain, hint):
         ("int where . + 1", "type-mismatch"),
         ("int where missing", "unknown-name"),
         ("json where . is A", "recursion"),
+        ("int where . <= most  const most: A = 1", "recursion"),
         ("{[int]: int}", "type-mismatch"),
         ('"a" where . != "a"', "type-mismatch"),
         ("{string: int}", "not-a-map"),

@@ -70,6 +70,11 @@ class Values:
             self.computed[name] = _BROKEN
             with self._report.catching():
                 self.computed[name] = self._compute(self.declared[name])
+        elif self.computed.get(name) is _BROKEN and not self._report.diagnostics:
+            # It has no error, so it is still being computed: a cycle that `check` cannot see.
+            message = f"`{name}` uses itself"
+            hint = "the condition of a constant's type cannot name that constant"
+            self._report.error("recursion", message, self.declared[name].name.span, hint)
         return self.computed.get(name)
 
     def _uses(self, syntax: tree.Const) -> list[tuple[str, Span]]:
