@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from kernel.net._events import Output, Retracted, Text, Thinking, ToolUse
 
     from ._api import Chat, Journal, Program, SyncChat, compile, load
+    from ._runtime import Failure, Record
 else:  # A check needs none of them.
     __getattr__, __dir__ = late_names(
         __name__,
         {
             "._api": ["Chat", "Journal", "Program", "SyncChat", "compile", "load"],
+            "._runtime": ["Failure", "Record"],
             "kernel.net._events": ["Output", "Retracted", "Text", "Thinking", "ToolUse"],
         },
     )
@@ -25,11 +27,13 @@ __all__ = [
     "Chat",
     "CompileError",
     "Diagnostic",
+    "Failure",
     "InputError",
     "Journal",
     "OperatorNeeded",
     "Output",
     "Program",
+    "Record",
     "Retracted",
     "RunError",
     "SettingsError",

@@ -25,6 +25,9 @@ class Ledger(Protocol):
     def add(self, charge: Charge) -> int:
         """Store a charge, and return its id."""
 
+    def waive(self) -> None:
+        """Store that the call made no request, as a cache answered it."""
+
     async def sync(self) -> None:
         """Wait until what is stored would survive a crash."""
 

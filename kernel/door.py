@@ -7,7 +7,7 @@ records, so a door can be a script, a budget or a trace in front of another door
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -47,6 +47,9 @@ class Site:
     _ledger: Any = attrs.field(default=None, init=False, eq=False, repr=False)
     _meter: Any = attrs.field(default=None, init=False, eq=False, repr=False)
     _listener: Any = attrs.field(default=None, init=False, eq=False, repr=False)  # of the reply
+    # For a cache: the line of a model call's input with its place in each `each`, and its reply.
+    _origin: Any = attrs.field(default=(0, ()), init=False, eq=False, repr=False)
+    _sample: int | None = attrs.field(default=None, init=False, eq=False, repr=False)
     # Set by a journal: the call's id, and the position in the order of commits at which it ended.
     _receipt: tuple[int, int] | None = attrs.field(default=None, init=False, eq=False, repr=False)
 
@@ -211,6 +214,12 @@ class Door(ABC):
         """Whether it does nothing with a `FunctionCall` but run it, so that a node may do that."""
         return False
 
+    def _answered(self, site: Site, request: ModelCall, reply: Reply) -> None:  # noqa: B027
+        """Learn of a reply that a journal has given in this door's place."""
+
+    def _turn_failed(self, sites: Iterable[Site]) -> None:  # noqa: B027
+        """Learn that an agent's turn, which made these calls, has come to nothing."""
+
 
 class InFront(Door):
     """A door in front of another. It passes on whatever a subclass does not override."""
@@ -226,3 +235,9 @@ class InFront(Door):
 
     def emitted(self, values: list[Any]) -> None:
         self.inner.emitted(values)
+
+    def _answered(self, site: Site, request: ModelCall, reply: Reply) -> None:
+        self.inner._answered(site, request, reply)
+
+    def _turn_failed(self, sites: Iterable[Site]) -> None:
+        self.inner._turn_failed(sites)

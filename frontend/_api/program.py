@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
-from typing import Any, Unpack
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+from typing import Any, TypeVar, Unpack
 
+import attrs
 import msgspec
 import trio
 
@@ -24,19 +30,25 @@ from .._runtime import (
     Compiled,
     Options,
     OutputEvents,
+    Record,
     Running,
     RunSettings,
     Single,
     call_once,
+    collect_records,
     no_progress,
+    open_cache,
     open_doors,
     open_local,
     pump,
+    through_cache,
 )
 from .bridge import Portal, Work, current_portal, enter_from_sync, run_from_sync, simulate_from_trio
 from .chat import Chat, SyncChat, Turns
 from .checked import CheckedIn, CheckedOut, CheckedRun
 from .events import open_events
+
+T = TypeVar("T")
 
 
 class Program:
@@ -90,15 +102,38 @@ class Program:
         program = self._for(options)
         value = program.accept(value)
         settings = RunSettings.of(options, on_callers_loop=portal is not None)
-        watch = portal.watch if portal and settings.seed is None else None
+        return _simulated_if_seeded(
+            lambda watch: call_once(open_program(program, settings, watch), value), settings, portal
+        )
 
-        async def call() -> list[Any]:
-            if settings.seed is not None and not _simulated():
-                return await simulate_from_trio(call, settings.seed)
-            opening = open_program(program, settings, watch)
-            return await call_once(opening, value)
+    async def map(self, values: Iterable[Any], **options: Unpack[Options]) -> list[Record]:
+        """Run a fresh graph for each value, `jobs` at once, and return a record for each, in order.
 
-        return call
+        An input that fails, or does not fit the program's type, has an `error` in its record.
+        What stops the batch, such as `BudgetSpent`, is raised with the records so far as `outputs`.
+        """
+        portal = current_portal()
+        return await portal.run(self._map(values, options, portal))
+
+    def map_sync(self, values: Iterable[Any], **options: Unpack[Options]) -> list[Record]:
+        """`map`, from plain code, asyncio or a notebook. It blocks until the batch has ended."""
+        return run_from_sync(self._map(values, options))
+
+    def _map(
+        self, values: Iterable[Any], options: Options, portal: Portal | None = None
+    ) -> Work[list[Record]]:
+        if isinstance(values, str | bytes | Mapping):
+            raise TypeError(f"map takes many values, not one {type(values).__name__}: use a list")
+        program, inputs = self._for(options), list(values)
+        settings = RunSettings.of({**options, "each": True}, on_callers_loop=portal is not None)
+        settings = attrs.evolve(settings, records=True)
+        return _simulated_if_seeded(
+            lambda watch: collect_records(
+                open_program(program, settings, watch), program.accept, inputs
+            ),
+            settings,
+            portal,
+        )
 
     @asynccontextmanager
     async def stream(
@@ -170,13 +205,29 @@ class Program:
         settings = RunSettings.of(options, on_callers_loop=True)
         program = self._for(options)
         network = program.prepare(settings).network
-        async with open_doors(settings) as door, network.open_agent(door=door) as agent:
+        async with AsyncExitStack() as stack:
+            settings = stack.enter_context(open_cache(settings))
+            door = through_cache(await stack.enter_async_context(open_doors(settings)), settings)
+            agent = await stack.enter_async_context(network.open_agent(door=door))
 
             async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
                 state, outputs = await agent.step(state, program.accept(body_of(input)))
                 return state, msgspec.to_builtins(outputs)
 
             yield AsyncAgent(step)
+
+
+def _simulated_if_seeded(
+    run: Callable[[Watch | None], Awaitable[T]], settings: RunSettings, portal: Portal | None
+) -> Work[T]:
+    watch = portal.watch if portal and settings.seed is None else None
+
+    async def work() -> T:
+        if settings.seed is not None and not _simulated():
+            return await simulate_from_trio(work, settings.seed)
+        return await run(watch)
+
+    return work
 
 
 def open_program(

@@ -9,10 +9,11 @@ from .diagnostics import CompileError, Diagnostic, Span, as_json, columns, did_y
 
 if TYPE_CHECKING:
     from . import ir
-    from .analysis.flow import private_graphs
+    from .analysis.flow import all_graphs, private_graphs
     from .analysis.growing import growing_ports
     from .choices import Choices, Written
     from .expressions import TypeTest, compile_constant, text_matching
+    from .expressions.runtime import equal
     from .files import Files
     from .phases import compile_graph
     from .ports import SIDE_PORTS
@@ -23,10 +24,11 @@ else:  # `import frontend` needs only the diagnostics.
     __getattr__, __dir__ = late_names(
         __name__,
         {
-            ".analysis.flow": ["private_graphs"],
+            ".analysis.flow": ["all_graphs", "private_graphs"],
             ".analysis.growing": ["growing_ports"],
             ".expressions": ["TypeTest", "compile_constant", "text_matching"],
             ".choices": ["Choices", "Written"],
+            ".expressions.runtime": ["equal"],
             ".files": ["Files"],
             ".phases": ["compile_graph"],
             ".ports": ["SIDE_PORTS"],
@@ -48,12 +50,14 @@ __all__ = [
     "Span",
     "TypeTest",
     "Written",
+    "all_graphs",
     "as_json",
     "collector_paused",
     "columns",
     "compile_constant",
     "compile_graph",
     "did_you_mean",
+    "equal",
     "growing_ports",
     "ir",
     "printable",

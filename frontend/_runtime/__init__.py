@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from kernel._util import late_names
 
 if TYPE_CHECKING:
-    from .assembly import assemble, open_doors, open_local
+    from .assembly import assemble, open_cache, open_doors, open_local, through_cache
     from .compiled import Compiled
     from .feed import Feed, open_feed
-    from .inputs import Chunk, InputReader, Inputs, Lines, Single, count_lines
+    from .inputs import Chunk, InputReader, Inputs, Lines, Place, Single, count_lines
     from .journal.ending import early_stop
     from .journal.header import Header
     from .journal.queries import (
@@ -19,21 +19,31 @@ if TYPE_CHECKING:
         recorded_outputs,
     )
     from .journal.replay import Recording, open_recording
+    from .journal.spent import spent_by_run
     from .journal.usage import Spending, spending_by_call, usage_by_agent
     from .loops import OnAsyncio, hub
     from .python import find_function
-    from .running import Running, call_once, no_progress, start_batch
+    from .records import Failure, Record, Spent, total_cost
+    from .running import Running, call_once, collect_records, no_progress, start_batch
     from .session.conversation import Conversation, open_conversation
     from .settings import Options, RunSettings, TemporalTarget
-    from .streams import OutputEvents, Receiver, Sink, pump
+    from .streams import OutputEvents, Receiver, RecordLines, Sink, pump, record_as_json
 else:  # A check needs no engine, and a run without a journal does not need sqlite3.
     __getattr__, __dir__ = late_names(
         __name__,
         {
-            ".assembly": ["assemble", "open_doors", "open_local"],
+            ".assembly": ["assemble", "open_cache", "open_doors", "open_local", "through_cache"],
             ".compiled": ["Compiled"],
             ".feed": ["Feed", "open_feed"],
-            ".inputs": ["Chunk", "Lines", "InputReader", "Inputs", "Single", "count_lines"],
+            ".inputs": [
+                "Chunk",
+                "Lines",
+                "InputReader",
+                "Inputs",
+                "Place",
+                "Single",
+                "count_lines",
+            ],
             ".journal.header": ["Header"],
             ".journal.queries": [
                 "ancestry",
@@ -46,11 +56,20 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
             ".journal.usage": ["Spending", "spending_by_call", "usage_by_agent"],
             ".journal.ending": ["early_stop"],
             ".loops": ["OnAsyncio", "hub"],
+            ".journal.spent": ["spent_by_run"],
+            ".records": ["Failure", "Record", "Spent", "total_cost"],
             ".python": ["find_function"],
-            ".running": ["Running", "call_once", "no_progress", "start_batch"],
+            ".running": ["Running", "call_once", "collect_records", "no_progress", "start_batch"],
             ".session.conversation": ["Conversation", "open_conversation"],
             ".settings": ["Options", "RunSettings", "TemporalTarget"],
-            ".streams": ["OutputEvents", "Receiver", "Sink", "pump"],
+            ".streams": [
+                "OutputEvents",
+                "Receiver",
+                "RecordLines",
+                "Sink",
+                "pump",
+                "record_as_json",
+            ],
         },
     )
 
@@ -58,6 +77,7 @@ __all__ = [
     "Chunk",
     "Compiled",
     "Conversation",
+    "Failure",
     "Feed",
     "Header",
     "InputReader",
@@ -66,33 +86,43 @@ __all__ = [
     "OnAsyncio",
     "Options",
     "OutputEvents",
+    "Place",
     "Receiver",
+    "Record",
+    "RecordLines",
     "Recording",
     "RunSettings",
     "Running",
     "Single",
     "Sink",
     "Spending",
+    "Spent",
     "TemporalTarget",
     "ancestry",
     "answer_text",
     "answer_value",
     "assemble",
     "call_once",
+    "collect_records",
     "count_lines",
     "early_stop",
     "find_function",
     "hub",
     "list_questions",
     "no_progress",
+    "open_cache",
     "open_conversation",
     "open_doors",
     "open_feed",
     "open_local",
     "open_recording",
     "pump",
+    "record_as_json",
     "recorded_outputs",
     "spending_by_call",
+    "spent_by_run",
     "start_batch",
+    "through_cache",
+    "total_cost",
     "usage_by_agent",
 ]

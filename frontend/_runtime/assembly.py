@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+import os
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     asynccontextmanager,
+    closing,
+    contextmanager,
     nullcontext,
 )
 from typing import TYPE_CHECKING, Any
@@ -28,6 +32,8 @@ from kernel.net._plan import Plan
 from kernel.stm import _simulated
 
 from .compiled import Compiled
+from .lower import Lowered
+from .records import Counting, Spent
 from .running import Running, no_progress, start_batch
 from .settings import RunSettings
 
@@ -50,7 +56,7 @@ async def open_local(
     lowered = program.prepare(settings)
     plan, has_servers = lowered.plan, bool(lowered.servers)
     async with (
-        _open_journal(program, settings) as store,
+        _open_journal(program, settings, lowered) as store,
         assemble(plan, settings, store=store, watch=watch, has_servers=has_servers) as runner,
         attrs.evolve(runner, audience=audience).start(progress) as running,
     ):
@@ -58,13 +64,13 @@ async def open_local(
 
 
 def _open_journal(
-    program: Compiled, settings: RunSettings
+    program: Compiled, settings: RunSettings, lowered: Lowered
 ) -> AbstractAsyncContextManager[Store | None]:
     if settings.journal is None:
         return nullcontext()
     from .journal.header import Header, open_for_run
 
-    return open_for_run(settings.journal, Header.of(program, settings))
+    return open_for_run(settings.journal, Header.of(program, settings), lowered.models)
 
 
 @asynccontextmanager
@@ -83,15 +89,39 @@ async def assemble(
     `watch` adds a door behind the budget. `door` replaces the whole stack: a replay calls nothing,
     and a Temporal worker shares its connections and its budget with other runs.
     """
-    if door is not None:
-        yield Runner(plan, door, store, settings, notices or Notices())
-        return
-    async with open_doors(settings, watch, has_servers) as budget:
-        if store is not None:
-            from kernel.journal._facade import charges
+    notices = notices or Notices()
+    with open_cache(settings) as settings:
+        if door is not None:
+            yield Runner(plan, door, store, settings, notices)
+            return
+        async with open_doors(settings, watch, has_servers) as budget:
+            if store is not None:
+                from kernel.journal._facade import charges
 
-            budget._charge(charges(store))
-        yield Runner(plan, budget, store, settings, notices or Notices())
+                budget._charge(charges(store))
+            yield Runner(plan, budget, store, settings, notices)
+
+
+@contextmanager
+def open_cache(settings: RunSettings) -> Iterator[RunSettings]:
+    """The settings with an open cache in place of its path, for every run that has them."""
+    if not isinstance(settings.cache, str | os.PathLike):
+        yield settings
+        return
+    from kernel._doors import Cache
+
+    with closing(Cache(settings.cache)) as cache:
+        yield attrs.evolve(settings, cache=cache, script=settings.replies)
+
+
+def through_cache(door: Door, settings: RunSettings) -> Door:
+    """The door for one run, given settings from `open_cache`."""
+    if settings.cache is None:
+        return door
+    from kernel._doors import Cache, Cached
+
+    assert isinstance(settings.cache, Cache)
+    return Cached(door, settings.cache, settings.replies)
 
 
 def open_doors(
@@ -132,6 +162,7 @@ class Runner:
     notices: Notices = attrs.Factory(Notices)
     audience: Audience | None = None
     carry: Carry | None = None  # if its one run is a turn of a conversation
+    spent: defaultdict[int, Spent] = attrs.Factory(lambda: defaultdict(Spent))  # for records
 
     @asynccontextmanager
     async def start(self, progress: Progress = no_progress) -> AsyncIterator[Running]:
@@ -157,19 +188,26 @@ class Runner:
 
     def _start_batch(self, progress: Progress) -> AbstractAsyncContextManager[Running]:
         if self.store is None:
-            return start_batch(self.run_alone, self.settings, progress)
+            return start_batch(self.run_alone, self.settings, progress, spent=self.spent)
         from kernel.journal._facade import Outcomes
 
         from .journal.batch import RecordedBatch
+        from .journal.spent import spent_by_run
 
         def job(notices: Notices, number: int, line: int, value: Any) -> Awaitable[list[Any]]:
             return attrs.evolve(self, notices=notices).run_alone(number, line, value)
 
         batch = RecordedBatch(job, self.door, self.notices, Outcomes(self.store))
         finished = batch.finished if self.store.runs else None
-        return start_batch(batch.run, self.settings, progress, self.recorded, self.check, finished)
+        if self.settings.records:
+            self.spent.update(spent_by_run(self.store))
+        journal = self.recorded, self.check, finished
+        return start_batch(batch.run, self.settings, progress, *journal, spent=self.spent)
 
     def open(self, door: Door, number: int = 0, line: int = 0) -> AbstractAsyncContextManager[Run]:
+        if self.settings.records:
+            door = Counting(door, self.spent[number])
+        door = through_cache(door, self.settings)
         if self.store is None:
             return open_run(self.plan, self._context(door, number), overlap=self.settings.overlap)
         from kernel.journal._facade import Recorder

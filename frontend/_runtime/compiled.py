@@ -6,10 +6,11 @@ import logging
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
+from weakref import WeakSet
 
 import attrs
 
-from kernel._doors import MADE_UP, variables_of
+from kernel._doors import MADE_UP, Script, variables_of
 from kernel._providers import Prices, require
 from kernel._types import JSON, Misfit, checker
 from kernel.errors import InputError, SettingsError
@@ -33,6 +34,7 @@ class Compiled:
     warnings: tuple[Diagnostic, ...]
     _cache: list[tuple[object, Lowered]] = attrs.field(factory=list, init=False)  # at most one
     _variants: dict[str, Compiled] = attrs.field(factory=dict, init=False)  # the latest last
+    _scripts_checked: WeakSet[Script] = attrs.field(factory=WeakSet, init=False)
 
     @classmethod
     def load(cls, name: str, files: Files | None = None) -> Compiled:
@@ -49,7 +51,7 @@ class Compiled:
             return self
         choices = attrs.evolve(self.files.choices, set={**self.files.choices.set, **values})
         try:
-            key = repr(checker(JSON)(choices.set))
+            key = repr([checker(JSON)(choices.set), [type(each) for each in choices.set.values()]])
         except Misfit as misfit:
             raise SettingsError(f"set: {misfit}") from None
         found = self._variants.pop(key, None)
@@ -88,8 +90,9 @@ class Compiled:
 
     def check_script(self, settings: RunSettings) -> None:
         """Warn of each key that no call will ask for."""
-        if settings.replies is not None:
-            for warning in self._names.script_warnings(settings.replies.content):
+        if (script := settings.replies) is not None and script not in self._scripts_checked:
+            self._scripts_checked.add(script)
+            for warning in self._names.script_warnings(script.content):
                 logging.getLogger("plumb").warning("%s", warning)
 
     def prepare(self, settings: RunSettings) -> Lowered:

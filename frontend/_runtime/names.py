@@ -13,7 +13,7 @@ import attrs
 from kernel._types import preview
 from kernel.errors import SettingsError
 
-from .._compiler import did_you_mean, ir, private_graphs
+from .._compiler import all_graphs, did_you_mean, ir, private_graphs
 
 Target: TypeAlias = ir.Node | ir.Process | ir.Tool | ir.PythonTool
 
@@ -30,17 +30,13 @@ class Names:
     @classmethod
     def of(cls, graph: ir.Graph) -> Names:
         targets: dict[str, list[Target]] = defaultdict(list)
-        graphs, seen = [graph], {graph}
-        for each in graphs:
+        for each in all_graphs(graph):
             for target in _targets(each):
                 targets[target.name].append(target)
                 if isinstance(target, ir.PythonTool):
                     targets[target.call].append(target)
                 elif (file := target.span.file) != graph.input.span.file:
                     targets[f"{PurePath(file).stem}.{target.name}"].append(target)
-            for node in each.nodes:
-                graphs += (inner for inner in private_graphs(node.stage) if inner not in seen)
-                seen.update(private_graphs(node.stage))
         return cls(frozenset(_speakers(graph, "")), dict(targets))
 
     def __contains__(self, key: str) -> bool:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import attrs
 import msgspec
+import trio
 
-from kernel.errors import RunError
+from kernel._providers import Prices
+from kernel._types import copied
+from kernel._util import open_plain_nursery
+from kernel.errors import InputError, OperatorNeeded, RunError, Suspended
 from kernel.net import Run
 from kernel.net._batch import (
     Batch,
@@ -25,6 +30,7 @@ from kernel.net._batch import (
 from kernel.net._engine import RunIn, RunOut
 from kernel.net._network import run_all
 
+from .records import Failure, Record, Spent, recording
 from .settings import RunSettings
 
 _JOBS = 8
@@ -77,10 +83,62 @@ async def start_batch(
     recorded: Recorded = lambda number: (),
     check: Check = lambda number, value: None,
     finished: Finished | None = None,
+    *,
+    spent: dict[int, Spent] | None = None,
 ) -> AsyncIterator[Running]:
+    """If the settings ask for records, `job` must note in `spent` what each input costs."""
     jobs = settings.jobs or _JOBS
+    if settings.records and spent is not None:
+        plain = job if finished is None else partial(_unless_finished, finished, job)
+        job = recording(plain, lambda n: spent.pop(n, Spent()), Prices.load(settings.prices))
+        finished = None
     async with open_batch(job, jobs, progress, recorded, check, finished) as batch:
         yield Running(batch)
+
+
+async def _unless_finished(
+    finished: Finished, job: Job, number: int, line: int, value: Any
+) -> list[Any]:
+    found = finished(number, [value])
+    return found[0] if found else await job(number, line, value)
+
+
+async def collect_records(
+    opening: AbstractAsyncContextManager[Running],
+    accept: Callable[[Any], Any],
+    values: Iterable[Any],
+    place: Callable[[int], object] = "input {}".format,
+) -> list[Record]:
+    """Run a batch that gives records. What stops the whole batch carries those that it has."""
+    records, inputs = [], {}
+    for line, value in enumerate(values, 1):
+        try:
+            inputs[line] = accept(value)
+        except InputError as misfit:
+            records.append(Record(line, value, [], Failure("invalid", str(misfit))))
+
+    def with_all(outputs: list[Record]) -> list[Record]:
+        copies = [attrs.evolve(record, outputs=copied(record.outputs)) for record in outputs]
+        return sorted(records + copies, key=lambda record: record.line)
+
+    async def send(running: Running) -> None:
+        with suppress(RunError):  # the outlet raises it too
+            await running.send([*inputs.values()], [*inputs])
+        await running.inlet.aclose()
+
+    outputs: list[Record] = []
+    try:
+        async with opening as running, open_plain_nursery() as nursery:
+            running.name_lines(place)
+            nursery.start_soon(send, running)
+            with suppress(trio.EndOfChannel):
+                while True:
+                    outputs += await running.outlet.receive_batch()
+    except RunError as error:
+        if isinstance(error, Suspended) and not isinstance(error, OperatorNeeded):
+            error.outputs = with_all(outputs)
+            raise
+    return with_all(outputs)
 
 
 async def call_once(opening: AbstractAsyncContextManager[Running], value: Any) -> list[Any]:

@@ -6,13 +6,16 @@ import os
 import shlex
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 import attrs
 
 from kernel._doors import Script
 from kernel._providers import Prices
 from kernel.errors import SettingsError
+
+if TYPE_CHECKING:
+    from kernel._doors import Cache
 
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -26,6 +29,7 @@ class Options(TypedDict, total=False):
     each: bool
     jobs: int | None
     journal: _Path | None
+    cache: _Path | None
     provider: str | None
     model: str | None
     endpoint: str | None
@@ -61,6 +65,7 @@ class TemporalTarget:
 
 _NOT_WITH_TEMPORAL = {
     "journal": "--journal: Temporal keeps the record",
+    "cache": "--cache: the calls are made on the workers",
     "trace": "--trace: each call is in its workflow's history",
     "seed": "--seed: the simulator runs in one process",
     "max_in_flight": "--max-in-flight: give that to `plumb worker`",
@@ -80,10 +85,12 @@ class RunSettings:
     each: bool = False
     jobs: int | None = None
     journal: _Path | None = None
+    cache: _Path | Cache | None = None
+    records: bool = False  # a batch gives a `Record` for each input, in place of its outputs
     provider: str | None = None
     model: str | None = None
     endpoint: str | None = None
-    script: _Path | Mapping[str, Any] | None = None
+    script: _Path | Mapping[str, Any] | Script | None = None
     trace: _Path | None = None
     max_calls: int | None = None
     max_tokens: int | None = None
@@ -119,6 +126,12 @@ class RunSettings:
     def __attrs_post_init__(self) -> None:
         if self.jobs is not None and not self.each:
             raise SettingsError("--jobs goes with --each")
+        if self.records and not self.each:
+            raise SettingsError("--records goes with --each")
+        if isinstance(self.cache, str | os.PathLike):
+            for flag, other in ("--journal", self.journal), ("--trace", self.trace):
+                if other is not None and os.path.realpath(other) == os.path.realpath(self.cache):
+                    raise SettingsError(f"--cache and {flag} each need a file of their own")
         if self.jobs is not None and self.jobs < 1:
             raise SettingsError(f"--jobs must be 1 or more, not {self.jobs}")
         if self.temporal is None:

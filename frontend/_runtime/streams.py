@@ -15,7 +15,8 @@ from kernel._util import open_plain_nursery
 from kernel.errors import InputError, RunError, Stuck
 from kernel.net._events import Audience, Output
 
-from .inputs import InputReader
+from .inputs import InputReader, Place
+from .records import Record
 from .running import Running
 
 _encoder = msgspec.json.Encoder()
@@ -46,6 +47,26 @@ class Sink:
             lines = b"".join(map(_as_text, values)) if self._text else _encoder.encode_lines(values)
             with trio.CancelScope(shield=True):
                 await self._write(lines)
+
+
+@attrs.frozen(eq=False, repr=False)
+class RecordLines:
+    """Gives each record the line, and the file, where its input was read."""
+
+    _sink: Receiver
+    _place: Callable[[int], Place]
+
+    async def send(self, values: list[Any]) -> None:
+        await self._sink.send([record_as_json(each, self._place(each.line)) for each in values])
+
+
+def record_as_json(record: Record, place: Place) -> dict[str, Any]:
+    fields = attrs.asdict(record, recurse=False) | {"line": place.line or record.line}
+    return (
+        fields
+        if place.path is None
+        else {"file": place.path.encode(errors="replace").decode(), **fields}
+    )
 
 
 def _as_text(value: Any) -> bytes:

@@ -15,7 +15,18 @@ from ._report import reporting
 __all__ = ["main"]
 
 # Each is the `command` of the module `_NAME`.
-_COMMANDS = ["run", "check", "graph", "explore", "replay", "answer", "show", "worker", "mcp"]
+_COMMANDS = [
+    "run",
+    "eval",
+    "check",
+    "graph",
+    "explore",
+    "replay",
+    "answer",
+    "show",
+    "worker",
+    "mcp",
+]
 
 
 class _Plumb(click.Group):

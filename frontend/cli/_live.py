@@ -229,7 +229,11 @@ def _render(
 
 
 def _dollars(cost: _Sum) -> str:
-    return cost.show("<$0.0001" if 0 < cost.known < 0.0001 else "${:,.4f}")
+    return cost.show(dollars(cost.known))
+
+
+def dollars(amount: float) -> str:
+    return "<$0.0001" if 0 < amount < 0.0001 else f"${amount:,.4f}"
 
 
 @contextmanager

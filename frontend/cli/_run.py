@@ -8,10 +8,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Unpack
 
+import attrs
 import click
 import trio
 
 from kernel._doors import read_typed
+from kernel.door import Door
 from kernel.errors import OperatorNeeded, RunError, SettingsError
 from kernel.net import Run
 
@@ -24,12 +26,14 @@ from .._runtime import (
     Lines,
     Options,
     Receiver,
+    RecordLines,
     RunSettings,
     Single,
     Sink,
     count_lines,
     pump,
 )
+from ._advice import LongMemory, cache_with_summary
 from ._chat import chat, take_turns
 from ._choices import choice_options
 from ._events import Printer, Typist
@@ -57,6 +61,8 @@ from ._terminal import say
 @click.option("--overlap", is_flag=True, help="Let inputs into a cyclic graph without waiting.")
 @click.option("--each", is_flag=True, help="A fresh graph for each input; outputs in input order.")
 @click.option("--jobs", metavar="N", type=click.IntRange(min=1), help="With --each. Default: 8.")
+@click.option("--records", is_flag=True, help="With --each: a line for each input, and its cost.")
+@click.option("--cache", metavar="FILE", help="Answer model calls that were made before.")
 @click.option("--journal", metavar="FILE", help="A durable run. The same command resumes it.")
 @click.option("--session", metavar="FILE", help="A conversation in a file: each input is a turn.")
 @click.option("--provider", metavar="NAME", help="The provider for agents that name none.")
@@ -94,6 +100,7 @@ def command(
     inputs: tuple[str, ...],
     text: bool,
     events: bool,
+    records: bool,
     session: str | None,
     **options: Unpack[Options],
 ) -> None:
@@ -108,8 +115,10 @@ def command(
     program = Compiled.load(path, files)
     for warning in program.warnings:
         say(warning.render(), end="\n\n")
-    named = [options.get(flag) for flag in ("script", "journal", "prices")] + [session]
-    settings = RunSettings.of(options)
+    named = [options.get(flag) for flag in ("script", "journal", "cache", "prices")] + [session]
+    settings = attrs.evolve(RunSettings.of(options), records=records)
+    if records and events:
+        raise click.UsageError("give --records or --events, not both")
     if (target := settings.temporal_target) is None:
         program.prepare(settings)  # imports the user's modules, which may not expect an event loop
 
@@ -129,7 +138,7 @@ def command(
         read = read_typed if typed and settings.seed is None else Stdin().read
         reader = Lines(read, type, text=text)
         total = _count_stdin() if shows_bar else None
-    _refuse_to_overwrite(trace, [*program.files.texts, input_file or 0, *named])
+    refuse_to_overwrite(trace, [*program.files.texts, input_file or 0, *named])
     if typed and not text:
         say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")
 
@@ -141,13 +150,19 @@ def command(
             audience = Printer(write)
         elif is_chat and os.isatty(stdout.descriptor):
             audience = Typist(write, program.graph)
-        sink = audience or Sink(write, text)
+        sink: Receiver = audience or Sink(write, text and not records)
+        if records:
+            sink = RecordLines(sink, reader.place)
         with interruptible():
             await (run_once if session is None else partial(converse, session))(sink, audience)
 
+    def watch(door: Door) -> Door:
+        is_piped = not (typed or settings.each or program.prepare(settings).plan.cyclic)
+        return view.watch(LongMemory(door, program.graph) if is_piped else door)
+
     async def run_once(sink: Receiver, audience: Printer | None) -> None:
         progress = partial(view.progress, total=total)
-        async with open_program(program, settings, view.watch, progress, audience) as running:
+        async with open_program(program, settings, watch, progress, audience) as running:
             first = None
             if is_chat and isinstance(running.ends, Run):
                 first = partial(chat, running.ends, reader, sink)
@@ -159,7 +174,7 @@ def command(
         async with open_conversation(program, settings, file, view.watch) as conversation:
             await take_turns(conversation, reader, sink, audience, is_chat=is_chat)
 
-    with open_view(settings, typed=typed) as view:
+    with cache_with_summary(settings) as settings, open_view(settings, typed=typed) as view:
         try:
             if settings.seed is None:
                 trio.run(run)
@@ -198,7 +213,7 @@ def _simulate(run: Callable[[], Awaitable[None]], seed: int) -> None:
         raise RunError(f"deadlock: {error}") from None
 
 
-def _refuse_to_overwrite(trace: str | os.PathLike[str] | None, needed: list[object]) -> None:
+def refuse_to_overwrite(trace: str | os.PathLike[str] | None, needed: list[object]) -> None:
     if trace is None or not os.path.isfile(trace):
         return
     for file in needed:

@@ -1,5 +1,8 @@
 """The implementations of `Door`, and `open_door`, which stacks them for a run."""
 
+from typing import TYPE_CHECKING
+
+from .._util import late_names
 from .account import Account, Amounts, Ask, Grant
 from .answers import read_answer
 from .budget import Budget, limits_by_flag
@@ -13,6 +16,11 @@ from .spans import Span, agent_span, spans_of, tool_span, workflow_span
 from .stack import Watch, open_door
 from .terminal import Terminal, read_typed, unattended
 
+if TYPE_CHECKING:
+    from .cache import Cache, Cached
+else:  # Only a run with a cache needs sqlite3.
+    __getattr__, __dir__ = late_names(__name__, {".cache": ["Cache", "Cached"]})
+
 __all__ = [
     "MADE_UP",
     "Account",
@@ -20,6 +28,8 @@ __all__ = [
     "ArgumentsMisfit",
     "Ask",
     "Budget",
+    "Cache",
+    "Cached",
     "FunctionFailed",
     "Grant",
     "Outside",

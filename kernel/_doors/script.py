@@ -84,7 +84,7 @@ class Script:
         return entry.content
 
     async def _play(self, site: Site, timeout: float) -> _Entry:
-        entry = self._pick(site)
+        entry = self.pick(site)
         if entry.delay:
             await trio.sleep(min(entry.delay, timeout))
         if entry.delay > timeout:
@@ -97,7 +97,7 @@ class Script:
         keys = site.path, site.name, site.name.rpartition(".")[2]
         return next((key for key in keys if key in self._entries), None)
 
-    def _pick(self, site: Site) -> _Entry:
+    def pick(self, site: Site) -> _Entry:
         if (key := self.key(site)) is None:
             known = ", ".join(map(preview, self._entries)) or "none"
             raise RunError(f'the script has no key "{site.name}" (its keys: {known})')

@@ -1,6 +1,6 @@
 """Real models: Anthropic's, and those behind any OpenAI-compatible server."""
 
-from .address import DEFAULT_MODEL, address, base_url, read_key
+from .address import DEFAULT_MODEL, address, base_url, endpoint_of, read_key
 from .connections import Providers, refuses_temperature, require
 from .metering import Outcome
 from .prices import Prices, model_name, priced_endpoint
@@ -19,6 +19,7 @@ __all__ = [
     "address",
     "as_text",
     "base_url",
+    "endpoint_of",
     "model_name",
     "priced_endpoint",
     "prompt_bound",

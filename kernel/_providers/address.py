@@ -51,10 +51,15 @@ def address(model: Model) -> Address:
                 "give --endpoint for a local server, or give --script for scripted replies"
             )
         key = read_key(given[0]) if given else ""
-    endpoint = (
-        model.endpoint or os.environ.get(f"{provider.upper()}_BASE_URL") or _DEFAULT_URLS[provider]
-    )
-    return Address(provider, base_url(provider, endpoint.strip()), key)
+    return Address(provider, endpoint_of(model), key)
+
+
+def endpoint_of(model: Model) -> str:
+    """The URL that a model's requests go to, in one spelling. A made-up model has none."""
+    if (provider := model.provider) not in _DEFAULT_URLS:
+        return ""
+    given = model.endpoint or os.environ.get(f"{provider.upper()}_BASE_URL")
+    return base_url(provider, (given or _DEFAULT_URLS[provider]).strip())
 
 
 def read_key(variable: str) -> str:

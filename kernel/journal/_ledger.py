@@ -13,6 +13,7 @@ from ..door import Usage
 from ._store import Store, from_json
 
 _UNMETERED = "unmetered calls"  # in `meta`: how many calls were recorded in format 1
+_CACHE = ""  # in a model's place: it marks a call as free, where no row would mean "not metered"
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -32,6 +33,9 @@ class CallLedger:
     def add(self, charge: Charge) -> int:
         self.settle(id := self._store.new_charge_id(), charge)
         return id
+
+    def waive(self) -> None:
+        self.add(Charge(_CACHE, Usage(), False))
 
     async def sync(self) -> None:
         await self._store.sync()
@@ -53,7 +57,8 @@ def charges(store: Store) -> Iterator[tuple[int, Charge]]:
     """Yield each charge, after the id of its call. A reservation that is unsettled is assumed."""
     sql = "SELECT * FROM charges WHERE id > ? ORDER BY id LIMIT 1024"
     for row in store.scan(sql):
-        yield row[1], _charge(*row[2:])
+        if row[2] != _CACHE:
+            yield row[1], _charge(*row[2:])
     yield from _derived_charges(store)
 
 

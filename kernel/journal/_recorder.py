@@ -147,7 +147,7 @@ class Recorder(InFront):
         kind, details = describe(request)
         row, position = self._find(site), self.order.position
         if row and row.status in ("done", "failed") and not (row.must_redo and self._writes):
-            return self._recorded_result(site, kind, row)
+            return self._recorded_result(site, request, row)
         # Wait for the recorded order to end: it may cancel this call, as the loser of a race.
         if not self.order.caught_up.value:
             await atomically(self._wait_until_caught_up)
@@ -158,7 +158,7 @@ class Recorder(InFront):
             self._store.put("place", site.index, self.order.position, ids[0])
             sql = "SELECT id, status, result, spoilt FROM calls WHERE id = ?"
             return self._recorded_result(
-                site, kind, _Row(*self._store.query(sql, ids.popleft())[0])
+                site, request, _Row(*self._store.query(sql, ids.popleft())[0])
             )
         if row is not None and row.status in ("started", "cancelled") and kind != "question":
             message = "%s: repeating call %d, which was under way when the run stopped"
@@ -181,13 +181,16 @@ class Recorder(InFront):
         )
         return _Row(*rows[0]) if rows else None
 
-    def _recorded_result(self, site: Site, kind: str, row: _Row) -> Any:
+    def _recorded_result(self, site: Site, request: Request, row: _Row) -> Any:
         site._receipt = row.id, self.order.position
         if row.status == "failed":
             error = RunError(**from_json(row.result))
             self._failures.call_failed(site, self.order.position, error.reason, is_new=False)
             raise error
-        return read_result(self._store, kind, row.result)
+        result = read_result(self._store, describe(request)[0], row.result)
+        if self._writes and isinstance(request, ModelCall):
+            self.inner._answered(site, request, result)
+        return result
 
     def _end_of_replay(self, site: Site, request: Request, row: _Row | None) -> Suspended:
         if row is not None and isinstance(request, Question):

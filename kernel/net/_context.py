@@ -12,7 +12,7 @@ import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled, disable_ki_protection
 
 from ..agents import Log, Post
-from ..door import Door, Request, Site
+from ..door import Door, ModelCall, Request, Site
 from ..errors import RunError
 from ..stm import Tx, _commit_last, _simulated, atomically_nowait
 from ._events import Audience, Voice
@@ -216,7 +216,8 @@ class Caller:
             counters = context.counters
             counters[self.path] = (number := counters.get(self.path, 0)) + 1
         site = self.site = Site(self.name, self.path, number)
-        site._listener = voice
+        if type(request) is ModelCall:
+            site._listener, site._origin = voice, (self.input, context.element)
         try:
             return await context.door.call(site, request)
         except RunError as error:

@@ -45,7 +45,7 @@ def agents_that_fire(source, agents):
 
     run = RunSettings(bind={name: stand_in(name) for name in agents})
     with suppress(Stuck):
-        trio.run(lower(graph(source), run, Files()).network.call, 1)
+        trio.run(lower(graph(source), run, Files(), {}, lambda _: None, None).network.call, 1)
     return fired
 
 

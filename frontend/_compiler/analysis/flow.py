@@ -93,3 +93,14 @@ def _depth(wire: ir.Wire) -> int:
 def show_filters(filters: Sequence[ir.Node]) -> list[str]:
     shown = [f"`{' '.join(n.span.text[:200].split())}` ({n.span.where})" for n in filters[:_LISTED]]
     return shown + [f"{len(filters) - _LISTED} more"] * (len(filters) > _LISTED)
+
+
+def all_graphs(graph: ir.Graph) -> list[ir.Graph]:
+    """The graph, and each private one inside it, once."""
+    graphs, seen = [graph], {graph}
+    for each in graphs:
+        for inner in (inner for node in each.nodes for inner in private_graphs(node.stage)):
+            if inner not in seen:
+                seen.add(inner)
+                graphs.append(inner)
+    return graphs

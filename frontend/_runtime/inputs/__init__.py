@@ -2,6 +2,6 @@
 
 from .lines import Lines, Single, count_lines
 from .paths import Inputs
-from .values import BadLine, Chunk, InputReader
+from .values import BadLine, Chunk, InputReader, Place
 
-__all__ = ["BadLine", "Chunk", "InputReader", "Inputs", "Lines", "Single", "count_lines"]
+__all__ = ["BadLine", "Chunk", "InputReader", "Inputs", "Lines", "Place", "Single", "count_lines"]

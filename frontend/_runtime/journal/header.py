@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
 import attrs
 
+from kernel._providers import endpoint_of, model_name
 from kernel._types import preview
+from kernel.door import Model
 from kernel.journal import JournalError
 from kernel.journal._facade import Store, from_json, open_store, to_json
 
@@ -83,7 +86,9 @@ class Header:
 
 
 @asynccontextmanager
-async def open_for_run(path: str | os.PathLike[str], header: Header) -> AsyncIterator[Store]:
+async def open_for_run(
+    path: str | os.PathLike[str], header: Header, models: Iterable[Model]
+) -> AsyncIterator[Store]:
     """Create a journal, or open one whose header matches."""
     async with open_store(path, "create") as store:
         if (recorded := Header.read(store)) is None:
@@ -91,6 +96,35 @@ async def open_for_run(path: str | os.PathLike[str], header: Header) -> AsyncIte
         elif difference := recorded.difference(header):
             raise JournalError(
                 f"cannot resume from the journal {path}: {difference}. "
-                "Put that back, or name a new journal"
+                "Put that back, or name a new journal\n"
+                "hint: with --cache FILE, a run after an edit pays only for the calls that differ"
             )
+        _note_models(store, models)
         yield store
+
+
+def _note_models(store: Store, models: Iterable[Model]) -> None:
+    """Warn if the journal holds replies of a model that this run would not ask."""
+    now = {(model_name(model), endpoint_of(model)) for model in models}
+    sql = "SELECT DISTINCT model FROM calls WHERE model IS NOT NULL AND status = 'done'"
+    if "models" in store.meta:
+        then = set(from_json(store.meta["models"], list[tuple[str, str]]))
+    else:  # format 1 has no endpoints
+        then = {(name, dict(now).get(name, "")) for (name,) in store.query(sql)}
+    if not store.query(f"{sql} LIMIT 1"):
+        then = set()
+    if others := then - now:
+        moved = {name for name, _ in others} & {name for name, _ in now}
+        was, will = (
+            ", ".join(f"{name} at {url}" if name in moved else name for name, url in sorted(pairs))
+            for pairs in (others, (now - then) or now)
+        )
+        logging.getLogger("plumb").warning(
+            "the journal %s holds replies of %s, and this run uses them: only calls that it lacks "
+            "go to %s. To ask that model afresh, name a new journal",
+            store.name,
+            was,
+            will or "a model",
+        )
+    if then | now != then:
+        store.set_meta("models", sorted(then | now))

@@ -22,7 +22,7 @@ from kernel.net._engine import Notices
 from kernel.net._events import Audience
 
 from ..._compiler import Files
-from ..assembly import Runner, open_doors
+from ..assembly import Runner, open_cache, open_doors
 from ..compiled import Compiled
 from ..journal.header import Header
 from ..journal.queries import list_questions, put_answer
@@ -60,14 +60,15 @@ async def open_conversation(
         bind = {name: f for name, f in settings.bind.items() if name not in retired}
         settings = attrs.evolve(settings, bind=bind)
     program.prepare(settings)
-    async with open_doors(settings, watch) as budget:
-        script = settings.replies
-        door = budget.inner if script is None else _AskingTheOperator(budget.inner, script)
-        conversation = Conversation(program, settings, os.path.abspath(path), door, retired)
-        try:
-            yield conversation
-        finally:
-            await conversation._close()
+    with open_cache(settings) as settings:
+        async with open_doors(settings, watch) as budget:
+            script = settings.replies
+            door = budget.inner if script is None else _AskingTheOperator(budget.inner, script)
+            conversation = Conversation(program, settings, os.path.abspath(path), door, retired)
+            try:
+                yield conversation
+            finally:
+                await conversation._close()
 
 
 def _has_begun(path: str | os.PathLike[str]) -> bool:

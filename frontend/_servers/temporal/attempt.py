@@ -20,7 +20,7 @@ from kernel.journal._facade import Change, Store, open_store
 from kernel.net._plan import Plan
 
 from ..._compiler import CompileError
-from ..._runtime import assemble
+from ..._runtime import assemble, spent_by_run
 from .budget import SharedBudget
 from .connection import Connection
 from .mailbox import Mailbox
@@ -128,4 +128,5 @@ async def _run(plan: Plan, door: Door, store: Store, ticket: Ticket) -> Outcome:
         except RunError as error:
             outcome = Outcome.of(error)
     runner.notices.report_counts()
-    return attrs.evolve(outcome, warnings=sorted(runner.notices._said))
+    spent = attrs.evolve(spent_by_run(store)[ticket.number], seconds=0)  # the submitter times it
+    return attrs.evolve(outcome, warnings=sorted(runner.notices._said), spent=spent)

@@ -12,7 +12,7 @@ from kernel._types import marked
 from kernel.errors import BudgetSpent, OperatorNeeded, Reason, RunError, SettingsError
 from kernel.journal._facade import FORMAT
 
-from ..._runtime import Header, RunSettings
+from ..._runtime import Header, RunSettings, Spent
 
 PAYLOAD_BYTES = 2_000_000  # Temporal takes 2 MiB, with its own wrapping
 
@@ -79,6 +79,7 @@ class Outcome:
     message: str = ""
     reason: Reason = "error"
     warnings: list[str] = attrs.Factory(list)
+    spent: Spent = attrs.Factory(Spent)
 
     @classmethod
     def of(cls, error: RunError) -> Outcome:

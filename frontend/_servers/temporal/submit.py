@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -21,7 +22,7 @@ from kernel.net._batch import Batch, Progress
 from kernel.net._engine import Notices
 
 from ..._compiler import ir
-from ..._runtime import Compiled, Header, Running, RunSettings, TemporalTarget, start_batch
+from ..._runtime import Compiled, Header, Running, RunSettings, Spent, TemporalTarget, start_batch
 from .batches import AccountFinder
 from .connection import GRACE_SECONDS, Connection, open_connection
 from .messages import Job, Limits, Outcome, Ticket, digest, pack
@@ -41,8 +42,10 @@ async def open_remote_batch(
             logging.getLogger("plumb").warning(message, connection.task_queue, target.flags)
         name = f"plumb-{digest(job.identity, connection.task_queue, settings.batch)}"
         finder = AccountFinder(connection)
-        submitter = _Submitter(connection, name, job, limits, finder)
-        async with start_batch(submitter.run, settings, progress) as running:
+        spent: defaultdict[int, Spent] = defaultdict(Spent)
+        kept = spent if settings.records else None
+        submitter = _Submitter(connection, name, job, limits, finder, kept)
+        async with start_batch(submitter.run, settings, progress, spent=spent) as running:
             if limits is None:
                 yield running
             else:
@@ -79,6 +82,7 @@ class _Submitter:
     _job: Job
     _limits: Limits | None
     _finder: AccountFinder
+    _spent: dict[int, Spent] | None  # for records
     _first: str = ""  # the ID of the first input's workflow
     _named: trio.Event = attrs.Factory(trio.Event)
     _notices: Notices = attrs.Factory(Notices)
@@ -100,6 +104,8 @@ class _Submitter:
             outcome = await self._run_to_end(id, attrs.evolve(ticket, limits=limits))
         for warning in outcome.warnings:
             self._notices.once(warning)
+        if self._spent is not None:
+            self._spent[number] = outcome.spent
         return outcome.unwrap()
 
     async def _finished(self, id: str) -> Outcome | None:

@@ -124,6 +124,8 @@ class ModelNode(Queued):
         except BaseException as error:
             if isinstance(error, RunError):
                 error._calls = error._calls or around.unusable
+                if not isinstance(error, Suspended):
+                    host.context.door._turn_failed(around.answered)
             if voice is not None and not isinstance(error, Suspended):
                 voice.take_back()
             raise
@@ -209,9 +211,12 @@ class _TurnHost:
     tools: Mapping[str, AnyTool]
     voice: Voice | None
     unusable: list[Site | None] = attrs.Factory(list)  # the calls from the first bad reply on
+    answered: list[Site] = attrs.Factory(list)
 
     async def call(self, request: ModelCall) -> Reply:
         reply: Reply = await self.host.call(request, voice=self.voice)
+        assert self.host.site is not None
+        self.answered.append(self.host.site)
         if self.voice is not None:
             await self.voice.end_call(reply)
         return reply

@@ -1,0 +1,101 @@
+"""The results of an evaluation, as data and as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from kernel._types import preview
+
+from ..._compiler import columns, printable
+from ..._runtime import Record, record_as_json, total_cost
+from .intervals import Interval, of_difference, of_mean
+from .trial import Result
+
+_CHANGES_SHOWN = 10
+
+
+def as_json(results: Sequence[Result]) -> dict[str, Any]:
+    return {"variants": [_variant(result, results[0]) for result in results]}
+
+
+def _variant(result: Result, first: Result) -> dict[str, Any]:
+    cases = [
+        record_as_json(record, case.place) | {"expected": case.expected, "score": score}
+        for case, record, score in zip(result.cases, result.records, result.scores, strict=True)
+    ]
+    changed = [
+        {key: cases[n][key] for key in ("file", "line", "input")}
+        | {"before": first.scores[n], "after": result.scores[n]}
+        for n in _changed(first, result)
+    ]
+    interval = of_difference(first.scores, result.scores)
+    difference = {"mean": result.mean - first.mean, "interval": interval}
+    return {
+        "name": result.name,
+        "mean": result.mean,
+        "interval": of_mean(result.scores),
+        "failures": sum(record.error is not None for record in result.records),
+        **_totals(result.records),
+        "seconds": round(result.seconds, 6),
+        "judge": _totals(result.judging),
+        "difference": None if result is first else difference,
+        "changed": changed,
+        "cases": cases,
+    }
+
+
+def _totals(records: Sequence[Record]) -> dict[str, Any]:
+    counts = ("calls", "input_tokens", "output_tokens")
+    sums = {name: sum(getattr(record, name) for record in records) for name in counts}
+    return sums | {"cost": total_cost([record.cost for record in records])}
+
+
+def _changed(first: Result, other: Result) -> list[int]:
+    """The cases whose score differs, the worst loss first."""
+    gains = [after - before for before, after in zip(first.scores, other.scores, strict=True)]
+    return sorted((n for n, gain in enumerate(gains) if gain), key=gains.__getitem__)
+
+
+def as_table(results: Sequence[Result], dollars: Callable[[float], str]) -> str:
+    def spending(totals: dict[str, Any]) -> list[str]:
+        tokens, cost = totals["input_tokens"] + totals["output_tokens"], totals["cost"]
+        return [f"{totals['calls']:,}", f"{tokens:,}", "unknown" if cost is None else dollars(cost)]
+
+    rows = [["variant", "mean", "95% interval", "failures", "calls", "tokens", "cost", "time"]]
+    for each in as_json(results)["variants"]:
+        scores = f"{each['mean']:.3f}", _span(each["interval"], ""), f"{each['failures']:,}"
+        rows.append([printable(each["name"]), *scores, *spending(each), f"{each['seconds']:.1f} s"])
+    judging = _totals([record for result in results for record in result.judging])
+    if judging["calls"]:
+        rows.append(["(the judge)", "", "", "", *spending(judging), ""])
+    lines = [*_aligned(rows)]
+    for result in results[1:]:
+        lines += "", *_comparison(results[0], result)
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _comparison(first: Result, other: Result) -> Iterator[str]:
+    changed, interval = _changed(first, other), of_difference(first.scores, other.scores)
+    better = sum(other.scores[n] > first.scores[n] for n in changed)
+    yield printable(
+        f"{other.name} against {first.name}: {other.mean - first.mean:+.3f} "
+        f"({_span(interval, '+')}); {better} better, {len(changed) - better} worse, "
+        f"of {len(first.scores):,} cases"
+    )
+    for n in changed[:_CHANGES_SHOWN]:
+        case, change = other.cases[n], f"{first.scores[n]:g} -> {other.scores[n]:g}"
+        yield printable(f"  {case.place}: {change}  {preview(case.input)}")
+    if len(changed) > _CHANGES_SHOWN:
+        yield f"  and {len(changed) - _CHANGES_SHOWN:,} more: --format json lists them all"
+
+
+def _span(interval: Interval, sign: str) -> str:
+    return "too few cases" if interval is None else " to ".join(f"{x:{sign}.3f}" for x in interval)
+
+
+def _aligned(rows: list[list[str]]) -> Iterator[str]:
+    widths = [max(map(columns, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        right = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        yield "  ".join([name + " " * (widths[0] - columns(name)), *right]).rstrip()

@@ -1,0 +1,191 @@
+"""Runs each variant on the cases, and scores what comes of them."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from statistics import fmean
+from typing import Any
+
+import attrs
+import trio
+
+from kernel._doors import Watch
+from kernel._types import (
+    BOOL,
+    JSON,
+    NUMBER,
+    Field,
+    Json,
+    List,
+    Misfit,
+    Record,
+    Type,
+    checker,
+    fits,
+    overlaps,
+    shapes,
+    show,
+    union,
+    unwrapped,
+)
+from kernel.door import Door
+from kernel.errors import SettingsError
+
+from ... import _runtime as runtime
+from ..._compiler import equal
+from ..._runtime import Compiled, Failure, Running, RunSettings
+from .cases import Case, Cases
+
+
+@attrs.frozen(eq=False, repr=False)
+class Variant:
+    name: str
+    program: Compiled
+    settings: RunSettings  # of a batch that gives records
+
+
+@attrs.frozen(eq=False, repr=False)
+class Result:
+    """One variant's run. The lists have an item for each case."""
+
+    name: str
+    cases: list[Case]
+    records: list[runtime.Record]  # with the judge's failure, if it had one
+    scores: list[float]
+    judging: list[runtime.Record]  # only for the cases that were judged
+    seconds: float
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.scores)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Evaluation:
+    """`results` grows as variants finish, so it holds what is known if the budget runs out."""
+
+    variants: Sequence[Variant]
+    judge: Variant | None
+    paths: Sequence[str]
+    results: list[Result] = attrs.Factory(list)
+
+    async def run(self, watch: Watch, progress: Callable[[int, int, int], None]) -> None:
+        """Whatever is wrong with the cases or the programs is raised before the first call."""
+        files = Cases(self.paths)
+        cases = [await self._cases(files, variant) for variant in self.variants]
+        for_judge = await self._cases_for_judge(files, cases[0])
+        size = len(cases[0])
+
+        def advance(done: int, failed: int) -> None:
+            progress(size * len(self.results) + done + failed, 0, size * len(self.variants))
+
+        async with runtime.open_doors(self.variants[0].settings, watch) as door:
+            for variant, its_cases in zip(self.variants, cases, strict=True):
+                started = trio.current_time()
+                inputs = [case.input for case in its_cases]
+                records = await _run(variant, door, inputs, its_cases, advance)
+                seconds = trio.current_time() - started
+                scored = await self._score(variant, door, records, for_judge or its_cases)
+                self.results.append(Result(variant.name, its_cases, *scored, seconds))
+
+    async def _cases(self, files: Cases, variant: Variant) -> list[Case]:
+        graph = variant.program.graph
+        expected = Field("expected", graph.output_type)
+        if self.judge is not None:
+            expected = _field(self.judge, "expected") or Field("expected", JSON, optional=True)
+        return await files.read(graph.input_type, expected, is_strict=self.judge is not None)
+
+    async def _cases_for_judge(self, files: Cases, first: list[Case]) -> list[Case] | None:
+        if (judge := self.judge) is None:
+            return None
+        _require_judge(judge, self.variants)
+        input, expected = _field(judge, "input"), _field(judge, "expected")
+        if input is None or fits(self.variants[0].program.graph.input_type, input.type):
+            return first
+        expected = expected or Field("expected", JSON, optional=True)
+        return await files.read(input.type, expected, is_strict=True)
+
+    async def _score(
+        self, variant: Variant, door: Door, records: list[runtime.Record], cases: list[Case]
+    ) -> tuple[list[runtime.Record], list[float], list[runtime.Record]]:
+        scores, sound = [0.0] * len(records), [n for n, r in enumerate(records) if not r.error]
+        if self.judge is None:
+            for n in sound:
+                expected = _normal(cases[n].expected, variant.program.graph.output_type)
+                scores[n] = float(equal(records[n].outputs, [expected]))
+            return records, scores, []
+        values = [
+            {"input": cases[n].input, "expected": cases[n].expected, "outputs": records[n].outputs}
+            for n in sound
+        ]
+        judging = await _run(self.judge, door, values, [cases[n] for n in sound])
+        for n, verdict in zip(sound, judging, strict=True):
+            if verdict.error is None and len(verdict.outputs) == 1:
+                scores[n] = float(verdict.outputs[0])
+                continue
+            why = verdict.error or Failure("error", f"it gave {len(verdict.outputs)} scores, not 1")
+            failure = Failure(why.reason, f"{self.judge.name}: {why.message}")
+            records[n] = attrs.evolve(records[n], error=failure)
+        return records, scores, judging
+
+
+async def _run(
+    variant: Variant,
+    door: Door,
+    values: list[Any],
+    cases: list[Case],
+    progress: Callable[[int, int], None] = runtime.no_progress,
+) -> list[runtime.Record]:
+    @asynccontextmanager
+    async def start() -> AsyncIterator[Running]:
+        plan = variant.program.prepare(variant.settings).plan
+        async with (
+            runtime.assemble(plan, variant.settings, door=door) as runner,
+            runner.start(progress) as running,
+        ):
+            yield running
+
+    def place(line: int) -> str:
+        return f"{variant.name}: {cases[line - 1].place}"
+
+    return await runtime.collect_records(start(), variant.program.accept, values, place)
+
+
+def _normal(expected: Json, type: Type) -> Json:
+    """As an output would be, with no null in an optional field. One that cannot be is kept."""
+    dropped: list[str] = []
+    with suppress(Misfit):
+        normal = checker(type, dropped.append)(expected)
+        return expected if dropped else normal
+    return expected
+
+
+def _field(judge: Variant, name: str) -> Field | None:
+    type = unwrapped(judge.program.graph.input_type)
+    return type.by_name().get(name) if isinstance(type, Record) else None
+
+
+def _require_judge(judge: Variant, variants: Sequence[Variant]) -> None:
+    graph, problem = judge.program.graph, ""
+    outputs = _field(judge, "outputs")
+    offered = Record(tuple(Field(name, JSON) for name in ("input", "expected", "outputs")))
+    takes = unwrapped(graph.input_type)
+    needs = [f.name for f in takes.fields if not f.optional] if isinstance(takes, Record) else []
+    if not overlaps(offered, takes) or set(needs) - offered.by_name().keys():
+        problem = f"takes {show(graph.input_type)}, but is given {{input, expected, outputs}}"
+    elif not fits(graph.output_type, union((NUMBER, BOOL))):
+        problem = f"must give a number or a bool, but gives {show(graph.output_type)}"
+    for variant in variants if outputs and not problem else ():
+        assert outputs
+        gives = variant.program.graph.output_type
+        if not any(_may_hold(shape, gives) for shape in shapes(outputs.type)):
+            found = f"those of {variant.name} are {show(List(gives))}"
+            problem = f"takes `outputs` of {show(outputs.type)}, but {found}"
+    if problem:
+        raise SettingsError(f"--score: `{judge.name}` {problem}")
+
+
+def _may_hold(shape: Type, item: Type) -> bool:
+    """Any two lists overlap, as both may be empty."""
+    return overlaps(shape.item, item) if isinstance(shape, List) else overlaps(shape, List(item))

@@ -1,0 +1,118 @@
+"""`plumb eval`."""
+
+from __future__ import annotations
+
+import math
+from typing import Unpack
+
+import attrs
+import click
+import msgspec
+import trio
+
+from kernel.errors import RunError, SettingsError
+
+from .._compiler import Files, Written, all_graphs, ir
+from .._runtime import Compiled, Options, RunSettings
+from .._tools.evaluate import Evaluation, Variant, as_json, as_table
+from . import _run
+from ._advice import cache_with_summary
+from ._choices import assignments, choice_options
+from ._live import dollars, open_view
+from ._signals import interruptible
+from ._stdio import Stdout
+from ._terminal import say
+
+_FLAGS = (
+    "jobs cache provider model endpoint script trace "
+    "max_calls max_tokens max_cost prices max_in_flight"
+)
+
+
+@click.command("eval", params=[flag for flag in _run.command.params if flag.name in _FLAGS.split()])
+@click.argument("paths", metavar="PROGRAM...", nargs=-1, required=True)
+@click.option(
+    "--cases",
+    metavar="FILE",
+    required=True,
+    multiple=True,
+    help="Rows of {input, expected}, in any form that --inputs reads.",
+)
+@click.option(
+    "--score", metavar="NAME", help="A process from {input, expected, outputs} to a score."
+)
+@click.option(
+    "--vary",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="Add a variant of the first program, with another constant or `model`. Repeatable.",
+)
+@click.option("--format", type=click.Choice(["text", "json"]), default="text")
+@click.option("--min", "least", metavar="X", type=float, help="Exit 3 if a mean is under X.")
+@choice_options
+def command(
+    paths: tuple[str, ...],
+    files: Files,
+    cases: tuple[str, ...],
+    score: str | None,
+    vary: tuple[str, ...],
+    format: str,
+    least: float | None,
+    **options: Unpack[Options],
+) -> None:
+    """Score programs, and variants of one, on the same cases."""
+    if least is not None and math.isnan(least):
+        raise click.UsageError("--min takes a number")
+    stdout = Stdout.claim()
+    programs = [Compiled.load(path, Files(choices=files.choices)) for path in paths]
+    for warning in (warning for program in programs for warning in program.warnings):
+        say(warning.render(), end="\n\n")
+    read = [name for program in programs for name in program.files.texts]
+    named = [options.get(flag) for flag in ("script", "cache", "prices")]
+    _run.refuse_to_overwrite(options.get("trace"), [*read, *cases, *named])
+    settings = RunSettings.of({**options, "each": True})
+    settings = attrs.evolve(settings, records=True, script=settings.replies)
+
+    with cache_with_summary(settings) as settings:
+        variants = [Variant(program.name, program, settings) for program in programs]
+        variants += (_varied(variants[0], *pair) for pair in assignments("--vary", vary))
+        judge = None if score is None else Variant(score, _judge(programs[0], score), settings)
+        for variant in filter(None, [*variants, judge]):
+            variant.program.prepare(variant.settings)  # the user's modules may expect no event loop
+        evaluation = Evaluation(variants, judge, cases)
+
+        async def run() -> None:
+            with interruptible():
+                await evaluation.run(view.watch, view.progress)
+
+        try:
+            with open_view(settings) as view:
+                trio.run(run)
+        finally:
+            if (results := evaluation.results) and format == "json":
+                stdout.write_blocking(msgspec.json.encode(as_json(results)) + b"\n")
+            elif results:
+                stdout.write_blocking(as_table(results, dollars).encode())
+    if least is not None and (low := [result for result in results if result.mean < least]):
+        means = ", ".join(f"{result.name} has {result.mean:.4g}" for result in low)
+        raise RunError(f"a mean is under --min {least:g}: {means}")
+
+
+def _varied(base: Variant, name: str, value: Written) -> Variant:
+    program, label = base.program, f"{name}={value}"
+    if name != "model" or name in program.graph.constants:
+        return Variant(label, program.with_constants({name: value}), base.settings)
+    agents = (node.stage for graph in all_graphs(program.graph) for node in graph.nodes)
+    if all("model" in agent.settings for agent in agents if isinstance(agent, ir.Agent)):
+        raise SettingsError(
+            f"--vary {label} would change nothing, as no agent leaves its model open: "
+            "name the model with a constant, and vary that"
+        )
+    # A program keeps only its last network, so each variant has a program of its own.
+    return Variant(label, attrs.evolve(program), attrs.evolve(base.settings, model=str(value)))
+
+
+def _judge(program: Compiled, name: str) -> Compiled:
+    """One judge, from the first program, measures every variant."""
+    choices = attrs.evolve(program.files.choices, main=name)
+    return Compiled.load(program.name, attrs.evolve(program.files, choices=choices))

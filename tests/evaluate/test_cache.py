@@ -1,0 +1,193 @@
+import shutil
+import sqlite3
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+import frontend
+from tests.cli.harness import plumb, spawn
+from tests.support.server import Say, Status
+
+CACHE = "--cache", "c.db"
+TWO = """
+let a : !string -> !string = agent { prompt: "A" }
+let b : !string -> !string = agent { prompt: "B" }
+let main : !string -> !string = plumb(i, o) { i ; a ; b ; o }"""
+ONE = 'let main : !string -> !string = agent { prompt: "A" }'
+VOTERS = """
+let x : !string -> !string = agent { prompt: "V" }
+let y : !string -> !string = agent { prompt: "V" }
+let main : !string -> !json = plumb(i, o) {
+  i ; (x ⊗ y ⊗ map([., ., .]) ; each(x)) ; barrier ; o
+}"""
+
+
+def numbered(model):
+    numbers = count()
+    model.answer = lambda prompt, text: str(next(numbers))
+
+
+def test_an_edit_of_the_last_prompt_pays_only_for_that_agent(model):
+    inputs = [f"t{n}" for n in range(200)]
+    _, asked = model.run(TWO, inputs, "--each", *CACHE)
+    assert len(asked) == 400
+    result, asked = model.run(TWO.replace('"B"', '"C"'), inputs, "--each", *CACHE)
+    assert sorted(asked) == sorted(("C", f"A({text})") for text in inputs)
+    assert result.values == [f"C(A({text}))" for text in inputs]
+    assert result.err.startswith("cache: 200 hits, saved ") and "$" in result.err
+
+
+def test_the_source_text_and_the_order_of_inputs_are_not_in_the_key(model):
+    model.run(TWO, ["1", "2", "2"], "--each", *CACHE)
+    assert len(model.server.requests) == 4  # an equal input waits for the first
+    renamed = "# new\n" + TWO.replace("let a", "let z").replace("; a ;", "; z ;")
+    result, asked = model.run(renamed, ["2", "3", "1"], "--each", *CACHE, "--max-calls", 2)
+    assert asked == [("A", "3"), ("B", "A(3)")]
+    assert (result.code, result.values) == (0, ["B(A(2))", "B(A(3))", "B(A(1))"])
+
+
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [
+        (ONE, ("--model", "other")),
+        (ONE.replace("}", ", temperature: 0.5 }"), ()),
+        (ONE.replace("}", ", extra: { seed: 1 } }"), ()),
+        (ONE.replace("}", ', message: f"{.}!" }'), ()),
+        (ONE.replace("-> !string", "-> !(string where length(.) > 0)"), ()),
+        (ONE.replace("}", ", tools: [t] } let t : int -> int = tool { process: p }"), ()),
+    ],
+)
+def test_any_part_of_the_request_makes_a_miss(model, source, flags):
+    model.answer = lambda prompt, text: '{"value": "v"}' if "Schema" in prompt else "v"
+    model.run(ONE, ["x"], *CACHE)
+    result, asked = model.run(f"{source} let p : !int -> !int = id", ["x"], *CACHE, *flags)
+    assert (result.code, len(asked)) == (0, 1)
+
+
+def test_a_history_is_part_of_the_request(model):
+    model.run(ONE, ["1", "2"], *CACHE)
+    assert model.run(ONE, ["1", "2"], *CACHE)[1] == []
+    assert len(model.run(ONE, ["2", "1"], *CACHE)[1]) == 2
+
+
+def test_a_file_is_known_by_its_content(model):
+    Path("p.plumb").write_text('let main : !file -> !string = agent { prompt: "A" }')
+    calls = []
+    for content in "one", "one", "two":
+        Path("d.txt").write_text(content)
+        calls.append(len(model.plumb("run", "p.plumb", "--inputs", "d.txt", *CACHE)[1]))
+    assert calls == [1, 0, 1]
+
+
+def test_equal_requests_of_one_input_are_samples_and_each_gets_its_own_again(model):
+    numbered(model)
+    first, _ = model.run(VOTERS, ["q"], *CACHE)
+    ((x, y, others),) = first.values
+    assert sorted([x, y, *others]) == list("01234")
+    for _ in range(5):
+        again, asked = model.run(VOTERS, ["q"], *CACHE)
+        assert (again.values, asked) == (first.values, [])
+    assert len(model.run(VOTERS.replace("[., ", "[., ., "), ["q"], *CACHE)[1]) == 1
+
+
+def test_a_resumed_voter_takes_no_sample_that_the_journal_has_used(model):
+    numbered(model)
+    flags = *CACHE, "--journal", "j"
+    assert model.run(VOTERS, ["q"], *flags, "--max-calls", 3)[0].code == 4
+    result, asked = model.run(VOTERS, ["q"], *flags)
+    ((x, y, others),) = result.values
+    assert (sorted([x, y, *others]), len(asked)) == (list("01234"), 2)
+
+
+def test_a_hit_is_free_in_a_journal_too(model):
+    model.run(TWO, ["1"], "--each", *CACHE)
+    flags = "--each", *CACHE, "--journal", "j", "--max-calls", 2, "--records"
+    model.run(TWO, ["1"], *flags)
+    result, _ = model.run(TWO, ["1", "2"], *flags)
+    assert (result.code, [record["calls"] for record in result.values]) == (0, [0, 2])
+
+
+@pytest.mark.parametrize("bad", ["no number", Say(stop="refused"), Status(400)])
+def test_a_turn_that_failed_is_tried_afresh(model, bad):
+    source = 'let main : !string -> !int = agent { prompt: "A", max_retries: 1 }'
+    model.answer = lambda prompt, text: "no number" if text == "x" else bad
+    assert model.run(source, ["x"], *CACHE)[0].code == 3
+    model.answer = lambda prompt, text: '{"value": 7}'
+    result, asked = model.run(source, ["x"], *CACHE)
+    assert (result.values, [text for _, text in asked]) == ([7], ["x"])
+
+
+def test_a_tool_is_always_asked(model):
+    source = """let t : int -> int = tool { process: p } let p : !int -> !int = id
+    let main : !string -> !string = agent { prompt: "A", tools: [t] }"""
+    model.answer = lambda _, text: Say(calls=[("t", {"value": 1})]) if text == "x" else text
+    results, options = iter([5, 5, 6]), {**model.options, "cache": "c.db"}
+    program, bind = frontend.compile(source), {"p": lambda _: next(results)}
+    outputs = [program.call_sync("x", bind=bind, **options) for _ in range(3)]
+    assert (outputs, len(model.server.requests)) == ([["5"], ["5"], ["6"]], 3)
+
+
+def test_a_script_is_never_outvoted_by_the_cache():
+    program = frontend.compile(ONE)
+    for reply in "one", "two":
+        assert program.call_sync("x", script={"main": [reply]}, cache="c.db") == [reply]
+
+
+def test_processes_share_one_file_which_holds_no_key(model):
+    Path("p.plumb").write_text(ONE)
+    flags = ["--provider", "openai", "--model", "m", "--endpoint", model.server.url, *CACHE]
+    with (
+        spawn("run", "p.plumb", "--each", "--text", *flags) as first,
+        spawn("run", "p.plumb", "--each", "--text", *flags) as second,
+    ):
+        for process, letter in (first, "a"), (second, "b"):
+            process.stdin.write("".join(f"{letter}{n}\n" for n in range(30)).encode())
+            process.stdin.close()
+        assert [process.wait() for process in (first, second)] == [0, 0]
+    inputs = [f"{letter}{n}" for letter in "ab" for n in range(30)]
+    assert model.run(ONE, inputs, "--each", *CACHE)[1] == []
+    assert [path.name for path in Path().glob("c.db*")] == ["c.db"]
+    assert b"dummy" not in Path("c.db").read_bytes()
+
+
+def test_a_cache_of_format_1_still_answers():
+    """With no calls allowed, only a hit can answer."""
+    shutil.copy(Path(__file__).with_name("format-1.cache"), "c.db")
+    options = {
+        "provider": "openai",
+        "model": "m",
+        "endpoint": "http://127.0.0.1:43811",
+        "max_calls": 0,
+    }
+    source = Path(__file__).with_name("format-1.plumb").read_text()
+    records = frontend.compile(source).map_sync(["x"], cache="c.db", **options)
+    assert records[0].outputs == [{"n": 2}]
+
+
+@pytest.mark.parametrize("kind", ["text", "journal", "newer", "folder"])
+def test_another_kind_of_file_is_refused_and_left_alone(kind):
+    Path("p.plumb").write_text("let main : !int -> !int = id")
+    if kind == "text":
+        Path("c.db").write_text("my notes")
+    elif kind == "folder":
+        Path("c.db").mkdir()
+    else:
+        plumb("run", "p.plumb", "--journal" if kind == "journal" else "--cache", "c.db")
+    if kind == "newer":
+        with closing(sqlite3.connect("c.db")) as connection:
+            connection.execute("PRAGMA user_version = 99")
+    before = Path("c.db").is_file() and Path("c.db").read_bytes()
+    result = plumb("run", "p.plumb", *CACHE, stdin="1")
+    assert (result.code, result.out, "c.db" in result.err) == (2, "", True)
+    assert (Path("c.db").is_file() and Path("c.db").read_bytes()) == before
+
+
+def test_a_journal_speaks_of_the_cache_and_of_another_model(model):
+    assert model.run(ONE, ["x"], "--journal", "j")[0].err == ""
+    assert model.run(ONE, ["x"], "--journal", "j")[0].err == ""
+    assert "--cache" in model.run(TWO, ["x"], "--journal", "j")[0].err
+    result, asked = model.run(ONE, ["x"], "--journal", "j", "--model", "other")
+    assert (result.code, asked) == (0, [])
+    assert "holds replies of m, and this run uses them" in result.err

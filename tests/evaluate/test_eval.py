@@ -1,0 +1,151 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from frontend._tools.evaluate.intervals import of_difference, of_mean
+from tests.cli.harness import plumb
+
+BIG = """
+const least = 3
+let main : !int -> !bool = map(12 / . <= 12 / least)
+let near : !{ expected: bool, outputs: [bool] } -> !number =
+  map(if outputs = [expected] then 1 else 0.5)
+let silent : !json -> !bool = plumb(i, o) { i ; filter(false) ; map(true) ; o }
+let wordy : !json -> !string = map("good")
+let other : !{ outputs: [string] } -> !bool = map(true)"""
+CASES = "input,expected\n0,false\n1,false\n2,true\n3,true\n"
+
+
+@pytest.fixture(autouse=True)
+def files(folder):
+    Path("p.plumb").write_text(BIG)
+    Path("cases.csv").write_text(CASES)
+
+
+def evaluate(*flags, cases="cases.csv"):
+    return plumb("eval", "p.plumb", "--cases", cases, *flags)
+
+
+def variants(*flags, **keywords):
+    return json.loads(evaluate("--format", "json", *flags, **keywords).out)["variants"]
+
+
+def test_variants_are_compared_case_by_case():
+    Path("q.plumb").write_text("let main : !int -> !bool = map(true)")
+    base, other, varied = variants("q.plumb", "--vary", "least=2")
+    assert [(v["name"], v["mean"], v["failures"]) for v in (base, other, varied)] == [
+        ("p.plumb", 0.5, 1),
+        ("q.plumb", 0.5, 0),
+        ("least=2", 0.75, 1),
+    ]
+    assert base["interval"] == pytest.approx([0.15, 0.85], abs=1e-3)
+    assert (base["difference"], varied["difference"]["mean"]) == (None, 0.25)
+    assert [(c["line"], c["before"], c["after"]) for c in other["changed"]] == [
+        (3, 1, 0),
+        (4, 0, 1),
+    ]
+
+
+def test_the_table_names_the_cases_that_changed():
+    result = evaluate("--vary", "least=2")
+    assert result.code == 0
+    assert result.out.endswith(
+        "least=2 against p.plumb: +0.250 (-0.383 to +0.717); 1 better, 0 worse, of 4 cases\n"
+        "  cases.csv: line 4: 0 -> 1  2\n"
+    )
+
+
+@pytest.mark.parametrize(("least", "code"), [(0.5, 0), (0.51, 3)])
+def test_min_is_a_check(least, code):
+    result = evaluate("--min", least)
+    assert (result.code, "0.500" in result.out) == (code, True)
+
+
+@pytest.mark.parametrize(
+    ("output", "expected", "score"),
+    [
+        ("1", True, 0),
+        ("1", 1.0, 1),
+        ("null", None, 1),
+        ("{ a: 1 }", {"a": 1, "b": None}, 1),
+        ("{ a: 1 }", {"a": 1, "c": 2}, 0),
+    ],
+)
+def test_an_output_must_equal_what_is_expected(output, expected, score):
+    type = "{ a: int, b?: int }" if "{" in output else "json"
+    Path("p.plumb").write_text(f"let main : !int -> !{type} = map({output})")
+    Path("c.json").write_text(json.dumps([{"input": 0, "expected": expected}]))
+    assert variants(cases="c.json")[0]["mean"] == score
+
+
+@pytest.mark.parametrize(("judge", "mean", "failures"), [("near", 0.625, 1), ("silent", 0, 4)])
+def test_a_process_may_be_the_judge(judge, mean, failures):
+    (variant,) = variants("--score", judge)
+    assert (variant["mean"], variant["failures"]) == (mean, failures)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--score", "wordy"), "must give a number or a bool"),
+        (("--score", "other"), "takes `outputs` of [string]"),
+        (("--score", "main"), "is given {input, expected, outputs}"),
+        (("--score", "nera"), "did you mean `near`"),
+        (("--vary", "least=many"), "cannot set `least`"),
+        (("--vary", "model=m"), "would change nothing"),
+        (("--vary", "least"), "NAME=VALUE"),
+        (("--cases", "p.plumb"), "p.plumb"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_run(flags, message):
+    result = evaluate(*flags)
+    assert (result.code, result.out) == (2, "")
+    assert message in result.err
+
+
+JUDGED = """
+const tone = "A"
+let main : !string -> !string = agent { prompt: tone }
+let judge : !{ outputs: [string] } -> !bool = agent { prompt: "J" }"""
+
+
+def test_one_budget_and_one_cache_cover_variants_and_judge(model):
+    Path("p.plumb").write_text(JUDGED)
+    Path("c.jsonl").write_text('{"input": "x"}\n{"input": "y"}\n')
+    model.answer = lambda prompt, text: (
+        json.dumps({"value": "B" in text}) if prompt[0] == "J" else prompt + text
+    )
+    command = "eval", "p.plumb", "--cases", "c.jsonl", "--score", "judge", "--cache", "c.db"
+    command += "--vary", "tone=B", "--vary", "model=n", "--format", "json"
+    result, asked = model.plumb(*command, "--max-calls", 5)
+    assert (result.code, len(asked), len(result.values[0]["variants"])) == (4, 5, 1)
+    result, asked = model.plumb(*command)
+    assert len(asked) == 5  # the judge has seen the answers of the other model
+    assert [(v["mean"], v["calls"]) for v in result.values[0]["variants"]] == [
+        (0, 0),
+        (1, 1),
+        (0, 2),
+    ]
+    assert model.plumb(*command)[1] == []
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [
+        ([1] * 10, (0.7225, 1)),
+        ([1] * 81 + [0] * 182, (0.2553, 0.3662)),
+        ([2, 4], (3 - 12.7062, 3 + 12.7062)),
+        ([1, 2, 3], (2 - 2.4841, 2 + 2.4841)),
+        ([*range(10)], (4.5 - 2.1659, 4.5 + 2.1659)),
+    ],
+)
+def test_intervals_agree_with_the_tables(scores, expected):
+    assert of_mean(scores) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_difference_is_paired():
+    assert of_difference([10, 20, 30], [11, 21, 31]) == (1, 1)
+    low, high = of_difference([0, 1] * 10, [0, 1] * 10)
+    assert low == -high < 0
+    assert of_mean([0.5]) is None
