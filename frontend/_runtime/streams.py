@@ -62,6 +62,7 @@ class RecordLines:
 
 def record_as_json(record: Record, place: Place) -> dict[str, Any]:
     fields = attrs.asdict(record, recurse=False) | {"line": place.line or record.line}
+    fields["error"] = record.error and attrs.asdict(record.error)  # in the order of its fields
     return (
         fields
         if place.path is None

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from frontend._compiler.files import Files
-from frontend._runtime.lower import lower
+from frontend._runtime.compiled import Compiled
 from frontend._runtime.settings import RunSettings
 from kernel.errors import Stuck
 from tests.analysis.support import diagnostics
@@ -45,7 +45,7 @@ def agents_that_fire(source, agents):
 
     run = RunSettings(bind={name: stand_in(name) for name in agents})
     with suppress(Stuck):
-        trio.run(lower(graph(source), run, Files(), {}, lambda _: None, None).network.call, 1)
+        trio.run(Compiled("p.plumb", Files(), graph(source), ()).lower(run).network.call, 1)
     return fired
 
 

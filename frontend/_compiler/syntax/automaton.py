@@ -12,7 +12,7 @@ from .tokens import Lexeme
 
 TABLES = os.path.join(os.path.dirname(__file__), "tables.json")
 
-_DECLARATIONS = ("let", "type_declaration", "const", "use")
+_DECLARATIONS = ("let", "type_declaration", "const", "protocol", "use")
 
 
 class Tables(TypedDict):

@@ -106,6 +106,25 @@ class _Rules:
 
     quoted = key
 
+    # Protocols
+
+    def protocol(self, parts: Parts) -> tree.Protocol:
+        return tree.Protocol(_span(parts), _unreserved(parts[1], "a protocol"), parts[3])
+
+    def session(self, parts: Parts) -> tree.Session:
+        last = parts[-1]
+        ending = last if isinstance(last, tree.Choice) else self.name([last])
+        return tree.Session(_span(parts), _nodes(parts[:-1]), ending)
+
+    def step(self, parts: Parts) -> tree.Step:
+        return tree.Step(_span(parts), str(parts[0]), parts[1], parts[3] if parts[2:] else None)
+
+    def choice(self, parts: Parts) -> tree.Choice:
+        return tree.Choice(_span(parts), _nodes(parts))
+
+    def branch(self, parts: Parts) -> tree.Branch:
+        return tree.Branch(_span(parts), *_nodes(parts))
+
     # Wiring
 
     def spawn(self, parts: Parts) -> tree.Spawn:

@@ -13,7 +13,11 @@ from .limits import NODES, SOURCE_BYTES, too_deep, too_large, too_long
 from .terminals import Terminals, spellings
 from .tokens import BRACES, Lexeme, lexeme, tokens
 
-_DECLARATION = re.compile(r"^(?:let +\w+ *[:<(]|type +\w+ *=|const +\w+ *[:=])", re.MULTILINE)
+_DECLARATION = re.compile(
+    r"^(?:let +\w+ *[:<(]|type +\w+ *=|(?:const|protocol) +\w+ *[:=])", re.MULTILINE
+)
+_LOCAL = r"\b(const|protocol) +\w+ *$"
+_SPELT = {"DEFINE": "=", "THEN": "."}
 _BRACKETS = {"(": ")", "[": "]", "{": "}", "F_START": "F_END"}
 # Each unclosed comment is searched to the end of the file, so errors are rationed.
 MOST_ERRORS = 20
@@ -88,7 +92,7 @@ def _run(parser: Automaton, source: Source, start: int, terminals: Terminals) ->
         parser.feed(token)
         return lexeme("$END", Span(source, size, size), gap)
     except Unexpected:
-        expected = {"=" if each == "DEFINE" else each for each in parser.expected()} - {"GENERIC"}
+        expected = {_SPELT.get(each, each) for each in parser.expected()} - {"GENERIC"}
         message = f"expected {_in_words(expected)}, found {_describe(token)}"
         raise error("syntax", message, token.span, _hint(token, last, expected, unclosed)) from None
 
@@ -115,8 +119,10 @@ def _describe(token: Lexeme) -> str:
 def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme]) -> str:
     if any(opening.type == "F_START" for opening in unclosed[-2:]):
         return BRACES
-    if token == "=" and unclosed and re.search(r"\bconst +\w+ *$", _line_before(token)):
-        return "a `const` stands at the top of a file, outside every process"
+    if token == "=" and unclosed and (local := re.search(_LOCAL, _line_before(token))):
+        return f"a `{local[1]}` stands at the top of a file, outside every process"
+    if "as" in expected:
+        return "a dot follows each step, and a protocol ends with `. loop` or `. end`"
     if token == "," and {"⊗", ";"} <= expected and unclosed[-1].before:
         return "the arguments of a process touch its name, as in `name(a, b)`"
     if last.type == "STAGE":

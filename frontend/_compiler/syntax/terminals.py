@@ -10,7 +10,7 @@ from .brackets import Brackets
 from .tokens import BARE_STAGES, BODIES, STAGES, Lexeme, following
 
 # These may follow a whole expression, where `.type` could also be `.` and a new declaration.
-_AFTER_EXPRESSIONS = frozenset({"let", "type", "const", "use", "where"})
+_AFTER_EXPRESSIONS = frozenset({"let", "type", "const", "protocol", "use", "where"})
 _BODY_WORDS = frozenset({*STAGES, *BARE_STAGES, *BODIES, "plumb"})
 
 
@@ -38,6 +38,8 @@ class Terminals:
         if token.type == "SIGN":
             if token == "=" and parser.takes("DEFINE") and self._ends_signature(token, parser):
                 return "DEFINE"
+            if token == "." and parser.takes("THEN") and not _is_in_a_path(token):
+                return "THEN"
             return self._spellings.get(token, "SIGN")
         if token.type != "NAME" or (touches_dot and token in _AFTER_EXPRESSIONS):
             return token.type
@@ -55,3 +57,10 @@ class Terminals:
         if word in BARE_STAGES:  # or a field: `where parent = id and ...`
             return after not in ("=", "->", "and", "or", "&&", "||")
         return word in _BODY_WORDS or self._brackets.is_generic(word)
+
+
+def _is_in_a_path(dot: Lexeme) -> bool:
+    """Whether the dot after a step's type is that of `module.Type`."""
+    (word,) = following(dot, 1)
+    is_name = word.type == "NAME" and word not in ("send", "recv", "loop", "end")
+    return is_name and not (dot.before or word.before)

@@ -279,6 +279,39 @@ class Spawn(Syntax):
     ends: tuple[Reference, ...]
 
 
+# Protocols
+
+
+@attrs.frozen(eq=False, repr=False)
+class Step(Syntax):
+    word: str  # send recv
+    type: TypeSyntax
+    alias: Name | None
+
+
+@attrs.frozen(eq=False, repr=False)
+class Branch(Syntax):
+    label: Name
+    session: Session
+
+
+@attrs.frozen(eq=False, repr=False)
+class Choice(Syntax):
+    branches: tuple[Branch, ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Session(Syntax):
+    steps: tuple[Step, ...]
+    ending: Name | Choice  # `loop`, `end` or a choice
+
+
+@attrs.frozen(eq=False, repr=False)
+class Protocol(Syntax):
+    name: Name
+    session: Session
+
+
 # Declarations
 
 
@@ -343,7 +376,7 @@ class Use(Syntax):
 
 @attrs.frozen(eq=False, repr=False)
 class Module(Syntax):
-    declarations: tuple[Let | TypeDeclaration | Const | Use, ...]
+    declarations: tuple[Let | TypeDeclaration | Const | Protocol | Use, ...]
 
     @property
     def uses(self) -> list[Use]:
