@@ -54,6 +54,9 @@ class Files:
         chosen = {} if self.choices == Choices() else {"choices": attrs.asdict(self.choices)}
         return {"texts": dict(self.texts), "uses": uses, **chosen}
 
+    def has(self, name: str) -> bool:
+        return os.path.isfile(self.folder / name)
+
     def read(self, name: str) -> str:
         """Raises `SettingsError` if there is no such file, and `CompileError` if it is not text."""
         if name not in self.texts:

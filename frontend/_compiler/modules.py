@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 import attrs
 
@@ -24,12 +25,14 @@ def parse(text: str, file: str) -> tree.Module:
     return module
 
 
-def read_program(files: Files, name: str) -> tuple[tree.Module, tree.Used]:
+def read_program(
+    files: Files, name: str, parse: Callable[[str, str], tree.Module] = parse
+) -> tuple[tree.Module, tree.Used]:
     """The file's tree, and what each `use` leads to.
 
     A module that cannot be read does not raise: the checker reports it among the other errors.
     """
-    reader = _Reader(files)
+    reader = _Reader(files, parse)
     main = reader.read(name)
     used: dict[tree.Use, tree.Module | CompileError] = {}
     for module in reader.modules:  # grows as they are found
@@ -46,6 +49,7 @@ def read_program(files: Files, name: str) -> tuple[tree.Module, tree.Used]:
 @attrs.define(eq=False, repr=False)
 class _Reader:
     files: Files
+    parse: Callable[[str, str], tree.Module]
     modules: list[tree.Module] = attrs.Factory(list)
     size: int = 0
     _parsed: dict[str, tree.Module | CompileError] = attrs.Factory(dict)
@@ -60,7 +64,7 @@ class _Reader:
                 self.size += len(text.encode(errors="replace"))
                 if self.modules and self.size > SOURCE_BYTES:
                     text = ""  # it is about to be refused, and parsing it would take seconds
-                self.modules.append(parse(text, name))
+                self.modules.append(self.parse(text, name))
                 self._parsed[name] = self.modules[-1]
             except CompileError as failure:
                 self._parsed[name] = failure
@@ -88,13 +92,13 @@ class _Reader:
             folders += filter(None, os.environ.get("PLUMB_PATH", "").split(os.pathsep))
         names = [os.path.join(folder, file) for folder in folders]
         for name in names:
-            if os.path.isfile(self.files.folder / name):
+            if self.files.has(name):
                 real, short = self._real(name), os.path.normpath(name)
                 # After a symbolic link, `..` does not lead back.
                 return self._names.get(real, short if self._real(short) == real else name)
         if not use.quoted:
             hint = f"looked for {', '.join(names)}\nadd its folder to PLUMB_PATH, or quote its path"
-        elif os.path.isfile(self.files.folder / f"{names[0]}.plumb"):
+        elif self.files.has(f"{names[0]}.plumb"):
             hint = f'did you mean "{file}.plumb"?'
         else:
             hint = f"there is no file {names[0]}; a path starts from the file that names it"

@@ -20,9 +20,14 @@ from .scope import Definition, Scope, signature
 from .template import Template
 
 
-def check(module: tree.Module, used: tree.Used, choices: Choices = Choices()) -> Graph:  # noqa: B008
+def check(
+    module: tree.Module,
+    used: tree.Used,
+    choices: Choices = Choices(),  # noqa: B008
+    report: Report | None = None,
+) -> Graph:
     """The graph of the main process. Raises `CompileError` with every independent error."""
-    report = Report()
+    report = report or Report()
     scope, definitions, constants = declare_modules(module, used, choices.set, report)
     templates: dict[Definition, Template] = {}
     for definition in definitions:  # grows as local lets and uses are found

@@ -25,8 +25,10 @@ from .wiring import wire
 def check_body(definition: Definition) -> tuple[Template, list[Definition]]:
     """The template, and the local lets, whose own bodies are still to be checked."""
     template, body = Template(), definition.let.body
+    definition.scope.report.note(definition.let, definition)
     if isinstance(body, tree.Plumb):
         scope = definition.scope.inner()
+        scope.report.note(body, definition, scope)
         local = scope.declare(let for let in body.statements if isinstance(let, tree.Let))
         if not definition.misshapen:
             lets = {inner.name: inner.let.name for inner in reversed(local)}
@@ -153,7 +155,7 @@ def _agent(definition: Definition, settings: Mapping[str, object], template: Tem
     if wording := definition.setting("message"):
         with scope.report.catching():
             given = definition.inputs.get("in") or NEVER
-            typed = compile_map(wording, given, scope.types.resolve, scope.types.constants)
+            typed = compile_map(wording, given, *scope.types.context)
             worded = ir.Map(typed.expression, typed.function)
     return lambda graph: ir.Agent(
         settings, tuple(tool(graph) if callable(tool) else tool for tool in tools), worded

@@ -57,6 +57,7 @@ def declare_modules(
         values[module].check()
         types.check()
         scope = scopes[module] = Scope(types, report, bound)
+        report.note(module, scope)
         definitions += scope.declare(d for d in module.declarations if isinstance(d, tree.Let))
     known = {
         prefix + name: constant.value

@@ -16,11 +16,17 @@ from ..diagnostics import CompileError, Diagnostic, Span, did_you_mean
 class Report:
     diagnostics: list[Diagnostic] = attrs.field(factory=list)
     warnings: list[Diagnostic] = attrs.field(factory=list)
+    # For an editor: pieces of syntax, each with what the checker made of it.
+    index: list[tuple[object, ...]] | None = None
     # Each suggestion reads every name, so a file of nothing but slips would take quadratic time.
     _suggestions_left: int = 50
 
     def error(self, code: str, message: str, span: Span, hint: str = "") -> None:
         self.diagnostics.append(Diagnostic(code, message, span, hint))
+
+    def note(self, syntax: object, *meaning: object) -> None:
+        if self.index is not None:
+            self.index.append((syntax, *meaning))
 
     @contextmanager
     def catching(self) -> Iterator[None]:

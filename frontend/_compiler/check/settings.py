@@ -71,7 +71,7 @@ _VARIABLE = 'the name of an environment variable, such as "MY_KEY"'
 _BOOL = Kind("`true` or `false`", lambda value: isinstance(value, bool), type=BOOL)
 
 # None marks a setting that is no constant: it holds names, or an expression over the input.
-_SETTINGS: dict[str, dict[str, Kind | None]] = {
+SETTINGS: dict[str, dict[str, Kind | None]] = {
     "agent": {
         "provider": Kind(
             '"anthropic", "openai" or "random"',
@@ -112,7 +112,7 @@ _SETTINGS: dict[str, dict[str, Kind | None]] = {
 
 def read_settings(body: tree.Configured, scope: Scope) -> dict[str, Json]:
     """The settings that hold values. Those with an error are reported, and left out."""
-    kinds, report = _SETTINGS[body.word], scope.report
+    kinds, report = SETTINGS[body.word], scope.report
     distinct((entry.name for entry in body.settings), "setting", report)
     values = {}
     for entry in body.settings:
@@ -129,7 +129,7 @@ def read_settings(body: tree.Configured, scope: Scope) -> dict[str, Json]:
 def read_value(key: str, syntax: tree.Expr, kind: Kind, scope: Scope) -> Json:
     message = f"`{key}` must be {kind.description}"
     try:
-        type, value = compile_constant(syntax, scope.types.resolve, scope.types.constants)
+        type, value = compile_constant(syntax, *scope.types.context)
     except CompileError as failure:
         cause = failure.diagnostics[0]
         hint = cause.message

@@ -84,6 +84,7 @@ def add_stage(
     ports = (
         {f"in{i}": side for i, side in enumerate(inputs)} if word == "barrier" else {"in": given}
     )
+    scope.report.note(syntax, ports, outputs)
     return template.add(recipe, name or word, "" if name else word, syntax.span, ports, outputs)
 
 
@@ -118,7 +119,7 @@ class _Site:
 
     def seed(self, syntax: tree.Expr) -> tuple[Json, Type]:
         """A constant that joins the stream, and the type of the stream with it."""
-        type, value = compile_constant(syntax, self.scope.types.resolve, self.scope.types.constants)
+        type, value = compile_constant(syntax, *self.scope.types.context)
         if self.given is NEVER:
             return value, NEVER if self.scope.report.diagnostics else type
         given = widened(self.given)
@@ -142,17 +143,13 @@ def _is_matched(site: _Site) -> bool:
 
 def _map(site: _Site) -> _Typed:
     (expression,) = site.arguments(None)
-    typed = compile_map(
-        expression, site.given, site.scope.types.resolve, site.scope.types.constants
-    )
+    typed = compile_map(expression, site.given, *site.scope.types.context)
     return ir.Map(typed.expression, typed.function), typed.type
 
 
 def _filter(site: _Site) -> _Typed:
     (expression,) = site.arguments(None)
-    typed = compile_filter(
-        expression, site.given, site.scope.types.resolve, site.scope.types.constants
-    )
+    typed = compile_filter(expression, site.given, *site.scope.types.context)
     return ir.Filter(typed.expression, widened(site.given), typed.function), typed.type
 
 

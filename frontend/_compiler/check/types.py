@@ -32,7 +32,7 @@ from kernel._types import (
 )
 
 from ..diagnostics import Diagnostic, Span, error
-from ..expressions import Constants, compile_condition, inside, no_constants
+from ..expressions import Constants, Note, Resolve, compile_condition, inside, no_constants
 from ..ports import MESSAGE, REASON
 from ..syntax import tree
 from ..syntax.limits import too_deep
@@ -111,6 +111,11 @@ class Types:
         inner.variables = {*self.variables, *variables}
         return inner
 
+    @property
+    def context(self) -> tuple[Resolve, Constants, Note]:
+        """What compiling an expression takes."""
+        return self.resolve, self.constants, self._report.note
+
     def is_taken(self, name: str) -> bool:
         """Whether a type parameter cannot have this name."""
         return name in _ATOMS or name in self.variables
@@ -139,6 +144,7 @@ class Types:
                 yield from ((f"{prefix}.{name}", module._named[name]) for name in module._declared)
 
     def _look_up(self, syntax: tree.NamedType) -> Type | None:
+        self._report.note(syntax)
         name = spell(syntax.parts)
         prefix, _, rest = name.partition(".")
         if name in self._building and not self._has_cycle:
@@ -177,6 +183,7 @@ class Types:
                     type = Record(
                         tuple(Field(f.name.text, t, f.optional, f.description) for f, t in pairs)
                     )
+                    self._report.note(syntax, type)
                     self._warn_if_meant_as_map(syntax, type)
             case tree.MapType() if len(parts) == len(built):
                 if parts[0] is STRING:
@@ -188,9 +195,7 @@ class Types:
                     )
             case tree.WhereType() if parts:
                 base = shallow(parts[0], syntax.base.span)
-                type = where(
-                    base, compile_condition(syntax.condition, base, self.resolve, self.constants)
-                )
+                type = where(base, compile_condition(syntax.condition, base, *self.context))
                 if type is NEVER:
                     message = f"no value of {show(base)} meets this condition"
                     raise error("type-mismatch", message, syntax.condition.span)

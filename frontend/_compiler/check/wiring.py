@@ -108,6 +108,7 @@ class _Walk:
                 fields = () if element.port else self.scope.split(element.parts)[1]
                 rest = tuple(map(select, fields))
         for following in rest:
+            self.report.note(following, streams)
             streams = self.feed(following, self._meet(streams, following))
         return streams
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import cached_property
+from typing import TypeAlias
 
 import attrs
 
@@ -38,6 +39,8 @@ __all__ = [
     "UNKNOWN",
     "Constant",
     "Constants",
+    "Note",
+    "Resolve",
     "TypeTest",
     "Typed",
     "Typing",
@@ -51,6 +54,9 @@ __all__ = [
     "spelling",
     "text_matching",
 ]
+
+# Is given each expression, the typing that is about to be filled in, and the input's type.
+Note: TypeAlias = Callable[[tree.Expr, Typing, Type | None], None]
 
 _STRING_OR_GAP = r'(?s)(""".*?"""|"(?:\\.|[^"\\])*")|(?:\s|#[^\n]*|\(\*.*?\*\))+'
 
@@ -73,28 +79,40 @@ class Typed:
 
 
 def infer_types(
-    expr: tree.Expr, input: Type | None, resolve: Resolve, constants: Constants = no_constants
+    expr: tree.Expr,
+    input: Type | None,
+    resolve: Resolve,
+    constants: Constants = no_constants,
+    note: Note | None = None,
 ) -> Typing:
     """The type of every part, and the errors, which are not raised. A constant has no input."""
-    typing, scope = _start(expr, input, resolve, constants)
+    typing, scope = _start(expr, input, resolve, constants, note)
     Inference(typing, scope).term(typing.expression, scope)
     check_patterns(typing)
     return typing
 
 
 def compile_map(
-    expr: tree.Expr, input: Type, resolve: Resolve, constants: Constants = no_constants
+    expr: tree.Expr,
+    input: Type,
+    resolve: Resolve,
+    constants: Constants = no_constants,
+    note: Note | None = None,
 ) -> Typed:
-    typing = infer_types(expr, input, resolve, constants)
+    typing = infer_types(expr, input, resolve, constants, note)
     typing.raise_errors()
     return Typed(NEVER if input is NEVER else with_constants(typing.expression, typing), typing)
 
 
 def compile_filter(
-    expr: tree.Expr, input: Type, resolve: Resolve, constants: Constants = no_constants
+    expr: tree.Expr,
+    input: Type,
+    resolve: Resolve,
+    constants: Constants = no_constants,
+    note: Note | None = None,
 ) -> Typed:
     """The function is the test, and the type is that of the values that pass it."""
-    typing, scope = _start(expr, input, resolve, constants)
+    typing, scope = _start(expr, input, resolve, constants, note)
     passing = Inference(typing, scope).test(typing.expression, scope).if_true[THIS]
     check_patterns(typing)
     typing.raise_errors()
@@ -102,10 +120,10 @@ def compile_filter(
 
 
 def compile_constant(
-    expr: tree.Expr, resolve: Resolve, constants: Constants = no_constants
+    expr: tree.Expr, resolve: Resolve, constants: Constants = no_constants, note: Note | None = None
 ) -> tuple[Type, Json]:
     """The type also fits each `where` that the value meets. `widened` gives the plain type."""
-    typing = infer_types(expr, None, resolve, constants)
+    typing = infer_types(expr, None, resolve, constants, note)
     typing.raise_errors()
     if not has_value(typing.expression):
         return typing.type, UNKNOWN
@@ -117,10 +135,14 @@ def compile_constant(
 
 
 def compile_condition(
-    expr: tree.Expr, base: Type, resolve: Resolve, constants: Constants = no_constants
+    expr: tree.Expr,
+    base: Type,
+    resolve: Resolve,
+    constants: Constants = no_constants,
+    note: Note | None = None,
 ) -> Condition:
     """The condition of `base where expr`. A value on which it fails does not meet it."""
-    typed = compile_filter(expr, base, resolve, constants)
+    typed = compile_filter(expr, base, resolve, constants, note)
     test = typed.function if has_value(typed.expression) else lambda _: True
 
     def holds(value: Json) -> bool:
@@ -142,10 +164,12 @@ def compile_condition(
 
 
 def _start(
-    expr: tree.Expr, input: Type | None, resolve: Resolve, constants: Constants
+    expr: tree.Expr, input: Type | None, resolve: Resolve, constants: Constants, note: Note | None
 ) -> tuple[Typing, Scope]:
     errors: list[Diagnostic] = []
     typing = Typing(Resolver(resolve, constants, errors).resolved(expr), errors)
+    if note:
+        note(expr, typing, input)
     return typing, {} if input is None else {THIS: widened(input)}
 
 
