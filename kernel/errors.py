@@ -37,6 +37,7 @@ class RunError(Exception):
         self.reason: Reason = reason
         self.outputs: list[Any] = []
         self._calls: list[Any] = []  # the sites of the calls that would have to be made again
+        self._trail: tuple[int, ...] = ()  # in a run with a log, the posts that led to it
 
 
 class Stuck(RunError):

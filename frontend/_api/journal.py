@@ -67,6 +67,8 @@ class Journal:
 
         Those are as reported. An agent whose requests had no reported usage also has `assumed`,
         with the worst case for them: `requests`, `input_tokens`, `output_tokens` and `cost`.
+        One that had replies from the cache has their number as `from_cache`, and not in `calls`.
+        `prices` go before those that the run had.
         """
         table = Prices.load(prices)
         return self._read(lambda recording: usage_by_agent(recording, table))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         list_questions,
         recorded_outputs,
     )
-    from .journal.replay import Recording, open_recording
+    from .journal.replay import Recording, Replayed, open_recording
     from .journal.spent import spent_by_run
     from .journal.usage import Spending, spending_by_call, usage_by_agent
     from .loops import OnAsyncio, hub
@@ -52,7 +52,7 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
                 "list_questions",
                 "recorded_outputs",
             ],
-            ".journal.replay": ["Recording", "open_recording"],
+            ".journal.replay": ["Recording", "Replayed", "open_recording"],
             ".journal.usage": ["Spending", "spending_by_call", "usage_by_agent"],
             ".journal.ending": ["early_stop"],
             ".loops": ["OnAsyncio", "hub"],
@@ -91,6 +91,7 @@ __all__ = [
     "Record",
     "RecordLines",
     "Recording",
+    "Replayed",
     "RunSettings",
     "Running",
     "Single",

@@ -98,6 +98,9 @@ async def assemble(
             if store is not None:
                 from kernel.journal._facade import charges
 
+                from .journal.prices import keep_prices
+
+                keep_prices(store, settings)
                 budget._charge(charges(store))
             yield Runner(plan, budget, store, settings, notices)
 

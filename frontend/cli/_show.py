@@ -21,7 +21,7 @@ from ._stdio import Stdout
 @click.argument("path", metavar="JOURNAL")
 @click.option("--why", metavar="N", type=int, help="What led to output N, counted from 1.")
 @click.option("--html", metavar="FILE", help="Write the whole run as one self-contained page.")
-@click.option("--prices", metavar="FILE", help="Your own prices for models, as JSON.")
+@click.option("--prices", metavar="FILE", help="Prices to use in place of the run's, as JSON.")
 def command(path: str, why: int | None, html: str | None, prices: str | None) -> None:
     """Print a journal's calls, tokens and cost, by agent."""
     journal = Journal(path)
@@ -33,6 +33,8 @@ def command(path: str, why: int | None, html: str | None, prices: str | None) ->
     if why is None:
         agents, stop = journal._summary(prices)
         table = _usage(agents)
+        if hits := sum(row.get("from_cache", 0) for row in agents.values()):
+            table += f"\nAnd {hits} call{'s' * (hits > 1)} from the cache, at no cost.\n"
         if stop is not None:
             cause = "a bad line" if isinstance(stop, InputError) else "its budget"
             table += f"\nThe run stopped at {cause}: {inert(str(stop))}\n"

@@ -60,3 +60,10 @@ def batch_inputs(store: Store, first: int) -> Iterator[tuple[int, Any]]:
         if not (rows := store.query(sql, run)):
             return
         yield rows[0][0], store.load(rows[0][1])
+
+
+def run_inputs(store: Store, run: int) -> tuple[int, list[Any]]:
+    """A run's line, and its inputs with each file as it prints."""
+    sql = "SELECT line, value FROM runs JOIN inputs USING (run) WHERE run = ? ORDER BY number"
+    rows = store.query(sql, run)
+    return rows[0][0] if rows else 0, [printed(value) for _, value in rows]

@@ -1,6 +1,6 @@
 """The journal's private names, for the rest of this distribution."""
 
-from ._calls import Call, batch_inputs, calls
+from ._calls import Call, batch_inputs, calls, run_inputs
 from ._ledger import charges, unmetered_calls
 from ._order import Unfinished
 from ._outcomes import Outcomes
@@ -27,6 +27,7 @@ __all__ = [
     "open_recorded_run",
     "open_store",
     "require_same_input",
+    "run_inputs",
     "to_json",
     "unmetered_calls",
     "warn_of_fewer_inputs",

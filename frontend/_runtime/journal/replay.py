@@ -50,6 +50,8 @@ class Replayed:
     outputs: list[Any]
     error: RunError | None
     recorder: Recorder
+    taken: int  # how many of its inputs it took
+    lines_left: set[int]  # of the inputs that have a value still in the network
 
 
 @attrs.frozen
@@ -94,13 +96,16 @@ class Recording:
 
     async def replay(self, number: int, log: Log[Any] | None = None) -> Replayed:
         """Replay one run. `log` gets a post for each input, call and output, with its parents."""
-        recorder = self._recorder(number)
+        recorder, progress = self._recorder(number), (0, set[int]())
         try:
             async with self._open_run(recorder, number, log) as run:
-                outputs = await run_all(run, ())
+                try:
+                    outputs = await run_all(run, ())
+                finally:
+                    progress = run.inlet._progress()
         except RunError as error:
-            return Replayed(error.outputs, _ending(recorder, error), recorder)
-        return Replayed(outputs, _ending(recorder, None), recorder)
+            return Replayed(error.outputs, _ending(recorder, error), recorder, *progress)
+        return Replayed(outputs, _ending(recorder, None), recorder, *progress)
 
     async def replay_until(self, number: int, log: Log[Any], outputs: int) -> None:
         """Replay one run, but only until it has given that many outputs."""
@@ -155,6 +160,7 @@ def _ending(recorder: Recorder, error: RunError | None) -> RunError | None:
     if recorder.stop is not None:
         spent = BudgetSpent(recorder.stop)
         spent.outputs = [] if error is None else error.outputs
+        spent._trail = () if error is None else error._trail
         return spent
     return error or (None if recorder.is_whole else Unfinished())
 

@@ -12,6 +12,7 @@ from kernel._providers import Prices
 from kernel.door import Usage
 from kernel.journal._facade import Store, charges, unmetered_calls
 
+from .prices import prices_of
 from .replay import Recording
 
 
@@ -47,15 +48,19 @@ class Tally:
 @attrs.define
 class Spending:
     calls: int = 0
+    from_cache: int = 0
     reported: Tally = Tally()
     assumed: Tally = Tally()
 
 
 def spending_by_call(store: Store, prices: Prices) -> dict[int, Spending]:
-    """By the id of each call that has a charge. Requests are priced singly, as rates have tiers."""
-    cost, found = lru_cache(4096)(prices.cost), dict[int, Spending]()
+    """By the id of each call that has a charge. `prices` go before those that the run had.
+
+    Requests are priced singly, as rates have tiers.
+    """
+    cost, found = lru_cache(4096)(prices_of(store, prices).cost), dict[int, Spending]()
     for call, charge in charges(store):
-        spending = found.setdefault(call, Spending(1))
+        spending = found.setdefault(call, Spending(calls=1))
         tally = Tally(1, charge.usage, cost(charge.model, charge.usage, charge.endpoint))
         if charge.is_assumed:
             spending.assumed += tally
@@ -68,11 +73,11 @@ async def usage_by_agent(recording: Recording, prices: Prices) -> dict[str, dict
     store = recording.store
     # Format 1 does not say whether a failed or interrupted call was sent, so those are not counted.
     sql = (
-        "SELECT id, name FROM calls WHERE model IS NOT NULL "
+        "SELECT id, name, status FROM calls WHERE model IS NOT NULL "
         "AND (id > ? OR status IN ('done', 'cancelled')) ORDER BY id"
     )
     by_call, agents = spending_by_call(store, prices), defaultdict[str, Spending](Spending)
-    for id, name in store.query(sql, unmetered_calls(store)):
+    for id, name, status in store.query(sql, unmetered_calls(store)):
         if (call := by_call.get(id)) is not None:
             agent = agents[name]
             agent.calls += 1
@@ -81,6 +86,8 @@ async def usage_by_agent(recording: Recording, prices: Prices) -> dict[str, dict
                 agent.reported += Tally(1, cost=None)
             if call.assumed.usage != Usage():  # format 1 has no worst case
                 agent.assumed += call.assumed
+        elif status == "done":  # only the cache gives a reply with no charge
+            agents[name].from_cache += 1
     return {name: _row(spending) for name, spending in agents.items()}
 
 
@@ -88,4 +95,6 @@ def _row(spending: Spending) -> dict[str, Any]:
     row = {"calls": spending.calls, **spending.reported.as_json()}
     if count := spending.assumed.requests:
         row["assumed"] = {"requests": count, **spending.assumed.as_json()}
+    if spending.from_cache:
+        row["from_cache"] = spending.from_cache
     return row

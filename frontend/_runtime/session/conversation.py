@@ -25,6 +25,7 @@ from ..._compiler import Files
 from ..assembly import Runner, open_cache, open_doors
 from ..compiled import Compiled
 from ..journal.header import Header
+from ..journal.prices import keep_prices
 from ..journal.queries import list_questions, put_answer
 from ..journal.replay import recording_of
 from ..settings import RunSettings
@@ -232,6 +233,7 @@ class Conversation:
         plan, notices = program.prepare(settings).plan, self._notices
         state = State(store, notices, lambda what: notices.once(f"the session has dropped {what}"))
         carry = state.load(turn, plan, program.graph)
+        keep_prices(store, settings)
         runner = Runner(plan, self._budget(store), store, settings, notices, audience, carry)
         if turn.status == "stopped":
             turn = turn.put(store, status="open")

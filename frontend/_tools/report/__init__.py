@@ -19,11 +19,11 @@ from .story import page_data
 
 __all__ = ["page"]
 
-_SCRIPTS = "format.js", "list.js", "timeline.js", "graph.js", "detail.js", "page.js"
+_SCRIPTS = "format", "values", "list", "inputs", "agents", "timeline", "graph", "detail", "page"
 
 
 async def page(recording: Recording, prices: Prices) -> str:
-    style, script = _read("page.css"), "\n".join(map(_read, _SCRIPTS))
+    style, script = _read("page.css"), "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     return Template(_read("page.html")).substitute(
         title=escape(inert(os.path.basename(recording.header.name))),
         graph=draw(recording.program.graph, "svg"),

@@ -1,6 +1,6 @@
 // All that is known of one step.
 
-const FIRST_PART = 20_000; // characters
+const FIRST_OUTPUTS = 100; // of one input. The list of its ancestry has them all
 
 const pairs = (entries) =>
   entries.map(([term, ...said]) =>
@@ -8,46 +8,57 @@ const pairs = (entries) =>
   );
 
 function facts(step) {
-  if (!step.status) return [];
+  if (step.kind === "output") return [["On the command line", `--why ${step.number}`]];
+  if (step.kind === "input") {
+    return [["Outcome", outcomeBadge(step)], ...(step.line ? [["Line", String(step.line)]] : [])];
+  }
   const found = [["Status", badge(step.status)]];
-  if (step.started === undefined) return found;
+  if (!isCall(step)) return found;
   found.push(["Took", step.seconds === null ? "unknown" : duration(step.seconds)]);
-  if (step.model !== undefined) {
+  if (step.cached) found.push(["Answered", CACHED]);
+  if (isPaid(step)) {
     const { tokensIn, tokensOut, cost } = addUp([step]);
     const cached = step.usage?.cached_tokens ? ` (${figure(step.usage.cached_tokens)} cached)` : "";
     found.push(["Tokens in", tokensIn + cached], ["Tokens out", tokensOut], ["Cost", cost]);
-    if (step.most) {
-      const { input_tokens: read, output_tokens: written, cost: price } = step.most;
-      const priced = price === null ? "" : `, ${dollars(price)}`;
-      found.push(["Assumed at most", `${figure(read)} in, ${figure(written)} out${priced}`]);
-    }
+  }
+  if (step.most) {
+    const { input_tokens: read, output_tokens: written, cost: price } = step.most;
+    const priced = price === null ? "" : `, ${dollars(price)}`;
+    found.push(["Assumed at most", `${figure(read)} in, ${figure(written)} out${priced}`]);
+  }
+  if (step.model !== undefined) {
     found.push(["Model", step.model], ["History", counted(step.history, "exchange")]);
   }
   return [...found, ["Started", moment(step.started)]];
 }
 
-/** A browser takes seconds to lay out megabytes, so the rest of a long text waits to be asked for. */
-function passage(text) {
-  const block = element("pre", "", text.slice(0, FIRST_PART));
-  if (text.length <= FIRST_PART) return [block];
-  const more = element("button", "more", `Show all ${figure(text.length)} characters`);
-  more.onclick = () => {
-    block.textContent = text;
-    more.remove();
-  };
-  return [block, more];
+const titled = (value, ...title) => [element("h3", "", ...title), ...passage(value)];
+
+/** What came of an input. Each output has a button for its own ancestry. */
+function outcome({ ending, outputs, status }, trace) {
+  if (!ending && !outputs.length) return [element("p", "remark", "Nothing came out for this input.")];
+  const reason = status === ending?.status ? "Message" : "What stopped the run";
+  const more = outputs.length - FIRST_OUTPUTS;
+  return [
+    ...(ending ? titled(ending.text.Message, reason) : []),
+    ...outputs.slice(0, FIRST_OUTPUTS).flatMap((output, place) => {
+      const button = element("button", "trace", "Its ancestry alone");
+      button.onclick = () => trace(output);
+      return titled(output.text.Output, outputs.length > 1 ? `Output ${place + 1}` : "Output", button);
+    }),
+    ...(more > 0 ? [element("p", "remark", `The ancestry lists ${figure(more)} more.`)] : []),
+  ];
 }
 
-function showDetail(step) {
+function showDetail(step, trace) {
   const box = byId("detail");
   byId("detail-title").textContent = step?.path ?? "Detail";
   box.scrollTop = 0;
-  if (!step) return box.replaceChildren(element("p", "hint", "Choose an output or a call."));
+  if (!step) return box.replaceChildren(element("p", "hint", "Choose an input or a call."));
   box.replaceChildren(
     element("dl", "facts", ...pairs(facts(step))),
-    ...Object.entries(step.text).flatMap(([label, text]) => [
-      element("h3", "", label),
-      ...passage(text),
-    ]),
+    ...(step.kind === "input" ? outcome(step, trace) : []),
+    ...Object.entries(step.text).flatMap(([label, value]) => titled(value, label)),
   );
+  byId("detail-pane").scrollIntoView({ block: "nearest" });
 }

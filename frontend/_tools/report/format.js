@@ -26,27 +26,34 @@ function dollars(cost) {
   return cost > 0 && cost < 0.0001 ? "<$0.0001" : `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
 }
 
-/** What the model calls among `steps` add up to. A sum with an unknown part is a lower bound. */
+const CACHED = "from the cache";
+const isCall = (step) => step.started !== undefined;
+const isPaid = (step) => step.cost !== undefined;
+
+/** What the paid calls among `steps` add up to. A sum with an unknown part is a lower bound. */
 function addUp(steps) {
-  const asked = steps.filter((step) => step.model !== undefined);
+  const paid = steps.filter(isPaid);
   const sum = (read, show) => {
-    const known = asked.map(read).filter((part) => part !== null);
+    const known = paid.map(read).filter((part) => part !== null);
     const total = known.reduce((a, b) => a + b, 0);
-    if (known.length === asked.length) return show(total);
+    if (known.length === paid.length) return show(total);
     return total && !show(total).startsWith("<") ? `≥ ${show(total)}` : "unknown";
   };
   return {
-    calls: asked.length,
-    unpriced: asked.filter((step) => step.cost === null).length,
+    calls: paid.length,
+    cached: steps.filter((step) => step.cached).length,
+    unpriced: paid.filter((step) => step.cost === null).length,
     tokensIn: sum((step) => step.usage?.input_tokens ?? null, figure),
     tokensOut: sum((step) => step.usage?.output_tokens ?? null, figure),
+    time: sum((step) => step.seconds, duration),
     cost: sum((step) => step.cost, dollars),
   };
 }
 
+const TONES = { done: "done", failed: "failed", cancelled: "cancelled", "no output": "cancelled" };
+
 /** The class, and the colour's variable, for a status. */
-const tone = (status) =>
-  ({ done: "done", failed: "failed", cancelled: "cancelled" })[status] ?? "open";
+const tone = (status) => TONES[status] ?? "open";
 
 const badge = (status, text = status) => element("span", `badge ${tone(status)}`, text);
 

@@ -24,11 +24,14 @@ class Graph {
         choose();
       };
     }
-    const size = byId("graph-size");
-    size.onclick = () => {
-      size.ariaPressed = document.body.classList.toggle("wide-graph");
-      this.#reveal();
-    };
+    const views = { "graph-wide": "wide-graph", "graph-fit": "whole-graph" };
+    for (const [id, view] of Object.entries(views)) {
+      byId(id).onclick = () => {
+        byId(id).ariaPressed = document.body.classList.toggle(view);
+        this.#reveal();
+      };
+    }
+    this.#reveal();
   }
 
   light(steps) {

@@ -1,11 +1,12 @@
 // One set of steps is lit, and one step is chosen. Every view shows both.
 
 const { steps, stretches, scripted } = JSON.parse(byId("story").textContent);
-const ofKind = (...kinds) => steps.filter((step) => kinds.includes(step.kind));
-const calls = steps.filter((step) => step.started !== undefined);
+const ofKind = (kind) => steps.filter((step) => step.kind === kind);
+const calls = steps.filter(isCall);
+let query = new Query("");
 
-const outputList = new StepList(byId("outputs"), chooseOutput);
-const stepList = new StepList(byId("steps"), choose);
+const inputList = new InputList(gatherInputs(steps), trace);
+const stepList = new StepList(byId("steps"), 48, (step) => stepCells(step, query), choose);
 const graph = new Graph(calls, lightCallsBy);
 const timeline = new Timeline(
   [...grouped(calls, (call) => call.name)].map(([name, own]) => lane(name, own)),
@@ -16,34 +17,42 @@ const timeline = new Timeline(
 function lane(name, own) {
   const sum = addUp(own);
   const cost = sum.calls ? ` · ${sum.cost === "unknown" ? "cost unknown" : sum.cost}` : "";
-  const note = element("span", "", counted(own.length, "call") + cost);
+  const count = sum.calls || sum.cached ? sum.calls : own.length;
+  const note = element("span", "", count ? counted(count, "call") + cost : CACHED);
   const label = element("button", "lane", element("b", "", name), note);
   label.onclick = () => lightCallsBy(name, own);
   return { calls: own, label };
 }
 
-/** What `step` descends from: the inputs, then the calls as they started, and last itself. */
+/** The inputs, the calls as they started, and last the outputs and endings.
+ * An input's ancestry is that of its outcome, with every other call that was made for it. */
 function ancestry(step) {
-  const found = new Set(step.parents);
-  for (const place of found) for (const parent of steps[place].parents) found.add(parent);
-  const sorted = [...found].sort((a, b) => a - b).map((place) => steps[place]);
-  const inputs = sorted.filter((each) => each.kind === "input");
-  return [...inputs, ...sorted.filter((each) => each.started !== undefined), step];
+  const ends = step.kind !== "input" ? [step] : [...step.outputs];
+  if (step.ending && step.ending.input === step.input) ends.push(step.ending);
+  const found = new Set([step, ...(step.calls ?? []), ...ends]);
+  for (const each of found) for (const parent of each.parents) found.add(steps[parent]);
+  const inputs = [...found].filter((each) => each.kind === "input");
+  return [
+    ...inputs.sort((a, b) => b.input - a.input),
+    ...calls.filter((call) => found.has(call)),
+    ...ends,
+  ];
 }
 
 /** With null, nothing is lit and every call is listed. */
-function light(subject, lit, { searching = false } = {}) {
+function light(subject, lit, options) {
   const listed = lit ?? calls;
   const sum = addUp(listed);
-  const spent = ` · tokens ${sum.tokensIn} in, ${sum.tokensOut} out · cost ${sum.cost}`;
-  const count = listed.filter((step) => step.started !== undefined).length;
+  const count = listed.filter(isCall).length - sum.cached;
   byId("subject").textContent = subject;
-  byId("subtotal").textContent = counted(count, "call") + (sum.calls ? spent : "");
-  if (!searching) byId("search").value = "";
-  byId("search").hidden = Boolean(lit) && !searching;
-  byId("clear").hidden = !byId("search").hidden;
-  stepList.show(listed);
-  outputList.mark(null);
+  byId("subtotal").textContent = [
+    ...(count || !sum.cached ? [count ? counted(count, "call") : "No calls"] : []),
+    ...(sum.cached ? [`${figure(sum.cached)} ${CACHED}`] : []),
+    ...(sum.calls ? [`tokens ${sum.tokensIn} in, ${sum.tokensOut} out`, `cost ${sum.cost}`] : []),
+  ].join(" · ");
+  byId("clear").hidden = !lit;
+  stepList.show(listed, options);
+  inputList.mark(null);
   timeline.light(lit);
   graph.light(lit);
   choose(null);
@@ -51,36 +60,52 @@ function light(subject, lit, { searching = false } = {}) {
 
 function choose(step) {
   for (const view of [stepList, timeline, graph]) view.mark(step);
-  showDetail(step);
+  showDetail(step, (output) => {
+    trace(output);
+    byId("steps").focus({ preventScroll: true });
+  });
 }
 
-function chooseOutput(step) {
-  light(`Ancestry of ${step.kind === "output" ? step.path : "this ending"}`, ancestry(step));
-  outputList.mark(step);
+/** Light an ancestry, and open its list at the input. */
+function trace(step) {
+  const subject = step.kind === "ending" ? "this ending" : step.path;
+  light(`Ancestry of ${subject}`, ancestry(step));
+  inputList.mark(steps[step.input] ?? step);
   choose(step);
+  stepList.box.scrollTop = 0;
 }
 
 function lightCallsBy(name, own) {
-  light(`Calls by ${name}`, own);
+  lightCalls(`Calls by ${name}`, own);
 }
 
+function lightCalls(subject, own) {
+  light(subject, own);
+  byId("steps-pane").scrollIntoView({ block: "nearest" });
+}
+
+/** The focus stays. If what had it has gone, the list or pane that held that gets it. */
 function showAll() {
-  light("Calls", null);
+  const focused = document.activeElement;
+  const heir = byId(byId("detail").contains(focused) ? "detail" : "steps");
+  byId("search").value = "";
+  query = new Query("");
+  light("Calls", null, { keepPlace: true });
+  inputList.reset();
+  if (!focused.isConnected || focused.hidden) heir.focus({ preventScroll: true });
 }
 
 function search({ target }) {
-  const wanted = target.value.toLowerCase();
-  if (!wanted) return showAll();
-  const has = (text) => text.toLowerCase().includes(wanted);
-  const matches = (call) => [call.path, call.status, ...Object.values(call.text)].some(has);
-  light("Matches", calls.filter(matches), { searching: true });
+  query = new Query(target.value);
+  if (query.isEmpty) light("Calls", null);
+  else light("Calls that match", calls.filter((call) => query.finds(call)));
+  inputList.search(query);
 }
 
-function showTotals() {
-  const sum = addUp(calls);
+function showState() {
   const endings = [...grouped(ofKind("ending"), (step) => step.status)];
   const states = endings.map(([status, own]) => {
-    const inputs = own.filter((step) => step.path.startsWith("input")).length;
+    const inputs = own.filter((step) => step.path.startsWith("end of input")).length;
     return badge(status, inputs ? `${counted(inputs, "input")} ${status}` : status);
   });
   byId("state").append(
@@ -88,9 +113,15 @@ function showTotals() {
     calls.length ? moment(calls[0].started) : "",
     scripted ? " · scripted, so nothing was spent" : "",
   );
+}
+
+function showTotals() {
+  const sum = addUp(calls);
   const active = stretches.reduce((total, { start, end }) => total + (end - start), 0);
   const pauses = stretches.length > 1 ? [`and ${counted(stretches.length - 1, "pause")}`] : [];
-  const others = calls.length > sum.calls ? [`and ${figure(calls.length - sum.calls)} other`] : [];
+  const others = [[sum.cached, CACHED], [calls.length - sum.calls - sum.cached, "other"]]
+    .filter(([count]) => count)
+    .map(([count, kind]) => `and ${figure(count)} ${kind}`);
   const totals = [
     ["Inputs", figure(ofKind("input").length)],
     ["Outputs", figure(ofKind("output").length)],
@@ -103,20 +134,17 @@ function showTotals() {
   byId("totals").append(...pairs(totals));
   for (const [status, own] of grouped(calls, (call) => call.status)) {
     const key = element("button", `key ${tone(status)}`, `${figure(own.length)} ${status}`);
-    key.onclick = () => light(`Calls: ${status}`, own);
+    key.onclick = () => lightCalls(`Calls: ${status}`, own);
     byId("legend").append(key);
   }
 }
 
 byId("search").oninput = search;
-byId("clear").onclick = () => {
-  showAll();
-  byId("steps").focus();
-};
+byId("clear").onclick = showAll;
 addEventListener("keydown", (event) => {
-  if (event.key === "Escape") showAll();
+  if (event.key === "Escape" && !event.isComposing) showAll();
 });
+showState();
 showTotals();
-// Endings come first, so that none is lost among thousands of outputs.
-outputList.show([...ofKind("ending"), ...ofKind("output")]);
-showAll();
+showAgents(calls, lightCallsBy);
+light("Calls", null);

@@ -1,155 +1,141 @@
-"""The page's data: a step for each call, input, output and ending, with its parents.
+"""The page's data: a step for each call, input, output and ending.
 
-Values go as text, since JavaScript would round a long integer and reorder a record's fields.
+Steps name each other by index. `parents` are the steps whose values flowed into one, and `input`
+is the input that it was for: as in the engine, the latest that it descends from.
 """
 
 from __future__ import annotations
 
-import math
-import re
-from bisect import bisect
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
-import msgspec
+import attrs
 
 from kernel._providers import Prices
-from kernel._util import inert
 from kernel.agents import Log
 from kernel.door import Site
-from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Suspended
-from kernel.journal._facade import Call, calls, to_json
+from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Stuck, Suspended
+from kernel.journal._facade import calls, run_inputs
 
-from ..._runtime import Recording, Spending, early_stop, spending_by_call
-from .timeline import fold, stack
-
-Step: TypeAlias = dict[str, Any]
+from ..._runtime import Recording, Replayed, early_stop, spending_by_call
+from .calls import Step, call_steps
+from .texts import readable
 
 _ENDINGS = {
     OperatorNeeded: "waiting",
     BudgetSpent: "at a limit",
     Suspended: "unfinished",
     RunError: "failed",
-    InputError: "bad input",
+    InputError: "stopped at a bad line",
 }
 
 
 async def page_data(recording: Recording, prices: Prices) -> dict[str, Any]:
-    """Build the data. Calls are the first steps, by start time. `parents` are indexes of steps."""
-    made = sorted(calls(recording.store), key=lambda call: call.started)
-    spans = [(call.started, call.started + max(call.seconds or 0, 0)) for call in made]
-    stretches, starts = fold(spans)
-    # A call that never ended keeps its row until after the next pause.
-    resumes = [*(stretch.start for stretch in stretches), math.inf]
-    held = [
-        (start, resumes[bisect(resumes, start)] if call.seconds is None else end)
-        for call, (start, end) in zip(made, spans, strict=True)
-    ]
-    rows = stack([call.name for call in made], held)
-    spent, each = spending_by_call(recording.store, prices), recording.header.each
-    steps = [
-        _call(call, spent.get(call.id), each) | {"x": round(x, 6), "row": row}
-        for call, x, row in zip(made, starts, rows, strict=True)
-    ]
+    """Build the data. Calls are the first steps, by start time."""
+    store, each = recording.store, recording.header.each
+    made = sorted(calls(store), key=lambda call: call.started)
+    steps, stretches = call_steps(made, spending_by_call(store, prices), each=each)
     places = {call.id: place for place, call in enumerate(made)}
-    for run in range(recording.store.runs):
-        replayed = await recording.replay(run, log := Log[Any]())
-        callers = _add_posts(steps, places, log, run)
-        if error := replayed.error:
-            subject = f"input {run + 1}" if each else "run"
-            parents = [callers[id(site)] for site in error._calls if id(site) in callers]
-            parents += [places[question] for question, *_ in replayed.recorder.questions]
-            steps.append(_ending(subject, error) | {"parents": parents})
-    stop = early_stop(recording.store)
+    is_alone = each or store.is_session  # each input has a run to itself
+    firsts = {}
+    for number in range(store.runs):
+        run = _Run(steps, places, is_alone)
+        run.add_inputs(number, *run_inputs(store, number))
+        replayed = await recording.replay(number, log := Log[Any]())
+        run.add_posts(log, replayed)
+        run.add_outcomes(replayed)
+        firsts[number] = run.only_input
+    for call in made:  # a replay does not meet the attempts that a resume has replaced
+        steps[places[call.id]].setdefault("input", firsts.get(call.run))
+    stop = early_stop(store)
     if stop is not None and (each or isinstance(stop, InputError)):  # else the replay has given it
-        steps.append(_ending("batch" if each else "run", stop) | {"parents": []})
-    for number, step in enumerate((step for step in steps if step["kind"] == "output"), 1):
-        step["path"] = f"output {number}"
+        steps.append(_ending("batch" if each else "run", stop))
     return {"steps": steps, "stretches": stretches, "scripted": recording.header.scripted}
 
 
-def _add_posts(
-    steps: list[Step], places: dict[int, int], log: Log[Any], run: int
-) -> dict[int, int]:
-    """Add the log's posts. Return the index of each call's step, by the `id` of its site."""
-    found: list[int] = []
-    inputs: dict[int, int] = {}
-    for post in log:
-        parents = [found[parent] for parent in post.thread]
-        place = len(steps)
-        match post.body:
-            case Site(_receipt=(call, _)):
-                place = places[call]
-            case None, value:
-                steps.append({"kind": "output", "text": {"Value": _text(value)}})
-            case int(number), value:
-                # A transaction that is tried again posts its input again.
-                if inputs.setdefault(number, place) == place:
-                    path = f"input {run + number + 1}"
-                    steps.append({"kind": "input", "path": path, "text": {"Value": _text(value)}})
-                place = inputs[number]
-            case _:  # a barrier, a join, or a call with no result: it only passes its parents on
-                steps.append({"kind": "join"})
-        steps[place]["parents"] = parents
-        found.append(place)
-    return {id(post.body): place for post, place in zip(log, found, strict=True)}
+@attrs.define
+class _Run:
+    """Adds the steps of one run to those of the journal."""
+
+    _steps: list[Step]
+    _calls: dict[int, int]  # the index of each call's step, by its id
+    _is_alone: bool
+    _inputs: list[int] = attrs.Factory(list)
+    _posts: list[int] = attrs.Factory(list)
+    _sites: dict[int, int] = attrs.Factory(dict)  # by the `id` of a call's site
+    _answered: set[int | None] = attrs.Factory(set)  # the inputs that have an output
+
+    @property
+    def only_input(self) -> int | None:
+        return self._inputs[0] if len(self._inputs) == 1 else None
+
+    def _add(self, step: Step) -> int:
+        self._steps.append(step)
+        return len(self._steps) - 1
+
+    def _link(self, place: int, parents: list[int]) -> int | None:
+        """Give a step its parents, and return its input."""
+        inputs = (self._steps[parent]["input"] for parent in parents)
+        latest = max((input for input in inputs if input is not None), default=None)
+        input = self.only_input if self._is_alone else latest
+        self._steps[place] |= {"parents": parents, "input": input}
+        return input
+
+    def add_inputs(self, run: int, line: int, values: list[Any]) -> None:
+        for number, value in enumerate(values, run + 1):
+            step: Step = {"kind": "input", "path": f"input {number}", "parents": []}
+            step |= {"input": len(self._steps), "text": {"Input": readable(value)}}
+            self._inputs.append(self._add(step | ({"line": line} if line > number else {})))
+
+    def add_posts(self, log: Log[Any], replayed: Replayed) -> None:
+        questions = {id(site): call for call, site, _ in replayed.recorder.questions}
+        for post in log:
+            parents = [self._posts[parent] for parent in post.thread]
+            match post.body:
+                case int(number), _:  # a transaction that is tried again posts its input again
+                    self._posts.append(self._inputs[number])
+                    continue
+                case Site(_receipt=(call, _)):
+                    place = self._calls[call]
+                case Site() if id(post.body) in questions:
+                    place = self._calls[questions[id(post.body)]]
+                case None, value:
+                    place = self._add({"kind": "output", "text": {"Output": readable(value)}})
+                case _:  # a barrier, a join, or a call with no result: it only passes parents on
+                    place = self._add({"kind": "join"})
+            input = self._link(place, parents)
+            if self._steps[place]["kind"] == "output":
+                self._answered.add(input)
+            self._posts.append(place)
+            self._sites[id(post.body)] = place
+
+    def add_outcomes(self, replayed: Replayed) -> None:
+        """Give each input a status, and the `ending` that is the reason for it, if any is."""
+        steps, error = self._steps, replayed.error
+        for place in self._inputs:
+            steps[place]["status"] = "done" if place in self._answered else "no output"
+        if error is None:
+            return
+        asked = [self._calls[question] for question, *_ in replayed.recorder.questions]
+        parents = [self._posts[post] for post in error._trail] + asked
+        parents += [self._sites[id(site)] for site in error._calls if id(site) in self._sites]
+        ending = self._add(_ending("run", error))
+        culprit = self._link(ending, list(dict.fromkeys(parents)))
+        status = steps[ending]["status"]
+        if self._is_alone and culprit is not None:
+            steps[ending]["path"] = f"end of {steps[culprit]['path']}"
+        waiting = {steps[question].get("input") for question in asked}
+        for number, place in enumerate(self._inputs):
+            is_left = number >= replayed.taken or number + 1 in replayed.lines_left
+            if place == culprit or place in waiting or (is_left and isinstance(error, Stuck)):
+                steps[place] |= {"status": status, "ending": ending}
+            elif culprit is not None and place > culprit and status == "failed":
+                if place not in self._answered:  # a failure gives up the inputs after its own
+                    steps[place] |= {"status": "cancelled", "ending": ending}
+            elif is_left:
+                steps[place] |= {"status": "unfinished", "ending": ending}
 
 
 def _ending(subject: str, error: Exception) -> Step:
     status = next(word for type, word in _ENDINGS.items() if isinstance(error, type))
-    text = {"Message": _text(str(error))}
-    return {"kind": "ending", "path": subject, "status": status, "text": text}
-
-
-def _call(call: Call, spent: Spending | None, each: bool) -> Step:
-    step = {
-        "kind": call.kind,
-        "name": inert(call.name),
-        "path": inert(call.path),
-        "node": re.sub(r"\[\d+\]", "", call.path.partition("/")[2] if each else call.path),
-        "status": _status(call),
-        "started": call.started,
-        "seconds": None if call.seconds is None else round(max(call.seconds, 0), 6),
-        "text": {label: _text(value) for label, value in _parts(call)},
-        "parents": [],
-    }
-    # A budget may suspend a call before its first request. Any other may be billed.
-    if call.model is not None and (spent or call.status != "suspended"):
-        step |= {"model": inert(call.model), "history": call.request["history"], "cost": None}
-        if spent is not None:
-            step |= _spending(spent, has_reply=call.status == "done")
-    return step
-
-
-def _spending(spent: Spending, *, has_reply: bool) -> Step:
-    reported, assumed = spent.reported, spent.assumed
-    if assumed.requests:
-        return {"most": (reported + assumed).as_json()} if assumed.usage.input_tokens else {}
-    if has_reply or reported.usage.input_tokens:
-        return {"usage": reported.usage, "cost": reported.cost}
-    return {}
-
-
-def _status(call: Call) -> str:
-    if call.status == "suspended":
-        return "waiting" if call.kind == "question" else "held back"
-    return "interrupted" if call.status == "started" else call.status
-
-
-def _parts(call: Call) -> Iterator[tuple[str, Any]]:
-    """The call's labelled texts. The last one sums it up."""
-    labels = {"tool": "Tool", "prompt": "Question", "input": "Input", "told": "Then told"}
-    yield from ((label, call.request[key]) for key, label in labels.items() if key in call.request)
-    if call.status != "done":
-        if call.result:
-            yield "Message", call.result["message"]
-        return
-    if call.kind == "model":
-        beside = call.result["text"] if call.result["tool_calls"] else ""
-        notes = {"Thinking": call.result["thinking"], "Fault": call.result["fault"], "Text": beside}
-        yield from ((label, note) for label, note in notes.items() if note)
-    yield "Output", call.said
-
-
-def _text(value: Any) -> str:
-    return inert(value if isinstance(value, str) else msgspec.json.format(to_json(value), indent=2))
+    text = {"Message": readable(str(error))}
+    return {"kind": "ending", "path": subject, "status": status, "text": text, "parents": []}

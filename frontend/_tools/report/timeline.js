@@ -115,7 +115,7 @@ class Timeline {
         held = event.clientX;
       } else {
         const call = this.#callAt(event);
-        bars.title = call ? `${call.path}: ${call.status}` : "";
+        bars.title = call ? `${call.path}: ${call.status}` : "Drag to pan, Ctrl-scroll to zoom";
         bars.classList.toggle("over", Boolean(call));
       }
     };
@@ -193,7 +193,8 @@ class Timeline {
     if (isSolid) pen.fill();
     pen.stroke();
     if (call.status === "interrupted") pen.fillText("···", x + width + 2, y + height / 2 + 4);
-    const words = call.status === "done" ? duration(call.seconds) : call.status;
+    const took = call.cached ? CACHED : duration(call.seconds);
+    const words = call.status === "done" ? took : call.status;
     const fits = width > 7 * words.length + 8;
     if (isDim || height < 12 || !(fits || call.status === "failed")) return;
     pen.fillStyle = isSolid ? colours.pane : colour;
@@ -223,7 +224,8 @@ class Timeline {
         if (at > Math.min(stop, right)) break;
         pen.fillRect(Math.round(at), 0, 1, height);
         const text = clock(tick * step, step);
-        if (at + ruler.measureText(text).width + 8 < (next ? stop : right)) write(text, at);
+        const end = at + ruler.measureText(text).width + 8;
+        if (at >= 0 && end < Math.min(next ? stop : right, right)) write(text, at);
       }
       if (!next || stop > right || across(next.x) < 0) return;
       const [from, to] = [Math.max(stop, 0), Math.min(across(next.x), right)];
@@ -232,7 +234,8 @@ class Timeline {
       pen.fillRect(from, 0, to - from, height);
       pen.globalAlpha = 1;
       const text = `${duration(next.start - end)} idle`;
-      write(text, Math.max((from + to - ruler.measureText(text).width) / 2, from - 6));
+      const width = ruler.measureText(text).width;
+      write(text, clamp(Math.max((from + to - width) / 2, from - 6), 0, right - width));
     });
   }
 }

@@ -196,6 +196,7 @@ class LiveNode(Caller):
     async def fail(self, error: RunError) -> None:
         """Report the step's failure. After a suspension this returns only by cancellation."""
         instance = self._instance
+        error._trail += self.trail
         try:
             if isinstance(error, Suspended):
                 raise error

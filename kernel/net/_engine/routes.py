@@ -94,11 +94,12 @@ class _Writer:
                     self.write(branch, value, origin, depth)
             else:
                 call = f"{self._name(hop.what)}({value})"
+                culprit = f"{self._name(hop.node)}, {value}, {origin}"
                 add(
                     "try:",
                     f"    {result} = {call}" if kind is MAP else f"    {result} = not {call}",
                     "except Exception as error:",
-                    f"    raise failed({self._name(hop.node)}, {value}, error) from error",
+                    f"    raise failed({culprit}, error) from error",
                 )
                 if kind is not MAP:
                     add(f"if not {result}:")
@@ -137,5 +138,7 @@ def _compile(body: str) -> Callable[[list[object]], Route]:
     return make
 
 
-def _failed(node: Node, value: Any, error: Exception) -> ExpressionFailed:
-    return ExpressionFailed(f"{node} failed on {preview(value)}: {error}")
+def _failed(node: Node, value: Any, origin: Origin, error: Exception) -> ExpressionFailed:
+    failure = ExpressionFailed(f"{node} failed on {preview(value)}: {error}")
+    failure._trail = origin.trail
+    return failure

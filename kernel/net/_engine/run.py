@@ -155,6 +155,10 @@ class RunIn(In[Any]):
             return not instance.output.backlog.get(tx)
         return False
 
+    def _progress(self) -> tuple[int, set[int]]:
+        """How many inputs were taken, and the lines of those with a value still in the network."""
+        return self._count.value, set(atomically_nowait(self._instance._live_lines))
+
     def _close(self, tx: Tx, end: str) -> None:
         if self._closed.get(tx) != "outlet":
             self._closed.set(tx, end)

@@ -163,4 +163,5 @@ def _all_failed(host: Host, failures: list[RunError]) -> RunError:
     message = "\n  ".join([f"{host}: every racer failed", *map(str, failures)])
     error = RunError(message, "error" if set(others) - {first} else first)
     error._calls = [site for failure in failures for site in failure._calls]
+    error._trail = tuple(post for failure in failures for post in failure._trail)
     return error
