@@ -12,7 +12,8 @@ import msgspec
 import trio
 
 from kernel._util import open_plain_nursery
-from kernel.errors import InputError, RunError, Stuck
+from kernel.errors import InputError, RunError, Stuck, Suspended
+from kernel.net._batch import Batch
 from kernel.net._events import Audience, Output
 
 from .inputs import InputReader, Place
@@ -105,11 +106,13 @@ async def pump(
             with suppress(trio.EndOfChannel):
                 while True:
                     await sink.send(await run.outlet.receive_batch())
-    except Stuck as stuck:
-        if bad_input is None:
+    except RunError as error:
+        # The bad line is what ends the run: a batch outlives its failures, and the lines after
+        # the bad one might have freed stuck values.
+        is_outlived = isinstance(run.ends, Batch) and not isinstance(error, Suspended)
+        if bad_input is None or not (is_outlived or isinstance(error, Stuck)):
             raise
-        # The bad line is what ends the run: the lines after it might have freed these values.
-        logging.getLogger("plumb").error("%s", stuck)
+        logging.getLogger("plumb").error("%s", error)
     finally:
         await sink.send(await run.outlet.drain())
     if bad_input is not None:

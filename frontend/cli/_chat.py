@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from kernel._util import open_plain_nursery
-from kernel.errors import RunError, Suspended
+from kernel.errors import InputError, RunError, Suspended
 from kernel.net import Run
 from kernel.net._events import Audience
 
@@ -82,7 +82,12 @@ async def take_turns(
     has_sent = False
     while True:
         say("> " * is_chat, end="")
-        if (chunk := await reader.receive()) is None:
+        try:
+            chunk = await reader.receive()
+        except InputError as bad_line:
+            await conversation.stop_at(bad_line)
+            raise
+        if chunk is None:
             break
         for value in chunk.values:
             has_sent = True

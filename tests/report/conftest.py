@@ -16,6 +16,14 @@ def chromium(pytestconfig, tmp_path_factory):
         yield browser
 
 
+@pytest.fixture
+def page(chromium):
+    chromium.prefer("light")
+    chromium.resize(1440, 900)
+    yield chromium
+    assert chromium.complaints == []
+
+
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

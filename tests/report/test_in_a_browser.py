@@ -1,8 +1,6 @@
 import json
 from pathlib import Path
 
-import pytest
-
 from frontend import Journal
 from tests.report.runs import AGENTS, alter, record, write_page
 
@@ -14,13 +12,6 @@ FORK = """
 input ; filter(. = "left") ; a ; c ; output
 input ; filter(. = "right") ; b ; output
 """
-
-
-@pytest.fixture
-def page(chromium):
-    chromium.prefer("light")
-    yield chromium
-    assert chromium.complaints == []
 
 
 def totals(page):
@@ -48,10 +39,14 @@ def test_markup_stays_text_and_the_page_asks_for_nothing(page):
     wiring = f"input ; a ; filter(. != {json.dumps('</svg><img src=x.png>')}) ; output"
     record(wiring, [MARKUP + "\u202e"], a=[MARKUP])
     page.visit(path := write_page())
-    page.click("#outputs .row")
-    assert page.read("pre") == [MARKUP]
+    page.click("#inputs .row")
+    assert page.read(".value") == [MARKUP, MARKUP + "\\u202e"]
     page.click("#steps .row:nth-child(2)")
-    assert page.read("pre") == [MARKUP + "\\u202e", MARKUP]
+    assert page.read("#detail-title") == ["a"]
+    assert page.read(".value") == [MARKUP, MARKUP + "\\u202e"]
+    page.click("#search")
+    page.send("Input.insertText", text="<img src")
+    assert page.read("#inputs mark") == ["<img src"] * 2
     assert page.read("title") == ["p.plumb · plumb"]
     assert page.read("img, script", "type") == ["application/json", "module"]
     requests = page.events("Network.requestWillBeSent")
@@ -71,8 +66,10 @@ def test_a_click_on_an_output_lights_its_ancestry_and_nothing_else(page):
     page.visit(write_page())
     assert lit_lanes(page) == []
     for number, agents in (1, ["a", "c"]), (2, ["b"]):
-        page.click(f"#outputs .row:nth-child({number})")
-        assert page.read("#steps .path") == [s["path"] for s in Journal("run.db").why(number)]
+        page.click(f"#inputs .row:nth-child({number})")
+        page.click(".trace")
+        *why, _ = (step["path"] for step in Journal("run.db").why(number))
+        assert page.read("#steps .path") == [*why, f"output of input {number}"]
         assert sorted(page.read("#graph .lit", "dataset.path")) == agents
         assert lit_lanes(page) == agents
     page.click("#clear")
@@ -86,7 +83,7 @@ def test_a_click_on_a_bar_shows_the_call_and_one_on_a_node_lists_its_calls(page)
     page.visit(write_page("--prices", "prices.json"))
     page.click("#bars", 0.25, 0.25)
     usage = Journal("run.db").usage("prices.json")["a"]
-    assert page.read("pre") == ["question", "answer"]
+    assert page.read(".value") == ["answer", "question"]
     assert facts(page)["Tokens in"] == str(usage["input_tokens"])
     assert facts(page)["Cost"] == f"${usage['cost']:.2f}"
     page.click('#graph [data-path="b"]')
@@ -97,10 +94,10 @@ def test_the_keyboard_reaches_an_ancestry_and_leaves_it(page):
     record(FORK, ["left", "right"], "--each")
     page.visit(write_page())
     for _ in range(12):
-        if page.read(":focus", "id") != ["outputs"]:
+        if page.read(":focus", "id") != ["inputs"]:
             page.press("Tab")
     page.press("ArrowDown", "ArrowDown")
-    assert page.read("#subject") == ["Ancestry of output 2"]
+    assert page.read("#subject") == ["Ancestry of input 2"]
     page.press("Tab", "Tab", "Home", "ArrowDown")
     assert page.read("#detail-title") == ["input[2]/b"]
     page.press("Escape")
@@ -121,7 +118,7 @@ def test_the_loser_of_a_race_is_shown_but_is_no_ancestor(page):
     replies = {"a": [{"$after": 1, "reply": "won"}], "b": [{"$after": 9, "reply": "lost"}]}
     record("input ; race(a, b) ; output", ["x"], "--seed", 1, **replies)
     page.visit(write_page())
-    page.click("#outputs .row")
+    page.click("#inputs .row")
     assert lit_lanes(page) == ["a"]
     page.click(".key.cancelled")
     page.click("#steps .row")
@@ -132,9 +129,9 @@ def test_a_failure_has_an_ancestry_and_a_resumed_run_keeps_both_attempts(page):
     record("input ; a ; b ; output", ["x"], b=[{"$fail": "timeout"}], code=3)
     page.visit(write_page())
     assert page.read("#state .badge") == ["failed"]
-    page.click("#outputs .row")
+    page.click("#inputs .row")
     assert page.read("#steps .path") == ["input 1", "a", "b", "run"]
-    assert "timeout" in page.read("pre")[0]
+    assert "timeout" in page.read(".value")[0]
 
     alter("UPDATE calls SET started = started - 86400")
     record("input ; a ; b ; output", ["x"])
@@ -144,11 +141,13 @@ def test_a_failure_has_an_ancestry_and_a_resumed_run_keeps_both_attempts(page):
     assert "and 1 pause" in page.read("#totals dd")
 
 
-def test_a_failed_input_of_a_batch_is_listed_before_the_outputs(page):
+def test_the_failed_inputs_of_a_batch_can_be_listed_alone(page):
     record(FORK, ["left", "right"], "--each", b=[{"$fail": "timeout"}], code=3)
     page.visit(write_page())
     assert page.read("#state .badge") == ["1 input failed"]
-    assert page.read("#outputs .path") == ["input 2", "output 1"]
+    assert page.read(".filter") == ["2 in all", "1 with output", "1 failed"]
+    page.click(".filter:last-child")
+    assert page.read("#inputs .path") == ["input 2"]
 
 
 def test_a_run_that_was_killed_is_unfinished(page):
@@ -172,12 +171,12 @@ def test_a_call_that_a_limit_held_back_costs_nothing(page):
 def test_a_run_with_no_calls_has_a_page_and_its_long_text_comes_on_request(page):
     record("input ; output", [text := "word " * 5000])
     page.visit(write_page())
-    page.click("#outputs .row")
-    assert page.read("#steps .path") == ["input 1", "output 1"]
-    assert len(page.read("pre")[0]) < len(text)
-    page.read(".more", "scrollIntoView()")
+    page.click("#inputs .row")
+    assert page.read("#steps .path") == ["input 1", "output of input 1"]
+    assert len(page.read(".value")[0]) < len(text)
+    page.read(".value:nth-of-type(1) + .more", "scrollIntoView()")
     page.click(".more")
-    assert page.read("pre") == [text]
+    assert page.read(".value")[0] == text
 
 
 def test_the_timeline_zooms_pans_and_follows_the_colour_scheme(page):

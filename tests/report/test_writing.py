@@ -73,7 +73,7 @@ def test_an_open_question_is_why_a_run_waits():
     ) as run:
         assert run.wait() == 5
     question, *_, ending = steps()
-    assert question["text"].items() >= {"Question": "Pay?", "Input": str(2**53 + 1)}.items()
+    assert question["text"] == {"Question": "Pay?", "Input": {"json": str(2**53 + 1)}}
     assert question["status"] == ending["status"] == "waiting"
     assert 0 in ending["parents"]
 

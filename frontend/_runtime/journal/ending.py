@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kernel.errors import BudgetSpent, RunError, Stuck
+from kernel.errors import BudgetSpent, InputError, RunError, Stuck, Suspended
 from kernel.journal._facade import ENDING, Store, Unfinished, from_json
 from kernel.net._batch import Batch
 
@@ -27,12 +27,16 @@ def record_ending(store: Store, running: Running) -> Iterator[None]:
     try:
         yield
     except BadLine as error:
-        store.set_meta(ENDING, {"reason": "input", "message": str(error)})
+        record_bad_line(store, error)
         raise
     except RunError:
         record_limit()
         raise
     record_limit()
+
+
+def record_bad_line(store: Store, error: InputError) -> None:
+    store.set_meta(ENDING, {"reason": "input", "message": str(error)})
 
 
 def early_stop(store: Store) -> BadLine | BudgetSpent | None:
@@ -55,12 +59,10 @@ def repeat_ending(store: Store) -> Iterator[None]:
     ending = _stored_ending(store)
     try:
         yield
-    except Stuck as stuck:
-        if not isinstance(ending, BadLine):
-            raise
-        logging.getLogger("plumb").error("%s", stuck)
     except RunError as error:
-        if not isinstance(ending, BudgetSpent) or isinstance(error, Unfinished):
+        if isinstance(ending, BadLine) and not isinstance(error, Suspended):
+            logging.getLogger("plumb").error("%s", error)
+        elif not isinstance(ending, BudgetSpent) or isinstance(error, Unfinished | Stuck):
             raise
         ending.outputs = error.outputs
     if ending is not None:

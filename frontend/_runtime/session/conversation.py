@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import attrs
@@ -24,6 +24,7 @@ from kernel.net._events import Audience
 from ..._compiler import Files
 from ..assembly import Runner, open_cache, open_doors
 from ..compiled import Compiled
+from ..journal.ending import record_bad_line
 from ..journal.header import Header
 from ..journal.prices import keep_prices
 from ..journal.queries import list_questions, put_answer
@@ -158,6 +159,17 @@ class Conversation:
             return await self._run(store, last, audience) if last and is_waiting else []
 
         return await self._alone(work) if _has_begun(self._path) else []
+
+    async def stop_at(self, bad_line: InputError) -> None:
+        """Note that the inputs ended at a bad line. The next turn clears the note."""
+
+        async def work(store: Store) -> list[Any]:
+            record_bad_line(store, bad_line)
+            return []
+
+        if _has_begun(self._path):
+            with suppress(JournalError):  # the bad line is what the user must hear of
+                await self._alone(work)
 
     async def questions(self) -> list[dict[str, Any]]:
         await trio.lowlevel.checkpoint()

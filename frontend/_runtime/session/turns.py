@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import attrs
 
-from kernel.journal._facade import Store, from_json, to_json
+from kernel.journal._facade import ENDING, Store, from_json, to_json
 
 from ..journal.header import Header
 
@@ -48,6 +48,7 @@ class Turn:
             store.set_meta("program", header)
         base = None if last is None else last.run if last.status == "done" else last.base
         counters = "{}" if last is None else last.counters_after
+        store.set_meta(ENDING, None)
         store.put("run", run, run + 1)
         store.put("input", run, 0, store.dump(value))
         turn = cls(run, program, base, counters, "open", counters).put(store)

@@ -79,7 +79,7 @@ def _parts(call: Call) -> Iterator[tuple[str, Any]]:
     """The call's labelled texts. What came of it is first, as an input may be pages long."""
     if call.status == "done":
         yield "Reply" if call.kind == "model" else "Output", call.said
-    elif call.result:
+    elif call.result and _status(call) != "waiting":
         yield "Message", call.result["message"]
     if call.status == "done" and call.kind == "model":
         beside = call.result["text"] if call.result["tool_calls"] else ""

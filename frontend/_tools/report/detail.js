@@ -37,10 +37,11 @@ const titled = (value, ...title) => [element("h3", "", ...title), ...passage(val
 /** What came of an input. Each output has a button for its own ancestry. */
 function outcome({ ending, outputs, status }, trace) {
   if (!ending && !outputs.length) return [element("p", "remark", "Nothing came out for this input.")];
-  const reason = status === ending?.status ? "Message" : "What stopped the run";
+  const isOwn = status === ending?.status;
+  const reasons = isOwn ? ending.text : ending ? { "What stopped the run": ending.text.Message } : {};
   const more = outputs.length - FIRST_OUTPUTS;
   return [
-    ...(ending ? titled(ending.text.Message, reason) : []),
+    ...Object.entries(reasons).flatMap(([label, value]) => titled(value, label)),
     ...outputs.slice(0, FIRST_OUTPUTS).flatMap((output, place) => {
       const button = element("button", "trace", "Its ancestry alone");
       button.onclick = () => trace(output);

@@ -50,7 +50,7 @@ class Graph {
 
   /** Scrolls the pane alone, where `scrollIntoView` would move a narrow page too. */
   #reveal() {
-    const found = [".chosen", ".lit", ".node"].map((kind) => this.#box.querySelector(kind));
+    const found = [".chosen", ".lit", ".port", ".node"].map((kind) => this.#box.querySelector(kind));
     const [node, pane] = [found.find(Boolean), this.#box].map((it) => it.getBoundingClientRect());
     const isInView = node.top >= pane.top && node.bottom <= pane.bottom;
     this.#box.scrollBy(

@@ -15,8 +15,9 @@ function gatherInputs(steps) {
   const explained = new Set();
   for (const input of inputs) {
     input.ending = steps[input.ending];
-    input.outcome = input.ending ? [input.ending, ...input.outputs] : input.outputs;
-    if (input.status === input.ending?.status) explained.add(input.ending);
+    const isOwn = input.status === input.ending?.status;
+    input.outcome = isOwn ? [input.ending, ...input.outputs] : input.outputs;
+    if (isOwn) explained.add(input.ending);
     input.outputs.forEach((output, place, all) => {
       output.path = `output ${all.length > 1 ? `${place + 1} ` : ""}of ${input.path}`;
     });
@@ -32,7 +33,7 @@ class InputList {
   #list;
   #all;
   #status = null; // of the inputs to list, or null for all
-  #query = new Query("");
+  #query = Query.NONE;
   #filters;
 
   constructor(all, choose) {
@@ -61,7 +62,7 @@ class InputList {
 
   /** List them all again, and stay at the one that was last chosen. */
   reset() {
-    this.#query = new Query("");
+    this.#query = Query.NONE;
     this.#filter(null, { keepPlace: true });
   }
 
@@ -80,12 +81,15 @@ class InputList {
 
   #cells(step) {
     if (step.kind !== "input") return stepCells(step, this.#query);
+    // A match in the input leaves the outcome to be read from its start.
     const results = step.outcome.flatMap((part) => Object.values(part.text));
+    const query = this.#query;
+    const rest = query.finds(step) ? Query.NONE : query;
     return [
       pathCell(step.path),
       element("span", "note", outcomeBadge(step)),
-      element("span", "gist", ...this.#query.gist([step.text.Input])),
-      element("span", "gist outcome", ...(results.length ? this.#query.gist(results) : ["nothing"])),
+      element("span", "gist", ...query.gist([step.text.Input])),
+      element("span", "gist outcome", ...(results.length ? rest.gist(results) : ["nothing"])),
     ];
   }
 }

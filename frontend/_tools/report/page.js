@@ -3,7 +3,7 @@
 const { steps, stretches, scripted } = JSON.parse(byId("story").textContent);
 const ofKind = (kind) => steps.filter((step) => step.kind === kind);
 const calls = steps.filter(isCall);
-let query = new Query("");
+let query = Query.NONE; // that the listed calls match
 
 const inputList = new InputList(gatherInputs(steps), trace);
 const stepList = new StepList(byId("steps"), 48, (step) => stepCells(step, query), choose);
@@ -40,7 +40,8 @@ function ancestry(step) {
 }
 
 /** With null, nothing is lit and every call is listed. */
-function light(subject, lit, options) {
+function light(subject, lit, { matching = Query.NONE, keepPlace = false } = {}) {
+  query = matching;
   const listed = lit ?? calls;
   const sum = addUp(listed);
   const count = listed.filter(isCall).length - sum.cached;
@@ -51,7 +52,7 @@ function light(subject, lit, options) {
     ...(sum.calls ? [`tokens ${sum.tokensIn} in, ${sum.tokensOut} out`, `cost ${sum.cost}`] : []),
   ].join(" · ");
   byId("clear").hidden = !lit;
-  stepList.show(listed, options);
+  stepList.show(listed, { keepPlace });
   inputList.mark(null);
   timeline.light(lit);
   graph.light(lit);
@@ -89,23 +90,23 @@ function showAll() {
   const focused = document.activeElement;
   const heir = byId(byId("detail").contains(focused) ? "detail" : "steps");
   byId("search").value = "";
-  query = new Query("");
   light("Calls", null, { keepPlace: true });
   inputList.reset();
   if (!focused.isConnected || focused.hidden) heir.focus({ preventScroll: true });
 }
 
 function search({ target }) {
-  query = new Query(target.value);
-  if (query.isEmpty) light("Calls", null);
-  else light("Calls that match", calls.filter((call) => query.finds(call)));
-  inputList.search(query);
+  const matching = new Query(target.value);
+  if (matching.isEmpty) light("Calls", null);
+  else light("Calls that match", calls.filter((call) => matching.finds(call)), { matching });
+  inputList.search(matching);
 }
 
 function showState() {
   const endings = [...grouped(ofKind("ending"), (step) => step.status)];
   const states = endings.map(([status, own]) => {
     const inputs = own.filter((step) => step.path.startsWith("end of input")).length;
+    if (status === "bad input") return badge(status, "stopped at a bad line");
     return badge(status, inputs ? `${counted(inputs, "input")} ${status}` : status);
   });
   byId("state").append(

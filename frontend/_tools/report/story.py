@@ -15,6 +15,7 @@ from kernel.agents import Log
 from kernel.door import Site
 from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Stuck, Suspended
 from kernel.journal._facade import calls, run_inputs
+from kernel.net._context import ExpressionFailed
 
 from ..._runtime import Recording, Replayed, early_stop, spending_by_call
 from .calls import Step, call_steps
@@ -25,7 +26,7 @@ _ENDINGS = {
     BudgetSpent: "at a limit",
     Suspended: "unfinished",
     RunError: "failed",
-    InputError: "stopped at a bad line",
+    InputError: "bad input",
 }
 
 
@@ -138,4 +139,7 @@ class _Run:
 def _ending(subject: str, error: Exception) -> Step:
     status = next(word for type, word in _ENDINGS.items() if isinstance(error, type))
     text = {"Message": readable(str(error))}
+    if isinstance(error, ExpressionFailed):  # its message has the cause last, after a cut value
+        message = f"{error.cause}, in {error.place}"
+        text = {"Message": readable(message), "Failed on": readable(error.value)}
     return {"kind": "ending", "path": subject, "status": status, "text": text, "parents": []}

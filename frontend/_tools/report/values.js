@@ -37,6 +37,8 @@ function passage(value) {
 
 /** What the search box holds. Case, and the kind and amount of white space, do not count. */
 class Query {
+  static NONE = new Query("");
+
   #pattern;
 
   constructor(text) {

@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from ..._types import preview
 from ...stm import Tx
 from .._context import ExpressionFailed
 from .._graph import Node
@@ -139,6 +138,4 @@ def _compile(body: str) -> Callable[[list[object]], Route]:
 
 
 def _failed(node: Node, value: Any, origin: Origin, error: Exception) -> ExpressionFailed:
-    failure = ExpressionFailed(f"{node} failed on {preview(value)}: {error}")
-    failure._trail = origin.trail
-    return failure
+    return ExpressionFailed(str(node), value, str(error), origin.trail)
