@@ -11,7 +11,6 @@ import attrs
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled, disable_ki_protection
 
-from .._types import preview
 from ..agents import Log, Post
 from ..door import Door, ModelCall, Request, Site
 from ..errors import RunError
@@ -36,10 +35,7 @@ class ExpressionFailed(RunError):
     It is journalled as a commit, because the schedule decides which values the expression sees.
     """
 
-    def __init__(self, place: str, value: Any, cause: str, trail: Trail) -> None:
-        super().__init__(f"{place} failed on {preview(value)}: {cause}")
-        self.place, self.value, self.cause = place, value, cause
-        self._trail = trail
+    _parts: tuple[str, Any, str]  # of its message: the node, the whole value, and the cause
 
 
 def blame(node: object, error: RunError) -> RunError:

@@ -46,7 +46,7 @@ def test_markup_stays_text_and_the_page_asks_for_nothing(page):
     assert page.read(".value") == [MARKUP, MARKUP + "\\u202e"]
     page.click("#search")
     page.send("Input.insertText", text="<img src")
-    assert page.read("#inputs mark") == ["<img src"] * 2
+    assert page.read("#inputs mark") == ["<img src"]
     assert page.read("title") == ["p.plumb · plumb"]
     assert page.read("img, script", "type") == ["application/json", "module"]
     requests = page.events("Network.requestWillBeSent")

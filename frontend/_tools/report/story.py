@@ -140,6 +140,6 @@ def _ending(subject: str, error: Exception) -> Step:
     status = next(word for type, word in _ENDINGS.items() if isinstance(error, type))
     text = {"Message": readable(str(error))}
     if isinstance(error, ExpressionFailed):  # its message has the cause last, after a cut value
-        message = f"{error.cause}, in {error.place}"
-        text = {"Message": readable(message), "Failed on": readable(error.value)}
+        node, value, cause = error._parts
+        text = {"Message": readable(f"{cause}, in {node}"), "Failed on": readable(value)}
     return {"kind": "ending", "path": subject, "status": status, "text": text, "parents": []}

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from ..._types import preview
 from ...stm import Tx
 from .._context import ExpressionFailed
 from .._graph import Node
@@ -138,4 +139,6 @@ def _compile(body: str) -> Callable[[list[object]], Route]:
 
 
 def _failed(node: Node, value: Any, origin: Origin, error: Exception) -> ExpressionFailed:
-    return ExpressionFailed(str(node), value, str(error), origin.trail)
+    failure = ExpressionFailed(f"{node} failed on {preview(value)}: {error}")
+    failure._parts, failure._trail = (str(node), value, str(error)), origin.trail
+    return failure
