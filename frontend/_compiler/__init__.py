@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from .choices import Choices, Written
     from .expressions import TypeTest, compile_constant, text_matching
     from .expressions.runtime import equal
-    from .files import Files
+    from .files import Files, decode_source
     from .phases import compile_graph
     from .ports import SIDE_PORTS
-    from .syntax import tree
+    from .syntax import concrete, tree
+    from .syntax.desugar import desugar
     from .syntax.limits import INPUT_BYTES, SOURCE_BYTES
-    from .syntax.tokens import RESERVED
+    from .syntax.parser import read
+    from .syntax.tokens import RESERVED, Lexeme
 else:  # `import frontend` needs only the diagnostics.
     __getattr__, __dir__ = late_names(
         __name__,
@@ -29,12 +31,14 @@ else:  # `import frontend` needs only the diagnostics.
             ".expressions": ["TypeTest", "compile_constant", "text_matching"],
             ".choices": ["Choices", "Written"],
             ".expressions.runtime": ["equal"],
-            ".files": ["Files"],
+            ".files": ["Files", "decode_source"],
             ".phases": ["compile_graph"],
             ".ports": ["SIDE_PORTS"],
-            ".syntax": ["tree"],
+            ".syntax": ["concrete", "tree"],
+            ".syntax.desugar": ["desugar"],
+            ".syntax.parser": ["read"],
             ".syntax.limits": ["INPUT_BYTES", "SOURCE_BYTES"],
-            ".syntax.tokens": ["RESERVED"],
+            ".syntax.tokens": ["RESERVED", "Lexeme"],
         },
     )
 
@@ -47,6 +51,7 @@ __all__ = [
     "CompileError",
     "Diagnostic",
     "Files",
+    "Lexeme",
     "Span",
     "TypeTest",
     "Written",
@@ -56,12 +61,16 @@ __all__ = [
     "columns",
     "compile_constant",
     "compile_graph",
+    "concrete",
+    "decode_source",
+    "desugar",
     "did_you_mean",
     "equal",
     "growing_ports",
     "ir",
     "printable",
     "private_graphs",
+    "read",
     "text_matching",
     "tree",
 ]

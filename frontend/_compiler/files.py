@@ -68,11 +68,11 @@ class Files:
             except (OSError, ValueError) as problem:
                 why = problem.strerror if isinstance(problem, OSError) else problem
                 raise SettingsError(f"cannot read {name}: {why}") from None
-            self.texts[name] = _decode(name, data)
+            self.texts[name] = decode_source(name, data)
         return self.texts[name]
 
 
-def _decode(name: str, data: bytes) -> str:
+def decode_source(name: str, data: bytes) -> str:
     if len(data) > SOURCE_BYTES:
         raise too_long(Span(Source(name, ""), 0, 0))
     try:

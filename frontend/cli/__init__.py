@@ -19,6 +19,7 @@ _COMMANDS = [
     "run",
     "eval",
     "check",
+    "fmt",
     "graph",
     "explore",
     "replay",

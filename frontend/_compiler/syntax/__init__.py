@@ -1,5 +1,5 @@
 """From source text to a syntax tree."""
 
-from . import tree
+from . import concrete, tree
 
-__all__ = ["tree"]
+__all__ = ["concrete", "tree"]
