@@ -45,6 +45,25 @@ def test_outputs_keep_input_order_and_a_failure_names_its_line(staffed):
     assert remote == plumb("run", *args, "--each", stdin="3\n\n0\n1\n1\n")
 
 
+def test_records_are_those_of_a_local_batch_and_come_again_with_a_finished_one(staffed):
+    args = write(
+        """
+        let echo : !int -> !int = agent { prompt: "Again." }
+        let main : !int -> !number = plumb(input, output) { input ; echo ; map(6 / .) ; output }
+        """,
+        echo=["$echo"],
+    )
+    results = [staffed.run(*args, "--records", stdin="3\n0\n") for _ in range(2)]
+    results.append(plumb("run", *args, "--each", "--records", stdin="3\n0\n"))
+    first, again, local = ([r | {"seconds": 0} for r in each.values] for each in results)
+    assert [(r["outputs"], bool(r["error"]), r["calls"]) for r in first] == [
+        ([2], False, 1),
+        ([], True, 1),
+    ]
+    assert first == again == local
+    assert [each.code for each in results] == [3, 3, 3]
+
+
 def test_a_files_content_travels_with_its_input(staffed):
     args = write("let main : ![file] -> !bool = map(.[0] == .[1])")
     for last, same in ("a", True), ("b", False):

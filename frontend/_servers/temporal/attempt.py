@@ -128,5 +128,6 @@ async def _run(plan: Plan, door: Door, store: Store, ticket: Ticket) -> Outcome:
         except RunError as error:
             outcome = Outcome.of(error)
     runner.notices.report_counts()
+    await store.sync()  # a query sees only what has been written
     spent = attrs.evolve(spent_by_run(store)[ticket.number], seconds=0)  # the submitter times it
     return attrs.evolve(outcome, warnings=sorted(runner.notices._said), spent=spent)

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from datetime import timedelta
 
+import attrs
 import trio
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -121,7 +122,7 @@ class _Bridge:
         try:
             data = pack(outcome, "the outputs of this input")
         except RunError as error:
-            outcome = Outcome.of(error)
+            outcome = attrs.evolve(Outcome.of(error), spent=outcome.spent)
             data = pack(outcome, "the words of an error")
         if outcome.ending == "done":
             return data
