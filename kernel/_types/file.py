@@ -80,10 +80,8 @@ class File(dict[str, Any]):
 
 @memoised
 def holds_files(type: Type) -> bool:
-    for shape in shapes(type):  # noqa: SIM110 (a generator would add to a deep type's stack)
-        if shape is FILE or any(map(holds_files, parts(shape))):
-            return True
-    return False
+    inside = [part for shape in shapes(type) for part in parts(shape)]
+    return FILE in shapes(type) or any(map(holds_files, inside))
 
 
 @memoised

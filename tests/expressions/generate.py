@@ -3,7 +3,20 @@
 from frontend._compiler.diagnostics import CompileError
 from frontend._compiler.expressions import Constant, compile_filter, compile_map
 from kernel._types import widened
-from kernel._types.model import BOOL, INT, JSON, NEVER, List, Map, Record, Tuple, options, shapes
+from kernel._types.model import (
+    BOOL,
+    FILE,
+    INT,
+    JSON,
+    NEVER,
+    STRING,
+    List,
+    Map,
+    Record,
+    Tuple,
+    options,
+    shapes,
+)
 from kernel._types.show import show, show_key
 from tests.types.notation import E, resolve
 
@@ -11,6 +24,7 @@ LITERALS = ["0", "1", "2.0", "0.5", "true", "null", '"x"', '"y"', "[]", "limit"]
 CONSTANTS = {"limit": Constant(INT, 2)}
 TYPES = ["int", "number", "string", "bool", "unit", '"x"', "[int]", "{a: int}", "{b?: string}"]
 TYPES += ["{[string]: int}", "(int where . > 0)", "({a: json} where length(keys(.)) = 1)"]
+TYPES += ["file", "{name: string}", "{[string]: json}"]
 TESTS = [
     *(f"{{0}} {symbol} {{1}}" for symbol in ["=", "!=", "<", "<=", ">", ">=", "and", "or"]),
     *["not {0}", "contains({0}, {1})", "{path} is {type}", "{path} = {1}", "{path} != null"],
@@ -43,6 +57,8 @@ def places(path, type):
             yield f"({path})[0]", option.item
         elif isinstance(option, Map):
             yield f'({path})["x"]', option.value
+        elif option is FILE:
+            yield from [(f"({path}).name", STRING), (f"({path}).size", INT)]
         elif option is JSON:
             yield f"({path}).a", JSON
 

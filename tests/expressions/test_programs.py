@@ -1,6 +1,7 @@
 """Random acyclic programs, compiled and run, against what their parts mean one value at a time."""
 
 import attrs
+import msgspec
 from hypothesis import given, settings
 
 import frontend
@@ -64,4 +65,5 @@ def test_a_random_program_agrees_with_the_interpreter(rng):
     source = f"let main : !({show(input)}) -> !json = plumb(i, o) {{ i ; {stream.source} ; o }}"
     program = frontend.compile(f"const limit = 2 {source}")
     for value, expected in zip(values, stream.batches, strict=True):
-        assert sorted(map(text, program.call_sync(value))) == sorted(map(text, expected)), source
+        printed = msgspec.to_builtins(expected)  # an output has a file's fields, and no content
+        assert sorted(map(text, program.call_sync(value))) == sorted(map(text, printed)), source

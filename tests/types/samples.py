@@ -7,9 +7,10 @@ from functools import cache
 from hypothesis import strategies as st
 
 from frontend._compiler.expressions import compile_condition
-from kernel._types import Known, Map, Misfit, Where, checker, fits, where, widened
+from kernel._types import File, Known, Map, Misfit, Where, checker, fits, marked, where, widened
 from kernel._types.model import (
     BOOL,
+    FILE,
     INT,
     JSON,
     NEVER,
@@ -36,6 +37,11 @@ SCALARS = {
     BOOL: [True, False],
     STRING: ["", "x", "y", " É,z"],
     UNIT: [None],
+    # The first two print alike.
+    FILE: [
+        File(*parts)
+        for parts in [("x", "text/plain", b"a"), ("x", "text/plain", b"b"), ("y", "text/csv", b"")]
+    ],
 }
 
 
@@ -43,6 +49,7 @@ SCALARS = {
 CONDITIONS = [
     (NUMBER, ". > 0"),
     (STRING, 'matches(., "x|y")'),
+    (FILE, ".size > 0"),
     (List(JSON), "length(.) != 1"),
     (Map(JSON), "length(keys(.)) != 2"),
     (JSON, "length(to_json(.)) % 2 = 1"),
@@ -66,11 +73,13 @@ def with_condition(rng, type):
 
 
 def some_type(rng, depth=2, rich=False):
-    """A `rich` type may have maps, conditions, descriptions and keys that need quotes."""
+    """A `rich` type may have maps, files, conditions, descriptions and keys that need quotes."""
 
     def inner():
         return some_type(rng, depth - 1, rich)
 
+    if rich and rng.random() < 0.12:
+        return FILE
     match rng.randrange(8) if rich and depth else None:
         case 0:
             return Map(inner())
@@ -152,4 +161,4 @@ def accepts(type, value):
 
 def text(value):
     """Unlike `==`, this tells `true` from `1`, and `1` from `1.0`."""
-    return json.dumps(value, sort_keys=True)
+    return json.dumps(marked(value), sort_keys=True)
