@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -49,7 +50,8 @@ class Brackets:
         first, second = rest[3:] if rest[0] == "." else rest[1:3]
         if self._is_plain(word, unclosed):
             return second == "," or (first.type != "NAME" and first != "(")
-        return first.type != "NAME" or second not in (";", "⊗", "@")
+        # Of a module's process, only the bracket can tell: no argument has a sign of a chain.
+        return not any(t.type == "SIGN" and t in (";", "⊗", "@") for t in _bracket(ahead(word)))
 
     def _is_plain(self, name: str, unclosed: list[Lexeme]) -> bool:
         scopes = [None, *(opening.span.start for opening in unclosed)]
@@ -83,11 +85,18 @@ class Brackets:
         return declared
 
 
-def _after_bracket(word: Lexeme) -> Lexeme:
-    """The token after the next pair of round brackets."""
-    rest, depth = ahead(word), 0
+def _bracket(rest: Iterator[Lexeme]) -> Iterator[Lexeme]:
+    """The tokens up to the end of the next pair of round brackets."""
+    depth = 0
     for token in islice(rest, _LOOKED_AT):
+        yield token
         depth += (token.type == "SIGN") * ((token == "(") - (token == ")"))
         if not token or (token == ")" and not depth):
             break
+
+
+def _after_bracket(word: Lexeme) -> Lexeme:
+    rest = ahead(word)
+    for _ in _bracket(rest):
+        pass
     return next(rest)
