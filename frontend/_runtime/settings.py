@@ -103,9 +103,7 @@ class RunSettings:
     task_queue: str | None = None
     batch: str | None = None
     span_content: bool | None = None
-    on_callers_loop: bool = (
-        False  # async tools run there, and not on a loop that is chosen for them
-    )
+    on_callers_loop: bool = False  # async tools run there, and not on a loop chosen for them
 
     @classmethod
     def of(cls, options: Options, *, on_callers_loop: bool = False) -> RunSettings:
@@ -114,6 +112,9 @@ class RunSettings:
             known = ", ".join(sorted(Options.__optional_keys__))
             raise TypeError(f"unknown option {min(unknown)!r}; the options are {known}")
         given: dict[str, Any] = {**options, "bind": dict(options.get("bind") or {})}
+        for key in "journal", "cache", "trace":
+            if not isinstance(given.get(key), str | os.PathLike | None):
+                raise SettingsError(f"{key} needs the path of a file, not {given[key]!r}")
         given.pop("set", None)  # it makes another program: see `Compiled.with_constants`
         for key in "overlap", "each":
             given[key] = bool(given.get(key))

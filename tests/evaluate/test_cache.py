@@ -191,3 +191,10 @@ def test_a_journal_speaks_of_the_cache_and_of_another_model(model):
     result, asked = model.run(ONE, ["x"], "--journal", "j", "--model", "other")
     assert (result.code, asked) == (0, [])
     assert "holds replies of m, and this run uses them" in result.err
+
+
+@pytest.mark.parametrize("option", ["cache", "journal", "trace"])
+def test_a_switch_is_no_path(option):
+    program = frontend.compile("let main : !int -> !int = id")
+    with pytest.raises(frontend.SettingsError, match=f"{option} needs the path of a file"):
+        program.call_sync(1, **{option: True})

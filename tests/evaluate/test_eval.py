@@ -12,6 +12,7 @@ let main : !int -> !bool = map(12 / . <= 12 / least)
 let near : !{ expected: bool, outputs: [bool] } -> !number =
   map(if outputs = [expected] then 1 else 0.5)
 let silent : !json -> !bool = plumb(i, o) { i ; filter(false) ; map(true) ; o }
+let huge : !json -> !number = map(1e308)
 let wordy : !json -> !string = map("good")
 let other : !{ outputs: [string] } -> !bool = map(true)"""
 CASES = "input,expected\n0,false\n1,false\n2,true\n3,true\n"
@@ -79,10 +80,36 @@ def test_an_output_must_equal_what_is_expected(output, expected, score):
     assert variants(cases="c.json")[0]["mean"] == score
 
 
-@pytest.mark.parametrize(("judge", "mean", "failures"), [("near", 0.625, 1), ("silent", 0, 4)])
+@pytest.mark.parametrize("cases", ["c.csv", "c.jsonl"])
+def test_a_case_may_expect_what_only_another_variant_can_give(cases):
+    Path("p.plumb").write_text('let main : !string -> !("a" | "b") = map("a")')
+    Path("q.plumb").write_text("let main : !string -> !string = id")
+    Path("c.csv").write_text("input,expected\na,a\nc,c\n")
+    Path("c.jsonl").write_text('\n{"input":"a","expected":"a"}\n{"input":"c","expected":"c"}\n')
+    result = evaluate("q.plumb", "--format", "json", cases=cases)
+    assert [variant["mean"] for variant in result.values[0]["variants"]] == [0.5, 1]
+    assert result.err == (
+        'warning: p.plumb cannot pass 1 of the cases, as it gives "a" | "b": '
+        f'{cases}: line 3 expects "c"\n'
+    )
+
+
+def test_a_file_may_be_expected_as_it_prints():
+    Path("p.plumb").write_text("let main : !file -> !file = id")
+    printed = {"name": "file.txt", "media_type": "text/plain", "size": 1}
+    expected = printed, printed | {"size": 2}, "data:,a", "data:,b"
+    Path("c.json").write_text(json.dumps([{"input": "data:,a", "expected": e} for e in expected]))
+    assert [case["score"] for case in variants(cases="c.json")[0]["cases"]] == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("judge", "mean", "failures"), [("near", 0.625, 1), ("silent", 0, 4), ("huge", 0, 4)]
+)
 def test_a_process_may_be_the_judge(judge, mean, failures):
-    (variant,) = variants("--score", judge)
+    result = evaluate("--format", "json", "--score", judge)
+    (variant,) = result.values[0]["variants"]
     assert (variant["mean"], variant["failures"]) == (mean, failures)
+    assert result.err.count("error: ") == failures
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import PurePath
 
 import attrs
 
-from kernel._types import JSON, Field, Json, Record, Type
+from kernel._types import JSON, STRING, Field, Json, Record, Text, Type, rebuilt, unconditioned
 from kernel.errors import InputError
 
 from ..._runtime import Inputs, Place
@@ -32,8 +33,18 @@ class Cases:
 
     async def read(self, input: Type, expected: Field, *, is_strict: bool) -> list[Case]:
         """Raises `InputError`. Only a table needs the type of `expected`, unless `is_strict`."""
-        if not (is_strict or any(PurePath(path).suffix.lower() in _TABLES for path in self.paths)):
-            expected = attrs.evolve(expected, type=JSON)
+        if is_strict:
+            return await self._once(input, expected)
+        if not any(PurePath(path).suffix.lower() in _TABLES for path in self.paths):
+            return await self._once(input, attrs.evolve(expected, type=JSON))
+        loose = _any_text(unconditioned(expected.type))
+        if loose is not expected.type:
+            with suppress(InputError):
+                return await self._once(input, expected)
+        # A case may expect what only another variant can give, such as a new label.
+        return await self._once(input, attrs.evolve(expected, type=loose))
+
+    async def _once(self, input: Type, expected: Field) -> list[Case]:
         if (input, expected) not in self._read:
             self._read[input, expected] = await self._all(Record((Field("input", input), expected)))
         return self._read[input, expected]
@@ -48,3 +59,7 @@ class Cases:
         if not cases:
             raise InputError(f"there are no cases in {', '.join(self.paths)}")
         return cases
+
+
+def _any_text(type: Type) -> Type:
+    return STRING if isinstance(type, Text) else rebuilt(type, _any_text)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from statistics import fmean
 from typing import Any
 
 import attrs
+import msgspec
 import trio
 
 from kernel._doors import Watch
@@ -21,9 +23,11 @@ from kernel._types import (
     Misfit,
     Record,
     Type,
+    as_printed,
     checker,
     fits,
     overlaps,
+    preview,
     shapes,
     show,
     union,
@@ -36,6 +40,8 @@ from ... import _runtime as runtime
 from ..._compiler import equal
 from ..._runtime import Compiled, Failure, Running, RunSettings
 from .cases import Case, Cases
+
+_LARGEST_SCORE = 1e100  # so that sums of squares stay finite
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -91,20 +97,26 @@ class Evaluation:
 
     async def _cases(self, files: Cases, variant: Variant) -> list[Case]:
         graph = variant.program.graph
-        expected = Field("expected", graph.output_type)
         if self.judge is not None:
-            expected = _field(self.judge, "expected") or Field("expected", JSON, optional=True)
-        return await files.read(graph.input_type, expected, is_strict=self.judge is not None)
+            return await files.read(graph.input_type, _expected(self.judge), is_strict=True)
+        expected = Field("expected", graph.output_type)
+        cases = await files.read(graph.input_type, expected, is_strict=False)
+        if beyond := [case for case in cases if not _as_outputs(case.expected, graph.output_type)]:
+            logging.getLogger("plumb").warning(
+                "%s cannot pass %d of the cases, as it gives %s: %s expects %s",
+                *(variant.name, len(beyond), show(graph.output_type)),
+                *(beyond[0].place, preview(beyond[0].expected)),
+            )
+        return cases
 
     async def _cases_for_judge(self, files: Cases, first: list[Case]) -> list[Case] | None:
         if (judge := self.judge) is None:
             return None
         _require_judge(judge, self.variants)
-        input, expected = _field(judge, "input"), _field(judge, "expected")
+        input = _field(judge, "input")
         if input is None or fits(self.variants[0].program.graph.input_type, input.type):
             return first
-        expected = expected or Field("expected", JSON, optional=True)
-        return await files.read(input.type, expected, is_strict=True)
+        return await files.read(input.type, _expected(judge), is_strict=True)
 
     async def _score(
         self, variant: Variant, door: Door, records: list[runtime.Record], cases: list[Case]
@@ -112,8 +124,9 @@ class Evaluation:
         scores, sound = [0.0] * len(records), [n for n, r in enumerate(records) if not r.error]
         if self.judge is None:
             for n in sound:
-                expected = _normal(cases[n].expected, variant.program.graph.output_type)
-                scores[n] = float(equal(records[n].outputs, [expected]))
+                expected = _as_outputs(cases[n].expected, variant.program.graph.output_type)
+                forms = records[n].outputs, msgspec.to_builtins(records[n].outputs)
+                scores[n] = float(bool(expected) and any(equal(each, expected) for each in forms))
             return records, scores, []
         values = [
             {"input": cases[n].input, "expected": cases[n].expected, "outputs": records[n].outputs}
@@ -121,10 +134,14 @@ class Evaluation:
         ]
         judging = await _run(self.judge, door, values, [cases[n] for n in sound])
         for n, verdict in zip(sound, judging, strict=True):
-            if verdict.error is None and len(verdict.outputs) == 1:
-                scores[n] = float(verdict.outputs[0])
-                continue
-            why = verdict.error or Failure("error", f"it gave {len(verdict.outputs)} scores, not 1")
+            if (why := verdict.error) is None:
+                if not (problem := _no_score(verdict.outputs)):
+                    scores[n] = float(verdict.outputs[0])
+                    continue
+                why = Failure("error", problem)
+                logging.getLogger("plumb").error(
+                    "%s: %s: %s", self.judge.name, cases[n].place, problem
+                )
             failure = Failure(why.reason, f"{self.judge.name}: {why.message}")
             records[n] = attrs.evolve(records[n], error=failure)
         return records, scores, judging
@@ -152,13 +169,28 @@ async def _run(
     return await runtime.collect_records(start(), variant.program.accept, values, place)
 
 
-def _normal(expected: Json, type: Type) -> Json:
-    """As an output would be, with no null in an optional field. One that cannot be is kept."""
-    dropped: list[str] = []
-    with suppress(Misfit):
-        normal = checker(type, dropped.append)(expected)
-        return expected if dropped else normal
-    return expected
+def _as_outputs(expected: Json, type: Type) -> list[Json]:
+    """The outputs that pass, with no null in an optional field. Empty if the type has none.
+
+    A file may be expected as it prints.
+    """
+    for form in dict.fromkeys((type, as_printed(type))):
+        dropped: list[str] = []
+        with suppress(Misfit):
+            normal = checker(form, dropped.append)(expected)
+            return [] if dropped else [normal]
+    return []
+
+
+def _no_score(outputs: list[Json]) -> str:
+    """Why a judge's outputs are no score, or else nothing."""
+    if len(outputs) != 1:
+        return f"it gave {len(outputs)} scores, not 1"
+    return f"its score is beyond {_LARGEST_SCORE:g}" if abs(outputs[0]) > _LARGEST_SCORE else ""
+
+
+def _expected(judge: Variant) -> Field:
+    return _field(judge, "expected") or Field("expected", JSON, optional=True)
 
 
 def _field(judge: Variant, name: str) -> Field | None:
