@@ -70,7 +70,8 @@ def _open_journal(
         return nullcontext()
     from .journal.header import Header, open_for_run
 
-    return open_for_run(settings.journal, Header.of(program, settings), lowered.models)
+    header, has_cache = Header.of(program, settings), settings.cache is not None
+    return open_for_run(settings.journal, header, lowered.models, has_cache=has_cache)
 
 
 @asynccontextmanager

@@ -188,6 +188,7 @@ def test_a_journal_speaks_of_the_cache_and_of_another_model(model):
     assert model.run(ONE, ["x"], "--journal", "j")[0].err == ""
     assert model.run(ONE, ["x"], "--journal", "j")[0].err == ""
     assert "--cache" in model.run(TWO, ["x"], "--journal", "j")[0].err
+    assert "--cache" not in model.run(TWO, ["x"], "--journal", "j", *CACHE)[0].err
     result, asked = model.run(ONE, ["x"], "--journal", "j", "--model", "other")
     assert (result.code, asked) == (0, [])
     assert "holds replies of m, and this run uses them" in result.err

@@ -25,10 +25,11 @@ def files(program):
     Path("a.md").write_text("Be brief.\n")
 
 
-def assert_refused(result, message):
+def assert_refused(result, message, *, suggests_a_cache=False):
     assert result.code == 2
     assert message in result.err
-    assert result.err.count("\n") == 1
+    assert result.err.count("\n") == 1 + suggests_a_cache
+    assert ("\nhint: with --cache" in result.err) == suggests_a_cache
 
 
 @pytest.mark.parametrize("each", [[], ["--each"]])
@@ -46,7 +47,7 @@ def test_a_change_is_refused_and_the_old_command_still_works(file, inputs, flags
     if file:
         original = Path(file).read_text()
         Path(file).write_text(original + "# More.")
-    assert_refused(run(SCRIPT, *each, *flags, inputs=inputs), message)
+    assert_refused(run(SCRIPT, *each, *flags, inputs=inputs), message, suggests_a_cache=bool(file))
     assert contents() == before
     if file:
         Path(file).write_text(original)

@@ -20,6 +20,8 @@ from ..._compiler import Choices
 from ..compiled import Compiled
 from ..settings import RunSettings
 
+_CACHE_HINT = "\nhint: with --cache FILE, a run after an edit pays only for the calls that differ"
+
 
 @attrs.frozen
 class Header:
@@ -59,19 +61,27 @@ class Header:
 
     def difference(self, now: Header) -> str | None:
         """Say why a run with the header `now` cannot resume this one, if it cannot."""
+        then, chosen = self._choices(), now._choices()
+        if then.main != chosen.main:
+            return f"it was recorded with --main {then.main}"
+        return self.edit(now) or self.settings_difference(now)
+
+    def edit(self, now: Header) -> str | None:
+        """Say which file or constant has changed, if one has."""
         texts = now._texts()
         for name, text in self._texts().items():
             if texts[name] != text if name in texts else text not in texts.values():
                 return f"{name or 'the program'} has changed"
-        then, chosen = (Choices(**header.files.get("choices", {})) for header in (self, now))
-        if then.main != chosen.main:
-            return f"it was recorded with --main {then.main}"
+        then, chosen = self._choices(), now._choices()
         for name in {**then.set, **chosen.set}:
             if name not in then.set:
                 return f"it was recorded without --set {name}"
             if name not in chosen.set or then.set[name] != chosen.set[name]:
                 return f"it was recorded with {name} set to {preview(then.set[name])}"
-        return self.settings_difference(now)
+        return None
+
+    def _choices(self) -> Choices:
+        return Choices(**self.files.get("choices", {}))
 
     def settings_difference(self, now: Header) -> str | None:
         flags = {"--script": "scripted", "--overlap": "overlap", "--each": "each"}
@@ -87,17 +97,17 @@ class Header:
 
 @asynccontextmanager
 async def open_for_run(
-    path: str | os.PathLike[str], header: Header, models: Iterable[Model]
+    path: str | os.PathLike[str], header: Header, models: Iterable[Model], *, has_cache: bool
 ) -> AsyncIterator[Store]:
     """Create a journal, or open one whose header matches."""
     async with open_store(path, "create") as store:
         if (recorded := Header.read(store)) is None:
             store.put("meta", "program", to_json(header))
         elif difference := recorded.difference(header):
+            hint = _CACHE_HINT if recorded.edit(header) and not has_cache else ""
             raise JournalError(
                 f"cannot resume from the journal {path}: {difference}. "
-                "Put that back, or name a new journal\n"
-                "hint: with --cache FILE, a run after an edit pays only for the calls that differ"
+                f"Put that back, or name a new journal{hint}"
             )
         _note_models(store, models)
         yield store
