@@ -11,7 +11,7 @@ from itertools import islice
 from ..diagnostics import CompileError, Source
 from .tokens import LETTER, RESERVED, Lexeme, ahead, following, tokens
 
-_TOUCHING = re.compile(rf"(?:\.{LETTER}+)?\(")
+_TOUCHING = re.compile(rf"(?:\.{LETTER}+)?\((?!\*)")  # `(*` starts a comment
 _LOOKED_AT = 10_000  # tokens
 
 
