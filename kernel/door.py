@@ -71,7 +71,9 @@ class Model:
     api_key_env: str | None = None  # the variable that holds the key
     extra: Mapping[str, Json] = attrs.field(factory=dict, hash=False)  # merged into each body
     # Whether the user chose `max_tokens`, where its value cannot tell.
-    _length_is_given: bool = attrs.field(default=False, kw_only=True, repr=False)
+    _length_is_given: bool = attrs.field(
+        default=False, kw_only=True, repr=False, alias="_length_is_given"
+    )
 
 
 @attrs.frozen
@@ -145,7 +147,8 @@ class ModelCall:
     history: Sequence[tuple[Message, ...]] = ()  # earlier turns, newest first
     output: Type = STRING
     tools: tuple[Tool, ...] = ()
-    message: str | None = None  # `input` in the words of the agent's setting `message`
+    # For traces and journals: `input` in the words of the agent's setting `message`.
+    _message: str | None = attrs.field(default=None, kw_only=True, repr=False, alias="_message")
 
 
 @attrs.define

@@ -112,7 +112,7 @@ class Tx:
 
     __slots__ = ("_contested", "_deadline", "_fair", "_reads", "_run", "_undo", "_waiter")
 
-    def __init__(self, run: object, fair: bool = False, waiter: Waiter | None = None) -> None:
+    def __init__(self, run: object, fair: bool = False, waiter: Waiter | None = None, /) -> None:
         self._run = run
         # Reads are never taken back: whatever led to a retry, in any branch, can also end it.
         # A variable's flag is set once the commit has woken its next waiter.

@@ -42,8 +42,8 @@ MODULES = {
     "kernel.sim": """Deadlock Exhaustive Exploration PCT Random Schedule ScheduleFailure
         SimulationError explore outcomes replay schedules simulate""",
     "kernel.journal": "JournalError",
-    "frontend": f"""{ERRORS} Chat CompileError Diagnostic Journal Output Program Retracted SyncChat
-        Text Thinking ToolUse compile load""",
+    "frontend": f"""{ERRORS} Chat CompileError Diagnostic Failure Journal Output Program Record
+        Retracted SyncChat Text Thinking ToolUse compile load""",
     "frontend.cli": "main",
 }
 
@@ -115,7 +115,10 @@ MEMBERS = {
     "Schedule": "switches",
     "Diagnostic": "code hint message render severity span",
     "Journal": "answer html path questions replay usage why",
-    "Program": "call call_asyncio call_sync open open_agent session session_sync stream",
+    "Program": """call call_asyncio call_sync map map_sync open open_agent session session_sync
+        stream""",
+    "Record": "calls cost error input input_tokens line output_tokens outputs seconds",
+    "Failure": "message reason",
     "Chat": "answer questions send stream",
     "SyncChat": "answer questions send stream",
     "Text": "agent path text",
@@ -186,3 +189,9 @@ async def test_the_ends_of_a_run_add_these_to_a_trio_channel():
         assert added(run) == ({"send_batch"}, {"receive_batch", "drain"})
     async with frontend.compile(IDENTITY).open() as run:
         assert added(run) == ({"send_batch"}, {"receive_batch"})
+
+
+def test_a_file_adds_these_to_a_mapping():
+    program = frontend.compile('let main : !file -> !string = python { call: "notes:names" }')
+    bind = {"main": lambda file: " ".join(sorted(public(file) - public(dict)))}
+    assert program.call_sync("data:text/plain,hi", bind=bind) == ["data media_type name size"]

@@ -217,7 +217,7 @@ class _Lowering:
             given.get("endpoint") or (run.endpoint if defaults else None),
             "\n\n".join(filter(None, [given.get("prompt"), *prompts])),
             **_fields(Model, given, "provider", "model", "endpoint", "prompt"),
-            length_is_given="max_tokens" in given,
+            _length_is_given="max_tokens" in given,
         )
 
     def _prompt(self, node: ir.Node, name: str) -> str:

@@ -30,7 +30,7 @@ def _file(block: Any, number: int) -> File | None:
     data = getattr(block.resource, "blob", "") if block.type == "resource" else ""
     with suppress(ValueError):  # `_text` describes what no model takes
         file = from_bytes(base64.b64decode(block.data if block.type == "image" else data))
-        if not file.is_text:
+        if not file._is_text:
             return File(file.name.replace(".", f"-{number}."), file.media_type, file.data)
     return None
 

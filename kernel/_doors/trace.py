@@ -38,7 +38,7 @@ class Trace(InFront):
             "call",
             **who,
             input=request.input,
-            **({} if request.message is None else {"message": request.message}),
+            **({} if request._message is None else {"message": request._message}),
             history=len(request.history),
             temperature=request.model.temperature,
             effort=request.model.effort,

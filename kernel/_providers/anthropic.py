@@ -119,8 +119,8 @@ def _message(message: Message, toolbox: Toolbox) -> Json:
 
 def _content(files: tuple[File, ...], words: str) -> Json:
     def block(file: File) -> Json:
-        source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
-        return {"type": "image" if file.is_image else "document", "source": source}
+        source = {"type": "base64", "media_type": file.media_type, "data": file._base64}
+        return {"type": "image" if file._is_image else "document", "source": source}
 
     return content(files, words, "text", block)
 

@@ -43,7 +43,7 @@ def without_tool_files(request: ModelCall) -> ModelCall:
     """The request with each image and PDF in a tool's result only as it prints."""
 
     def printed(result: ToolResult) -> ToolResult:
-        shown = with_files(result.content, lambda file: file if file.is_text else dict(file))
+        shown = with_files(result.content, lambda file: file if file._is_text else dict(file))
         return attrs.evolve(result, content=shown)
 
     def changed(turn: tuple[Message, ...]) -> tuple[Message, ...]:
@@ -65,7 +65,7 @@ def content(
 
 def _pieces(files: Iterable[File]) -> Iterator[str | File]:
     for file in files:
-        if file.is_text:
+        if file._is_text:
             yield f"<file name={_quoted_name(file)}>\n{file.data.decode('utf-8-sig')}\n</file>"
         else:
             yield from (f"File {_quoted_name(file)}:", file)
@@ -79,9 +79,9 @@ def file_bound(file: File, model: Model) -> int:
     """The tokens to reserve. A page of a PDF is sent as its text, and as an image."""
     image = _IMAGE_TOKENS_4O_MINI if "4o-mini" in (model.model or "") else _IMAGE_TOKENS
     label = 32 + len(_quoted_name(file).encode())
-    if file.is_text:
+    if file._is_text:
         return label + file.size
-    return label + (image if file.is_image else (image + _PAGE_TEXT_TOKENS) * _pages(file.data))
+    return label + (image if file._is_image else (image + _PAGE_TEXT_TOKENS) * _pages(file.data))
 
 
 def _pages(data: bytes) -> int:

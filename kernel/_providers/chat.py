@@ -94,9 +94,9 @@ def _messages(message: Message, toolbox: Toolbox) -> Iterator[Json]:
 
 def _user(files: tuple[File, ...], words: str) -> Json:
     def part(file: File) -> Json:
-        if file.is_image:
-            return {"type": "image_url", "image_url": {"url": file.url, "detail": "high"}}
-        return {"type": "file", "file": {"filename": file.name, "file_data": file.url}}
+        if file._is_image:
+            return {"type": "image_url", "image_url": {"url": file._url, "detail": "high"}}
+        return {"type": "file", "file": {"filename": file.name, "file_data": file._url}}
 
     return {"role": "user", "content": attachments.content(files, words, "text", part)}
 

@@ -80,9 +80,9 @@ def _items(message: Message, toolbox: Toolbox) -> Iterator[Json]:
 
 
 def _part(file: File) -> Json:
-    if file.is_image:
-        return {"type": "input_image", "image_url": file.url, "detail": "high"}
-    return {"type": "input_file", "filename": file.name, "file_data": file.url}
+    if file._is_image:
+        return {"type": "input_image", "image_url": file._url, "detail": "high"}
+    return {"type": "input_file", "filename": file.name, "file_data": file._url}
 
 
 class _Decoder(Decoder):

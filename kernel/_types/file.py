@@ -22,13 +22,13 @@ class File(dict[str, Any]):
     It cannot be changed. Two files are equal if their content is too.
     """
 
-    __slots__ = ("data", "digest")
+    __slots__ = ("_digest", "data")
     _any_made: ClassVar[bool] = False  # until one is, no value need be searched
 
     def __init__(self, name: str, media_type: str, data: bytes) -> None:
         super().__init__(name=name, media_type=media_type, size=len(data))
         self.data = data
-        self.digest = sha256(data).hexdigest()
+        self._digest = sha256(data).hexdigest()
         File._any_made = True
 
     @property
@@ -44,29 +44,29 @@ class File(dict[str, Any]):
         return len(self.data)
 
     @property
-    def is_image(self) -> bool:
+    def _is_image(self) -> bool:
         return self.media_type.startswith("image/")
 
     @property
-    def is_text(self) -> bool:
-        return not self.is_image and self.media_type != "application/pdf"
+    def _is_text(self) -> bool:
+        return not self._is_image and self.media_type != "application/pdf"
 
     @property
-    def base64(self) -> str:
+    def _base64(self) -> str:
         return b64encode(self.data).decode()
 
     @property
-    def url(self) -> str:
-        return f"data:{self.media_type};base64,{self.base64}"
+    def _url(self) -> str:
+        return f"data:{self.media_type};base64,{self._base64}"
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is File and self.digest == other.digest and super().__eq__(other)
+        return type(other) is File and self._digest == other._digest and super().__eq__(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(self.digest)
+        return hash(self._digest)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return File, (self.name, self.media_type, self.data)
@@ -121,7 +121,7 @@ def copied(value: Json) -> Json:
 
 def marked(value: Any) -> Any:
     """The value with a hash in each file, so that its JSON differs if any content does."""
-    return with_files(value, lambda file: {**file, MARK: file.digest})
+    return with_files(value, lambda file: {**file, MARK: file._digest})
 
 
 def unmarked(value: Json, content: Callable[[str], bytes | None] | None) -> Json:

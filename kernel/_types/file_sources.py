@@ -145,7 +145,7 @@ def from_url(url: str) -> File:
 
 def to_url(file: File) -> str:
     """A `data:` URL that gives the same file, with its name."""
-    return f"data:{file.media_type};name={quote(file.name, safe='')};base64,{file.base64}"
+    return f"data:{file.media_type};name={quote(file.name, safe='')};base64,{file._base64}"
 
 
 def from_path(path: str | os.PathLike[str]) -> File:

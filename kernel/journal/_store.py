@@ -95,9 +95,9 @@ class Store:
         if not (files := files_in(value)):
             return to_json(value)
         for file in files:
-            if file.digest not in self._digests:
-                self._digests.add(file.digest)
-                self.put("file", file.digest, file.data)
+            if file._digest not in self._digests:
+                self._digests.add(file._digest)
+                self.put("file", file._digest, file.data)
         return to_json(marked(value))
 
     def load(self, text: str, type: Any = Any) -> Any:

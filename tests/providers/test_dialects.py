@@ -104,7 +104,7 @@ async def test_the_default_length_yields_to_the_server(talk, message, first, lat
 
 @pytest.mark.parametrize(
     "setting",
-    [{"max_tokens": 9000}, {"length_is_given": True}, {"temperature": 0.5}, {"api": "chat"}],
+    [{"max_tokens": 9000}, {"_length_is_given": True}, {"temperature": 0.5}, {"api": "chat"}],
 )
 async def test_the_users_own_setting_is_never_changed(talk, setting):
     words = {"temperature": "temperature is not supported", "api": "use /v1/responses"}

@@ -93,7 +93,7 @@ class _Submitter:
             self._first = id
             self._named.set()
         await self._named.wait()
-        files = {file.digest: file.data for file in files_in(value)}
+        files = {file._digest: file.data for file in files_in(value)}
         ticket = Ticket(self._job, number, line, marked(value), None, files=files)
         if self._limits is None:
             outcome = await self._run_to_end(id, ticket)

@@ -50,7 +50,7 @@ async def take_turn(
     kept = sent
     retries = tool_calls = 0
     while True:
-        request = ModelCall(model, value, sent, history, settings.output, tools, worded)
+        request = ModelCall(model, value, sent, history, settings.output, tools, _message=worded)
         reply = await host.call(request)
         stored = attrs.evolve(reply, detached=True) if retries else reply
         failure: RunError | None = None
