@@ -20,6 +20,14 @@ lint: $(VENV)/.installed-dev
 grammar: $(VENV)/.installed-dev
 	$(BIN)/python -m frontend._compiler.syntax.generate
 
+.PHONY: vscode test-vscode
+
+vscode: editors/vscode/node_modules/.installed
+	cd editors/vscode && npm run --silent package
+
+test-vscode: editors/vscode/node_modules/.installed $(VENV)/.installed
+	cd editors/vscode && PYTHON="$(abspath $(BIN))/python" npm test
+
 check-install:
 	.ci/check-install $(PYTHON)
 
@@ -38,6 +46,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+editors/vscode/node_modules/.installed: editors/vscode/package.json
+	cd editors/vscode && npm install --ignore-scripts --no-audit --no-fund --loglevel error
+	@touch $@
 
 # The peers get the same Python and the same trio, and none of the project's other dependencies.
 .venv-bench/.installed: benchmarks/speed/peers/requirements.txt $(VENV)/.installed
