@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from kernel._steps import Move, States, Steps
 from kernel._types import Json, Type
 from kernel.policies import Bounded, Latest, Linear, Newest, Policy, SingleSlot, SwapOne
 
@@ -33,6 +34,7 @@ class Pass:
     """`id`, `copy`, `merge`, `discard`, or a port of a `plumb`. Its ports are `in` and `out`."""
 
     word: str  # the stage's, or else "input" or "output"
+    is_parameter: bool = False  # of a `plumb`
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -40,6 +42,20 @@ class Barrier:
     """Its inputs are `in0`, `in1`..."""
 
     matched: bool  # it pairs only values that descend from the same input
+
+
+@attrs.frozen(eq=False, repr=False)
+class Protocol:
+    """`out` and `in` face the peer. Each step is another port."""
+
+    steps: Steps
+    states: States
+    spans: Mapping[str, Span]  # of each step, by port
+    outline: tuple[str, ...]  # the steps in order, one to a line
+
+    @property
+    def moves(self) -> list[Move]:
+        return [move for moves in self.states.values() for move in moves]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -135,6 +151,7 @@ class Try:
 Stage: TypeAlias = (
     Pass
     | Barrier
+    | Protocol
     | Map
     | Filter
     | Initial

@@ -98,6 +98,8 @@ class _Lowering:
                 continue
             source, target = (ports.get(end) or nodes[end.node][end.name] for end in ends)
             via = _limited(wire.via) if wire.source in growing else wire.via
+            if isinstance(wire.source.node.stage, ir.Protocol) and wire.source.name != "out":
+                via = _as_step(checker(wire.type), via)
             network.wire(source, target, via=via)
         network._plan  # noqa: B018  # refuses clashing buffers now, not in the middle of a run
         return network
@@ -123,6 +125,8 @@ class _Lowering:
                 return net.Pass()
             case ir.Barrier(matched=matched):
                 return net.Barrier(len(node.inputs), matched=matched)
+            case ir.Protocol(steps=steps):
+                return net.Protocol(steps)
             case ir.Map(function=function):
                 return net.Map(function)
             case ir.Filter(function=function):
@@ -242,6 +246,11 @@ def _require_distinct_tools(node: ir.Node, agent: ir.Agent) -> None:
 
 def _not_imported(_: object) -> NoReturn:
     raise AssertionError("this network was lowered without its Python tools")
+
+
+def _as_step(keep: ir.Function, via: ir.Function | None) -> ir.Function:
+    """An answer leaves with only the fields that its step's type names."""
+    return (lambda answer: via(keep(answer))) if via else keep
 
 
 def _limited(via: ir.Function | None) -> ir.Function:

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from .._steps import Recv, Send
 from .._util import late_names
 from ._engine import Run
-from ._graph import Barrier, Buffer, Filter, Initial, Map, Node, Pass, Port
+from ._graph import Barrier, Buffer, Filter, Initial, Map, Node, Pass, Port, Protocol
 from ._network import Network
 from ._stages import Function, Step
 
@@ -25,8 +26,11 @@ __all__ = [
     "Node",
     "Pass",
     "Port",
+    "Protocol",
     "Race",
+    "Recv",
     "Run",
+    "Send",
     "Step",
     "Try",
     "With",

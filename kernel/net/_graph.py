@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable
 from itertools import pairwise
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
+from .._steps import States, Steps, automaton
 from ..policies import Policy
 from ..stm import Tx
 from ._host import Entry, Host, Sends
@@ -25,7 +26,9 @@ class Stage:
     def inputs(self) -> tuple[str, ...]:
         return ("in",)
 
-    outputs: ClassVar[tuple[str, ...]] = ("out",)
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("out",)
 
 
 class Queued(Stage):
@@ -98,6 +101,34 @@ class Barrier(Stage):
     @property
     def inputs(self) -> tuple[str, ...]:
         return tuple(f"in{side}" for side in range(self.sides))
+
+
+@attrs.frozen(eq=False)
+class Protocol(Stage):
+    """Keeps the messages to and from a peer in order. Its ports `out` and `in` face the peer.
+
+    `steps` is a list of `Send` and `Recv`, which ends with "loop", "end" or a choice: a dict from
+    labels to such lists. Each step is a port, and so is the label of a branch that has no step. A
+    value waits at its port until its turn, and an answer that no current step accepts fails its
+    input. It all happens in the delivering transaction. Raises `ValueError` for malformed steps.
+    """
+
+    steps: Steps
+    _states: States = attrs.field(init=False, repr=False)
+
+    @_states.default
+    def _flatten(self) -> States:
+        return automaton(self.steps)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return "in", *(m.port for moves in self._states.values() for m in moves if m.word != "recv")
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return "out", *(
+            m.port for moves in self._states.values() for m in moves if m.word == "recv"
+        )
 
 
 @attrs.frozen

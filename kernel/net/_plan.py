@@ -11,6 +11,7 @@ from typing import Any, Final
 import attrs
 
 from .._buffers import find_cuts, spread_policies
+from .._steps import PLACE, States
 from ..errors import SettingsError
 from ..policies import Latest, Linear, Policy
 from ._graph import (
@@ -23,6 +24,7 @@ from ._graph import (
     Node,
     Pass,
     Port,
+    Protocol,
     Queued,
     Wire,
 )
@@ -53,8 +55,17 @@ class Join:
     matched: bool
     rank: int  # barriers upstream have lower ranks
     sides: list[int]
-    samples: bool  # one of its sides is `Latest`
+    samples: bool  # it fires at the end of a delivery, as one of its sides is `Latest`
     next: Hop | None
+
+
+@attrs.define(eq=False, repr=False)
+class Exchange(Join):
+    """A protocol. It too has queues with no task behind them, and it fires as a sampler does."""
+
+    states: States
+    queues: dict[str, int]  # by input port, and `PLACE`
+    routes: dict[str, Hop | None]  # by output port
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -105,7 +116,12 @@ class Plan:
         edges = [(wire.source.node, wire.target.node, wire.target.name) for wire in wires]
         self.cyclic = bool(find_cuts(nodes, edges)[1])
         fused = [node for node in nodes if not isinstance(node.stage, Queued)]
-        order, back = find_cuts(fused, edges)
+        # A protocol may release a later input's message as it takes an earlier one's answer. With a
+        # queue before the peer, a failure there is the later input's.
+        to_peers = [index for index, wire in enumerate(wires) if _is_to_a_fused_peer(wire)]
+        rest = sorted({*range(len(wires))} - {*to_peers})
+        order, found = find_cuts(fused, [edges[index] for index in rest])
+        back = [rest[index] for index in found] + to_peers
         cuts = {  # journals hold these paths
             wire: Node(_Relay(), wire.target.node.name, f"<cut {n}>", wire.target.node.where)
             for n, wire in enumerate(wires[index] for index in back)
@@ -118,7 +134,7 @@ class Plan:
                 self._leaving[wire.source].append(Wire(wire.source, cut["in"], None))
                 self._leaving[cut["out"]].append(Wire(cut["out"], wire.target, wire.via))
         buffers = {node: node.stage.policy for node in nodes if isinstance(node.stage, Buffer)}
-        stops = {node for node in nodes if isinstance(node.stage, Queued | Barrier)}
+        stops = {node for node in nodes if isinstance(node.stage, Queued | Barrier | Protocol)}
         policies = spread_policies(edges, buffers, stops)
         self._policies = {Port(*port): policy for port, policy in policies.items()}
         for wire, cut in cuts.items():
@@ -147,6 +163,7 @@ class Plan:
         # Most networks have no queue that asks which others a delivery has entered.
         self.tracks_deliveries = any(queue.is_tracked for queue in self.queues)
         self.samples = any(queue.join and queue.join.samples for queue in self.queues)
+        self.has_protocols = any(isinstance(queue.join, Exchange) for queue in self.queues)
         self.matches = any(queue.is_matched for queue in self.queues)
         self.routes: dict[object, Any] = {}  # the engine's code, by hop or node, once it is built
 
@@ -167,7 +184,7 @@ class Plan:
 
     def _add_queue(self, port: Port, join: Join | None = None) -> int:
         policy = self._policies.get(port, Linear())
-        if join is None and isinstance(policy, Latest):
+        if type(join) is not Join and isinstance(policy, Latest):
             raise SettingsError(f"a latest buffer must lead to a barrier, not to {port.node}")
         has_siblings = (
             join is None and sum(port.node[n] in self._wired for n in port.node.stage.inputs) > 1
@@ -187,6 +204,12 @@ class Plan:
                 join = Join(node, matched, rank, [], any(latest), hop)
                 join.sides += [self._add_queue(node[name], join) for name in names]
                 return
+            case Protocol() as stage:
+                routes = self._routes(node)
+                exchange = Exchange(node, False, rank, [], True, None, stage._states, {}, routes)
+                for name in *stage.inputs, PLACE:
+                    exchange.queues[name] = self._add_queue(node[name], exchange)
+                return
             case Map(function):
                 hop = Hop(MAP, function, hop, node)
             case Filter(test):
@@ -205,6 +228,12 @@ class Plan:
                     if isinstance(wire.target.node.stage, Pass | Buffer | _Relay):
                         pending.append(wire.target.node)
         return seeded
+
+
+def _is_to_a_fused_peer(wire: Wire) -> bool:
+    source, target = wire.source, wire.target.node.stage
+    is_message = isinstance(source.node.stage, Protocol) and source.name == "out"
+    return is_message and not isinstance(target, Queued)
 
 
 def _straight(hop: Hop | None) -> list[Hop] | None:

@@ -10,6 +10,7 @@ from .deadlock import deadlocks
 from .flow import Flow, private_graphs
 from .gap import gaps
 from .loops import endless_loops
+from .protocols import protocol_faults
 from .queues import queue_faults
 from .search import Search
 from .unpaired import unpaired_barriers
@@ -34,7 +35,9 @@ def _diagnose(main: ir.Graph) -> Iterator[Diagnostic]:
     _gather(main, flows)
     search = Search()
     for flow in flows.values():
-        yield from deadlocks(flow)
+        yield from (faults := list(protocol_faults(flow)))
+        if all(fault.severity == "warning" for fault in faults):  # or these would only repeat them
+            yield from deadlocks(flow)
         if flow.nodes(ir.Buffer):
             yield from queue_faults(flow)
         yield from gaps(flow, search)

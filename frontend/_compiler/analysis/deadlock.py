@@ -6,24 +6,32 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
+from kernel._steps import Move
+
 from .. import ir as ir
 from ..diagnostics import Diagnostic
 from ..ports import CONTROL_IN, CONTROL_OUT
 from .flow import Flow, closing_wire, show_loop
 from .walks import components, loop_from, reach
 
+_TURN = "<turn>"
+
 
 @attrs.define(eq=False, repr=False)
 class _Rule:
     """A node fires once each input that it waits for has a value.
 
-    An agent has a second rule, for control, which it answers whether or not it has had data.
+    An agent has a second rule, for control, which it answers whether or not it has had data. A
+    protocol has one for each step.
     """
 
     node: ir.Node
     waiting: dict[str, list[ir.Wire]]
     feeds: list[tuple[_Rule, str]] = attrs.Factory(list)
     fires: bool = False
+    step: Move | None = None
+    after: list[_Rule] = attrs.Factory(list)  # the steps, any of which gives this rule its `_TURN`
+    rivals: list[_Rule] = attrs.Factory(list)  # the first steps of the branches of its choice
 
 
 def deadlocks(flow: Flow) -> Iterator[Diagnostic]:
@@ -33,15 +41,25 @@ def deadlocks(flow: Flow) -> Iterator[Diagnostic]:
         for node in flow.nodes(ir.Agent)
     }
 
+    steps = {
+        ir.Port(node, port): rule
+        for node in flow.nodes(ir.Protocol)
+        for port, rule in _steps(flow, turns[node]).items()
+    }
+
     def rule_at(port: ir.Port) -> _Rule:
+        if isinstance(port.node.stage, ir.Protocol):
+            return steps.get(port) or turns[port.node]
         return (controls if _is_control(port) else turns)[port.node]
 
     def before(rule: _Rule) -> list[_Rule]:
         sources = (rule_at(wire.source) for wires in rule.waiting.values() for wire in wires)
-        return [] if rule.fires else list(sources)
+        return [] if rule.fires else [*sources, *(rule.after if _TURN in rule.waiting else ())]
 
-    rules = [*turns.values(), *controls.values()]
+    rules = [*turns.values(), *controls.values(), *steps.values()]
     for rule in rules:
+        for earlier in rule.after:
+            earlier.feeds.append((rule, _TURN))
         for name, wires in rule.waiting.items():
             for wire in wires:
                 rule_at(wire.source).feeds.append((rule, name))
@@ -56,11 +74,50 @@ def deadlocks(flow: Flow) -> Iterator[Diagnostic]:
             pending += reversed(parts)
             continue
         first = dead[0]
-        if before(first):
+        if waiting := [rule for rule in dead if rule.step and _TURN not in rule.waiting]:
+            if before(first):  # else it has no wire, which is reported as that
+                yield _dead_step(waiting[0])
+        elif before(first):
             yield _dead_loop(flow, dead)
         elif first in needed:
             yield _no_control(flow, first.node)
         _fire(dead)
+
+
+def _steps(flow: Flow, sending: _Rule) -> dict[str, _Rule]:
+    """The rule of each step. That of the node itself now stands for its messages to the peer."""
+    node, stage = sending.node, sending.node.stage
+    assert isinstance(stage, ir.Protocol)
+    rules, start = {}, next(iter(stage.states))
+    entering: dict[str, _Rule] = {}
+    for state, moves in stage.states.items():
+        for move in moves:
+            port = "in" if move.word == "recv" else move.port
+            wires = [wire for wire in flow.entering[node] if wire.target.name == port]
+            rule = rules[move.port] = _Rule(node, {port: wires}, step=move)
+            if state != start:
+                rule.waiting[_TURN], rule.after = [], [entering[state]]
+            entering[move.next] = rule
+        for move in moves:
+            rules[move.port].rivals = [rules[other.port] for other in moves]
+    sending.waiting = {_TURN: []}
+    sending.after = [rules[move.port] for move in stage.moves if move.word == "send"]
+    return rules
+
+
+def _dead_step(rule: _Rule) -> Diagnostic:
+    assert rule.step and isinstance(rule.node.stage, ir.Protocol)
+    step, has_rival = f"`{rule.node.name}@{rule.step.port}`", any(r.fires for r in rule.rivals)
+    (wires,) = rule.waiting.values()
+    return Diagnostic(
+        "unused" if has_rival else "deadlock",
+        f"the step {step} waits for a value that only a later step can give",
+        wires[0].span,
+        "so this branch is never taken"
+        if has_rival
+        else "change the order of the steps, or give this one a first value with `initial(...)`",
+        "warning" if has_rival else "error",
+    )
 
 
 def _is_control(port: ir.Port) -> bool:

@@ -66,7 +66,9 @@ class _Splitter:
             if self.steps < 0:
                 return []
             if node not in self.filtering:
-                if node in self.delivering and wire.target.name == "in":
+                if node in self.delivering and (
+                    wire.target.name == "in" or isinstance(node.stage, ir.Protocol)
+                ):
                     return []
             elif node not in seen:
                 seen.add(node)

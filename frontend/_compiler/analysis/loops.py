@@ -32,7 +32,7 @@ def endless_loops(flows: Iterable[Flow]) -> Iterator[Diagnostic]:
 def _always_after(flow: Flow, answering: set[ir.Graph], node: ir.Node) -> list[ir.Node]:
     """Where a value is sure to go from the node, unless something fails."""
     match node.stage:
-        case ir.Filter() | ir.Barrier():
+        case ir.Filter() | ir.Barrier() | ir.Protocol():
             return []
         case ir.Agent(settings=settings) if "max_messages" in settings:
             return []

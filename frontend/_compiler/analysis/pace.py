@@ -107,7 +107,9 @@ class Pace:
         node = source.node
         if isinstance(node.stage, ir.Agent):
             return source.name == "out"
-        return node is not self._flow.graph.input and not isinstance(node.stage, ir.Initial)
+        return node is not self._flow.graph.input and not isinstance(
+            node.stage, ir.Initial | ir.Protocol
+        )
 
     def _answers_once(self, node: ir.Node) -> bool:
         return all(graph in self._once for graph in private_graphs(node.stage))
@@ -134,7 +136,7 @@ class Pace:
         match node.stage:
             case ir.Pass() | ir.Map() | ir.Filter() | ir.Buffer():
                 return True
-            case ir.Initial() | ir.Barrier() | ir.Try():
+            case ir.Initial() | ir.Barrier() | ir.Protocol() | ir.Try():
                 return False
             case ir.Agent(settings=settings) if "max_messages" in settings:
                 return False

@@ -40,6 +40,13 @@ def check_body(definition: Definition) -> tuple[Template, list[Definition]]:
         _tool(definition, template)
     elif isinstance(body, tree.Configured):
         _configured(definition, body, template)
+    elif isinstance(body, tree.Protocol):
+        if definition.protocol:
+            inputs = _known({**definition.inputs, **definition.side_inputs})
+            outputs = _known({**definition.outputs, **definition.side_outputs})
+            name = body.name
+            leaf = template.add(definition.protocol, name.text, "", name.span, inputs, outputs)
+            template.ports |= {port: End(leaf, port) for port in (*inputs, *outputs)}
     elif isinstance(body, tree.Call):
         with definition.scope.report.catching():
             sides = [*definition.inputs.values()], [*definition.outputs.values()]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import attrs
 
-from kernel._types import NEVER, Record, Type, holds_files, projection, shapes
+from kernel._types import NEVER, Record, Type, fits, holds_files, projection, shapes, show
 
 from ..diagnostics import Span
 from ..expressions.runtime import to_json
 from ..ports import CONTROL, CONTROL_IN
 from .instances import misplaced_latest
 from .report import Report, listing
-from .template import End, Template
+from .template import End, Instance, Template
 
 
 @attrs.frozen
@@ -48,6 +48,8 @@ class Wires:
             self._sample(stream.latest, inlet, span)
         if inlet.type is CONTROL and inlet.end.port == CONTROL_IN:
             refuse_unknown_controls(stream.type, span, self.report)
+        if self._refuses_a_step(stream.end, inlet, span):
+            return
         remedy = "to send a record as text, write it out just before: `map({a, b})`"
         if has_files := holds_files(stream.type):
             remedy = "text cannot carry a file: give the agent this type as its input"
@@ -58,6 +60,19 @@ class Wires:
         ):
             via = projection(stream.type, inlet.type)
             self.template.link(stream.end, inlet.end, stream.type, span, via)
+
+    def _refuses_a_step(self, source: End, inlet: Inlet, span: Span) -> bool:
+        """Report each `send` of a protocol that its peer cannot take."""
+        if not isinstance(source.part, Instance) or source.port != "out" or not inlet.type:
+            return False
+        definition, before = source.part.definition, len(self.report.diagnostics)
+        for move in definition.protocol.moves if definition.protocol else ():
+            sent = definition.side_inputs.get(move.port) if move.word == "send" else None
+            if sent and not fits(sent, inlet.type):
+                message = f"the peer of `{definition.name}` cannot take `send {move.port}`"
+                hint = f"{inlet.label} must be {show(inlet.type)}, but is {show(sent)}"
+                self.report.error("protocol", message, span, hint)
+        return len(self.report.diagnostics) > before
 
     def _sample(self, buffer: Span, inlet: Inlet, span: Span) -> None:
         sampled = self._sampled.setdefault(inlet.end.part, set())

@@ -102,7 +102,7 @@ def _process(
     definition: Definition, prefix: str, nodes: slice, ports: Mapping[str, ir.Port]
 ) -> ir.Process:
     ends = None
-    if len(definition.inputs) == len(definition.outputs) == 1:
+    if len(definition.inputs) == len(definition.outputs) == 1 and not definition.protocol:
         (way_in,), ((way_out, gives),) = definition.inputs, definition.outputs.items()
         assert gives
         ends = ir.Ends(ports[way_in], ports[way_out], gives)

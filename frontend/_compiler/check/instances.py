@@ -35,13 +35,16 @@ def refuse_unless_closed(process: Definition, span: Span) -> None:
     """Refuse one that needs more around it than the wires of its signature."""
     if process.word == "tool":
         raise not_a_process(process.name, span)
-    refuse_wired_tool(process, span)
+    refuse_side_ports(process, span)
     if is_latest(process.let.body):
         raise misplaced_latest(span)
 
 
-def refuse_wired_tool(process: Definition, span: Span) -> None:
-    """For an instance that has no name in a chain, so that no wire can reach its `tool_in`."""
+def refuse_side_ports(process: Definition, span: Span) -> None:
+    """For an instance that has no name in a chain, so that no wire can reach its other ports."""
+    if process.protocol:
+        message = f"`{process.name}` is a protocol, whose steps need wires of their own"
+        raise error("protocol", message, span, "wire it inside a `plumb`, and name that here")
     if tool := process.wired_tool:
         name = process.name
         message = f"nothing can answer the calls of `{name}` to the tool `{tool}`"

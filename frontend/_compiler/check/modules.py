@@ -13,7 +13,7 @@ from ..syntax.tokens import RESERVED
 from .constants import Values
 from .order import dependency_order
 from .report import Report, listing
-from .scope import Definition, Scope
+from .scope import Definition, Scope, as_let
 from .types import Types
 
 
@@ -58,7 +58,8 @@ def declare_modules(
         types.check()
         scope = scopes[module] = Scope(types, report, bound)
         report.note(module, scope)
-        definitions += scope.declare(d for d in module.declarations if isinstance(d, tree.Let))
+        lets = (as_let(d) if isinstance(d, tree.Protocol) else d for d in module.declarations)
+        definitions += scope.declare(let for let in lets if isinstance(let, tree.Let))
     known = {
         prefix + name: constant.value
         for module, prefix in prefixes.items()

@@ -11,13 +11,15 @@ from typing import TypeAlias
 
 import attrs
 
-from kernel._types import NEVER, Type, Variable
+from kernel._types import JSON, NEVER, Type, Variable, union
 
+from .. import ir as ir
 from ..diagnostics import CompileError, Span, error
 from ..expressions import UNKNOWN, Constant
 from ..ports import AGENT_INPUTS, AGENT_OUTPUTS, CONTROL_IN, CONTROL_OUT
 from ..syntax import tree
 from ..syntax.tokens import RESERVED
+from .protocols import StepReader
 from .report import Report, count
 from .types import Types, distinct, spell
 
@@ -48,6 +50,7 @@ class Definition:
     is_generic: bool = False  # only its uses can run
     made_from: tuple[Definition, ...] = ()  # of a use: the generic process, and those given to it
     stands_for: Definition | None = None  # of a parameter, in a use
+    protocol: ir.Protocol | None = None
 
     @property
     def name(self) -> str:
@@ -181,6 +184,13 @@ class Scope:
 
     def define(self, let: tree.Let) -> Definition:
         word = _word(let)
+        if isinstance(let.body, tree.Protocol):
+            steps = StepReader(self.types, self.report)
+            if (protocol := steps.read(let.body)) is None:
+                return Definition(let, self, {}, {}, misshapen=True)
+            peer = {"in": JSON}, {"out": union(steps.sends.values())}
+            own = steps.sends | steps.labels, steps.recvs
+            return Definition(let, self, *peer, *own, protocol=protocol)
         if word == "tool":
             takes, gives = map(self.types.attempt, (let.inputs, let.outputs))
             return Definition(let, self, {"in": takes}, {"out": gives})
@@ -238,7 +248,15 @@ def describe_shape(inputs: int, outputs: int) -> str:
     return f"{count(inputs, 'input')} and {count(outputs, 'output')}"
 
 
+def as_let(protocol: tree.Protocol) -> tree.Let:
+    """A protocol's name is a node, as a process's is."""
+    side = tree.TupleType(protocol.name.span, ())
+    return tree.Let(protocol.span, protocol.name, side, side, protocol)
+
+
 def _word(let: tree.Let) -> str:
+    if isinstance(let.body, tree.Protocol):
+        return "protocol"
     if isinstance(let.body, tree.Call | tree.Parameter):
         return "use"
     return "plumb" if isinstance(let.body, tree.Plumb) else let.body.word

@@ -79,8 +79,10 @@ class Template:
         self._paths[path] += 1
         return path if self._paths[path] == 1 else f"{path}#{self._paths[path]}"
 
-    def relay(self, word: str, name: str, path: str, span: Span, type: Type) -> Leaf:
-        return self.add(ir.Pass(word), name, path, span, {"in": type}, {"out": type})
+    def relay(
+        self, word: str, name: str, path: str, span: Span, type: Type, is_parameter: bool = False
+    ) -> Leaf:
+        return self.add(ir.Pass(word, is_parameter), name, path, span, {"in": type}, {"out": type})
 
     def instantiate(self, definition: Definition, path: str, span: Span) -> Instance:
         instance = Instance(definition, path)

@@ -20,7 +20,7 @@ from ..syntax import tree
 from ..syntax.desugar import select
 from .ends import UNKNOWN, Inlet, Stream, Wires
 from .generics import bare_use, generic_of, use
-from .instances import is_latest, misplaced_latest, not_a_process, refuse_wired_tool
+from .instances import is_latest, misplaced_latest, not_a_process, refuse_side_ports
 from .report import count, listing
 from .scope import Definition, Scope, describe_shape
 from .stages import add_stage
@@ -51,6 +51,7 @@ class _Named:
     main: _Face
     ports: dict[str, _Face] = attrs.field(factory=dict)
     wired_tool: str | None = None
+    is_protocol: bool = False  # the analysis checks its wires, which may leave this body
 
 
 def wire(definition: Definition, body: tree.Plumb, scope: Scope, template: Template) -> None:
@@ -81,7 +82,7 @@ class _Walk:
         name, is_input = parameter.text, parameter.text in definition.inputs
         type = (definition.inputs if is_input else definition.outputs)[name]
         word = "input" if is_input else "output"
-        relay = self.template.relay(word, name, name, parameter.span, type or NEVER)
+        relay = self.template.relay(word, name, name, parameter.span, type or NEVER, True)
         inside, outside = ("out", "in") if is_input else ("in", "out")
         self.template.ports[name] = End(relay, outside)
         if is_input:
@@ -152,7 +153,7 @@ class _Walk:
             self.spawned[name] += 1
             path = f"{name}#{self.spawned[name]}"
         named = self._instantiate(definition, path, span)
-        refuse_wired_tool(definition, span)
+        refuse_side_ports(definition, span)
         inlets, streams = named.main.inlets, named.main.streams
         if definition.word == "agent" and len(syntax.ends) > 2:  # the controls that it declares
             if definition.side_inputs[CONTROL_IN] is not CONTROL:
@@ -174,7 +175,7 @@ class _Walk:
         # A mention with an error may have been meant as the missing wire.
         lost, suspects = set(self.lost), self.lost[:20]
         for name, named in self.named.items():
-            if name in lost or (lost and name in definition.outputs):
+            if name in lost or (lost and name in definition.outputs) or named.is_protocol:
                 continue
             for inlet in named.main.inlets:
                 if inlet.end in fed or any(did_you_mean(word, [name]) for word in suspects):
@@ -280,7 +281,7 @@ class _Walk:
 
     def _fresh(self, call: tree.Call, given: list[Type]) -> _Named:
         definition = use(call, self.scope, given)
-        refuse_wired_tool(definition, call.span)
+        refuse_side_ports(definition, call.span)
         path = self.template.fresh(call.function.text)
         return self._instantiate(definition, path, call.function.span)
 
@@ -358,7 +359,7 @@ class _Walk:
         )
         ports = {port: _Face([inlet], []) for port, inlet in inlets.items()}
         ports |= {port: _Face([], [stream]) for port, stream in streams.items()}
-        return _Named(span, main, ports, definition.wired_tool)
+        return _Named(span, main, ports, definition.wired_tool, word == "protocol")
 
 
 def _explain_widths(streams: list[Stream], slots: list[Slot]) -> tuple[str, str]:

@@ -17,7 +17,7 @@ _DECLARATION = re.compile(
     r"^(?:let +\w+ *[:<(]|type +\w+ *=|(?:const|protocol) +\w+ *[:=])", re.MULTILINE
 )
 _LOCAL = r"\b(const|protocol) +\w+ *$"
-_SPELT = {"DEFINE": "=", "THEN": "."}
+_SPELT = {"DEFINE": "=", "STEP_DOT": "."}
 _BRACKETS = {"(": ")", "[": "]", "{": "}", "F_START": "F_END"}
 # Each unclosed comment is searched to the end of the file, so errors are rationed.
 MOST_ERRORS = 20

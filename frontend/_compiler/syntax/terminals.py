@@ -38,8 +38,8 @@ class Terminals:
         if token.type == "SIGN":
             if token == "=" and parser.takes("DEFINE") and self._ends_signature(token, parser):
                 return "DEFINE"
-            if token == "." and parser.takes("THEN") and not _is_in_a_path(token):
-                return "THEN"
+            if token == "." and parser.takes("STEP_DOT") and not _is_in_a_path(token):
+                return "STEP_DOT"
             return self._spellings.get(token, "SIGN")
         if token.type != "NAME" or (touches_dot and token in _AFTER_EXPRESSIONS):
             return token.type

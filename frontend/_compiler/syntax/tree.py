@@ -343,7 +343,7 @@ class Let(Syntax):
     name: Name
     inputs: TypeSyntax
     outputs: TypeSyntax
-    body: Stage | Configured | Plumb | Call | Parameter  # the checker makes a `let` of a parameter
+    body: Stage | Configured | Plumb | Call | Parameter | Protocol  # the checker makes the last two
     type_parameters: tuple[Name, ...] = ()
     parameters: tuple[Parameter, ...] = ()
     is_generic: bool = False  # it has a list of either kind, even an empty one

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from kernel import net
+from kernel._steps import END, PLACE
 from kernel._types import Misfit, checker, preview
 from kernel._util import History
 from kernel.agents.llm._memory import detached, most_recent
@@ -16,7 +17,7 @@ from kernel.door import Attached, Message, Reply, ToolResult
 from kernel.journal._facade import Store, convert, from_json
 from kernel.net._engine import Carry, Notices, Snapshot, contents_of, entries_of
 from kernel.net._host import START, Entry, Origin
-from kernel.net._plan import NodePlan, Plan, QueuePlan
+from kernel.net._plan import Exchange, NodePlan, Plan, QueuePlan
 from kernel.net._stages import ModelNode, ModelState
 from kernel.policies import Latest
 
@@ -92,6 +93,11 @@ class State:
         entries, key = [], _key(queue)
         type = typed.inputs.get(queue.port.name) if typed else None
         for line, value in saved.queues.pop(key, ()):
+            if queue.port.name == PLACE and not _is_a_step(value, queue):
+                self._lose(
+                    f"the round of {prefix}{queue.port.node.path}: it has no step {value} now"
+                )
+                continue
             try:
                 fitting = value if type is None else checker(type)(value)
             except Misfit as misfit:
@@ -209,6 +215,10 @@ class State:
 
 def _key(queue: QueuePlan) -> str:
     return f"{queue.port.node.path}@{queue.port.name}"
+
+
+def _is_a_step(state: str, queue: QueuePlan) -> bool:
+    return isinstance(queue.join, Exchange) and state in (END, *queue.join.states)
 
 
 def _kept_plans(node: NodePlan) -> list[tuple[str, Plan]]:

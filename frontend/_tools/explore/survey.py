@@ -151,6 +151,8 @@ class _Surveyor:
             case ir.Barrier():
                 for terms, joint in self._meet(port, flow, list(node.inputs)):
                     self._send(node, Shape(dict(enumerate(terms))), joint)
+            case ir.Protocol():
+                self._take_steps(port, stage, flow)
             case ir.Agent() | ir.Python() | ir.Human():
                 if port.name == next(iter(node.inputs)) and len(self.seen[port]) == 1:
                     self._reply(node, guards)
@@ -169,6 +171,13 @@ class _Surveyor:
                 self._send(node, Shape({"input": term}), guards, "failed")
             case _:
                 self._send(node, term, guards)
+
+    def _take_steps(self, port: ir.Port, stage: ir.Protocol, flow: _Flow) -> None:
+        for move in stage.moves:
+            if move.word == "recv" and port.name == "in":
+                self._send(port.node, flow.term, flow.guards, move.port)
+            elif move.word == "send" and port.name == move.port:
+                self._send(port.node, flow.term, flow.guards)
 
     def _meet(
         self, port: ir.Port, flow: _Flow, names: list[str]

@@ -25,6 +25,7 @@ COLOURS: dict[Kind, tuple[str, str]] = {
 }
 
 _COLUMNS, _LINES = 40, 6
+_STEPS = 40  # lines of a protocol
 _LEGEND_COLUMNS = 90
 
 
@@ -192,6 +193,9 @@ def _describe(node: ir.Node) -> tuple[Kind, Lines]:
             return "agent", (name, *details)
         case ir.Python(call):
             return "outside", (name, *_wrap(f"python {call}"))
+        case ir.Protocol(outline=outline):
+            more = ["..."] * (len(outline) > _STEPS)
+            return "stage", (f"protocol {name}", *map(_clip, outline[:_STEPS]), *more)
         case ir.Human():
             return "outside", (name, "human")
     text = node.span.text

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Protocol
 
 import attrs
 
+from ..._steps import END, PLACE
 from ..._types import preview
 from ...errors import RunError, Stuck, Suspended
 from ...policies import Latest
 from ...stm import Tx
 from .._context import Context, Trail
 from .._host import START, Origin
-from .._plan import Hop, Join, Plan, QueuePlan
+from .._plan import Exchange, Hop, Join, Plan, QueuePlan
 from .activity import Activity
 from .barriers import Matcher, Unmatched, name_of, pair
+from .protocols import drop_after_end, left_in, moves
 from .queues import Contents, LatestQueue, NodeQueue, Outputs, Queue, Ready
 from .routes import follow, route
+
+_ENDED = END, PLACE
 
 
 class _Node(Protocol):
@@ -60,7 +64,17 @@ def stuck_error(places: Iterable[str]) -> Stuck:
 
 
 class Instance(Activity):
-    __slots__ = ("context", "matcher", "nodes", "output", "plan", "private", "queues", "ready")
+    __slots__ = (
+        "_late",
+        "context",
+        "matcher",
+        "nodes",
+        "output",
+        "plan",
+        "private",
+        "queues",
+        "ready",
+    )
 
     def __init__(self, plan: Plan, context: Context, *, private: bool) -> None:
         super().__init__(context.prefix)
@@ -70,6 +84,7 @@ class Instance(Activity):
         self.output = Outputs(self, holds_back=not private)  # a private one is read when quiet
         self.queues: list[Any] = [_kind_of(queue)(self, queue) for queue in plan.queues]
         self.matcher = Matcher(self, plan, self.queues) if plan.matches else None
+        self._late = self.variable(Counter[str](), "late") if plan.has_protocols else None
         self.nodes: list[_Node] = []
         self.ready: deque[Ready] = deque()  # busy nodes that no task is running
 
@@ -109,29 +124,31 @@ class Instance(Activity):
     def report_drops(self) -> None:
         if self.matcher is not None:
             self.matcher.report(self.context)
+        for what, count in self._late.value.items() if self._late is not None else ():
+            self.context.notices.count(what, count)
 
     def feed(self, tx: Tx, value: Any, origin: Origin) -> list[Ready] | None:
         """Deliver an input, whole or not at all. `None` means that a bounded queue is full."""
         if self.matcher is not None and self.matcher.is_crowded(tx):
             self.sweep(tx)
-        moves = [(self.plan.input, value)]
+        sent = [(self.plan.input, value)]
         with tx.savepoint():
             if not self.plan.tracks_deliveries:  # so nothing is bounded
-                return self.deliver(tx, moves, origin)
-            woken = tx.or_else(lambda tx: self.deliver(tx, moves, origin), lambda tx: None)
+                return self.deliver(tx, sent, origin)
+            woken = tx.or_else(lambda tx: self.deliver(tx, sent, origin), lambda tx: None)
         if woken is None and self.quiet.get(tx):
             raise stuck_error([*self.stuck(tx), "the input waits for room in a full buffer"])
         return woken
 
     def deliver(
-        self, tx: Tx, moves: Sequence[tuple[Hop | None, Any]], origin: Origin
+        self, tx: Tx, values: Sequence[tuple[Hop | None, Any]], origin: Origin
     ) -> list[Ready]:
         """Take values through every fused stage to the queues beyond. Retries if one is full.
 
         Returns the nodes that became ready. After the commit, the caller must have them run.
         """
         woken: list[Ready] = []
-        for hop, value in moves:
+        for hop, value in values:
             if rest := route(self.plan, hop)(tx, self, value, origin, woken):
                 follow(rest, tx, self, woken)
         if origin.reached:
@@ -141,16 +158,27 @@ class Instance(Activity):
         return woken
 
     def sample(self, tx: Tx, origin: Origin, woken: list[Ready]) -> None:
-        """End a delivery. A barrier with a `Latest` side fires now, when it has all its values."""
+        """End a delivery. Protocols, and barriers with a `Latest` side, fire now."""
         rank = -1
         while joins := [q.sampler for q in origin.reached if q.sampler and q.sampler.rank > rank]:
             join = min(joins, key=attrgetter("rank"))  # upstream first, as it may feed the others
             rank = join.rank
+            if isinstance(join, Exchange):
+                self._exchange(tx, join, origin, woken)
+                continue
             for line in dict.fromkeys([q.line for q in origin.reached if q.sampler is join]):
                 sides = self._sides(tx, join, line)
                 while entry := pair(tx, join, sides, origin, self.context):
                     if rest := route(self.plan, join.next)(tx, self, *entry, woken):
                         follow(rest, tx, self, woken)
+
+    def _exchange(self, tx: Tx, exchange: Exchange, origin: Origin, woken: list[Ready]) -> None:
+        for hop, value, its_origin in moves(tx, exchange, self.queues, origin):
+            if rest := route(self.plan, hop)(tx, self, value, its_origin, woken):
+                follow(rest, tx, self, woken)
+        if dropped := drop_after_end(tx, exchange, self.queues):
+            assert self._late is not None
+            self._late.set(tx, self._late.get(tx) + dropped)
 
     def _sides(self, tx: Tx, join: Join, line: int) -> list[Queue]:
         if self.matcher is not None and join.matched:
@@ -170,7 +198,12 @@ class Instance(Activity):
         """Describe what a quiet instance has left."""
         for queue, plan in zip(self.queues, self.plan.queues, strict=True):
             size = queue.size(tx)
-            if plan.join is not None and size > plan.seeded and not isinstance(plan.policy, Latest):
+            if isinstance(plan.join, Exchange):
+                if size > plan.seeded and (first := queue.peek(tx)[0], plan.port.name) != _ENDED:
+                    yield left_in(plan.join, plan.port.name, first, size)
+            elif (
+                plan.join is not None and size > plan.seeded and not isinstance(plan.policy, Latest)
+            ):
                 count = f"{size} unpaired value{'s' * (size > 1)}"
                 first = preview(queue.peek(tx)[0])
                 place = f"{name_of(plan.join)} holds {count} at {plan.port.name}"

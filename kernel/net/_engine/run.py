@@ -288,7 +288,7 @@ async def open_run(
                 yield Run(inlet, outlet)
             finally:
                 outlet._stop()
-                if plan.matches:
+                if plan.matches or plan.has_protocols:
                     atomically_nowait(instance.sweep)
                     instance.report_drops()
         if (failure := instance.failure.value) is not None and not outlet._reported:

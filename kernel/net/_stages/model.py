@@ -54,7 +54,9 @@ class ModelNode(Queued):
     tools: tuple[AnyTool, ...] = ()
     servers: tuple[Server, ...] = ()
 
-    outputs = ("out", "ctrl_out", "telemetry", "tool_out", "oitl_out")
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("out", "ctrl_out", "telemetry", "tool_out", "oitl_out")
 
     @property
     def inputs(self) -> tuple[str, ...]:
