@@ -132,30 +132,24 @@ def test_refine_stops_at_a_good_draft_or_its_last_round(scores, last):
     assert program.warnings == ()
 
 
-def chat_with_compaction(source, overlap):
+def chat_with_compaction(source):
     """A run that fails unless the last summary holds every turn, once and in order."""
     program = frontend.compile(source)
-    # Two short turns fit under the limit. A summary is all that it was given, so it never does.
-    messages = [f"<{n}>" + "long " * 80 * (n == 2) for n in range(5)]
+    messages = [f"<{n}>" + "long " * 80 for n in range(3)]  # so each turn asks for a summary
     summaries = []
 
-    def summarise(memory):
+    async def summarise(memory):
         summaries.append(" ".join(m["content"] for m in memory if m["role"] == "user"))
         return summaries[-1]
 
     async def chat():
         summaries.clear()
         options = {"script": {"guide": [{"$repeat": "ok"}]}, "bind": {"summariser": summarise}}
-        async with program.open(**options, overlap=overlap) as run, trio.open_nursery() as nursery:
-
-            @nursery.start_soon
-            async def talk():
-                for message in messages:
-                    await run.inlet.send(message)
-                await run.inlet.aclose()
-
-            replies = [reply async for reply in run.outlet]
-        assert replies == ["ok"] * 5
+        async with program.open(**options, overlap=True) as run:
+            for message in messages:
+                await run.inlet.send(message)
+            await run.inlet.aclose()
+            assert [reply async for reply in run.outlet] == ["ok"] * 3
         assert all(message in summaries[-1] for message in messages), "a turn is lost"
         assert summaries[-1].replace("Our conversation so far: ", "") == " ".join(messages)
         assert len(summaries) == 3
@@ -166,14 +160,12 @@ def chat_with_compaction(source, overlap):
 COMPACTION = (EXAMPLES / "compaction/compaction.plumb").read_text("utf-8")
 
 
-@pytest.mark.parametrize("overlap", [False, True])
-def test_compaction_loses_no_turn_under_any_schedule(overlap):
-    assert sim.explore(chat_with_compaction(COMPACTION, overlap), runs=100).runs == 100
+def test_compaction_loses_no_turn_under_any_schedule():
+    search = sim.explore(chat_with_compaction(COMPACTION), strategy=sim.Exhaustive())
+    assert search.complete
 
 
-def test_compaction_without_its_gate_loses_a_turn():
-    source = COMPACTION.replace("(input ⊗ ready) ; barrier ; map(.[0])", "input")
-    chat = chat_with_compaction(source, overlap=True)
-    with pytest.raises(AssertionError, match="a turn is lost"):
-        for seed in range(100):
-            sim.simulate(chat, seed)
+def test_compaction_that_does_not_pause_loses_a_turn():
+    chat = chat_with_compaction(COMPACTION.replace("pause: true", "pause: false"))
+    with pytest.raises(sim.ScheduleFailure, match="a turn is lost"):
+        sim.explore(chat, shrink=0)
