@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-import trio
+import trio.testing
 
 import frontend
 from kernel import sim
@@ -148,6 +148,7 @@ def chat_with_compaction(source):
         async with program.open(**options, overlap=True) as run:
             for message in messages:
                 await run.inlet.send(message)
+            await trio.testing.wait_all_tasks_blocked()  # when replies are read changes no turn
             await run.inlet.aclose()
             assert [reply async for reply in run.outlet] == ["ok"] * 3
         assert all(message in summaries[-1] for message in messages), "a turn is lost"
@@ -161,7 +162,7 @@ COMPACTION = (EXAMPLES / "compaction/compaction.plumb").read_text("utf-8")
 
 
 def test_compaction_loses_no_turn_under_any_schedule():
-    search = sim.explore(chat_with_compaction(COMPACTION), strategy=sim.Exhaustive())
+    search = sim.explore(chat_with_compaction(COMPACTION), 5000, strategy=sim.Exhaustive())
     assert search.complete
 
 

@@ -106,6 +106,11 @@ PROGRAMS = {
         user@tool_out ; map({id, content: 1}) ; user@tool_in""",
         exactly(*INPUTS),
     ),
+    "protocol": (
+        "protocol P = send int as ask . recv int as half . send int as more . recv int . loop",
+        "P ; a ; P   input ; P@ask   P@half ; b ; P@more   P@int ; output",
+        exactly(*INPUTS),
+    ),
     "control": (
         "",
         """input ; a ; map({pause: false, get_memory: true}) ; b@ctrl_in
