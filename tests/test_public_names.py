@@ -37,8 +37,8 @@ MODULES = {
         batch branch port post reply seat selfrec settle settle_frames synthesis tape unbatch""",
     "kernel.agents.llm": "Model model_agent open_door",
     "kernel.race": "product race race_first",
-    "kernel.net": """Barrier Buffer Each Filter Function Initial Map Network Node Pass Port Race Run
-        Step Try With""",
+    "kernel.net": """Barrier Buffer Each Filter Function Initial Map Network Node Pass Port
+        Protocol Race Recv Run Send Step Try With""",
     "kernel.sim": """Deadlock Exhaustive Exploration PCT Random Schedule ScheduleFailure
         SimulationError explore outcomes replay schedules simulate""",
     "kernel.journal": "JournalError",
@@ -104,7 +104,10 @@ MEMBERS = {
     "Node": "name path stage where",
     "Pass": STAGE,
     "Port": "name node",
+    "Protocol": f"{STAGE} steps",
     "Race": f"{STAGE} networks",
+    "Recv": "port test",
+    "Send": "port",
     "Run": PAIR,
     "Step": f"{STAGE} agent state",
     "Try": f"{STAGE} network",
