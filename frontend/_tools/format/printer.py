@@ -22,7 +22,7 @@ class _Placed:
 
     margin: int  # of the line on which it starts
     broken: bool
-    line: int  # on which its latest part starts
+    line: int  # on which the latest element of a chain starts
 
 
 def printed(pieces: list[Piece], newline: str) -> str:
@@ -43,7 +43,7 @@ def printed(pieces: list[Piece], newline: str) -> str:
             column += len(space)
             if piece.gap is Gap.HANG and piece.opens:  # a body is indented from its `let`
                 margin = group.margin
-        if piece.gap is Gap.FILL:
+        if piece.text == ";":
             group.line = line
         for opened in piece.opens:
             broken = opened.holds_line_break or not _fits(pieces, index, column, opened.end)

@@ -94,7 +94,7 @@ def _let(parts: list[Part]) -> Iterator[Item]:
         yield from (Gap.GLUE, part)
     yield from (Gap.FILL if generic else Gap.SPACE, colon, takes, Gap.FILL, arrow, gives, equals)
     has_braces = _rule(body) in ("plumb", "configured")
-    yield from (Close(), Gap.HANG if has_braces else Gap.FILL, body, Close())
+    yield from (Close(), Gap.HANG if has_braces else Gap.FILL, Open(), body, Close(), Close())
 
 
 def _row(parts: list[Part], indent: int) -> Iterator[Item]:
