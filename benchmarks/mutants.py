@@ -16,7 +16,7 @@ import shlex
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import combinations, pairwise
 from pathlib import Path
 
 import attrs
@@ -28,13 +28,14 @@ from frontend._compiler.files import Files
 from frontend._compiler.modules import parse
 from frontend._compiler.syntax import tree
 from frontend._compiler.syntax.tokens import tokens
-from frontend._runtime import Compiled, Lines, RunSettings, Single, Sink, open_local, pump
+from frontend._runtime import Compiled, Inputs, Lines, RunSettings, Single, Sink, open_local, pump
 from frontend._tools.explore import MOST_STEPS, explore
 from frontend._tools.explore.trial import StepLimit
 from kernel.errors import InputError, RunError, SettingsError
 from kernel.sim import simulate
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+COMMAND = "#   plumb "  # an example that is served by an application has none
 TARGET = 0.9
 VERDICTS = ["check error", "check warning", "explore fault", "explore warning", "escapes"]
 # Each comparison's negation, its mirror image, and its twin that is off by one.
@@ -93,7 +94,25 @@ def slips(name: str, text: str) -> Iterator[Slip]:
             yield from (Slip("flip a comparison", sign, other) for other in FLIPS[sign.text])
         if isinstance(node, tree.Stage) and node.word == "initial":
             yield Slip("remove an initial", node.span, "id")
+        if isinstance(node, tree.Stage) and node.word == "barrier" and node.arguments:
+            yield Slip("unmatch a barrier", node.span, "barrier")
+        if isinstance(node, tree.Session):
+            yield from changed_steps(node)
     yield from renamed_fields(nodes)
+
+
+def changed_steps(session: tree.Session) -> Iterator[Slip]:
+    def spelt(steps: list[tree.Step]) -> str:
+        return " . ".join(part.span.text for part in (*steps, session.ending))
+
+    for place in range(len(session.steps)):
+        steps = list(session.steps)
+        del steps[place]
+        yield Slip("drop a step", session.span, spelt(steps))
+    for first, second in combinations(range(len(session.steps)), 2):
+        steps = list(session.steps)
+        steps[first], steps[second] = steps[second], steps[first]
+        yield Slip("swap two steps", session.span, spelt(steps))
 
 
 def dropped_wires(body: tree.Plumb) -> Iterator[Slip]:
@@ -170,6 +189,8 @@ def behaviour(program: Compiled, path: Path, command: list[str]) -> tuple[bytes,
     async def run() -> None:
         file = given.get("--input-file")
         source = Single.of_file(str(file), type) if file else Lines(read, type, text=text)
+        if "--inputs" in given:
+            source = Inputs([str(given["--inputs"])], type)
         trio.lowlevel.add_instrument(limit)
         with limit.scope:
             settings = RunSettings(script=given.get("--script"), seed=0)
@@ -197,7 +218,7 @@ def judge(path: Path) -> Iterator[tuple[Slip, str]]:
         return Compiled.load(path.name, Files(path.parent, {path.name: source}))
 
     text = path.read_text("utf-8")
-    command = shlex.split(text.partition("#   plumb ")[2].partition("\n")[0])
+    command = shlex.split(text.partition(COMMAND)[2].partition("\n")[0])
     original = build(text)
     usual, known = behaviour(original, path, command), set(complaints(original))
     assert usual[1] == "ends", f"{path} does not run"
@@ -216,6 +237,7 @@ def judge(path: Path) -> Iterator[tuple[Slip, str]]:
 def main(names: list[str]) -> int:
     logging.getLogger("plumb").disabled = True
     paths = [p for p in sorted(EXAMPLES.glob("*/*.plumb")) if not names or p.stem in names]
+    paths = [path for path in paths if COMMAND in path.read_text("utf-8")]
     results = [result for path in paths for result in judge(path)]
     rows: dict[str, Counter[str]] = defaultdict(Counter)
     for slip, verdict in results:

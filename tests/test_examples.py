@@ -48,8 +48,13 @@ EXPECTED = {
         {"judge": 6},
     ),
     "fallback": ("Bonjour.\nLe train est en retard.\nMerci.\n", {"first": 3, "second": 1}),
+    "screen": (
+        "your own banking.\nOpen Cards in the app, and choose Freeze.\n",
+        {"guard": 2, "assistant": 2},
+    ),
     "compaction": ("near the train to Cascais.\n", {"guide": 4, "summariser": 1}),
 }
+WARNINGS = {"screen": "warning: barrier (screen.plumb:21) dropped values that had no partner: 1\n"}
 
 
 @pytest.fixture
@@ -62,7 +67,7 @@ def run_example(tmp_path, monkeypatch):
         command, _, redirect = source.partition("#   plumb ")[2].partition("\n")[0].partition(" < ")
         stdin = Path(redirect).read_bytes() if redirect else b""
         result = plumb(*shlex.split(command), "--trace", tmp_path / "trace", stdin=stdin)
-        assert (result.code, result.err) == (0, "")
+        assert (result.code, result.err) == (0, WARNINGS.get(name, ""))
         events = map(json.loads, (tmp_path / "trace").read_bytes().splitlines())
         return result, [event for event in events if event["event"] == "call"]
 
