@@ -1,4 +1,4 @@
-"""The compiler from the plumbing language to kernel networks."""
+"""Compile programs in the plumbing language, and run them from Python."""
 
 from typing import TYPE_CHECKING
 

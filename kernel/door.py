@@ -38,11 +38,16 @@ __all__ = [
 
 @attrs.define
 class Site:
-    """The origin of a call. `path` and `index` identify it, and are the same in every replay."""
+    """The origin of a call. `path` and `index` identify it, and are the same in every replay.
 
-    name: str  # as the program declares it
-    path: str  # of this instance
-    index: int  # how many calls this instance has started before
+    - `name`: the node's name, as the program declares it.
+    - `path`: the name of this instance of the node.
+    - `index`: how many calls this instance has started before.
+    """
+
+    name: str
+    path: str
+    index: int
     # A journal's `Ledger` and a budget's `Meter`, for the doors behind each.
     _ledger: Any = attrs.field(default=None, init=False, eq=False, repr=False)
     _meter: Any = attrs.field(default=None, init=False, eq=False, repr=False)
@@ -56,7 +61,18 @@ class Site:
 
 @attrs.frozen
 class Model:
-    """Which model answers, and how. `None` leaves the choice to the provider."""
+    """Which model answers, and how. `None` leaves the choice to the provider.
+
+    - `provider`: "anthropic", "openai" for any compatible server, or "random" for made-up replies.
+    - `model`, `endpoint`: the model's name, and its server's URL.
+    - `prompt`: the system prompt.
+    - `temperature`, `effort`, `thinking_budget`: how the model samples, and how much it thinks.
+    - `max_tokens`: the greatest length of one reply.
+    - `timeout`: the seconds that one call may take, with its retries.
+    - `api`: which of OpenAI's two protocols to speak, for the provider "openai".
+    - `api_key_env`: the environment variable that holds the key.
+    - `extra`: fields to merge into the body of each request.
+    """
 
     provider: str = "anthropic"
     model: str | None = None
@@ -67,9 +83,9 @@ class Model:
     thinking_budget: int | None = None
     max_tokens: int = 8192
     timeout: float = 600
-    api: Literal["chat", "responses"] | None = None  # for the provider "openai"
-    api_key_env: str | None = None  # the variable that holds the key
-    extra: Mapping[str, Json] = attrs.field(factory=dict, hash=False)  # merged into each body
+    api: Literal["chat", "responses"] | None = None
+    api_key_env: str | None = None
+    extra: Mapping[str, Json] = attrs.field(factory=dict, hash=False)
     # Whether the user chose `max_tokens`, where its value cannot tell.
     _length_is_given: bool = attrs.field(
         default=False, kw_only=True, repr=False, alias="_length_is_given"
@@ -78,7 +94,10 @@ class Model:
 
 @attrs.frozen
 class Tool:
-    """A tool, as the model is told of it. `input` is a type, or a foreign JSON Schema."""
+    """A tool, as the model is told of it: its `name` and `description`.
+
+    `input` is the type of its arguments, or a foreign JSON Schema.
+    """
 
     name: str
     description: str
@@ -87,6 +106,8 @@ class Tool:
 
 @attrs.frozen
 class ToolCall:
+    """A model's request to call the tool `name` with `input`. Its result has the same `id`."""
+
     id: str
     name: str
     input: Json
@@ -94,6 +115,8 @@ class ToolCall:
 
 @attrs.frozen
 class ToolResult:
+    """The `content` that answers the tool call `id`. With `is_error`, it says what went wrong."""
+
     id: str
     content: Json
     is_error: bool = False
@@ -101,7 +124,13 @@ class ToolResult:
 
 @attrs.frozen
 class Usage:
-    input_tokens: int = 0  # includes the next two
+    """The tokens of one call: `input_tokens` and `output_tokens`.
+
+    The input includes `cached_tokens`, which the provider read from its prompt cache, and
+    `cache_write_tokens`, which it wrote there.
+    """
+
+    input_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     output_tokens: int = 0
@@ -109,42 +138,60 @@ class Usage:
 
 @attrs.frozen
 class Reply:
-    """What a model said. A refusal or a cut-off reply is one too, since it is paid for."""
+    """What a model said. A refusal or a cut-off reply is one too, since it is paid for.
 
-    text: str  # for a typed agent, the value as plain JSON, with any wire encoding removed
+    - `text`: for a typed agent, the value as plain JSON, with any wire encoding removed.
+    - `stop`: why the model stopped. With "tools", it waits for the results of `tool_calls`.
+    - `usage`, `model`, `seconds`: the call's tokens, the model that answered, and the time it took.
+    - `thinking`: the model's reasoning, where the server shows it.
+    - `fault`: why it stopped short, or why the provider already knows that it cannot fit.
+    - `native`: the provider's own form, to be sent back untouched.
+    - `detached`: whether it is sent back without its thinking. Thinking is signed together with all
+      that came before it, so a reply is detached once an earlier message has been taken out.
+    """
+
+    text: str
     stop: Literal["end", "tools", "refused", "cut"] = "end"
     tool_calls: tuple[ToolCall, ...] = ()
     usage: Usage = Usage()
     model: str = ""
     seconds: float = 0
     thinking: str = ""
-    fault: str = ""  # why it stopped short, or why the provider already knows it cannot fit
-    native: Json = None  # the provider's own form, to be sent back untouched
-    # Thinking is signed together with all that came before it. Once an earlier message has been
-    # taken out, the reply is detached, and is sent back without its thinking.
+    fault: str = ""
+    native: Json = None
     detached: bool = False
 
 
 @attrs.frozen
 class Attached:
-    """The user's text, with the files of the value that it words."""
+    """The user's `text`, with the `files` that the input holds.
+
+    Each file has `name`, `media_type`, `size` and `data`, its bytes.
+    """
 
     text: str
     files: tuple[File, ...]
 
 
-# The user's text, the model's reply, or the results of all the calls in that reply.
 Message: TypeAlias = str | Attached | Reply | tuple[ToolResult, ...]
+"""The user's text, the model's reply, or the results of all the tool calls in that reply."""
 
 
 @attrs.frozen
 class ModelCall:
-    """A request for a model's next message. Its result is a `Reply`."""
+    """A request for the next message of `model`. Its result is a `Reply`.
+
+    - `input`: the value that began this turn.
+    - `turn`: the messages of this turn so far.
+    - `history`: the earlier turns, newest first.
+    - `output`: the type that the answer must fit.
+    - `tools`: the tools that the model may call.
+    """
 
     model: Model
-    input: Json  # the value that began this turn
-    turn: tuple[Message, ...]  # this turn so far
-    history: Sequence[tuple[Message, ...]] = ()  # earlier turns, newest first
+    input: Json
+    turn: tuple[Message, ...]
+    history: Sequence[tuple[Message, ...]] = ()
     output: Type = STRING
     tools: tuple[Tool, ...] = ()
     # For traces and journals: `input` in the words of the agent's setting `message`.
@@ -153,38 +200,52 @@ class ModelCall:
 
 @attrs.define
 class FunctionCall:
-    """A request to call a Python function. With `check`, argument and result are JSON copies."""
+    """A request to call `function(argument)`. Its result is the function's.
+
+    With `check`, the argument is a JSON copy, and the result is what `check` makes of it.
+    `is_async` is true if the function is known to be async, and so needs no thread.
+    """
 
     function: Callable[[Any], Any]
     argument: Any
     check: Callable[[Any], Json] | None = None
-    is_async: bool = False  # true if it is known to be async, and so needs no thread
+    is_async: bool = False
 
 
 @attrs.frozen
 class Question:
-    """A question for a person. Its result is the answer, which should fit `type`."""
+    """A question for a person, worded as `prompt`. Its result is an answer of `type`.
+
+    `about` holds the value to show, if there is one.
+    """
 
     prompt: str
     type: Type = STRING
-    about: tuple[Json] | tuple[()] = ()  # the value to show, if there is one
+    about: tuple[Json] | tuple[()] = ()
 
 
 @attrs.frozen
 class Server:
-    """An MCP server: at `url`, or else started as `command` in `folder`."""
+    """An MCP server: at `url`, or else started as `command` with `args` in `folder`.
+
+    `env` names the environment variables that the command gets, and `api_key_env` the one that
+    holds the bearer token for `url`.
+    """
 
     url: str = ""
     command: str = ""
     args: tuple[str, ...] = ()
     folder: str = ""
-    env: tuple[str, ...] = ()  # the names of the variables that the command gets
-    api_key_env: str = ""  # the variable that holds the bearer token for `url`
+    env: tuple[str, ...] = ()
+    api_key_env: str = ""
 
 
 @attrs.frozen
 class ListTools:
-    """A request for a server's tools. Its result is a tuple of `Tool`, fixed for the run."""
+    """A request for the tools of `server`, within `timeout` seconds.
+
+    Its result is a tuple of `Tool`, fixed for the run.
+    """
 
     server: Server
     timeout: float
@@ -192,7 +253,10 @@ class ListTools:
 
 @attrs.frozen
 class ServerCall:
-    """A request to call a tool on an MCP server. Its result is a `ToolResult`."""
+    """A request to make the tool `call` on the MCP `server`, within `timeout` seconds.
+
+    Its result is a `ToolResult`.
+    """
 
     server: Server
     call: ToolCall
@@ -200,18 +264,28 @@ class ServerCall:
 
 
 Request: TypeAlias = ModelCall | FunctionCall | Question | ListTools | ServerCall
+"""What a run can ask of a door."""
 
 
 class Door(ABC):
+    """Answers a run's requests to the outside. A subclass must define `call`.
+
+    `open_door` gives the usual one. To watch or change only some requests, subclass `InFront`.
+    """
+
     @abstractmethod
     def call(self, site: Site, request: Request) -> Awaitable[Any]:
-        """Give the request's result, or raise `RunError`. An `async def` will do."""
+        """Give the request's result, or raise `RunError`. An `async def` will do.
+
+        It may block for as long as the outside takes. Many calls can be under way at once, and any
+        may be cancelled.
+        """
 
     def admit(self, count: int) -> None:  # noqa: B027
-        """Called when the run takes on `count` more pieces of work."""
+        """Called when the run takes on `count` more pieces of work. It must not block or raise."""
 
     def emitted(self, values: list[Any]) -> None:  # noqa: B027
-        """Called with outputs as they leave the run."""
+        """Called with outputs as they leave the run. It must not block or raise."""
 
     def _only_runs_functions(self) -> bool:
         """Whether it does nothing with a `FunctionCall` but run it, so that a node may do that."""
@@ -225,18 +299,21 @@ class Door(ABC):
 
 
 class InFront(Door):
-    """A door in front of another. It passes on whatever a subclass does not override."""
+    """A door in front of `inner`. It passes on whatever a subclass does not override."""
 
     def __init__(self, inner: Door) -> None:
         self.inner = inner
 
     def call(self, site: Site, request: Request) -> Awaitable[Any]:
+        """Pass the request to `inner`. Blocks and raises as that does."""
         return self.inner.call(site, request)
 
     def admit(self, count: int) -> None:
+        """Tell `inner` of `count` more pieces of work. Never blocks."""
         self.inner.admit(count)
 
     def emitted(self, values: list[Any]) -> None:
+        """Tell `inner` of outputs that leave the run. Never blocks."""
         self.inner.emitted(values)
 
     def _answered(self, site: Site, request: ModelCall, reply: Reply) -> None:

@@ -16,6 +16,7 @@ __all__ = [
 ]
 
 Reason: TypeAlias = Literal["refused", "invalid", "timeout", "limit", "error"]
+"""Why work on a value failed, as `RunError.reason` gives it."""
 
 
 class SettingsError(ValueError):
@@ -27,7 +28,7 @@ class InputError(ValueError):
 
 
 class RunError(Exception):
-    """Work on a value failed.
+    """Work on a value failed, for the `reason` given.
 
     When the error ends a `call`, `outputs` holds what had been produced by then.
     """

@@ -20,11 +20,11 @@ A = TypeVar("A")
 
 @final
 class HaltChannel(TxPoles[A, A], Generic[A]):
-    """A channel that is known to be linear.
+    """A channel that is known to be linear, with that channel's `inlet` and `outlet`.
 
     A lossy channel can drop the mark that a reader waits for, and a bounded one can block the task
-    that would write it. Code that waits for a mark takes this type, so neither can reach it.
-    Raises `TypeError` for any channel but a `Linear` one.
+    that would write it. Code that waits for a mark takes this type, so neither can reach it. Raises
+    `TypeError` for any channel but a `Linear` one.
     """
 
     __slots__ = ()
@@ -47,14 +47,16 @@ def _is_linear(poles: TxPoles[A, A]) -> bool:
 
 
 def open_halt_channel(*, name: str = "channel") -> HaltChannel[A]:
-    """Make a `HaltChannel`. `name` labels its variables in the simulator's reports."""
+    """Make a `HaltChannel`. `name` labels it in the simulator's reports. Never blocks."""
     return HaltChannel(open_channel(name=name))
 
 
 def until_halt(channel: HaltChannel[A], is_mark: Callable[[A], object]) -> Out[A]:
-    """The channel's values up to its halt mark, which is taken. Later values stay where they are.
+    """An outlet for the channel's values up to the first for which `is_mark` is true.
 
-    If the channel ends with no mark, `receive` raises `trio.BrokenResourceError`.
+    The mark is taken, and later values stay where they are. Never blocks, and raises `TypeError`
+    unless `channel` is a `HaltChannel`. The outlet's `receive` blocks while the channel is empty,
+    and raises `trio.BrokenResourceError` if the channel ends with no mark.
     """
     if not (isinstance(channel, HaltChannel) and _is_linear(channel)):
         raise TypeError("until_halt needs a HaltChannel: use open_halt_channel()")

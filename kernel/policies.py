@@ -43,7 +43,10 @@ class Linear(Policy):
 @final
 @attrs.frozen
 class Bounded(Policy):
-    """Keeps up to `n` values, in order. A further write blocks."""
+    """Keeps up to `n` values, in order. A further write blocks.
+
+    Raises `TypeError` unless `n` is an integer, and `ValueError` if it is below 1.
+    """
 
     n: int = attrs.field(validator=_size)
 
@@ -61,7 +64,10 @@ class SingleSlot(Policy):
 @final
 @attrs.frozen
 class Newest(Policy):
-    """Keeps the last `n` values, in order. A further write drops the oldest."""
+    """Keeps the last `n` values, in order. A further write drops the oldest.
+
+    Raises `TypeError` unless `n` is an integer, and `ValueError` if it is below 1.
+    """
 
     n: int = attrs.field(validator=_size)
     _drops = True

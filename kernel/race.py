@@ -37,7 +37,11 @@ def product(a: SyncAgent[S, A, B], b: SyncAgent[T, A, B]) -> STMAgent[tuple[S, T
 @overload
 def product(a: AnyAgent[S, A, B], b: AnyAgent[T, A, B]) -> AsyncAgent[tuple[S, T], A, B]: ...
 def product(a: Any, b: Any) -> Any:
-    """Both step, async ones at once. The outputs are the left's, then the right's."""
+    """An agent that steps both, and outputs the left's values and then the right's.
+
+    Async agents step at once. A step blocks or retries if either agent's does, and raises what
+    either raises.
+    """
     return _both(a, b, lambda left, right: [*left, *right])
 
 
@@ -48,7 +52,11 @@ def race(a: SyncAgent[S, A, B], b: SyncAgent[T, A, B]) -> STMAgent[tuple[S, T], 
 @overload
 def race(a: AnyAgent[S, A, B], b: AnyAgent[T, A, B]) -> AsyncAgent[tuple[S, T], A, B]: ...
 def race(a: Any, b: Any) -> Any:
-    """Both step. The outputs are the left's if it has any, and else the right's."""
+    """An agent that steps both, and outputs the left's values if any, and else the right's.
+
+    A step waits for both, so it blocks or retries if either agent's does. It raises what either
+    raises. To take the faster one, use `race_first`.
+    """
     return _both(a, b, lambda left, right: left or right)
 
 
@@ -81,13 +89,15 @@ def race_first(a: AnyAgent[S, A, B], b: AnyAgent[T, A, B], /) -> AsyncAgent[tupl
 @overload
 def race_first(*agents: AnyAgent[Any, A, B]) -> AsyncAgent[tuple[Any, ...], A, B]: ...
 def race_first(*agents: Any) -> Any:
-    """All start, and the first to finish with outputs wins; if none has any, the last agent does.
+    """An agent that starts them all. The first to finish with outputs wins, or else the last agent.
 
-    Only the winner's state moves on. The others are cancelled, and have stopped by the time that
-    the step returns. An STM agent's transaction commits only if it wins, so a loser takes nothing
-    from a channel. What an `AsyncAgent` has done cannot be undone.
+    A step blocks until there is a winner. Only the winner's state moves on. The others are
+    cancelled, and have stopped by the time that the step returns. An STM agent's transaction
+    commits only if it wins, so a loser takes nothing from a channel. What an `AsyncAgent` has done
+    cannot be undone.
 
-    A racer's error ends the race and is raised, unless an STM agent has won already.
+    A racer's error ends the race and is raised, unless an STM agent has won already. With no
+    agents, `race_first` raises `TypeError`.
     """
     if not agents:
         raise TypeError("race_first needs at least one agent")

@@ -49,9 +49,10 @@ def _simulated() -> bool:
 
 @final
 class TVar(Generic[T]):
-    """A variable that transactions share.
+    """A variable that transactions share. `name` labels it in the simulator's reports.
 
-    Keep immutable values in it: a change in place is not undone, and wakes nobody.
+    Keep immutable values in it: a change in place is not undone, and wakes nobody. It belongs to
+    one trio run at a time, and a transaction in another thread raises `RuntimeError`.
     """
 
     __slots__ = ("__weakref__", "_committed", "_run", "_value", "_waiters", "name")
@@ -70,7 +71,7 @@ class TVar(Generic[T]):
 
     @property
     def value(self) -> T:
-        """A look from outside a transaction, and from any thread. It never retries."""
+        """The value, from outside a transaction and from any thread. Never retries."""
         if (hook := local.state.hook) is not None:
             hook.saw((self,), [], False)
         return self._look()
@@ -82,12 +83,14 @@ class TVar(Generic[T]):
             return self._committed
 
     def get(self, tx: Tx) -> T:
+        """The value, as `tx` sees it. Never retries."""
         if self._run is not tx._run:
             tx._adopt(self)
         tx._reads[self] = False
         return self._value
 
     def set(self, tx: Tx, value: T) -> None:
+        """Replace the value. Others see the change when `tx` commits. Never retries."""
         if self._run is not tx._run:
             tx._adopt(self)
         if self._waiters is not None and self._waiters.woken:
@@ -103,12 +106,13 @@ class TVar(Generic[T]):
         self._value = value
 
     def modify(self, tx: Tx, function: Callable[[T], T]) -> None:
+        """Replace the value with `function(value)`. Retries or raises only if that does."""
         self.set(tx, function(self.get(tx)))
 
 
 @final
 class Tx:
-    """The proof of being inside a transaction. `atomically` makes one, for one attempt."""
+    """One attempt at a transaction, made by `atomically`. Any later use raises `RuntimeError`."""
 
     __slots__ = ("_contested", "_deadline", "_fair", "_reads", "_run", "_undo", "_waiter")
 
@@ -124,7 +128,7 @@ class Tx:
         self._contested: TVar[Any] | None = None  # it gave way to a waiter of this one
 
     def retry(self) -> NoReturn:
-        """Undo, and sleep until something that was read changes."""
+        """Undo the transaction, and run it again once something that it read has changed."""
         if self._run is _ENDED:
             _misuse.ended()
         raise _Retry
@@ -153,7 +157,7 @@ class Tx:
         raise _Retry
 
     def savepoint(self) -> _Savepoint:
-        """A block whose writes are undone if an exception leaves it."""
+        """A `with` block whose writes are undone if an exception leaves it. Never retries."""
         self._require_live()
         return _Savepoint(self)
 
@@ -245,8 +249,10 @@ def _interruptible(fn: Callable[..., T], tx: Tx, args: tuple[Any, ...]) -> T:
 def atomically(fn: Callable[[Tx, *Args], T], *args: *Args) -> Coroutine[Any, Any, T]:
     """Run `fn(tx, *args)` as one step, blocking while it retries. Await it.
 
-    A checkpoint: `Cancelled` means that the transaction did not happen. `fn` may run many times,
-    so it should have no effects but those on `TVar`s. Calls that wait are served oldest first.
+    A checkpoint: `Cancelled` means that the transaction did not happen. `fn` may run many times, so
+    it should have no effects but those on `TVar`s. Calls that wait are served oldest first. An
+    error in `fn` undoes its writes, and is raised. Raises `TypeError` if `fn` is async, and
+    `RuntimeError` in a transaction, outside trio, or for a retry that nothing could wake.
     """
     # Not `async def`: nested in a transaction it could not be awaited, and would do nothing.
     state = local.state
@@ -362,7 +368,7 @@ def _committer() -> Callable[[Callable[[Tx, Any], T], Any], T | None]:
 @final
 @attrs.frozen
 class Timer:
-    """A moment on trio's clock. It owns no task, so it needs no cleaning up."""
+    """The moment `deadline` on trio's clock. It owns no task, so it needs no cleaning up."""
 
     deadline: float
 
@@ -376,7 +382,10 @@ class Timer:
 
 
 def after(seconds: float) -> Timer:
-    """Start a timer."""
+    """Start a timer. Never blocks.
+
+    Raises `ValueError` for negative `seconds`, and `RuntimeError` in a transaction or outside trio.
+    """
     if local.state.tx is not None:
         raise RuntimeError(
             "a timer made in a transaction would start again at each retry: "

@@ -59,7 +59,7 @@ class Chat:
     _portal: Portal
 
     async def send(self, value: Any) -> list[Any]:
-        """Run one turn until the graph is quiet, and return its outputs.
+        """Run one turn. Blocks until the graph is quiet, and returns the turn's outputs.
 
         Raises `InputError`, or `RunError`, which is `OperatorNeeded` if a question waits. A turn
         that fails or is cancelled leaves the conversation as it was.
@@ -67,18 +67,24 @@ class Chat:
         return await self._portal.run(self._turns.send(value))
 
     def stream(self, value: Any) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
-        """Like `send`, with the turn's events. Leaving the block cancels an unfinished turn.
+        """Like `send`, with `async with`. It gives an async iterator of the turn's events.
 
-        The `Output` events come last, once the turn is saved.
+        The iterator blocks until the next event, and raises the turn's failure after the last. The
+        `Output` events come last, once the turn is saved. A `value` that does not fit raises
+        `InputError` at once. Leaving the block cancels an unfinished turn.
         """
         return open_events(self._portal, self._turns.stream(value))
 
     async def questions(self) -> list[dict[str, Any]]:
-        """The questions that wait, as `Journal.questions` gives them. It waits for no turn."""
+        """The questions that wait, as `Journal.questions` gives them.
+
+        It blocks to read the file, but waits for no turn. Raises `SettingsError` if the file cannot
+        be used.
+        """
         return await self._portal.run(self._turns.conversation.questions)
 
     async def answer(self, id: str | int, value: Any) -> list[Any]:
-        """Answer a question, finish its turn, and return that turn's outputs.
+        """Answer a question. Blocks until its turn has finished, and returns that turn's outputs.
 
         Raises `InputError` if there is no such question or the answer does not fit, and else what
         `send` does. If it is interrupted, the same answer may be given again.
@@ -88,22 +94,22 @@ class Chat:
 
 @attrs.frozen(eq=False, repr=False)
 class SyncChat:
-    """A `Chat` for plain code, whose methods block. Get one from `Program.session_sync`."""
+    """A `Chat` for plain code, whose methods block the thread. `Program.session_sync` gives one."""
 
     _turns: Turns
 
     def send(self, value: Any) -> list[Any]:
-        """Run one turn, and return its outputs. See `Chat.send`."""
+        """Run one turn, and return its outputs. Blocks and raises as `Chat.send` does."""
         return run_from_sync(self._turns.send(value))
 
     def stream(self, value: Any) -> AbstractContextManager[Iterator[Event]]:
-        """Run one turn, with its events. See `Chat.stream`."""
+        """Run one turn, with `with`. Its iterator blocks and raises as `Chat.stream`'s does."""
         return open_events_sync(self._turns.stream(value))
 
     def questions(self) -> list[dict[str, Any]]:
-        """The questions that wait. See `Chat.questions`."""
+        """The questions that wait. Blocks and raises as `Chat.questions` does."""
         return run_from_sync(self._turns.conversation.questions)
 
     def answer(self, id: str | int, value: Any) -> list[Any]:
-        """Answer a question, and finish its turn. See `Chat.answer`."""
+        """Answer a question, and finish its turn. Blocks and raises as `Chat.answer` does."""
         return run_from_sync(partial(self._turns.answer, id, value))

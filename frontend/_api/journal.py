@@ -28,9 +28,10 @@ T = TypeVar("T")
 
 @attrs.frozen
 class Journal:
-    """The file that `journal=` wrote. Each method opens it afresh, blocks, and calls no model.
+    """The file at `path` that `journal=` wrote.
 
-    They work from plain code or any event loop, and raise `SettingsError` for an unusable file.
+    Each method opens it afresh, blocks the thread, and calls no model. They work from plain code or
+    any event loop, and raise `SettingsError` for an unusable file.
     """
 
     path: str | os.PathLike[str]
@@ -43,18 +44,24 @@ class Journal:
         return run_apart(main)
 
     def replay(self) -> list[Any]:
-        """The recorded outputs. If the run failed or is unfinished, a `RunError` carries them.
+        """The recorded outputs. If the run failed or is unfinished, raises `RunError`.
 
-        If it stopped at a bad line, an `InputError` carries them, also as `outputs`.
+        If it stopped at a bad line, raises `InputError`. Either error has the outputs as `outputs`.
         """
         return self._read(recorded_outputs)
 
     def questions(self) -> list[dict[str, Any]]:
-        """The open ones: `id`, `agent`, `path`, `question`, `type`, and any `value` to show."""
+        """The questions that wait for an answer.
+
+        Each has `id`, `agent`, `path`, `question`, `type`, and any `value` to show.
+        """
         return self._read(list_questions)
 
     def answer(self, id: str | int, value: Any) -> None:
-        """Record an answer, for the run to go on with. Raises `InputError` if it does not fit."""
+        """Record an answer, for the run to go on with when it is started again.
+
+        Raises `InputError` if no question `id` is open, or the answer does not fit.
+        """
         run_apart(lambda: answer_value(self.path, str(id), value))
 
     def _answer_text(self, id: str, text: str) -> None:
@@ -85,12 +92,15 @@ class Journal:
     def why(self, number: int) -> list[dict[str, Any]]:
         """The inputs and calls that led to an output, counted from 1, and last the output itself.
 
-        Each has `sender`, `path` and `value`.
+        Each has `sender`, `path` and `value`. Raises `InputError` if there is no such output.
         """
         return self._read(lambda recording: ancestry(recording, number))
 
     def html(self, prices: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> str:
-        """One self-contained page: the graph, a timeline, each call, and each output's ancestry."""
+        """One self-contained page: the graph, a timeline, each call, and each output's ancestry.
+
+        `prices` are as for `usage`.
+        """
         from .._tools.report import page
 
         table = Prices.load(prices)

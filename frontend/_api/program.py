@@ -52,10 +52,14 @@ T = TypeVar("T")
 
 
 class Program:
-    """A program that has passed its checks. Get one from `load` or `compile`.
+    """A program that has passed its checks, with its `warnings`. Get one from `load` or `compile`.
 
     Each way to run it takes the flags of `plumb run` as keyword arguments, and `bind`: functions,
-    by name, to stand in for agents and Python stages. Runs share only connections.
+    by name, to stand in for processes and tools. Runs share only connections.
+
+    Each raises `TypeError` for an unknown option, and `SettingsError` if the run cannot start as it
+    is set up. With `set`, each can raise `CompileError`. The async methods work under trio and
+    asyncio, except where they say otherwise.
     """
 
     def __init__(self, files: Files, name: str) -> None:
@@ -70,7 +74,12 @@ class Program:
 
     @asynccontextmanager
     async def open(self, **options: Unpack[Options]) -> AsyncIterator[CheckedRun]:
-        """Start a run. Its outlet gives every output, and then ends or raises `RunError`.
+        """Start a run that takes many inputs, with `async with`. It gives `Poles`.
+
+        `inlet.send` blocks while the run is full, and raises `InputError` for a value that does not
+        fit. `outlet.receive` blocks until there is an output. After the last it raises
+        `trio.EndOfChannel`, or the run's `RunError`. `inlet.send_batch(values)` and
+        `outlet.receive_batch()` move many values at once.
 
         Leaving the block cancels whatever is unfinished.
         """
@@ -80,19 +89,26 @@ class Program:
             yield CheckedRun(CheckedIn(run, program.accept, portal), CheckedOut(run, portal))
 
     async def call(self, value: Any, **options: Unpack[Options]) -> list[Any]:
-        """Run once, on one input, and return the outputs. Raises `RunError` if the run fails.
+        """Run once, on one input. Blocks until the run has ended, and returns the outputs.
 
-        It works under trio and asyncio, and async functions run on the caller's loop.
+        Async functions run on the caller's loop. Raises `InputError` if `value` does not fit, and
+        `RunError` if the run fails.
         """
         portal = current_portal()
         return await portal.run(self._call(value, options, portal))
 
     def call_sync(self, value: Any, **options: Unpack[Options]) -> list[Any]:
-        """`call`, from plain code, asyncio or a notebook. It blocks until the run has ended."""
+        """`call`, from plain code, asyncio or a notebook.
+
+        It blocks the thread until the run has ended, and raises what `call` does.
+        """
         return run_from_sync(self._call(value, options))
 
     async def call_asyncio(self, value: Any, **options: Unpack[Options]) -> list[Any]:
-        """`call` for an asyncio task, but with async stages and bound functions under trio."""
+        """`call` for an asyncio task, but with async stages and bound functions under trio.
+
+        Blocks and raises as `call` does. Under trio it raises `RuntimeError`.
+        """
         if trio.lowlevel.in_trio_task():
             raise RuntimeError("call_asyncio needs asyncio: under trio, `await program.call(...)`")
         return await current_portal().run(self._call(value, options))
@@ -109,14 +125,18 @@ class Program:
     async def map(self, values: Iterable[Any], **options: Unpack[Options]) -> list[Record]:
         """Run a fresh graph for each value, `jobs` at once, and return a record for each, in order.
 
-        An input that fails, or does not fit the program's type, has an `error` in its record.
-        What stops the batch, such as `BudgetSpent`, is raised with the records so far as `outputs`.
+        Blocks until the batch has ended. An input that fails, or does not fit the program's type,
+        has an `error` in its record. What stops the batch, such as `BudgetSpent`, is raised with
+        the records so far as `outputs`. Raises `TypeError` if `values` is one string or mapping.
         """
         portal = current_portal()
         return await portal.run(self._map(values, options, portal))
 
     def map_sync(self, values: Iterable[Any], **options: Unpack[Options]) -> list[Record]:
-        """`map`, from plain code, asyncio or a notebook. It blocks until the batch has ended."""
+        """`map`, from plain code, asyncio or a notebook.
+
+        It blocks the thread until the batch has ended, and raises what `map` does.
+        """
         return run_from_sync(self._map(values, options))
 
     def _map(
@@ -139,10 +159,13 @@ class Program:
     async def stream(
         self, value: Any, **options: Unpack[Options]
     ) -> AsyncIterator[AsyncIterator[Event]]:
-        """Run once, on one input, and give the events as they happen.
+        """Run once, on one input, with `async with`. It gives an async iterator of events.
 
-        If the run fails, the iterator raises `RunError` after the last event. Leaving the block
-        cancels the run. A slow reader slows the run.
+        The events are `Text`, `Thinking`, `Retracted`, `ToolUse` and `Output`. The iterator blocks
+        until the next, and a slow reader slows the run. Leaving the block cancels the run.
+
+        Entering raises `InputError` if `value` does not fit. If the run fails, the iterator raises
+        `RunError` after the last event.
         """
         portal, program = current_portal(), self._for(options)
         settings = RunSettings.of(options, on_callers_loop=True)
@@ -161,9 +184,11 @@ class Program:
     async def session(
         self, path: str | os.PathLike[str], **options: Unpack[Options]
     ) -> AsyncIterator[Chat]:
-        """Go on with the conversation in the file `path`. Its first turn creates the file.
+        """Go on with the conversation in the file `path`, with `async with`. It gives a `Chat`.
 
-        Raises `SettingsError` if the file is no session. Leaving the block cancels any turn.
+        The first turn creates the file. Raises `SettingsError` if the file is no session, or with
+        the options `each`, `journal` or `overlap`. Leaving the block cancels any turn, and waits
+        for it to stop.
         """
         portal = current_portal()
         async with portal.enter(self._open_turns(path, options, portal)) as turns:
@@ -173,7 +198,11 @@ class Program:
     def session_sync(
         self, path: str | os.PathLike[str], **options: Unpack[Options]
     ) -> Iterator[SyncChat]:
-        """`session`, for plain code."""
+        """`session`, for plain code, with `with`. It gives a `SyncChat`.
+
+        Entering and leaving block the thread, and raise what `session` does. Entering raises
+        `RuntimeError` in an async function that `call_sync` or another session runs.
+        """
         with enter_from_sync(self._open_turns(path, options)) as turns:
             yield SyncChat(turns)
 
@@ -193,9 +222,12 @@ class Program:
     async def open_agent(
         self, **options: Unpack[Options]
     ) -> AsyncIterator[AsyncAgent[Any, Any, Any]]:
-        """The program as an agent, to race, seat or bring to a meeting. Its first state is `None`.
+        """The program as an agent, to race, seat or bring to a meeting. Use it with `async with`.
 
-        A step runs until the program is quiet. Given a `Post`, it reads the body.
+        Its first state is `None`. Given a `Post`, it reads the body. A step blocks until the
+        program is quiet, and raises what `call` does.
+
+        Raises `RuntimeError` outside trio, and `SettingsError` with `journal` or `each`.
         """
         if not trio.lowlevel.in_trio_task():
             raise RuntimeError("open_agent needs trio, as the kernel's agents do")
@@ -248,15 +280,19 @@ def open_program(
 def load(
     path: str | os.PathLike[str], *, main: str = "main", set: Mapping[str, Any] | None = None
 ) -> Program:
-    """Compile the program in a file.
+    """Compile the program in a file. It blocks only to read the program's files.
 
-    `main` names the process to run, and `set` has values for constants. Raises `CompileError`, or
-    `SettingsError` if one of those does not suit the program.
+    `main` names the process to run, and `set` has values for constants. Raises `CompileError` for
+    errors in the program, and `SettingsError` if the file cannot be read, or `main` or `set` does
+    not suit the program.
     """
     return Program(Files(choices=Choices(main, dict(set or {}))), os.fspath(path))
 
 
 def compile(source: str, *, main: str = "main", set: Mapping[str, Any] | None = None) -> Program:
-    """As `load`, from a program's text. The files that it names start from the current folder."""
+    """Compile a program's text. Blocks and raises as `load` does.
+
+    The files that it names start from the current folder.
+    """
     files = Files(texts={"<source>": source}, choices=Choices(main, dict(set or {})))
     return Program(files, "<source>")

@@ -61,6 +61,12 @@ class Span:
 
 @attrs.frozen
 class Diagnostic:
+    """An error or a warning about a program, as `severity` says.
+
+    `code` names its kind, `message` says what is wrong, and `hint` may say what to do. `span` is
+    the place in the source, with `file`, and `line` and `column`, which count from 1.
+    """
+
     code: str
     message: str
     span: Span
@@ -68,6 +74,7 @@ class Diagnostic:
     severity: Literal["error", "warning"] = "error"
 
     def render(self) -> str:
+        """The text that `plumb check` prints, with the source line. It reads no file."""
         span = self.span
         margin = " " * len(str(span.line))
         excerpt, carets = _excerpt(span)

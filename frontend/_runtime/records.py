@@ -17,7 +17,10 @@ from kernel.net._batch import Job
 
 @attrs.frozen
 class Failure:
-    """Why an input failed. `reason` is "refused", "invalid", "timeout", "limit" or "error"."""
+    """Why an input failed, with a `message` for people.
+
+    `reason` is "refused", "invalid", "timeout", "limit" or "error".
+    """
 
     reason: Reason
     message: str
@@ -25,11 +28,11 @@ class Failure:
 
 @attrs.frozen
 class Record:
-    """What came of one input of `Program.map`.
+    """What came of one `input` of `Program.map`.
 
     `line` counts the inputs from 1. `outputs` are those that came before any `error`. `calls`,
-    tokens and `cost` leave out what a cache answered. `cost` is in US dollars, or `None` if a
-    model's price is unknown.
+    `input_tokens`, `output_tokens` and `cost` leave out what a cache answered. `cost` is in US
+    dollars, or `None` if a model's price is unknown. `seconds` is the time that the input took.
     """
 
     line: int

@@ -52,7 +52,10 @@ class _Plumb(click.Group):
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Run a command, and exit with its code."""
+    """Run the `plumb` command with `argv`, or else the process's arguments.
+
+    It blocks until the command has ended, and then raises `SystemExit` with its exit code.
+    """
     plumb = _Plumb(
         help="Check and run plumbing programs.",
         context_settings={"help_option_names": ["-h", "--help"]},

@@ -38,12 +38,20 @@ async def open_door(
     _has_servers: bool = True,  # a run that has no MCP server saves their nursery
     _shares: bool = False,  # keep the connections for other runs on this event loop
 ) -> AsyncIterator[Budget]:
-    """Open a door to real models, or to a script. Leaving closes every connection and server.
+    """Open a door to real models, or to a script. Use it with `async with`.
 
-    `script` and `prices` are JSON files, or what those would hold. Without `max_calls`, the budget
-    is 100 model calls for each input. `seed` fixes the replies of the provider "random". `watch`
-    puts a door of your own behind the budget, where it sees each call that really starts.
-    `span_content` says whether OpenTelemetry spans carry prompts, replies and tools' values.
+    - `script`, `prices`: JSON files, or what those would hold.
+    - `trace`: a file that gets a line of JSON for each event.
+    - `max_calls`, `max_tokens`, `max_cost`: the budget, with the cost in US dollars. Without
+      `max_calls`, it is 100 model calls for each input. A call with no room raises `BudgetSpent`.
+    - `max_in_flight`: the most requests at once to one endpoint, by default 16.
+    - `seed`: fixes the replies of the provider "random".
+    - `span_content`: whether OpenTelemetry spans carry prompts, replies and tools' values.
+    - `watch`: puts a door of your own behind the budget, where it sees each call that really
+      starts.
+
+    Entering connects to nothing. It raises `SettingsError` for a limit out of range, or a file that
+    cannot be used. Leaving blocks until every connection and MCP server is closed.
     """
     if max_in_flight is not None and max_in_flight < 1:
         raise SettingsError(f"--max-in-flight must be 1 or more, not {max_in_flight}")

@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 @final
 class Bag(Collection[T]):
-    """An immutable multiset. Equal items come out together, in order of first arrival."""
+    """An immutable multiset. Equal items come out together, in order of first arrival.
+
+    No method blocks. An item that cannot be hashed raises `TypeError`.
+    """
 
     __slots__ = ("_counts",)
 
@@ -19,12 +22,15 @@ class Bag(Collection[T]):
         self._counts = Counter(iter(items))  # `Counter` would read a mapping as counts
 
     def add(self, item: T) -> Bag[T]:
+        """A new bag, with `item` once more."""
         return Bag([*self, item])
 
     def __add__(self, other: Bag[T]) -> Bag[T]:
+        """A new bag, with the items of both."""
         return Bag([*self, *other])
 
     def count(self, item: T) -> int:
+        """How many times `item` is in the bag."""
         return self._counts[item]
 
     def __contains__(self, item: object) -> bool:

@@ -22,7 +22,11 @@ def _id_set(ids: Iterable[int]) -> tuple[int, ...]:
 @final
 @attrs.frozen
 class Post(Generic[T]):
-    """`to` is its audience and `thread` its parents' ids, each sorted and free of duplicates."""
+    """A message from `sender`, whose content is `body`.
+
+    `to` is its audience and `thread` its parents' ids, each sorted and free of duplicates. A post
+    to "all" reaches every subscriber.
+    """
 
     sender: str
     to: tuple[str, ...] = attrs.field(converter=name_set)
@@ -40,17 +44,17 @@ def body_of(input: Any) -> Any:
 
 
 def post(sender: str, to: Iterable[str], body: T) -> Post[T]:
-    """A post with no parents."""
+    """Make a post with no parents. It is not yet on any log."""
     return Post(sender, to, (), body)
 
 
 def reply(who: str, parent_id: int, parent: Post[Any], body: T) -> Post[T]:
-    """An answer to the parent's sender and the rest of its audience."""
+    """Make a post from `who`, to the parent's sender and the rest of its audience."""
     return Post(who, {parent.sender, *parent.to} - {who}, (parent_id,), body)
 
 
 def synthesis(who: str, to: Iterable[str], parent_ids: Iterable[int], body: T) -> Post[T]:
-    """A post with several parents."""
+    """Make a post from `who` that has several parents."""
     return Post(who, to, parent_ids, body)
 
 
@@ -58,9 +62,12 @@ def synthesis(who: str, to: Iterable[str], parent_ids: Iterable[int], body: T) -
 class Log(Sequence[Post[T]]):
     """Posts, oldest first. A post's id never changes, and an index is an id.
 
-    `start` is the id of the first of `posts`: by default 0, or their own if they are a `Log`.
-    `len` counts the posts that are held, so the next id is `start + len(log)`. After a `trim`,
-    `len(log) - 1` is no longer the newest id: use `log[-1]`, and iterate rather than index.
+    `start` is the id of the first of `posts`: by default 0, or their own if they are a `Log`. `len`
+    counts the posts that are held, so the next id is `start + len(log)`. After a `trim`, `len(log)
+    - 1` is no longer the newest id: use `log[-1]`, and iterate rather than index.
+
+    It is a plain object: no method blocks, and a transaction does not undo a change to it. An id
+    that was trimmed, or is not there yet, raises `IndexError`.
     """
 
     def __init__(self, posts: Iterable[Post[T]] = (), *, start: int | None = None) -> None:
@@ -81,7 +88,7 @@ class Log(Sequence[Post[T]]):
         return self._start + len(self._posts)
 
     def append(self, post: Post[T]) -> int:
-        """Add a post, and return its id."""
+        """Add a post, and return its id. Raises `TypeError` for anything but a `Post`."""
         if not isinstance(post, Post):
             raise TypeError(f"a log holds posts, not {post!r}: use post(sender, to, body)")
         self._posts.append(post)
@@ -145,7 +152,8 @@ class Log(Sequence[Post[T]]):
     def branches(self, x: int | Post[T]) -> Iterator[list[str]]:
         """Each path of senders from `x` back to a root. `x` is an id, or a post yet to be added.
 
-        A path stops short of a parent that was trimmed.
+        A path stops short of a parent that was trimmed. Iterating raises `IndexError` if the log
+        lacks the id `x`.
         """
         path: list[str] = []
         pending = [(0, *self._locate(x))]
@@ -170,7 +178,10 @@ class Log(Sequence[Post[T]]):
         return sorted(found)
 
     def cone(self, x: int | Post[T]) -> list[str]:
-        """The names on all of `branches(x)`, sorted, without walking each branch."""
+        """The names on all of `branches(x)`, sorted, without walking each branch.
+
+        Raises `IndexError` if the log lacks the id `x`.
+        """
         senders = {self[id].sender for id in self._ancestors(x)}
         return sorted(senders | {self._locate(x)[1].sender})
 
@@ -196,10 +207,10 @@ def _checked_id(id: int, name: str) -> int:
 
 @final
 class Inbox(Generic[T]):
-    """The unread posts of a log that reach these subscriptions. It is true while there is one.
+    """The unread posts of `log` that reach `subscriptions`. It is true while there is one.
 
     Posts with ids below `position` count as read, and so do trimmed ones. Raises `ValueError` if
-    `position` is beyond the end of the log.
+    `position` is beyond the end of the log. No method blocks.
     """
 
     def __init__(
@@ -221,7 +232,7 @@ class Inbox(Generic[T]):
         return self._cursor
 
     def peek(self) -> int | None:
-        """The id of the oldest unread post."""
+        """The id of the oldest unread post, or `None`. The post stays unread."""
         posts, start = self.log._posts, self.log._start
         self._cursor = max(self._cursor, start)
         while self._cursor - start < len(posts):
@@ -231,7 +242,7 @@ class Inbox(Generic[T]):
         return None
 
     def pop(self) -> Post[T] | None:
-        """Take the oldest unread post."""
+        """Take the oldest unread post, or give `None` if there is none."""
         if (id := self.peek()) is None:
             return None
         self._mark_read(id)

@@ -20,9 +20,10 @@ def _subscriptions(names: Iterable[str] | None) -> tuple[str, ...] | None:
 @final
 @attrs.frozen
 class Member:
-    """The agent reads posts. It outputs posts, or bare bodies, which become replies.
+    """An `agent` at a meeting, under `name`, that starts from `state`.
 
-    With `subscriptions=None`, it reads what is sent to its own name.
+    The agent reads posts. It outputs posts, or bare bodies, which become replies. It gets the posts
+    that reach its `subscriptions`; with `None`, those that are sent to its own name.
     """
 
     name: str
@@ -34,7 +35,10 @@ class Member:
 @final
 @attrs.frozen(eq=False)
 class Derivation:
-    """One turn. `children` gains each later turn that reads one of these outputs."""
+    """One turn: the member named `agent` read the post `input`, and posted `outputs`.
+
+    `children` gains each later turn that reads one of these outputs.
+    """
 
     agent: str
     input: Post[Any]
@@ -46,8 +50,9 @@ class Derivation:
 class Meeting:
     """Members take one post each per pass, in the roster's order, until nobody has mail.
 
-    A turn happens whole or not at all. After a cancellation, an error or further posts on the log,
-    `run` goes on from where the meeting stands.
+    `log` holds the posts, `states` each member's state by name, and `derivations` every turn so
+    far. A turn happens whole or not at all. After a cancellation, an error or further posts on the
+    log, `run` goes on from where the meeting stands. Two members of one name raise `ValueError`.
 
     To rebuild one elsewhere, pass the `log`, `states`, `positions` and `turn` that it had at one
     moment. A member that they leave out starts afresh, and a name that is not on the roster raises
@@ -107,13 +112,20 @@ class Meeting:
         return [Bag(turn.outputs) for turn in self.derivations]
 
     async def run(self) -> Log[Any]:
-        """Take turns until nobody has mail, and return the log. Raises what an agent raises."""
+        """Take turns, blocking until nobody has mail, and return the log.
+
+        Raises what an agent raises.
+        """
         while await self._pass():
             pass
         return self.log
 
     def passes(self) -> AsyncIterator[list[Derivation]]:
-        """Run one pass for each item, and give its turns. It is endless if the meeting is."""
+        """An async iterator that runs one pass for each item, and gives that pass's turns.
+
+        Each item blocks for its pass, and raises what an agent raises. It ends when nobody has
+        mail.
+        """
         return _Passes(self)
 
     async def _pass(self) -> list[Derivation]:

@@ -21,11 +21,18 @@ B = TypeVar("B")
 @final
 @attrs.frozen
 class Agent(Generic[S, A, B]):
-    """A pure agent: `step(state, input) -> (state, outputs)`. No outputs is silence."""
+    """A pure agent: `step(state, input) -> (state, outputs)`. No outputs is silence.
+
+    A step must not change the state in place. No method blocks.
+    """
 
     step: Callable[[S, A], tuple[S, list[B]]]
 
     def run(self, state: S, inputs: Iterable[A]) -> tuple[S, list[B]]:
+        """Step on each input in turn, and return the last state with all the outputs.
+
+        Raises what a step raises, and `TypeError` if a step's outputs are not a list or tuple.
+        """
         outputs: list[B] = []
         for input in inputs:
             state, more = self.step(state, input)
@@ -33,9 +40,12 @@ class Agent(Generic[S, A, B]):
         return state, outputs
 
     def to_stm(self) -> STMAgent[S, A, B]:
+        """The same agent as an `STMAgent`, whose step never retries."""
         return STMAgent(lambda tx, state, input: self.step(state, input))
 
     def to_async(self) -> AsyncAgent[S, A, B]:
+        """The same agent as an `AsyncAgent`, whose step is a checkpoint."""
+
         async def step(state: S, input: A) -> tuple[S, list[B]]:
             await trio.lowlevel.checkpoint()
             return self.step(state, input)
@@ -46,7 +56,10 @@ class Agent(Generic[S, A, B]):
 @final
 @attrs.frozen
 class STMAgent(Generic[S, A, B]):
-    """An agent whose step is part of a transaction: `step(tx, state, input)`. It may retry."""
+    """An agent whose step is part of a transaction, and may retry.
+
+    `step(tx, state, input)` returns `(state, outputs)`.
+    """
 
     step: Callable[[Tx, S, A], tuple[S, list[B]]]
 
@@ -55,7 +68,11 @@ class STMAgent(Generic[S, A, B]):
     @overload
     def run(self, tx: Tx, state: S, inputs: Iterable[A], /) -> tuple[S, list[B]]: ...
     def run(self, *args: Any) -> Any:
-        """Run all the inputs in one transaction: the given one, or else, awaited, a new one."""
+        """Step on all the inputs in one transaction, and return the last state and all outputs.
+
+        `run(tx, state, inputs)` is part of `tx`, and retries if a step does. `await run(state,
+        inputs)` is a transaction of its own, and blocks instead. Both raise what `Agent.run` does.
+        """
         if not isinstance(args[0], Tx):
             state, inputs = args
             return atomically(self._fold, state, list(inputs))  # a retry reads them again
@@ -65,10 +82,11 @@ class STMAgent(Generic[S, A, B]):
         return Agent[S, A, B](lambda state, input: self.step(tx, state, input)).run(state, inputs)
 
     def to_stm(self) -> STMAgent[S, A, B]:
+        """This agent itself. Never blocks."""
         return self
 
     def to_async(self) -> AsyncAgent[S, A, B]:
-        """Each step becomes a transaction of its own."""
+        """The same agent, with a transaction for each step. A step blocks while that retries."""
 
         async def step(state: S, input: A) -> tuple[S, list[B]]:
             return await atomically(self.step, state, input)
@@ -79,11 +97,15 @@ class STMAgent(Generic[S, A, B]):
 @final
 @attrs.frozen
 class AsyncAgent(Generic[S, A, B]):
-    """An agent whose step awaits."""
+    """An agent that may block: `await step(state, input) -> (state, outputs)`."""
 
     step: Callable[[S, A], Awaitable[tuple[S, list[B]]]]
 
     async def run(self, state: S, inputs: Iterable[A]) -> tuple[S, list[B]]:
+        """Step on each input in turn, and return the last state with all the outputs.
+
+        Blocks while a step does, and raises what `Agent.run` does.
+        """
         await trio.lowlevel.checkpoint()
         outputs: list[B] = []
         for input in inputs:
@@ -92,6 +114,7 @@ class AsyncAgent(Generic[S, A, B]):
         return state, outputs
 
     def to_async(self) -> AsyncAgent[S, A, B]:
+        """This agent itself. Never blocks."""
         return self
 
 

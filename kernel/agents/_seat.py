@@ -107,13 +107,21 @@ def _trial_write(tx: Tx, channel: Channel[Any, Linear]) -> None:
 
 
 def batch() -> TxPoles[A, list[A]]:
-    """Single values in; each receive gives all that have come since the last."""
+    """Poles that take single values. A receive gives a list of all that came since the last.
+
+    Neither end waits: with nothing new, a receive gives `[]`. Once the inlet is closed and all is
+    read, it raises `trio.EndOfChannel`.
+    """
     channel: Channel[A, Linear] = open_channel(name="batch")
     return TxPoles(channel.inlet, _Flushing(channel.outlet))
 
 
 def unbatch() -> TxPoles[list[A], A]:
-    """Lists in, single values out. A receive blocks while there is none."""
+    """Poles that take lists, and give their values one by one.
+
+    A send never waits. A receive blocks while there is no value, and raises `trio.EndOfChannel`
+    once the inlet is closed and all is read.
+    """
     channel: Channel[A, Linear] = open_channel(name="unbatch")
     inlet = _Feeding[list[A]](lambda tx, values: _write_all(tx, channel, values), channel.inlet)
     return TxPoles(inlet, channel.outlet)
@@ -122,21 +130,27 @@ def unbatch() -> TxPoles[list[A], A]:
 @final
 @attrs.frozen(eq=False)
 class Seat(TxPoles[list[A], list[B]], Generic[S, A, B]):
-    """An agent with its state, as a shard. Make one with `seat`."""
+    """An agent with its state: lists of inputs go to `inlet`, and `outlet` gives lists of outputs.
+
+    Make one with `seat`.
+    """
 
     _state: TVar[S]
 
     @property
     def state(self) -> S:
-        """The agent's state, as seen from outside a transaction."""
+        """The agent's state, as seen from outside a transaction. Never blocks."""
         return self._state.value
 
 
 def seat(agent: AnyAgent[S, A, B], state: S) -> Seat[S, A, B]:
-    """A send feeds the agent a list of inputs, all or none. A receive flushes its outputs.
+    """Seat an agent. A send feeds it a list of inputs, all or none. A receive flushes its outputs.
+
+    A send blocks while the agent does, and raises what it raises. A receive never waits: it gives
+    `[]` if there is nothing.
 
     `inlet.write(tx, inputs)` and `outlet.read(tx)` do the same in a transaction. A write retries if
-    the agent does, and raises `TypeError` for an `AsyncAgent`. A read never retries: it gives `[]`.
+    the agent does, and raises `TypeError` for an `AsyncAgent`. A read never retries.
     """
     current = TVar(state, "seat.state")
     outbox: Channel[B, Linear] = open_channel(name="seat")
@@ -163,7 +177,11 @@ def seat(agent: AnyAgent[S, A, B], state: S) -> Seat[S, A, B]:
 
 
 def port(shard: Poles[list[A], list[B]]) -> Poles[A, B]:
-    """A shard, one value at a time. While it is quiet, a receive waits for the next send."""
+    """Poles for single values, around a shard: poles that carry lists, where `[]` means quiet.
+
+    While the shard is quiet, a receive blocks until the next send. Each end raises what the shard's
+    does.
+    """
     # Not `batch() >> shard >> unbatch()`: there a receive that has found the shard quiet would
     # wait at `unbatch`, where no later send reaches it.
     flushed: Channel[B, Linear] = open_channel(name="port")

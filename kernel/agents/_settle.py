@@ -25,7 +25,8 @@ def settle(
 ) -> S:
     """Step until `inbox` is empty, and return the state. `outbox` may be the same channel.
 
-    Retries if the agent does, or if `outbox` fills.
+    Retries if the agent does, or if `outbox` fills. Raises what the agent or a closed channel
+    raises, and `ValueError` for a `Latest` inbox, which is never empty.
     """
     _refuse_latest(inbox)
     unbounded = inbox.inlet.statistics().capacity is None
@@ -57,8 +58,9 @@ async def settle_frames(
 ) -> S:
     """Like `settle`, with one transaction for each bundle: all that `inbox` holds at the time.
 
-    Blocks where `settle` retries. Other tasks run between bundles, and so can a cancellation.
-    The bundles that have committed then stand, and the state that they led to is lost.
+    Blocks where `settle` retries, and raises what it does. Other tasks run between bundles, and so
+    can a cancellation. The bundles that have committed then stand, and the state that they led to
+    is lost.
     """
     _refuse_latest(inbox)
 

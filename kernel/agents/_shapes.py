@@ -24,9 +24,10 @@ B = TypeVar("B")
 
 
 def tape(f: Callable[[Sequence[A]], list[B]]) -> Agent[Sequence[A], A, B]:
-    """An agent whose state is its inputs, newest first. Start it with `()`.
+    """A pure agent whose state is its inputs, newest first. Start it with `()`.
 
-    `f` sees the current input at index 0.
+    A step outputs `f(history)`, with the current input at index 0. It never blocks, and raises what
+    `f` does.
     """
 
     def step(state: Sequence[A], input: A) -> tuple[Sequence[A], list[B]]:
@@ -37,7 +38,7 @@ def tape(f: Callable[[Sequence[A]], list[B]]) -> Agent[Sequence[A], A, B]:
 
 
 def selfrec(f: Callable[[Sequence[A]], list[A]]) -> Agent[Sequence[A], A, A]:
-    """Like `tape`, but its own outputs join the history too."""
+    """Like `tape`, but its own outputs join the history too. A step never blocks."""
 
     def step(state: Sequence[A], input: A) -> tuple[Sequence[A], list[A]]:
         history = History.of(state).add(input)
@@ -62,7 +63,10 @@ def branch(
     test: Callable[[S], object], a: AnyAgent[S, A, B], b: AnyAgent[S, A, B]
 ) -> AsyncAgent[S, A, B]: ...
 def branch(test: Callable[[S], object], a: Any, b: Any) -> Any:
-    """Step `a` if `test` holds of the state before the input, and else `b`."""
+    """An agent that steps `a` if `test` holds of the state before the input, and else `b`.
+
+    A step blocks, retries and raises as that of the chosen agent does.
+    """
     a, b = same_kind(a, b)
 
     def pick(state: S) -> Any:

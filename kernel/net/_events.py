@@ -13,7 +13,10 @@ from ..door import Reply
 
 @attrs.frozen
 class Text:
-    """The next piece of an agent's reply. `agent` is its name, and `path` names the instance."""
+    """The next piece of an agent's reply, as `text`.
+
+    `agent` is the agent's name, and `path` names the instance.
+    """
 
     agent: str
     path: str
@@ -22,7 +25,7 @@ class Text:
 
 @attrs.frozen
 class Thinking:
-    """The next piece of an agent's thinking."""
+    """The next piece of an agent's thinking, as `text`. `agent` and `path` are as in `Text`."""
 
     agent: str
     path: str
@@ -31,7 +34,10 @@ class Thinking:
 
 @attrs.frozen
 class Retracted:
-    """The agent's text so far is void: it is tried again, it has failed, or it has lost a race."""
+    """The text so far of the `agent` at `path` is void.
+
+    Its call is tried again, it has failed, or it has lost a race.
+    """
 
     agent: str
     path: str
@@ -39,7 +45,7 @@ class Retracted:
 
 @attrs.frozen
 class ToolUse:
-    """An agent calls the tool `name`, with the arguments `input` as the model wrote them."""
+    """The `agent` at `path` calls the tool `name`, with `input` as the model wrote it."""
 
     agent: str
     path: str
@@ -49,7 +55,7 @@ class ToolUse:
 
 @attrs.frozen
 class Output:
-    """One of the program's outputs."""
+    """One of the program's outputs, as `value`."""
 
     value: Any
 

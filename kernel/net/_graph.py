@@ -24,10 +24,12 @@ class Stage:
 
     @property
     def inputs(self) -> tuple[str, ...]:
+        """The names of the input ports."""
         return ("in",)
 
     @property
     def outputs(self) -> tuple[str, ...]:
+        """The names of the output ports."""
         return ("out",)
 
 
@@ -68,14 +70,20 @@ class Pass(Stage):
 
 @attrs.frozen
 class Map(Stage):
-    """`function` runs inside a transaction: it must be quick, and may run more than once."""
+    """Emits `function(value)` for each value. An error in `function` becomes a `RunError`.
+
+    `function` runs inside a transaction: it must not block, and may run more than once.
+    """
 
     function: Callable[[Any], Any]
 
 
 @attrs.frozen
 class Filter(Stage):
-    """`test` runs inside a transaction: it must be quick, and may run more than once."""
+    """Hands on the values for which `test` is true. An error in `test` becomes a `RunError`.
+
+    `test` runs inside a transaction: it must not block, and may run more than once.
+    """
 
     test: Callable[[Any], object]
 
@@ -89,10 +97,11 @@ class Initial(Stage):
 
 @attrs.frozen
 class Barrier(Stage):
-    """Waits for a value at each of `in0`, `in1`..., and emits them as a list.
+    """Waits for a value at each of its `sides`, and emits them as a list.
 
     It pairs values in order of arrival. With `matched` it pairs only values that descend from the
-    same input, and drops a value whose partner can no longer come.
+    same input, and drops a value whose partner can no longer come. Raises `ValueError` if `sides`
+    is below 1.
     """
 
     sides: int = attrs.field(default=2, validator=attrs.validators.ge(1))
@@ -100,6 +109,7 @@ class Barrier(Stage):
 
     @property
     def inputs(self) -> tuple[str, ...]:
+        """The names of the input ports: `in0`, `in1` and so on."""
         return tuple(f"in{side}" for side in range(self.sides))
 
 
@@ -122,10 +132,12 @@ class Protocol(Stage):
 
     @property
     def inputs(self) -> tuple[str, ...]:
+        """The names of the input ports: `in`, each `Send`, and each branch that has no step."""
         return "in", *(m.port for moves in self._states.values() for m in moves if m.word != "recv")
 
     @property
     def outputs(self) -> tuple[str, ...]:
+        """The names of the output ports: `out`, and each `Recv`."""
         return "out", *(
             m.port for moves in self._states.values() for m in moves if m.word == "recv"
         )
@@ -133,17 +145,23 @@ class Protocol(Stage):
 
 @attrs.frozen
 class Buffer(Stage):
-    """Sets the policy of the next queue on each of its wires."""
+    """Gives `policy` to the next queue on each of its wires. A `Latest` must lead to a barrier."""
 
     policy: Policy
 
 
 @attrs.frozen(eq=False)
 class Node:
+    """A `stage` in a network, as `Network.add` returns it. `node["port"]` is one of its ports.
+
+    Scripts and traces know it by `name`, and `path` is unique in its network. `where` is shown in
+    messages, such as "review.plumb:7".
+    """
+
     stage: Stage
     name: str
-    path: str  # unique in its network
-    where: str  # shown in messages, such as "review.plumb:7"
+    path: str
+    where: str
 
     def __getitem__(self, port: str) -> Port:
         return Port(self, port)
@@ -154,6 +172,8 @@ class Node:
 
 @attrs.frozen
 class Port:
+    """The port `name` of `node`, as `node[name]` gives it. `Network.wire` checks that it exists."""
+
     node: Node
     name: str
 
@@ -176,7 +196,10 @@ class Graph:
         self.output = self.add(Pass(), "output", path="<output>")
 
     def add(self, stage: Stage, name: str = "", *, path: str = "", where: str = "") -> Node:
-        """Add a node. Scripts and traces know it by `name`, and by `path` if names repeat."""
+        """Add a node, and return it. Never blocks.
+
+        Scripts and traces know it by `name`, and by `path` if names repeat. Messages show `where`.
+        """
         name = name or type(stage).__name__.lower()
         path = path or name
         while path in self._nodes:
@@ -187,7 +210,8 @@ class Graph:
     def wire(self, *chain: Node | Port, via: Callable[[Any], Any] | None = None) -> None:
         """Wire each to the next; a node stands for its main port. `via` converts each value.
 
-        The same wire stated twice is one wire.
+        The same wire stated twice is one wire. Never blocks. Raises `ValueError` for an unknown
+        port, or a node of another network.
         """
         for source, target in pairwise(chain):
             ends = self._port(source, "outputs"), self._port(target, "inputs")

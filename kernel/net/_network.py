@@ -24,7 +24,10 @@ from ._plan import Plan
 
 
 class Network(Graph):
-    """Build it with `add` and `wire`, between `input` and `output`. Its runs share nothing."""
+    """A graph to run. Build it with `add` and `wire`, between the nodes `input` and `output`.
+
+    Its runs share nothing. Each takes a `door` to the outside, or else opens the default one.
+    """
 
     def __init__(self, name: str = "") -> None:
         self._planned: tuple[tuple[int, int], Plan] | None = None
@@ -39,9 +42,11 @@ class Network(Graph):
 
     @asynccontextmanager
     async def open(self, *, door: Door | None = None, overlap: bool = False) -> AsyncIterator[Run]:
-        """Start a run. Leaving the block cancels what is unfinished.
+        """Start a run, with `async with`. Leaving the block cancels what is unfinished, and waits.
 
         A network with a cycle takes its next input only when it is quiet, unless `overlap` is set.
+        Entering raises `SettingsError` for a misplaced `Latest` buffer. Leaving raises the run's
+        `RunError`, if the outlet has not.
         """
         async with (
             _open_context(door) as context,
@@ -50,7 +55,11 @@ class Network(Graph):
             yield run
 
     async def call(self, value: Any, *, door: Door | None = None) -> list[Any]:
-        """Run once, on one input, and return the outputs."""
+        """Run once, on one input. Blocks until the run has ended, and returns the outputs.
+
+        Raises `RunError` if the run fails, with the outputs so far, and `SettingsError` as `open`
+        does.
+        """
         async with self.open(door=door) as run:
             return await run_all(run, [value])
 
@@ -58,9 +67,10 @@ class Network(Graph):
     async def open_agent(
         self, *, door: Door | None = None
     ) -> AsyncIterator[AsyncAgent[Any, Any, Any]]:
-        """The network as an agent, to race, seat or bring to a meeting. Its first state is `None`.
+        """The network as an agent, to race, seat or bring to a meeting. Use it with `async with`.
 
-        A step runs until the network is quiet. Given a `Post`, it reads the body.
+        Its first state is `None`. Given a `Post`, it reads the body. A step blocks until the
+        network is quiet, and raises `RunError` if it fails.
         """
         lines = count(1)
         async with _open_context(door) as context:

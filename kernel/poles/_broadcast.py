@@ -102,6 +102,10 @@ class Broadcast(Generic[A]):
 
         It has `write`, `send`, `send_nowait`, `close`, `aclose`, `is_closed` and `clone`, as a
         channel's inlet does. For `statistics`, ask a subscriber's outlet.
+
+        A write retries while a `Bounded` or `SingleSlot` subscriber is full, and raises
+        `trio.ClosedResourceError` if this inlet is closed. With no subscriber, the value is
+        dropped.
         """
         return self._inlet
 
@@ -118,5 +122,8 @@ class Broadcast(Generic[A]):
 
 
 def open_broadcast(*, name: str = "broadcast") -> Broadcast[A]:
-    """Make a broadcast with no subscribers. `name` labels it in the simulator's reports."""
+    """Make a broadcast with no subscribers. Never blocks.
+
+    `name` labels it in the simulator's reports.
+    """
     return Broadcast(name=name)

@@ -101,7 +101,7 @@ class ChannelOut(Handle, TxOut[A]):
         return value
 
     def peek(self, tx: Tx) -> A:
-        """Like `read`, but leave the value where it is."""
+        """Like `read`, but leave the value where it is. Retries and raises as `read` does."""
         if self._share is not None and not self._share.is_open.get(tx):
             self._refuse()
         first, _, size, closed = self._queue.contents.get(tx)
@@ -150,6 +150,8 @@ class ChannelOut(Handle, TxOut[A]):
         """Close this handle, even if the call is cancelled.
 
         With the last one, what is unread is abandoned, and writers get `BrokenResourceError`.
+
+        It is a checkpoint, and waits for no writer.
         """
         await close_regardless(self._close)
 
@@ -165,7 +167,7 @@ def _nothing_to_read(tx: Tx, closed: str) -> NoReturn:
 @final
 @attrs.frozen(eq=False)
 class Channel(TxPoles[A, A], Generic[A, P]):
-    """A queue of `A` under the policy `P`. Make one with `open_channel`.
+    """A queue of `A` from `inlet` to `outlet`, under `policy`. Make one with `open_channel`.
 
     Raises `TypeError` unless the ends belong to one channel, and `policy` is that channel's.
     """
@@ -188,7 +190,7 @@ class Channel(TxPoles[A, A], Generic[A, P]):
             )
 
     def statistics(self) -> ChannelStatistics:
-        """The channel's state, as seen from outside a transaction."""
+        """The channel's state, as seen from outside a transaction. Never blocks."""
         return self.inlet.statistics()
 
 
@@ -209,7 +211,10 @@ def open_channel(policy: Latest[A], *, name: str = ...) -> Channel[A, Latest[A]]
 @overload
 def open_channel(policy: SomePolicy, *, name: str = ...) -> Channel[A, SomePolicy]: ...
 def open_channel(policy: Policy = Linear(), *, name: str = "channel") -> Channel[Any, Any]:  # noqa: B008
-    """Make a channel. `name` labels its variables in the simulator's reports."""
+    """Make a channel. `name` labels its variables in the simulator's reports.
+
+    Never blocks. Raises `TypeError` if `policy` is not a policy.
+    """
     if not isinstance(policy, Policy):
         raise TypeError(f"expected a policy, such as Linear() or Bounded(8), not {policy!r}")
     queue = Queue(policy, name)

@@ -34,7 +34,10 @@ class TxIn(SendChannel[A]):
         """Whether a write would be refused because something is closed. Never retries."""
 
     def send(self, value: A) -> Coroutine[Any, Any, None]:
-        """`write` as a transaction of its own. Blocks while that retries."""
+        """`write` as a transaction of its own. Await it.
+
+        Blocks while `write` retries, and raises what it does. If cancelled, it has sent nothing.
+        """
         return atomically(self.write, value)
 
     def send_nowait(self, value: A) -> None:
@@ -42,7 +45,7 @@ class TxIn(SendChannel[A]):
         atomically_nowait(self.write, value)
 
     async def aclose(self) -> None:
-        """`close` as a transaction of its own. It closes even if it is cancelled."""
+        """`close` as a transaction. It waits for no reader, and closes even if it is cancelled."""
         await close_regardless(self.close)
 
 
@@ -60,7 +63,10 @@ class TxOut(ReceiveChannel[B]):
         """Whether no more values can arrive. Some may be left to read. Never retries."""
 
     def receive(self) -> Coroutine[Any, Any, B]:
-        """`read` as a transaction of its own. Blocks while that retries."""
+        """`read` as a transaction of its own. Await it.
+
+        Blocks while `read` retries, and raises what it does. If cancelled, it has taken nothing.
+        """
         return atomically(self.read)
 
     def receive_nowait(self) -> B:

@@ -27,6 +27,9 @@ async def pipe(
 
     The right side may read any number of values for each that it emits. Closing the inlet drains
     through. Leaving the block stops the pump, and abandons what is unread.
+
+    Use it with `async with`. Entering does not block. An error in receiving from `left` cancels the
+    block, and is raised from it.
     """
     between: Channel[B, Linear] = open_channel(name="pipe")
     right = make_right(between.outlet)

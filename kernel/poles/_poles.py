@@ -18,7 +18,9 @@ C = TypeVar("C")
 D = TypeVar("D")
 
 In = SendChannel
+"""The type of any inlet: `trio.abc.SendChannel`."""
 Out = ReceiveChannel
+"""The type of any outlet: `trio.abc.ReceiveChannel`."""
 
 
 @attrs.frozen(eq=False)
@@ -32,34 +34,44 @@ class Poles(Generic[A, B]):
     def from_functions(
         send: Callable[[C], Awaitable[object]], receive: Callable[[], Awaitable[D]]
     ) -> Poles[C, D]:
-        """Closing an end refuses its further use, and tells the functions nothing."""
+        """Poles whose `send` and `receive` await these functions. Making them never blocks.
+
+        Each end blocks and raises as its function does. Closing an end tells the functions nothing,
+        and makes its further use raise `trio.ClosedResourceError`.
+        """
         return Poles(_FunctionIn(send), _FunctionOut(receive))
 
     async def exchange(self, value: A) -> B:
-        """Send, then receive."""
+        """Send `value`, then receive one value. Blocks and raises as the two ends do."""
         await self.inlet.send(value)
         return await self.outlet.receive()
 
     def __rshift__(self, other: Poles[B, D]) -> Poles[A, D]:
         """Compose in step: each receive moves one value from this pair through `other`.
 
-        A cancelled receive keeps its place and its value for the next. When this pair ends,
-        `other` is closed and drained.
+        A cancelled receive keeps its place and its value for the next. When this pair ends, `other`
+        is closed and drained. Composing never blocks.
         """
         if not isinstance(other, Poles):
             return NotImplemented
         return Poles(self.inlet, _Composed(self.outlet, other))
 
     def prefix(self, f: Callable[[C], A]) -> Poles[C, B]:
-        """Apply `f` to each value on its way in. An inlet that has `write(tx, value)` keeps it."""
+        """New poles that apply `f` to each value on its way in. Never blocks.
+
+        A send raises what `f` does. An inlet that has `write(tx, value)` keeps it.
+        """
         return Poles(_prefixed(self.inlet, f), self.outlet)
 
     def suffix(self, g: Callable[[B], D]) -> Poles[A, D]:
-        """Apply `g` to each value on its way out. An outlet that has `read(tx)` keeps it."""
+        """New poles that apply `g` to each value on its way out. Never blocks.
+
+        A receive raises what `g` does. An outlet that has `read(tx)` keeps it.
+        """
         return Poles(self.inlet, _suffixed(self.outlet, g))
 
     def codec(self, f: Callable[[C], A], g: Callable[[B], D]) -> Poles[C, D]:
-        """`prefix(f)` and `suffix(g)` together."""
+        """`prefix(f)` and `suffix(g)` together. Never blocks."""
         return self.prefix(f).suffix(g)
 
 
@@ -71,15 +83,22 @@ class TxPoles(Poles[A, B]):
     outlet: TxOut[B]
 
     def prefix(self, f: Callable[[C], A]) -> TxPoles[C, B]:
-        """Apply `f` to each value on its way in. Under `write`, it runs in the transaction."""
+        """New poles that apply `f` to each value on its way in. Never blocks.
+
+        A send raises what `f` does. Under `write`, `f` runs in the transaction, perhaps many times.
+        """
         return TxPoles(_prefixed(self.inlet, f), self.outlet)
 
     def suffix(self, g: Callable[[B], D]) -> TxPoles[A, D]:
-        """Apply `g` to each value on its way out. Under `read`, it runs in the transaction."""
+        """New poles that apply `g` to each value on its way out. Never blocks.
+
+        A receive raises what `g` does. Under `read`, `g` runs in the transaction, perhaps many
+        times.
+        """
         return TxPoles(self.inlet, _suffixed(self.outlet, g))
 
     def codec(self, f: Callable[[C], A], g: Callable[[B], D]) -> TxPoles[C, D]:
-        """`prefix(f)` and `suffix(g)` together."""
+        """`prefix(f)` and `suffix(g)` together. Never blocks."""
         return self.prefix(f).suffix(g)
 
 

@@ -18,11 +18,17 @@ Contents: TypeAlias = tuple[Any, Any, int, str]
 
 @attrs.frozen
 class ChannelStatistics:
-    """A channel's state at one moment. `closed` is true once either end has closed."""
+    """A channel's state at one moment.
+
+    - `size`: how many values there are to read.
+    - `capacity`: how many it can hold, or `None` for a `Linear` channel.
+    - `dropped`: how many values a write pushed out before anyone had read them.
+    - `closed`: whether either end has closed.
+    """
 
     size: int
     capacity: int | None
-    dropped: int  # values that a write pushed out before anyone had read them
+    dropped: int
     closed: bool
 
 
@@ -137,7 +143,7 @@ class Handle:
         return bool(self._queue.contents.get(tx)[3])
 
     def statistics(self) -> ChannelStatistics:
-        """The whole channel's state, as seen from outside a transaction."""
+        """The whole channel's state, as seen from outside a transaction. Never blocks."""
         queue = self._queue
         _, _, size, closed = queue.contents.value
         dropped = 0 if queue.dropped is None else queue.dropped.value

@@ -12,13 +12,16 @@ class Deadlock(RuntimeError):
 
 
 class ScheduleFailure(AssertionError):
-    """Some schedule fails. Its error is the `__cause__`; `replay(fn, token)` raises it again."""
+    """Some schedule fails. Its error is the `__cause__`; `replay(fn, token)` raises it again.
+
+    `token` names the schedule, `trace` tells its steps, and `runs` is how many it took to find.
+    """
 
     def __init__(self, message: str, token: str = "", trace: str = "", runs: int = 0) -> None:
         super().__init__(message)
         self.token = token
         self.trace = trace
-        self.runs = runs  # it took to find
+        self.runs = runs
 
 
 class StalledFailure(ScheduleFailure, SimulationError):

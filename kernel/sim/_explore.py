@@ -26,14 +26,23 @@ _MAX_STEPS = 100_000
 
 @attrs.frozen
 class Exploration:
+    """What `explore` did when it found no failure: how many `runs` it made.
+
+    `complete` is true if every schedule that differs was tried, which only `Exhaustive` can know.
+    """
+
     runs: int
-    complete: bool  # every schedule that differs was tried, which only `Exhaustive` can know
+    complete: bool
 
 
 def simulate(
     fn: Callable[[], Awaitable[T]], seed: int = 0, *, schedule: Schedule | None = None
 ) -> T:
-    """Run `fn` once, in virtual time. The same seed, or schedule, gives the same run anywhere."""
+    """Run `fn` once, in virtual time. The same seed, or schedule, gives the same run anywhere.
+
+    It blocks the thread, and returns or raises what `fn` does. Raises `Deadlock` if every task is
+    blocked for good, and `SimulationError` inside a trio run or for code that cannot be simulated.
+    """
     scheduler = Random()._scheduler(seed) if schedule is None else schedule._scheduler()
     result: T = World(scheduler, None).run(fn).unwrap()
     return result
@@ -52,6 +61,10 @@ def explore(
 
     By default, runs take turns between `Random` and `PCT` of depths 1 to 3. `shrink` is the most
     runs to spend on making a failing schedule simpler; without it, some 120,000 steps are.
+
+    It blocks the thread. Raises `SimulationError` as `simulate` does, or if a run takes more than
+    `max_steps`; `ValueError` for `runs` below 1 or a negative `shrink`; and `TypeError` for an
+    unknown strategy.
     """
     if shrink is not None and shrink < 0:
         raise ValueError(f"shrink is a number of runs, zero or more, not {shrink}")
@@ -104,7 +117,8 @@ def outcomes(
     """The results of `fn` under all schedules. `Exhaustive` says what `reduce` assumes.
 
     Raises `SimulationError` if that takes more than `runs`, and `ScheduleFailure` if one fails.
-    With `errors`, a run that fails adds the class of each error instead, such as `Deadlock`.
+    With `errors`, a run that fails adds the class of each error instead, such as `Deadlock`. It
+    blocks the thread, and raises `TypeError` for a result that cannot be hashed.
     """
     scheduler, results = Exhaustive(reduce)._scheduler(0), set[Any]()
     for number, outcome in enumerate(_runs(fn, scheduler, runs, max_steps), 1):
@@ -127,7 +141,10 @@ def outcomes(
 
 
 def replay(fn: Callable[[], Awaitable[T]], token: str) -> T:
-    """Make the token's run again. Raises `SimulationError` if the code now takes other steps."""
+    """Make the token's run again. It blocks the thread, and returns or raises what `fn` does.
+
+    Raises `SimulationError` if the token is damaged, or the code now takes other steps.
+    """
     made = decode(token)
     world = World(made.schedule._scheduler(), made.length, switches_first=made.switches_first)
     outcome = world.run(fn)

@@ -16,8 +16,9 @@ from ._steps import Scheduler, Step, TaskId
 class PCT:
     """Tasks get random priorities, and at `depth - 1` random steps the running one drops to last.
 
-    With n tasks and k steps, a run finds a bug that needs `depth` things in a certain order with
-    a chance of at least 1 / (n * k ** (depth - 1)), however far apart they are.
+    With n tasks and k steps, a run finds a bug that needs `depth` things in a certain order with a
+    chance of at least 1 / (n * k ** (depth - 1)), however far apart they are. Raises `ValueError`
+    if `depth` is below 1.
     """
 
     depth: int = attrs.field(default=3, validator=attrs.validators.ge(1))

@@ -14,7 +14,10 @@ from ._steps import Scheduler, Step, TaskId
 @final
 @attrs.frozen
 class Random:
-    """Best at bugs that need many switches close together."""
+    """Picks a runnable task uniformly at each step.
+
+    It is best at bugs that need many switches close together.
+    """
 
     def _scheduler(self, seed: int) -> Scheduler:
         return _Uniform(random.Random(seed))

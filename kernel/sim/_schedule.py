@@ -26,7 +26,8 @@ _MOST_BYTES = 1 << 24
 class Schedule:
     """The departures from the default, which is to stay with a task for as long as it can run.
 
-    Each is (choices to let pass, which of the runnable tasks to take at the next one).
+    Each of `switches` is (choices to let pass, which of the runnable tasks to take at the next
+    one).
     """
 
     switches: tuple[tuple[int, int], ...] = ()
@@ -50,7 +51,10 @@ class _Switching(Scheduler):
 
 
 def schedules() -> SearchStrategy[Schedule]:
-    """A Hypothesis strategy, for `simulate(fn, schedule=...)`. It shrinks to fewer switches."""
+    """A Hypothesis strategy, for `simulate(fn, schedule=...)`. It shrinks to fewer switches.
+
+    Never blocks. Raises `ImportError` if Hypothesis is not installed.
+    """
     from hypothesis import strategies as st
 
     switch = st.tuples(st.integers(0, 4) | st.integers(0, 60), st.integers(1, 8))

@@ -30,8 +30,12 @@ def model_agent(
     """An agent that answers each input with one value of type `output`, a Python annotation.
 
     Its state is its conversation: start it with `()`. Given a `Post`, it reads the body. Agents
-    with the same `door` share its script, budget and connections; without one, each turn opens
-    its own.
+    with the same `door` share its script, budget and connections; without one, each turn opens its
+    own.
+
+    Raises `TypeError` if `output` has no JSON schema. A step blocks until the model has answered,
+    and sends a reply that does not fit back up to `max_retries` times. It raises `RunError` if the
+    call fails or no reply fits, and `BudgetSpent` if the door's budget has no room.
     """
     from ..._types import from_annotation
 

@@ -253,13 +253,22 @@ class RunOut(Out[Any]):
 
 @attrs.frozen(eq=False)
 class Run(Poles[Any, Any]):
-    """A running network: send values to its `inlet`, and receive from its `outlet`."""
+    """A running network: send values to its `inlet`, and receive from its `outlet`.
+
+    Both are trio channel ends, and closing the inlet ends the input. A send blocks while the
+    network is full, and raises the run's `RunError` once it has failed. A receive blocks until
+    there is an output. After the last it raises `trio.EndOfChannel`, or the run's `RunError`.
+
+    `inlet.send_batch(values)` sends many, and `outlet.receive_batch()` waits for one output and
+    takes all that there are. `outlet.drain()` takes the unread outputs and waits for none, even
+    after the run was interrupted. Await all three.
+    """
 
     inlet: RunIn
     outlet: RunOut
 
     async def exchange(self, value: Any) -> Any:
-        """Send, then receive."""
+        """Send `value`, then receive one output. Blocks and raises as the two ends do."""
         await trio.lowlevel.checkpoint_if_cancelled()
         if not self.inlet._send_at_once(value):  # the receive lets other tasks run
             await self.inlet.send(value)

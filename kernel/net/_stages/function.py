@@ -23,7 +23,8 @@ from .._host import Host, Sends
 class Function(Queued):
     """Answers each value with `function(value)`, which may be async. A plain one gets a thread.
 
-    `check` returns the result as it is to be sent on, or raises `ValueError`.
+    `check` returns the result as it is to be sent on, or raises `ValueError`. That error, or one in
+    `function`, becomes a `RunError`.
     """
 
     function: Callable[[Any], Any]
@@ -62,7 +63,10 @@ class Function(Queued):
 
 @attrs.frozen
 class Step(Queued):
-    """Steps an agent on each value, from `state`, and emits its outputs one by one."""
+    """Steps an agent on each value, from `state`, and emits its outputs one by one.
+
+    The node waits while a step blocks. An error in a step becomes a `RunError`.
+    """
 
     agent: AnyAgent[Any, Any, Any]
     state: Any

@@ -22,7 +22,11 @@ from .._network import Network
 
 @attrs.frozen
 class Each(Queued):
-    """Gives each element of a list to a fresh instance, and emits all their outputs as one list."""
+    """Gives each element of a list to a fresh `network`, and emits all the outputs as one list.
+
+    Up to `jobs` run at once. A failure in one cancels the rest, and fails the value. Raises
+    `ValueError` if `jobs` is below 1.
+    """
 
     network: Network
     jobs: int = attrs.field(default=8, validator=attrs.validators.ge(1))
@@ -65,7 +69,10 @@ class _Keeper(Queued):
 
 @attrs.frozen
 class With(_Keeper):
-    """Gives a record to `network`, which must answer once, and sets `field` to the answer."""
+    """Gives a record to `network`, which must answer once, and sets `field` to the answer.
+
+    Any other number of answers fails the value with a `RunError`.
+    """
 
     field: str
     network: Network
@@ -82,10 +89,14 @@ class With(_Keeper):
 
 @attrs.frozen
 class Try(_Keeper):
-    """If `network` fails on a value, it forgets the value, and the port `failed` reports it."""
+    """If `network` fails on a value, it forgets the value, and the port `failed` reports it.
+
+    The report has `input`, `reason` and `message`. `Suspended` errors are not caught.
+    """
 
     network: Network
     outputs = ("out", "failed")
+    """The names of the output ports."""
 
     async def _step(self, host: Host, value: Any) -> None:
         try:
@@ -102,7 +113,11 @@ class Try(_Keeper):
 
 @attrs.frozen
 class Race(Queued):
-    """All get each value. The first to finish with an output wins, and the others forget it."""
+    """All the `networks` get each value. The first to finish with an output wins.
+
+    The others are cancelled, and forget the value. If all fail, the value fails with a `RunError`.
+    Raises `ValueError` if there are no networks.
+    """
 
     networks: tuple[Network, ...] = attrs.field(validator=attrs.validators.min_len(1))
 
