@@ -200,7 +200,7 @@ class ModelCall:
 
 @attrs.define
 class FunctionCall:
-    """A request to call `function(argument)`. Its result is the function's.
+    """A request to call `function` on `argument`. Its result is the function's.
 
     With `check`, the argument is a JSON copy, and the result is what `check` makes of it.
     `is_async` is true if the function is known to be async, and so needs no thread.

@@ -63,7 +63,7 @@ class Function(Queued):
 
 @attrs.frozen
 class Step(Queued):
-    """Steps an agent on each value, from `state`, and emits its outputs one by one.
+    """Steps `agent` on each value, from `state`, and emits its outputs one by one.
 
     The node waits while a step blocks. An error in a step becomes a `RunError`.
     """

@@ -1,0 +1,85 @@
+site_name: plumb-kernel
+strict: true
+use_directory_urls: false  # so that site/index.html works with no server
+exclude_docs: /_build/
+hooks: [docs/_build/repository.py]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.footer]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}  # as GitHub's
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: null
+            extensions: [docs/_build/signatures.py]
+            filters: ["!^_", "^__(add|rshift)__$"]
+            inherited_members: true
+            merge_init_into_class: true
+            members_order: [__all__, source]
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            signature_crossrefs: true
+
+nav:
+  - Home: index.md
+  - Learn:
+      - Tutorial: tutorial.md
+      - Reuse: modules.md
+      - Protocols: protocols.md
+      - Formatting and editors: editors.md
+  - Do a job:
+      - Chat:
+          - Streaming and conversations: chat.md
+          - From Python: python.md
+      - Extract:
+          - Tables and documents: data.md
+      - Evaluate:
+          - Cache, records and scores: evaluate.md
+          - Find faults with made-up replies: explore.md
+      - Scale out:
+          - Durable runs and batches: durable.md
+          - Temporal workers: distributed.md
+          - MCP and OpenTelemetry: integrations.md
+      - Embed the kernel:
+          - The kernel: kernel.md
+          - The simulator: simulator.md
+  - Look up:
+      - The language: language.md
+      - Agents: agents.md
+      - Model servers: servers.md
+      - The command line: command-line.md
+      - The journal format: journal-format.md
+      - Python API:
+          - Programs: api/programs.md
+          - Transactions and channels: api/kernel.md
+          - Agents: api/agents.md
+          - Networks: api/networks.md
+          - Doors: api/doors.md
+          - Simulator: api/simulator.md
+          - Errors: api/errors.md
+  - Understand:
+      - Architecture: architecture.md
+      - Analysis: analysis.md
+      - Performance: performance.md
