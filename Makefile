@@ -29,6 +29,11 @@ vscode: editors/vscode/node_modules/.installed
 test-vscode: editors/vscode/node_modules/.installed $(VENV)/.installed
 	cd editors/vscode && PYTHON="$(abspath $(BIN))/python" npm test
 
+.PHONY: docs
+
+docs: $(VENV)/.installed-docs
+	$(BIN)/mkdocs build
+
 check-install:
 	.ci/check-install $(PYTHON)
 
@@ -51,6 +56,10 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 editors/vscode/node_modules/.installed: editors/vscode/package.json
 	cd editors/vscode && npm install --ignore-scripts --no-audit --no-fund --loglevel error
 	@touch $@
+
+$(VENV)/.installed-docs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[docs]'
+	@touch $@ $(VENV)/.installed
 
 # The peers get the same Python and the same trio, and none of the project's other dependencies.
 .venv-bench/.installed: benchmarks/speed/peers/requirements.txt $(VENV)/.installed
