@@ -64,7 +64,7 @@ def command(
     if least is not None and math.isnan(least):
         raise click.UsageError("--min takes a number")
     stdout = Stdout.claim()
-    programs = [Compiled.load(path, Files(choices=files.choices)) for path in paths]
+    programs = [_load(path, files, is_alone=len(paths) == 1) for path in paths]
     for warning in (warning for program in programs for warning in program.warnings):
         say(warning.render(), end="\n\n")
     read = [name for program in programs for name in program.files.texts]
@@ -93,20 +93,40 @@ def command(
                 stdout.write_blocking(msgspec.json.encode(as_json(results)) + b"\n")
             elif results:
                 stdout.write_blocking(as_table(results, dollars).encode())
-    if least is not None and (low := [result for result in results if result.mean < least]):
-        means = ", ".join(f"{result.name} has {result.mean:.4g}" for result in low)
+    if least is not None and (
+        low := [result for result in results if _is_under(result.mean, least)]
+    ):
+        means = ", ".join(f"{result.name} has {result.mean:.10g}" for result in low)
         raise RunError(f"a mean is under --min {least:g}: {means}")
+
+
+def _is_under(mean: float, least: float) -> bool:
+    """The mean of three scores of 0.7 is a rounding error under 0.7."""
+    return mean < least and not math.isclose(mean, least)
+
+
+def _load(path: str, files: Files, *, is_alone: bool) -> Compiled:
+    try:
+        return Compiled.load(path, Files(choices=files.choices))
+    except SettingsError as error:
+        if is_alone or path in str(error):
+            raise
+        raise SettingsError(f"{path}: {error}") from None
 
 
 def _varied(base: Variant, name: str, value: Written) -> Variant:
     program, label = base.program, f"{name}={value}"
     if name != "model" or name in program.graph.constants:
         return Variant(label, program.with_constants({name: value}), base.settings)
-    agents = (node.stage for graph in all_graphs(program.graph) for node in graph.nodes)
-    if all("model" in agent.settings for agent in agents if isinstance(agent, ir.Agent)):
+    stages = (node.stage for graph in all_graphs(program.graph) for node in graph.nodes)
+    agents = (stage.settings for stage in stages if isinstance(stage, ir.Agent))
+    provider = base.settings.provider
+    if all(
+        "model" in own or provider not in (None, own.get("provider", provider)) for own in agents
+    ):
         raise SettingsError(
-            f"--vary {label} would change nothing, as no agent leaves its model open: "
-            "name the model with a constant, and vary that"
+            f"--vary {label} would change nothing, as every agent names its model or another "
+            "provider: name the model with a constant, and vary that"
         )
     # A program keeps only its last network, so each variant has a program of its own.
     return Variant(label, attrs.evolve(program), attrs.evolve(base.settings, model=str(value)))

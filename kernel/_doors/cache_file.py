@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 import os
 import sqlite3
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -44,60 +44,84 @@ class CacheFile:
             self._prepare()
         except BaseException as error:
             self.close()
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_CORRUPT:
+                message = f"the cache {path} is damaged: delete it to start afresh"
+                raise SettingsError(message) from None
             if isinstance(error, sqlite3.Error):
                 raise SettingsError(f"cannot use {path} as a cache: {error}") from None
             raise
 
     def _prepare(self) -> None:
+        """Only a new file needs the write lock, so one that is locked or read-only still hits."""
         execute = self._connection.execute
-        execute("BEGIN IMMEDIATE")
-        application, version, tables = execute(
+        self._connection.text_factory = bytes  # so that a damaged text spoils only its own row
+        if self._is_new():
+            execute("BEGIN IMMEDIATE")
+            if self._is_new():
+                for statement in _SCHEMA:
+                    execute(statement)
+            execute("COMMIT")
+        with suppress(sqlite3.OperationalError):  # another process is making the same change
+            execute("PRAGMA journal_mode = WAL")
+        execute("PRAGMA synchronous = NORMAL")
+
+    def _is_new(self) -> bool:
+        """Raises `SettingsError` if it is neither new nor a cache that this release reads."""
+        application, version, tables = self._connection.execute(
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         # SQLite takes a file of one byte for an empty one.
         if not (application or version or tables or os.path.getsize(self._name) == 1):
-            for statement in _SCHEMA:
-                execute(statement)
-        elif application != _APPLICATION:
+            return True
+        if application != _APPLICATION:
             raise SettingsError(f"{self._name} is not a cache: name one, or a new file")
-        elif version > FORMAT:
+        if version > FORMAT:
             raise SettingsError(
                 f"the cache {self._name} has format {version}, and this release reads up to "
                 f"{FORMAT}: upgrade plumb-kernel"
             )
-        execute("COMMIT")
-        with suppress(sqlite3.OperationalError):  # another process is making the same change
-            execute("PRAGMA journal_mode = WAL")
-        execute("PRAGMA synchronous = NORMAL")
+        return False
 
     def samples(self, request: bytes) -> list[tuple[int, str]]:
         """The id and asker of each reply to a request, oldest first."""
-        return self._run("SELECT id, asker FROM replies WHERE request = ? ORDER BY id", request)
+        sql = "SELECT id, CAST(asker AS TEXT) FROM replies WHERE request = ? ORDER BY id"
+        with self._tolerating_faults():
+            rows = self._connection.execute(sql, [request]).fetchall()
+            return [(id, (asker or b"").decode(errors="replace")) for id, asker in rows]
+        return []
 
     def reply(self, id: int) -> Reply | None:
-        for (text,) in self._run("SELECT reply FROM replies WHERE id = ?", id):
-            with suppress(msgspec.DecodeError):
-                return msgspec.json.decode(text, type=Reply)
+        sql = "SELECT CAST(reply AS TEXT) FROM replies WHERE id = ?"
+        with self._tolerating_faults(), suppress(msgspec.DecodeError, UnicodeDecodeError):
+            for (text,) in self._connection.execute(sql, [id]).fetchall():
+                return msgspec.json.decode(text or b"", type=Reply)
         return None
 
     def add(self, request: bytes, asker: str, reply: Reply) -> int | None:
-        sql = "INSERT INTO replies VALUES (NULL, ?, ?, ?) RETURNING id"
-        rows = self._run(sql, request, asker, msgspec.json.encode(reply).decode())
-        return rows[0][0] if rows else None
+        row = request, asker, msgspec.json.encode(reply).decode()
+        with self._tolerating_faults():
+            return self._connection.execute(
+                "INSERT INTO replies VALUES (NULL, ?, ?, ?)", row
+            ).lastrowid
+        return None
 
     def remove(self, id: int) -> None:
-        self._run("DELETE FROM replies WHERE id = ?", id)
+        with self._tolerating_faults():
+            self._connection.execute("DELETE FROM replies WHERE id = ?", [id])
 
     def close(self) -> None:
         self._connection.close()
 
-    def _run(self, sql: str, *values: object) -> list[Any]:
+    @contextmanager
+    def _tolerating_faults(self) -> Iterator[None]:
         try:
-            return self._connection.execute(sql, values).fetchall()
+            yield
         except sqlite3.Error as error:
             if not self._has_warned:
                 self._has_warned = True
-                message = "the cache %s has failed, and the run goes on without it: %s"
+                message = "the cache %s has failed, so some calls may be paid for again: %s"
                 logging.getLogger("plumb").warning(message, self._name, error)
-            return []
+                # A wait blocks the whole run, so a lock that is never released gets only one.
+                with suppress(sqlite3.Error):
+                    self._connection.execute("PRAGMA busy_timeout = 0")

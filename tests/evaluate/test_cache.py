@@ -1,5 +1,6 @@
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from itertools import count
 from pathlib import Path
@@ -182,6 +183,38 @@ def test_another_kind_of_file_is_refused_and_left_alone(kind):
     result = plumb("run", "p.plumb", *CACHE, stdin="1")
     assert (result.code, result.out, "c.db" in result.err) == (2, "", True)
     assert (Path("c.db").is_file() and Path("c.db").read_bytes()) == before
+
+
+def test_a_cache_that_is_cut_short_is_refused_with_a_remedy(model):
+    model.run(ONE, ["x"], *CACHE)
+    Path("c.db").write_bytes(Path("c.db").read_bytes()[:5000])
+    result, asked = model.run(ONE, ["x"], *CACHE)
+    assert (result.code, asked) == (2, [])
+    assert result.err == "error: the cache c.db is damaged: delete it to start afresh\n"
+
+
+@pytest.mark.parametrize("text", [b"{", b'{"text": 1}', b'{"text": "\xff"}'])
+def test_a_damaged_row_is_one_miss(model, text):
+    model.run(TWO, ["x"], *CACHE)
+    with closing(sqlite3.connect("c.db")) as connection, connection:
+        damage = (
+            "UPDATE replies SET reply = CAST(?1 AS TEXT), asker = CAST(?1 AS TEXT) WHERE id = 1"
+        )
+        connection.execute(damage, [text])
+    for expected in [("A", "x")], []:
+        result, asked = model.run(TWO, ["x"], *CACHE)
+        assert (result.values, asked) == (["B(A(x))"], expected)
+
+
+def test_a_locked_cache_still_hits_and_is_waited_for_once(model, monkeypatch):
+    model.run(ONE, ["old"], *CACHE)
+    monkeypatch.setattr("kernel._doors.cache_file._BUSY_SECONDS", 0.2)
+    with closing(sqlite3.connect("c.db")) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        started = time.monotonic()
+        result, asked = model.run(ONE, ["old", *map(str, range(40))], "--each", *CACHE)
+        assert time.monotonic() - started < 40 * 0.2
+    assert (result.code, len(asked), result.err.count("database is locked")) == (0, 40, 1)
 
 
 def test_a_journal_speaks_of_the_cache_and_of_another_model(model):

@@ -131,6 +131,24 @@ def test_a_mistake_is_refused_before_any_run(flags, message):
     assert message in result.err
 
 
+def test_a_rounding_error_does_not_fail_min():
+    Path("p.plumb").write_text(f"{BIG} let fair : !json -> !number = map(0.7)")
+    Path("cases.csv").write_text("input\n1\n2\n3\n")
+    assert [evaluate("--score", "fair", "--min", x).code for x in (0.7, 0.70001)] == [0, 3]
+
+
+def test_a_constant_that_one_program_lacks_is_blamed_on_that_program():
+    Path("q.plumb").write_text("let main : !int -> !bool = map(true)")
+    assert evaluate("q.plumb", "--set", "least=1").err.startswith("error: q.plumb: cannot set")
+
+
+def test_a_model_that_reaches_no_agent_is_no_variant(model):
+    settings = f'provider: "anthropic", endpoint: "{model.server.url}"'
+    Path("p.plumb").write_text(f"let main : !int -> !bool = agent {{ {settings} }}")
+    result, asked = model.plumb("eval", "p.plumb", "--cases", "cases.csv", "--vary", "model=n")
+    assert (result.code, asked, "would change nothing" in result.err) == (2, [], True)
+
+
 JUDGED = """
 const tone = "A"
 let main : !string -> !string = agent { prompt: tone }
