@@ -67,9 +67,6 @@ def command(
     programs = [_load(path, files, is_alone=len(paths) == 1) for path in paths]
     for warning in (warning for program in programs for warning in program.warnings):
         say(warning.render(), end="\n\n")
-    read = [name for program in programs for name in program.files.texts]
-    named = [options.get(flag) for flag in ("script", "cache", "prices")]
-    _run.refuse_to_overwrite(options.get("trace"), [*read, *cases, *named])
     settings = RunSettings.of({**options, "each": True})
     settings = attrs.evolve(settings, records=True, script=settings.replies)
 
@@ -77,8 +74,16 @@ def command(
         variants = [Variant(program.name, program, settings) for program in programs]
         variants += (_varied(variants[0], *pair) for pair in assignments("--vary", vary))
         judge = None if score is None else Variant(score, _judge(programs[0], score), settings)
+        read: list[object] = [
+            *cases,
+            options.get("script"),
+            options.get("cache"),
+            options.get("prices"),
+        ]
         for variant in filter(None, [*variants, judge]):
             variant.program.prepare(variant.settings)  # the user's modules may expect no event loop
+            read += variant.program.files.texts  # which by now include its prompts
+        _run.refuse_to_overwrite(options.get("trace"), read)
         evaluation = Evaluation(variants, judge, cases)
 
         async def run() -> None:

@@ -150,6 +150,7 @@ def _hash(request: ModelCall, scripted: object) -> bytes:
     # The order of a schema's fields is part of the prompt, so only the settings are sorted.
     whole = [json_schema(request.output), tools, marked(turns), scripted]
     encode = msgspec.json.encode
+    settings["extra"] = msgspec.Raw(encode(settings["extra"]))  # it may hold a schema too
     return sha256(encode(settings, order="sorted") + encode(whole)).digest()
 
 

@@ -67,6 +67,14 @@ def test_any_part_of_the_request_makes_a_miss(model, source, flags):
     assert (result.code, len(asked)) == (0, 1)
 
 
+def test_the_order_of_a_schema_in_extra_is_part_of_the_request(model):
+    for fields in "why: {}, answer: {}", "answer: {}, why: {}":
+        source = ONE.replace(
+            "}", f", extra: {{ guided_json: {{ properties: {{ {fields} }} }} }} }}"
+        )
+        assert len(model.run(source, ["x"], *CACHE)[1]) == 1
+
+
 def test_a_history_is_part_of_the_request(model):
     model.run(ONE, ["1", "2"], *CACHE)
     assert model.run(ONE, ["1", "2"], *CACHE)[1] == []

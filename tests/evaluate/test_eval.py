@@ -149,6 +149,17 @@ def test_a_model_that_reaches_no_agent_is_no_variant(model):
     assert (result.code, asked, "would change nothing" in result.err) == (2, [], True)
 
 
+@pytest.mark.parametrize("file", ["p.plumb", "cases.csv", "a.md", "b.md"])
+def test_a_trace_overwrites_nothing_that_a_variant_reads(model, file):
+    source = 'const text = "a.md" let main : !int -> !bool = agent { prompts: [text] }'
+    for name, text in {"p.plumb": source, "a.md": "A", "b.md": "B"}.items():
+        Path(name).write_text(text)
+    before = Path(file).read_text()
+    flags = "--cases", "cases.csv", "--vary", "text=b.md", "--trace", file
+    result, _ = model.plumb("eval", "p.plumb", *flags)
+    assert ("would overwrite" in result.err, Path(file).read_text()) == (True, before)
+
+
 JUDGED = """
 const tone = "A"
 let main : !string -> !string = agent { prompt: tone }
