@@ -48,6 +48,8 @@ def lost(type, *conditions):
         ("{a: int, b: int} where a = b + 1", ["a < 0", "a > 0"], {"a": 0, "b": -1}),
         ("int", [". is (int where . > 7)", ". < 7"], 7),
         ("{[string]: int}", ['(.["a"] ?? 0) < 3', '(.["a"] ?? 0) > 3'], {"a": 3}),
+        ("string", ["length(.) < 9", "length(.) > 9"], "x" * 9),
+        ("{r: {xs: [int]}}", ["length(r.xs) < 3", "3 < length(r.xs)"], {"r": {"xs": [0, 0, 0]}}),
         ("json", ["not . is {n: int}", ". is {n: int} and n != 4"], {"n": 4}),
     ],
 )
@@ -70,7 +72,8 @@ def test_a_gap_is_shown_by_a_value(type, conditions, value):
         ("int", [". > 0", ".>0"]),
         ("int", [". % 3 = 0", ". % 3 = 1"]),
         ("{a: int, b: int}", ["a < b", "a > b"]),
-        ("string", ["length(.) < 9", "length(.) > 9"]),
+        ("string", ["length(.) < 9", "length(.) >= 9"]),
+        ("[int] where length(.) > 0", ["length(.) = 1", "length(.) > 1"]),
     ],
 )
 def test_no_gap_is_claimed_unless_one_is_proved(type, conditions):

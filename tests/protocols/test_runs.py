@@ -80,6 +80,15 @@ def test_an_answer_keeps_only_the_fields_of_its_step():
     assert play(source, [1]).values == [{"a": 1}]
 
 
+def test_a_misspelt_field_of_an_answer_is_an_error():
+    with pytest.raises(frontend.CompileError, match="can never give `recv Done`"):
+        frontend.compile("""type Done = { okay: bool }
+        protocol P = send { pause: bool } as ask . recv Done . loop
+        let a : !bool -> !bool = agent { ... }
+        let main : !bool -> !bool = plumb(i, o) {
+          i ; a ; o   P ; a@ctrl_in   a@ctrl_out ; P   i ; map({ pause: . }) ; P@ask }""")
+
+
 def test_a_value_at_a_label_ends_the_protocol_and_then_nothing_passes(folder):
     Path("p.plumb").write_text("""
     protocol P = { more: send int as ask . recv int as got . loop, stop: end }

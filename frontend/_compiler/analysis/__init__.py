@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from .. import ir as ir
 from ..diagnostics import CompileError, Diagnostic, Span
 from .deadlock import deadlocks
+from .fields import unread_fields
 from .flow import Flow, private_graphs
+from .futile import futile_tests
 from .gap import gaps
 from .loops import endless_loops
 from .protocols import protocol_faults
@@ -42,6 +44,8 @@ def _diagnose(main: ir.Graph) -> Iterator[Diagnostic]:
             yield from queue_faults(flow)
         yield from gaps(flow, search)
         yield from unused_agents(flow)
+        yield from futile_tests(flow)
+    yield from unread_fields(main, flows)
     yield from unpaired_barriers(flows, search)
     yield from endless_loops(flows.values())
 

@@ -32,6 +32,7 @@ from .flow import Flow, is_relay
 
 _COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
 _LOOK_BACK = 64
+_LONGEST = 10_000  # of a string or list that is made up to have a length
 _MOST_PARTS = 2_000  # of the type in an `is`, which may be exponentially large as a tree
 
 
@@ -90,6 +91,7 @@ class Probe:
     constants: list[Json] = attrs.Factory(list)
     parts: dict[str | int, Probe] = attrs.Factory(dict)
     whole: bool = False  # all that lies inside it matters too
+    lengths: list[int] = attrs.Factory(list)  # those that are worth trying
 
     def at(self, step: str | int) -> Probe:
         return self.parts.setdefault(step, Probe())
@@ -107,6 +109,9 @@ class Probe:
                 for field, other in (expr.left, expr.right), (expr.right, expr.left):
                     if (constant := _constant(other)) and (place := self._place(field)):
                         place.add_constant(*constant)
+                        return True
+                    if constant and (place := self._measured(field)):
+                        place.lengths += _lengths_near(*constant)
                         return True
             case TypeTest() if place := self._place(expr.operand):
                 place.add_type(expr.tested)
@@ -146,7 +151,16 @@ class Probe:
 
     def copy(self) -> Probe:
         parts = {step: part.copy() for step, part in self.parts.items()}
-        return Probe([*self.constants], parts, self.whole)
+        return Probe([*self.constants], parts, self.whole, [*self.lengths])
+
+    def has_lengths(self) -> bool:
+        return bool(self.lengths) or any(part.has_lengths() for part in self.parts.values())
+
+    def _measured(self, expr: tree.Expr) -> Probe | None:
+        match expr:
+            case tree.Call(function=tree.Name(text="length"), arguments=[argument]):
+                return self._place(argument)
+        return None
 
     def _place(self, expr: tree.Expr) -> Probe | None:
         match expr:
@@ -165,8 +179,19 @@ class Probe:
         return None
 
 
-def is_exact(test: Test) -> bool:
+def is_searchable(test: Test) -> bool:
     return Probe().note(test.filter.expression)
+
+
+def is_exact(test: Test) -> bool:
+    """Whether a search that finds nothing proves that there is nothing."""
+    probe = Probe()
+    return probe.note(test.filter.expression) and not probe.has_lengths()
+
+
+def _lengths_near(constant: Json) -> list[int]:
+    middle = int(constant) if isinstance(constant, int | float) else 0
+    return [0, *(n for n in (middle, middle + 1, middle - 1) if 0 < n <= _LONGEST)]
 
 
 def _constant(expr: tree.Expr) -> list[Json]:

@@ -10,7 +10,7 @@ from kernel._types import preview
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic
-from .filters import Stream, Test, is_exact, stream_at
+from .filters import Stream, Test, is_searchable, stream_at
 from .flow import Flow, carries_data, is_relay, show_filters
 from .search import Search
 from .walks import reach
@@ -83,7 +83,7 @@ class _Splitter:
 def _gap(stream: Stream, ways: list[tuple[ir.Wire, ...]], search: Search) -> Iterator[Diagnostic]:
     ways.sort(key=lambda way: way[-1].span.start)
     tests = [stream.along(way).guards[-1] for way in ways]
-    example = search.failing(stream, tests) if all(map(is_exact, tests)) else None
+    example = search.failing(stream, tests) if all(map(is_searchable, tests)) else None
     if example and _differ(stream, tests, search):
         shown = show_filters([way[-1].target.node for way in ways])
         yield Diagnostic(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import attrs
 
 from kernel._steps import END
-from kernel._types import overlaps, show
+from kernel._types import NEVER, meet, show
 
 from .. import ir as ir
 from ..diagnostics import CompileError, Diagnostic, Span, error
@@ -153,7 +153,7 @@ class _Checker:
     def impossible_answers(self) -> Iterator[Diagnostic]:
         for wire in self._into(ir.Port(self.node, "in")):
             for move in self.stage.moves:
-                if move.word == "recv" and not overlaps(wire.type, self.node.outputs[move.port]):
+                if move.word == "recv" and meet(wire.type, self.node.outputs[move.port]) is NEVER:
                     wanted = show(self.node.outputs[move.port])
                     yield Diagnostic(
                         "protocol",

@@ -177,6 +177,7 @@ class Search:
                 yield from (n for n in numbers if name == "number" or isinstance(n, int))
             case Atom("string"):
                 yield from _strings(probe.constants)
+                yield from ("x" * length for length in dict.fromkeys(probe.lengths))
             case Atom("json"):
                 for option in UNIT, BOOL, NUMBER, STRING:
                     yield from self._samples(option, probe)
@@ -207,6 +208,9 @@ class Search:
                 longest = max([2, *(n + 1 for n in probe.parts if isinstance(n, int))])
                 for length in range(1, min(longest, _LONGEST_LIST) + 1):
                     yield from self._samples(Tuple((item,) * length), probe)
+                for length in dict.fromkeys(probe.lengths):
+                    self._spend(length)
+                    yield from ([one] * length for one in self._list(item, _UNREAD))
             case Record():
                 columns = self._columns(type, probe)
                 for row in product(*columns.values()):
