@@ -48,26 +48,27 @@ nav:
       - Tutorial: tutorial.md
       - Reuse: modules.md
       - Protocols: protocols.md
-      - Formatting and editors: editors.md
   - Do a job:
-      - Chat:
-          - Streaming and conversations: chat.md
-          - From Python: python.md
-      - Extract:
-          - Tables and documents: data.md
+      - Call a program from Python: python.md
+      - Chat: chat.md
+      - Extract from tables and documents: data.md
       - Evaluate:
           - Cache, records and scores: evaluate.md
           - Find faults with made-up replies: explore.md
       - Scale out:
           - Durable runs and batches: durable.md
           - Temporal workers: distributed.md
-          - MCP and OpenTelemetry: integrations.md
+      - Serve over MCP, and trace: integrations.md
       - Embed the kernel:
-          - The kernel: kernel.md
+          - Transactions and channels: kernel.md
+          - Agents and networks: kernel-agents.md
           - The simulator: simulator.md
+      - Set up an editor: editors.md
   - Look up:
       - The language: language.md
       - Agents: agents.md
+      - Tools: tools.md
+      - Budgets: budgets.md
       - Model servers: servers.md
       - The command line: command-line.md
       - The journal format: journal-format.md
@@ -82,4 +83,4 @@ nav:
   - Understand:
       - Architecture: architecture.md
       - Analysis: analysis.md
-      - Performance: performance.md
+      - Measurements: performance.md

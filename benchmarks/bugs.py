@@ -1,6 +1,6 @@
 """Eight concurrency bugs, each with a correct twin, and how many runs find them.
 
-`python benchmarks/bugs.py` prints the table in docs/simulator.md. It exits with 1 if the default
+`python benchmarks/bugs.py` prints the table in docs/performance.md. It exits with 1 if the default
 strategy misses a bug, or if a twin fails.
 """
 

@@ -1,7 +1,7 @@
 """Every single wiring slip in the examples, and how many `check` and `explore` catch.
 
-`python benchmarks/mutants.py [EXAMPLE...]` prints the table in docs/explore.md, and then each
-mutant that escapes. It exits with 1 if fewer than 90% are caught.
+`python benchmarks/mutants.py [EXAMPLE...]` prints the table in docs/performance.md, and then each
+mutant that escapes. It exits with 1 if fewer than 70% of those that compile are caught.
 
 A mutant counts if it behaves differently under its example's script and input: other outputs, a
 failure, a hang, or no run at all. It is caught by an error, by exit 3 from `explore`, or by a
@@ -36,7 +36,7 @@ from kernel.sim import simulate
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 COMMAND = "#   plumb "  # an example that is served by an application has none
-TARGET = 0.9
+TARGET = 0.7
 VERDICTS = ["check error", "check warning", "explore fault", "explore warning", "escapes"]
 # Each comparison's negation, its mirror image, and its twin that is off by one.
 FLIPS = {
@@ -250,7 +250,7 @@ def main(names: list[str]) -> int:
     compiled = total.total() - total["check error"]
     print(f"\nOf the {compiled} that compile, {compiled - total['escapes']} are caught. Not so:\n")
     print(*(slip for slip, verdict in results if verdict == "escapes"), sep="\n")
-    return int(1 - total["escapes"] / total.total() < TARGET)
+    return int(1 - total["escapes"] / compiled < TARGET)
 
 
 if __name__ == "__main__":
