@@ -23,6 +23,7 @@ WITH_A_FACADE = [
     "frontend._compiler",
     "frontend._runtime",
     "frontend._runtime.inputs",
+    "frontend._servers.lsp",
     "frontend._servers.mcp",
     "frontend._servers.temporal",
     "frontend._tools.explore",

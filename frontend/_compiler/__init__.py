@@ -5,23 +5,41 @@ from typing import TYPE_CHECKING
 from kernel._util import late_names
 
 from .collector import collector_paused
-from .diagnostics import CompileError, Diagnostic, Span, as_json, columns, did_you_mean, printable
+from .diagnostics import (
+    CompileError,
+    Diagnostic,
+    Source,
+    Span,
+    as_json,
+    columns,
+    did_you_mean,
+    printable,
+)
 
 if TYPE_CHECKING:
     from . import ir
     from .analysis.flow import all_graphs, private_graphs
     from .analysis.growing import growing_ports
+    from .check.ends import Stream
+    from .check.scope import Definition, Scope
+    from .check.settings import SETTINGS
+    from .check.types import BUILT_IN_TYPES
     from .choices import Choices, Written
     from .expressions import TypeTest, compile_constant, text_matching
+    from .expressions.names import Named, inside
+    from .expressions.narrow import fields_of
+    from .expressions.operations import FUNCTIONS, item_type
     from .expressions.runtime import equal
+    from .expressions.typed_tree import Typing
     from .files import Files, decode_source
-    from .phases import compile_graph
+    from .modules import read_program
+    from .phases import compile_graph, examine
     from .ports import SIDE_PORTS
     from .syntax import concrete, tree
     from .syntax.desugar import desugar
     from .syntax.limits import INPUT_BYTES, SOURCE_BYTES
     from .syntax.parser import read
-    from .syntax.tokens import RESERVED, Lexeme
+    from .syntax.tokens import BODIES, LETTER, RESERVED, Lexeme, tokens
 else:  # `import frontend` needs only the diagnostics.
     __getattr__, __dir__ = late_names(
         __name__,
@@ -30,30 +48,50 @@ else:  # `import frontend` needs only the diagnostics.
             ".analysis.growing": ["growing_ports"],
             ".expressions": ["TypeTest", "compile_constant", "text_matching"],
             ".choices": ["Choices", "Written"],
+            ".check.scope": ["Definition", "Scope"],
+            ".check.settings": ["SETTINGS"],
+            ".check.types": ["BUILT_IN_TYPES"],
+            ".expressions.names": ["Named", "inside"],
+            ".expressions.narrow": ["fields_of"],
+            ".expressions.operations": ["FUNCTIONS", "item_type"],
+            ".expressions.typed_tree": ["Typing"],
+            ".check.ends": ["Stream"],
+            ".modules": ["read_program"],
             ".expressions.runtime": ["equal"],
             ".files": ["Files", "decode_source"],
-            ".phases": ["compile_graph"],
+            ".phases": ["compile_graph", "examine"],
             ".ports": ["SIDE_PORTS"],
             ".syntax": ["concrete", "tree"],
             ".syntax.desugar": ["desugar"],
             ".syntax.parser": ["read"],
             ".syntax.limits": ["INPUT_BYTES", "SOURCE_BYTES"],
-            ".syntax.tokens": ["RESERVED", "Lexeme"],
+            ".syntax.tokens": ["BODIES", "LETTER", "RESERVED", "Lexeme", "tokens"],
         },
     )
 
 __all__ = [
+    "BODIES",
+    "BUILT_IN_TYPES",
+    "FUNCTIONS",
     "INPUT_BYTES",
+    "LETTER",
     "RESERVED",
+    "SETTINGS",
     "SIDE_PORTS",
     "SOURCE_BYTES",
     "Choices",
     "CompileError",
+    "Definition",
     "Diagnostic",
     "Files",
     "Lexeme",
+    "Named",
+    "Scope",
+    "Source",
     "Span",
+    "Stream",
     "TypeTest",
+    "Typing",
     "Written",
     "all_graphs",
     "as_json",
@@ -66,11 +104,17 @@ __all__ = [
     "desugar",
     "did_you_mean",
     "equal",
+    "examine",
+    "fields_of",
     "growing_ports",
+    "inside",
     "ir",
+    "item_type",
     "printable",
     "private_graphs",
     "read",
+    "read_program",
     "text_matching",
+    "tokens",
     "tree",
 ]

@@ -27,6 +27,7 @@ _COMMANDS = [
     "show",
     "worker",
     "mcp",
+    "lsp",
 ]
 
 

@@ -137,7 +137,6 @@ class Scope:
         self, parts: Sequence[tree.Name], what: str, others: Iterable[str] = ()
     ) -> Definition:
         """The `let` of `name` or `module.name`. A slip may have meant one of `others`."""
-        self.report.note(parts[-1], parts, self, what)
         if found := self.get(parts):
             return found
         name, first = spell(parts), parts[0].text

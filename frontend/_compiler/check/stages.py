@@ -29,7 +29,7 @@ from kernel._types import (
 
 from .. import ir as ir
 from ..diagnostics import CompileError, error
-from ..expressions import UNKNOWN, compile_constant, compile_filter, compile_map
+from ..expressions import UNKNOWN, Typed, compile_constant, compile_filter, compile_map
 from ..ports import REASON
 from ..syntax import tree
 from .generics import find_process
@@ -117,6 +117,12 @@ class _Site:
         self.scope.report.expect(self.given, takes and wrap(takes), what, syntax.span)
         return process, gives or NEVER
 
+    def function(self, typed: Typed) -> ir.Function:
+        """For an editor, which runs almost none of them, the code is built on first use."""
+        if self.scope.report.index is None:
+            return typed.function
+        return lambda value: typed.function(value)
+
     def seed(self, syntax: tree.Expr) -> tuple[Json, Type]:
         """A constant that joins the stream, and the type of the stream with it."""
         type, value = compile_constant(syntax, *self.scope.types.context)
@@ -144,13 +150,13 @@ def _is_matched(site: _Site) -> bool:
 def _map(site: _Site) -> _Typed:
     (expression,) = site.arguments(None)
     typed = compile_map(expression, site.given, *site.scope.types.context)
-    return ir.Map(typed.expression, typed.function), typed.type
+    return ir.Map(typed.expression, site.function(typed)), typed.type
 
 
 def _filter(site: _Site) -> _Typed:
     (expression,) = site.arguments(None)
     typed = compile_filter(expression, site.given, *site.scope.types.context)
-    return ir.Filter(typed.expression, widened(site.given), typed.function), typed.type
+    return ir.Filter(typed.expression, widened(site.given), site.function(typed)), typed.type
 
 
 def _initial(site: _Site) -> _Typed:

@@ -40,6 +40,7 @@ from .order import dependency_order
 from .report import Report
 
 _ATOMS: dict[str, Type] = {atom.name: atom for atom in (STRING, BOOL, NUMBER, INT, UNIT, JSON)}
+BUILT_IN_TYPES = {**_ATOMS, "file": FILE, "Message": MESSAGE, "Reason": REASON}
 
 
 class Types:
@@ -69,10 +70,7 @@ class Types:
         self._declared = declared.keys()
         # None is a name whose declaration has an error.
         self._named: MutableMapping[str, Type | None] = {
-            **_ATOMS,
-            "file": FILE,
-            "Message": MESSAGE,
-            "Reason": REASON,
+            **BUILT_IN_TYPES,
             **dict.fromkeys(declared),
         }
         self._uses = {
@@ -144,7 +142,6 @@ class Types:
                 yield from ((f"{prefix}.{name}", module._named[name]) for name in module._declared)
 
     def _look_up(self, syntax: tree.NamedType) -> Type | None:
-        self._report.note(syntax)
         name = spell(syntax.parts)
         prefix, _, rest = name.partition(".")
         if name in self._building and not self._has_cycle:

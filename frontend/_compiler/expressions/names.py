@@ -6,6 +6,7 @@ What comes out means the same without a scope, so the analysis and `explore` can
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import cache
 from typing import Any, TypeAlias, cast
 
 import attrs
@@ -154,5 +155,10 @@ def _is_read(node: tree.Syntax) -> bool:
 
 
 def _fields(node: tree.Syntax) -> dict[str, Any]:
-    names = (field.name for field in attrs.fields(type(node)))
-    return {name: getattr(node, name) for name in names if name not in _LAYOUT}
+    kind: type = type(node)
+    return {name: getattr(node, name) for name in _field_names(kind)}
+
+
+@cache
+def _field_names(kind: type) -> list[str]:
+    return [field.name for field in attrs.fields(kind) if field.name not in _LAYOUT]

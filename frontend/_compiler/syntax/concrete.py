@@ -44,6 +44,7 @@ class File:
     source: Source
     declarations: list[Branch | Broken]
     end: Lexeme  # empty, but it holds the last comments
+    skipped: list[int]  # the starts of the declarations that `read` was told to leave out, and did
 
     def tokens(self) -> Iterator[Lexeme]:
         for declaration in self.declarations:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container, Mapping
 
 from kernel._types import MAX_NESTING
 
@@ -39,23 +40,33 @@ _PHRASES = {
 }
 
 
-def read(text: str, file: str) -> File:
-    """A declaration with an error becomes `Broken`. Raises `CompileError` for too long a text."""
+def read(text: str, file: str, known: Mapping[int, int] = {}) -> File:
+    """A declaration with an error becomes `Broken`. Raises `CompileError` for too long a text.
+
+    `known` has the start and end of declarations that an editor has read already. Each is left
+    out, unless the text before it has made it part of something else.
+    """
     if len(text) > SOURCE_BYTES or len(text.encode(errors="replace")) > SOURCE_BYTES:
         start = Span(Source(file, text[:200]), 0, 0)
         hint = "keep long prompts in files, and list them under `prompts`"
         raise too_long(start, hint)
     source = Source(file, re.sub("\r\n?", "\n", text.removeprefix("\ufeff")))
     declarations: list[Branch | Broken] = []
+    skipped: list[int] = []
     position, errors, size, terminals = 0, 0, len(source.text), Terminals(source)
     while True:
         parser = Automaton()
         try:
-            end = _run(parser, source, position, terminals)
+            end = _run(parser, source, position, terminals, known)
         except CompileError as failure:
             (problem,) = failure.diagnostics
         else:
-            return File(source, [*declarations, *parser.declarations()], end)
+            declarations += parser.declarations()
+            if end.span.start not in known:
+                return File(source, declarations, end, skipped)
+            skipped.append(end.span.start)
+            position = known[end.span.start]
+            continue
         errors += 1
         sound = parser.declarations()
         gap = [*sound[-1].tokens()][-1].span.end if sound else position
@@ -68,13 +79,18 @@ def read(text: str, file: str) -> File:
         declarations += *sound, Broken(lexeme("BROKEN", Span(source, gap, position), gap), problem)
 
 
-def _run(parser: Automaton, source: Source, start: int, terminals: Terminals) -> Lexeme:
-    """Feed it the tokens from `start` on. Gives the end of the file."""
+def _run(
+    parser: Automaton, source: Source, start: int, terminals: Terminals, stops: Container[int]
+) -> Lexeme:
+    """Feed it the tokens from `start` on. Gives the end of the file, or the stop that it met."""
     unclosed: list[Lexeme] = []
     last = lexeme("$END", Span(source, start, start), start)
-    stages = 0
+    stages, stop = 0, len(source.text)
     try:
         for token in tokens(source, start):
+            if token.span.start in stops and parser.takes("$END"):
+                stop = token.span.start
+                break
             kind = token.type = terminals.of(token, last, unclosed, parser)
             parser.feed(token)
             last = token
@@ -87,10 +103,10 @@ def _run(parser: Automaton, source: Source, start: int, terminals: Terminals) ->
             stages += kind in ("STAGE", "BARE_STAGE", "GENERIC")
             if stages > NODES:
                 raise too_large("the program", token.span, "split it into several programs")
-        gap, size = last.span.end, len(source.text)
+        gap = last.span.end
         token = lexeme("$END", Span(source, gap, gap), gap)
         parser.feed(token)
-        return lexeme("$END", Span(source, size, size), gap)
+        return lexeme("$END", Span(source, stop, stop), gap)
     except Unexpected:
         expected = {_SPELT.get(each, each) for each in parser.expected()} - {"GENERIC"}
         message = f"expected {_in_words(expected)}, found {_describe(token)}"

@@ -1,0 +1,81 @@
+"""Finds what may stand at the cursor, by checking the program with a made-up name there."""
+
+from __future__ import annotations
+
+import re
+
+import attrs
+
+from kernel._types import show_key
+
+from ..._compiler import LETTER, CompileError, inside, tree
+from .mending import DECLARATIONS, mended
+from .parsing import parse
+from .program import Program
+from .symbols import Symbol, keywords
+from .text import normalised
+from .workspace import Workspace
+
+_HOLE = "_0cursor0_"
+_NO_BARE_NAMES = re.compile("true|false|null|not|and|or|if|then|else|is|for|in")
+_WORD = re.compile(f"{LETTER}*")
+
+
+@attrs.frozen(eq=False, repr=False)
+class Offer:
+    start: int  # of the word so far, which a choice replaces
+    choices: list[tuple[Symbol, str]]  # each with the text to put in
+
+
+def complete(workspace: Workspace, file: str, offset: int) -> Offer:
+    text = normalised(workspace.buffers[file])
+    line = text[text.rfind("\n", 0, offset) + 1 : offset]
+    start, end = offset - _word_length(line[::-1], 0), offset + _word_length(text, offset)
+    try:
+        parsed = parse(text[:start] + _HOLE + text[end:], file, workspace.parses.get(file))
+    except CompileError:  # it is too long
+        return Offer(start, [])
+    if len(line) == offset - start and any(
+        each.problem.span.start == start and "`type`" in each.problem.message
+        for each in parsed.damage
+    ):
+        return Offer(start, [(word, word.name) for word in keywords(DECLARATIONS)])
+    module = mended(parsed, (start, start + len(_HOLE)))
+    if not _names_the_hole(module, start):  # it is in a string or a comment
+        return Offer(start, [])
+    program = Program.check(file, workspace.sources(), workspace.parses, module, mend=True)
+    found: dict[str, tuple[Symbol, str]] = {}
+    for site in program.sites:
+        if site.name != _HOLE or site.span.start != start:
+            continue
+        table = list(site.table())
+        if site.symbol and site.symbol.kind not in (
+            "field",
+            "port",
+        ):  # a new name is being declared
+            return Offer(start, [])
+        is_bare = any(symbol.kind == "function" for symbol in table)
+        for symbol in table:
+            found.setdefault(symbol.name, (symbol, _spelling(symbol, is_bare)))
+        if table and table[0].kind == "setting":  # `{ name }` is also a value, but seldom meant so
+            break
+    return Offer(start, [choice for name, choice in found.items() if name != _HOLE])
+
+
+def _spelling(symbol: Symbol, is_bare: bool) -> str:
+    """`is_bare` is for the start of an operand, where a field that is no plain name needs a dot."""
+    if symbol.kind != "field":
+        return symbol.name
+    key = show_key(symbol.name)
+    return f".{key}" if is_bare and (key != symbol.name or _NO_BARE_NAMES.fullmatch(key)) else key
+
+
+def _word_length(text: str, at: int) -> int:
+    word = _WORD.match(text, at)
+    return len(word[0]) if word else 0
+
+
+def _names_the_hole(module: tree.Module, start: int) -> bool:
+    around = tuple(each for each in module.declarations if each.span.start <= start < each.span.end)
+    names = (node for node in inside(around) if isinstance(node, tree.Name | tree.Variable))
+    return any(name.span.start <= start < name.span.end for name in names)

@@ -1,0 +1,188 @@
+"""Answers an editor's requests, in the types of the protocol."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+import attrs
+from lsprotocol import types as lsp
+from pygls.uris import from_fs_path, to_fs_path
+
+from kernel.errors import SettingsError
+
+from ..._compiler import CompileError, Diagnostic, Span
+from ..._tools.format import format_source
+from .completion import complete
+from .program import Program, real
+from .references import mentions, places, site_at
+from .rename import rename, renameable
+from .sites import Site
+from .symbols import Kind, Symbol
+from .text import Text
+from .workspace import Workspace
+
+_KINDS: dict[Kind, lsp.CompletionItemKind] = {
+    "stream": lsp.CompletionItemKind.Variable,
+    "variable": lsp.CompletionItemKind.Variable,
+    "port": lsp.CompletionItemKind.Interface,
+    "setting": lsp.CompletionItemKind.Property,
+    "field": lsp.CompletionItemKind.Field,
+    "process": lsp.CompletionItemKind.Function,
+    "constant": lsp.CompletionItemKind.Constant,
+    "type": lsp.CompletionItemKind.Struct,
+    "module": lsp.CompletionItemKind.Module,
+    "function": lsp.CompletionItemKind.Function,
+    "keyword": lsp.CompletionItemKind.Keyword,
+}
+_SEVERITIES = {"error": lsp.DiagnosticSeverity.Error, "warning": lsp.DiagnosticSeverity.Warning}
+
+_AtPosition = (
+    lsp.HoverParams
+    | lsp.DefinitionParams
+    | lsp.ReferenceParams
+    | lsp.PrepareRenameParams
+    | lsp.RenameParams
+)
+
+
+def file_of(uri: str) -> str:
+    path = to_fs_path(uri)
+    return real(path) if path else uri
+
+
+@attrs.frozen(eq=False, repr=False)
+class Editor:
+    """The view of the workspace for one request."""
+
+    workspace: Workspace
+    uris: dict[str, str]  # of the open files, as the editor spells them
+    folders: list[str]
+    encoding: str
+    reads_markdown: bool
+    _texts: dict[str, Text] = attrs.Factory(dict)
+
+    def diagnostics(self, program: Program) -> list[lsp.Diagnostic]:
+        """Those of a module are gathered at the `use` that leads to it."""
+        found = []
+        elsewhere: dict[tuple[Span, str], list[Diagnostic]] = {}
+        for each in program.diagnostics:
+            if each.span.file == program.file:
+                found.append(self._diagnostic(each))
+            else:
+                use = program.use_that_reaches(each.span.file)
+                elsewhere.setdefault((use, each.severity), []).append(each)
+        for (use, _), (first, *others) in elsewhere.items():
+            more = f" (and {len(others)} more)" if others else ""
+            message = (
+                f"{os.path.basename(first.span.file)}:{first.span.line}: {first.message}{more}"
+            )
+            summary = self._diagnostic(attrs.evolve(first, message=message, span=use, hint=""))
+            summary.related_information = [
+                lsp.DiagnosticRelatedInformation(self._location(each.span), each.message)
+                for each in (first, *others)
+            ]
+            found.append(summary)
+        return found
+
+    def hover(self, params: lsp.HoverParams) -> lsp.Hover | None:
+        site = self._site(params)
+        if not (site and site.symbol and (text := site.symbol.text())):
+            return None
+        content = lsp.MarkupContent(lsp.MarkupKind.PlainText, text)
+        if self.reads_markdown:  # in a fence that nothing in the text can close
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+            content = lsp.MarkupContent(lsp.MarkupKind.Markdown, f"{fence}plumb\n{text}\n{fence}")
+        return lsp.Hover(content, self._range(site.span))
+
+    def definition(self, params: lsp.DefinitionParams) -> list[lsp.Location]:
+        site = self._site(params)
+        return self._locations(site.symbol.declared if site and site.symbol else ())
+
+    def references(self, params: lsp.ReferenceParams) -> list[lsp.Location]:
+        site = self._site(params)
+        if not (site and site.symbol and site.symbol.declared):
+            return []
+        left_out = set() if params.context.include_declaration else places(site.symbol)
+        return self._locations(
+            each.span
+            for program, sites in mentions(self.workspace, self.folders, site.symbol)
+            for each in sites
+            if (program.file, each.span.start) not in left_out
+        )
+
+    def prepare_rename(self, params: lsp.PrepareRenameParams) -> lsp.Range | None:
+        renameable(site := self._site(params))
+        return self._range(site.span) if site else None
+
+    def rename(self, params: lsp.RenameParams) -> lsp.WorkspaceEdit:
+        symbol = renameable(self._site(params))
+        changes = {}
+        for file, edits in rename(self.workspace, self.folders, symbol, params.new_name).items():
+            text = self._text(file)
+            changes[self._uri(file)] = [
+                lsp.TextEdit(text.range(edit.start, edit.end), edit.text) for edit in edits
+            ]
+        return lsp.WorkspaceEdit(changes)
+
+    def completion(self, params: lsp.CompletionParams) -> list[lsp.CompletionItem]:
+        file = file_of(params.text_document.uri)
+        if file not in self.workspace.buffers:
+            return []
+        text = self._text(file)
+        offset = text.offset(params.position)
+        offer = complete(self.workspace, file, offset)
+        typed = text.range(offer.start, offset)
+        return [_item(symbol, spelling, typed) for symbol, spelling in offer.choices]
+
+    def formatting(self, params: lsp.DocumentFormattingParams) -> list[lsp.TextEdit] | None:
+        file = file_of(params.text_document.uri)
+        text = self._text(file)
+        try:
+            formatted = format_source(text.raw, file)
+        except CompileError:  # the diagnostics show it
+            return None
+        return [] if formatted == text.raw else [lsp.TextEdit(text.whole(), formatted)]
+
+    def _site(self, params: _AtPosition) -> Site | None:
+        file = file_of(params.text_document.uri)
+        return site_at(self.workspace.understood(file), self._text(file).offset(params.position))
+
+    def _diagnostic(self, each: Diagnostic) -> lsp.Diagnostic:
+        message = f"{each.message}\n{each.hint}" if each.hint else each.message
+        severity = _SEVERITIES[each.severity]
+        return lsp.Diagnostic(self._range(each.span), message, severity, each.code, source="plumb")
+
+    def _locations(self, spans: Iterable[Span]) -> list[lsp.Location]:
+        distinct = {(real(span.file), span.start): span for span in spans}
+        return [self._location(distinct[place]) for place in sorted(distinct)]
+
+    def _location(self, span: Span) -> lsp.Location:
+        return lsp.Location(self._uri(real(span.file)), self._range(span))
+
+    def _uri(self, file: str) -> str:
+        return self.uris.get(file) or from_fs_path(file) or file
+
+    def _range(self, span: Span) -> lsp.Range:
+        return self._text(span.file).range(span.start, span.end)
+
+    def _text(self, file: str) -> Text:
+        if file not in self._texts:
+            raw, sources = "", self.workspace.sources()
+            with suppress(CompileError, SettingsError):
+                raw = sources.read(file) if sources.has(file) else ""
+            self._texts[file] = Text(raw, self.encoding)
+        return self._texts[file]
+
+
+def _item(symbol: Symbol, spelling: str, typed: lsp.Range) -> lsp.CompletionItem:
+    lines = (line for line in symbol.text().split("\n") if not line.startswith("#"))
+    return lsp.CompletionItem(
+        symbol.name,
+        kind=_KINDS[symbol.kind],
+        detail=next(lines, None) or None,
+        sort_text=f"{list(_KINDS).index(symbol.kind):02}{symbol.name}",
+        text_edit=lsp.TextEdit(typed, spelling),
+    )

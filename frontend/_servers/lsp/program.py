@@ -1,0 +1,152 @@
+"""Checks one file with the modules that it uses, as the editor has them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import attrs
+
+from kernel.errors import SettingsError
+
+from ..._compiler import (
+    LETTER,
+    CompileError,
+    Diagnostic,
+    Files,
+    Source,
+    Span,
+    examine,
+    read_program,
+    tree,
+)
+from .facts import Facts
+from .mending import mended
+from .parsing import Parsed, parse
+from .sites import Site, sites_of
+
+_DECLARED = re.compile(
+    rf'\b(?:let|type|const|protocol)\s+({LETTER}+)|\buse\s+(?:"[^"\n]*?)?({LETTER}+)(?:\.\w+"|"|\s|$)'
+)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Sources(Files):
+    """Files on disk, except where `buffers` has a text for the real path."""
+
+    buffers: Mapping[str, str] = attrs.Factory(dict)
+    _missing: set[str] = attrs.field(factory=set, init=False)
+    _unreadable: dict[str, str] = attrs.field(factory=dict, init=False)
+
+    def has(self, name: str) -> bool:
+        if os.path.isfile(name) or real(name) in self.buffers:
+            return True
+        self._missing.add(name)
+        return False
+
+    def read(self, name: str) -> str:
+        if real(name) in self.buffers:
+            self.texts.setdefault(name, self.buffers[real(name)])
+        try:
+            return Files.read(self, name)
+        except (CompileError, SettingsError) as problem:
+            self._unreadable[name] = str(problem)
+            raise
+
+    def would_read_the_same(self, now: Sources) -> bool:
+        for name in (*self.texts, *self._unreadable):
+            try:
+                now.read(name)
+            except (CompileError, SettingsError):
+                continue
+        is_same = (self.texts, self._unreadable) == (now.texts, now._unreadable)
+        return is_same and not any(map(now.has, self._missing))
+
+
+def real(name: str) -> str:
+    """One name for each file, however it is reached."""
+    return name if "\0" in name or not os.path.isabs(name) else os.path.realpath(name)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Program:
+    file: str
+    sources: Sources
+    parses: dict[str, Parsed]  # by file
+    module: tree.Module
+    used: tree.Used
+    found: tuple[Diagnostic, ...]  # by the checker
+    notes: list[tuple[object, ...]]
+
+    @classmethod
+    def check(
+        cls,
+        file: str,
+        sources: Sources,
+        earlier: Mapping[str, Parsed],
+        root: tree.Module | None = None,
+        *,
+        mend: bool = False,
+    ) -> Program:
+        """Declarations with syntax errors are left out, or else mended.
+
+        `earlier` has parses of other versions of the files. `root` stands for the file's own tree.
+        """
+        parses: dict[str, Parsed] = {}
+
+        def tree_of(text: str, name: str) -> tree.Module:
+            if root and name == file:
+                return root
+            parses[name] = parse(text, name, earlier.get(name))
+            return mended(parses[name]) if mend else parses[name].module
+
+        empty = tree.Module(Span(Source(file, ""), 0, 0), ())
+        try:
+            module, used = read_program(sources, file, tree_of)
+        except CompileError as failure:
+            return cls(file, sources, parses, empty, {}, failure.diagnostics, [])
+        except SettingsError:  # a file that is not open has gone
+            return cls(file, sources, parses, empty, {}, (), [])
+        return cls(file, sources, parses, module, used, *examine(module, used))
+
+    @property
+    def is_damaged(self) -> bool:
+        return any(parsed.damage for parsed in self.parses.values())
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        """Those of its own file."""
+        return sites_of(self.module, Facts.of(self.notes, self.used))
+
+    @cached_property
+    def diagnostics(self) -> list[Diagnostic]:
+        """Of all its files. None blames a name for a syntax error in its declaration."""
+        damage = [each for parsed in self.parses.values() for each in parsed.damage]
+        lost = {a or b for each in damage for a, b in _DECLARED.findall(each.span.text)}
+        kept = [each.problem for each in damage]
+        for each in self.found:
+            is_for_main = each.code == "unknown-name" and each.span == self.module.span
+            is_lost = each.code in ("unknown-name", "config") and not lost.isdisjoint(
+                re.findall(f"{LETTER}+", each.span.text)
+            )
+            if not (is_for_main or is_lost):  # a module needs no `main`
+                kept.append(each)
+        return sorted(kept, key=lambda each: (each.span.file, each.span.start))
+
+    def use_that_reaches(self, file: str) -> Span:
+        """The `use` of its own file that leads to another file, however indirectly."""
+        direct = self.sources.uses.get(self.file, {})
+        for use in self.module.uses:
+            first = direct.get(f'"{use.target}"' if use.quoted else use.target)
+            if first and file in self._reached_from(first):
+                return use.span
+        return self.module.span
+
+    def _reached_from(self, first: str) -> Iterator[str]:
+        names = [first]
+        for name in names:
+            yield name
+            following = self.sources.uses.get(name, {}).values()
+            names += [each for each in following if each not in names and each != self.file]

@@ -1,0 +1,147 @@
+"""Joins the workspace to pygls. Everything happens in one thread, in the order of the messages."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from importlib.metadata import version
+from threading import Event
+from typing import Any
+
+import attrs
+from lsprotocol import types as lsp
+from pygls.exceptions import JsonRpcException, JsonRpcInternalError
+from pygls.io_ import run
+from pygls.lsp.server import LanguageServer
+
+from ..._compiler import collector_paused
+from .editor import Editor, file_of
+from .program import Program
+from .rename import Refused
+from .wire import Reader, Writer
+from .workspace import Workspace
+
+_REQUESTS: dict[str, tuple[Callable[[Editor, Any], object], object]] = {
+    lsp.TEXT_DOCUMENT_HOVER: (Editor.hover, None),
+    lsp.TEXT_DOCUMENT_DEFINITION: (Editor.definition, None),
+    lsp.TEXT_DOCUMENT_REFERENCES: (Editor.references, None),
+    lsp.TEXT_DOCUMENT_PREPARE_RENAME: (Editor.prepare_rename, None),
+    lsp.TEXT_DOCUMENT_RENAME: (Editor.rename, None),
+    lsp.TEXT_DOCUMENT_COMPLETION: (Editor.completion, lsp.CompletionOptions([".", "@", "!"])),
+    lsp.TEXT_DOCUMENT_FORMATTING: (Editor.formatting, None),
+}
+
+
+def serve(descriptor: int, write: Callable[[bytes], None]) -> None:
+    """Serve until the input ends. An `exit` message raises `SystemExit`, with its code."""
+    # pygls logs a traceback for each refusal. A real fault reaches the editor as a message.
+    logging.getLogger("pygls").addHandler(logging.NullHandler())
+    # Whole texts: pygls would apply a partial change at the wrong line after a U+2028.
+    server = LanguageServer("plumb", version("plumb-kernel"), lsp.TextDocumentSyncKind.Full)
+    session = _Session(server)
+    for method, (answer, options) in _REQUESTS.items():
+        server.feature(method, options)(session.answering(answer))
+    notices: dict[str, Callable[[Any], None]] = {
+        lsp.INITIALIZED: session.watch_files,
+        lsp.TEXT_DOCUMENT_DID_OPEN: session.changed,
+        lsp.TEXT_DOCUMENT_DID_CHANGE: session.changed,
+        lsp.TEXT_DOCUMENT_DID_CLOSE: session.closed,
+        lsp.TEXT_DOCUMENT_DID_SAVE: session.doubt_all,
+        lsp.WORKSPACE_DID_CHANGE_WATCHED_FILES: session.doubt_all,
+        lsp.SHUTDOWN: session.stop,
+    }
+    for method, notice in notices.items():
+        server.feature(method)(_as_function(notice))
+    server.protocol.set_writer(Writer(write))
+    reader = Reader(descriptor, session.publish_one)
+    run(Event(), reader, server.protocol, error_handler=server.report_server_error)
+
+
+def _as_function(method: Callable[[Any], None]) -> Callable[[Any], None]:
+    """pygls sets attributes on a handler, which a bound method does not allow."""
+    return lambda params: method(params)
+
+
+@attrs.define(eq=False, repr=False)
+class _Session:
+    server: LanguageServer
+    workspace: Workspace = attrs.Factory(Workspace)
+    uris: dict[str, str] = attrs.Factory(dict)  # by open file
+    _doubted: list[str] = attrs.Factory(list)  # files whose diagnostics may be out of date
+    _published: dict[str, Program] = attrs.Factory(dict)
+
+    def answering(self, answer: Callable[[Editor, Any], object]) -> Callable[[Any], object]:
+        @collector_paused()
+        def handle(params: Any) -> object:
+            try:
+                return answer(self._editor(), params)
+            except Refused as refusal:
+                raise JsonRpcException(str(refusal), lsp.LSPErrorCodes.RequestFailed) from None
+
+        return handle
+
+    def watch_files(self, _: object) -> None:
+        if self._client_has("workspace.did_change_watched_files.dynamic_registration"):
+            options = {"watchers": [{"globPattern": "**/*.plumb"}]}
+            watch = lsp.Registration("modules", lsp.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
+            self.server.client_register_capability(lsp.RegistrationParams([watch]))
+
+    def changed(
+        self, params: lsp.DidOpenTextDocumentParams | lsp.DidChangeTextDocumentParams
+    ) -> None:
+        uri = params.text_document.uri
+        file = file_of(uri)
+        self.uris[file] = uri
+        self.workspace.buffers[file] = self.server.workspace.get_text_document(uri).source
+        self._published.pop(file, None)
+        self._doubted = list(dict.fromkeys([file, *self.uris]))
+
+    def closed(self, params: lsp.DidCloseTextDocumentParams) -> None:
+        uri = params.text_document.uri
+        file = file_of(uri)
+        self.uris.pop(file, None)
+        self._published.pop(file, None)
+        self.workspace.close(file)
+        self.server.text_document_publish_diagnostics(lsp.PublishDiagnosticsParams(uri, []))
+        self.doubt_all(params)
+
+    def doubt_all(self, _: object) -> None:
+        self._doubted = list(self.uris)
+
+    def stop(self, _: object) -> None:
+        self._doubted = []
+
+    @collector_paused()
+    def publish_one(self) -> bool:
+        """Bring one file's diagnostics up to date. False if all are."""
+        if not self._doubted:
+            return False
+        file = self._doubted.pop(0)
+        try:
+            program = self.workspace.checked(file)
+            if program is self._published.get(file):
+                return True
+            found = self._editor().diagnostics(program)
+        except Exception as fault:  # of the server's own; the other files are still served
+            self.server.report_server_error(fault, JsonRpcInternalError)
+            return True
+        self._published[file], uri = program, self.uris[file]
+        number = self.server.workspace.get_text_document(uri).version
+        self.server.text_document_publish_diagnostics(
+            lsp.PublishDiagnosticsParams(uri, found, number)
+        )
+        return True
+
+    def _editor(self) -> Editor:
+        known = self.server.workspace
+        roots = [*known.folders] or filter(None, [known.root_uri])
+        formats = self._client_has("text_document.hover.content_format") or ()
+        encoding = lsp.PositionEncodingKind(known.position_encoding).value
+        folders = list(map(file_of, roots))
+        return Editor(self.workspace, self.uris, folders, encoding, "markdown" in formats)
+
+    def _client_has(self, capability: str) -> Any:
+        found: Any = self.server.client_capabilities
+        for step in capability.split("."):
+            found = getattr(found, step, None)
+        return found
