@@ -27,6 +27,7 @@ let main : !string -> !json = plumb(input, output) {
   maths.split@small ; output
   maths.split@large ; map({ least, big: . }) ; output
   critic ; map([note.text for note in notes]) ; output
+  critic.draft ; output
   critic@telemetry.seconds ; map(round(.)) ; output
 }
 """

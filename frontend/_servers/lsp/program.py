@@ -117,8 +117,10 @@ class Program:
 
     @cached_property
     def sites(self) -> list[Site]:
-        """Those of its own file."""
-        return sites_of(self.module, Facts.of(self.notes, self.used))
+        """Those of its own file, without any that mending has made up."""
+        text = self.module.span.source.text
+        found = sites_of(self.module, Facts.of(self.notes, self.used))
+        return [site for site in found if text.startswith(site.span.text, site.span.start)]
 
     @cached_property
     def diagnostics(self) -> list[Diagnostic]:

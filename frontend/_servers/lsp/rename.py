@@ -60,7 +60,7 @@ def rename(
     texts = {p.file: _applied(p.parses[p.file].text, edits[p.file]) for p, _ in found}
     after = workspace.edited(texts)
     for program, _ in found:
-        renamed = after.checked(program.file)
+        renamed = after.understood(program.file)
         if problem := _new_error(program, renamed):
             raise Refused(f"cannot rename `{symbol.name}` to `{name}`: {problem.message}")
         if changed := _new_meaning(program, renamed, {symbol.name, name}):
