@@ -131,6 +131,16 @@ def test_a_mistake_is_refused_before_any_run(flags, message):
     assert message in result.err
 
 
+def test_a_long_prompt_is_cut_short_in_the_table_and_whole_in_json():
+    Path("p.plumb").write_text(f'{BIG} const ask = ""')
+    names = [f"ask={'Be brief. ' * 9}{word}{' Be kind.' * 9}" for word in ("Yes.", "No.")]
+    flags = "--vary", names[0], "--vary", names[1]
+    lines = evaluate(*flags).out.splitlines()
+    short = [f"[{n}] ask=Be brief. Be bri...ind. Be kind." for n in (2, 3)]
+    assert [line[:40] for line in lines[2:] if line] == short * 2
+    assert [variant["name"] for variant in variants(*flags)[1:]] == names
+
+
 def test_a_rounding_error_does_not_fail_min():
     Path("p.plumb").write_text(f"{BIG} let fair : !json -> !number = map(0.7)")
     Path("cases.csv").write_text("input\n1\n2\n3\n")

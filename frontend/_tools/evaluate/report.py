@@ -13,6 +13,7 @@ from .intervals import Interval, of_difference, of_mean
 from .trial import Result
 
 _CHANGES_SHOWN = 10
+_LONGEST_NAME = 40  # characters
 
 
 def as_json(results: Sequence[Result]) -> dict[str, Any]:
@@ -63,23 +64,31 @@ def as_table(results: Sequence[Result], dollars: Callable[[float], str]) -> str:
         return [f"{totals['calls']:,}", f"{tokens:,}", "unknown" if cost is None else dollars(cost)]
 
     rows = [["variant", "mean", "95% interval", "failures", "calls", "tokens", "cost", "time"]]
-    for each in as_json(results)["variants"]:
+    names = [_short_name(number, result.name) for number, result in enumerate(results, 1)]
+    for name, each in zip(names, as_json(results)["variants"], strict=True):
         scores = f"{each['mean']:.3f}", _span(each["interval"], ""), f"{each['failures']:,}"
-        rows.append([printable(each["name"]), *scores, *spending(each), f"{each['seconds']:.1f} s"])
+        rows.append([name, *scores, *spending(each), f"{each['seconds']:.1f} s"])
     judging = _totals([record for result in results for record in result.judging])
     if judging["calls"]:
         rows.append(["(the judge)", "", "", "", *spending(judging), ""])
     lines = [*_aligned(rows)]
-    for result in results[1:]:
-        lines += "", *_comparison(results[0], result)
+    for name, result in zip(names[1:], results[1:], strict=True):
+        lines += "", *_comparison(f"{name} against {names[0]}", results[0], result)
     return "".join(f"{line}\n" for line in lines)
 
 
-def _comparison(first: Result, other: Result) -> Iterator[str]:
+def _short_name(number: int, name: str) -> str:
+    """A name may hold a whole prompt. Two may differ only in what is cut, so it gets a number."""
+    if len(name) > _LONGEST_NAME:
+        name = f"[{number}] {name[:20]}...{name[-13:]}"
+    return printable(name)
+
+
+def _comparison(title: str, first: Result, other: Result) -> Iterator[str]:
     changed, interval = _changed(first, other), of_difference(first.scores, other.scores)
     better = sum(other.scores[n] > first.scores[n] for n in changed)
     yield printable(
-        f"{other.name} against {first.name}: {other.mean - first.mean:+.3f} "
+        f"{title}: {other.mean - first.mean:+.3f} "
         f"({_span(interval, '+')}); {better} better, {len(changed) - better} worse, "
         f"of {len(first.scores):,} cases"
     )
