@@ -2,7 +2,7 @@
 
     python benchmarks/keystrokes.py [FILE ...]
 
-A line is typed into the file one character at a time, near its top, its middle and its end. Times
+A new line is opened and typed one character at a time, near its top, its middle and its end. Times
 are wall time at the client, from sending a change to reading the answer. Exits 1 if the 95th
 percentile of the diagnostics passes 200 ms. It needs the extra `lsp`.
 """
@@ -22,7 +22,7 @@ from typing import Any
 LINES = 1000
 TARGET = 200  # ms
 URI = "untitled:benchmark"
-TYPED = "input ; map({ n: length(.) }).n ; discard\n  "
+TYPED = "input ; map({ n: length(.) }).n ; discard"
 OPENING = "!string -> !string = plumb(input, output) {\n  "  # the line is typed after one of these
 
 
@@ -102,9 +102,9 @@ def measure(name: str, client: Client) -> bool:
     starts = [opening.end() for opening in re.finditer(re.escape(OPENING), text)]
     for at in starts[0], starts[len(starts) // 2], starts[-1]:
         line = text.count("\n", 0, at)
-        for count in range(1, len(TYPED) + 1):
-            timed("diagnostics", client.change, text[:at] + TYPED[:count] + text[at:])
-            if TYPED[count - 1] in ".(;":
+        for count in range(len(TYPED) + 1):
+            timed("diagnostics", client.change, f"{text[:at]}{TYPED[:count]}\n  {text[at:]}")
+            if TYPED[:count].endswith((".", "(", ";")):
                 for what, column in ("completion", 2 + count), ("hover", 3):
                     place = {"line": line, "character": column}
                     params = {"textDocument": {"uri": URI}, "position": place}

@@ -154,3 +154,9 @@ def test_names_are_understood_beside_a_syntax_error(app, old, new):
     assert "syntax" in [each.code for each in app.diagnose(source)]
     assert app.hover(at("note.te§xt", source)) == "text: string"
     assert app.definition(at("cri§tic ; map([", source)) == ["app.plumb:5:critic"]
+
+
+@pytest.mark.parametrize("rest", [" ;", " ; map(", " ; map({ a: lower(", " ; filter(score >"])
+def test_the_line_that_is_being_typed_is_understood_as_far_as_it_goes(app, rest):
+    source = changed("  critic.draft", f"  critic ; filter(sc§ore > 0){rest}\n  critic.draft")
+    assert app.hover(source) == "score: int"

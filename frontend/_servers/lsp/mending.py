@@ -1,6 +1,6 @@
 """Guesses what a half-written declaration will be, so that its names can still be looked up.
 
-A repair blanks text out, or adds text after the cursor or at the end. So without a cursor every
+A repair overwrites text, or adds text after the cursor or at the end. So without a cursor every
 name keeps its offset, and with one every name up to the cursor does.
 """
 
@@ -86,7 +86,13 @@ class _Mender:
         stretches = [(token.span.start, token.span.end) for token in suspects]
         # An unfinished line shows only on a later one, but it has left a bracket open.
         places = [token.span.start for token in (*_unclosed(before)[-1:], *before[-1:])]
-        stretches += [_line(text, place) for place in (*places, at)]
+        for start, end in dict.fromkeys(_line(text, place) for place in (*places, at)):
+            line = [token for token in seen if start <= token.span.start < end]
+            closing = "".join(_closers(line))
+            if closing and text[end : end + len(closing)].isspace():
+                yield text[:end] + closing + text[end + len(closing) :]
+            stretches += [(t.span.start, end) for t in line if t == ";" and t.type == "SIGN"][-1:]
+            stretches.append((start, end))
         for start, end in dict.fromkeys(stretches):
             is_the_head = (
                 len(seen) > 1 and start <= seen[1].span.start < end and seen[0] in DECLARATIONS
