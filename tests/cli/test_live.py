@@ -180,8 +180,11 @@ def test_a_chat_shows_an_answer_as_it_is_written_and_only_once(program, session)
             screen.type("hi\n")
             screen.wait_for("there.\n> $")
             screen.type("a story\n")
-            screen.wait_for("Once upo")
-            assert screen.text == "Ctrl-D ends the chat.\n> hi\nHello there.\n> a story\nOnce upo"
+            screen.wait_for("Once upon a time")
+            assert (
+                screen.text
+                == "Ctrl-D ends the chat.\n> hi\nHello there.\n> a story\nOnce upon a time"
+            )
 
 
 @pytest.mark.parametrize("piped", [True, False])

@@ -103,7 +103,7 @@ def errors(output, chain):
     source = (
         f"{TYPES} let main : !{{n?: Positive}} -> !{output} = plumb(i, o) {{ i ; {chain} ; o }}"
     )
-    return [f"{d.code}: {d.hint}" for d in diagnostics(source)]
+    return [f"{d.code}: {d.hint}" for d in diagnostics(source) if d.severity == "error"]
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ let main : !int -> !bool = plumb(input, output) { input ; draft ; first ; second
 def cluster(address, monkeypatch, _in_a_fresh_folder):
     """A queue in a namespace whose retention is two seconds."""
     create = "operator", "namespace", "create", "--namespace", "short", "--retention", "2s"
-    subprocess.run([TEMPORAL, *create, "--address", address], env={}, check=True)
+    subprocess.run([TEMPORAL, *create, "--address", address], env={"HOME": "."}, check=True)
     monkeypatch.setenv("TEMPORAL_NAMESPACE", "short")
     return Cluster(address)
 

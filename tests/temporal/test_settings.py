@@ -21,9 +21,8 @@ ADD = "def add(a: int, b: int):\n    open('sum', 'w').write(str(a + b))\n"
 
 def write(stage):
     Path("p.plumb").write_text(f"let main : !int -> !int = {stage}")
-    Path("s.json").write_text(
-        '{"main": [{"$tools": [{"name": "add", "input": {"a": 1, "b": 2}}]}, "$echo"]}'
-    )
+    replies = '"main": [{"$tools": [{"name": "add", "input": {"a": 1, "b": 2}}]}, "$echo"]'
+    Path("s.json").write_text("{" + replies * stage.startswith("agent") + "}")
     return "p.plumb", "--script", "s.json"
 
 
