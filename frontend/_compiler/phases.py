@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from .analysis import analyse
 from .check import check
 from .check.report import Report
@@ -22,10 +24,22 @@ def compile_graph(files: Files, name: str) -> tuple[Graph, tuple[Diagnostic, ...
 
 def examine(
     module: tree.Module, used: tree.Used
-) -> tuple[tuple[Diagnostic, ...], list[tuple[object, ...]]]:
-    """For an editor: the errors and warnings, and what the checker noted on its way."""
+) -> tuple[Callable[[], tuple[Diagnostic, ...]], list[tuple[object, ...]]]:
+    """For an editor: a function that gives the errors and warnings, and the checker's notes.
+
+    The notes need no analysis, so that waits for the call.
+    """
     notes: list[tuple[object, ...]] = []
     try:
-        return analyse(check(module, used, report=Report(index=notes))), notes
+        graph = check(module, used, report=Report(index=notes))
     except CompileError as failure:
-        return failure.diagnostics, notes
+        errors = failure.diagnostics
+        return lambda: errors, notes
+
+    def diagnose() -> tuple[Diagnostic, ...]:
+        try:
+            return analyse(graph)
+        except CompileError as failure:
+            return failure.diagnostics
+
+    return diagnose, notes

@@ -43,7 +43,9 @@ def complete(workspace: Workspace, file: str, offset: int) -> Offer:
     module = mended(parsed, (start, start + len(_HOLE)))
     if not _names_the_hole(module, start):  # it is in a string or a comment
         return Offer(start, [])
-    program = Program.check(file, workspace.sources(), workspace.parses, module, mend=True)
+    program = Program.check(
+        file, workspace.sources(), workspace.parses, _outline(module, start), mend=True
+    )
     found: dict[str, tuple[Symbol, str]] = {}
     for site in program.sites:
         if site.name != _HOLE or site.span.start != start:
@@ -68,6 +70,20 @@ def _spelling(symbol: Symbol, is_bare: bool) -> str:
         return symbol.name
     key = show_key(symbol.name)
     return f".{key}" if is_bare and (key != symbol.name or _NO_BARE_NAMES.fullmatch(key)) else key
+
+
+def _outline(module: tree.Module, at: int) -> tree.Module:
+    """The module without the bodies of the other processes, which take most of a check's time."""
+    declarations = list(module.declarations)
+    for place, each in enumerate(declarations):
+        if isinstance(each, tree.Let) and not each.span.start <= at < each.span.end:
+            if isinstance(each.body, tree.Plumb):
+                declarations[place] = attrs.evolve(
+                    each, body=attrs.evolve(each.body, statements=())
+                )
+            elif isinstance(each.body, tree.Stage):
+                declarations[place] = attrs.evolve(each, body=attrs.evolve(each.body, arguments=()))
+    return attrs.evolve(module, declarations=tuple(declarations))
 
 
 def _word_length(text: str, at: int) -> int:

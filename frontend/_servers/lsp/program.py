@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 import attrs
@@ -77,7 +77,7 @@ class Program:
     parses: dict[str, Parsed]  # by file
     module: tree.Module
     used: tree.Used
-    found: tuple[Diagnostic, ...]  # by the checker
+    _diagnose: Callable[[], tuple[Diagnostic, ...]]
     notes: list[tuple[object, ...]]
 
     @classmethod
@@ -106,9 +106,10 @@ class Program:
         try:
             module, used = read_program(sources, file, tree_of)
         except CompileError as failure:
-            return cls(file, sources, parses, empty, {}, failure.diagnostics, [])
+            errors = failure.diagnostics
+            return cls(file, sources, parses, empty, {}, lambda: errors, [])
         except SettingsError:  # a file that is not open has gone
-            return cls(file, sources, parses, empty, {}, (), [])
+            return cls(file, sources, parses, empty, {}, tuple, [])
         return cls(file, sources, parses, module, used, *examine(module, used))
 
     @property
@@ -128,7 +129,7 @@ class Program:
         damage = [each for parsed in self.parses.values() for each in parsed.damage]
         lost = {a or b for each in damage for a, b in _DECLARED.findall(each.span.text)}
         kept = [each.problem for each in damage]
-        for each in self.found:
+        for each in self._diagnose():
             is_for_main = each.code == "unknown-name" and each.span == self.module.span
             is_lost = each.code in ("unknown-name", "config") and not lost.isdisjoint(
                 re.findall(f"{LETTER}+", each.span.text)
