@@ -64,6 +64,7 @@ nav:
           - Agents and networks: kernel-agents.md
           - The simulator: simulator.md
       - Set up an editor: editors.md
+      - The language server: language-server.md
   - Look up:
       - The language: language.md
       - Agents: agents.md

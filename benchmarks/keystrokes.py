@@ -21,6 +21,7 @@ from typing import Any
 
 LINES = 1000
 TARGET = 200  # ms
+PAUSE = 0.1  # seconds between an answer and the next key, as for a quick typist
 URI = "untitled:benchmark"
 TYPED = "input ; map({ n: length(.) }).n ; discard"
 OPENING = "!string -> !string = plumb(input, output) {\n  "  # the line is typed after one of these
@@ -78,6 +79,10 @@ class Client:
         self.send(method, params, id=self.count)
         return self.receive("result")
 
+    def open(self, document: object) -> Any:
+        self.send("textDocument/didOpen", {"textDocument": document})
+        return self.receive("params")["diagnostics"]
+
     def change(self, text: str) -> Any:
         self.count += 1
         params = {"textDocument": {"uri": URI, "version": self.count}}
@@ -90,14 +95,14 @@ def measure(name: str, client: Client) -> bool:
     times: dict[str, list[float]] = {"open": [], "diagnostics": [], "hover": [], "completion": []}
 
     def timed(what: str, action: Callable[..., Any], *arguments: object) -> Any:
+        time.sleep(PAUSE)
         start = time.perf_counter()
         result = action(*arguments)
         times[what].append(1000 * (time.perf_counter() - start))
         return result
 
     document = {"uri": URI, "languageId": "plumb", "version": 0, "text": text}
-    client.send("textDocument/didOpen", {"textDocument": document})
-    found = timed("open", client.receive, "params")["diagnostics"]
+    found = timed("open", client.open, document)
     assert not [each for each in found if each["severity"] == 1], found
     starts = [opening.end() for opening in re.finditer(re.escape(OPENING), text)]
     for at in starts[0], starts[len(starts) // 2], starts[-1]:

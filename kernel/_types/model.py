@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import lru_cache
 from random import Random
-from typing import Any, Literal, TypeAlias, assert_never
+from typing import Any, Literal, TypeAlias, TypeVar, assert_never, cast
 from weakref import WeakValueDictionary
 
 import attrs
@@ -21,8 +21,21 @@ MAX_NESTING = 100
 
 # With `type B = (A, A)`, `type C = (B, B)` and so on, a type is exponentially larger as a tree
 # than as a graph. So equal types are one object, and functions over types are memoised.
-memoised = lru_cache(maxsize=1 << 16)
 _instances: WeakValueDictionary[object, Any] = WeakValueDictionary()
+_clearers: list[Callable[[], None]] = []
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def memoised(function: _F) -> _F:
+    cached = lru_cache(maxsize=1 << 16)(function)
+    _clearers.append(cached.cache_clear)
+    return cast(_F, cached)
+
+
+def forget_memos() -> None:
+    """For a process that compiles without end: a constant's type keeps its whole source alive."""
+    for clear in _clearers:
+        clear()
 
 
 class _Interning(type):

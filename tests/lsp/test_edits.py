@@ -1,6 +1,8 @@
 """Whatever is typed, the server's shortcuts give what a fresh start would, and nothing raises."""
 
+import gc
 import os
+import weakref
 from pathlib import Path
 from random import Random
 
@@ -12,6 +14,7 @@ from frontend._servers.lsp.completion import complete
 from frontend._servers.lsp.parsing import parse
 from frontend._servers.lsp.wire import Reader
 from frontend._servers.lsp.workspace import Workspace
+from kernel._types import forget_memos
 from tests.lsp.programs import APP, LIB, TALK
 
 PATTERNS = (Path(__file__).parents[2] / "examples" / "patterns.plumb").read_text("utf-8")
@@ -101,3 +104,14 @@ def test_work_waits_while_input_is_ready():
     os.close(source)
     os.close(sink)
     assert done == [b"one\n", b"two\n", "work", b"three\n"]
+
+
+def test_an_old_text_is_freed_once_the_memos_are_forgotten():
+    source = "type W = int where . > 0\nlet main : !int -> !W = map(1)"
+    program = Workspace({"a": source}).checked("a")
+    assert program.diagnostics == []
+    old = weakref.ref(program.module.span.source)
+    del program
+    forget_memos()
+    gc.collect()
+    assert old() is None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 from collections.abc import Callable
 from importlib.metadata import version
@@ -13,6 +14,8 @@ from lsprotocol import types as lsp
 from pygls.exceptions import JsonRpcException, JsonRpcInternalError
 from pygls.io_ import run
 from pygls.lsp.server import LanguageServer
+
+from kernel._types import forget_memos
 
 from ..._compiler import collector_paused
 from .editor import Editor, file_of
@@ -53,7 +56,8 @@ def serve(descriptor: int, write: Callable[[bytes], None]) -> None:
     for method, notice in notices.items():
         server.feature(method)(_as_function(notice))
     server.protocol.set_writer(Writer(write))
-    reader = Reader(descriptor, session.publish_one)
+    reader = Reader(descriptor, session.work)
+    gc.freeze()  # the protocol's classes are many, and last as long as the process
     run(Event(), reader, server.protocol, error_handler=server.report_server_error)
 
 
@@ -69,10 +73,12 @@ class _Session:
     uris: dict[str, str] = attrs.Factory(dict)  # by open file
     _doubted: list[str] = attrs.Factory(list)  # files whose diagnostics may be out of date
     _published: dict[str, Program] = attrs.Factory(dict)
+    _has_garbage: bool = False
 
     def answering(self, answer: Callable[[Editor, Any], object]) -> Callable[[Any], object]:
         @collector_paused()
         def handle(params: Any) -> object:
+            self._has_garbage = True
             try:
                 return answer(self._editor(), params)
             except Refused as refusal:
@@ -111,26 +117,35 @@ class _Session:
     def stop(self, _: object) -> None:
         self._doubted = []
 
-    @collector_paused()
-    def publish_one(self) -> bool:
-        """Bring one file's diagnostics up to date. False if all are."""
-        if not self._doubted:
+    def work(self) -> bool:
+        """Do one thing that no request is waiting for. False if there is none."""
+        if self._doubted:
+            self._has_garbage = True
+            self._publish(self._doubted.pop(0))
+        elif self._has_garbage:
+            # Left to itself, the collector takes ten old programs at once, during a keystroke.
+            self._has_garbage = False
+            forget_memos()
+            gc.collect()
+        else:
             return False
-        file = self._doubted.pop(0)
+        return True
+
+    @collector_paused()
+    def _publish(self, file: str) -> None:
         try:
             program = self.workspace.checked(file)
             if program is self._published.get(file):
-                return True
+                return
             found = self._editor().diagnostics(program)
         except Exception as fault:  # of the server's own; the other files are still served
             self.server.report_server_error(fault, JsonRpcInternalError)
-            return True
+            return
         self._published[file], uri = program, self.uris[file]
         number = self.server.workspace.get_text_document(uri).version
         self.server.text_document_publish_diagnostics(
             lsp.PublishDiagnosticsParams(uri, found, number)
         )
-        return True
 
     def _editor(self) -> Editor:
         known = self.server.workspace
