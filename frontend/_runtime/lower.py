@@ -13,7 +13,7 @@ import attrs
 import msgspec
 
 from kernel import net
-from kernel._types import checker, within_limits
+from kernel._types import JSON, NO_STRINGS, Type, checker, within_limits
 from kernel.agents.llm._settings import Settings
 from kernel.door import Model, Server, Tool
 from kernel.errors import SettingsError
@@ -99,7 +99,7 @@ class _Lowering:
             source, target = (ports.get(end) or nodes[end.node][end.name] for end in ends)
             via = _limited(wire.via) if wire.source in growing else wire.via
             if isinstance(wire.source.node.stage, ir.Protocol) and wire.source.name != "out":
-                via = _as_step(checker(wire.type), via)
+                via = _as_step(wire.type, via)
             network.wire(source, target, via=via)
         network._plan  # noqa: B018  # refuses clashing buffers now, not in the middle of a run
         return network
@@ -248,8 +248,11 @@ def _not_imported(_: object) -> NoReturn:
     raise AssertionError("this network was lowered without its Python tools")
 
 
-def _as_step(keep: ir.Function, via: ir.Function | None) -> ir.Function:
+def _as_step(type: Type, via: ir.Function | None) -> ir.Function | None:
     """An answer leaves with only the fields that its step's type names."""
+    if type is JSON:
+        return via
+    keep = checker(type, opener=NO_STRINGS)
     return (lambda answer: via(keep(answer))) if via else keep
 
 

@@ -15,7 +15,7 @@ from .file import (
     unmarked,
     with_files,
 )
-from .file_sources import BadFile, Opener, from_bytes, from_path, to_url
+from .file_sources import NO_STRINGS, BadFile, Opener, from_bytes, from_path, to_url
 from .fit import difference, fits, meet, opened, overlaps, projection, values_of
 from .generate import make_value
 from .misfit import Misfit
@@ -77,6 +77,7 @@ __all__ = [
     "MAX_BYTES",
     "MAX_NESTING",
     "NEVER",
+    "NO_STRINGS",
     "NUMBER",
     "SHORT",
     "STRING",

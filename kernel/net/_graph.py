@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -130,17 +131,21 @@ class Protocol(Stage):
     def _flatten(self) -> States:
         return automaton(self.steps)
 
+    @cached_property
+    def _ports(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        moves = [move for moves in self._states.values() for move in moves]
+        inputs = "in", *(move.port for move in moves if move.word != "recv")
+        return inputs, ("out", *(move.port for move in moves if move.word == "recv"))
+
     @property
     def inputs(self) -> tuple[str, ...]:
         """The names of the input ports: `in`, each `Send`, and each branch that has no step."""
-        return "in", *(m.port for moves in self._states.values() for m in moves if m.word != "recv")
+        return self._ports[0]
 
     @property
     def outputs(self) -> tuple[str, ...]:
         """The names of the output ports: `out`, and each `Recv`."""
-        return "out", *(
-            m.port for moves in self._states.values() for m in moves if m.word == "recv"
-        )
+        return self._ports[1]
 
 
 @attrs.frozen

@@ -206,3 +206,34 @@ async def test_a_test_that_raises_fails_the_run():
 def test_malformed_steps_are_refused(steps, message):
     with pytest.raises(ValueError, match=message):
         Protocol(steps)
+
+
+def test_an_answer_that_is_a_string_does_not_become_a_file():
+    source = """protocol P = send string . recv (file | string) as got . loop
+    let main : !string -> !bool = plumb(i, o) {
+      P ; id ; P   i ; P@string   P@got ; map(. is string) ; o }"""
+    assert play(source, ["data:text/plain,hello"]).values == [True]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "loss"),
+    [
+        (TURNS, TURNS.replace("second", "other"), "the round of Turns: it has no step second now"),
+        (TURNS, TURNS.replace("Turns", "New"), "the round of Turns, as the program has no such"),
+        (
+            TURNS.replace("one . send", "one . { x: end, y: send")
+            .replace("loop", "loop }")
+            .replace("Turns@first", "(Turns@first * Turns@x)"),
+            TURNS,
+            "the round of Turns: it has no step `end` now",
+        ),
+    ],
+    ids=["step", "name", "end"],
+)
+def test_a_conversation_starts_a_new_round_if_an_edit_removed_its_place(folder, old, new, loss):
+    Path("s.json").write_text(json.dumps({"peer": ECHO}))
+    for source in old, new:
+        Path("p.plumb").write_text(source)
+        result = plumb("run", "p.plumb", "--script", "s.json", "--session", "c.db", "--input", 1)
+        assert result.values == [1]
+    assert loss in result.err

@@ -93,13 +93,13 @@ def _steps(flow: Flow, sending: _Rule) -> dict[str, _Rule]:
     for state, moves in stage.states.items():
         for move in moves:
             port = "in" if move.word == "recv" else move.port
-            wires = [wire for wire in flow.entering[node] if wire.target.name == port]
-            rule = rules[move.port] = _Rule(node, {port: wires}, step=move)
+            rule = rules[move.port] = _Rule(node, {port: flow.into(ir.Port(node, port))}, step=move)
             if state != start:
                 rule.waiting[_TURN], rule.after = [], [entering[state]]
             entering[move.next] = rule
-        for move in moves:
-            rules[move.port].rivals = [rules[other.port] for other in moves]
+        rivals = [rules[move.port] for move in moves]
+        for rule in rivals:
+            rule.rivals = rivals
     sending.waiting = {_TURN: []}
     sending.after = [rules[move.port] for move in stage.moves if move.word == "send"]
     return rules
@@ -109,13 +109,15 @@ def _dead_step(rule: _Rule) -> Diagnostic:
     assert rule.step and isinstance(rule.node.stage, ir.Protocol)
     step, has_rival = f"`{rule.node.name}@{rule.step.port}`", any(r.fires for r in rule.rivals)
     (wires,) = rule.waiting.values()
+    what, hint = "an answer", "its peer is waiting too: one of the two must start with `send`"
+    if rule.step.word != "recv":
+        what = "a value"
+        hint = "change the order of the steps, or give this one a first value with `initial(...)`"
     return Diagnostic(
         "unused" if has_rival else "deadlock",
-        f"the step {step} waits for a value that only a later step can give",
+        f"the step {step} waits for {what} that only a later step can give",
         wires[0].span,
-        "so this branch is never taken"
-        if has_rival
-        else "change the order of the steps, or give this one a first value with `initial(...)`",
+        "so this branch is never taken" if has_rival else hint,
         "warning" if has_rival else "error",
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from .. import ir as ir
 
@@ -17,6 +18,16 @@ class Flow:
         for wire in graph.wires:
             self.entering[wire.target.node].append(wire)
             self.leaving[wire.source.node].append(wire)
+
+    def into(self, port: ir.Port) -> list[ir.Wire]:
+        return self._by_target.get(port, [])
+
+    @cached_property
+    def _by_target(self) -> dict[ir.Port, list[ir.Wire]]:
+        wires: dict[ir.Port, list[ir.Wire]] = {}
+        for wire in self.graph.wires:
+            wires.setdefault(wire.target, []).append(wire)
+        return wires
 
     def nodes(self, stage: type[ir.Stage]) -> list[ir.Node]:
         return [node for node in self.graph.nodes if isinstance(node.stage, stage)]

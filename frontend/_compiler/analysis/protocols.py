@@ -7,16 +7,18 @@ from collections.abc import Iterator
 import attrs
 
 from kernel._steps import END
-from kernel._types import NEVER, meet, show
+from kernel._types import NEVER, Type, fits, meet, show, union
 
 from .. import ir as ir
 from ..diagnostics import CompileError, Diagnostic, Span, error
 from ..ports import CONTROL_IN, CONTROL_OUT
 from .flow import Flow
+from .walks import reach
 
 _ANSWERS = {"in": "out", CONTROL_IN: CONTROL_OUT}  # each message gets exactly one
 _ASKS = {"tool_in": "tool_out", "oitl_in": "oitl_out"}  # here an agent speaks first
 _ONE_FOR_ONE = ir.Agent, ir.Python, ir.Human, ir.Map, ir.Pass, ir.Buffer, ir.Each, ir.With
+_WIRING = ir.Pass, ir.Map, ir.Filter, ir.Buffer, ir.Initial, ir.Barrier
 
 
 def protocol_faults(flow: Flow) -> Iterator[Diagnostic]:
@@ -30,6 +32,7 @@ def protocol_faults(flow: Flow) -> Iterator[Diagnostic]:
             yield from failure.diagnostics
         else:
             yield from checker.impossible_answers()
+            yield from checker.unwelcome_messages()
             yield from checker.unbalanced()
 
 
@@ -38,29 +41,34 @@ class _Checker:
     flow: Flow
     node: ir.Node
     stage: ir.Protocol
+    adapters: tuple[str, ...] = ()  # the path of each `plumb` that is on the way, and no peer
 
     def unwired_steps(self) -> Iterator[Diagnostic]:
         name = self.node.name
-        for move in self.stage.moves:
-            if move.word != "recv" and not self._into(ir.Port(self.node, move.port)):
-                is_send = move.word == "send"
+        for moves in self.stage.states.values():
+            unwired = [
+                m for m in moves if m.word != "recv" and not self.flow.into(self._port(m.port))
+            ]
+            for move in unwired:
+                is_error = move.word == "send" or len(unwired) == len(moves)
                 yield Diagnostic(
-                    "protocol" if is_send else "unused",
+                    "protocol" if is_error else "unused",
                     f"no wire leads to `{name}@{move.port}`, so `{name}` can never take this step",
                     self.stage.spans[move.port],
                     f"send it something: `... ; {name}@{move.port}`",
-                    "error" if is_send else "warning",
+                    "error" if is_error else "warning",
                 )
 
     def require_linear(self) -> None:
         """Follow the messages to the peer, and the answers back from the protocol to the peer."""
         words = {move.word for move in self.stage.moves}
-        first = self._forward(ir.Port(self.node, "out")) if "send" in words else None
-        if "recv" not in words and not self._into(ir.Port(self.node, "in")):
+        first = self._forward(self._port("out")) if "send" in words else None
+        if "recv" not in words and not self.flow.into(self._port("in")):
             return
-        port = ir.Port(self.node, "in")
+        port, peers = self._port("in"), []
         for _ in self.flow.graph.nodes:  # a peer may be several processes in a row
             last = self._backward(port)
+            peers.append(self._peer(last.node))
             if first is None or self._peer(last.node) == self._peer(first.node):
                 break
             port = self._only_input(last, first)
@@ -68,18 +76,25 @@ class _Checker:
         if isinstance(last.node.stage, ir.Agent) and first and last.name != answering:
             message = f"`{last.node.name}` answers at `@{answering}`, and not at `@{last.name}`"
             raise error("protocol", message, self._out_of(last)[0].span)
+        adapters = [peer for peer in peers if isinstance(peer, str) and self._is_wiring(peer)]
+        if 0 < len(adapters) < len(peers):
+            attrs.evolve(self, adapters=(*self.adapters, *adapters)).require_linear()
+
+    def _is_wiring(self, body: str) -> bool:
+        nodes = (node for node in self.flow.graph.nodes if node.path.startswith(body))
+        return all(isinstance(node.stage, _WIRING) for node in nodes)
 
     def _forward(self, port: ir.Port) -> ir.Port:
         while True:
             wire = self._only_wire(self._out_of(port), port)
-            self._only_wire(self._into(wire.target), wire.target)
+            self._only_wire(self.flow.into(wire.target), wire.target)
             if self._peer(wire.target.node) is not None:
                 return wire.target
             port = ir.Port(self._on_the_way(wire.target.node), "out")
 
     def _backward(self, port: ir.Port) -> ir.Port:
         for _ in self.flow.graph.nodes:
-            wire = self._only_wire(self._into(port), port)
+            wire = self._only_wire(self.flow.into(port), port)
             self._only_wire(self._out_of(wire.source), wire.source)
             if self._peer(wire.source.node) is not None:
                 return wire.source
@@ -90,13 +105,12 @@ class _Checker:
         """What the node is part of, if that may be a peer: itself, a `plumb`, or the outside."""
         match node.stage:
             case ir.Pass(is_parameter=True):
-                body = node.path.rpartition("/")[0]
-                return body if body and not self.node.path.startswith(f"{body}/") else None
+                body = node.path[: node.path.rfind("/") + 1]
+                is_on_the_way = self.node.path.startswith(body) or body.startswith(self.adapters)
+                return None if is_on_the_way else body
             case ir.Pass() if node in (self.flow.graph.input, self.flow.graph.output):
                 return self.flow.graph
-            case ir.Pass() | ir.Map() | ir.Filter() | ir.Buffer() | ir.Initial() | ir.Barrier():
-                return None
-        return node
+        return None if isinstance(node.stage, _WIRING) else node
 
     def _only_input(self, last: ir.Port, first: ir.Port) -> ir.Port:
         """The input of a process that stands between the peer and the protocol."""
@@ -109,11 +123,21 @@ class _Checker:
                 if isinstance(node.stage, ir.Pass) and node.stage.word == "input"
                 if self._peer(node) == peer
             ]
-        if len(inputs) != 1 or peer is graph or last.node is self.node:
+        if len(inputs) != 1 or peer is graph or last.node not in self._behind(first.node):
             name = self.node.name
             message = f"`{name}` sends to {_spelt(first)}, but is answered by {_spelt(last)}"
             raise error("protocol", message, self._out_of(last)[0].span, "both must be its peer")
         return inputs[0]
+
+    def _behind(self, start: ir.Node) -> set[ir.Node]:
+        """The nodes that a message may reach before it comes back to the protocol."""
+
+        def after(node: ir.Node) -> list[ir.Node]:
+            return [
+                w.target.node for w in self.flow.leaving[node] if w.target.node is not self.node
+            ]
+
+        return reach([start], after)
 
     def _on_the_way(self, node: ir.Node) -> ir.Node:
         match node.stage:
@@ -134,10 +158,15 @@ class _Checker:
     def _only_wire(self, wires: list[ir.Wire], port: ir.Port) -> ir.Wire:
         name = self.node.name
         if not wires:
-            message = f"`{name}` is not wired to a peer: {_spelt(port)} has no wire"
+            way = "leaves" if port.name in port.node.outputs else "leads to"
+            message = f"`{name}` is not wired to a peer: no wire {way} {_spelt(port)}"
             raise error("protocol", message, port.node.span, f"write `{name} ; peer ; {name}`")
         if wires[1:]:
-            verb = "is copied" if wires[0].source == wires[1].source else "has two writers"
+            is_copy = port.name in port.node.outputs
+            if port.node.name in ("copy", "merge"):
+                harm = "copies values" if is_copy else "merges streams"
+                raise self._not_linear(f"this {harm}", port.node.span)
+            verb = "is copied" if is_copy else "has two writers"
             last = max((wire.span for wire in wires), key=lambda span: span.start)
             raise self._not_linear(f"{_spelt(port)} {verb}", last)
         return wires[0]
@@ -151,28 +180,50 @@ class _Checker:
         return error("protocol", message, span, hint)
 
     def impossible_answers(self) -> Iterator[Diagnostic]:
-        for wire in self._into(ir.Port(self.node, "in")):
-            for move in self.stage.moves:
-                if move.word == "recv" and meet(wire.type, self.node.outputs[move.port]) is NEVER:
-                    wanted = show(self.node.outputs[move.port])
-                    yield Diagnostic(
-                        "protocol",
-                        f"the peer of `{self.node.name}` can never give `recv {move.port}`",
-                        self.stage.spans[move.port],
-                        f"this step takes {wanted}, and the peer gives {show(wire.type)}",
-                    )
+        for wire in self.flow.into(self._port("in")):
+            for moves in self.stage.states.values():
+                yield from self._impossible(wire.type, [m.port for m in moves if m.word == "recv"])
+
+    def _impossible(self, answer: Type, branches: list[str]) -> Iterator[Diagnostic]:
+        earlier: Type = NEVER
+        for port in branches:
+            wanted, span = self.node.outputs[port], self.stage.spans[port]
+            if (common := meet(answer, wanted)) is NEVER:
+                message = f"the peer of `{self.node.name}` can never give `recv {port}`"
+                hint = f"this step takes {show(wanted)}, and the peer gives {show(answer)}"
+                yield Diagnostic("protocol", message, span, hint)
+            elif fits(common, earlier):
+                message = f"an earlier branch takes every answer that fits `recv {port}`"
+                hint = "the first branch that fits is taken, so put the narrower type first"
+                yield Diagnostic("unused", message, span, hint, "warning")
+            earlier = union([earlier, wanted])
+
+    def unwelcome_messages(self) -> Iterator[Diagnostic]:
+        """A peer that is a protocol has an input for any value, so no wire's type shows these."""
+        for peer in (wire.target for wire in self._out_of(self._port("out"))):
+            if isinstance(stage := peer.node.stage, ir.Protocol) and peer.name == "in":
+                taken = union(peer.node.outputs[m.port] for m in stage.moves if m.word == "recv")
+                for port in (move.port for move in self.stage.moves if move.word == "send"):
+                    if meet(self.node.inputs[port], taken) is NEVER:
+                        message = f"the peer of `{self.node.name}` cannot take `send {port}`"
+                        hint = (
+                            f"no `recv` of `{peer.node.name}` fits {show(self.node.inputs[port])}"
+                        )
+                        yield Diagnostic("protocol", message, self.stage.spans[port], hint)
 
     def unbalanced(self) -> Iterator[Diagnostic]:
         """States form a tree, so each has one number of messages that await their answers."""
-        if not self._answers_once():
+        if (way := self._one_for_one()) is None:
             return
         states, name = self.stage.states, self.node.name
+        # An answer that comes after `end` puts nothing out of step, but an agent's is paid for.
+        may_drop = not any(isinstance(node.stage, ir.Agent) for node in way)
         waiting = {next(iter(states)): 0}
         for state, moves in states.items():
             for move in moves if state in waiting else ():
                 count = waiting[state] + {"send": 1, "recv": -1, "choose": 0}[move.word]
                 is_last = move.next in (END, next(iter(states)))
-                if count < 0 or (is_last and count):
+                if count < 0 or (is_last and count and not (move.next == END and may_drop)):
                     what = "no message is waiting for this answer"
                     yield Diagnostic(
                         "protocol",
@@ -184,22 +235,24 @@ class _Checker:
                 elif not is_last:
                     waiting[move.next] = count
 
-    def _answers_once(self) -> bool:
-        """Whether the whole way round is a row of agents, functions, people and maps."""
-        port = ir.Port(self.node, "out")
+    def _one_for_one(self) -> list[ir.Node] | None:
+        """The whole way round, if that is a row of agents, functions, people and maps."""
+        port = self._port("out")
+        way: list[ir.Node] = []
         for _ in self.flow.graph.nodes:
             wires = self._out_of(port)
-            if len(wires) != 1 or len(self._into(target := wires[0].target)) != 1:
-                return False
+            if len(wires) != 1 or len(self.flow.into(target := wires[0].target)) != 1:
+                return None
             if target.node is self.node or target.name not in _ANSWERS:
-                return target == ir.Port(self.node, "in")
+                return way if target == self._port("in") else None
             if not isinstance(target.node.stage, _ONE_FOR_ONE):
-                return False
+                return None
+            way.append(target.node)
             port = ir.Port(target.node, _ANSWERS[target.name])
-        return False
+        return None
 
-    def _into(self, port: ir.Port) -> list[ir.Wire]:
-        return [wire for wire in self.flow.entering[port.node] if wire.target == port]
+    def _port(self, name: str) -> ir.Port:
+        return ir.Port(self.node, name)
 
     def _out_of(self, port: ir.Port) -> list[ir.Wire]:
         return [wire for wire in self.flow.leaving[port.node] if wire.source == port]
@@ -207,4 +260,6 @@ class _Checker:
 
 def _spelt(port: ir.Port) -> str:
     name = port.node.name
+    if isinstance(port.node.stage, ir.Pass) and port.node.stage.is_parameter:
+        name = "@".join(port.node.path.split("/")[-2:])
     return f"`{name}`" if port.name in ("in", "out") else f"`{name}@{port.name}`"

@@ -78,7 +78,9 @@ class StepReader:
         if type is None:
             return None
         (self.sends if syntax.word == "send" else self.recvs)[name.text] = type
-        return Send(name.text) if syntax.word == "send" else Recv(name.text, partial(accepts, type))
+        if syntax.word == "send":
+            return Send(name.text)
+        return Recv(name.text) if type is JSON else Recv(name.text, partial(accepts, type))
 
     def _add_port(self, name: tree.Name, span: Span, hint: str) -> None:
         if name.text in self._spans or name.text in ("in", "out"):

@@ -137,6 +137,8 @@ def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme
         return BRACES
     if token == "=" and unclosed and (local := re.search(_LOCAL, _line_before(token))):
         return f"a `{local[1]}` stands at the top of a file, outside every process"
+    if "as" in expected and token in ("|", "+", "where"):
+        return "put this step's type in parentheses: `(A | B) as name`"
     if "as" in expected:
         return "a dot follows each step, and a protocol ends with `. loop` or `. end`"
     if token == "," and {"⊗", ";"} <= expected and unclosed[-1].before:

@@ -94,9 +94,8 @@ class State:
         type = typed.inputs.get(queue.port.name) if typed else None
         for line, value in saved.queues.pop(key, ()):
             if queue.port.name == PLACE and not _is_a_step(value, queue):
-                self._lose(
-                    f"the round of {prefix}{queue.port.node.path}: it has no step {value} now"
-                )
+                path, step = prefix + queue.port.node.path, "`end`" if value == END else value
+                self._lose(f"the round of {path}: it has no step {step} now")
                 continue
             try:
                 fitting = value if type is None else checker(type)(value)
@@ -218,7 +217,8 @@ def _key(queue: QueuePlan) -> str:
 
 
 def _is_a_step(state: str, queue: QueuePlan) -> bool:
-    return isinstance(queue.join, Exchange) and state in (END, *queue.join.states)
+    states = queue.join.states if isinstance(queue.join, Exchange) else {}
+    return any(move.next == state for moves in states.values() for move in moves)
 
 
 def _kept_plans(node: NodePlan) -> list[tuple[str, Plan]]:
@@ -250,7 +250,10 @@ def _binding(stage: ModelNode) -> str:
 def _left_in(saved: _Instance, prefix: str) -> Iterator[str]:
     for key, entries in saved.queues.items():
         count = f"{len(entries)} value{'s' * (len(entries) > 1)}"
-        yield f"{count} at {prefix}{key}, starting with {preview(entries[0][1])}"
+        if key.endswith(f"@{PLACE}"):
+            yield f"the round of {prefix}{key.rpartition('@')[0]}"
+        else:
+            yield f"{count} at {prefix}{key}, starting with {preview(entries[0][1])}"
     for path in saved.agents:
         yield f"the memory of {prefix}{path}"
     for key, inner in saved.inner.items():
