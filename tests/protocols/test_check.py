@@ -94,3 +94,9 @@ def test_a_last_message_may_go_unanswered_unless_the_peer_is_an_agent(peer, endi
 def test_a_type_that_needs_parentheses_is_told_so(type):
     (error,) = diagnostics(f"protocol P = send {type} as x . loop")
     assert "in parentheses" in error.hint
+
+
+def test_a_message_that_is_no_control_cannot_go_to_the_control_port():
+    assert said(ASK, "input ; peer ; output   P ; peer@ctrl_in   peer@ctrl_out ; P") == [
+        "error[protocol]: the peer of `P` cannot take `send A`: `ctrl_in` has no field `a`"
+    ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import attrs
 
 from kernel._types import NEVER, Record, Type, fits, holds_files, projection, shapes, show
@@ -34,6 +36,10 @@ class Inlet:
     reads_text: bool = False  # the main input of a `!string` agent
     sides: int = 0  # of the barrier that it belongs to
 
+    @property
+    def takes_control(self) -> bool:
+        return self.type is CONTROL and self.end.port == CONTROL_IN
+
 
 @attrs.frozen(eq=False, repr=False)
 class Wires:
@@ -46,10 +52,10 @@ class Wires:
             return
         if stream.latest:
             self._sample(stream.latest, inlet, span)
-        if inlet.type is CONTROL and inlet.end.port == CONTROL_IN:
-            refuse_unknown_controls(stream.type, span, self.report)
         if self._refuses_a_step(stream.end, inlet, span):
             return
+        if inlet.takes_control:
+            refuse_unknown_controls(stream.type, span, self.report)
         remedy = "to send a record as text, write it out just before: `map({a, b})`"
         if has_files := holds_files(stream.type):
             remedy = "text cannot carry a file: give the agent this type as its input"
@@ -68,10 +74,13 @@ class Wires:
         definition, before = source.part.definition, len(self.report.diagnostics)
         for move in definition.protocol.moves if definition.protocol else ():
             sent = definition.side_inputs.get(move.port) if move.word == "send" else None
+            message = f"the peer of `{definition.name}` cannot take `send {move.port}`"
             if sent and not fits(sent, inlet.type):
-                message = f"the peer of `{definition.name}` cannot take `send {move.port}`"
                 hint = f"{inlet.label} must be {show(inlet.type)}, but is {show(sent)}"
                 self.report.error("protocol", message, span, hint)
+            elif sent and inlet.takes_control:
+                for fault, hint in _unknown_controls(sent, self.report):
+                    self.report.error("protocol", f"{message}: {fault}", span, hint)
         return len(self.report.diagnostics) > before
 
     def _sample(self, buffer: Span, inlet: Inlet, span: Span) -> None:
@@ -86,9 +95,14 @@ class Wires:
 
 def refuse_unknown_controls(type: Type, span: Span, report: Report) -> None:
     """Refuse a misspelt control. All are optional, so it would fit and be dropped in silence."""
+    for fault, hint in _unknown_controls(type, report):
+        report.error("type-mismatch", fault, span, hint)
+
+
+def _unknown_controls(type: Type, report: Report) -> Iterator[tuple[str, str]]:
     known = CONTROL.by_name()
     for option in shapes(type):
         for field in option.fields if isinstance(option, Record) else ():
             if field.name not in known:
                 hint = report.suggest(field.name, known) or f"its fields are {listing(known)}"
-                report.error("type-mismatch", f"`ctrl_in` has no field `{field.name}`", span, hint)
+                yield f"`ctrl_in` has no field `{field.name}`", hint
