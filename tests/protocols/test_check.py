@@ -59,6 +59,14 @@ def test_a_protocol_cannot_send_what_the_one_that_faces_it_never_receives():
     ]
 
 
+def test_a_dead_step_is_only_a_warning_if_another_branch_can_finish():
+    steps = """send A . { good: recv (B where b > 0) as good . loop,
+                          bad: recv B as bad . send A as again . recv B . loop }"""
+    assert said(steps, "P ; peer ; P   P@B ; map({ a: b }) ; P@again") == [
+        "warning[deadlock]: the step `P@again` waits for a value that only a later step can give"
+    ]
+
+
 def test_two_protocols_that_both_listen_first_are_a_deadlock():
     (message,) = said("recv B . send A . loop", SERVED)
     assert message.startswith("error[deadlock]")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-from kernel._steps import Move
+from kernel._steps import END, Move
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic
@@ -64,6 +64,7 @@ def deadlocks(flow: Flow) -> Iterator[Diagnostic]:
             for wire in wires:
                 rule_at(wire.source).feeds.append((rule, name))
     _fire(turns[node] for node in (flow.graph.input, *flow.nodes(ir.Initial)))
+    finishing = {rule.node for rule in steps.values() if rule.fires and _ends_a_round(rule)}
     needed = reach((turns[node] for node in (flow.graph.output, *flow.nodes(ir.Barrier))), before)
     # Causes come first, and each is then taken as mended, so that its effects are not reported.
     pending = [rules]
@@ -76,7 +77,7 @@ def deadlocks(flow: Flow) -> Iterator[Diagnostic]:
         first = dead[0]
         if waiting := [rule for rule in dead if rule.step and _TURN not in rule.waiting]:
             if before(first):  # else it has no wire, which is reported as that
-                yield _dead_step(waiting[0])
+                yield _dead_step(waiting[0], can_finish=waiting[0].node in finishing)
         elif before(first):
             yield _dead_loop(flow, dead)
         elif first in needed:
@@ -105,7 +106,13 @@ def _steps(flow: Flow, sending: _Rule) -> dict[str, _Rule]:
     return rules
 
 
-def _dead_step(rule: _Rule) -> Diagnostic:
+def _ends_a_round(rule: _Rule) -> bool:
+    assert rule.step and isinstance(rule.node.stage, ir.Protocol)
+    return rule.step.next in (END, next(iter(rule.node.stage.states)))
+
+
+def _dead_step(rule: _Rule, *, can_finish: bool) -> Diagnostic:
+    """Only a warning if a round can finish by another branch."""
     assert rule.step and isinstance(rule.node.stage, ir.Protocol)
     step, has_rival = f"`{rule.node.name}@{rule.step.port}`", any(r.fires for r in rule.rivals)
     (wires,) = rule.waiting.values()
@@ -118,7 +125,7 @@ def _dead_step(rule: _Rule) -> Diagnostic:
         f"the step {step} waits for {what} that only a later step can give",
         wires[0].span,
         "so this branch is never taken" if has_rival else hint,
-        "warning" if has_rival else "error",
+        "warning" if has_rival or can_finish else "error",
     )
 
 
