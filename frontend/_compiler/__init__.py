@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .check.settings import SETTINGS
     from .check.types import BUILT_IN_TYPES
     from .choices import Choices, Written
-    from .expressions import TypeTest, compile_constant, text_matching
+    from .expressions import Context, TypeTest, compile_constant, text_matching
     from .expressions.names import Named, inside
     from .expressions.narrow import fields_of
     from .expressions.operations import FUNCTIONS, item_type
@@ -46,7 +46,7 @@ else:  # `import frontend` needs only the diagnostics.
         {
             ".analysis.flow": ["all_graphs", "private_graphs"],
             ".analysis.growing": ["growing_ports"],
-            ".expressions": ["TypeTest", "compile_constant", "text_matching"],
+            ".expressions": ["Context", "TypeTest", "compile_constant", "text_matching"],
             ".choices": ["Choices", "Written"],
             ".check.scope": ["Definition", "Scope"],
             ".check.settings": ["SETTINGS"],
@@ -81,6 +81,7 @@ __all__ = [
     "SOURCE_BYTES",
     "Choices",
     "CompileError",
+    "Context",
     "Definition",
     "Diagnostic",
     "Files",

@@ -1,7 +1,7 @@
 """Random expressions. They are put together blindly, and whatever the compiler accepts is kept."""
 
 from frontend._compiler.diagnostics import CompileError
-from frontend._compiler.expressions import Constant, compile_filter, compile_map
+from frontend._compiler.expressions import Constant, Context, compile_filter, compile_map
 from kernel._types import widened
 from kernel._types.model import (
     BOOL,
@@ -76,11 +76,15 @@ def expressions(rng, input, tries):
         source = form.format(*rng.choices(pool, k=2), path=f"({path})", type=written)
         expr = E(source)
         try:
-            typed = compile_map(expr, input, resolve, CONSTANTS.get)
+            typed = compile_map(expr, input, Context(resolve, CONSTANTS.get))
         except CompileError:
             continue
         if len(source) < 200:
             pool.append(f"({source})")
         yield f"map({source})", expr, typed
         if widened(typed.type) is BOOL:
-            yield f"filter({source})", expr, compile_filter(expr, input, resolve, CONSTANTS.get)
+            yield (
+                f"filter({source})",
+                expr,
+                compile_filter(expr, input, Context(resolve, CONSTANTS.get)),
+            )

@@ -7,7 +7,7 @@ import pytest
 
 import frontend
 from frontend._compiler.diagnostics import CompileError
-from frontend._compiler.expressions import Constant, compile_map, infer_types
+from frontend._compiler.expressions import Constant, Context, compile_map, infer_types
 from kernel._providers.encoding import encoding
 from kernel._types import (
     INT,
@@ -44,7 +44,7 @@ type Some = [int] where length(.) > 0
 
 
 def compiled(source):
-    return compile_map(E(source), ROW, resolve, CONSTANTS.get)
+    return compile_map(E(source), ROW, Context(resolve, CONSTANTS.get))
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_mistake_is_explained(source, code, words):
 
 
 def test_every_part_has_a_type_beside_an_error():
-    typing = infer_types(E("[length(s), m.x, most]"), ROW, resolve, CONSTANTS.get)
+    typing = infer_types(E("[length(s), m.x, most]"), ROW, Context(resolve, CONSTANTS.get))
     shown = {node.span.text: show(type) for node, type in typing.types.items()}
     assert [error.span.text for error in typing.errors] == ["x"]
     assert shown == {

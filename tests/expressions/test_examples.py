@@ -1,7 +1,7 @@
 import pytest
 
 from frontend._compiler.diagnostics import CompileError
-from frontend._compiler.expressions import compile_constant, compile_filter, compile_map
+from frontend._compiler.expressions import Context, compile_constant, compile_filter, compile_map
 from kernel._types import widened
 from kernel._types.model import INT, NEVER
 from kernel._types.show import show
@@ -42,7 +42,7 @@ EVENT = '{kind: "add", n: int} | {kind: "note", text: string}'
     ],
 )
 def test_an_expression_has_its_type_and_value(source, type, value):
-    typed = compile_map(E(source), ROW, resolve)
+    typed = compile_map(E(source), ROW, Context(resolve))
     assert show(typed.type) == type
     assert repr(typed.function(VALUE)) == repr(value)
 
@@ -67,7 +67,7 @@ def test_an_expression_has_its_type_and_value(source, type, value):
     ],
 )
 def test_a_filter_narrows_what_passes(input, source, passes):
-    assert show(compile_filter(E(source), T(input), resolve).type) == passes
+    assert show(compile_filter(E(source), T(input), Context(resolve)).type) == passes
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_a_filter_narrows_what_passes(input, source, passes):
     ],
 )
 def test_a_failure_is_a_clear_phrase(source, message):
-    function = compile_map(E(source), ROW, resolve).function
+    function = compile_map(E(source), ROW, Context(resolve)).function
     with pytest.raises((ArithmeticError, IndexError), match=f"^{message}$"):
         function(VALUE)
 
@@ -111,7 +111,7 @@ def test_a_failure_is_a_clear_phrase(source, message):
 )
 def test_each_mistake_makes_one_diagnostic(source, codes, words):
     with pytest.raises(CompileError) as caught:
-        compile_map(E(source), ROW, resolve)
+        compile_map(E(source), ROW, Context(resolve))
     assert [diagnostic.code for diagnostic in caught.value.diagnostics] == codes
     assert words in str(caught.value)
 
@@ -121,36 +121,36 @@ def test_an_expression_near_the_nesting_limit_runs(shape):
     source = "."
     for _ in range(95):
         source = shape.format(f"({source})" if shape[-1] + shape[0] in ("}-", "}n") else source)
-    assert "7" in repr(compile_map(E(source), INT, resolve).function(7))
+    assert "7" in repr(compile_map(E(source), INT, Context(resolve)).function(7))
 
 
 def test_stages_cannot_pile_up_nesting_past_the_limit():
     type = INT
     for _ in range(100):
-        type = compile_map(E("[.]"), type, resolve).type
+        type = compile_map(E("[.]"), type, Context(resolve)).type
     with pytest.raises(CompileError, match="nesting limit"):
-        compile_map(E("[.]"), type, resolve)
+        compile_map(E("[.]"), type, Context(resolve))
 
 
 def test_many_alternatives_under_a_conjunction_do_not_multiply_the_type():
     fields = ", ".join(f"a{n}?: int, b{n}?: int" for n in range(30))
     source = " and ".join(f"(a{n} = null or b{n} = null)" for n in range(30))
-    assert compile_filter(E(source), T(f"{{{fields}}}"), resolve).function({"a0": 1})
+    assert compile_filter(E(source), T(f"{{{fields}}}"), Context(resolve)).function({"a0": 1})
 
 
 def test_a_value_that_lacks_the_field_fails_a_test_of_its_type():
-    passes = compile_filter(E("n is int"), T(EVENT), resolve).function
+    passes = compile_filter(E("n is int"), T(EVENT), Context(resolve)).function
     assert passes({"kind": "add", "n": 1})
     assert not passes({"kind": "note", "text": ""})
 
 
 def test_an_input_with_no_values_gives_none():
-    assert compile_map(E("{a: a.b[0] + 1, c: 2}"), NEVER, resolve).type is NEVER
-    assert compile_filter(E('a = "x" or b'), NEVER, resolve).type is NEVER
+    assert compile_map(E("{a: a.b[0] + 1, c: 2}"), NEVER, Context(resolve)).type is NEVER
+    assert compile_filter(E('a = "x" or b'), NEVER, Context(resolve)).type is NEVER
 
 
 def test_a_constant_is_computed_at_once():
-    type, value = compile_constant(E("[i * 2 for i in [1, 2]]"), resolve)
+    type, value = compile_constant(E("[i * 2 for i in [1, 2]]"), Context(resolve))
     assert (widened(type), value) == (T("[int]"), [2, 4])
 
 
@@ -159,4 +159,4 @@ def test_a_constant_is_computed_at_once():
 )
 def test_a_constant_needs_no_input_and_cannot_fail(source, words):
     with pytest.raises(CompileError, match=words):
-        compile_constant(E(source), resolve)
+        compile_constant(E(source), Context(resolve))

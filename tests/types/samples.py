@@ -6,7 +6,7 @@ from functools import cache
 
 from hypothesis import strategies as st
 
-from frontend._compiler.expressions import compile_condition
+from frontend._compiler.expressions import Context, compile_condition
 from kernel._types import File, Known, Map, Misfit, Where, checker, fits, marked, where, widened
 from kernel._types.model import (
     BOOL,
@@ -58,7 +58,7 @@ CONDITIONS = [
 
 @cache
 def conditioned(type, source):
-    return where(type, compile_condition(E(source), type, resolve))
+    return where(type, compile_condition(E(source), type, Context(resolve)))
 
 
 def with_condition(rng, type):

@@ -25,8 +25,8 @@ from kernel._types import (
 )
 
 from .. import ir as ir
-from ..diagnostics import CompileError, error
-from ..expressions import TypeTest, compile_constant
+from ..diagnostics import CompileError
+from ..expressions import Context, TypeTest, compile_constant
 from ..syntax import tree
 from .flow import Flow, is_relay
 
@@ -201,11 +201,6 @@ def _constant(expr: tree.Expr) -> list[Json]:
     if isinstance(expr, tree.This | tree.Variable):
         return []
     try:
-        return [compile_constant(expr, _no_types)[1]]
+        return [compile_constant(expr, Context())[1]]
     except CompileError:
         return []
-
-
-def _no_types(syntax: tree.TypeSyntax) -> Type:
-    """The graph's expressions are resolved, so nothing asks for a type."""
-    raise error("unknown-name", "no type is in scope", syntax.span)

@@ -162,7 +162,7 @@ def _agent(definition: Definition, settings: Mapping[str, object], template: Tem
     if wording := definition.setting("message"):
         with scope.report.catching():
             given = definition.inputs.get("in") or NEVER
-            typed = compile_map(wording, given, *scope.types.context)
+            typed = compile_map(wording, given, scope.types.context)
             worded = ir.Map(typed.expression, typed.function)
     return lambda graph: ir.Agent(
         settings, tuple(tool(graph) if callable(tool) else tool for tool in tools), worded

@@ -92,7 +92,7 @@ class Values:
 
 
 def evaluate(syntax: tree.Expr, types: Types) -> Constant:
-    type, value = compile_constant(syntax, *types.context)
+    type, value = compile_constant(syntax, types.context)
     if value is not UNKNOWN and size(value) > SOURCE_BYTES:
         raise error("limit", "this constant passes the limit of 4 MiB", syntax.span)
     return Constant(shallow(type, syntax.span), value)

@@ -129,7 +129,7 @@ def read_settings(body: tree.Configured, scope: Scope) -> dict[str, Json]:
 def read_value(key: str, syntax: tree.Expr, kind: Kind, scope: Scope) -> Json:
     message = f"`{key}` must be {kind.description}"
     try:
-        type, value = compile_constant(syntax, *scope.types.context)
+        type, value = compile_constant(syntax, scope.types.context)
     except CompileError as failure:
         cause = failure.diagnostics[0]
         hint = cause.message

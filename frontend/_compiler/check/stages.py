@@ -125,7 +125,7 @@ class _Site:
 
     def seed(self, syntax: tree.Expr) -> tuple[Json, Type]:
         """A constant that joins the stream, and the type of the stream with it."""
-        type, value = compile_constant(syntax, *self.scope.types.context)
+        type, value = compile_constant(syntax, self.scope.types.context)
         if self.given is NEVER:
             return value, NEVER if self.scope.report.diagnostics else type
         given = widened(self.given)
@@ -149,13 +149,13 @@ def _is_matched(site: _Site) -> bool:
 
 def _map(site: _Site) -> _Typed:
     (expression,) = site.arguments(None)
-    typed = compile_map(expression, site.given, *site.scope.types.context)
+    typed = compile_map(expression, site.given, site.scope.types.context)
     return ir.Map(typed.expression, site.function(typed)), typed.type
 
 
 def _filter(site: _Site) -> _Typed:
     (expression,) = site.arguments(None)
-    typed = compile_filter(expression, site.given, *site.scope.types.context)
+    typed = compile_filter(expression, site.given, site.scope.types.context)
     return ir.Filter(typed.expression, widened(site.given), site.function(typed)), typed.type
 
 

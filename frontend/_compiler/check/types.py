@@ -32,7 +32,7 @@ from kernel._types import (
 )
 
 from ..diagnostics import Diagnostic, Span, error
-from ..expressions import Constants, Note, Resolve, compile_condition, inside, no_constants
+from ..expressions import Constants, Context, compile_condition, inside, no_constants
 from ..ports import MESSAGE, REASON
 from ..syntax import tree
 from ..syntax.limits import too_deep
@@ -110,9 +110,8 @@ class Types:
         return inner
 
     @property
-    def context(self) -> tuple[Resolve, Constants, Note]:
-        """What compiling an expression takes."""
-        return self.resolve, self.constants, self._report.note
+    def context(self) -> Context:
+        return Context(self.resolve, self.constants, self._report.note)
 
     def is_taken(self, name: str) -> bool:
         """Whether a type parameter cannot have this name."""
@@ -192,7 +191,7 @@ class Types:
                     )
             case tree.WhereType() if parts:
                 base = shallow(parts[0], syntax.base.span)
-                type = where(base, compile_condition(syntax.condition, base, *self.context))
+                type = where(base, compile_condition(syntax.condition, base, self.context))
                 if type is NEVER:
                     message = f"no value of {show(base)} meets this condition"
                     raise error("type-mismatch", message, syntax.condition.span)

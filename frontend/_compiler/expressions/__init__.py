@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeAlias
 
 import attrs
 
@@ -28,6 +27,7 @@ from .names import (
     has_value,
     inside,
     no_constants,
+    no_types,
     spelling,
 )
 from .narrow import THIS, Scope
@@ -39,8 +39,7 @@ __all__ = [
     "UNKNOWN",
     "Constant",
     "Constants",
-    "Note",
-    "Resolve",
+    "Context",
     "TypeTest",
     "Typed",
     "Typing",
@@ -55,10 +54,17 @@ __all__ = [
     "text_matching",
 ]
 
-# Is given each expression, the typing that is about to be filled in, and the input's type.
-Note: TypeAlias = Callable[[tree.Expr, Typing, Type | None], None]
-
 _STRING_OR_GAP = r'(?s)(""".*?"""|"(?:\\.|[^"\\])*")|(?:\s|#[^\n]*|\(\*.*?\*\))+'
+
+
+@attrs.frozen(eq=False, repr=False)
+class Context:
+    """What the names in an expression stand for. One that is resolved already needs none."""
+
+    resolve: Resolve = no_types
+    constants: Constants = no_constants
+    # Is given each expression, the typing that is about to be filled in, and the input's type.
+    note: Callable[[tree.Expr, Typing, Type | None], None] = lambda *_: None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -78,52 +84,32 @@ class Typed:
         return function_of(self.expression, self.typing)
 
 
-def infer_types(
-    expr: tree.Expr,
-    input: Type | None,
-    resolve: Resolve,
-    constants: Constants = no_constants,
-    note: Note | None = None,
-) -> Typing:
+def infer_types(expr: tree.Expr, input: Type | None, context: Context) -> Typing:
     """The type of every part, and the errors, which are not raised. A constant has no input."""
-    typing, scope = _start(expr, input, resolve, constants, note)
+    typing, scope = _start(expr, input, context)
     Inference(typing, scope).term(typing.expression, scope)
     check_patterns(typing)
     return typing
 
 
-def compile_map(
-    expr: tree.Expr,
-    input: Type,
-    resolve: Resolve,
-    constants: Constants = no_constants,
-    note: Note | None = None,
-) -> Typed:
-    typing = infer_types(expr, input, resolve, constants, note)
+def compile_map(expr: tree.Expr, input: Type, context: Context) -> Typed:
+    typing = infer_types(expr, input, context)
     typing.raise_errors()
     return Typed(NEVER if input is NEVER else with_constants(typing.expression, typing), typing)
 
 
-def compile_filter(
-    expr: tree.Expr,
-    input: Type,
-    resolve: Resolve,
-    constants: Constants = no_constants,
-    note: Note | None = None,
-) -> Typed:
+def compile_filter(expr: tree.Expr, input: Type, context: Context) -> Typed:
     """The function is the test, and the type is that of the values that pass it."""
-    typing, scope = _start(expr, input, resolve, constants, note)
+    typing, scope = _start(expr, input, context)
     passing = Inference(typing, scope).test(typing.expression, scope).if_true[THIS]
     check_patterns(typing)
     typing.raise_errors()
     return Typed(input if passing is scope[THIS] else passing, typing)
 
 
-def compile_constant(
-    expr: tree.Expr, resolve: Resolve, constants: Constants = no_constants, note: Note | None = None
-) -> tuple[Type, Json]:
+def compile_constant(expr: tree.Expr, context: Context) -> tuple[Type, Json]:
     """The type also fits each `where` that the value meets. `widened` gives the plain type."""
-    typing = infer_types(expr, None, resolve, constants, note)
+    typing = infer_types(expr, None, context)
     typing.raise_errors()
     if not has_value(typing.expression):
         return typing.type, UNKNOWN
@@ -134,15 +120,9 @@ def compile_constant(
     return known(typing.type, lambda: value), value
 
 
-def compile_condition(
-    expr: tree.Expr,
-    base: Type,
-    resolve: Resolve,
-    constants: Constants = no_constants,
-    note: Note | None = None,
-) -> Condition:
+def compile_condition(expr: tree.Expr, base: Type, context: Context) -> Condition:
     """The condition of `base where expr`. A value on which it fails does not meet it."""
-    typed = compile_filter(expr, base, resolve, constants, note)
+    typed = compile_filter(expr, base, context)
     test = typed.function if has_value(typed.expression) else lambda _: True
 
     def holds(value: Json) -> bool:
@@ -163,13 +143,10 @@ def compile_condition(
     return Condition(key, _one_line(expr), legend, depth, holds, guess, typed.expression)
 
 
-def _start(
-    expr: tree.Expr, input: Type | None, resolve: Resolve, constants: Constants, note: Note | None
-) -> tuple[Typing, Scope]:
+def _start(expr: tree.Expr, input: Type | None, context: Context) -> tuple[Typing, Scope]:
     errors: list[Diagnostic] = []
-    typing = Typing(Resolver(resolve, constants, errors).resolved(expr), errors)
-    if note:
-        note(expr, typing, input)
+    typing = Typing(Resolver(context.resolve, context.constants, errors).resolved(expr), errors)
+    context.note(expr, typing, input)
     return typing, {} if input is None else {THIS: widened(input)}
 
 

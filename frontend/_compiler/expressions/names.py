@@ -13,7 +13,7 @@ import attrs
 
 from kernel._types import NEVER, Json, Type, bare
 
-from ..diagnostics import CompileError, Diagnostic
+from ..diagnostics import CompileError, Diagnostic, error
 from ..syntax import tree
 
 _LAYOUT = ("span", "depth")
@@ -32,6 +32,10 @@ class Constant:
 # Both may raise `CompileError`. A constant's name is `name` or `module.name`.
 Resolve: TypeAlias = Callable[[tree.TypeSyntax], Type]
 Constants: TypeAlias = Callable[[str], Constant | None]
+
+
+def no_types(syntax: tree.TypeSyntax) -> Type:
+    raise error("unknown-name", "no type is in scope", syntax.span)
 
 
 def no_constants(name: str) -> None:

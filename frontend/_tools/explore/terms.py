@@ -10,7 +10,6 @@ from typing import Literal, TypeAlias
 import attrs
 
 from kernel._types import (
-    JSON,
     Json,
     Misfit,
     Path,
@@ -22,7 +21,7 @@ from kernel._types import (
     parts,
 )
 
-from ..._compiler import CompileError, Span, TypeTest, compile_constant, tree
+from ..._compiler import CompileError, Context, Span, TypeTest, compile_constant, tree
 
 # Maps in a row can double a term each. Past these sizes it is given up as unknown.
 _MOST_OPERATIONS = 2000
@@ -192,7 +191,7 @@ class Reader:
         else:
             closed = (tree.Unary, tree.Binary)[len(operands) - 1](expr.span, name, *operands)
         try:
-            return self._constant(compile_constant(closed, lambda _: JSON)[1])
+            return self._constant(compile_constant(closed, Context())[1])
         except CompileError:
             return None
 
