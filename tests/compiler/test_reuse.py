@@ -175,6 +175,16 @@ def test_a_module_shares_its_constants_and_generic_processes(tmp_path):
     assert frontend.load(tmp_path / "p.plumb", main="lib.show").call_sync(0) == ["<0>"]
 
 
+@pytest.mark.parametrize("use", ["each(lib (* c *) . pair)", "each((lib.pair))", "each((same))"])
+def test_a_bare_use_is_known_by_its_name_and_not_by_its_layout(tmp_path, use):
+    (tmp_path / "lib.plumb").write_text(LIBRARY)
+    (tmp_path / "p.plumb").write_text(
+        "use lib\nlet same<T> : !T -> !(T, T) = lib.pair()\n"
+        f"let main : ![int] -> !json = plumb(i, o) {{ i ; {use} ; lib # c\n .pair ; o }}"
+    )
+    assert frontend.load(tmp_path / "p.plumb").call_sync([1]) == [[[[1, 1]], [[1, 1]]]]
+
+
 GREETING = """
 const tone : "polite" | "curt" = "polite"
 const times = 2

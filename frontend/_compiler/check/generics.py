@@ -17,11 +17,12 @@ from kernel._types import NEVER, Type, Variable, fits, infer, substitute, variab
 from ..diagnostics import CompileError, Span, error
 from ..expressions import Constant
 from ..syntax import tree
+from ..syntax.desugar import joined
 from ..syntax.tokens import RESERVED
 from .constants import conform, evaluate
 from .instances import refuse_unless_closed
 from .report import Report, count
-from .scope import Definition, Ports, Scope, describe_shape
+from .scope import Definition, Ports, Scope, describe_shape, name_in
 
 _Pairs: TypeAlias = list[tuple[Type, Type]]  # a declared type, and the actual one in its place
 _Side: TypeAlias = Sequence[Type | None]
@@ -34,12 +35,15 @@ def find_process(
     if isinstance(syntax, tree.Call):
         return use(syntax, scope, given, wanted)
     found = scope.find(syntax, "process")
-    return use(bare_use(syntax.span), scope, given, wanted) if found.is_generic else found
+    if found.is_generic:
+        return use(bare_use(name_in(syntax, "process")), scope, given, wanted)
+    return found
 
 
-def bare_use(name: Span) -> tree.Call:
+def bare_use(parts: Sequence[tree.Name]) -> tree.Call:
     """A generic process that has only type parameters needs no brackets."""
-    return tree.Call(name, tree.Name(name, "".join(name.text.split())), ())
+    name = joined(parts)
+    return tree.Call(name.span, name, ())
 
 
 def generic_of(call: tree.Call, scope: Scope) -> Definition:

@@ -114,13 +114,7 @@ class Scope:
 
     def find(self, syntax: tree.Expr, what: str) -> Definition:
         """The `let` that an argument or a setting names."""
-        match syntax:
-            case tree.Variable(name=name):
-                return self.look_up([tree.Name(syntax.span, name)], what)
-            case tree.Access(target=tree.Variable(span, name), field=field):
-                return self.look_up([tree.Name(span, name), field], what)
-        hint = "declare it with `let`, and write its name here"
-        raise error("config", f"expected the name of a {what}", syntax.span, hint)
+        return self.look_up(name_in(syntax, what), what)
 
     def split(self, parts: Sequence[tree.Name]) -> tuple[Sequence[tree.Name], Sequence[tree.Name]]:
         """The parts of `a.b.c` that name a node, and those that are fields."""
@@ -237,6 +231,17 @@ class Scope:
         message = f"`{let.name.text}` is declared with {describe_shape(inputs, outputs)}"
         self.report.error("width", message, signature(let), f"this `{_word(let)}` has {shape}")
         return False
+
+
+def name_in(syntax: tree.Expr, what: str) -> list[tree.Name]:
+    """The parts of the `name` or `module.name` that was parsed as an expression."""
+    match syntax:
+        case tree.Variable(span, name):
+            return [tree.Name(span, name)]
+        case tree.Access(target=tree.Variable(span, name), field=field):
+            return [tree.Name(span, name), field]
+    hint = "declare it with `let`, and write its name here"
+    raise error("config", f"expected the name of a {what}", syntax.span, hint)
 
 
 def signature(let: tree.Let) -> Span:

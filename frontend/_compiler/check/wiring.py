@@ -289,7 +289,7 @@ class _Walk:
         parts = self.scope.split(reference.parts)[0]
         found = None if spell(parts) in self.named else self.scope.get(parts)
         if found and found.is_generic and not reference.port:
-            return bare_use(parts[0].span.to(parts[-1].span))
+            return bare_use(parts)
         return None
 
     def _mention(self, reference: tree.Reference, streams: list[Stream]) -> list[Stream]:

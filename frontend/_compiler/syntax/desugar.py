@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 import attrs
@@ -155,7 +155,7 @@ class _Rules:
     def application(self, parts: Parts) -> tree.Call:
         bracket = parts.index("(")
         names = self.name(parts), *_nodes(parts[:bracket])
-        return _nest(tree.Call, parts, _joined(names), _nodes(parts[bracket:]))
+        return _nest(tree.Call, parts, joined(names), _nodes(parts[bracket:]))
 
     # Types
 
@@ -277,7 +277,7 @@ class _Rules:
             hint = f"a function comes before its arguments: `{name.text}(x)`"
             raise error("syntax", "a value has no methods", name.span, hint)
         names = tree.Name(module.span, module.name), name
-        return _nest(tree.Call, parts, _joined(names), tuple(arguments))
+        return _nest(tree.Call, parts, joined(names), tuple(arguments))
 
     def tuple_expr(self, parts: Parts) -> tree.Syntax:
         return _parenthesised(tree.TupleExpr, parts)
@@ -350,7 +350,8 @@ def _operand(name: tree.Name, role: str = "name a constant") -> tree.Name:
     return name
 
 
-def _joined(names: tuple[tree.Name, ...]) -> tree.Name:
+def joined(names: Sequence[tree.Name]) -> tree.Name:
+    """`module.name` as one name, whatever stands between its parts in the source."""
     return tree.Name(_span(list(names)), ".".join(name.text for name in names))
 
 
