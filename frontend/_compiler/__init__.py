@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from .check.types import BUILT_IN_TYPES
     from .choices import Choices, Written
     from .expressions import Context, TypeTest, compile_constant, text_matching
-    from .expressions.names import Named, inside
+    from .expressions.names import Named, field_names, inside
     from .expressions.narrow import fields_of
     from .expressions.operations import FUNCTIONS, item_type
     from .expressions.runtime import equal
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from .syntax import concrete, tree
     from .syntax.desugar import desugar
     from .syntax.limits import INPUT_BYTES, SOURCE_BYTES
-    from .syntax.parser import read
+    from .syntax.parser import normalised, read
     from .syntax.tokens import BODIES, LETTER, RESERVED, Lexeme, tokens
 else:  # `import frontend` needs only the diagnostics.
     __getattr__, __dir__ = late_names(
@@ -51,7 +51,7 @@ else:  # `import frontend` needs only the diagnostics.
             ".check.scope": ["Definition", "Scope"],
             ".check.settings": ["SETTINGS"],
             ".check.types": ["BUILT_IN_TYPES"],
-            ".expressions.names": ["Named", "inside"],
+            ".expressions.names": ["Named", "field_names", "inside"],
             ".expressions.narrow": ["fields_of"],
             ".expressions.operations": ["FUNCTIONS", "item_type"],
             ".expressions.typed_tree": ["Typing"],
@@ -63,7 +63,7 @@ else:  # `import frontend` needs only the diagnostics.
             ".ports": ["SIDE_PORTS"],
             ".syntax": ["concrete", "tree"],
             ".syntax.desugar": ["desugar"],
-            ".syntax.parser": ["read"],
+            ".syntax.parser": ["normalised", "read"],
             ".syntax.limits": ["INPUT_BYTES", "SOURCE_BYTES"],
             ".syntax.tokens": ["BODIES", "LETTER", "RESERVED", "Lexeme", "tokens"],
         },
@@ -106,11 +106,13 @@ __all__ = [
     "did_you_mean",
     "equal",
     "examine",
+    "field_names",
     "fields_of",
     "growing_ports",
     "inside",
     "ir",
     "item_type",
+    "normalised",
     "printable",
     "private_graphs",
     "read",

@@ -28,7 +28,7 @@ def check_body(definition: Definition) -> tuple[Template, list[Definition]]:
     definition.scope.report.note(definition.let, definition)
     if isinstance(body, tree.Plumb):
         scope = definition.scope.inner()
-        scope.report.note(body, definition, scope)
+        scope.report.note(body, scope)
         local = scope.declare(let for let in body.statements if isinstance(let, tree.Let))
         if not definition.misshapen:
             lets = {inner.name: inner.let.name for inner in reversed(local)}

@@ -160,9 +160,10 @@ def _is_read(node: tree.Syntax) -> bool:
 
 def _fields(node: tree.Syntax) -> dict[str, Any]:
     kind: type = type(node)
-    return {name: getattr(node, name) for name in _field_names(kind)}
+    return {name: getattr(node, name) for name in field_names(kind)}
 
 
 @cache
-def _field_names(kind: type) -> list[str]:
+def field_names(kind: type) -> list[str]:
+    """Those of a class of nodes, in order, without the two that every node has."""
     return [field.name for field in attrs.fields(kind) if field.name not in _LAYOUT]

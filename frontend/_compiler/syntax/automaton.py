@@ -40,9 +40,8 @@ class Automaton:
     def __init__(self) -> None:
         self._tables = tables()
         self._states = [0]
-        self._values: list[
-            list[Branch | Lexeme]
-        ] = []  # what each symbol gives to the rule above it
+        # What each symbol gives to the rule above it.
+        self._values: list[list[Branch | Lexeme]] = []
 
     def height(self) -> int:
         return len(self._states)

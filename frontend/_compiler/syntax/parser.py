@@ -40,6 +40,11 @@ _PHRASES = {
 }
 
 
+def normalised(text: str) -> str:
+    """The text that spans count in: it has no byte-order mark, and each line ends in LF."""
+    return re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
+
+
 def read(text: str, file: str, known: Mapping[int, int] = {}) -> File:
     """A declaration with an error becomes `Broken`. Raises `CompileError` for too long a text.
 
@@ -50,7 +55,7 @@ def read(text: str, file: str, known: Mapping[int, int] = {}) -> File:
         start = Span(Source(file, text[:200]), 0, 0)
         hint = "keep long prompts in files, and list them under `prompts`"
         raise too_long(start, hint)
-    source = Source(file, re.sub("\r\n?", "\n", text.removeprefix("\ufeff")))
+    source = Source(file, normalised(text))
     declarations: list[Branch | Broken] = []
     skipped: list[int] = []
     position, errors, size, terminals = 0, 0, len(source.text), Terminals(source)

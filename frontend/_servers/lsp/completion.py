@@ -8,12 +8,11 @@ import attrs
 
 from kernel._types import show_key
 
-from ..._compiler import LETTER, CompileError, inside, tree
+from ..._compiler import LETTER, CompileError, inside, normalised, tree
 from .mending import DECLARATIONS, mended
 from .parsing import parse
 from .program import Program
 from .symbols import Symbol, keywords
-from .text import normalised
 from .workspace import Workspace
 
 _HOLE = "_0cursor0_"
@@ -51,11 +50,8 @@ def complete(workspace: Workspace, file: str, offset: int) -> Offer:
         if site.name != _HOLE or site.span.start != start:
             continue
         table = list(site.table())
-        if site.symbol and site.symbol.kind not in (
-            "field",
-            "port",
-        ):  # a new name is being declared
-            return Offer(start, [])
+        if site.symbol and site.symbol.kind not in ("field", "port"):
+            return Offer(start, [])  # a new name is being declared
         is_bare = any(symbol.kind == "function" for symbol in table)
         for symbol in table:
             found.setdefault(symbol.name, (symbol, _spelling(symbol, is_bare)))

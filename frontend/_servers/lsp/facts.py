@@ -46,7 +46,7 @@ class Facts:
 
     def _add(self, note: tuple[object, ...]) -> None:
         match note:
-            case tree.Module() | tree.Plumb() as body, *_, Scope() as scope:
+            case tree.Module() | tree.Plumb() as body, Scope() as scope:
                 self.scopes.setdefault(body, scope)
             case tree.Let(name=name), Definition() as definition:
                 self.definitions.setdefault(name, definition)

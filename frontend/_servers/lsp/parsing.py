@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import attrs
 
-from ..._compiler import LETTER, Diagnostic, Source, Span, concrete, desugar, read, tree
-from .text import normalised
+from ..._compiler import (
+    LETTER,
+    Diagnostic,
+    Source,
+    Span,
+    concrete,
+    desugar,
+    field_names,
+    normalised,
+    read,
+    tree,
+)
 
 Declaration: TypeAlias = tree.Let | tree.TypeDeclaration | tree.Const | tree.Protocol | tree.Use
 
@@ -101,7 +111,7 @@ def _extent(declaration: concrete.Branch | concrete.Broken) -> Span:
 def _moved(node: Any, source: Source, shift: int) -> Any:
     """A copy of a tree, with each span `shift` characters later in `source`."""
     parts = []
-    for name in _parts_of(node.__class__):
+    for name in field_names(node.__class__):
         part = getattr(node, name)
         if isinstance(part, tree.Syntax):
             part = _moved(part, source, shift)
@@ -110,8 +120,3 @@ def _moved(node: Any, source: Source, shift: int) -> Any:
         parts.append(part)
     span = Span(source, node.span.start + shift, node.span.end + shift)
     return node.__class__(span, *parts, depth=node.depth)
-
-
-@cache
-def _parts_of(kind: type) -> list[str]:
-    return [field.name for field in attrs.fields(kind) if field.name not in ("span", "depth")]

@@ -16,11 +16,6 @@ _BOM = "\ufeff"
 _CODECS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
 
 
-def normalised(text: str) -> str:
-    """The text that the compiler's offsets count in."""
-    return re.sub("\r\n?", "\n", text.removeprefix(_BOM))
-
-
 @attrs.frozen(eq=False, repr=False)
 class Text:
     """A file as the editor has it. A byte-order mark counts as a character of the first line."""
