@@ -107,6 +107,11 @@ def test_a_buffer_with_no_file_is_checked(editor):
     assert editor.faults(found, "untitled:Untitled-1") == [("unknown-name", "B")]
 
 
+def test_a_buffer_with_no_file_finds_no_module_in_the_servers_folder(editor):
+    (found,) = editor.diagnose('use "examples/patterns.plumb"', "untitled:Untitled-1")
+    assert found.message.startswith("there is no module `patterns`")
+
+
 def test_too_long_a_text_is_refused(editor):
     assert [each.code for each in editor.diagnose("#" * (4 << 20) + "#")] == ["limit"]
 

@@ -160,3 +160,18 @@ def test_names_are_understood_beside_a_syntax_error(app, old, new):
 def test_the_line_that_is_being_typed_is_understood_as_far_as_it_goes(app, rest):
     source = changed("  critic.draft", f"  critic ; filter(sc§ore > 0){rest}\n  critic.draft")
     assert app.hover(source) == "score: int"
+
+
+@pytest.mark.parametrize("line", ["filter(sc§ore >", "map({ a: sc§ore +", "filter(sc§ore > 0 and"])
+def test_an_operand_is_understood_before_its_operator_has_another(app, line):
+    source = changed("  critic.draft", f"  critic ; {line}\n  critic.draft")
+    assert app.hover(source) == "score: int"
+
+
+def test_a_file_stays_open_when_a_link_to_it_is_closed(editor):
+    editor.save("app.plumb", "")
+    (editor.root / "link.plumb").symlink_to("app.plumb")
+    editor.type("const §a = 1")
+    editor.type("const a = 1", "link.plumb")
+    editor.close("link.plumb")
+    assert "const a : int" in editor.ask("hover", lsp.HoverParams(*editor.cursor)).contents.value

@@ -91,6 +91,11 @@ class _Mender:
             closing = "".join(_closers(line))
             if closing and text[end : end + len(closing)].isspace():
                 yield text[:end] + closing + text[end + len(closing) :]
+            if closing and not self.name:  # it may end in an operator, whose operand is to come
+                last = line[-1].span.start
+                if not text[end : last + len(closing)].strip():
+                    padded = closing.ljust(end - last)
+                    yield text[:last] + padded + text[last + len(padded) :]
             stretches += [(t.span.start, end) for t in line if t == ";" and t.type == "SIGN"][-1:]
             stretches.append((start, end))
         for start, end in dict.fromkeys(stretches):

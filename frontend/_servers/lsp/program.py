@@ -41,7 +41,7 @@ class Sources(Files):
     _unreadable: dict[str, str] = attrs.field(factory=dict, init=False)
 
     def has(self, name: str) -> bool:
-        if os.path.isfile(name) or real(name) in self.buffers:
+        if Files.has(self, name) or real(name) in self.buffers:
             return True
         self._missing.add(name)
         return False

@@ -95,7 +95,9 @@ class _Session:
     def changed(
         self, params: lsp.DidOpenTextDocumentParams | lsp.DidChangeTextDocumentParams
     ) -> None:
-        uri = params.text_document.uri
+        self._take(params.text_document.uri)
+
+    def _take(self, uri: str) -> None:
         file = file_of(uri)
         self.uris[file] = uri
         self.workspace.buffers[file] = self.server.workspace.get_text_document(uri).source
@@ -109,6 +111,9 @@ class _Session:
         self._published.pop(file, None)
         self.workspace.close(file)
         self.server.text_document_publish_diagnostics(lsp.PublishDiagnosticsParams(uri, []))
+        for other in self.server.workspace.text_documents.values():
+            if file_of(other.uri) == file:  # it is also open through a symbolic link
+                self._take(other.uri)
         self.doubt_all(params)
 
     def doubt_all(self, _: object) -> None:
