@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from .model import Json, Map, Record, Type, memoised, parts, shapes, union
+from .objects import to_plain
 
 _Path = tuple[str | int, ...]
 
 
 def dropped(type: Type, value: Any, kept: Json, path: _Path) -> Iterator[_Path]:
     """Yield the paths of the fields of `value` that `kept` lacks, except null optional ones."""
+    if not isinstance(value, dict | list | tuple):
+        value = to_plain(value)  # the check has read it so
     if isinstance(kept, list):
         inner = union(part for option in shapes(type) for part in parts(option))
         for index, item in enumerate(kept):

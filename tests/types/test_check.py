@@ -2,6 +2,7 @@ import enum
 import pickle
 from collections import OrderedDict
 
+import attrs
 import pytest
 from hypothesis import given
 
@@ -71,6 +72,14 @@ def test_only_unnamed_fields_are_reported_as_dropped():
     check = checker(T("{r: [{n?: int}], s: {a: int} | {a: int, b: int}}"), dropped.append)
     check({"r": [{"n": None}, {"x": None}], "s": {"a": 1, "b": 2}, "y": 1})
     assert dropped == [".r[1].x", ".y"]
+
+
+def test_the_dropped_fields_of_an_object_are_reported():
+    point = attrs.make_class("Point", ["x", "y"])(1, 2)
+    dropped = []
+    assert checker(T("{x: int}"), dropped.append)(point) == {"x": 1}
+    assert checker(T("[{x: int}]"), dropped.append)([point]) == [{"x": 1}]
+    assert dropped == [".y", "[0].y"]
 
 
 def test_the_copy_shares_no_container():
