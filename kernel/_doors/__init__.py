@@ -9,6 +9,7 @@ from .budget import Budget, limits_by_flag
 from .genai import of_input, of_output
 from .made_up import MADE_UP, text_of
 from .mcp import open_servers, variables_of
+from .model_door import ModelDoor
 from .outside import Outside
 from .python import ArgumentsMisfit, FunctionFailed, function_failed, result_misfits
 from .script import Script
@@ -32,6 +33,7 @@ __all__ = [
     "Cached",
     "FunctionFailed",
     "Grant",
+    "ModelDoor",
     "Outside",
     "Script",
     "Span",

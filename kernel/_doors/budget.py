@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -13,12 +13,13 @@ import trio
 
 from .._charges import Charge
 from .._providers import Prices, model_name, priced_endpoint, prompt_bound, prompt_size
-from ..door import Door, InFront, Model, ModelCall, Reply, Request, Site, Usage
+from ..door import Door, InFront, Model, ModelCall, Reply, Site, Usage
 from ..errors import BudgetSpent, SettingsError
 from ..stm import TVar, Tx, atomically, atomically_nowait
 from .account import Account, Amounts, Ask, Claim, Grant
 from .bill import Bill, Hold
 from .made_up import MADE_UP
+from .model_door import ModelDoor
 
 CALLS_PER_INPUT = 100
 
@@ -32,7 +33,7 @@ def limits_by_flag(calls: int | None, tokens: int | None, cost: float | None) ->
     return {flag: most for flag, most in limits.items() if most is not None}
 
 
-class Budget(InFront):
+class Budget(ModelDoor):
     """Before a request is sent, one transaction checks that its worst case fits, and holds that.
 
     One that does not fit waits for those under way, and then gets what is left as `max_tokens`.
@@ -74,14 +75,6 @@ class Budget(InFront):
     def admit(self, count: int) -> None:
         self._admitted += count
         self.inner.admit(count)
-
-    def _only_runs_functions(self) -> bool:
-        return self.inner._only_runs_functions()
-
-    def call(self, site: Site, request: Request) -> Awaitable[Any]:
-        if isinstance(request, ModelCall):
-            return self._call_model(site, request)
-        return self.inner.call(site, request)
 
     async def _call_model(self, site: Site, request: ModelCall) -> Any:
         self._keep_default_limit()

@@ -11,10 +11,9 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any
 
 import attrs
 import msgspec
@@ -23,9 +22,10 @@ import trio
 from .._charges import Charge
 from .._providers import Prices, endpoint_of, model_name, priced_endpoint
 from .._types import json_schema, marked
-from ..door import Door, InFront, Message, ModelCall, Reply, Request, Site
+from ..door import Door, Message, ModelCall, Reply, Site
 from ..errors import RunError
 from .cache_file import CacheFile
+from .model_door import ModelDoor
 from .script import Script
 
 _RECENT_INPUTS = 4096  # of one run, whose samples are remembered as used
@@ -59,21 +59,13 @@ class _Input:
     asked: Counter[tuple[bytes, str]] = attrs.Factory(Counter)
 
 
-class Cached(InFront):
+class Cached(ModelDoor):
     """The cache as one run sees it. It stands in front of the budget, so a hit costs none."""
 
     def __init__(self, inner: Door, cache: Cache, script: Script | None) -> None:
         super().__init__(inner)
         self._cache, self._file, self._script = cache, cache.file, script
         self._inputs: dict[int, _Input] = {}  # by line, the latest last
-
-    def _only_runs_functions(self) -> bool:
-        return self.inner._only_runs_functions()
-
-    def call(self, site: Site, request: Request) -> Awaitable[Any]:
-        if isinstance(request, ModelCall):
-            return self._call_model(site, request)
-        return self.inner.call(site, request)
 
     async def _call_model(self, site: Site, request: ModelCall) -> Reply:
         key, asker, used = self._identify(site, request)

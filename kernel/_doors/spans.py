@@ -10,17 +10,18 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
 from .._providers import as_text
 from .._types import Json, Type
 from .._util import leaves
-from ..door import Door, InFront, Model, ModelCall, Reply, Request, Site, Tool, ToolCall
+from ..door import Door, InFront, Model, ModelCall, Reply, Site, Tool, ToolCall
 from ..errors import RunError
 from ..stm import _simulated
 from . import genai
+from .model_door import ModelDoor
 
 if TYPE_CHECKING:
     from opentelemetry import trace
@@ -145,7 +146,7 @@ class Span:
 _NO_SPAN = Span(None, False)
 
 
-class Spans(InFront):
+class Spans(ModelDoor):
     """Gives each model call a span. Calls that the budget or journal stop never reach it."""
 
     def __init__(self, inner: Door, tracer: trace.Tracer, content: bool) -> None:
@@ -164,15 +165,7 @@ class Spans(InFront):
         )
         return Span(span, self._content)
 
-    def _only_runs_functions(self) -> bool:
-        return self.inner._only_runs_functions()
-
-    def call(self, site: Site, request: Request) -> Awaitable[Any]:
-        if isinstance(request, ModelCall):
-            return self._chat(site, request)
-        return self.inner.call(site, request)
-
-    async def _chat(self, site: Site, request: ModelCall) -> Reply:
+    async def _call_model(self, site: Site, request: ModelCall) -> Reply:
         attributes = genai.of_request(request)
         span = self.start("chat", attributes["gen_ai.request.model"], attributes)
         with span, span.current():

@@ -10,11 +10,12 @@ import msgspec
 import trio
 
 from .._providers import read_reply
-from ..door import Door, InFront, ModelCall, Reply, Request, Site
+from ..door import Door, ModelCall, Reply, Site, Usage
 from ..errors import RunError, Suspended
+from .model_door import ModelDoor
 
 
-class Trace(InFront):
+class Trace(ModelDoor):
     def __init__(self, inner: Door, file: IO[bytes]) -> None:
         super().__init__(inner)
         self._file = file
@@ -26,12 +27,7 @@ class Trace(InFront):
             for value in values:
                 self._write("output", value=value)
 
-    def _only_runs_functions(self) -> bool:
-        return self.inner._only_runs_functions()
-
-    async def call(self, site: Site, request: Request) -> Any:
-        if not isinstance(request, ModelCall):
-            return await self.inner.call(site, request)
+    async def _call_model(self, site: Site, request: ModelCall) -> Reply:
         who = {"agent": site.name, "path": site.path}
         last = request.turn[-1]
         self._write(
@@ -49,7 +45,7 @@ class Trace(InFront):
             reply: Reply = await self.inner.call(site, request)
         except (RunError, trio.Cancelled) as error:
             why = str(error) if isinstance(error, RunError) else "cancelled"
-            self._write("reply", **who, error=why, **attrs.asdict(Reply("").usage))
+            self._write("reply", **who, error=why, **attrs.asdict(Usage()))
             raise
         self._write("reply", **who, **_outcome(request, reply), **attrs.asdict(reply.usage))
         return reply
