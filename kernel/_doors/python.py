@@ -8,13 +8,12 @@ from typing import Any
 import trio
 
 from .._types import copied
-from .._util import in_own_thread
+from .._util import in_own_thread, per_loop
 from ..door import FunctionCall
 from ..errors import RunError
 from ..stm import _simulated
 
 _MOST_THREADS = 1000  # for the plain functions of all runs on one event loop
-_limiter = trio.lowlevel.RunVar[trio.CapacityLimiter]("Python stages")
 
 
 class FunctionFailed(RunError):
@@ -49,12 +48,9 @@ async def call_function(request: FunctionCall) -> Any:
         raise result_misfits(error) from None
 
 
+@per_loop
 def _places() -> trio.CapacityLimiter:
-    try:
-        return _limiter.get()
-    except LookupError:
-        _limiter.set(places := trio.CapacityLimiter(_MOST_THREADS))
-        return places
+    return trio.CapacityLimiter(_MOST_THREADS)
 
 
 def function_failed(error: BaseException) -> FunctionFailed:

@@ -12,7 +12,7 @@ import msgspec
 import trio
 
 from .._types import BOOL, STRING, Json, Type, show
-from .._util import inert
+from .._util import inert, per_loop
 from ..door import Question, Site
 from ..errors import InputError, OperatorNeeded
 from ..stm import _simulated
@@ -22,7 +22,6 @@ from .tty import Tty, wait_ready
 _REMEDY = "run it at a terminal, answer from a --script, or use --journal and `plumb answer`"
 _MAX_LINE = 4095  # bytes in a line; a terminal drops the rest in silence
 
-_keyboard_locks: trio.lowlevel.RunVar[trio.Lock] = trio.lowlevel.RunVar("keyboard")
 _unattended = ContextVar("unattended", default=False)
 
 
@@ -36,13 +35,10 @@ def unattended() -> Iterator[None]:
         _unattended.reset(token)
 
 
+@per_loop
 def _keyboard_lock() -> trio.Lock:
     """The lock whose holder gets the next typed line. All the runs of an event loop share it."""
-    try:
-        return _keyboard_locks.get()
-    except LookupError:
-        _keyboard_locks.set(lock := trio.Lock())
-        return lock
+    return trio.Lock()
 
 
 async def read_typed() -> bytes:

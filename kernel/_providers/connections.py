@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
+from .._util import per_loop
 from ..door import Model, ModelCall, Reply, Site
 from ..errors import RunError, SettingsError
 from .address import Address, address
@@ -50,11 +51,10 @@ def refuses_temperature(model: Model) -> str | None:
     return None
 
 
-_shared = trio.lowlevel.RunVar["dict[Address, Endpoint]"]("endpoints")
-
-
+@per_loop
 def _shared_endpoints() -> dict[Address, Endpoint]:
     """Those of this event loop, which closes them when it ends."""
+    endpoints: dict[Address, Endpoint] = {}
 
     async def keep() -> None:
         try:
@@ -62,13 +62,8 @@ def _shared_endpoints() -> dict[Address, Endpoint]:
         finally:
             await _close(endpoints)
 
-    try:
-        return _shared.get()
-    except LookupError:
-        endpoints: dict[Address, Endpoint] = {}
-        _shared.set(endpoints)
-        trio.lowlevel.spawn_system_task(keep)
-        return endpoints
+    trio.lowlevel.spawn_system_task(keep)
+    return endpoints
 
 
 async def _close(endpoints: dict[Address, Endpoint]) -> None:

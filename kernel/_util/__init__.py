@@ -3,6 +3,7 @@
 from .history import History
 from .late import late_names
 from .nursery import leaves, open_plain_nursery
+from .per_loop import per_loop
 from .text import inert, without_secrets
 from .threads import in_own_thread
 
@@ -13,5 +14,6 @@ __all__ = [
     "late_names",
     "leaves",
     "open_plain_nursery",
+    "per_loop",
     "without_secrets",
 ]

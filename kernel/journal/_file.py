@@ -14,13 +14,12 @@ from weakref import WeakValueDictionary
 
 import trio
 
+from .._util import per_loop
 from ..errors import SettingsError
 from ._schema import APPLICATION, FORMAT, SESSION, create, stand_in
 
 DAMAGED = "the journal {} is damaged: {}. Go back to a copy, or name a new journal"
 _BUSY_SECONDS = 5  # that a session waits while another process creates or closes its file
-
-_queues = trio.lowlevel.RunVar["WeakValueDictionary[str, trio.Lock]"]("senders")
 
 
 class JournalError(SettingsError):
@@ -81,18 +80,18 @@ def connect(path: str | os.PathLike[str] | None, mode: str, is_session: bool) ->
     return connection
 
 
+@per_loop
+def _writers_locks() -> WeakValueDictionary[str, trio.Lock]:
+    return WeakValueDictionary()
+
+
 @asynccontextmanager
 async def sole_writer(path: str | os.PathLike[str]) -> AsyncIterator[None]:
     """Wait for a session's other writers on this event loop. One elsewhere is an error."""
     import fcntl
 
     name = f"{os.path.realpath(path)}-lock"
-    try:
-        queues = _queues.get()
-    except LookupError:
-        _queues.set(queues := WeakValueDictionary())
-    queue = queues.setdefault(name, trio.Lock())
-    async with queue:
+    async with _writers_locks().setdefault(name, trio.Lock()):
         try:
             descriptor = os.open(name, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:
