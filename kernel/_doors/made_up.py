@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from random import Random
 
-import msgspec
-
-from .._providers import as_text, prompt_size
+from .._providers import as_text, dumps, prompt_size
 from .._types import STRING, Json, Type, make_value
 from ..door import ModelCall, Reply, Site, ToolCall, Usage
 
@@ -15,7 +13,7 @@ MADE_UP = ("script", "random")  # the providers that cost nothing
 
 def text_of(value: Json, type: Type) -> str:
     """The text of a reply whose output is `value`."""
-    return as_text(value) if type is STRING else msgspec.json.encode(value).decode()
+    return as_text(value) if type is STRING else dumps(value)
 
 
 def made_up(

@@ -7,7 +7,7 @@ from .prices import Prices, model_name, priced_endpoint
 from .prose import with_value
 from .size import prompt_bound, prompt_size, reply_bound
 from .speech import Kind, Listener, split_thinking
-from .text import as_text, read_reply
+from .text import as_text, dumps, read_reply
 
 __all__ = [
     "DEFAULT_MODEL",
@@ -19,6 +19,7 @@ __all__ = [
     "address",
     "as_text",
     "base_url",
+    "dumps",
     "endpoint_of",
     "model_name",
     "priced_endpoint",

@@ -11,14 +11,14 @@ from .._types import STRING, File, Json
 from ..door import Attached, Message, Model, ModelCall, Reply, Usage
 from ..errors import RunError, SettingsError
 from . import conversation
-from .address import DEFAULT_MODEL
 from .attachments import content, files_of
 from .decoder import Decoder, Garbled, RawCall, arguments_text, record, records, text, tokens
 from .dialect import Attempt, Dialect
-from .encoding import dumps
 from .exchange import Exchange
 from .failures import Failure
+from .prices import model_name
 from .speech import split_thinking
+from .text import dumps
 from .tools import Toolbox, parse_arguments
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
@@ -45,7 +45,7 @@ def reasoning(model: Model) -> tuple[Json, str | None]:
     """Return the `thinking` and the effort to send, or raise `SettingsError`."""
     if model.effort is not None and model.effort not in _EFFORTS:
         raise SettingsError(f"unknown effort {model.effort!r}: use one of {', '.join(_EFFORTS)}")
-    match = _VERSION.search(model.model or DEFAULT_MODEL)
+    match = _VERSION.search(model_name(model))
     version = (int(match[1]), int(match[2] or 0)) if match else (0, 0)
     budget = model.thinking_budget
     if version >= (4, 7):
@@ -78,7 +78,7 @@ def _attempt(toolbox: Toolbox, paused: list[Json], request: ModelCall, dialect: 
     ]
     messages = [_message(message, toolbox) for message in conversation.messages(request)]
     body: dict[str, Json] = {
-        "model": model.model or DEFAULT_MODEL,
+        "model": model_name(model),
         "max_tokens": model.max_tokens,
         "stream": True,
         "messages": messages + [{"role": "assistant", "content": paused}] * bool(paused),
@@ -138,7 +138,7 @@ def _blocks(reply: Reply, toolbox: Toolbox) -> list[Json]:
 class _Decoder(Decoder):
     def __init__(self, request: ModelCall, toolbox: Toolbox, paused: list[Json]) -> None:
         super().__init__(request, toolbox)
-        self.model = request.model.model or DEFAULT_MODEL
+        self.model = model_name(request.model)
         self._paused = paused
         self._counts: dict[str, Json] = {}
         self._blocks: dict[str, dict[str, Json]] = {}  # by index

@@ -9,10 +9,10 @@ from contextlib import suppress
 from itertools import chain
 
 import attrs
-import msgspec
 
 from .._types import File, Json, files_in, with_files
 from ..door import Attached, Message, Model, ModelCall, ToolResult
+from .text import dumps
 
 _IMAGE_TOKENS = 5_000  # servers scale a large image down
 _IMAGE_TOKENS_4O_MINI = 50_000  # it has cheap tokens, and counts more of them
@@ -66,19 +66,15 @@ def content(
 def _pieces(files: Iterable[File]) -> Iterator[str | File]:
     for file in files:
         if file._is_text:
-            yield f"<file name={_quoted_name(file)}>\n{file.data.decode('utf-8-sig')}\n</file>"
+            yield f"<file name={dumps(file.name)}>\n{file.data.decode('utf-8-sig')}\n</file>"
         else:
-            yield from (f"File {_quoted_name(file)}:", file)
-
-
-def _quoted_name(file: File) -> str:
-    return msgspec.json.encode(file.name).decode()
+            yield from (f"File {dumps(file.name)}:", file)
 
 
 def file_bound(file: File, model: Model) -> int:
     """The tokens to reserve. A page of a PDF is sent as its text, and as an image."""
     image = _IMAGE_TOKENS_4O_MINI if "4o-mini" in (model.model or "") else _IMAGE_TOKENS
-    label = 32 + len(_quoted_name(file).encode())
+    label = 32 + len(dumps(file.name).encode())
     if file._is_text:
         return label + file.size
     return label + (image if file._is_image else (image + _PAGE_TEXT_TOKENS) * _pages(file.data))

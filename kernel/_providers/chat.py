@@ -11,8 +11,8 @@ from ..door import Attached, Message, ModelCall, Reply
 from . import attachments, conversation
 from .decoder import Decoder, RawCall, arguments_text, openai_usage, record, records, text
 from .dialect import Attempt, Dialect
-from .encoding import dumps
 from .speech import Kind
+from .text import dumps
 from .tools import Toolbox, parse_arguments
 
 _REASONING = ("reasoning_content", "reasoning")

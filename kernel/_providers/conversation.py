@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from .._types import STRING, Json
 from ..door import Message, Model, ModelCall, ToolResult
-from .encoding import dumps, encoding
+from .encoding import encoding
+from .text import dumps
 
 BROKEN_ARGUMENTS = "the arguments of a tool call were not a JSON object, so no tool was run"
 

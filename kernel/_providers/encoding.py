@@ -16,7 +16,6 @@ from functools import lru_cache
 from typing import assert_never
 
 import attrs
-import msgspec
 
 from .._types import (
     JSON,
@@ -42,23 +41,12 @@ from .._types import (
     union,
     unwrapped,
 )
+from .text import dumps, loads
 
 _MAX_DEPTH = 5
 _MAX_PROPERTIES = 100
 _MAX_UNIONS = 16
 _MAX_ENUM_VALUES = 500
-
-
-def dumps(value: Json) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def loads(text: str) -> Json:
-    """Parse strict JSON, or raise `ValueError`."""
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(str(error)) from None
 
 
 @attrs.frozen

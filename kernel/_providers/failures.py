@@ -16,12 +16,13 @@ from .._types import Json
 _PASSING_STATUSES = (408, 409)
 _PASSING = re.compile("api_error|overloaded|server_error|internal|timeout|unavailable", re.I)
 _THROTTLED = re.compile("rate_?limit|too_many_requests|resource_exhausted", re.I)
-# These come with a 429, but no wait can mend them.
+# The model takes no images.
 BLIND = re.compile(
     r"image input is not supported|not a multimodal model|image_url is only supported"
     r"|(?:not support|that support) (?:image|vision|multimodal)|unsupported content\[\]\.type",
     re.IGNORECASE,
 )
+# These come with a 429, but no wait can mend them.
 _HOPELESS = re.compile(r"spend_limit_reached|insufficient_quota|request too large|limit: 0\b", re.I)
 _NOT_JSON = re.compile("tool_use_failed|json_validate_failed|output_parse_failed")
 _WAIT = re.compile(

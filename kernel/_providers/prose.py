@@ -15,6 +15,7 @@ import msgspec
 
 from .._types import Json, Type, checker
 from ..door import Reply
+from .text import dumps
 
 _OPENING = re.compile(r'\{\s*["}]|\[\s*(?:["\[\]{0-9-]|true|false|null)')
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.?)*+"?|[\[\]{}]', re.DOTALL)
@@ -35,7 +36,7 @@ def with_value(reply: Reply, type: Type, decode: Callable[[Json], Json] = lambda
     if len(fitting) > 1:
         return attrs.evolve(reply, fault=f"it holds {len(fitting)} different answers, not one")
     for value in fitting.values():
-        return attrs.evolve(reply, text=msgspec.json.encode(value).decode())
+        return attrs.evolve(reply, text=dumps(value))
     return attrs.evolve(reply, fault=misfits[-1]) if misfits else reply
 
 

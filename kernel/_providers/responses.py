@@ -15,8 +15,8 @@ from . import conversation
 from .attachments import content, files_of
 from .decoder import Decoder, RawCall, arguments_text, openai_usage, record, records, text
 from .dialect import Attempt, Dialect
-from .encoding import dumps
 from .failures import classify
+from .text import dumps
 from .tools import Toolbox
 
 _OPTIONAL = frozenset({"include", "store", "summary", "encrypted"})

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from .._types import JSON, Json, checker
-from .encoding import dumps, loads
+from .text import dumps, loads
 
 Schema: TypeAlias = dict[str, Json]
 

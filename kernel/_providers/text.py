@@ -12,8 +12,20 @@ from ..door import Reply
 _FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n(.*)```", re.DOTALL)
 
 
+def dumps(value: Json) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def loads(text: str) -> Json:
+    """Parse strict JSON, or raise `ValueError`."""
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+
+
 def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return value if isinstance(value, str) else dumps(value)
 
 
 def read_reply(reply: Reply, type: Type) -> Json:
@@ -26,7 +38,7 @@ def read_reply(reply: Reply, type: Type) -> Json:
     if not text.startswith(("{", "[", '"')) and (fence := _FENCE.search(text)):
         text = fence[1]
     try:
-        value = msgspec.json.decode(text)
-    except (ValueError, RecursionError) as error:
+        value = loads(text)
+    except ValueError as error:
         raise ValueError(f"it is not JSON ({error})") from None
     return checker(type)(value)

@@ -14,9 +14,9 @@ import attrs
 
 from .._types import JSON, Json, checker, json_schema
 from ..door import Tool, ToolCall
-from .encoding import loads
 from .schemas import portable, unquoted
 from .speech import whole_characters
+from .text import loads
 
 
 @attrs.frozen

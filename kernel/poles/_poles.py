@@ -230,10 +230,8 @@ class _Composed(Out[D]):
             try:
                 value = await self._advance()
             except Exception:
-                self._held, self._awaiting_reply = (
-                    None,
-                    False,
-                )  # or one bad value would fail for ever
+                # Drop the value, or one bad value would fail every later receive.
+                self._held, self._awaiting_reply = None, False
                 raise
             self._awaiting_reply = False
             return value

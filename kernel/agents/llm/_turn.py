@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import attrs
-import msgspec
 
-from ..._providers import as_text, read_reply
+from ..._providers import as_text, dumps, read_reply
 from ..._types import Json, files_in, preview
 from ...door import Attached, Message, Model, ModelCall, Reply, Tool, ToolCall, ToolResult
 from ...errors import RunError
@@ -101,4 +100,4 @@ def _worded(settings: Settings, value: Json, host: Host) -> str | None:
 def _quoted(text: str) -> str:
     if len(text) > _LONGEST_QUOTE:
         text = f"{text[: _LONGEST_QUOTE // 2]} ... {text[-_LONGEST_QUOTE // 2 :]}"
-    return f"; the last reply was {msgspec.json.encode(text).decode()}" if text else ""
+    return f"; the last reply was {dumps(text)}" if text else ""
