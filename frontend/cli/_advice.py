@@ -12,7 +12,7 @@ from kernel.door import Door, InFront, ModelCall, Request, Site
 
 from .._compiler import all_graphs, ir
 from .._runtime import RunSettings, open_cache
-from ._live import dollars
+from .._tools.tables import dollars
 from ._terminal import say
 
 _MANY = 10  # inputs

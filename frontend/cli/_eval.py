@@ -18,7 +18,7 @@ from .._tools.evaluate import Evaluation, Variant, as_json, as_table
 from . import _run
 from ._advice import cache_with_summary
 from ._choices import assignments, choice_options
-from ._live import dollars, open_view
+from ._live import open_view
 from ._signals import interruptible
 from ._stdio import Stdout
 from ._terminal import say
@@ -97,7 +97,7 @@ def command(
             if (results := evaluation.results) and format == "json":
                 stdout.write_blocking(msgspec.json.encode(as_json(results)) + b"\n")
             elif results:
-                stdout.write_blocking(as_table(results, dollars).encode())
+                stdout.write_blocking(as_table(results).encode())
     if least is not None and (
         low := [result for result in results if _is_under(result.mean, least)]
     ):

@@ -26,6 +26,7 @@ from kernel.door import Door, InFront, Model, ModelCall, Question, Reply, Reques
 from kernel.errors import RunError
 
 from .._runtime import RunSettings
+from .._tools.tables import dollars
 from ._stdio import Stdout
 from ._terminal import Footer
 
@@ -230,10 +231,6 @@ def _render(
 
 def _dollars(cost: _Sum) -> str:
     return cost.show(dollars(cost.known))
-
-
-def dollars(amount: float) -> str:
-    return "<$0.0001" if 0 < amount < 0.0001 else f"${amount:,.4f}"
 
 
 @contextmanager

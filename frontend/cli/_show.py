@@ -14,6 +14,8 @@ from kernel._util import inert
 from kernel.errors import InputError, SettingsError
 
 from .._api import Journal
+from .._runtime import total_cost
+from .._tools.tables import aligned, dollars
 from ._stdio import Stdout
 
 
@@ -39,9 +41,8 @@ def command(path: str, why: int | None, html: str | None, prices: str | None) ->
             cause = "a bad line" if isinstance(stop, InputError) else "its budget"
             table += f"\nThe run stopped at {cause}: {inert(str(stop))}\n"
     else:
-        table = _columns(
-            [[inert(step["path"]), preview(step["value"])] for step in journal.why(why)], "<<"
-        )
+        steps = [[inert(step["path"]), preview(step["value"])] for step in journal.why(why)]
+        table = aligned(steps, left=2)
     Stdout().write_blocking(table.encode())
 
 
@@ -70,21 +71,10 @@ def _usage(agents: dict[str, dict[str, Any]]) -> str:
 
 def _table(agents: dict[str, dict[str, Any]], unit: str) -> str:
     counts = unit, "input_tokens", "output_tokens"
-    total = {key: sum(row[key] for row in agents.values()) for key in counts}
-    costs = [row["cost"] for row in agents.values()]
-    total["cost"] = None if None in costs else sum(costs)
+    total: dict[str, Any] = {key: sum(row[key] for row in agents.values()) for key in counts}
+    total["cost"] = total_cost([row["cost"] for row in agents.values()])
     rows = [
-        [name, *(str(row[key]) for key in counts), _dollars(row["cost"])]
+        [name, *(str(row[key]) for key in counts), dollars(row["cost"])]
         for name, row in [*agents.items(), ("total", total)]
     ]
-    return _columns([["agent", unit, "tokens in", "tokens out", "cost"], *rows], "<>>>>")
-
-
-def _dollars(cost: float | None) -> str:
-    return "unknown" if cost is None else "<$0.0001" if 0 < cost < 0.0001 else f"${cost:.4f}"
-
-
-def _columns(rows: list[list[str]], sides: str) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = (map("{:{}{}}".format, row, sides, widths) for row in rows)
-    return "".join("  ".join(row).rstrip() + "\n" for row in cells)
+    return aligned([["agent", unit, "tokens in", "tokens out", "cost"], *rows])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kernel._types import preview
 
-from ..._compiler import columns, printable
+from ..._compiler import printable
 from ..._runtime import Record, record_as_json, total_cost
+from ..tables import aligned, dollars
 from .intervals import Interval, of_difference, of_mean
 from .trial import Result
 
@@ -58,10 +59,10 @@ def _changed(first: Result, other: Result) -> list[int]:
     return sorted((n for n, gain in enumerate(gains) if gain), key=gains.__getitem__)
 
 
-def as_table(results: Sequence[Result], dollars: Callable[[float], str]) -> str:
+def as_table(results: Sequence[Result]) -> str:
     def spending(totals: dict[str, Any]) -> list[str]:
         tokens, cost = totals["input_tokens"] + totals["output_tokens"], totals["cost"]
-        return [f"{totals['calls']:,}", f"{tokens:,}", "unknown" if cost is None else dollars(cost)]
+        return [f"{totals['calls']:,}", f"{tokens:,}", dollars(cost)]
 
     rows = [["variant", "mean", "95% interval", "failures", "calls", "tokens", "cost", "time"]]
     names = [_short_name(number, result.name) for number, result in enumerate(results, 1)]
@@ -71,10 +72,10 @@ def as_table(results: Sequence[Result], dollars: Callable[[float], str]) -> str:
     judging = _totals([record for result in results for record in result.judging])
     if judging["calls"]:
         rows.append(["(the judge)", "", "", "", *spending(judging), ""])
-    lines = [*_aligned(rows)]
+    lines: list[str] = []
     for name, result in zip(names[1:], results[1:], strict=True):
         lines += "", *_comparison(f"{name} against {names[0]}", results[0], result)
-    return "".join(f"{line}\n" for line in lines)
+    return aligned(rows) + "".join(f"{line}\n" for line in lines)
 
 
 def _short_name(number: int, name: str) -> str:
@@ -101,10 +102,3 @@ def _comparison(title: str, first: Result, other: Result) -> Iterator[str]:
 
 def _span(interval: Interval, sign: str) -> str:
     return "too few cases" if interval is None else " to ".join(f"{x:{sign}.3f}" for x in interval)
-
-
-def _aligned(rows: list[list[str]]) -> Iterator[str]:
-    widths = [max(map(columns, column)) for column in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        right = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-        yield "  ".join([name + " " * (widths[0] - columns(name)), *right]).rstrip()
