@@ -193,19 +193,17 @@ class Runner:
     def _start_batch(self, progress: Progress) -> AbstractAsyncContextManager[Running]:
         if self.store is None:
             return start_batch(self.run_alone, self.settings, progress, spent=self.spent)
-        from kernel.journal._facade import Outcomes
-
         from .journal.batch import RecordedBatch
         from .journal.spent import spent_by_run
 
         def job(notices: Notices, number: int, line: int, value: Any) -> Awaitable[list[Any]]:
             return attrs.evolve(self, notices=notices).run_alone(number, line, value)
 
-        batch = RecordedBatch(job, self.door, self.notices, Outcomes(self.store))
+        batch = RecordedBatch(job, self.door, self.notices, self.store)
         finished = batch.finished if self.store.runs else None
         if self.settings.records:
             self.spent.update(spent_by_run(self.store))
-        journal = self.recorded, self.check, finished
+        journal = batch.recorded, batch.check, finished
         return start_batch(batch.run, self.settings, progress, *journal, spent=self.spent)
 
     def open(self, door: Door, number: int = 0, line: int = 0) -> AbstractAsyncContextManager[Run]:
@@ -247,20 +245,3 @@ class Runner:
             error = RunError(str(spent), "limit")  # fails this input, and lets the batch go on
             error.outputs = spent.outputs
             raise error from None
-
-    def check(self, number: int, value: Any) -> None:
-        """Refuse an input of a batch that differs from the one in the journal."""
-        if self.store is not None:
-            from kernel.journal._facade import batch_inputs, require_same_input
-
-            if recorded := next(batch_inputs(self.store, number), None):
-                require_same_input(self.store, number, recorded[1], value)
-
-    def recorded(self, number: int) -> Iterator[tuple[int, Any]]:
-        """The line and value of each input in the journal, from `number` on."""
-        if self.store is not None:
-            from kernel.journal._facade import batch_inputs, warn_of_fewer_inputs
-
-            if next(batch_inputs(self.store, number), None):
-                warn_of_fewer_inputs(number)
-            yield from batch_inputs(self.store, number)

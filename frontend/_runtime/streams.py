@@ -64,11 +64,9 @@ class RecordLines:
 def record_as_json(record: Record, place: Place) -> dict[str, Any]:
     fields = attrs.asdict(record, recurse=False) | {"line": place.line or record.line}
     fields["error"] = record.error and attrs.asdict(record.error)  # in the order of its fields
-    return (
-        fields
-        if place.path is None
-        else {"file": place.path.encode(errors="replace").decode(), **fields}
-    )
+    if place.path is None:
+        return fields
+    return {"file": place.path.encode(errors="replace").decode(), **fields}
 
 
 def _as_text(value: Any) -> bytes:

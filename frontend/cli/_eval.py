@@ -19,9 +19,9 @@ from . import _run
 from ._advice import cache_with_summary
 from ._choices import assignments, choice_options
 from ._live import open_view
+from ._report import say_warnings
 from ._signals import interruptible
 from ._stdio import Stdout
-from ._terminal import say
 
 _FLAGS = (
     "jobs cache provider model endpoint script trace "
@@ -65,8 +65,7 @@ def command(
         raise click.UsageError("--min takes a number")
     stdout = Stdout.claim()
     programs = [_load(path, files, is_alone=len(paths) == 1) for path in paths]
-    for warning in (warning for program in programs for warning in program.warnings):
-        say(warning.render(), end="\n\n")
+    say_warnings(*programs)
     settings = RunSettings.of({**options, "each": True})
     settings = attrs.evolve(settings, records=True, script=settings.replies)
 

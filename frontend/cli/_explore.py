@@ -14,7 +14,7 @@ from kernel._types import Json, to_url, with_files
 from .._compiler import Files
 from .._runtime import Compiled
 from ._choices import choice_options, flags_of
-from ._report import Exit
+from ._report import Exit, say_warnings
 from ._terminal import say
 
 if TYPE_CHECKING:
@@ -39,8 +39,7 @@ def command(path: str, files: Files, runs: int, seed: int) -> None:
     from .._tools.explore import explore
 
     program = Compiled.load(path, files)
-    for warning in program.warnings:
-        say(warning.render(), end="\n\n")
+    say_warnings(program)
     name = f"./{path}" if path.startswith("-") else path
     command = shlex.join(["plumb", "run", name, *flags_of(files.choices)])
     found = explore(program, runs, seed)

@@ -17,6 +17,7 @@ from .._compiler import Files
 from .._runtime import Compiled, Options, RunSettings, open_doors
 from . import _run
 from ._choices import choice_options
+from ._report import say_warnings
 from ._signals import interruptible
 from ._stdio import OutputClosed, Stdout
 from ._terminal import say
@@ -36,8 +37,7 @@ def command(paths: tuple[str, ...], files: Files, **options: Unpack[Options]) ->
         raise SettingsError("this command needs the extra `mcp`: pip install 'plumb-kernel[mcp]'")
     stdio: Any = _Stdio.claim()  # before the user's modules are imported
     programs = [Compiled.load(path, Files(choices=files.choices)) for path in paths]
-    for warning in (warning for program in programs for warning in program.warnings):
-        say(warning.render(), end="\n\n")
+    say_warnings(*programs)
 
     from mcp import stdio_server
 

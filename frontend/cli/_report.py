@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from types import TracebackType
+from typing import TYPE_CHECKING
 
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError
 
@@ -16,6 +17,9 @@ from .._compiler import CompileError
 from .._runtime import find_function
 from ._stdio import OutputClosed
 from ._terminal import say
+
+if TYPE_CHECKING:
+    from .._runtime import Compiled
 
 _MACHINERY = {"frontend", "importlib", "kernel", "outcome", "trio"}
 
@@ -65,6 +69,12 @@ def reporting() -> Iterator[None]:
     finally:
         logger.propagate = True
         logger.removeHandler(handler)
+
+
+def say_warnings(*programs: Compiled) -> None:
+    for program in programs:
+        for warning in program.warnings:
+            say(warning.render(), end="\n\n")
 
 
 def report(error: Exception) -> None:

@@ -38,6 +38,7 @@ from ._chat import chat, take_turns
 from ._choices import choice_options
 from ._events import Printer, Typist
 from ._live import open_view
+from ._report import say_warnings
 from ._signals import interruptible
 from ._stdio import Stdin, Stdout
 from ._temporal_flags import temporal_options
@@ -113,8 +114,7 @@ def command(
         raise click.UsageError("--trace and --journal each need a file of their own")
     stdout = Stdout.claim()
     program = Compiled.load(path, files)
-    for warning in program.warnings:
-        say(warning.render(), end="\n\n")
+    say_warnings(program)
     named = [options.get(flag) for flag in ("script", "journal", "cache", "prices")] + [session]
     settings = attrs.evolve(RunSettings.of(options), records=records)
     if records and events:

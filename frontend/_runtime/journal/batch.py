@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
 
 from kernel.door import Door
 from kernel.errors import RunError
-from kernel.journal._facade import Outcomes
+from kernel.journal._facade import (
+    Outcomes,
+    Store,
+    batch_inputs,
+    require_same_input,
+    warn_of_fewer_inputs,
+)
 from kernel.net._engine import Notices
 
 
@@ -38,7 +44,21 @@ class RecordedBatch:
     _job: Callable[[Notices, int, int, Any], Awaitable[list[Any]]]
     _door: Door
     _notices: Notices
-    _outcomes: Outcomes
+    _store: Store
+    _outcomes: Outcomes = attrs.field(
+        init=False, default=attrs.Factory(lambda self: Outcomes(self._store), takes_self=True)
+    )
+
+    def check(self, number: int, value: Any) -> None:
+        """Refuse an input that differs from the one in the journal."""
+        if recorded := next(batch_inputs(self._store, number), None):
+            require_same_input(self._store, number, recorded[1], value)
+
+    def recorded(self, number: int) -> Iterator[tuple[int, Any]]:
+        """The line and value of each input in the journal, from `number` on."""
+        if next(batch_inputs(self._store, number), None):
+            warn_of_fewer_inputs(number)
+        yield from batch_inputs(self._store, number)
 
     async def run(self, number: int, line: int, value: Any) -> list[Any]:
         """Run one input, and store how it ended."""

@@ -155,8 +155,9 @@ class Conversation:
 
         async def work(store: Store) -> list[Any]:
             last = Turn.last(store)
-            is_waiting = last is not None and last.status == "waiting"
-            return await self._run(store, last, audience) if last and is_waiting else []
+            if last is None or last.status != "waiting":
+                return []
+            return await self._run(store, last, audience)
 
         return await self._alone(work) if _has_begun(self._path) else []
 

@@ -21,7 +21,7 @@ from kernel.net._plan import Exchange, NodePlan, Plan, QueuePlan
 from kernel.net._stages import ModelNode, ModelState
 from kernel.policies import Latest
 
-from ..._compiler import ir
+from ..._compiler import ir, private_graphs
 from .turns import Turn
 
 _Exchange: TypeAlias = tuple[Message, ...]
@@ -117,7 +117,7 @@ class State:
         stage, path = node.stage, node.node.path
         if isinstance(stage, ModelNode) and path in saved.agents:
             return self._load_agent(saved.agents.pop(path), stage, prefix + path)
-        graphs = iter(_graphs(typed))
+        graphs = iter(private_graphs(typed.stage) if typed else ())
         snapshots = []
         for key, plan in _kept_plans(node):
             inner, graph = saved.inner.pop(key, None), next(graphs, None)
@@ -147,9 +147,8 @@ class State:
         """Only the first message can have files. msgspec cannot tell that one from a reply."""
         first, *others = self._store.load(text, list)
         if isinstance(first, dict) and "files" in first:
-            return Attached(first["text"], tuple(first["files"])), *convert(
-                others, _STORED_EXCHANGE
-            )
+            message = Attached(first["text"], tuple(first["files"]))
+            return message, *convert(others, _STORED_EXCHANGE)
         return tuple(convert([first, *others], _STORED_EXCHANGE))
 
     def _save(self, snapshot: Snapshot, plan: Plan, prefix: str) -> _Instance:
@@ -229,15 +228,6 @@ def _kept_plans(node: NodePlan) -> list[tuple[str, Plan]]:
         case net.Race(networks=networks):
             return [(f"{node.node.path}[{i}]", racer._plan) for i, racer in enumerate(networks)]
     return []
-
-
-def _graphs(node: ir.Node | None) -> tuple[ir.Graph, ...]:
-    match node and node.stage:
-        case ir.Try(process=process) | ir.With(process=process):
-            return (process,)
-        case ir.Race(processes=processes):
-            return processes
-    return ()
 
 
 def _binding(stage: ModelNode) -> str:

@@ -128,16 +128,13 @@ class _Submitter:
                     return outcome
                 ticket = attrs.evolve(ticket, previous=handle.run_id)
         except trio.Cancelled:
-            with (
-                trio.move_on_after(GRACE_SECONDS, shield=True),
-                suppress(RPCError),
-            ):  # it may have ended
+            # The request is refused if the workflow has ended.
+            with trio.move_on_after(GRACE_SECONDS, shield=True), suppress(RPCError):
                 await connection.loop.run(connection.client.get_workflow_handle(id).cancel)
             raise
 
     async def _start(self, id: str, ticket: Ticket) -> tuple[WorkflowHandle[Any, Any], bool]:
         with trio.move_on_after(GRACE_SECONDS, shield=True):
             return await self._connection.loop.run(start, self._connection, id, ticket)
-        return await self._connection.loop.run(
-            start, self._connection, id, ticket
-        )  # the server is down
+        # The server is down: wait for it, but let a cancellation through.
+        return await self._connection.loop.run(start, self._connection, id, ticket)

@@ -47,9 +47,7 @@ async def serve(
         Providers(max_in_flight) as providers,
         open_plain_nursery() as nursery,
     ):
-        await (
-            connection.has_workers()
-        )  # so that an unknown namespace, or a wrong key, is refused now
+        await connection.has_workers()  # refuses an unknown namespace, or a wrong key, now
         mailbox = Mailbox()
         bridge = _Bridge(Attempts(connection, permits, providers, mailbox), nursery)
         workers = await connection.loop.run(_make_workers, connection, bridge, mailbox, slots)

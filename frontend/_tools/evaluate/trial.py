@@ -208,12 +208,12 @@ def _require_judge(judge: Variant, variants: Sequence[Variant]) -> None:
         problem = f"takes {show(graph.input_type)}, but is given {{input, expected, outputs}}"
     elif not fits(graph.output_type, union((NUMBER, BOOL))):
         problem = f"must give a number or a bool, but gives {show(graph.output_type)}"
-    for variant in variants if outputs and not problem else ():
-        assert outputs
-        gives = variant.program.graph.output_type
-        if not any(_may_hold(shape, gives) for shape in shapes(outputs.type)):
-            found = f"those of {variant.name} are {show(List(gives))}"
-            problem = f"takes `outputs` of {show(outputs.type)}, but {found}"
+    elif outputs is not None:
+        for variant in variants:
+            gives = variant.program.graph.output_type
+            if not any(_may_hold(shape, gives) for shape in shapes(outputs.type)):
+                found = f"those of {variant.name} are {show(List(gives))}"
+                problem = f"takes `outputs` of {show(outputs.type)}, but {found}"
     if problem:
         raise SettingsError(f"--score: `{judge.name}` {problem}")
 

@@ -178,8 +178,9 @@ class Reader:
             return part(target, index.value)
         if not isinstance(target, Shape):
             self.tests.append(operation("=", operation("length", target), index))
-        known = isinstance(index, Constant) and isinstance(index.value, int)
-        return part(target, index.value if known and isinstance(index, Constant) else 0)
+        if isinstance(index, Constant) and isinstance(index.value, int):
+            return part(target, index.value)
+        return part(target, 0)
 
     def _apply(self, expr: tree.Unary | tree.Binary | tree.Call, name: str, *terms: Term) -> Term:
         if (values := _values(*terms)) is None:
