@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -181,9 +182,10 @@ def command(
             else:
                 _simulate(run, settings.seed)
         except OperatorNeeded as waiting:
-            where = (session or settings.journal) if target is None else target.flags
-            if where is None:
+            file = session or settings.journal
+            if target is None and file is None:
                 raise RunError(str(waiting)) from None  # no answer can ever come
+            where = shlex.quote(str(file)) if target is None else target.flags
             hint = f"see `plumb answer {where}`, and then repeat this command"
             if session is not None:
                 hint += " with the last input, or with none"

@@ -103,6 +103,21 @@ def test_show_adds_up_the_calls_of_every_process_by_agent(program):
     assert rows == [["agent", "calls"], ["a", "3"], ["b", "2"], ["total", "5"]]
 
 
+def test_show_lines_up_its_columns_after_a_wide_name(program):
+    program("""let 書く : !int -> !int = agent { ... }
+    let main : !int -> !int = plumb(i, o) { i ; 書く ; o }""")
+    run({"書く": [ECHO]})
+    _, agent, total = plumb("show", "j").out.splitlines()
+    assert agent.replace("書く", "four") == total.replace("total", "four ")
+
+
+def test_a_hint_quotes_the_name_of_the_journal_for_the_shell(program):
+    program(GATE)
+    waiting = plumb("run", "p.plumb", "--journal", "my run", stdin="1\n")
+    assert "`plumb answer 'my run'`" in waiting.err
+    assert "`plumb answer 'my run'`" in plumb("answer", "my run", 99, 1).err
+
+
 @pytest.mark.parametrize("flags", [[], ["--each"]])
 def test_why_gives_the_inputs_and_calls_behind_one_output_and_no_others(program, flags):
     program(PAIR % "(a * b) ; barrier")

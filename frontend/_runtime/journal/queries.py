@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -61,7 +62,8 @@ async def put_answer(
         sql = "SELECT result FROM calls WHERE id = ? AND run = ? AND kind = 'question'"
         rows = store.query(f"{sql} AND status = 'done'", id, store.runs - 1) if again else []
         if not rows:
-            raise InputError(f"no question {id} is open: `plumb answer {store.name}` lists them")
+            command = f"plumb answer {shlex.quote(store.name)}"
+            raise InputError(f"no question {id} is open: `{command}` lists them")
         if not is_same(given := store.load(rows[0][0]), read(Question("", JSON))):
             raise InputError(f"question {id} has the answer {preview(given)} already")
         return
