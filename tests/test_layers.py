@@ -26,6 +26,7 @@ WITH_A_FACADE = [
     "frontend._servers.lsp",
     "frontend._servers.mcp",
     "frontend._servers.temporal",
+    "frontend._tools.evaluate",
     "frontend._tools.explore",
     "frontend._tools.format",
     "frontend._tools.picture",

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from . import ir
     from .analysis.flow import all_graphs, private_graphs
     from .analysis.growing import growing_ports
+    from .analysis.walks import components
     from .check.ends import Stream
     from .check.scope import Definition, Scope
     from .check.settings import SETTINGS
@@ -46,6 +47,7 @@ else:  # `import frontend` needs only the diagnostics.
         {
             ".analysis.flow": ["all_graphs", "private_graphs"],
             ".analysis.growing": ["growing_ports"],
+            ".analysis.walks": ["components"],
             ".expressions": ["Context", "TypeTest", "compile_constant", "text_matching"],
             ".choices": ["Choices", "Written"],
             ".check.scope": ["Definition", "Scope"],
@@ -100,6 +102,7 @@ __all__ = [
     "columns",
     "compile_constant",
     "compile_graph",
+    "components",
     "concrete",
     "decode_source",
     "desugar",

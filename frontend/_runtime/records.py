@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 import trio
 
 from kernel._charges import Charge
+from kernel._doors import ModelDoor
 from kernel._providers import Prices, model_name, priced_endpoint
-from kernel.door import Door, InFront, ModelCall, Reply, Request, Site
+from kernel.door import Door, ModelCall, Reply, Site
 from kernel.errors import BudgetSpent, Reason, RunError
 from kernel.net._batch import Job
 
@@ -55,20 +56,12 @@ class Spent:
     seconds: float = 0  # in other processes
 
 
-class Counting(InFront):
+class Counting(ModelDoor):
     """Stands between one input's cache and its budget."""
 
     def __init__(self, inner: Door, spent: Spent) -> None:
         super().__init__(inner)
         self._spent = spent
-
-    def _only_runs_functions(self) -> bool:
-        return self.inner._only_runs_functions()
-
-    def call(self, site: Site, request: Request) -> Awaitable[Any]:
-        if isinstance(request, ModelCall):
-            return self._call_model(site, request)
-        return self.inner.call(site, request)
 
     async def _call_model(self, site: Site, request: ModelCall) -> Any:
         reply: Reply | None = None
