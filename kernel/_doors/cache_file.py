@@ -36,7 +36,10 @@ class CacheFile:
         self._name, self._has_warned = os.fspath(path), False
         try:
             self._connection = sqlite3.connect(
-                Path(path).absolute(), _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                Path(path).absolute(),
+                timeout=_BUSY_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
             )
         except sqlite3.Error as error:
             raise SettingsError(f"cannot open the cache {path}: {error}") from None

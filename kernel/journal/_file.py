@@ -44,7 +44,9 @@ def connect(path: str | os.PathLike[str] | None, mode: str, is_session: bool) ->
         raise JournalError(f"{path} is a session: go on with it by --session, or name another file")
     address = ":memory:" if path is None else Path(path).absolute()
     wait = _BUSY_SECONDS * is_session
-    connection = sqlite3.connect(address, wait, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(
+        address, timeout=wait, isolation_level=None, check_same_thread=False
+    )
     try:
         if not is_session:  # the lock is then held until the process closes the file, or dies
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")

@@ -163,7 +163,7 @@ def test_a_bad_table_is_refused_with_the_place(reader, type, text, message):
         ("[1 2]", [1], "line 1, column 4: not JSON"),
         ("[1, 2", [1, 2], "it ends before the value does"),
         ("[1] [2]", [1], "more follows the array"),
-        ("[" * 5000, [], "nesting limit"),
+        ("[" * 50_000 + "]" * 50_000, [], "nesting limit"),
     ],
     ids=lambda part: str(part)[:20],
 )
