@@ -33,7 +33,7 @@ class Waiter:
     def __init__(self) -> None:
         self.ticket = next(_tickets)
         self.task = current_task()
-        self.followed = False  # another call has given way to it
+        self.followed = False  # another call came while it was woken, and yet to run
         self.misses: dict[Waiters, int] = {}  # how often each variable has woken it in vain
 
     def sleep(
@@ -146,7 +146,10 @@ class Waiters:
         A waiter has the right after 0, 1, 2, 4, 8... misses only. Otherwise, waiters that cannot go
         on would hold up every write to a busy variable.
         """
-        if spare == inf or (waiter is None and spare >= sum(map(len, self.by_seen.values()))):
+        if spare == inf:  # a second write, before the reader of the first has run
+            self.woken[0].followed = True
+            return False
+        if waiter is None and spare >= sum(map(len, self.by_seen.values())):
             return False
         for other in self.woken:
             if waiter is not None and other.ticket > waiter.ticket:

@@ -310,7 +310,7 @@ async def _atomically(
         if result is _RETRIED and tx._contested is None and not gives_way:
             waiter.count_misses(awaited)
     if waiter.followed and fair:
-        # A reader that went straight back to sleep would make its writer give way every time.
+        # Let a busy writer get ahead, or the reader would sleep and wake for every message.
         await cancel_shielded_checkpoint()
     return result
 
