@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from .phases import compile_graph, examine
     from .ports import SIDE_PORTS
     from .syntax import concrete, tree
-    from .syntax.desugar import desugar
+    from .syntax.desugar import EXPRESSION_WORDS, desugar
     from .syntax.limits import INPUT_BYTES, SOURCE_BYTES
     from .syntax.parser import normalised, read
     from .syntax.tokens import BODIES, LETTER, RESERVED, Lexeme, tokens
@@ -64,7 +64,7 @@ else:  # `import frontend` needs only the diagnostics.
             ".phases": ["compile_graph", "examine"],
             ".ports": ["SIDE_PORTS"],
             ".syntax": ["concrete", "tree"],
-            ".syntax.desugar": ["desugar"],
+            ".syntax.desugar": ["EXPRESSION_WORDS", "desugar"],
             ".syntax.parser": ["normalised", "read"],
             ".syntax.limits": ["INPUT_BYTES", "SOURCE_BYTES"],
             ".syntax.tokens": ["BODIES", "LETTER", "RESERVED", "Lexeme", "tokens"],
@@ -74,6 +74,7 @@ else:  # `import frontend` needs only the diagnostics.
 __all__ = [
     "BODIES",
     "BUILT_IN_TYPES",
+    "EXPRESSION_WORDS",
     "FUNCTIONS",
     "INPUT_BYTES",
     "LETTER",

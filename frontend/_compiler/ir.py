@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from kernel._steps import Move, States, Steps
+from kernel._steps import END, Move, States, Steps
 from kernel._types import Json, Type
 from kernel.policies import Bounded, Latest, Linear, Newest, Policy, SingleSlot, SwapOne
 
@@ -56,6 +56,13 @@ class Protocol:
     @property
     def moves(self) -> list[Move]:
         return [move for moves in self.states.values() for move in moves]
+
+    @property
+    def start(self) -> str:
+        return next(iter(self.states))
+
+    def ends_a_round(self, move: Move) -> bool:
+        return move.next in (END, self.start)
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-from kernel._steps import END, Move
+from kernel._steps import Move
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic
@@ -30,6 +30,7 @@ class _Rule:
     feeds: list[tuple[_Rule, str]] = attrs.Factory(list)
     fires: bool = False
     step: Move | None = None
+    ends_a_round: bool = False
     after: list[_Rule] = attrs.Factory(list)  # the steps, any of which gives this rule its `_TURN`
     rivals: list[_Rule] = attrs.Factory(list)  # the first steps of the branches of its choice
 
@@ -64,7 +65,7 @@ def deadlocks(flow: Flow) -> Iterator[Diagnostic]:
             for wire in wires:
                 rule_at(wire.source).feeds.append((rule, name))
     _fire(turns[node] for node in (flow.graph.input, *flow.nodes(ir.Initial)))
-    finishing = {rule.node for rule in steps.values() if rule.fires and _ends_a_round(rule)}
+    finishing = {rule.node for rule in steps.values() if rule.fires and rule.ends_a_round}
     needed = reach((turns[node] for node in (flow.graph.output, *flow.nodes(ir.Barrier))), before)
     # Causes come first, and each is then taken as mended, so that its effects are not reported.
     pending = [rules]
@@ -89,13 +90,14 @@ def _steps(flow: Flow, sending: _Rule) -> dict[str, _Rule]:
     """The rule of each step. That of the node itself now stands for its messages to the peer."""
     node, stage = sending.node, sending.node.stage
     assert isinstance(stage, ir.Protocol)
-    rules, start = {}, next(iter(stage.states))
+    rules: dict[str, _Rule] = {}
     entering: dict[str, _Rule] = {}
     for state, moves in stage.states.items():
         for move in moves:
             port = "in" if move.word == "recv" else move.port
             rule = rules[move.port] = _Rule(node, {port: flow.into(ir.Port(node, port))}, step=move)
-            if state != start:
+            rule.ends_a_round = stage.ends_a_round(move)
+            if state != stage.start:
                 rule.waiting[_TURN], rule.after = [], [entering[state]]
             entering[move.next] = rule
         rivals = [rules[move.port] for move in moves]
@@ -104,11 +106,6 @@ def _steps(flow: Flow, sending: _Rule) -> dict[str, _Rule]:
     sending.waiting = {_TURN: []}
     sending.after = [rules[move.port] for move in stage.moves if move.word == "send"]
     return rules
-
-
-def _ends_a_round(rule: _Rule) -> bool:
-    assert rule.step and isinstance(rule.node.stage, ir.Protocol)
-    return rule.step.next in (END, next(iter(rule.node.stage.states)))
 
 
 def _dead_step(rule: _Rule, *, can_finish: bool) -> Diagnostic:

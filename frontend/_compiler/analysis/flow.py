@@ -22,6 +22,9 @@ class Flow:
     def into(self, port: ir.Port) -> list[ir.Wire]:
         return self._by_target.get(port, [])
 
+    def out_of(self, port: ir.Port) -> list[ir.Wire]:
+        return [wire for wire in self.leaving[port.node] if wire.source == port]
+
     @cached_property
     def _by_target(self) -> dict[ir.Port, list[ir.Wire]]:
         wires: dict[ir.Port, list[ir.Wire]] = {}

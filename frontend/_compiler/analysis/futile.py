@@ -16,7 +16,8 @@ _HINT = "one of them may be meant to name another field"
 
 def futile_tests(flow: Flow) -> Iterator[Diagnostic]:
     stages = (node.stage for node in flow.graph.nodes)
-    for expression in {s.expression: 0 for s in stages if isinstance(s, ir.Map | ir.Filter)}:
+    expressions = (stage.expression for stage in stages if isinstance(stage, ir.Map | ir.Filter))
+    for expression in dict.fromkeys(expressions):  # instances of one `let` share theirs
         for node in inside(expression):
             match node:
                 case tree.Binary(_, sign, left, right) if sign in _OUTCOMES and _alike(left, right):

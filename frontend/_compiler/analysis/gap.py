@@ -57,7 +57,7 @@ class _Splitter:
         Of the wires before the last, a way keeps only those that change a value.
         """
         leaving = self.flow.leaving
-        ways: list[tuple[ir.Wire, ...]] = [(w,) for w in leaving[port.node] if w.source == port]
+        ways: list[tuple[ir.Wire, ...]] = [(wire,) for wire in self.flow.out_of(port)]
         found, seen = [], set()
         for way in ways:
             wire = way[-1]

@@ -75,7 +75,7 @@ class _Checker:
         answering = (_ANSWERS | _ASKS).get(first.name) if first else None
         if isinstance(last.node.stage, ir.Agent) and first and last.name != answering:
             message = f"`{last.node.name}` answers at `@{answering}`, and not at `@{last.name}`"
-            raise error("protocol", message, self._out_of(last)[0].span)
+            raise error("protocol", message, self.flow.out_of(last)[0].span)
         adapters = [peer for peer in peers if isinstance(peer, str) and self._is_wiring(peer)]
         if 0 < len(adapters) < len(peers):
             attrs.evolve(self, adapters=(*self.adapters, *adapters)).require_linear()
@@ -86,7 +86,7 @@ class _Checker:
 
     def _forward(self, port: ir.Port) -> ir.Port:
         while True:
-            wire = self._only_wire(self._out_of(port), port)
+            wire = self._only_wire(self.flow.out_of(port), port)
             self._only_wire(self.flow.into(wire.target), wire.target)
             if self._peer(wire.target.node) is not None:
                 return wire.target
@@ -95,7 +95,7 @@ class _Checker:
     def _backward(self, port: ir.Port) -> ir.Port:
         for _ in self.flow.graph.nodes:
             wire = self._only_wire(self.flow.into(port), port)
-            self._only_wire(self._out_of(wire.source), wire.source)
+            self._only_wire(self.flow.out_of(wire.source), wire.source)
             if self._peer(wire.source.node) is not None:
                 return wire.source
             port = ir.Port(self._on_the_way(wire.source.node), "in")
@@ -126,7 +126,9 @@ class _Checker:
         if len(inputs) != 1 or peer is graph or last.node not in self._behind(first.node):
             name = self.node.name
             message = f"`{name}` sends to {_spelt(first)}, but is answered by {_spelt(last)}"
-            raise error("protocol", message, self._out_of(last)[0].span, "both must be its peer")
+            raise error(
+                "protocol", message, self.flow.out_of(last)[0].span, "both must be its peer"
+            )
         return inputs[0]
 
     def _behind(self, start: ir.Node) -> set[ir.Node]:
@@ -200,7 +202,7 @@ class _Checker:
 
     def unwelcome_messages(self) -> Iterator[Diagnostic]:
         """A peer that is a protocol has an input for any value, so no wire's type shows these."""
-        for peer in (wire.target for wire in self._out_of(self._port("out"))):
+        for peer in (wire.target for wire in self.flow.out_of(self._port("out"))):
             if isinstance(stage := peer.node.stage, ir.Protocol) and peer.name == "in":
                 taken = union(peer.node.outputs[m.port] for m in stage.moves if m.word == "recv")
                 for port in (move.port for move in self.stage.moves if move.word == "send"):
@@ -218,11 +220,11 @@ class _Checker:
         states, name = self.stage.states, self.node.name
         # An answer that comes after `end` puts nothing out of step, but an agent's is paid for.
         may_drop = not any(isinstance(node.stage, ir.Agent) for node in way)
-        waiting = {next(iter(states)): 0}
+        waiting = {self.stage.start: 0}
         for state, moves in states.items():
             for move in moves if state in waiting else ():
                 count = waiting[state] + {"send": 1, "recv": -1, "choose": 0}[move.word]
-                is_last = move.next in (END, next(iter(states)))
+                is_last = self.stage.ends_a_round(move)
                 if count < 0 or (is_last and count and not (move.next == END and may_drop)):
                     what = "no message is waiting for this answer"
                     yield Diagnostic(
@@ -240,7 +242,7 @@ class _Checker:
         port = self._port("out")
         way: list[ir.Node] = []
         for _ in self.flow.graph.nodes:
-            wires = self._out_of(port)
+            wires = self.flow.out_of(port)
             if len(wires) != 1 or len(self.flow.into(target := wires[0].target)) != 1:
                 return None
             if target.node is self.node or target.name not in _ANSWERS:
@@ -253,9 +255,6 @@ class _Checker:
 
     def _port(self, name: str) -> ir.Port:
         return ir.Port(self.node, name)
-
-    def _out_of(self, port: ir.Port) -> list[ir.Wire]:
-        return [wire for wire in self.flow.leaving[port.node] if wire.source == port]
 
 
 def _spelt(port: ir.Port) -> str:

@@ -21,7 +21,8 @@ Parts: TypeAlias = list[Any]  # a rule's lexemes and nodes, in source order
 NodeT = TypeVar("NodeT", bound=tree.Syntax)
 
 _CONSTANTS = {"true": True, "false": False, "null": None}
-_OPERATORS = frozenset({"not", "and", "or", "if", "then", "else", "is", "for", "in"})
+# In an expression, none of these can be a bare name.
+EXPRESSION_WORDS = {*_CONSTANTS, "not", "and", "or", "if", "then", "else", "is", "for", "in"}
 
 
 def desugar(file: File) -> tuple[tree.Module, list[Diagnostic]]:
@@ -344,7 +345,7 @@ def _unreserved(name: tree.Name, what: str) -> tree.Name:
 
 
 def _operand(name: tree.Name, role: str = "name a constant") -> tree.Name:
-    if name.text in _OPERATORS or name.text in _CONSTANTS:
+    if name.text in EXPRESSION_WORDS:
         hint = f"in an expression, `{name.text}` cannot {role}"
         raise error("syntax", f"expected an expression, found `{name.text}`", name.span, hint)
     return name

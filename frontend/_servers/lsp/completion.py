@@ -8,7 +8,7 @@ import attrs
 
 from kernel._types import show_key
 
-from ..._compiler import LETTER, CompileError, inside, normalised, tree
+from ..._compiler import EXPRESSION_WORDS, LETTER, CompileError, inside, normalised, tree
 from .mending import DECLARATIONS, mended
 from .parsing import parse
 from .program import Program
@@ -16,7 +16,6 @@ from .symbols import Symbol, keywords
 from .workspace import Workspace
 
 _HOLE = "_0cursor0_"
-_NO_BARE_NAMES = re.compile("true|false|null|not|and|or|if|then|else|is|for|in")
 _WORD = re.compile(f"{LETTER}*")
 
 
@@ -65,7 +64,7 @@ def _spelling(symbol: Symbol, is_bare: bool) -> str:
     if symbol.kind != "field":
         return symbol.name
     key = show_key(symbol.name)
-    return f".{key}" if is_bare and (key != symbol.name or _NO_BARE_NAMES.fullmatch(key)) else key
+    return f".{key}" if is_bare and (key != symbol.name or key in EXPRESSION_WORDS) else key
 
 
 def _outline(module: tree.Module, at: int) -> tree.Module:

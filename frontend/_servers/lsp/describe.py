@@ -18,8 +18,12 @@ _NOT_CONSTANTS = {
 }
 
 
-def typed(name: str, type: Type | None, prefix: str = "") -> str:
-    return f"{name} : {_stream(type) if prefix else _shown(type)}"
+def typed(name: str, type: Type | None) -> str:
+    return f"{name} : {_shown(type)}"
+
+
+def port(name: str, type: Type | None) -> str:
+    return f"{name} : {_stream(type)}"
 
 
 def side(types: Iterable[Type | None]) -> str:

@@ -98,7 +98,7 @@ def port_names(protocol: tree.Protocol) -> Iterator[tree.Name]:
 
 
 def _port(kind: Kind, name: str, type: Type | None, declared: tuple[Span, ...]) -> Symbol:
-    return Symbol(kind, name, lambda: describe.typed(name, type, "!"), declared)
+    return Symbol(kind, name, lambda: describe.port(name, type), declared)
 
 
 def types(module: tree.Module | None) -> Table:

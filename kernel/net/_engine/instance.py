@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 import attrs
 
-from ..._steps import END, PLACE
 from ..._types import preview
 from ...errors import RunError, Stuck, Suspended
 from ...policies import Latest
@@ -22,8 +21,6 @@ from .barriers import Matcher, Unmatched, name_of, pair
 from .protocols import drop_after_end, left_in, moves
 from .queues import Contents, LatestQueue, NodeQueue, Outputs, Queue, Ready
 from .routes import follow, route
-
-_ENDED = END, PLACE
 
 
 class _Node(Protocol):
@@ -198,12 +195,11 @@ class Instance(Activity):
         """Describe what a quiet instance has left."""
         for queue, plan in zip(self.queues, self.plan.queues, strict=True):
             size = queue.size(tx)
+            if plan.join is None or size <= plan.seeded or isinstance(plan.policy, Latest):
+                continue
             if isinstance(plan.join, Exchange):
-                if size > plan.seeded and (first := queue.peek(tx)[0], plan.port.name) != _ENDED:
-                    yield left_in(plan.join, plan.port.name, first, size)
-            elif (
-                plan.join is not None and size > plan.seeded and not isinstance(plan.policy, Latest)
-            ):
+                yield from left_in(plan.join, plan.port.name, queue.peek(tx)[0], size)
+            else:
                 count = f"{size} unpaired value{'s' * (size > 1)}"
                 first = preview(queue.peek(tx)[0])
                 place = f"{name_of(plan.join)} holds {count} at {plan.port.name}"

@@ -71,13 +71,14 @@ def _accepts(exchange: Exchange, move: Move, answer: object) -> object:
         raise ExpressionFailed(message) from error
 
 
-def left_in(exchange: Exchange, port: str, first: object, size: int) -> str:
+def left_in(exchange: Exchange, port: str, first: object, size: int) -> Iterator[str]:
     """Describe the values that a quiet protocol has in one of its queues."""
     name = _named(exchange)
-    if port == PLACE:
-        return f"{name} waits at {_steps(exchange.states[str(first)])}, in the middle of a round"
-    what = "from its peer" if port == "in" else f"at the step {port}"
-    return f"{name} holds {size} value{'s' * (size > 1)} {what}, starting with {preview(first)}"
+    if port != PLACE:
+        what = "from its peer" if port == "in" else f"at the step {port}"
+        yield f"{name} holds {size} value{'s' * (size > 1)} {what}, starting with {preview(first)}"
+    elif first != END:
+        yield f"{name} waits at {_steps(exchange.states[str(first)])}, in the middle of a round"
 
 
 def _steps(choices: Sequence[Move]) -> str:
