@@ -12,7 +12,7 @@ import trio
 FIRST_PAUSE = 0.5  # seconds, doubled after each failure
 _LONGEST_PAUSE = 30.0  # unless the server asks for more
 _LONGER = 1.15  # the factor for a pause that has worked before, and now has not
-_DOUBLING = 25.0  # seconds without a 429, after which the pace has doubled
+_DOUBLING = 25.0  # seconds without a 429, after which the pace has doubled, if a pause is long
 _SPACED_DOUBLING = 100.0  # slower, as no burst absorbs a pace that is a little too high
 _PROBES = (2, 32, 512)  # after this many rounds in a row that accepted one request each
 
@@ -133,15 +133,18 @@ class Throttle:
                 self._give_up_pace()
             return
         self._singles, self._best = 0, max(self._best, allowed)
+        # The shorter a pause is, the less it costs to find out that the pace is too high.
+        caution = math.sqrt(min(max(length - until_hit, 0.01), 1))
         if self._is_spaced and len(self._sent) > 1:
             self._pace = 0.96 / max(self._sent[-1] - self._sent[-2], 1e-3)
-            self._doubling = _SPACED_DOUBLING
+            self._doubling = _SPACED_DOUBLING * caution
             is_futile = self._pace < 0.7 * self._best
         else:
             self._pace = math.sqrt(allowed * self._accepted / until_hit)
+            self._doubling = _DOUBLING * caution
             is_futile = allowed < 0.7 * self._best
         if is_futile:  # to slow down has not helped: these 429s are no rate's
             self._give_up_pace()
 
     def _give_up_pace(self) -> None:
-        self._pace, self._best, self._doubling, self._is_spaced = math.inf, 0, _DOUBLING, False
+        self._pace, self._best, self._is_spaced = math.inf, 0, False

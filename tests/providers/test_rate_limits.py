@@ -2,6 +2,7 @@
 
 import math
 import random
+from functools import partial
 
 import pytest
 import trio
@@ -37,19 +38,13 @@ async def run_jobs(respond, inputs, timeout=600):
     return [ends[place] for place in range(len(inputs))]
 
 
-@pytest.mark.parametrize("says", ["seconds", "milliseconds", "nothing"])
-@pytest.mark.parametrize(
-    ("rate", "burst", "latency"),
-    [(1, 1, 0.01), (5, 5, 1), (20, 20, 0.05), (10, 2, 0.05), (5, 1, 0.05)],
-)
-async def test_jobs_lose_nothing_and_use_most_of_a_token_bucket(
-    autojump_clock, rate, burst, latency, says
-):
+async def drain_bucket(rate, burst, latency, says, travel=lambda: 0.002):
+    """The share of a token bucket's rate that 200 jobs reach, and the number of refusals."""
     tokens, filled, refusals = burst, 0, 0
 
     async def respond(path, body):
         nonlocal tokens, filled, refusals
-        await trio.sleep(0.002)
+        await trio.sleep(travel())
         now = trio.current_time()
         tokens, filled = min(burst, tokens + (now - filled) * rate), now
         if tokens < 1:
@@ -65,9 +60,30 @@ async def test_jobs_lose_nothing_and_use_most_of_a_token_bucket(
         return chat("ok")
 
     ends = await run_jobs(respond, ["x"] * 200)
-    share = (200 - burst) / rate / (max(ends) - latency)
+    return (200 - burst) / rate / (max(ends) - latency), refusals
+
+
+@pytest.mark.parametrize("says", ["seconds", "milliseconds", "nothing"])
+@pytest.mark.parametrize(
+    ("rate", "burst", "latency"),
+    [(1, 1, 0.01), (5, 5, 1), (20, 20, 0.05), (10, 2, 0.05), (5, 1, 0.05)],
+)
+async def test_jobs_lose_nothing_and_use_most_of_a_token_bucket(
+    autojump_clock, rate, burst, latency, says
+):
+    share, refusals = await drain_bucket(rate, burst, latency, says)
     assert share >= LOWER_SHARES.get((rate, burst, says), 0.9)
     assert refusals <= MORE_REFUSALS.get((rate, burst, says), 220)
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_a_pace_that_jitter_sets_too_low_recovers_soon_after_a_short_pause(
+    autojump_clock, seed
+):
+    travel = partial(random.Random(seed).uniform, 0.001, 0.03)
+    share, refusals = await drain_bucket(50, 10, 0.1, "milliseconds", travel)
+    assert share >= 0.95
+    assert refusals <= 50
 
 
 async def test_a_limit_on_requests_at_once_is_found(autojump_clock):
