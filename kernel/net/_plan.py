@@ -67,6 +67,10 @@ class Exchange(Join):
     queues: dict[str, int]  # by input port, and `PLACE`
     routes: dict[str, Hop | None]  # by output port
 
+    @property
+    def start(self) -> str:
+        return next(iter(self.states))
+
 
 @attrs.frozen(eq=False, repr=False)
 class QueuePlan:

@@ -65,9 +65,9 @@ def _warning(node: ir.Node, name: str, span: Span) -> Diagnostic:
 
 class _Follower:
     def __init__(self, flows: Mapping[ir.Graph, Flow]) -> None:
-        self._leaving = {n: wires for flow in flows.values() for n, wires in flow.leaving.items()}
+        self._flows = {node: flow for graph, flow in flows.items() for node in graph.nodes}
         self._runners: dict[ir.Node, list[ir.Node]] = {graph.output: [] for graph in flows}
-        for node in self._leaving:
+        for node in self._flows:
             for graph in private_graphs(node.stage):
                 self._runners[graph.output].append(node)
 
@@ -88,11 +88,10 @@ class _Follower:
     def _after(self, port: ir.Port, path: _Path) -> Iterator[_Place]:
         if port.node in self._runners:
             yield from self._returned(port.node, path)
-        for wire in self._leaving[port.node]:
-            if wire.source == port:
-                target = wire.target
-                if not wire.via or _may_hold(target.node.inputs[target.name], path):
-                    yield from _through(target, path)
+        for wire in self._flows[port.node].out_of(port):
+            target = wire.target
+            if not wire.via or _may_hold(target.node.inputs[target.name], path):
+                yield from _through(target, path)
 
     def _returned(self, output: ir.Node, path: _Path) -> Iterator[_Place]:
         if not self._runners[output]:

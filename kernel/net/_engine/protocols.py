@@ -18,7 +18,7 @@ def moves(
     tx: Tx, exchange: Exchange, queues: Sequence[Queue], cause: Origin
 ) -> Iterator[tuple[Hop | None, object, Origin]]:
     """Take each step that is due, and yield the values that are to go on."""
-    start, place = next(iter(exchange.states)), queues[exchange.queues[PLACE]]
+    place = queues[exchange.queues[PLACE]]
     while (state := _state(tx, exchange, queues)) != END:
         if (move := _due(tx, exchange, exchange.states[state], queues)) is None:
             return
@@ -27,7 +27,7 @@ def moves(
         value, was = entry
         origin = Origin(was.input, was.line, was.trail, cause.reached)
         place.take(tx)
-        if move.next != start:
+        if move.next != exchange.start:
             place.add(tx, (move.next, origin))
         if move.word != "choose":
             yield exchange.routes[move.port if move.word == "recv" else "out"], value, origin
@@ -45,7 +45,7 @@ def drop_after_end(tx: Tx, exchange: Exchange, queues: Sequence[Queue]) -> Count
 
 def _state(tx: Tx, exchange: Exchange, queues: Sequence[Queue]) -> str:
     entry = queues[exchange.queues[PLACE]].peek(tx)
-    return next(iter(exchange.states)) if entry is None else str(entry[0])
+    return exchange.start if entry is None else str(entry[0])
 
 
 def _due(
