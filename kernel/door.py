@@ -90,6 +90,8 @@ class Model:
     _length_is_given: bool = attrs.field(
         default=False, kw_only=True, repr=False, alias="_length_is_given"
     )
+    # Whether a program named `endpoint`, and the user did not.
+    _is_foreign: bool = attrs.field(default=False, kw_only=True, repr=False, alias="_is_foreign")
 
 
 @attrs.frozen

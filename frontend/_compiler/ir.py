@@ -42,6 +42,7 @@ class Barrier:
     """Its inputs are `in0`, `in1`..."""
 
     matched: bool  # it pairs only values that descend from the same input
+    arrival: bool = False
 
 
 @attrs.frozen(eq=False, repr=False)

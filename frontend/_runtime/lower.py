@@ -13,6 +13,7 @@ import attrs
 import msgspec
 
 from kernel import net
+from kernel._providers import is_foreign
 from kernel._types import JSON, NO_STRINGS, Type, checker, within_limits
 from kernel.agents.llm._settings import Settings
 from kernel.door import Model, Server, Tool
@@ -123,8 +124,8 @@ class _Lowering:
         match node.stage:
             case ir.Pass():
                 return net.Pass()
-            case ir.Barrier(matched=matched):
-                return net.Barrier(len(node.inputs), matched=matched)
+            case ir.Barrier() as barrier:
+                return net.Barrier(len(node.inputs), **attrs.asdict(barrier))
             case ir.Protocol(steps=steps):
                 return net.Protocol(steps)
             case ir.Map(function=function):
@@ -222,6 +223,9 @@ class _Lowering:
             "\n\n".join(filter(None, [given.get("prompt"), *prompts])),
             **_fields(Model, given, "provider", "model", "endpoint", "prompt"),
             _length_is_given="max_tokens" in given,
+            _is_foreign=is_foreign(
+                provider, given.get("endpoint"), run.endpoint if defaults else None
+            ),
         )
 
     def _prompt(self, node: ir.Node, name: str) -> str:

@@ -29,7 +29,7 @@ from .model_door import ModelDoor
 from .script import Script
 
 _RECENT_INPUTS = 4096  # of one run, whose samples are remembered as used
-_NOT_SENT = ("timeout", "api_key_env")
+_NOT_SENT = ("timeout", "api_key_env", "_is_foreign")
 
 
 class Cache:

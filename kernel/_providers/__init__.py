@@ -1,6 +1,6 @@
 """Real models: Anthropic's, and those behind any OpenAI-compatible server."""
 
-from .address import DEFAULT_MODEL, address, base_url, endpoint_of, read_key
+from .address import DEFAULT_MODEL, address, base_url, endpoint_of, is_foreign, read_key
 from .connections import Providers, refuses_temperature, require
 from .metering import Outcome
 from .prices import Prices, model_name, priced_endpoint
@@ -21,6 +21,7 @@ __all__ = [
     "base_url",
     "dumps",
     "endpoint_of",
+    "is_foreign",
     "model_name",
     "priced_endpoint",
     "prompt_bound",

@@ -62,6 +62,11 @@ def endpoint_of(model: Model) -> str:
     return base_url(provider, (given or _DEFAULT_URLS[provider]).strip())
 
 
+def is_foreign(provider: str, named: str | None, given: str | None) -> bool:
+    """Whether the endpoint that a program has `named` is another than the user has `given`."""
+    return bool(named) and named != given
+
+
 def read_key(variable: str) -> str:
     """Return the key in an environment variable, or raise `SettingsError`."""
     if not (variable.isascii() and variable.isidentifier()):  # it may be the key itself

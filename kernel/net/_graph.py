@@ -107,6 +107,7 @@ class Barrier(Stage):
 
     sides: int = attrs.field(default=2, validator=attrs.validators.ge(1))
     matched: bool = attrs.field(default=False, kw_only=True)
+    arrival: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def inputs(self) -> tuple[str, ...]:
