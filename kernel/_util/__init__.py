@@ -1,5 +1,6 @@
 """Small tools that know nothing of transactions or agents."""
 
+from .files import create_private
 from .history import History
 from .late import late_names
 from .nursery import leaves, open_plain_nursery
@@ -9,6 +10,7 @@ from .threads import in_own_thread
 
 __all__ = [
     "History",
+    "create_private",
     "in_own_thread",
     "inert",
     "late_names",
