@@ -41,8 +41,8 @@ class Pass:
 class Barrier:
     """Its inputs are `in0`, `in1`..."""
 
-    matched: bool  # it pairs only values that descend from the same input
-    arrival: bool = False
+    matched: bool = False  # it drops a value whose partner cannot come
+    arrival: bool = False  # it pairs values in the order they come, whatever their inputs
 
 
 @attrs.frozen(eq=False, repr=False)

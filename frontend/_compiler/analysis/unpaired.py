@@ -55,7 +55,8 @@ def _in_graph(flow: Flow, search: Search, pace: Pace) -> Iterator[Diagnostic]:
     # A matched barrier whose sides fall out of step drops values, or lets them overtake.
     uneven = reach(found, followers.__getitem__)
     for barrier in flow.nodes(ir.Barrier):
-        is_plain = isinstance(barrier.stage, ir.Barrier) and not barrier.stage.matched
+        kind = barrier.stage
+        is_plain = isinstance(kind, ir.Barrier) and not (kind.matched or kind.arrival)
         if is_plain and barrier in uneven:
             if barrier not in found:
                 trails, trail, inner = next(way for way in behind[barrier] if way[2] in uneven)

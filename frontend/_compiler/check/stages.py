@@ -44,7 +44,7 @@ _Typed: TypeAlias = tuple[Recipe, Type]
 _ITEM = Variable("")
 _DEFAULT_JOBS = 8
 _USAGE = {
-    "barrier": "`barrier`, or `barrier(matched)` to pair only values of the same input",
+    "barrier": "`barrier`, `barrier(matched)` or `barrier(arrival)`",
     "map": "`map(e)`, with one expression",
     "filter": "`filter(e)`, with one condition",
     "initial": "`initial(e)`, with one value",
@@ -70,7 +70,7 @@ def add_stage(
     with scope.report.catching():
         gives = given
         if word == "barrier":
-            recipe = ir.Barrier(_is_matched(_Site(syntax, given, scope, template)))
+            recipe = _barrier(_Site(syntax, given, scope, template))
             gives = NEVER if NEVER in inputs else Tuple(tuple(inputs))
         elif word in _RULES:
             recipe, gives = _RULES[word](_Site(syntax, given, scope, template))
@@ -138,12 +138,12 @@ class _Site:
         )
 
 
-def _is_matched(site: _Site) -> bool:
+def _barrier(site: _Site) -> ir.Barrier:
     match site.syntax.arguments:
-        case [tree.Argument(_, None, tree.Variable(name="matched"))]:
-            return True
+        case [tree.Argument(_, None, tree.Variable(name="matched" | "arrival" as kind))]:
+            return ir.Barrier(matched=kind == "matched", arrival=kind == "arrival")
         case [] if not site.syntax.span.text.endswith(")"):
-            return False
+            return ir.Barrier()
     raise site.misused()
 
 

@@ -28,8 +28,8 @@ class Brackets:
             return True
         if first in ("(", *RESERVED) or second == "." or self._is_plain(first, unclosed):
             return False
-        # The program is wrong unless it says `matched`. The layout decides which error it gets.
-        return first == "matched" or bracket.span.start == word.span.end
+        # The program is wrong unless it names a kind. The layout decides which error it gets.
+        return first in ("matched", "arrival") or bracket.span.start == word.span.end
 
     def touch(self, word: Lexeme) -> bool:
         """Whether `word` starts `name(` or `module.name(`."""

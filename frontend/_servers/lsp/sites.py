@@ -24,7 +24,7 @@ _WORD = re.compile(rf"\#[^\n]*|\(\*.*?\*\)|({LETTER}+|;)", re.DOTALL)
 _STAGES = RESERVED - {"let", "spawn"}
 _CONSTANTS = ("true", "false", "null", "not", "if")
 _OPTIONS = {
-    "barrier": ("matched",),
+    "barrier": ("matched", "arrival"),
     "buffer": ("bounded", "newest", "latest", "single", "swap", "linear"),
 }
 

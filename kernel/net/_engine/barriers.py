@@ -37,7 +37,7 @@ def pair(
             input = origin.input
         if type(side) is not LatestQueue:
             lines.add(origin.line)
-    if len(lines) > 1:
+    if len(lines) > 1 and not getattr(join.node.stage, "arrival", False):
         _note_crossing(join, sorted(lines), context)
     if context.log is not None:
         trail = context.post("barrier", trail, None)
