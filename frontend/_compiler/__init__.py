@@ -18,6 +18,7 @@ from .diagnostics import (
 
 if TYPE_CHECKING:
     from . import ir
+    from .analysis.carrying import carries_values
     from .analysis.flow import all_graphs, private_graphs
     from .analysis.growing import growing_ports
     from .analysis.walks import components
@@ -45,6 +46,7 @@ else:  # `import frontend` needs only the diagnostics.
     __getattr__, __dir__ = late_names(
         __name__,
         {
+            ".analysis.carrying": ["carries_values"],
             ".analysis.flow": ["all_graphs", "private_graphs"],
             ".analysis.growing": ["growing_ports"],
             ".analysis.walks": ["components"],
@@ -99,6 +101,7 @@ __all__ = [
     "Written",
     "all_graphs",
     "as_json",
+    "carries_values",
     "collector_paused",
     "columns",
     "compile_constant",
