@@ -51,6 +51,7 @@ class Site:
     # A journal's `Ledger` and a budget's `Meter`, for the doors behind each.
     _ledger: Any = attrs.field(default=None, init=False, eq=False, repr=False)
     _meter: Any = attrs.field(default=None, init=False, eq=False, repr=False)
+    _allowance: Any = attrs.field(default=None, init=False, eq=False, repr=False)  # of its input
     _listener: Any = attrs.field(default=None, init=False, eq=False, repr=False)  # of the reply
     # For a cache: the line of a model call's input with its place in each `each`, and its reply.
     _origin: Any = attrs.field(default=(0, ()), init=False, eq=False, repr=False)
@@ -284,7 +285,7 @@ class Door(ABC):
         """
 
     def admit(self, count: int) -> None:  # noqa: B027
-        """Called when the run takes on `count` more pieces of work. It must not block or raise."""
+        """Called when the run takes on `count` more inputs. It must not block or raise."""
 
     def emitted(self, values: list[Any]) -> None:  # noqa: B027
         """Called with outputs as they leave the run. It must not block or raise."""
@@ -311,7 +312,7 @@ class InFront(Door):
         return self.inner.call(site, request)
 
     def admit(self, count: int) -> None:
-        """Tell `inner` of `count` more pieces of work. Never blocks."""
+        """Tell `inner` of `count` more inputs. Never blocks."""
         self.inner.admit(count)
 
     def emitted(self, values: list[Any]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Iterator
@@ -20,7 +19,6 @@ import attrs
 import trio
 
 from kernel._doors import Budget, Watch, open_door
-from kernel._providers import Prices
 from kernel.door import Door
 from kernel.errors import BudgetSpent, RunError, SettingsError
 from kernel.net import Run
@@ -133,13 +131,10 @@ def open_doors(
 ) -> AbstractAsyncContextManager[Budget]:
     if settings.seed is not None and not _simulated():
         raise SettingsError("an open run can take a seed only inside kernel.sim.simulate")
-    max_calls: Any = settings.max_calls
-    if settings.each and max_calls is None:
-        max_calls = math.inf  # `run_alone` gives each input the default budget instead
     return open_door(
         script=settings.replies,
         trace=settings.trace,
-        max_calls=max_calls,
+        max_calls=settings.max_calls,
         max_tokens=settings.max_tokens,
         max_cost=settings.max_cost,
         prices=settings.prices,
@@ -233,11 +228,8 @@ class Runner:
 
     async def run_alone(self, number: int, line: int, value: Any) -> list[Any]:
         """Run one input of a batch, and return its outputs."""
-        door = self.door
-        if self.settings.max_calls is None:
-            door = Budget(door, None, None, None, Prices.load(None))
         try:
-            async with self.open(door, number, line) as run:
+            async with self.open(self.door, number, line) as run:
                 return await run_all(run, [value])
         except BudgetSpent as spent:
             if not spent._by_default:

@@ -13,15 +13,13 @@ import trio
 
 from .._charges import Charge
 from .._providers import Prices, model_name, priced_endpoint, prompt_bound, prompt_size
-from ..door import Door, InFront, Model, ModelCall, Reply, Site, Usage
+from ..door import Door, Model, ModelCall, Reply, Site, Usage
 from ..errors import BudgetSpent, SettingsError
 from ..stm import TVar, Tx, atomically, atomically_nowait
 from .account import Account, Amounts, Ask, Claim, Grant
 from .bill import Bill, Hold
 from .made_up import MADE_UP
 from .model_door import ModelDoor
-
-CALLS_PER_INPUT = 100
 
 
 def limits_by_flag(calls: int | None, tokens: int | None, cost: float | None) -> dict[str, float]:
@@ -56,11 +54,6 @@ class Budget(ModelDoor):
         self._counts_calls = self._max_calls not in (None, math.inf)
         # By model: the most tokens that its server has added to a prompt, beyond our bound.
         self._overheads: dict[tuple[str | None, str | None], int] = {}
-        self._admitted = 0
-        # The default limit ends loops, so it counts every call that `max_calls` does not.
-        self._unlimited_calls = 0
-        # A batch puts each input's default limit in front of the budget that they all share.
-        self._only_counts = max_calls is None and not self._limits and _has_budget(inner)
 
     def _charge(self, charges: Iterable[tuple[int, Charge]]) -> None:
         """Count earlier processes' requests, by their calls' ids. The default limit does not."""
@@ -72,13 +65,9 @@ class Budget(ModelDoor):
             account = account.charge(0, measure(charge))
         atomically_nowait(self._account.set, account.charge(len(calls), {}))
 
-    def admit(self, count: int) -> None:
-        self._admitted += count
-        self.inner.admit(count)
-
     async def _call_model(self, site: Site, request: ModelCall) -> Any:
-        self._keep_default_limit()
-        if self._only_counts or not (self._limits or self._counts_calls or site._ledger):
+        self._keep_allowance(site._allowance)
+        if not (self._limits or self._counts_calls or site._ledger):
             await trio.lowlevel.checkpoint()
             return await self.inner.call(site, request)
         bill = Bill(self, site, request)
@@ -86,7 +75,8 @@ class Budget(ModelDoor):
             reply: Reply = await bill.run(self.inner)
         finally:
             if self._counts_calls and bill.is_counted and bill.last is None:
-                self._unlimited_calls += 1
+                if site._allowance is not None:
+                    site._allowance.take()
                 await self._refund(site)
         if reply.stop == "cut" and (hold := bill.last) and hold.grant.length < hold.ask.wanted:
             flag = hold.grant.tightest
@@ -96,15 +86,19 @@ class Budget(ModelDoor):
             raise reached
         return reply
 
-    def _keep_default_limit(self) -> None:
-        most = CALLS_PER_INPUT * max(1, self._admitted)
-        if self._max_calls is not None:
-            if self._unlimited_calls >= max(most, self._max_calls):
-                raise BudgetSpent(f"{self._unlimited_calls} model calls have reached no server")
-        elif self._unlimited_calls < most:
-            self._unlimited_calls += 1
+    def _keep_allowance(self, allowance: Any) -> None:
+        """An input's allowance ends loops, so it counts every call that `max_calls` does not."""
+        if allowance is None:
+            return
+        if allowance.left > 0:
+            if self._max_calls is None:
+                allowance.take()
+        elif self._max_calls is not None:
+            raise BudgetSpent("too many model calls for one input have reached no server")
         else:
-            error = _out_of_calls(most, f" (the default: {CALLS_PER_INPUT} for each input)")
+            while allowance.parent is not None:
+                allowance = allowance.parent
+            error = _out_of_calls(allowance.most, " (the default for each input)")
             error._by_default = True
             raise error
 
@@ -185,10 +179,6 @@ class Budget(ModelDoor):
 
 def _server_of(model: Model) -> tuple[str | None, str | None]:
     return model.endpoint, model.model
-
-
-def _has_budget(door: Door) -> bool:
-    return isinstance(door, Budget) or (isinstance(door, InFront) and _has_budget(door.inner))
 
 
 def _out_of_calls(most: float, note: str = "") -> BudgetSpent:

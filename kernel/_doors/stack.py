@@ -43,7 +43,8 @@ async def open_door(
     - `script`, `prices`: JSON files, or what those would hold.
     - `trace`: a file that gets a line of JSON for each event.
     - `max_calls`, `max_tokens`, `max_cost`: the budget, with the cost in US dollars. Without
-      `max_calls`, it is 100 model calls for each input. A call with no room raises `BudgetSpent`.
+      `max_calls`, a network has 100 model calls for each input. A call with no room raises
+      `BudgetSpent`.
     - `max_in_flight`: the most requests at once to one endpoint, by default 16.
     - `seed`: fixes the replies of the provider "random".
     - `span_content`: whether OpenTelemetry spans carry prompts, replies and tools' values.

@@ -15,13 +15,13 @@ from ..agents import Log, Post
 from ..door import Door, ModelCall, Request, Site
 from ..errors import RunError
 from ..stm import Tx, _commit_last, _simulated, atomically_nowait
+from ._allowance import Allowance, Allowances
 from ._events import Audience, Voice
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 STREAK = 64  # steps that a task may take before it lets other tasks run
-_RECENT_INPUTS = 1024
 
 _BLOCKED: Any = object()
 RESTED: Any = object()  # what a commit returns if it has only found that there is nothing to do
@@ -95,22 +95,6 @@ class Notices:
 
 
 @attrs.define(eq=False, repr=False)
-class Allowances:
-    """The longest list that each `each` has had, for the inputs that have lately reached one."""
-
-    _by_input: dict[int, dict[object, int]] = attrs.Factory(dict)
-
-    def extend(self, input: int, place: object, length: int) -> int:
-        """Note a list, and return by how much it is longer than all before it at that place."""
-        longest = self._by_input[input] = self._by_input.pop(input, {})
-        if len(self._by_input) > _RECENT_INPUTS:
-            del self._by_input[next(iter(self._by_input))]
-        more = max(0, length - longest.setdefault(place, 0))
-        longest[place] += more
-        return more
-
-
-@attrs.define(eq=False, repr=False)
 class Context:
     door: Door
     notices: Notices = attrs.Factory(Notices)
@@ -121,9 +105,10 @@ class Context:
     counters: dict[str, int] = attrs.Factory(dict)
     trail: Trail = ()  # of the value that a private instance is given
     input: int | None = None  # the line of the run's input that a private instance works for
-    allowances: Allowances = attrs.Factory(Allowances)
+    allowances: Allowances | Allowance = attrs.Factory(Allowances)
     element: tuple[object, ...] = ()  # its place in each enclosing `each`
     audience: Audience | None = None
+    in_loop: bool = False  # whether this instance, or one around it, has a cycle
 
     def number(self, path: str) -> int:
         number = self.counters.get(path, 0)
@@ -162,7 +147,7 @@ class Caller:
         counters = {} if fresh else outer.counters
         shared = outer.door, outer.notices, outer.recorder, outer.log
         origin = self.trail, self.input, outer.allowances, outer.element
-        return Context(*shared, f"{path}/", counters, *origin, outer.audience)
+        return Context(*shared, f"{path}/", counters, *origin, outer.audience, outer.in_loop)
 
     async def commit(self, fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
         """Like `atomically`, but lets other tasks run only now and then, and never afterwards.
@@ -220,6 +205,7 @@ class Caller:
         site = self.site = Site(self.name, self.path, number)
         if type(request) is ModelCall:
             site._listener, site._origin = voice, (self.input, context.element)
+            site._allowance = context.allowances.of(self.input)
         try:
             return await context.door.call(site, request)
         except RunError as error:

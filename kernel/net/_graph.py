@@ -44,6 +44,10 @@ class Queued(Stage):
         """Whether its steps await code that may hold on to their task."""
         return False
 
+    def _stated_calls(self, in_loop: bool) -> int:
+        """How many model calls its settings allow for one input. The default budget has room."""
+        return 0
+
     def _start(self) -> Any:
         """The first value of `host.state`."""
         return None

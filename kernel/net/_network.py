@@ -16,6 +16,7 @@ from ..agents import AsyncAgent
 from ..agents._log import body_of
 from ..door import Door
 from ..errors import RunError
+from ._allowance import Allowances
 from ._batch import Batch
 from ._context import Context
 from ._engine import Run, open_run, step_private
@@ -77,7 +78,9 @@ class Network(Graph):
 
             async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
                 context.door.admit(1)
-                its_own = attrs.evolve(context, input=next(lines))
+                its_own = attrs.evolve(
+                    context, input=next(lines), allowances=Allowances(self._plan.stated_calls)
+                )
                 with workflow_span(context.door, self._name) as span, span.current():
                     state, outputs = await step_private(self._plan, its_own, state, body_of(input))
                 context.door.emitted(outputs)

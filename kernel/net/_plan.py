@@ -169,6 +169,7 @@ class Plan:
         self.samples = any(queue.join and queue.join.samples for queue in self.queues)
         self.has_protocols = any(isinstance(queue.join, Exchange) for queue in self.queues)
         self.matches = any(queue.is_matched for queue in self.queues)
+        self.stated_calls = sum(node.stage._stated_calls(self.cyclic) for node in self.nodes)
         self.routes: dict[object, Any] = {}  # the engine's code, by hop or node, once it is built
 
     def _is_plain(self, inputs: dict[str, int]) -> bool:

@@ -177,12 +177,13 @@ ECHO = {"a": [{"$repeat": "$echo"}]}
 
 
 def test_a_loop_through_nested_lists_gets_their_allowance_once():
-    with pytest.raises(BudgetSpent, match="--max-calls 600 "):  # the input, two lists, three items
-        frontend.compile(LOOP).call_sync([["x", "y"], ["z"]], script=ECHO)
+    [record] = frontend.compile(LOOP).map_sync([[["x", "y"], ["z"]]], script=ECHO)
+    assert record.error.reason == "limit"
+    assert record.calls == 600  # for the input, two lists and three items
 
 
 def test_each_inner_list_has_its_own_allowance(monkeypatch):
-    monkeypatch.setattr("kernel._doors.budget.CALLS_PER_INPUT", 1)
+    monkeypatch.setattr("kernel.net._allowance.CALLS_PER_INPUT", 1)
     source = LOOP.partition("let main")[0].replace("fan", "main")
     lists = [["x"] * 6] * 6
     assert frontend.compile(source).call_sync(lists, script=ECHO) == [lists]

@@ -81,7 +81,71 @@ def test_each_element_adds_a_hundred_calls_to_the_default_budget():
     let main : ![int] -> ![int] = each(spin)"""
     run = play(source, [[1, 2]], {"a": ECHO}, seeds=1)
     assert (len(run.of("call")), type(run.error)) == (300, BudgetSpent)
-    assert str(run.error).endswith("--max-calls 300 (the default: 100 for each input)")
+    assert str(run.error).endswith("--max-calls 100 (the default for each input)")
+
+
+SPIN = """
+let a : !int -> !int = agent { amnesiac: true }
+let spin : !int -> !int = plumb(i, o) { i ; a   a ; filter(. < 0) ; a   a ; filter(. >= 0) ; o }
+"""
+
+
+def calls_for(run, input):
+    return sum(call["input"] == input for call in run.of("call"))
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_an_input_gains_no_calls_from_the_others(overlap):
+    source = SPIN + "let main : !int -> !int = plumb(i, o) { i ; spin ; o }"
+    run = play(source, [1] * 150 + [-1], {"a": ECHO}, seeds=1, overlap=overlap)
+    assert (len(run.outputs), calls_for(run, -1), type(run.error)) == (150, 100, BudgetSpent)
+
+
+def test_an_element_gains_no_calls_from_the_others():
+    source = SPIN + "let main : ![int] -> ![int] = each(spin)"
+    run = play(source, [[1] * 150 + [-1]], {"a": ECHO}, seeds=1)
+    assert (calls_for(run, 1), calls_for(run, -1), type(run.error)) == (150, 200, BudgetSpent)
+
+
+@pytest.mark.parametrize("inner", ["ask", "nest"])
+def test_a_list_that_grows_in_a_loop_earns_no_calls(inner):
+    source = f"""
+    let ask : !int -> !int = agent {{ ... }}
+    let nest : !int -> !int = plumb(i, o) {{ i ; map([.]) ; each(ask) ; map(.[0]) ; o }}
+    let round : ![int] -> ![int] = each({inner})
+    let main : ![int] -> ![int] = plumb(i, o) {{ i ; round ; map(. + .) ; round   round ; o }}"""
+    run = play(source, [[1]], {"ask": ECHO}, seeds=1)
+    assert type(run.error) is BudgetSpent
+    assert 100 < len(run.of("call")) <= 200
+
+
+def test_outside_a_loop_every_list_earns_its_calls():
+    source = """
+    let ask : !int -> !int = agent { ... }
+    let main : ![int] -> ![int] = plumb(i, o) { i ; (map([0]) * id) ; merge ; each(ask) ; o }"""
+    run = play(source, [[1] * 300], {"ask": ECHO}, seeds=1)
+    assert (len(run.of("call")), run.error) == (301, None)
+
+
+@pytest.mark.parametrize(
+    "main", ["i ; a ; o", "i ; try(a) ; merge ; o", "i ; map([.]) ; each(a) ; o"]
+)
+def test_the_default_budget_allows_the_tool_calls_that_the_program_states(main):
+    source = f"""
+    let sub : !int -> !int = agent {{ ... }}
+    let t : int -> int = tool {{ process: sub }}
+    let a : !int -> !int = agent {{ tools: [t], max_tool_calls: 120 }}
+    let main : !int -> !json = plumb(i, o) {{ {main} }}"""
+    run = play(source, [1], {"a": [use(("t", 1))] * 120 + ["bad", 7], "sub": ECHO}, seeds=1)
+    assert (len(run.of("call")), run.error) == (242, None)
+
+
+def test_the_default_budget_allows_the_rounds_that_the_program_states():
+    source = """
+    let a : !int -> !int = agent { amnesiac: true, max_messages: 150 }
+    let main : !int -> !int = plumb(i, o) { i ; a ; a   a ; o }"""
+    run = play(source, [1], {"a": ECHO}, seeds=1)
+    assert (len(run.outputs), run.error) == (150, None)
 
 
 def test_a_race_whose_winner_got_the_last_call_gives_its_output_and_ends_the_run():

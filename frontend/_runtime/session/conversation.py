@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -272,9 +271,8 @@ class Conversation:
     def _budget(self, store: Store) -> Budget:
         """The limits that are given cover the whole conversation. The default is each turn's."""
         given = self._settings
-        calls: Any = math.inf if given.max_calls is None else given.max_calls
         budget = Budget(
-            self._door, calls, given.max_tokens, given.max_cost, Prices.load(given.prices)
+            self._door, given.max_calls, given.max_tokens, given.max_cost, Prices.load(given.prices)
         )
         budget._charge(charges(store))
         return budget

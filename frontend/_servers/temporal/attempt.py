@@ -10,8 +10,8 @@ import msgspec
 import trio
 from temporalio.activity import Info
 
-from kernel._doors import Outside, Script, Terminal, open_servers
-from kernel._providers import Providers
+from kernel._doors import Budget, Outside, Script, Terminal, open_servers
+from kernel._providers import Prices, Providers
 from kernel._types import unmarked
 from kernel._util import open_plain_nursery
 from kernel.door import Door, Question, Site
@@ -84,6 +84,8 @@ class Attempts:
             )
             if changes or info.attempt > 1:
                 await door.write_off()
+        else:
+            door = Budget(door, None, None, None, Prices.load(None))
         faults: list[Exception] = []
         added: list[Change] = []
 
@@ -118,9 +120,7 @@ class Attempts:
 
 
 async def _run(plan: Plan, door: Door, store: Store, ticket: Ticket) -> Outcome:
-    max_calls = None if ticket.limits is None else ticket.limits.max_calls
-    settings = attrs.evolve(ticket.job.settings, max_calls=max_calls)
-    async with assemble(plan, settings, store=store, door=door) as runner:
+    async with assemble(plan, ticket.job.settings, store=store, door=door) as runner:
         try:
             value = unmarked(ticket.value, ticket.files.get) if ticket.files else ticket.value
             outputs = await runner.run_alone(ticket.number, ticket.line, value)

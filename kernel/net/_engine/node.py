@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 
 def new_instance(plan: Plan, context: Context, *, private: bool) -> Instance:
+    context.in_loop |= plan.cyclic
     instance = Instance(plan, context, private=private)
     instance.nodes += [LiveNode(instance, node) for node in plan.nodes]
     return instance

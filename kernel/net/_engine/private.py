@@ -63,11 +63,9 @@ async def step_private(
 
 
 def fresh_job(
-    plan: Plan, caller: Host, path: str, value: Any, element: tuple[object, ...] = ()
+    plan: Plan, caller: Host, context: Context, value: Any
 ) -> Callable[[], Awaitable[Any]]:
     """The job of giving one value to a new instance, which then ends. It returns the outputs."""
-    context = caller.within(path, fresh=True)
-    context.element += element
 
     async def job() -> list[Any]:
         snapshot, outputs = await step_private(plan, context, None, value)

@@ -14,6 +14,7 @@ from ..._util import open_plain_nursery
 from ...errors import RunError
 from ...poles import In, Out, Poles
 from ...stm import Tx, atomically, atomically_nowait
+from .._allowance import Allowances
 from .._context import Caller, Context, Trail
 from .._host import START, Origin
 from .._plan import MAP, Plan
@@ -279,6 +280,7 @@ class Run(Poles[Any, Any]):
 async def open_run(
     plan: Plan, context: Context, *, overlap: bool, carry: Carry | None = None
 ) -> AsyncIterator[Run]:
+    context.allowances = Allowances(plan.stated_calls)
     instance = new_instance(plan, context, private=False)
     try:
         instance.ready += atomically_nowait(instance.start, carry.before if carry else None)

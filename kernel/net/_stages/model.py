@@ -23,7 +23,7 @@ from .._events import Voice
 from .._graph import Queued, Stepper
 from .._host import Entry, Host, Inbox, Sends
 from .function import Function
-from .tools import AnyTool, list_tools, use_tools
+from .tools import AnyTool, ProcessTool, list_tools, use_tools
 
 _Answering: TypeAlias = Coroutine[Any, Any, Sends]
 _Answer: TypeAlias = Callable[[Host, Any], _Answering]
@@ -65,6 +65,16 @@ class ModelNode(Queued):
     @property
     def _runs_users_code(self) -> bool:
         return self.stand_in is not None
+
+    def _stated_calls(self, in_loop: bool) -> int:
+        settings = self.settings
+        uses = settings.max_tool_calls if self.tools or self.servers else 0
+        plans = [tool.network._plan for tool in self.tools if isinstance(tool, ProcessTool)]
+        # Agents that are each other's tools multiply their limits, but not the default ones.
+        times = 1 if uses == Settings().max_tool_calls else uses
+        inner = times * max((plan.stated_calls for plan in plans), default=0)
+        turns = (self.max_messages or 1) if in_loop else 1
+        return turns * (1 + settings.max_retries + uses + inner)
 
     def _start(self) -> ModelState:
         return ModelState(self.settings.model)

@@ -32,17 +32,17 @@ class Each(Queued):
     jobs: int = attrs.field(default=8, validator=attrs.validators.ge(1))
 
     async def _step(self, host: Host, value: Any) -> None:
-        context = host.context
-        # A path has a new number on each round of a loop. A place does not, so a loop gains no
-        # allowance from the default budget.
+        context, plan = host.context, self.network._plan
+        # Key the allowances by the node, not by its instance, so that a loop cannot earn more.
         place = id(self), host.path.removeprefix(context.prefix)
-        more = context.allowances.extend(host.input, (context.element, place), len(value))
-        context.door.admit(more)
-        paths = (f"{host.path}[{context.number(host.path)}]" for _ in value)
-        jobs = [
-            fresh_job(self.network._plan, host, path, value[index], (place, index))
-            for index, path in enumerate(paths)
-        ]
+        allowances = context.allowances.of(host.input).split(
+            len(value), plan.stated_calls, place if context.in_loop else None
+        )
+        jobs = []
+        for index, allowance in enumerate(allowances):
+            inner = host.within(f"{host.path}[{context.number(host.path)}]", fresh=True)
+            inner.element, inner.allowances = (*context.element, place, index), allowance
+            jobs.append(fresh_job(plan, host, inner, value[index]))
         results = await gather(host, jobs, self.jobs)
         await host.emit(("out", [output for outputs in results for output in outputs]))
 
@@ -51,11 +51,15 @@ class _Keeper(Queued):
     """A stage with one instance for the whole run. Its state is that instance's snapshot."""
 
     __slots__ = ()
+    network: Network
 
-    async def _ask(self, host: Host, network: Network, value: Any) -> list[Any]:
+    def _stated_calls(self, in_loop: bool) -> int:
+        return self.network._plan.stated_calls
+
+    async def _ask(self, host: Host, value: Any) -> list[Any]:
         context = _provisional(host, host.path)
         try:
-            host.state, outputs = await step_private(network._plan, context, host.state, value)
+            host.state, outputs = await step_private(self.network._plan, context, host.state, value)
         except RunError as error:
             if not isinstance(error, Suspended):
                 _retract(context)
@@ -78,7 +82,7 @@ class With(_Keeper):
     network: Network
 
     async def _step(self, host: Host, value: Any) -> None:
-        answers = await self._ask(host, self.network, value)
+        answers = await self._ask(host, value)
         if len(answers) != 1:
             raise RunError(
                 f"{host} needs exactly one answer for the field {self.field}, "
@@ -100,7 +104,7 @@ class Try(_Keeper):
 
     async def _step(self, host: Host, value: Any) -> None:
         try:
-            outputs = await self._ask(host, self.network, value)
+            outputs = await self._ask(host, value)
         except Suspended:
             raise
         except RunError as error:
@@ -120,6 +124,9 @@ class Race(Queued):
     """
 
     networks: tuple[Network, ...] = attrs.field(validator=attrs.validators.min_len(1))
+
+    def _stated_calls(self, in_loop: bool) -> int:
+        return sum(network._plan.stated_calls for network in self.networks)
 
     def _start(self) -> tuple[None, ...]:
         return (None,) * len(self.networks)

@@ -139,7 +139,7 @@ class _Serving:
         path = f"{path}[{number}]"
         match tool:
             case ProcessTool():
-                job = fresh_job(tool.network._plan, host, path, input)
+                job = fresh_job(tool.network._plan, host, host.within(path, fresh=True), input)
                 self._add_job(place, self._run_process, job)
             case FunctionTool():
                 self._add_job(place, self._call_function, tool, path, input)
