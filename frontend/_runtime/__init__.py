@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .journal.spent import spent_by_run
     from .journal.usage import Spending, spending_by_call, usage_by_agent
     from .loops import OnAsyncio, hub
-    from .python import find_function
+    from .python import Imports
     from .records import Failure, Record, Spent, total_cost
     from .running import Running, call_once, collect_records, no_progress, start_batch
     from .session.conversation import Conversation, open_conversation
@@ -58,7 +58,7 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
             ".loops": ["OnAsyncio", "hub"],
             ".journal.spent": ["spent_by_run"],
             ".records": ["Failure", "Record", "Spent", "total_cost"],
-            ".python": ["find_function"],
+            ".python": ["Imports"],
             ".running": ["Running", "call_once", "collect_records", "no_progress", "start_batch"],
             ".session.conversation": ["Conversation", "open_conversation"],
             ".settings": ["Options", "RunSettings", "TemporalTarget"],
@@ -80,6 +80,7 @@ __all__ = [
     "Failure",
     "Feed",
     "Header",
+    "Imports",
     "InputReader",
     "Inputs",
     "Lines",
@@ -107,7 +108,6 @@ __all__ = [
     "collect_records",
     "count_lines",
     "early_stop",
-    "find_function",
     "hub",
     "list_questions",
     "no_progress",

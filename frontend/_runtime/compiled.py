@@ -18,10 +18,20 @@ from kernel.errors import InputError, SettingsError
 from .._compiler import Diagnostic, Files, compile_graph, ir
 from .lower import Lowered, Override, lower, lowering_key
 from .names import Names
-from .python import Finder, find_function
+from .python import Finder, Imports
 from .settings import RunSettings
 
 _VARIANTS_KEPT = 16
+
+
+@attrs.frozen(eq=False, repr=False)
+class _Kept:
+    """The last network, and what it was made from."""
+
+    lowered: Lowered
+    key: object
+    imports: Imports
+    bound: object  # the key holds the addresses of these functions, so they must stay alive
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -32,7 +42,7 @@ class Compiled:
     files: Files
     graph: ir.Graph
     warnings: tuple[Diagnostic, ...]
-    _cache: list[tuple[object, Lowered]] = attrs.field(factory=list, init=False)  # at most one
+    _cache: list[_Kept] = attrs.field(factory=list, init=False)  # at most one
     _variants: dict[str, Compiled] = attrs.field(factory=dict, init=False)  # the latest last
     _scripts_checked: WeakSet[Script] = attrs.field(factory=WeakSet, init=False)
 
@@ -60,6 +70,13 @@ class Compiled:
         for old in list(self._variants)[:-_VARIANTS_KEPT]:
             self._variants.pop(old, None)
         return found
+
+    def as_recorded(self, bundle: Mapping[str, Any]) -> Compiled:
+        """The program with the meaning that it had when the same text was stored in `bundle`."""
+        edition = Files.from_bundle(bundle, self.files.folder).edition
+        if edition == self.files.edition:
+            return self
+        return Compiled.load(self.name, attrs.evolve(self.files, edition=edition))
 
     def accept(self, value: Any) -> Any:
         """Return a checked copy of an input, or raise `InputError`."""
@@ -101,10 +118,12 @@ class Compiled:
         This imports Python stages and tools. The last network is kept for the next run.
         """
         key = lowering_key(settings)
-        lowered = next((kept for its_key, kept in self._cache if its_key == key), None)
-        if lowered is None:
-            lowered = self.lower(settings, find_tool=find_function)
-            self._cache[:] = [(key, lowered)]
+        kept = next((k for k in self._cache if k.key == key and k.imports.are_current), None)
+        if kept is None:
+            imports = Imports()
+            kept = _Kept(self.lower(settings, find_tool=imports.find), key, imports, settings.bind)
+            self._cache[:] = [kept]
+        lowered = kept.lowered
         real = [model for model in lowered.models if model.provider not in MADE_UP]
         if settings.seed is not None and real:
             raise SettingsError(

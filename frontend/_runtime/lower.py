@@ -32,7 +32,7 @@ from kernel.net._stages import (
 
 from .._compiler import CompileError, Files, growing_ports, ir
 from .names import Target
-from .python import Finder, find_function
+from .python import Finder, Imports, identity
 from .settings import RunSettings
 
 Override: TypeAlias = Callable[[ir.Node], Stage | None]
@@ -52,7 +52,8 @@ class Lowered:
 def lowering_key(settings: RunSettings) -> object:
     """The settings that `lower` reads. Settings with equal keys give the same network."""
     models = settings.provider, settings.model, settings.endpoint, settings.scripted
-    return settings.bind, models, settings.on_callers_loop
+    bound = {name: identity(function) for name, function in settings.bind.items()}
+    return bound, models, settings.on_callers_loop
 
 
 def lower(
@@ -137,14 +138,14 @@ class _Lowering:
             case ir.Buffer() as buffer:
                 return net.Buffer(buffer.as_policy())
             case ir.Python(call=call):
-                found = self.bound.get(node) or find_function(
-                    call, self._folder(node), node.span.where
-                )
+                if (found := self.bound.get(node)) is None:
+                    find = self.find_tool or Imports().find
+                    found = find(call, self._folder(node), node.span.where)
                 return net.Function(found, checker(node.outputs["out"]))
             case ir.Agent() as agent:
                 return self._agent(node, agent)
             case ir.Human(prompt=prompt):
-                if stand_in := self.bound.get(node):
+                if (stand_in := self.bound.get(node)) is not None:
                     return net.Function(stand_in, checker(node.outputs["out"]))
                 return Human(prompt, node.outputs["out"])
             case ir.Each(process=process, jobs=jobs):
@@ -162,21 +163,22 @@ class _Lowering:
     def _agent(self, node: ir.Node, agent: ir.Agent) -> Stage:
         _require_distinct_tools(node, agent)
         given, stand_in = agent.settings, self.bound.get(node)
-        model = Model() if stand_in else self._model(node, agent)
-        if not stand_in:
+        is_bound = stand_in is not None  # an object that is called may also be empty, and so false
+        model = Model() if is_bound else self._model(node, agent)
+        if not is_bound:
             self.models.add(model)
         message = agent.message.function if agent.message else None
         fields = _fields(Settings, given, "model")
         settings = Settings(model, node.outputs["out"], message=message, **fields)
-        tools: list[AnyTool] = [] if stand_in else [self._tool(node, tool) for tool in agent.tools]
+        tools: list[AnyTool] = [] if is_bound else [self._tool(node, tool) for tool in agent.tools]
         if given.get("operator"):
             tools.append(OperatorTool())
         folder = str(self._folder(node))
         servers = tuple(
             msgspec.convert({**server, "folder": folder}, Server) for server in given.get("mcp", ())
         )
-        self.servers.update(() if stand_in else servers)
-        function = net.Function(stand_in, checker(settings.output)) if stand_in else None
+        self.servers.update(() if is_bound else servers)
+        function = None if stand_in is None else net.Function(stand_in, checker(settings.output))
         return ModelNode(settings, given.get("max_messages"), function, tuple(tools), servers)
 
     def _tool(self, node: ir.Node, tool: ir.Tool | ir.PythonTool) -> AnyTool:

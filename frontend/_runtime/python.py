@@ -8,20 +8,59 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
+from types import MethodType, ModuleType
 from typing import Any, TypeAlias, cast
+
+import attrs
 
 from kernel.errors import SettingsError
 
-Finder: TypeAlias = Callable[[str, Path, str], Callable[..., Any]]  # such as `find_function`
+Finder: TypeAlias = Callable[[str, Path, str], Callable[..., Any]]  # such as `Imports.find`
 
 
-def find_function(call: str, folder: Path, where: str) -> Callable[[Any], Any]:
-    """Import `module:function` from `folder`, or else from the import path."""
-    module_name, _, name = call.partition(":")
+def identity(function: object) -> object:
+    """Equal only for the very same function. Two users' objects may well compare equal."""
+    if isinstance(function, MethodType):  # each look-up makes a new one
+        return id(function.__self__), id(function.__func__)
+    return id(function)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Imports:
+    """The functions that one network has imported."""
+
+    _found: list[tuple[ModuleType, str, object]] = attrs.Factory(list)
+
+    def find(self, call: str, folder: Path, where: str) -> Callable[[Any], Any]:
+        """Import `module:function` from `folder`, or else from the import path."""
+        module_name, _, name = call.partition(":")
+        module = _import(module_name, folder, where)
+        if not callable(function := _look_up(module, name)):
+            raise SettingsError(f"{where}: the module {module_name} has no function {name}")
+        self._found.append((module, name, function))
+        return cast("Callable[[Any], Any]", function)
+
+    @property
+    def are_current(self) -> bool:
+        """False once a patch or a reload has replaced one."""
+        return all(
+            identity(_look_up(module, name)) == identity(function)
+            for module, name, function in self._found
+        )
+
+
+def _look_up(module: ModuleType, name: str) -> object:
+    found: object = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+def _import(module_name: str, folder: Path, where: str) -> ModuleType:
     full_name = module_name
     try:
         full_name = _package_for(module_name, folder) + module_name
-        module = importlib.import_module(full_name)
+        return importlib.import_module(full_name)
     except (Exception, SystemExit) as error:
         missing = isinstance(error, ModuleNotFoundError) and f"{full_name}.".startswith(
             f"{error.name}."
@@ -30,12 +69,6 @@ def find_function(call: str, folder: Path, where: str) -> Callable[[Any], Any]:
         raise SettingsError(f"{where}: cannot import {module_name}: {why}") from (
             None if missing else error
         )
-    function: Any = module
-    for part in name.split("."):
-        function = getattr(function, part, None)
-    if not callable(function):
-        raise SettingsError(f"{where}: the module {module_name} has no function {name}")
-    return cast("Callable[[Any], Any]", function)
 
 
 def _package_for(module_name: str, folder: Path) -> str:

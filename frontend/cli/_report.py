@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError
 
 from .._compiler import CompileError
-from .._runtime import find_function
+from .._runtime import Imports
 from ._stdio import OutputClosed
 from ._terminal import say
 
@@ -96,7 +96,7 @@ def _raised_by_user(error: Exception) -> BaseException | None:
     cause = error.__cause__
     if cause is None or cause.__traceback__ is None:
         return None
-    importing = _module(cause.__traceback__) == find_function.__module__
+    importing = _module(cause.__traceback__) == Imports.__module__
     return cause if importing or isinstance(error, FunctionFailed) else None
 
 

@@ -20,7 +20,7 @@ from kernel.net._graph import Stage
 from kernel.net._plan import Plan
 
 from ..._compiler import Files, ir
-from ..._runtime import Compiled, find_function
+from ..._runtime import Compiled, Imports
 from .messages import Job
 
 
@@ -46,7 +46,7 @@ class Permits:
         if bare := [call for call in python if ":" not in call]:
             raise SettingsError(f"--allow-python takes MODULE:FUNCTION, not {bare[0]!r}")
         return cls(
-            {call: find_function(call, Path.cwd(), "--allow-python") for call in python},
+            {call: Imports().find(call, Path.cwd(), "--allow-python") for call in python},
             servers,
             {(p, base_url(p, url.strip())) for url in endpoints for p in ("anthropic", "openai")},
             frozenset(variables),
