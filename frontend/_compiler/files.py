@@ -13,6 +13,7 @@ from kernel.errors import SettingsError
 
 from .choices import Choices
 from .diagnostics import Source, Span, error
+from .editions import EDITION
 from .syntax.limits import SOURCE_BYTES, too_long
 
 
@@ -26,6 +27,7 @@ class Files:
     on_disk: bool = True  # if not, `texts` and `uses` are all there is
     move: tuple[str, Path] | None = None  # a folder as the names have it, and where it is now
     choices: Choices = attrs.Factory(Choices)
+    edition: int = EDITION  # of the language that they are written in
 
     @classmethod
     def sealed(cls, texts: Mapping[str, str]) -> Files:
@@ -37,7 +39,8 @@ class Files:
         """Sealed. Python stages and MCP commands start from `folder`."""
         start = Path(folder).absolute()
         choices = Choices(**bundle.get("choices", {}))
-        return cls(start, dict(bundle["texts"]), dict(bundle["uses"]), False, None, choices)
+        texts, uses = dict(bundle["texts"]), dict(bundle["uses"])
+        return cls(start, texts, uses, False, None, choices, bundle.get("edition", 1))
 
     def moved(self, name: str, folder: Path) -> Files:
         """The same files, when the one called `name` is in `folder` now."""
@@ -52,7 +55,7 @@ class Files:
         """Every file read so far, as JSON data. Prompts are read when a program is lowered."""
         uses = {name: dict(found) for name, found in self.uses.items()}
         chosen = {} if self.choices == Choices() else {"choices": attrs.asdict(self.choices)}
-        return {"texts": dict(self.texts), "uses": uses, **chosen}
+        return {"texts": dict(self.texts), "uses": uses, "edition": self.edition, **chosen}
 
     def has(self, name: str) -> bool:
         return os.path.isfile(self.folder / name)

@@ -10,6 +10,7 @@ import attrs
 from kernel.errors import SettingsError
 
 from .diagnostics import CompileError, error
+from .editions import migrated
 from .files import Files
 from .syntax import tree
 from .syntax.desugar import desugar
@@ -64,7 +65,8 @@ class _Reader:
                 self.size += len(text.encode(errors="replace"))
                 if self.modules and self.size > SOURCE_BYTES:
                     text = ""  # it is about to be refused, and parsing it would take seconds
-                self.modules.append(self.parse(text, name))
+                module = self.parse(text, name)
+                self.modules.append(migrated(module) if self.files.edition == 1 else module)
                 self._parsed[name] = self.modules[-1]
             except CompileError as failure:
                 self._parsed[name] = failure

@@ -52,13 +52,17 @@ async def open_local(
     """Start a program in this process, or resume it from its journal."""
     await trio.lowlevel.checkpoint()
     lowered = program.prepare(settings)
-    plan, has_servers = lowered.plan, bool(lowered.servers)
-    async with (
-        _open_journal(program, settings, lowered) as store,
-        assemble(plan, settings, store=store, watch=watch, has_servers=has_servers) as runner,
-        attrs.evolve(runner, audience=audience).start(progress) as running,
-    ):
-        yield running
+    async with _open_journal(program, settings, lowered) as store:
+        if store is not None and store.runs:
+            from .journal.header import Header
+
+            lowered = program.as_recorded(Header.required(store).files).prepare(settings)
+        plan, has_servers = lowered.plan, bool(lowered.servers)
+        async with (
+            assemble(plan, settings, store=store, watch=watch, has_servers=has_servers) as runner,
+            attrs.evolve(runner, audience=audience).start(progress) as running,
+        ):
+            yield running
 
 
 def _open_journal(

@@ -51,6 +51,13 @@ class Header:
         rows = store.query("SELECT value FROM meta WHERE key = 'program'")
         return from_json(rows[0][0], cls) if rows else None
 
+    @classmethod
+    def required(cls, store: Store) -> Header:
+        if (header := cls.read(store)) is None:
+            why = "its run stopped before it began"
+            raise JournalError(f"the journal {store.name} is empty: {why}")
+        return header
+
     def _texts(self) -> dict[str, str]:
         """The files, keyed by names that do not depend on the current folder."""
         folder = os.path.dirname(self.name) or "."

@@ -16,7 +16,6 @@ from kernel._util import open_plain_nursery
 from kernel.agents import Log
 from kernel.door import Door, Request, Site
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Suspended
-from kernel.journal import JournalError
 from kernel.journal._facade import Recorder, Store, Unfinished, batch_inputs, open_store
 from kernel.net._engine import Carry, Notices
 from kernel.net._graph import Stage
@@ -185,9 +184,7 @@ async def open_recording(
 
 
 def recording_of(store: Store) -> Recording:
-    if (header := Header.read(store)) is None:
-        raise JournalError(f"the journal {store.name} is empty: its run stopped before it began")
-    return _recording(store, header)
+    return _recording(store, Header.required(store))
 
 
 def _recording(store: Store, header: Header) -> Recording:

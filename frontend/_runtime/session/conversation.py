@@ -229,7 +229,7 @@ class Conversation:
     def _program_of(self, store: Store, turn: Turn) -> tuple[Compiled, RunSettings]:
         header = turn.header(store)
         if header.difference(self._header()) is None:
-            return self._program, self._settings
+            return self._program.as_recorded(header.files), self._settings
         settings, now = self._as_it_began(header)
         if difference := header.settings_difference(now):
             raise JournalError(f"cannot finish the last turn of {store.name}: {difference}")
