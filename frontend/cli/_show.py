@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-from contextlib import suppress
-from pathlib import Path
+from io import BufferedWriter
 from typing import Any
 
 import click
 
+from kernel._doors import open_output
 from kernel._types import preview
 from kernel._util import inert
 from kernel.errors import InputError, SettingsError
@@ -47,13 +46,10 @@ def command(path: str, why: int | None, html: str | None, prices: str | None) ->
 
 
 def _write_page(journal: Journal, file: str, prices: str | None) -> None:
-    for what, needed in ("journal", journal.path), ("prices", prices):
-        with suppress(OSError):
-            if needed is not None and os.path.samefile(file, needed):
-                raise click.UsageError(f"--html would overwrite the {what}: name another file")
     page = journal.html(prices).encode()
     try:
-        Path(file).write_bytes(page)
+        with BufferedWriter(open_output(file, "page")) as opened:
+            opened.write(page)
     except OSError as error:
         raise SettingsError(f"cannot write the page {file}: {error.strerror}") from None
 

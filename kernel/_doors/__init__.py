@@ -10,6 +10,7 @@ from .genai import of_input, of_output
 from .made_up import MADE_UP, text_of
 from .mcp import open_servers, variables_of
 from .model_door import ModelDoor
+from .output_file import open_output, refuse_to_replace
 from .outside import Outside
 from .python import ArgumentsMisfit, FunctionFailed, function_failed, result_misfits
 from .script import Script
@@ -45,9 +46,11 @@ __all__ = [
     "of_input",
     "of_output",
     "open_door",
+    "open_output",
     "open_servers",
     "read_answer",
     "read_typed",
+    "refuse_to_replace",
     "result_misfits",
     "spans_of",
     "text_of",

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
-from typing import IO, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from .._providers import Prices, Providers
 from ..door import Door
 from ..errors import SettingsError
 from .budget import Budget
 from .mcp import open_servers
+from .output_file import open_output
 from .outside import Outside
 from .script import Script
 from .spans import with_spans
@@ -41,7 +41,7 @@ async def open_door(
     """Open a door to real models, or to a script. Use it with `async with`.
 
     - `script`, `prices`: JSON files, or what those would hold.
-    - `trace`: a file that gets a line of JSON for each event.
+    - `trace`: a file that gets a line of JSON for each event. It replaces only an earlier trace.
     - `max_calls`, `max_tokens`, `max_cost`: the budget, with the cost in US dollars. Without
       `max_calls`, a network has 100 model calls for each input. A call with no room raises
       `BudgetSpent`.
@@ -62,28 +62,9 @@ async def open_door(
         open_servers() if _has_servers else nullcontext(None) as servers,
     ):
         door = with_spans(Outside(replies, seed, providers, servers), span_content)
-        with nullcontext() if trace is None else _open_trace(trace) as file:
+        with nullcontext() if trace is None else open_output(trace, "trace") as file:
             if file is not None:
                 door = Trace(door, file)
             if watch is not None:
                 door = watch(door)
             yield Budget(door, max_calls, max_tokens, max_cost, Prices.load(prices))
-
-
-def _open_trace(path: str | os.PathLike[str]) -> IO[bytes]:
-    try:
-        if _is_part_of_a_database(os.path.realpath(path)):
-            raise SettingsError(f"the trace {path} would overwrite a journal: name another file")
-        return open(path, "wb", buffering=0)
-    except OSError as error:
-        raise SettingsError(f"cannot write the trace {path}: {error.strerror}") from None
-
-
-def _is_part_of_a_database(path: str) -> bool:
-    """Judged by content, so no spelling or link escapes. A run's own journal exists by now."""
-    for file in path, re.sub(r"-(wal|shm|journal)$", "", path):
-        if os.path.isfile(file) and os.access(file, os.R_OK):
-            with open(file, "rb") as opened:
-                if opened.read(16) == b"SQLite format 3\0":
-                    return True
-    return False

@@ -38,7 +38,7 @@ def test_the_page_never_overwrites_the_journal(link):
         link("run.db", "other")
     result = plumb("show", "run.db", "--html", "other" if link else "./run.db")
     assert result.code == 2
-    assert "would overwrite the journal" in result.err
+    assert "would overwrite a journal" in result.err
     assert Path("run.db").read_bytes() == before
 
 
@@ -47,7 +47,7 @@ def test_the_page_never_overwrites_the_journal(link):
     [
         (["run.db", "--html", "missing/run.html"], "cannot write the page missing/run.html"),
         (["run.db", "--html", "run.html", "--why", "1"], "not both"),
-        (["run.db", "--html", "p.plumb", "--prices", "p.plumb"], "overwrite the prices"),
+        (["run.db", "--html", "p.plumb"], "would overwrite"),
         (["p.plumb", "--html", "run.db"], "not a journal"),
     ],
 )
