@@ -35,7 +35,8 @@ log = logging.getLogger("support")
 
 @asynccontextmanager
 async def lifespan(app: fastapi.FastAPI) -> AsyncIterator[None]:
-    CHATS.mkdir(parents=True, exist_ok=True)
+    for folder in DATA, CHATS:
+        folder.mkdir(mode=0o700, exist_ok=True)  # for the server's own user alone
     with closing(shop.connect(DATA / "shop.db")) as app.state.db:
         yield
 
@@ -57,7 +58,11 @@ def open_chat(customer: str) -> AbstractAsyncContextManager[frontend.Chat]:
 async def say(
     customer: Customer, text: Annotated[str, fastapi.Body(embed=True, min_length=1)]
 ) -> AsyncIterator[ServerSentEvent]:
-    """Run one turn. If the client leaves, the turn is cancelled and the chat stays as it was."""
+    """Run one turn. If the client leaves, the turn is cancelled and the chat stays as it was.
+
+    `stream` gives only text that is bound for the output, so a guard that is added to support.plumb
+    is not bypassed. Thinking and tool calls are not for the customer.
+    """
     try:
         async with open_chat(customer) as chat, chat.stream(text) as events:
             async for event in events:
@@ -66,8 +71,6 @@ async def say(
                         yield ServerSentEvent(event="text", data=event.text)
                     case frontend.Retracted():
                         yield ServerSentEvent(event="retracted", data="")
-                    case frontend.ToolUse():
-                        yield ServerSentEvent(event="tool", data=event.name)
                     case frontend.Output():
                         yield ServerSentEvent(event="reply", data=event.value)
     except frontend.OperatorNeeded:

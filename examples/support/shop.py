@@ -25,6 +25,8 @@ class Order:
 
 
 def connect(path: Path) -> sqlite3.Connection:
+    if not path.exists():
+        path.touch(mode=0o600)
     db = sqlite3.connect(path, isolation_level=None)
     db.executescript(SETUP)
     return db

@@ -13,7 +13,7 @@ from kernel._doors import unattended
 from kernel._types import checker
 from kernel.net._events import Audience, Event, Output
 
-from .._runtime import Compiled
+from .._runtime import Agents, Compiled, RunSettings, Speakers
 from .bridge import Portal, Work, run_from_sync
 from .events import open_events, open_events_sync
 
@@ -27,12 +27,14 @@ class Turns:
 
     conversation: Conversation
     program: Compiled
+    settings: RunSettings
 
     def send(self, value: Any) -> Work[list[Any]]:
         return partial(self._send, self.program.accept(value))
 
-    def stream(self, value: Any) -> partial[Any]:
-        return partial(self._stream, self.program.accept(value))
+    def stream(self, value: Any, agents: Agents) -> partial[Any]:
+        speakers = Speakers.of(self.program, self.settings, agents)
+        return partial(self._stream, self.program.accept(value), speakers)
 
     async def answer(self, id: str | int, value: Any) -> list[Any]:
         with unattended():
@@ -42,8 +44,8 @@ class Turns:
         with unattended():
             return await self.conversation.send(value, audience)
 
-    async def _stream(self, value: Any, audience: Audience) -> None:
-        for output in await self._send(value, audience):
+    async def _stream(self, value: Any, speakers: Speakers, audience: Audience) -> None:
+        for output in await self._send(value, speakers.heard_by(audience)):
             audience.tell(Output(output))
 
 
@@ -66,14 +68,17 @@ class Chat:
         """
         return await self._portal.run(self._turns.send(value))
 
-    def stream(self, value: Any) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
+    def stream(
+        self, value: Any, *, agents: Agents = ()
+    ) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
         """Like `send`, with `async with`. It gives an async iterator of the turn's events.
 
         The iterator blocks until the next event, and raises the turn's failure after the last. The
         `Output` events come last, once the turn is saved. A `value` that does not fit raises
-        `InputError` at once. Leaving the block cancels an unfinished turn.
+        `InputError` at once. Leaving the block cancels an unfinished turn. `agents` is as for
+        `Program.stream`.
         """
-        return open_events(self._portal, self._turns.stream(value))
+        return open_events(self._portal, self._turns.stream(value, agents))
 
     async def questions(self) -> list[dict[str, Any]]:
         """The questions that wait, as `Journal.questions` gives them.
@@ -102,9 +107,9 @@ class SyncChat:
         """Run one turn, and return its outputs. Blocks and raises as `Chat.send` does."""
         return run_from_sync(self._turns.send(value))
 
-    def stream(self, value: Any) -> AbstractContextManager[Iterator[Event]]:
+    def stream(self, value: Any, *, agents: Agents = ()) -> AbstractContextManager[Iterator[Event]]:
         """Run one turn, with `with`. Its iterator blocks and raises as `Chat.stream`'s does."""
-        return open_events_sync(self._turns.stream(value))
+        return open_events_sync(self._turns.stream(value, agents))
 
     def questions(self) -> list[dict[str, Any]]:
         """The questions that wait. Blocks and raises as `Chat.questions` does."""

@@ -26,6 +26,7 @@ from kernel.stm import _simulated
 
 from .._compiler import Choices, Diagnostic, Files
 from .._runtime import (
+    Agents,
     Chunk,
     Compiled,
     Options,
@@ -34,6 +35,7 @@ from .._runtime import (
     Running,
     RunSettings,
     Single,
+    Speakers,
     call_once,
     collect_records,
     no_progress,
@@ -157,24 +159,28 @@ class Program:
 
     @asynccontextmanager
     async def stream(
-        self, value: Any, **options: Unpack[Options]
+        self, value: Any, *, agents: Agents = (), **options: Unpack[Options]
     ) -> AsyncIterator[AsyncIterator[Event]]:
         """Run once, on one input, with `async with`. It gives an async iterator of events.
 
         The events are `Text`, `Thinking`, `Retracted`, `ToolUse` and `Output`. The iterator blocks
         until the next, and a slow reader slows the run. Leaving the block cancels the run.
 
-        Entering raises `InputError` if `value` does not fit. If the run fails, the iterator raises
-        `RunError` after the last event.
+        An agent's events are given only if nothing can drop or change its reply on the way to the
+        output, or if `agents`, a list of names or `"all"`, asks for them.
+
+        Entering raises `InputError` if `value` does not fit, and `SettingsError` for an unknown
+        agent. If the run fails, the iterator raises `RunError` after the last event.
         """
         portal, program = current_portal(), self._for(options)
         settings = RunSettings.of(options, on_callers_loop=True)
-        value = program.accept(value)
+        value, speakers = program.accept(value), Speakers.of(program, settings, agents)
         if settings.temporal is None:
             program.prepare(settings)
 
         async def produce(audience: Audience) -> None:
-            async with open_program(program, settings, portal.watch, audience=audience) as running:
+            heard = speakers.heard_by(audience)
+            async with open_program(program, settings, portal.watch, audience=heard) as running:
                 await pump(running, Single(Chunk([value], [1])), OutputEvents(audience))
 
         async with open_events(portal, produce) as events:
@@ -216,7 +222,7 @@ class Program:
         watch = portal.watch if portal else None
         program = self._for(options)
         async with open_conversation(program, settings, path, watch) as conversation:
-            yield Turns(conversation, program)
+            yield Turns(conversation, program, settings)
 
     @asynccontextmanager
     async def open_agent(

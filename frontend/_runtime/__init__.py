@@ -6,6 +6,7 @@ from kernel._util import late_names
 
 if TYPE_CHECKING:
     from .assembly import assemble, open_cache, open_doors, open_local, through_cache
+    from .audience import Agents, Speakers, bound_for_output
     from .compiled import Compiled
     from .feed import Feed, open_feed
     from .inputs import Chunk, InputReader, Inputs, Lines, Place, Single, count_lines
@@ -33,6 +34,7 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
         __name__,
         {
             ".assembly": ["assemble", "open_cache", "open_doors", "open_local", "through_cache"],
+            ".audience": ["Agents", "Speakers", "bound_for_output"],
             ".compiled": ["Compiled"],
             ".feed": ["Feed", "open_feed"],
             ".inputs": [
@@ -74,6 +76,7 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
     )
 
 __all__ = [
+    "Agents",
     "Chunk",
     "Compiled",
     "Conversation",
@@ -97,6 +100,7 @@ __all__ = [
     "Running",
     "Single",
     "Sink",
+    "Speakers",
     "Spending",
     "Spent",
     "TemporalTarget",
@@ -104,6 +108,7 @@ __all__ = [
     "answer_text",
     "answer_value",
     "assemble",
+    "bound_for_output",
     "call_once",
     "collect_records",
     "count_lines",

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import attrs
 import msgspec
 import trio
 
-from kernel._types import STRING
 from kernel.net._events import Event, Output, Retracted, Text, ToolUse
 
 from .._compiler import ir
+from .._runtime import bound_for_output
 
 _encoder = msgspec.json.Encoder()
 
@@ -52,7 +52,7 @@ class Typist(Printer):
 
     def __init__(self, write: Callable[[bytes], Awaitable[None]], graph: ir.Graph) -> None:
         super().__init__(write)
-        self._paths = set(_answering(graph, ""))
+        self._paths = {path for path, is_whole in bound_for_output(graph) if is_whole}
         self.is_on = True  # not while a journal's earlier turns go by, many at once
         self._speaker: str | None = None
         self._shown: list[str] = []
@@ -82,24 +82,3 @@ class Typist(Printer):
         if self._speaker is not None:
             self._unwritten.append(f"{note}\n".encode())
         self._speaker, self._shown = None, []
-
-
-def _answering(graph: ir.Graph, prefix: str) -> Iterator[str]:
-    """The paths of the agents whose text reaches the output unchanged."""
-    seen, pending = {graph.output}, [graph.output]
-    for target in pending:
-        for wire in graph.wires:
-            node = wire.source.node
-            if wire.target.node is not target or wire.source.name != "out" or node in seen:
-                continue
-            seen.add(node)
-            match node.stage:
-                case ir.Agent() if wire.type is STRING:
-                    yield prefix + node.path
-                case ir.Pass() | ir.Buffer():
-                    pending.append(node)
-                case ir.Try(process=process):
-                    yield from _answering(process, f"{prefix}{node.path}/")
-                case ir.Race(processes=processes):
-                    for place, racer in enumerate(processes):
-                        yield from _answering(racer, f"{prefix}{node.path}[{place}]/")

@@ -97,7 +97,7 @@ def test_a_refund_is_paid_once_through_a_disconnect_a_kill_and_an_edit(folder):
         with serving(folder, **where) as client:
             with ThreadPoolExecutor() as pool:
                 ada, bob = pool.map(lambda c: say(client, c, "Where is order 1?"), ["ada", "bob"])
-            assert [name for name, _ in ada] == ["tool", "text", "text", "reply"]
+            assert [name for name, _ in ada] == ["text", "text", "reply"]
             assert json.loads(ada[-1][1]) == {"item": "teapot", "cents": 4200, "refunded": False}
             assert bob[-1] == ("reply", "null")
 
@@ -105,10 +105,7 @@ def test_a_refund_is_paid_once_through_a_disconnect_a_kill_and_an_edit(folder):
                 assert next(events_of(response)) == ("text", "Once upo")
             model.wait_until(lambda: model.open == 0)  # the application has hung up too
 
-            assert [name for name, _ in say(client, "ada", "Refund order 1.")] == [
-                "tool",
-                "waiting",
-            ]
+            assert [name for name, _ in say(client, "ada", "Refund order 1.")] == ["waiting"]
             assert customer_said(model.requests[-1]) == ["Where is order 1?", "Refund order 1."]
             [approval] = client.get("/approvals").json()
             assert approval.items() >= {"customer": "ada", "order": 1, "reason": "broken"}.items()
@@ -144,4 +141,5 @@ def test_it_runs_from_its_script_and_a_declined_refund_is_not_paid(folder):
         [approval] = client.get("/approvals").json()
         assert f"/approvals/ada/{approval['id']} " in (folder / "app.py").read_text()
         assert decide(client, approval, False).json() == ["The manager has decided on your teapot."]
+    assert [(folder / name).stat().st_mode & 0o077 for name in ("data", "data/shop.db")] == [0, 0]
     assert query(folder / "data/shop.db", "SELECT id FROM orders WHERE refunded") == []

@@ -75,7 +75,7 @@ async def test_all_that_a_losing_racer_said_is_retracted(autojump_clock):
     let both : !string -> !string = plumb(input, output) { input ; a ; b ; output }
     let main : !string -> !string = race(both, c)"""
     script = {"a": ["draft"], "b": [{"$after": 9, "reply": ""}], "c": [{"$after": 1, "reply": "c"}]}
-    events = await events_of(source, script=script)
+    events = await events_of(source, script=script, agents="all")
     assert [(type(event), getattr(event, "agent", None)) for event in events] == [
         (Text, "a"),
         (Text, "c"),
