@@ -10,7 +10,7 @@ from .genai import of_input, of_output
 from .made_up import MADE_UP, text_of
 from .mcp import open_servers, variables_of
 from .model_door import ModelDoor
-from .output_file import open_output, refuse_to_replace
+from .output_file import open_output, refuse_to_displace, refuse_to_replace
 from .outside import Outside
 from .python import ArgumentsMisfit, FunctionFailed, function_failed, result_misfits
 from .script import Script
@@ -50,6 +50,7 @@ __all__ = [
     "open_servers",
     "read_answer",
     "read_typed",
+    "refuse_to_displace",
     "refuse_to_replace",
     "result_misfits",
     "spans_of",

@@ -55,6 +55,13 @@ def refuse_to_replace(path: _Path | None, kind: _Kind, reads: Iterable[_Path | i
     raise SettingsError(f"the {kind} {path} would overwrite {what}: name another file")
 
 
+def refuse_to_displace(database: _Path) -> None:
+    """Raise `SettingsError` if another database has a name that this one uses and deletes."""
+    for suffix in "-journal", "-wal", "-lock":  # to look into "-shm" would drop its locks
+        if _is_database(other := os.path.realpath(database) + suffix):
+            raise SettingsError(f"to use {database} would delete {other}: rename one of them")
+
+
 def _is_database(path: str) -> bool:
     """SQLite does the reading, as to close the file would drop this process's locks on it."""
     if not (os.path.isfile(path) and os.path.getsize(path) > 1):  # SQLite takes these for empty

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import frontend
+from kernel._doors import refuse_to_displace
 
 from .harness import plumb
 
@@ -58,6 +59,13 @@ def test_a_trace_shares_standard_error_with_what_is_there():
     Path("s.json").write_text('{"main": [2], "nobody": []}')
     warning, *events = plumb(*RUN, "--trace", "/dev/stderr").err.splitlines()
     assert ("nobody" in warning, len(events)) == (True, 3)
+
+
+def test_a_database_may_not_take_another_for_its_own_rollback_file():
+    refuse_to_displace("run")
+    os.rename("j.db", "run-journal")
+    with pytest.raises(frontend.SettingsError, match=r"would delete .*run-journal"):
+        refuse_to_displace("run")
 
 
 def test_a_refusal_leaves_a_database_locked():
