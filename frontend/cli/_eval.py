@@ -14,7 +14,7 @@ from kernel.errors import RunError, SettingsError
 
 from .._compiler import Files, Written, all_graphs, ir
 from .._runtime import Compiled, Options, RunSettings
-from .._tools.evaluate import Evaluation, Variant, as_json, as_table
+from .._tools.evaluate import NO_SCORE, Evaluation, Variant, as_json, as_table
 from . import _run
 from ._advice import cache_with_summary
 from ._choices import assignments, choice_options
@@ -98,15 +98,16 @@ def command(
             elif results:
                 stdout.write_blocking(as_table(results).encode())
     if least is not None and (
-        low := [result for result in results if _is_under(result.mean, least)]
+        low := [f"{r.name} has {mean}" for r in results if (mean := _shortfall(r.mean, least))]
     ):
-        means = ", ".join(f"{result.name} has {result.mean:.10g}" for result in low)
-        raise RunError(f"a mean is under --min {least:g}: {means}")
+        raise RunError(f"a mean is under --min {least:g}: {', '.join(low)}")
 
 
-def _is_under(mean: float, least: float) -> bool:
-    """The mean of three scores of 0.7 is a rounding error under 0.7."""
-    return mean < least and not math.isclose(mean, least)
+def _shortfall(mean: float, least: float) -> str:
+    """The mean in words, if too low. That of three scores of 0.7 is a rounding error under 0.7."""
+    if mean == NO_SCORE:
+        return "none, as a case failed"
+    return f"{mean:.10g}" if mean < least and not math.isclose(mean, least) else ""
 
 
 def _load(path: str, files: Files, *, is_alone: bool) -> Compiled:

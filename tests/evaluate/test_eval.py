@@ -2,6 +2,8 @@ import json
 from pathlib import Path
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from frontend._tools.evaluate.intervals import of_difference, of_mean
 from tests.cli.harness import plumb
@@ -103,13 +105,71 @@ def test_a_file_may_be_expected_as_it_prints():
 
 
 @pytest.mark.parametrize(
-    ("judge", "mean", "failures"), [("near", 0.625, 1), ("silent", 0, 4), ("huge", 0, 4)]
+    ("judge", "mean", "failures"), [("near", None, 1), ("silent", 0, 4), ("huge", None, 4)]
 )
 def test_a_process_may_be_the_judge(judge, mean, failures):
     result = evaluate("--format", "json", "--score", judge)
     (variant,) = result.values[0]["variants"]
     assert (variant["mean"], variant["failures"]) == (mean, failures)
     assert result.err.count("error: ") == failures
+
+
+FAILING = """
+const broken = false
+type Case = { score: number, fault: string }
+let main : !Case -> !Case = map(
+  if broken and fault = "program" then { score: 1 / (score - score), fault: fault }
+  else { score: score, fault: if broken then fault else "" })
+let points : !{ outputs: [Case] } -> !number =
+  map(outputs[if outputs[0].fault = "" then 0 else 1].score)
+let passes : !json -> !bool = plumb(i, o) {
+  i ; filter(. is { outputs: [Case] }) ; points ; map(. > 0) ; o
+}"""
+
+
+def failing(cases, judge, *flags):
+    Path("p.plumb").write_text(FAILING)
+    rows = [{"input": {"score": score, "fault": fault}} for score, fault in cases]
+    Path("c.json").write_text(json.dumps(rows))
+    return evaluate("--score", judge, *flags, cases="c.json")
+
+
+@settings(max_examples=20)
+@given(
+    st.lists(
+        st.tuples(st.integers(-9, 9), st.sampled_from(["", "program", "judge"])),
+        min_size=1,
+        max_size=4,
+    ),
+    st.sampled_from(["points", "passes"]),
+)
+@example([(1, ""), (-9, "program")], "points")
+@example([(-1, "judge")], "points")
+@example([(1, ""), (1, "judge")], "passes")
+def test_a_failure_never_helps_a_variant(cases, judge):
+    result = failing(cases, judge, "--vary", "broken=true", "--format", "json")
+    sound, broken = result.values[0]["variants"]
+    assert (sound["failures"], broken["failures"]) == (0, sum(bool(f) for _, f in cases))
+    if judge == "points" and broken["failures"]:
+        assert (broken["mean"], broken["interval"]) == (None, None)
+        assert broken["difference"] == {"mean": None, "interval": None}
+    else:
+        assert broken["mean"] <= sound["mean"] and broken["difference"]["mean"] <= 0
+    scores = [case["score"] for case in broken["cases"] if case["error"]]
+    assert scores == [0 if judge == "passes" else None] * broken["failures"]
+    assert failing(cases, judge, "--set", "broken=true", "--min", sound["mean"] + 0.01).code == 3
+
+
+def test_the_table_and_min_say_why_a_variant_has_no_mean():
+    cases = [(-1, ""), (-5, "program")]
+    result = failing(cases, "points", "--vary", "broken=true", "--min", "-inf")
+    _, sound, broken, _, why, _, comparison, change = result.out.splitlines()
+    assert (sound.split()[1], broken.split()[1:3]) == ("-3.000", ["none", "1"])
+    assert why == "The judge gives numbers, so a variant with a failed case has no mean."
+    assert comparison.endswith("no mean to compare; 0 better, 1 worse, of 2 cases")
+    assert "-5 -> failed" in change
+    assert result.code == 3
+    assert result.err.endswith(": broken=true has none, as a case failed\n")
 
 
 @pytest.mark.parametrize(

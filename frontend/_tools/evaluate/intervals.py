@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from statistics import NormalDist, fmean, stdev
 from typing import TypeAlias
 
-Interval: TypeAlias = tuple[float, float] | None  # None if the cases are too few to tell
+Interval: TypeAlias = (
+    tuple[float, float] | None
+)  # None if the cases are too few, or one has no score
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -42,7 +44,7 @@ def _around(mean: float, centre: float, half: float, least: float) -> Interval:
 
 
 def _student(values: Sequence[float]) -> Interval:
-    if len(values) < 2:
+    if len(values) < 2 or not all(map(math.isfinite, values)):
         return None
     mean, half = fmean(values), _t(len(values) - 1) * stdev(values) / math.sqrt(len(values))
     return mean - half, mean + half

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..._compiler import printable
 from ..._runtime import Record, record_as_json, total_cost
 from ..tables import aligned, dollars
 from .intervals import Interval, of_difference, of_mean
-from .trial import Result
+from .trial import NO_SCORE, Result
 
 _CHANGES_SHOWN = 10
 _LONGEST_NAME = 40  # characters
@@ -23,19 +24,19 @@ def as_json(results: Sequence[Result]) -> dict[str, Any]:
 
 def _variant(result: Result, first: Result) -> dict[str, Any]:
     cases = [
-        record_as_json(record, case.place) | {"expected": case.expected, "score": score}
+        record_as_json(record, case.place) | {"expected": case.expected, "score": _known(score)}
         for case, record, score in zip(result.cases, result.records, result.scores, strict=True)
     ]
     changed = [
         {key: cases[n][key] for key in ("file", "line", "input")}
-        | {"before": first.scores[n], "after": result.scores[n]}
+        | {"before": _known(first.scores[n]), "after": _known(result.scores[n])}
         for n in _changed(first, result)
     ]
     interval = of_difference(first.scores, result.scores)
-    difference = {"mean": result.mean - first.mean, "interval": interval}
+    difference = {"mean": _known(result.mean - first.mean), "interval": interval}
     return {
         "name": result.name,
-        "mean": result.mean,
+        "mean": _known(result.mean),
         "interval": of_mean(result.scores),
         "failures": sum(record.error is not None for record in result.records),
         **_totals(result.records),
@@ -47,6 +48,10 @@ def _variant(result: Result, first: Result) -> dict[str, Any]:
     }
 
 
+def _known(number: float) -> float | None:
+    return number if math.isfinite(number) else None
+
+
 def _totals(records: Sequence[Record]) -> dict[str, Any]:
     counts = ("calls", "input_tokens", "output_tokens")
     sums = {name: sum(getattr(record, name) for record in records) for name in counts}
@@ -55,8 +60,9 @@ def _totals(records: Sequence[Record]) -> dict[str, Any]:
 
 def _changed(first: Result, other: Result) -> list[int]:
     """The cases whose score differs, the worst loss first."""
-    gains = [after - before for before, after in zip(first.scores, other.scores, strict=True)]
-    return sorted((n for n, gain in enumerate(gains) if gain), key=gains.__getitem__)
+    pairs = enumerate(zip(first.scores, other.scores, strict=True))
+    gains = {n: after - before for n, (before, after) in pairs if after != before}
+    return sorted(gains, key=gains.__getitem__)
 
 
 def as_table(results: Sequence[Result]) -> str:
@@ -67,12 +73,17 @@ def as_table(results: Sequence[Result]) -> str:
     rows = [["variant", "mean", "95% interval", "failures", "calls", "tokens", "cost", "time"]]
     names = [_short_name(number, result.name) for number, result in enumerate(results, 1)]
     for name, each in zip(names, as_json(results)["variants"], strict=True):
-        scores = f"{each['mean']:.3f}", _span(each["interval"], ""), f"{each['failures']:,}"
-        rows.append([name, *scores, *spending(each), f"{each['seconds']:.1f} s"])
+        mean = ["none", ""]
+        if each["mean"] is not None:
+            mean = [f"{each['mean']:.3f}", _span(each["interval"], "")]
+        time = f"{each['seconds']:.1f} s"
+        rows.append([name, *mean, f"{each['failures']:,}", *spending(each), time])
     judging = _totals([record for result in results for record in result.judging])
     if judging["calls"]:
         rows.append(["(the judge)", "", "", "", *spending(judging), ""])
     lines: list[str] = []
+    if any(result.mean == NO_SCORE for result in results):
+        lines += "", "The judge gives numbers, so a variant with a failed case has no mean."
     for name, result in zip(names[1:], results[1:], strict=True):
         lines += "", *_comparison(f"{name} against {names[0]}", results[0], result)
     return aligned(rows) + "".join(f"{line}\n" for line in lines)
@@ -88,16 +99,21 @@ def _short_name(number: int, name: str) -> str:
 def _comparison(title: str, first: Result, other: Result) -> Iterator[str]:
     changed, interval = _changed(first, other), of_difference(first.scores, other.scores)
     better = sum(other.scores[n] > first.scores[n] for n in changed)
+    gain = _known(other.mean - first.mean)
+    difference = "no mean to compare" if gain is None else f"{gain:+.3f} ({_span(interval, '+')})"
     yield printable(
-        f"{title}: {other.mean - first.mean:+.3f} "
-        f"({_span(interval, '+')}); {better} better, {len(changed) - better} worse, "
+        f"{title}: {difference}; {better} better, {len(changed) - better} worse, "
         f"of {len(first.scores):,} cases"
     )
     for n in changed[:_CHANGES_SHOWN]:
-        case, change = other.cases[n], f"{first.scores[n]:g} -> {other.scores[n]:g}"
+        case, change = other.cases[n], f"{_score(first.scores[n])} -> {_score(other.scores[n])}"
         yield printable(f"  {case.place}: {change}  {preview(case.input)}")
     if len(changed) > _CHANGES_SHOWN:
         yield f"  and {len(changed) - _CHANGES_SHOWN:,} more: --format json lists them all"
+
+
+def _score(score: float) -> str:
+    return "failed" if score == NO_SCORE else f"{score:g}"
 
 
 def _span(interval: Interval, sign: str) -> str:

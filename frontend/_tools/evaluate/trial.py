@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from statistics import fmean
@@ -42,6 +43,8 @@ from ..._runtime import Compiled, Failure, Running, RunSettings
 from .cases import Case, Cases
 
 _LARGEST_SCORE = 1e100  # so that sums of squares stay finite
+# Numbers have no least, so any finite score for a failure could beat the one that it replaces.
+NO_SCORE = -math.inf
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -64,6 +67,7 @@ class Result:
 
     @property
     def mean(self) -> float:
+        """`NO_SCORE` if any case has that."""
         return fmean(self.scores)
 
 
@@ -128,6 +132,8 @@ class Evaluation:
                 forms = records[n].outputs, msgspec.to_builtins(records[n].outputs)
                 scores[n] = float(bool(expected) and any(equal(each, expected) for each in forms))
             return records, scores, []
+        if not fits(self.judge.program.graph.output_type, BOOL):
+            scores = [NO_SCORE] * len(records)
         values = [
             {"input": cases[n].input, "expected": cases[n].expected, "outputs": records[n].outputs}
             for n in sound
