@@ -1,17 +1,11 @@
-"""The door that answers a model call whose whole request has been seen before.
-
-A request may have several replies, as three voters who are asked the same are three samples. Within
-one input no sample is used twice. Each is stored with its *asker*, a path that leaves out the
-input's position, so that a voter gets its own again in whatever order the three ask. The asker is
-only a preference: any unused sample answers a request, so a renamed agent still hits.
-"""
+"""The door that answers a model call whose whole request has been seen before."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
 
@@ -26,9 +20,9 @@ from ..door import Door, Message, ModelCall, Reply, Site
 from ..errors import RunError
 from .cache_file import CacheFile
 from .model_door import ModelDoor
+from .samples import Asker, Samples
 from .script import Script
 
-_RECENT_INPUTS = 4096  # of one run, whose samples are remembered as used
 _NOT_SENT = ("timeout", "api_key_env", "_is_foreign")
 
 
@@ -38,7 +32,6 @@ class Cache:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.file = CacheFile(path)
         self.hits: Counter[Charge] = Counter()
-        self.under_way: dict[tuple[bytes, str], trio.Event] = {}  # by request and asker
 
     def saved(self, prices: Prices) -> float | None:
         """What the hits would have cost, or `None` if a price is unknown."""
@@ -53,43 +46,46 @@ class Cache:
         self.file.close()
 
 
-@attrs.frozen(eq=False, repr=False)
-class _Input:
-    used: set[int] = attrs.Factory(set)
-    asked: Counter[tuple[bytes, str]] = attrs.Factory(Counter)
-
-
 class Cached(ModelDoor):
     """The cache as one run sees it. It stands in front of the budget, so a hit costs none."""
 
-    def __init__(self, inner: Door, cache: Cache, script: Script | None) -> None:
+    def __init__(
+        self,
+        inner: Door,
+        cache: Cache,
+        script: Script | None,
+        samples: Samples | None = None,
+        number: int = 0,
+    ) -> None:
+        """The runs of a batch share their `samples`, and each has its `number` there."""
         super().__init__(inner)
         self._cache, self._file, self._script = cache, cache.file, script
-        self._inputs: dict[int, _Input] = {}  # by line, the latest last
+        self._samples = samples or Samples()
+        self._input = self._samples.start(number)
 
     async def _call_model(self, site: Site, request: ModelCall) -> Reply:
-        key, asker, used = self._identify(site, request)
-        under_way = self._cache.under_way
+        key, asker = self._identify(site, request)
         await trio.lowlevel.checkpoint()
-        while (key, asker) in under_way:  # for an equal input
-            await under_way[key, asker].wait()
-        free = [sample for sample in self._file.samples(key) if sample[0] not in used]
-        own = [id for id, its_asker in reversed(free) if its_asker == asker]
-        for id in [*own, *(id for id, _ in free)]:
-            if (reply := self._file.reply(id)) is not None:
-                used.add(id)
-                site._sample = id
-                return self._hit(site, request, reply)
-        done = under_way[key, asker] = trio.Event()
-        try:
-            fresh: Reply = await self.inner.call(site, request)
-            if fresh.stop in ("end", "tools") and (new := self._file.add(key, asker, fresh)):
-                used.add(new)
-                site._sample = new
-            return fresh
-        finally:
-            del under_way[key, asker]
-            done.set()
+        for id, last, reply in self._free(key, asker):
+            self._take(site, id)
+            if last != asker:  # a resume skips finished inputs, so only the file can say this
+                self._file.reassign(id, asker)
+            return self._hit(site, request, reply)
+        fresh: Reply = await self.inner.call(site, request)
+        if fresh.stop in ("end", "tools") and (new := self._file.add(key, asker, fresh)):
+            self._take(site, new)
+        return fresh
+
+    def _free(self, key: bytes, asker: Asker) -> Iterator[tuple[int, Asker, Reply]]:
+        for id, last in self._samples.free(key, asker, self._file.samples):
+            if (reply := self._file.reply(id)) is None:
+                self._samples.used.add(id)
+            else:
+                yield id, last, reply
+
+    def _take(self, site: Site, id: int) -> None:
+        self._samples.used.add(id)
+        site._sample = id
 
     def _hit(self, site: Site, request: ModelCall, reply: Reply) -> Reply:
         model = request.model
@@ -99,11 +95,9 @@ class Cached(ModelDoor):
         return reply
 
     def _answered(self, site: Site, request: ModelCall, reply: Reply) -> None:
-        key, _, used = self._identify(site, request)
-        for id, _ in self._file.samples(key):
-            if id not in used and self._file.reply(id) == reply:
-                used.add(id)
-                site._sample = id
+        for id, _, stored in self._free(*self._identify(site, request)):
+            if stored == reply:
+                self._take(site, id)
                 break
 
     def _turn_failed(self, sites: Iterable[Site]) -> None:
@@ -111,21 +105,15 @@ class Cached(ModelDoor):
             if site._sample is not None:
                 self._file.remove(site._sample)
 
-    def _identify(self, site: Site, request: ModelCall) -> tuple[bytes, str, set[int]]:
-        """The request's hash, its asker, and the samples that its input has used."""
-        line, element = site._origin
-        input = self._inputs[line] = self._inputs.pop(line, _Input())
-        if len(self._inputs) > _RECENT_INPUTS:
-            del self._inputs[next(iter(self._inputs))]
+    def _identify(self, site: Site, request: ModelCall) -> tuple[bytes, Asker]:
         scripted = None
         if self._script is not None:
             with suppress(RunError):  # the script reports it
                 scripted = self._script.pick(site)
-        key = _hash(request, scripted)
+        _, element = site._origin
         path = re.sub(r"^input\[\d+\]/|\[\d+\]", "", site.path)
         place = f"{path}{[index for index in element if isinstance(index, int)]}"
-        input.asked[key, place] += 1
-        return key, f"{place}#{input.asked[key, place]}", input.used
+        return _hash(request, scripted), attrs.evolve(self._input, place=place)
 
 
 def _hash(request: ModelCall, scripted: object) -> bytes:

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import msgspec
 
+from .._util import create_private
 from ..door import Reply
 from ..errors import SettingsError
+from .samples import Asker, Sample
 
 FORMAT = 1
 _APPLICATION = 0x506C6D63  # "Plmc"
@@ -34,6 +36,7 @@ class CacheFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         """Raises `SettingsError` if the file cannot be made, or is something else."""
         self._name, self._has_warned = os.fspath(path), False
+        create_private(path)  # SQLite gives its -wal and -shm files the same mode
         try:
             self._connection = sqlite3.connect(
                 Path(path).absolute(),
@@ -86,12 +89,12 @@ class CacheFile:
             )
         return False
 
-    def samples(self, request: bytes) -> list[tuple[int, str]]:
+    def samples(self, request: bytes) -> list[Sample]:
         """The id and asker of each reply to a request, oldest first."""
         sql = "SELECT id, CAST(asker AS TEXT) FROM replies WHERE request = ? ORDER BY id"
         with self._tolerating_faults():
             rows = self._connection.execute(sql, [request]).fetchall()
-            return [(id, (asker or b"").decode(errors="replace")) for id, asker in rows]
+            return [(id, Asker.parse((text or b"").decode(errors="replace"))) for id, text in rows]
         return []
 
     def reply(self, id: int) -> Reply | None:
@@ -101,13 +104,19 @@ class CacheFile:
                 return msgspec.json.decode(text or b"", type=Reply)
         return None
 
-    def add(self, request: bytes, asker: str, reply: Reply) -> int | None:
-        row = request, asker, msgspec.json.encode(reply).decode()
+    def add(self, request: bytes, asker: Asker, reply: Reply) -> int | None:
+        row = request, str(asker), msgspec.json.encode(reply).decode()
         with self._tolerating_faults():
             return self._connection.execute(
                 "INSERT INTO replies VALUES (NULL, ?, ?, ?)", row
             ).lastrowid
         return None
+
+    def reassign(self, id: int, asker: Asker) -> None:
+        sql = "UPDATE replies SET asker = ? WHERE id = ?"
+        if os.access(self._name, os.W_OK):  # a hit in a read-only cache is no fault
+            with self._tolerating_faults():
+                self._connection.execute(sql, [str(asker), id])
 
     def remove(self, id: int) -> None:
         with self._tolerating_faults():

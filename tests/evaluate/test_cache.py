@@ -1,3 +1,4 @@
+import os
 import shutil
 import sqlite3
 import time
@@ -41,8 +42,7 @@ def test_an_edit_of_the_last_prompt_pays_only_for_that_agent(model):
 
 
 def test_the_source_text_and_the_order_of_inputs_are_not_in_the_key(model):
-    model.run(TWO, ["1", "2", "2"], "--each", *CACHE)
-    assert len(model.server.requests) == 4  # an equal input waits for the first
+    model.run(TWO, ["1", "2"], "--each", *CACHE)
     renamed = "# new\n" + TWO.replace("let a", "let z").replace("; a ;", "; z ;")
     result, asked = model.run(renamed, ["2", "3", "1"], "--each", *CACHE, "--max-calls", 2)
     assert asked == [("A", "3"), ("B", "A(3)")]
@@ -128,6 +128,48 @@ def test_a_turn_that_failed_is_tried_afresh(model, bad):
     assert (result.values, [text for _, text in asked]) == ([7], ["x"])
 
 
+LOOP = """let t : int -> int = tool { process: p } let p : !int -> !int = id
+let main : !string -> !int = agent { prompt: "A", tools: [t], max_tool_calls: 3 }"""
+USE = Say(calls=[("t", {"value": 1})])
+MISFIT = ["no number"] * 2  # one reply: the provider asks again without the tools
+
+
+@pytest.mark.parametrize(
+    ("replies", "kept"),
+    [
+        ([USE, USE, Status(401)], 2),
+        ([USE, *MISFIT, USE, Status(400)], 3),
+        ([USE, *MISFIT, Status(400)], 1),
+        ([USE] * 4, 0),
+        ([USE, Say(stop="refused")], 0),
+    ],
+)
+def test_only_the_replies_that_failed_a_turn_leave_the_cache(model, replies, kept):
+    script = iter(replies)
+    model.answer = lambda *_: next(script)
+    assert model.run(LOOP, ["x"], *CACHE)[0].code == (4 if replies == [USE] * 4 else 3)
+    model.answer = lambda *_: '{"value": 7}'
+    result, asked = model.run(LOOP, ["x"], *CACHE)
+    assert (result.values, len(asked)) == ([7], 1)
+    assert result.err.startswith(f"cache: {kept} hit")
+
+
+def test_equal_inputs_of_a_stream_are_samples(model):
+    numbered(model)
+    for calls in 3, 0:
+        result, asked = model.run(ONE.replace("}", ", amnesiac: true }"), ["q"] * 3, *CACHE)
+        assert (result.values, len(asked)) == (list("012"), calls)
+
+
+@pytest.mark.parametrize("mode", [None, 0o664])
+def test_a_new_cache_is_private_and_an_old_one_keeps_its_mode(model, mode):
+    if mode:
+        Path("c.db").touch()
+        os.chmod("c.db", mode)
+    model.answer = lambda *_: str([path.stat().st_mode & 0o777 for path in Path().glob("c.db*")])
+    assert model.run(TWO, ["x"], *CACHE)[0].values == [str([mode or 0o600] * 3)]
+
+
 def test_a_tool_is_always_asked(model):
     source = """let t : int -> int = tool { process: p } let p : !int -> !int = id
     let main : !string -> !string = agent { prompt: "A", tools: [t] }"""
@@ -175,7 +217,7 @@ def test_a_cache_of_format_1_still_answers():
     assert records[0].outputs == [{"n": 2}]
 
 
-@pytest.mark.parametrize("kind", ["text", "journal", "newer", "folder"])
+@pytest.mark.parametrize("kind", ["text", "journal", "session", "newer", "folder"])
 def test_another_kind_of_file_is_refused_and_left_alone(kind):
     Path("p.plumb").write_text("let main : !int -> !int = id")
     if kind == "text":
@@ -183,7 +225,7 @@ def test_another_kind_of_file_is_refused_and_left_alone(kind):
     elif kind == "folder":
         Path("c.db").mkdir()
     else:
-        plumb("run", "p.plumb", "--journal" if kind == "journal" else "--cache", "c.db")
+        plumb("run", "p.plumb", "--cache" if kind == "newer" else f"--{kind}", "c.db", stdin="1")
     if kind == "newer":
         with closing(sqlite3.connect("c.db")) as connection:
             connection.execute("PRAGMA user_version = 99")

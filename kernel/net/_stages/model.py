@@ -137,7 +137,7 @@ class ModelNode(Queued):
             if isinstance(error, RunError):
                 error._calls = error._calls or around.unusable
                 if not isinstance(error, Suspended):
-                    host.context.door._turn_failed(around.answered)
+                    host.context.door._turn_failed(around.at_fault)
             if voice is not None and not isinstance(error, Suspended):
                 voice.take_back()
             raise
@@ -224,6 +224,9 @@ class _TurnHost:
     voice: Voice | None
     unusable: list[Site | None] = attrs.Factory(list)  # the calls from the first bad reply on
     answered: list[Site] = attrs.Factory(list)
+    # What a cache must forget if the turn fails. If it gives up, that is every reply. If it fails
+    # for another reason, that is the bad ones since the last good one, as a server may refuse them.
+    at_fault: list[Site] = attrs.Factory(list)
 
     async def call(self, request: ModelCall) -> Reply:
         reply: Reply = await self.host.call(request, voice=self.voice)
@@ -240,6 +243,12 @@ class _TurnHost:
         return await use_tools(self.host, self.tools, calls)
 
     async def report(self, reply: Reply, *, last: bool) -> None:
+        if last:
+            self.at_fault[:] = self.answered
+        elif reply.fault or not reply.tool_calls:
+            self.at_fault.append(self.answered[-1])
+        else:
+            self.at_fault.clear()
         if last or self.unusable or not reply.tool_calls:
             self.unusable.append(self.host.site)
         if self.voice is not None and (last or reply.fault or not reply.tool_calls):
