@@ -35,7 +35,7 @@ _SCRIPT_FILE = "explored.json"
 @click.option("--seed", metavar="N", type=int, default=0, help="Make other choices. Default: 0.")
 @choice_options
 def command(path: str, files: Files, runs: int, seed: int) -> None:
-    """Look for stuck values, failures and mixed-up pairs, with made-up inputs and replies."""
+    """Look for stuck values and failures, with made-up inputs and replies."""
     from .._tools.explore import explore
 
     program = Compiled.load(path, files)
@@ -46,9 +46,6 @@ def command(path: str, files: Files, runs: int, seed: int) -> None:
     if found.fault is not None:
         say(f"error: {found.fault.message}\n{_evidence(found.fault, command)}")
         sys.exit(Exit.FAILED)
-    for barrier, result in found.crossings.items():
-        message = result.crossings[barrier].removeprefix("warning: ")
-        say(f"warning: {message}\n{_evidence(result, command)}", end="\n\n")
     for result in found.warnings:
         say(f"warning: {_complaint(result)}\n{_evidence(result, command)}", end="\n\n")
     say(f"No fault in {found.runs} runs.")

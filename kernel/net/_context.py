@@ -109,6 +109,7 @@ class Context:
     element: tuple[object, ...] = ()  # its place in each enclosing `each`
     audience: Audience | None = None
     in_loop: bool = False  # whether this instance, or one around it, has a cycle
+    turn: int | None = None  # in a conversation, the line of the current turn
 
     def number(self, path: str) -> int:
         number = self.counters.get(path, 0)
@@ -147,7 +148,8 @@ class Caller:
         counters = {} if fresh else outer.counters
         shared = outer.door, outer.notices, outer.recorder, outer.log
         origin = self.trail, self.input, outer.allowances, outer.element
-        return Context(*shared, f"{path}/", counters, *origin, outer.audience, outer.in_loop)
+        rest = outer.audience, outer.in_loop, outer.turn
+        return Context(*shared, f"{path}/", counters, *origin, *rest)
 
     async def commit(self, fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
         """Like `atomically`, but lets other tasks run only now and then, and never afterwards.

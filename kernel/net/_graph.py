@@ -104,14 +104,19 @@ class Initial(Stage):
 class Barrier(Stage):
     """Waits for a value at each of its `sides`, and emits them as a list.
 
-    It pairs values in order of arrival. With `matched` it pairs only values that descend from the
-    same input, and drops a value whose partner can no longer come. Raises `ValueError` if `sides`
-    is below 1.
+    It pairs values that descend from the same input, and one whose partner never comes is stuck.
+    With `matched` such a value is dropped. With `arrival` it pairs values in the order they come,
+    whatever their inputs, as a plain barrier does at a side that `Initial` feeds. Raises
+    `ValueError` if `sides` is below 1, or both `matched` and `arrival` are set.
     """
 
     sides: int = attrs.field(default=2, validator=attrs.validators.ge(1))
     matched: bool = attrs.field(default=False, kw_only=True)
     arrival: bool = attrs.field(default=False, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if self.matched and self.arrival:
+            raise ValueError("a barrier cannot have both `matched` and `arrival`")
 
     @property
     def inputs(self) -> tuple[str, ...]:

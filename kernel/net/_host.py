@@ -22,7 +22,7 @@ class Origin:
     """Where a value comes from."""
 
     input: int  # the number of the latest input that it depends on, in its own instance
-    line: int  # of the run's input that it descends from. A `Latest` side of a barrier adds none
+    line: int  # of the run's input that it descends from. A latest or seeded side adds none
     trail: Trail
     # The tracked queues that its delivery has entered. One delivery has one such list.
     reached: list[Any]

@@ -19,7 +19,7 @@ from ..errors import RunError
 from ._allowance import Allowances
 from ._batch import Batch
 from ._context import Context
-from ._engine import Run, open_run, step_private
+from ._engine import Run, open_run, partnerless, step_private, stuck_error
 from ._graph import Graph
 from ._plan import Plan
 
@@ -71,18 +71,21 @@ class Network(Graph):
         """The network as an agent, to race, seat or bring to a meeting. Use it with `async with`.
 
         Its first state is `None`. Given a `Post`, it reads the body. A step blocks until the
-        network is quiet, and raises `RunError` if it fails.
+        network is quiet, and raises `RunError` if it fails or leaves a value with no partner.
         """
         lines = count(1)
         async with _open_context(door) as context:
 
             async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
                 context.door.admit(1)
-                its_own = attrs.evolve(
-                    context, input=next(lines), allowances=Allowances(self._plan.stated_calls)
-                )
+                line, allowances = next(lines), Allowances(self._plan.stated_calls)
+                its_own = attrs.evolve(context, input=line, turn=line, allowances=allowances)
                 with workflow_span(context.door, self._name) as span, span.current():
                     state, outputs = await step_private(self._plan, its_own, state, body_of(input))
+                    if places := partnerless(state.stuck):
+                        error = stuck_error(places)
+                        error.outputs = outputs
+                        raise error
                 context.door.emitted(outputs)
                 return state, outputs
 

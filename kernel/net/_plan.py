@@ -6,11 +6,12 @@ A plan holds no state, so every instance of a network shares one.
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import cached_property, partial
 from typing import Any, Final
 
 import attrs
 
-from .._buffers import find_cuts, spread_policies
+from .._buffers import find_cuts, sides_in_step, spread_policies, spread_seeds
 from .._steps import PLACE, States
 from ..errors import SettingsError
 from ..policies import Latest, Linear, Policy
@@ -52,11 +53,12 @@ class Join:
     """A barrier."""
 
     node: Node
-    matched: bool
+    by_input: bool  # or else it pairs values in order of arrival
     rank: int  # barriers upstream have lower ranks
     sides: list[int]
     samples: bool  # it fires at the end of a delivery, as one of its sides is `Latest`
     next: Hop | None
+    drops: bool = attrs.field(default=False, kw_only=True)  # a value with no partner is not stuck
 
 
 @attrs.define(eq=False, repr=False)
@@ -79,17 +81,24 @@ class QueuePlan:
     join: Join | None
     seeded: bool  # wired straight from `Initial`
     has_siblings: bool  # its node has another input, and may ask whether a delivery reached both
+    gives_line: bool  # false for a barrier's side whose values serve other inputs than their own
 
-    @property
+    @cached_property
     def bound(self) -> int | None:
-        return None if self.policy._drops else self.policy._capacity
+        """To wait for a partner that never comes would hold up later inputs behind the writer."""
+        return None if self.policy._drops or self.can_be_stuck else self.policy._capacity
 
     @property
+    def can_be_stuck(self) -> bool:
+        """Whether it is a side of a plain barrier that is paired by input."""
+        return self.is_matched and self.join is not None and not self.join.drops
+
+    @cached_property
     def is_matched(self) -> bool:
-        """Whether it is a side of a matched barrier, and so a queue for each input."""
-        return self.join is not None and self.join.matched and not isinstance(self.policy, Latest)
+        """Whether it is a side that is paired by input, and so a queue for each input."""
+        return self.join is not None and self.join.by_input and not isinstance(self.policy, Latest)
 
-    @property
+    @cached_property
     def is_tracked(self) -> bool:
         """Whether it notes itself in the `reached` of each delivery that enters it."""
         samples = self.join is not None and self.join.samples
@@ -144,7 +153,8 @@ class Plan:
         for wire, cut in cuts.items():
             if not isinstance(policy := self._policies.get(wire.target, Linear()), Latest):
                 self._policies[cut["in"]] = policy
-        self._seeded = self._spread_seeds(order)
+        self._seeded = self._straight_from_initial(order)
+        self._ahead = self._sides_ahead(nodes, wires)
         self._entries: dict[Port, Hop | None] = {}
         self.queues: list[QueuePlan] = []
         self.starts: dict[str, tuple[Hop | None, Any]] = {}  # by the path of each `Initial`
@@ -195,19 +205,17 @@ class Plan:
             join is None and sum(port.node[n] in self._wired for n in port.node.stage.inputs) > 1
         )
         self._entries[port] = Hop(ENQUEUE, len(self.queues))
-        self.queues.append(QueuePlan(port, policy, join, port in self._seeded, has_siblings))
+        gives_line = not isinstance(policy, Latest) and not self._ahead.get(port)
+        seeded = port in self._seeded
+        self.queues.append(QueuePlan(port, policy, join, seeded, has_siblings, gives_line))
         return len(self.queues) - 1
 
     def _fuse(self, node: Node, rank: int, is_output: bool) -> None:
         """Plan a fused node. All that lies downstream has been planned."""
         hop = self._route(node["out"], *[Hop(OUTPUT, None)] * is_output)
         match node.stage:
-            case Barrier(inputs=names, matched=matched):
-                latest = [isinstance(self._policies.get(node[name]), Latest) for name in names]
-                if all(latest):
-                    raise SettingsError(f"{node} needs a side that is not a latest buffer")
-                join = Join(node, matched, rank, [], any(latest), hop)
-                join.sides += [self._add_queue(node[name], join) for name in names]
+            case Barrier() as barrier:
+                self._add_barrier(node, barrier, rank, hop)
                 return
             case Protocol() as stage:
                 routes = self._routes(node)
@@ -223,7 +231,42 @@ class Plan:
                 self.starts[node.path] = hop, value
         self._entries[node["in"]] = hop
 
-    def _spread_seeds(self, order: list[Node]) -> set[Port]:
+    def _add_barrier(self, node: Node, stage: Barrier, rank: int, hop: Hop | None) -> None:
+        ports, awaited = [node[name] for name in stage.inputs], self._awaited(node)
+        if not awaited:
+            raise SettingsError(f"{node} needs a side that is not a latest buffer")
+        own = [node[name] for name in awaited if node[name] not in self._ahead]
+        by_input = stage.matched or (len(own) > 1 and not stage.arrival)
+        samples = len(awaited) < len(ports)
+        if by_input and len(own) < len(awaited):
+            # The values of one input are joined first, and then wait as one for the other sides.
+            together = node["+".join(port.name for port in own)]
+            rest = [port for port in ports if port not in own]
+            spread = partial(_spread, [*map([*own, *rest].index, ports)])
+            last = Join(node, False, rank, [], samples, Hop(MAP, spread, hop, node))
+            last.sides += [self._add_queue(port, last) for port in (together, *rest)]
+            ports, samples, hop = own, False, self._entries[together]
+        join = Join(node, by_input, rank, [], samples, hop, drops=stage.matched)
+        join.sides += [self._add_queue(port, join) for port in ports]
+
+    def _awaited(self, barrier: Node) -> list[str]:
+        names = barrier.stage.inputs
+        return [name for name in names if not isinstance(self._policies.get(barrier[name]), Latest)]
+
+    def _sides_ahead(self, nodes: list[Node], wires: list[Wire]) -> dict[Port, bool]:
+        """The plain barriers' sides that seeds put ahead, and whether another side is in step."""
+        if not (initials := [node for node in nodes if isinstance(node.stage, Initial)]):
+            return {}
+        sides = {node: self._awaited(node) for node in nodes if isinstance(node.stage, Barrier)}
+        ends = [(w.source.node, w.source.name, w.target.node, w.target.name) for w in wires]
+        seeds, ahead = spread_seeds(ends, initials, sides), {}
+        for node, names in sides.items():
+            if node.stage == Barrier(len(node.stage.inputs)):
+                own = sides_in_step({name: seeds[node, name] for name in names})
+                ahead |= {node[name]: bool(own) for name in names if name not in own}
+        return ahead
+
+    def _straight_from_initial(self, order: list[Node]) -> set[Port]:
         seeded: set[Port] = set()
         pending = [node for node in order if isinstance(node.stage, Initial)]
         while pending:
@@ -233,6 +276,12 @@ class Plan:
                     if isinstance(wire.target.node.stage, Pass | Buffer | _Relay):
                         pending.append(wire.target.node)
         return seeded
+
+
+def _spread(places: list[int], pair: list[Any]) -> list[Any]:
+    """Put the values that were joined first among the others, in the order of the sides."""
+    values = [*pair[0], *pair[1:]]
+    return [values[place] for place in places]
 
 
 def _is_to_a_fused_peer(wire: Wire) -> bool:

@@ -49,7 +49,7 @@ FAULTS = {
     "input ; copy ; (id ; positive * filter(. < 0)) ; merge ; output": ["gap"],
     "input ; positive ; output  input ; filter(. < 0) ; output  input ; a ; discard": ["gap"],
     "input ; filter(. >= 0) ; (positive * filter(. > 5)) ; merge ; output": ["gap"],
-    "input ; (id * signs) ; add ; output": ["unpaired", "gap"],
+    "input ; (id * signs) ; add ; output": ["gap"],
 }
 
 SOUND = [

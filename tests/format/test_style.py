@@ -96,6 +96,7 @@ def test_the_compiled_graph_is_the_same(random):
         ("a;b(c;d)", ["a ; b", "(c ; d)"]),
         ("a;b( c )", ["a ; b(c)"]),
         ("a;barrier (matched);b", ["a ; barrier(matched) ; b"]),
+        ("a;barrier (arrival);b", ["a ; barrier(arrival) ; b"]),
         ("a;barrier (b*c)", ["a ; barrier", "(b * c)"]),
         ('a . b ; map ( .c + length ( ."d" ) )', ['a.b ; map(.c + length(."d"))']),
         ("(a*b(* c *))", ["(a * b (* c *))"]),

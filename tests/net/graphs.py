@@ -72,6 +72,8 @@ class Buffer:
 class Barrier:
     """It has the sides 0 and 1, and joins each pair into one string."""
 
+    kind: str = "plain"  # or "matched", or "arrival"
+
 
 @attrs.frozen
 class Each:
@@ -174,8 +176,9 @@ def _add(network, stage):
             return chain(net.Buffer(SwapOne() if size == 1 else Newest(size)))
         case Buffer("latest"):
             return chain(net.Buffer(Latest(SEED)))
-        case Barrier():
-            (barrier,), outputs = chain(net.Barrier(), net.Map(joined))
+        case Barrier(kind):
+            pairs = net.Barrier(matched=kind == "matched", arrival=kind == "arrival")
+            (barrier,), outputs = chain(pairs, net.Map(joined))
             return [barrier["in0"], barrier["in1"]], outputs
         case Each(graph, jobs):
             each = net.Each(build(graph), jobs)
@@ -234,8 +237,8 @@ class Sketch:
             ends = [(len(self.nodes) - 1, 0)]
         return ends
 
-    def barrier(self, left, right):
-        ends = self.add(left, Barrier())
+    def barrier(self, left, right, kind="plain"):
+        ends = self.add(left, Barrier(kind))
         self.wire(right, ends[0][0], side=1)
         return ends
 
@@ -296,7 +299,8 @@ class _Generator:
                 # With two that sample in one delivery, nothing says which of them fires first.
                 if self.random.random() < 0.3 and Buffer("latest") not in sketch.nodes:
                     right = sketch.add(right, Buffer("latest"))
-                return sketch.barrier(left, right)
+                    return sketch.barrier(left, right, choose(["plain", "arrival"]))
+                return sketch.barrier(left, right, choose(["plain", "matched", "arrival"]))
             case "loop":
                 head = sketch.add(ends, Pass())
                 is_fused = size == 2 and self.random.random() < 0.5

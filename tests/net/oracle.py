@@ -45,6 +45,7 @@ class Job(NamedTuple):
     """What a worker does with the value in its hands."""
 
     input: int  # the number of the latest input that the value depends on
+    line: int  # the number of the run's input that it descends from
     seconds: int | None  # until it is done; None once it is
     sends: tuple = ()  # (port, value), delivered one at a time
     error: str | None = None
@@ -52,12 +53,13 @@ class Job(NamedTuple):
 
 
 class State(NamedTuple):
-    queues: tuple  # by node and side, the waiting (value, input number)
+    queues: tuple  # by node and side, the waiting (value, input number, line)
     jobs: tuple  # by node
     memories: tuple  # by node, the (graph, state) of each private instance that it keeps
-    inputs: tuple = ()  # (value, input number), not yet taken
+    inputs: tuple = ()  # (value, input number, line), not yet taken
     error: str | None = None
     failed_input: float = math.inf
+    has_lone: bool = False  # an earlier value of a private instance found no partner
 
 
 def put(items, index, item):
@@ -71,7 +73,7 @@ def label(error):
 def possible_outcomes(case, most=20_000):
     """Raises `TooLarge` after about `most` states and outcomes."""
     machine = Machine(case.graph, case.overlap, iter(range(most)))
-    inputs = tuple((value, number) for number, value in enumerate(case.inputs))
+    inputs = tuple((value, number, number) for number, value in enumerate(case.inputs))
     try:
         endings = machine.endings(machine.start._replace(inputs=inputs))
     except RecursionError:  # a run of hundreds of steps
@@ -98,7 +100,7 @@ class Machine:
                 self.wires.append(wire)
         nodes = range(len(self.nodes))
         self.buffers = [[self.buffer(self.cuts.get(n, n), side) for side in (0, 1)] for n in nodes]
-        queues = tuple(((), ((SEED, -1),) * self.samples(node)) for node in nodes)
+        queues = tuple(((), ((SEED, -1, -1),) * self.samples(node)) for node in nodes)
         self.start = State(queues, (None,) * len(nodes), ((),) * len(nodes))
         self.endings, self.inner = cache(self.endings), cache(self.inner)
 
@@ -124,6 +126,10 @@ class Machine:
     def samples(self, node):
         return self.buffers[node][1].kind == "latest"
 
+    def by_input(self, node):
+        stage = self.nodes[node]
+        return isinstance(stage, Barrier) and stage.kind != "arrival" and not self.samples(node)
+
     def endings(self, state):
         """Each way to go on from `state`: the events on the way, and the last state."""
         steps = self.steps(state)
@@ -139,9 +145,9 @@ class Machine:
         is_waiting = any(job and job.seconds for job in state.jobs)
         is_quiet = not steps and not is_waiting
         if state.inputs and state.error is None and (is_quiet or not self.one_at_a_time):
-            (value, number), rest = state.inputs[0], state._replace(inputs=state.inputs[1:])
+            (value, number, line), rest = state.inputs[0], state._replace(inputs=state.inputs[1:])
             try:
-                steps.append(self.deliver(rest, INPUT, 0, value, number))
+                steps.append(self.deliver(rest, INPUT, 0, value, number, line))
             except ValueError as error:
                 steps.append(((), self.fail(rest, label(error), number)))
             except Full:
@@ -162,13 +168,13 @@ class Machine:
         job, (queue, _) = state.jobs[node], state.queues[node]
         if job is None:
             if queue and isinstance(self.nodes[node], WORKERS):
-                value, number = queue[0]
+                value, number, line = queue[0]
                 state = state._replace(queues=put(state.queues, node, (queue[1:], ())))
                 if number >= state.failed_input:
                     yield (), state
                     return
-                for result in self.results(self.nodes[node], state.memories[node], value):
-                    yield (), holding(state, Job(number, *result))
+                for result in self.results(self.nodes[node], state.memories[node], value, line):
+                    yield (), holding(state, Job(number, line, *result))
         elif job.seconds == 0:
             state = state._replace(memories=put(state.memories, node, job.memory))
             yield (), holding(state, job._replace(seconds=None))
@@ -176,7 +182,7 @@ class Machine:
             yield (), self.fail(state, job.error, job.input)
         elif job.seconds is None:
             try:
-                events, after = self.deliver(state, node, *job.sends[0], job.input)
+                events, after = self.deliver(state, node, *job.sends[0], job.input, job.line)
                 yield events, holding(after, job._replace(sends=job.sends[1:]))
             except ValueError as error:
                 yield (), holding(state, job._replace(error=label(error)))
@@ -188,41 +194,51 @@ class Machine:
         jobs = tuple(job if job and job.input < number else None for job in state.jobs)
         return state._replace(jobs=jobs, error=error, failed_input=number)
 
-    def deliver(self, state, node, port, value, number):
+    def deliver(self, state, node, port, *entry):
         """Take a value through every stage that has no queue. If it raises, nothing has moved."""
         queues = [[list(queue) for queue in sides] for sides in state.queues]
         outputs, entered = [], set()
 
-        def leave(node, port, value, number):
+        def leave(node, port, *entry):
             for wire in self.wires:
                 if (wire.source, wire.port) == (node, port):
-                    arrive(wire.target, wire.side, value, number)
+                    arrive(wire.target, wire.side, *entry)
 
-        def arrive(node, side, value, number):
+        def arrive(node, side, value, number, line):
             stage = self.nodes[node]
             if node == OUTPUT:
                 outputs.append(value)
             elif isinstance(stage, (*WORKERS, Barrier)):
                 queue, buffer = queues[node][side], self.buffers[node][side]
-                if buffer.kind == "bounded" and (node, side) not in entered:
-                    if len(queue) >= buffer.size:
+                place = node, side, line if self.by_input(node) else None
+
+                def among(queue):
+                    return [entry for entry in queue if place[2] in (None, entry[2])]
+
+                never_full = self.by_input(node) and stage.kind == "plain"
+                if buffer.kind == "bounded" and place not in entered and not never_full:
+                    if len(among(queue)) >= buffer.size:
                         raise Full
-                    entered.add((node, side))
-                queue.append((value, number))
-                if buffer.kind in ("newest", "latest"):
-                    del queue[: -buffer.size]
-                if isinstance(stage, Barrier) and not self.samples(node) and all(queues[node]):
-                    pair(node, queues[node][0].pop(0), queues[node][1].pop(0))
+                    entered.add(place)
+                queue.append((value, number, line))
+                if buffer.kind in ("newest", "latest") and len(among(queue)) > buffer.size:
+                    queue.remove(among(queue)[0])
+                sides = [among(queue) for queue in queues[node]]
+                if isinstance(stage, Barrier) and not self.samples(node) and all(sides):
+                    for queue, (first, *_) in zip(queues[node], sides, strict=True):
+                        queue.remove(first)
+                    pair(node, sides[0][0], sides[1][0])
             elif isinstance(stage, Map):
-                leave(node, 0, stage(value), number)
+                leave(node, 0, stage(value), number, line)
             elif not isinstance(stage, Filter) or stage(value):
-                leave(node, 0, value, number)
+                leave(node, 0, value, number, line)
 
         def pair(node, *entries):
-            values, numbers = zip(*entries, strict=True)
-            leave(node, 0, joined(values), max(numbers))
+            values, numbers, lines = zip(*entries, strict=True)
+            line = lines[0] if self.samples(node) else max(lines)
+            leave(node, 0, joined(values), max(numbers), line)
 
-        leave(node, port, value, number)
+        leave(node, port, *entry)
         # A barrier with a latest side fires last, so that it sees all of this delivery.
         for barrier in filter(self.samples, range(len(self.nodes))):
             while queues[barrier][0]:
@@ -233,9 +249,11 @@ class Machine:
     def is_stuck(self, state):
         return (
             any(state.jobs)
+            or state.has_lone
             or any(
                 left or (right and not self.samples(n))
                 for n, (left, right) in enumerate(state.queues)
+                if self.nodes[n] != Barrier("matched")
             )
             or any(
                 self.inner(graph).is_stuck(end)
@@ -245,23 +263,37 @@ class Machine:
             )
         )
 
+    def swept(self, state):
+        """A private instance that is quiet gives up the partners of values that have left it."""
+        live = {
+            line
+            for n, (left, right) in enumerate(state.queues)
+            for *_, line in (() if self.by_input(n) else left if self.samples(n) else left + right)
+        }
+        for node in filter(self.by_input, range(len(self.nodes))):
+            kept = tuple(tuple(e for e in side if e[2] in live) for side in state.queues[node])
+            is_lone = kept != state.queues[node] and self.nodes[node].kind == "plain"
+            queues = put(state.queues, node, kept)
+            state = state._replace(queues=queues, has_lone=state.has_lone or is_lone)
+        return state
+
     def inner(self, graph):
         return Machine(graph, True, self.fuel)
 
-    def ask(self, graph, before, value):
+    def ask(self, graph, before, value, line):
         """Each way that a private instance may answer: (seconds, outputs, error, state after)."""
         machine, answers = self.inner(graph), set()
         for events, end in machine.endings(
-            (before or machine.start)._replace(inputs=((value, 0),))
+            (before or machine.start)._replace(inputs=((value, 0, line),))
         ):
             outputs = tuple(event for event in events if event != TICK)
             if error := end.error or ("stuck" if any(end.jobs) else None):
                 answers.add((events.count(TICK), (), error, before))
             else:
-                answers.add((events.count(TICK), outputs, None, end))
+                answers.add((events.count(TICK), outputs, None, machine.swept(end)))
         return answers
 
-    def results(self, stage, memory, value):
+    def results(self, stage, memory, value, line):
         """Each way that a worker's job may go: (seconds, sends, error, memory)."""
         match stage:
             case Work():
@@ -278,15 +310,17 @@ class Machine:
                         ((graph, end),),
                     )
                     for seconds, outputs, error, end in self.ask(
-                        graph, memory and memory[0][1], value
+                        graph, memory and memory[0][1], value, line
                     )
                 }
             case Race(graphs):
                 memory = memory or tuple((graph, None) for graph in graphs)
-                choices = product(*(self.ask(graph, before, value) for graph, before in memory))
+                choices = product(
+                    *(self.ask(graph, before, value, line) for graph, before in memory)
+                )
                 return {result for answers in choices for result in race(memory, answers)}
             case Each(graph, jobs):
-                choices = product(*(self.ask(graph, None, item) for item in elements(value)))
+                choices = product(*(self.ask(graph, None, item, line) for item in elements(value)))
                 return {result for answers in choices for result in self.each(graph, jobs, answers)}
 
     def each(self, graph, jobs, answers):

@@ -162,7 +162,7 @@ async def test_a_cancelled_receive_loses_no_output():
 
 async def test_an_earlier_input_behind_an_undelivered_later_one_is_output(autojump_clock):
     network = Network()
-    middle, join = network.add(worker()), network.add(Barrier())
+    middle, join = network.add(worker()), network.add(Barrier(arrival=True))
     network.wire(network.input, network.add(Filter(bool)), middle, network.output)
     network.wire(network.input, network.add(worker(1, str)), middle)
     numbers = network.add(Filter(lambda value: isinstance(value, int)))

@@ -31,10 +31,10 @@ def work(letter, *seconds, fails_on=""):
     return Work(Map(letter, fails_on), seconds or (0, 0, 0))
 
 
-def branches(*chains, barrier=False):
+def branches(*chains, barrier=None):
     sketch = Sketch()
     ends = [sketch.add(sketch.input, *stages) for stages in chains]
-    return sketch.finish(sketch.barrier(*ends) if barrier else [end for [end] in ends])
+    return sketch.finish(sketch.barrier(*ends, barrier) if barrier else [end for [end] in ends])
 
 
 def chain(*stages):
@@ -62,12 +62,16 @@ def attempt(graph):
 
 def slow_pair_beside_a_failure():
     sketch = Sketch()
-    pair = sketch.barrier(*(sketch.add(sketch.input, Filter(digit)) for digit in "12"))
+    pair = sketch.barrier(*(sketch.add(sketch.input, Filter(digit)) for digit in "12"), "arrival")
     failing = sketch.add(sketch.input, work("b", 0, 1, fails_on="2"))
     return sketch.finish(sketch.add(pair, work("a", 3, 3)) + failing)
 
 
-PAIR = branches([Filter("1")], [Filter("2")], barrier=True)
+def uneven(kind):
+    return branches([work("a")], [Filter("1")], barrier=kind)
+
+
+PAIR = branches([Filter("1")], [Filter("2")], barrier="arrival")
 
 # Each has all its outcomes, as outputs and a dot for each second, and then any error.
 TINY = {
@@ -83,12 +87,12 @@ TINY = {
         ["1 2 . 3"],
     ),
     "a lossy buffer": (Case(chain(Buffer("newest"), work("a"))), ["1a 2a", "2a"]),
-    "an unpaired value": (
-        Case(branches([work("a")], [Filter("1")], barrier=True)),
-        ["1a+2 ! stuck"],
-    ),
+    "a stuck value": (Case(uneven("plain")), ["2a+2 ! stuck"]),
+    "a dropped value": (Case(uneven("matched")), ["2a+2"]),
+    "a pair across inputs": (Case(uneven("arrival")), ["1a+2 ! stuck"]),
+    "a stuck value in a try": (Case(attempt(uneven("plain"))), ["2a+2 ! stuck"]),
     "a latest side": (
-        Case(branches([work("a")], [work("b"), Buffer("latest")], barrier=True), "1"),
+        Case(branches([work("a")], [work("b"), Buffer("latest")], barrier="plain"), "1"),
         ["1a+0", "1a+1b"],
     ),
     "a failure beside a success": (

@@ -13,7 +13,7 @@ from tests.net.running import chain, drive, worker
 
 def pairing(*left, right):
     network = Network()
-    join = network.add(Barrier(), "pair", where="a.plumb:4")
+    join = network.add(Barrier(arrival=True), "pair", where="a.plumb:4")
     network.wire(network.input, *map(network.add, left), join, network.output)
     network.wire(network.input, network.add(Filter(right)), join["in1"])
     return network

@@ -46,7 +46,7 @@ def test_a_buffer_before_the_output_loses_nothing():
 
 def test_a_lossy_side_of_a_barrier_pairs_its_newest_values():
     source = """let main : !int -> !(int, int) = plumb(i, o) {
-      i ; (filter(. > 0) ; buffer(newest: 2) ⊗ filter(. < 0)) ; barrier ; o
+      i ; (filter(. > 0) ; buffer(newest: 2) ⊗ filter(. < 0)) ; barrier(arrival) ; o
     }"""
     assert play(source, [1, 2, 3, -1, -2]).values == [[2, -1], [3, -2]]
 

@@ -1,4 +1,4 @@
-"""`barrier(matched)`, from its spelling to its run."""
+"""`barrier(matched)` and `barrier(arrival)`, from their spelling to their run."""
 
 import pytest
 
@@ -34,6 +34,12 @@ def test_it_pairs_the_values_of_one_input_and_counts_the_rest(source, caplog):
     assert said.endswith("3")
 
 
+@pytest.mark.parametrize("barrier", ["barrier(arrival)", "barrier\n( arrival )"])
+def test_arrival_pairs_across_inputs_with_no_warning(barrier):
+    assert codes(joined(barrier)) == []
+    assert play(joined(barrier), [1, 2]).outputs == [[2, -1]]
+
+
 @pytest.mark.parametrize("arguments", ["()", "(matches)", "(matched: true)", "(matched, 2)", "(1)"])
 def test_other_arguments_are_refused_with_the_usage(arguments):
     (error,) = diagnostics(joined(f"barrier{arguments}"))
@@ -53,6 +59,7 @@ def test_a_process_named_matched_still_starts_a_chain(gap):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_picture_tells_it_from_a_plain_barrier(format):
-    assert "matched" in draw(graph(joined("barrier(matched)")), format)
-    assert "matched" not in draw(graph(joined("barrier")), format)
+@pytest.mark.parametrize("kind", ["matched", "arrival"])
+def test_a_picture_tells_it_from_a_plain_barrier(format, kind):
+    assert kind in draw(graph(joined(f"barrier({kind})")), format)
+    assert kind not in draw(graph(joined("barrier")), format)

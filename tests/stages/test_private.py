@@ -22,7 +22,7 @@ let total : !int -> !int = plumb(i, o) {
 """
 PAIRS = """
 let pairs : !int -> !int = plumb(i, o) {
-  i ; (filter(. > 0) ⊗ filter(. < 0)) ; barrier ; map(.[0] * .[1]) ; o
+  i ; (filter(. > 0) ⊗ filter(. < 0)) ; barrier(arrival) ; map(.[0] * .[1]) ; o
 }
 """
 

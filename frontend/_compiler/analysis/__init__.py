@@ -45,8 +45,8 @@ def _diagnose(main: ir.Graph) -> Iterator[Diagnostic]:
         yield from gaps(flow, search)
         yield from unused_agents(flow)
         yield from futile_tests(flow)
+        yield from unpaired_barriers(flow, search)
     yield from unread_fields(main, flows)
-    yield from unpaired_barriers(flows, search)
     yield from endless_loops(flows.values())
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from kernel._buffers import find_cuts, spread_policies
-from kernel.policies import Linear, Policy
+from kernel.policies import Linear
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic
@@ -33,12 +33,6 @@ def queue_faults(flow: Flow) -> Iterator[Diagnostic]:
 
 def _never_full(graph: ir.Graph) -> set[tuple[ir.Node, str]]:
     """The inputs whose queue is unbounded, or drops values, and so never blocks a writer."""
-    found = queue_policies(graph)
-    return {queue for queue, policy in found if policy._drops or policy._capacity is None}
-
-
-def queue_policies(graph: ir.Graph) -> list[tuple[tuple[ir.Node, str], Policy]]:
-    """Each input that has a queue, with its policy."""
     wires = [(wire.source.node, wire.target.node, wire.target.name) for wire in graph.wires]
     fused = [n for n in graph.nodes if is_relay(n) or isinstance(n.stage, ir.Map | ir.Filter)]
     queued = {*graph.nodes} - {*fused}
@@ -46,4 +40,5 @@ def queue_policies(graph: ir.Graph) -> list[tuple[tuple[ir.Node, str], Policy]]:
     policies = spread_policies(wires, buffers, queued)
     queues = [(node, port) for _, node, port in wires if node in queued]
     queues += [wires[cut][1:] for cut in find_cuts(fused, wires)[1]]
-    return [(queue, policies.get(queue, Linear())) for queue in queues]
+    found = ((queue, policies.get(queue, Linear())) for queue in queues)
+    return {queue for queue, policy in found if policy._drops or policy._capacity is None}

@@ -6,24 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from .. import ir as ir
 from ..expressions import spelling
-from ..syntax import tree
 from .filters import keeps_values
-
-_OPPOSITES = [{"=", "!="}, {"<", ">="}, {">", "<="}]
-
-
-def are_opposite(one: tree.Expr, other: tree.Expr) -> bool:
-    """Whether each condition is plainly the negation of the other."""
-    for a, b in (one, other), (other, one):
-        if isinstance(a, tree.Unary) and spelling(a.operand) == spelling(b):
-            return True
-    if not isinstance(one, tree.Binary) or not isinstance(other, tree.Binary):
-        return False
-    operators = {one.operator, other.operator}
-    if operators == {"and", "or"}:
-        return are_opposite(one.left, other.left) and are_opposite(one.right, other.right)
-    alike = spelling((one.left, one.right)) == spelling((other.left, other.right))
-    return alike and operators in _OPPOSITES
 
 
 def filters_on(way: Sequence[ir.Wire]) -> list[ir.Node]:

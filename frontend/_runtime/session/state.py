@@ -10,7 +10,7 @@ import attrs
 
 from kernel import net
 from kernel._steps import END, PLACE
-from kernel._types import Misfit, checker, preview
+from kernel._types import Misfit, Tuple, Type, checker, preview
 from kernel._util import History
 from kernel.agents.llm._memory import detached, most_recent
 from kernel.door import Attached, Message, Reply, ToolResult
@@ -45,7 +45,6 @@ class _Instance:
     agents: dict[str, _Agent] = attrs.Factory(dict)
     inner: dict[str, _Instance] = attrs.Factory(dict)  # of `try`, `with` and `race`
     started: list[str] = attrs.Factory(list)  # the `initial` stages that have sent their value
-    delayed: list[str] = attrs.Factory(list)  # the barriers that those have put out of step
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -79,8 +78,6 @@ class State:
                 for line in {origin.line for _, origin in entries}:
                     unmatched[line, index] = contents_of([e for e in entries if e[1].line == line])
             queues.append(contents_of([] if queue.is_matched else entries))
-            if queue.join is not None and queue.join.node.path in saved.delayed:
-                self._notices.delays[queue.join] = None
         states = [self._load_node(saved, n, typed.get(n.node.path), prefix) for n in plan.nodes]
         for what in _left_in(saved, prefix):
             self._lose(f"{what}, as the program has no such place now")
@@ -91,7 +88,7 @@ class State:
         self, saved: _Instance, queue: QueuePlan, typed: ir.Node | None, prefix: str
     ) -> list[Entry]:
         entries, key = [], _key(queue)
-        type = typed.inputs.get(queue.port.name) if typed else None
+        type = _type_at(typed, queue.port.name) if typed else None
         for line, value in saved.queues.pop(key, ()):
             if queue.port.name == PLACE and not _is_a_step(value, queue):
                 path, step = prefix + queue.port.node.path, "`end`" if value == END else value
@@ -174,8 +171,6 @@ class State:
                     saved.inner[key] = self._save(kept, inner, f"{prefix}{key}/")
         unsent = set(map(id, snapshot.starts))
         saved.started.extend(path for path, start in plan.starts.items() if id(start) not in unsent)
-        joins = dict.fromkeys(queue.join for queue in plan.queues)
-        saved.delayed.extend(j.node.path for j in joins if j and j in self._notices.delays)
         return saved
 
     def _save_agent(self, state: ModelState, stage: ModelNode, path: str) -> _Agent | None:
@@ -213,6 +208,13 @@ class State:
 
 def _key(queue: QueuePlan) -> str:
     return f"{queue.port.node.path}@{queue.port.name}"
+
+
+def _type_at(node: ir.Node, port: str) -> Type | None:
+    """A barrier's values that wait together for a seeded side are at a port such as `in0+in1`."""
+    if "+" in port:
+        return Tuple(tuple(node.inputs[side] for side in port.split("+")))
+    return node.inputs.get(port)
 
 
 def _is_a_step(state: str, queue: QueuePlan) -> bool:

@@ -39,9 +39,9 @@ A process is `let name : !A -> !B = BODY`. BODY is a stage, `agent { prompt: "..
 A chain is `a ; b ; c`. Every mention of a name is the same node. Several wires from a node copy, \
 and several into a node merge. `(a * b)` runs two chains side by side, and one stream before it is \
 copied to both: `input ; (a * b) ; barrier ; output` gives pairs.
-Stages: id, copy, merge, discard; barrier (one value from each side, as a tuple, in order of \
-arrival); barrier(matched) (pairs only values of the same input, and drops one with no partner: \
-use it if a side filters, merges or can fail); map(e); \
+Stages: id, copy, merge, discard; barrier (one value from each side, as a tuple, all of the same \
+input; one with no partner is stuck); barrier(matched) (drops such a value: use it if a side \
+filters or can fail); barrier(arrival) (pairs in order of arrival, across inputs); map(e); \
 filter(e); `x.field` for `x ; map(field)`; initial(e) (emits e first, to seed a loop). \
 These take named processes: each(p) (![A] -> ![B], in parallel); race(p, q); with(f: p) (adds p's \
 answer to a record as the field f); try(p) (a second stream reports failures).

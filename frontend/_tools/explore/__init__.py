@@ -24,7 +24,7 @@ MOST_STEPS = 10_000  # for each input
 # Once a loop is known to go on, later runs leave it early.
 _FEW_CALLS = 12
 _FEW_STEPS = 200
-_OVERLAPPING = 12  # runs that are sure to be made, where a barrier could mix inputs
+_OVERLAPPING = 12  # runs that are sure to be made, where a barrier could be left with values
 
 
 @attrs.frozen
@@ -32,7 +32,6 @@ class Exploration:
     runs: int
     fault: Result | None  # the first run that was stuck or failed, which ended the search
     warnings: tuple[Result, ...]  # at most one for each ending
-    crossings: dict[str, Result]  # by the path of a barrier, a run in which it mixed inputs
 
 
 def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
@@ -41,7 +40,6 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
     found, is_wanted = survey(graph), _selection(graph)
     sandbox = Sandbox(program, found.discards, MOST_STEPS)
     warnings: dict[str, Result] = {}
-    crossings: dict[str, Result] = {}
 
     def verdict(result: Result) -> tuple[str, str] | None:
         """What is wrong, and at which node."""
@@ -58,14 +56,8 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
     def shrunk(result: Result) -> Result:
         return shrink(sandbox, result, graph.input_type, lambda r: verdict(r) == verdict(result))
 
-    def crossing(path: str) -> Result:
-        def shows(result: Result) -> bool:
-            return path in result.crossings and result.ending == crossings[path].ending
-
-        return shrink(sandbox, crossings[path], graph.input_type, shows)
-
     number, fault = 0, None
-    overlapping = _OVERLAPPING * found.pairs_in_order
+    overlapping = _OVERLAPPING * found.can_strand
     least = len(found.aims) + 2 + overlapping
     plans = islice(_plans(found.aims, runs, overlapping), max(runs, least))
     for number, (aim, inputs, depth) in enumerate(plans, 1):
@@ -83,13 +75,9 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
             break
         if verdict(result):
             warnings.setdefault(result.ending, result)
-        for path in result.crossings:
-            if path not in crossings or crossings[path].ending != "done":
-                crossings[path] = result
     if fault:
-        return Exploration(number, fault, (), {})
-    smallest = {path: crossing(path) for path in crossings}
-    return Exploration(number, None, tuple(map(shrunk, warnings.values())), smallest)
+        return Exploration(number, fault, ())
+    return Exploration(number, None, tuple(map(shrunk, warnings.values())))
 
 
 def _plans(aims: list[Aim], runs: int, overlapping: int) -> Iterator[tuple[Aim | None, int, int]]:

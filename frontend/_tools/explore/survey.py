@@ -38,7 +38,7 @@ class Survey:
     paths: frozenset[str]  # of the nodes that reply
     guarded: frozenset[str]  # of those among them that are inside a `try` or a `race`
     discards: frozenset[ir.Node]  # each `discard` right after a filter
-    pairs_in_order: bool  # a plain barrier stands where inputs can overlap
+    can_strand: bool  # a barrier that keeps unpaired values stands where inputs can overlap
 
     @cached_property
     def aims_by_origin(self) -> dict[Origin, list[Aim]]:

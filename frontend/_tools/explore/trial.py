@@ -85,7 +85,6 @@ class Result:
     outputs: int
     discarded: int
     steps: int
-    crossings: Mapping[str, str]  # the warning of each barrier that mixed inputs, by its path
 
 
 Author: TypeAlias = Callable[[Site, ModelCall | Question], Line]
@@ -155,7 +154,7 @@ class Sandbox:
         outputs = sum(lines.count(b"\n") for lines in written)
         ending = _ending(error, door, limit)
         counts = outputs, self._discarded, limit.steps
-        return Result(played, ending, str(error or ""), *counts, notices.crossings)
+        return Result(played, ending, str(error or ""), *counts)
 
 
 def _ending(error: RunError | None, door: _Player, limit: StepLimit) -> Ending:

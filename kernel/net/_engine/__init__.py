@@ -1,7 +1,7 @@
 """Runs a plan."""
 
 from .._context import Context, Notices
-from .instance import Carry, Snapshot
+from .instance import Carry, Snapshot, partnerless, stuck_error
 from .private import fresh_job, gather, step_private
 from .queues import contents_of, entries_of
 from .run import Run, RunIn, RunOut, open_run
@@ -19,5 +19,7 @@ __all__ = [
     "fresh_job",
     "gather",
     "open_run",
+    "partnerless",
     "step_private",
+    "stuck_error",
 ]

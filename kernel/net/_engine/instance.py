@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 import attrs
 
-from ..._types import preview
 from ...errors import RunError, Stuck, Suspended
 from ...policies import Latest
 from ...stm import Tx
@@ -17,7 +16,7 @@ from .._context import Context, Trail
 from .._host import START, Origin
 from .._plan import Exchange, Hop, Join, Plan, QueuePlan
 from .activity import Activity
-from .barriers import Matcher, Unmatched, name_of, pair
+from .barriers import REMEDY, Lone, Matcher, Partnerless, Unmatched, pair, unpaired
 from .protocols import drop_after_end, left_in, moves
 from .queues import Contents, LatestQueue, NodeQueue, Outputs, Queue, Ready
 from .routes import follow, route
@@ -44,11 +43,12 @@ class Snapshot:
     stuck: list[str]
     trail: Trail  # of the outputs that led up to it
     starts: Sequence[tuple[Hop | None, Any]] = ()  # initial values that an edit has added
+    lone: dict[int, Lone] = attrs.Factory(dict)
 
 
 @attrs.define(eq=False, repr=False)
 class Carry:
-    """Makes a run one turn of a conversation: values that it leaves behind are not stuck."""
+    """Makes a run one turn of a conversation: values that a later turn can free are not stuck."""
 
     line: int  # of the turn's input
     before: Snapshot | None
@@ -57,7 +57,13 @@ class Carry:
 
 
 def stuck_error(places: Iterable[str]) -> Stuck:
-    return Stuck("\n".join(f"stuck: {place}" for place in places))
+    places = list(places)
+    remedy = [REMEDY] if partnerless(places) else []
+    return Stuck("\n".join([*(f"stuck: {place}" for place in places), *remedy]))
+
+
+def partnerless(places: Iterable[str]) -> list[str]:
+    return [place for place in places if isinstance(place, Partnerless)]
 
 
 class Instance(Activity):
@@ -80,7 +86,7 @@ class Instance(Activity):
         self.private = private
         self.output = Outputs(self, holds_back=not private)  # a private one is read when quiet
         self.queues: list[Any] = [_kind_of(queue)(self, queue) for queue in plan.queues]
-        self.matcher = Matcher(self, plan, self.queues) if plan.matches else None
+        self.matcher = Matcher(self, plan, self.queues, context) if plan.matches else None
         self._late = self.variable(Counter[str](), "late") if plan.has_protocols else None
         self.nodes: list[_Node] = []
         self.ready: deque[Ready] = deque()  # busy nodes that no task is running
@@ -95,13 +101,16 @@ class Instance(Activity):
             queue.contents.set(tx, contents)  # `crowds` holds no input back from a quiet instance
         if self.matcher is not None:
             self.matcher.restore(tx, snapshot.unmatched)
+            self.matcher.lone.set(tx, snapshot.lone)
         return self.deliver(tx, snapshot.starts, Origin(START, START, (), []))
 
     def save(self, tx: Tx, trail: Trail) -> Snapshot:
+        stuck = list(self.stuck(tx))  # first, as it sweeps
         queues = [queue.contents.get(tx) for queue in self.queues]
         unmatched = {} if self.matcher is None else self.matcher.save(tx)
+        lone = {} if self.matcher is None else self.matcher.lone.get(tx)
         states = [node.state for node in self.nodes]
-        return Snapshot(queues, unmatched, states, list(self.stuck(tx)), trail)
+        return Snapshot(queues, unmatched, states, stuck, trail, (), lone)
 
     @property
     def is_in_mid_step(self) -> bool:
@@ -109,18 +118,21 @@ class Instance(Activity):
         return any(node.origin is not None for node in self.nodes)
 
     def sweep(self, tx: Tx) -> None:
-        """Between deliveries, drop the values at matched barriers whose partners cannot come."""
+        """Between deliveries, clear away the values at barriers whose partners cannot come."""
         if self.matcher is not None:
             self.matcher.sweep(tx, self._live_lines)
 
     def _live_lines(self, tx: Tx) -> list[int]:
-        queues = (queue for queue in self.queues if type(queue) is not LatestQueue)
+        queues = (queue for queue in self.queues if queue.gives_line)
         queued = [line for queue in queues for line in queue.lines(tx)]
         return queued + [line for node in self.nodes for line in node.lines_in_hand(tx)]
 
+    def lines_left(self, tx: Tx) -> set[int]:
+        return {*self._live_lines(tx), *(self.matcher.lines(tx) if self.matcher else ())}
+
     def report_drops(self) -> None:
         if self.matcher is not None:
-            self.matcher.report(self.context)
+            self.matcher.report()
         for what, count in self._late.value.items() if self._late is not None else ():
             self.context.notices.count(what, count)
 
@@ -165,7 +177,7 @@ class Instance(Activity):
                 continue
             for line in dict.fromkeys([q.line for q in origin.reached if q.sampler is join]):
                 sides = self._sides(tx, join, line)
-                while entry := pair(tx, join, sides, origin, self.context):
+                while entry := pair(tx, sides, origin, self.context):
                     if rest := route(self.plan, join.next)(tx, self, *entry, woken):
                         follow(rest, tx, self, woken)
 
@@ -178,7 +190,7 @@ class Instance(Activity):
             self._late.set(tx, self._late.get(tx) + dropped)
 
     def _sides(self, tx: Tx, join: Join, line: int) -> list[Queue]:
-        if self.matcher is not None and join.matched:
+        if self.matcher is not None and join.by_input:
             return self.matcher.sides(tx, join, line)
         return [self.queues[index] for index in join.sides]
 
@@ -193,17 +205,17 @@ class Instance(Activity):
 
     def stuck(self, tx: Tx) -> Iterator[str]:
         """Describe what a quiet instance has left."""
+        if self.matcher is not None:
+            self.sweep(tx)
+            yield from self.matcher.stuck(tx)
         for queue, plan in zip(self.queues, self.plan.queues, strict=True):
             size = queue.size(tx)
             if plan.join is None or size <= plan.seeded or isinstance(plan.policy, Latest):
                 continue
             if isinstance(plan.join, Exchange):
-                yield from left_in(plan.join, plan.port.name, queue.peek(tx)[0], size)
+                yield from left_in(plan.join, plan.port.name, queue.first(tx), size)
             else:
-                count = f"{size} unpaired value{'s' * (size > 1)}"
-                first = preview(queue.peek(tx)[0])
-                place = f"{name_of(plan.join)} holds {count} at {plan.port.name}"
-                yield f"{place}, starting with {first}"
+                yield unpaired(plan.join, plan.port.name, size, queue.first(tx))
         for live in self.nodes:
             yield from live.stuck(tx)
 

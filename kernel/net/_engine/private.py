@@ -43,7 +43,6 @@ async def step_private(
             raise failure
         if instance.is_in_mid_step:
             raise stuck_error(instance.stuck(tx))
-        instance.sweep(tx)
         batches = instance.output.drain(tx)
         trail = context.join(tuple(post for _, trail in batches for post in trail))
         return instance.save(tx, trail), [output for outputs, _ in batches for output in outputs]

@@ -29,11 +29,21 @@ _MANY_OUTPUTS = 256  # unread outputs that hold every delivery back
 class Queue:
     """A queue of entries, which tells its instance when it is crowded and when it has room."""
 
-    __slots__ = ("_activity", "_bound", "_is_tracked", "_keeps", "contents", "line", "sampler")
+    __slots__ = (
+        "_activity",
+        "_bound",
+        "_is_tracked",
+        "_keeps",
+        "contents",
+        "gives_line",
+        "line",
+        "sampler",
+    )
 
     def __init__(self, activity: Activity, plan: QueuePlan, line: int = START) -> None:
         self.contents = activity.variable(_EMPTY, plan.port.node.path, "@", plan.port.name)
-        self.line = line  # at a matched barrier, of the input whose values it holds
+        self.line = line  # at a side that is paired by input, of the input whose values it holds
+        self.gives_line = plan.gives_line
         self.sampler = plan.join if plan.join is not None and plan.join.samples else None
         self._activity = activity
         self._bound, self._is_tracked = plan.bound, plan.is_tracked
@@ -82,6 +92,10 @@ class Queue:
     def peek(self, tx: Tx) -> Entry | None:
         front: tuple[Entry, Any] | None = self.contents.get(tx)[0]
         return None if front is None else front[0]
+
+    def first(self, tx: Tx) -> Any:
+        """The oldest value, which must exist."""
+        return self.contents.get(tx)[0][0][0]
 
     def lines(self, tx: Tx) -> Iterator[int]:
         """The line of each value's input."""

@@ -86,7 +86,7 @@ class _Writer:
                 if join.samples:  # it fires at the end of the delivery
                     return None
                 sides = self._sides(join, origin)
-                arguments = f"{self._name(join)}, {sides}, {origin}, instance.context"
+                arguments = f"{sides}, {origin}, instance.context"
                 add(f"if {result} := pair(tx, {arguments}):")
                 return self.write(join.next, f"{result}[0]", f"{result}[1]", depth + 1)
             elif kind is COPY:
@@ -114,7 +114,7 @@ class _Writer:
         return f"queues[{self._name(index)}]"
 
     def _sides(self, join: Join, origin: str) -> str:
-        if join.matched:
+        if join.by_input:
             return f"instance.matcher.sides(tx, {self._name(join)}, {origin}.line)"
         return f"[{', '.join(self._side(index, origin) for index in join.sides)}]"
 

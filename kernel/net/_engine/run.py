@@ -18,7 +18,7 @@ from .._allowance import Allowances
 from .._context import Caller, Context, Trail
 from .._host import START, Origin
 from .._plan import MAP, Plan
-from .instance import Carry, Instance, stuck_error
+from .instance import Carry, Instance, partnerless, stuck_error
 from .node import new_instance
 from .queues import Ready
 from .workers import Workers
@@ -158,7 +158,7 @@ class RunIn(In[Any]):
 
     def _progress(self) -> tuple[int, set[int]]:
         """How many inputs were taken, and the lines of those with a value still in the network."""
-        return self._count.value, set(atomically_nowait(self._instance._live_lines))
+        return self._count.value, atomically_nowait(self._instance.lines_left)
 
     def _close(self, tx: Tx, end: str) -> None:
         if self._closed.get(tx) != "outlet":
@@ -224,8 +224,11 @@ class RunOut(Out[Any]):
         tx.check(is_ending and instance.quiet.get(tx))
         failure = instance.failure.get(tx)
         if failure is None and self._carry is not None and not instance.is_in_mid_step:
-            instance.sweep(tx)
-            self._carry.after = instance.save(tx, ())
+            after = instance.save(tx, ())
+            if places := partnerless(after.stuck):
+                failure = stuck_error(places)
+            else:
+                self._carry.after = after
         elif failure is None and (places := list(instance.stuck(tx))):
             failure = stuck_error(places)
         self._reported, self._has_ended = failure, True
@@ -281,6 +284,7 @@ async def open_run(
     plan: Plan, context: Context, *, overlap: bool, carry: Carry | None = None
 ) -> AsyncIterator[Run]:
     context.allowances = Allowances(plan.stated_calls)
+    context.turn = carry.line if carry else None
     instance = new_instance(plan, context, private=False)
     try:
         instance.ready += atomically_nowait(instance.start, carry.before if carry else None)

@@ -1,0 +1,43 @@
+"""Values that a turn leaves at a barrier."""
+
+import pytest
+
+import frontend
+from kernel.errors import Stuck
+
+PAIRS = "let pairs : !int -> !json = plumb(i, o) { i ; (filter(. >= 0) * filter(. <= 0)) ; %s ; o }"
+
+
+def send(barrier, file, *values, stage="pairs"):
+    main = f"let main : !int -> !json = plumb(i, o) {{ i ; {stage} ; o }}"
+    with frontend.compile(f"{PAIRS % barrier}\n{main}").session_sync(file) as chat:
+        return [chat.send(value) for value in values]
+
+
+@pytest.mark.parametrize("stage", ["pairs", "race(pairs)"])
+def test_a_turn_that_leaves_a_value_with_no_partner_is_stuck_alone(stage, tmp_path):
+    for value in 1, -1:
+        with pytest.raises(Stuck, match=f"1 unpaired value at in., starting with {value} "):
+            send("barrier", tmp_path / "s", value, stage=stage)
+    assert send("barrier", tmp_path / "s", 0, stage=stage) == [[[0, 0]]]
+
+
+def test_arrival_keeps_a_value_for_a_later_turn(tmp_path):
+    assert send("barrier(arrival)", tmp_path / "s", 1, -1) == [[], [[1, -1]]]
+
+
+@pytest.mark.parametrize("stage", ["pairs", "race(pairs)"])
+def test_an_earlier_turns_value_is_named_and_dropped_and_fails_no_turn(stage, tmp_path, caplog):
+    send("barrier(arrival)", tmp_path / "s", 41, stage=stage)
+    assert send("barrier", tmp_path / "s", 0, 0, stage=stage) == [[[0, 0]]] * 2
+    (said,) = caplog.messages
+    assert "dropped" in said
+    assert "starting with 41" in said
+
+
+def test_values_that_wait_together_for_a_seeded_side_are_kept(tmp_path):
+    program = frontend.compile("""let main : !int -> !json = plumb(i, o) {
+      i ; (filter(. > 0) * filter(. < 0) ; initial(0) * filter(. > 0) ; map(. * 10)) ; barrier ; o
+    }""")
+    with program.session_sync(tmp_path / "s") as chat:
+        assert [chat.send(n) for n in (1, 2, -1)] == [[[1, 0, 10]], [], [[2, -1, 20]]]
