@@ -259,7 +259,8 @@ class Plan:
             return {}
         sides = {node: self._awaited(node) for node in nodes if isinstance(node.stage, Barrier)}
         ends = [(w.source.node, w.source.name, w.target.node, w.target.name) for w in wires]
-        seeds, ahead = spread_seeds(ends, initials, sides), {}
+        seeds = spread_seeds(ends, initials, sides)
+        ahead: dict[Port, bool] = {}
         for node, names in sides.items():
             if node.stage == Barrier(len(node.stage.inputs)):
                 own = sides_in_step({name: seeds[node, name] for name in names})

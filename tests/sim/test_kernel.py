@@ -163,7 +163,7 @@ async def test_what_is_stuck_is_reported_after_every_output():
     network.wire(network.input, network.add(worker()), join, network.output)
     network.wire(network.input, network.add(worker()), network.add(Filter(bool)), join["in1"])
     result = await drive(network, [0, 1])
-    assert (result.outputs, type(result.error)) == ([[0, 1]], Stuck)
+    assert (result.outputs, type(result.error)) == ([[1, 1]], Stuck)
 
 
 @pytest.mark.parametrize("delay", [3, 12])

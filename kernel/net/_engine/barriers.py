@@ -17,10 +17,9 @@ from .activity import Activity
 from .queues import Contents, Queue
 
 # By the line of an input, and the index of a barrier's side in the plan.
-_Place: TypeAlias = tuple[int, int]
-Unmatched: TypeAlias = dict[_Place, Contents]
+Unmatched: TypeAlias = dict[tuple[int, int], Contents]
 
-_FEW = 64  # queues that are not worth a sweep
+_FEW = 64  # groups of queues that are not worth a sweep
 REMEDY = "barrier(matched) drops a value with no partner, and barrier(arrival) pairs across inputs"
 
 
@@ -86,38 +85,44 @@ class Matcher:
         self._plan = plan
         self._context = context
         self._fixed = fixed  # the instance's own queues: those of these sides stay empty
-        # An empty queue means nothing, so one is added in place. Only a sweep replaces the dict.
-        self._queues: TVar[dict[_Place, Queue]] = activity.variable({}, "unmatched")
+        # Empty queues mean nothing, so they are added in place. Only a sweep replaces the dict.
+        self._groups: TVar[dict[tuple[int, Join], list[Queue]]] = activity.variable({}, "unmatched")
         self._dropped: TVar[Counter[str]] = activity.variable(Counter(), "dropped")
         self.lone: TVar[dict[int, Lone]] = activity.variable({}, "lone")  # by side
         self._lone_lines: set[int] = set()  # only beside a log, which grows with the input anyway
         self._most = _FEW
 
-    def side(self, tx: Tx, index: int, line: int) -> Queue:
-        """The queue in which a value of this input is to wait."""
-        queues = self._queues.get(tx)
-        if (queue := queues.get((line, index))) is None:
-            queue = queues[line, index] = Queue(self._activity, self._plan.queues[index], line)
-        return queue
-
     def sides(self, tx: Tx, join: Join, line: int) -> list[Queue]:
         """The queue for this input at each side. A `Latest` side has one for all inputs."""
-        queues = self._queues.get(tx)
-        return [queues.get((line, index)) or self._fixed[index] for index in join.sides]
+        groups = self._groups.get(tx)
+        if (sides := groups.get((line, join))) is None:
+            plans = self._plan.queues
+            sides = groups[line, join] = [
+                Queue(self._activity, plans[i], line) if plans[i].is_matched else self._fixed[i]
+                for i in join.sides
+            ]
+        return sides
+
+    def _held(self, tx: Tx) -> list[tuple[Join, int, Queue]]:
+        """Each queue of one input that has a value, after the index of its side in the plan."""
+        return [
+            (join, index, queue)
+            for (_, join), sides in self._groups.get(tx).items()
+            for index, queue in zip(join.sides, sides, strict=True)
+            if queue.size(tx) and queue.gives_line
+        ]
 
     def is_crowded(self, tx: Tx) -> bool:
-        return len(self._queues.get(tx)) > self._most
+        return len(self._groups.get(tx)) > self._most
 
     def sweep(self, tx: Tx, live_lines: Callable[[Tx], list[int]]) -> None:
         """Keep only a count of the values of each input that has none elsewhere in the instance."""
-        waiting = {place: queue for place, queue in self._queues.get(tx).items() if queue.size(tx)}
-        live = set(lines := live_lines(tx) if waiting else [])
+        held, groups, turn = self._held(tx), self._groups.get(tx), self._context.turn
+        live = set(lines := live_lines(tx) if held else [])
         kept, dropped, lone = {}, self._dropped.get(tx).copy(), self.lone.get(tx).copy()
-        for (line, index), queue in waiting.items():
-            join, turn = self._plan.queues[index].join, self._context.turn
-            assert join is not None
-            if line in live:
-                kept[line, index] = queue
+        for join, index, queue in held:
+            if (line := queue.line) in live:
+                kept[line, join] = groups[line, join]
             elif join.drops:
                 dropped[f"{_named(join)} dropped values that had no partner"] += queue.discard(tx)
             elif turn is not None and line < turn:  # to fail this turn would fail each later one
@@ -129,7 +134,7 @@ class Matcher:
                 _tally(lone, index, Lone(queue.discard(tx), line, queue.first(tx)))
                 if self._context.log is not None:
                     self._lone_lines.add(line)
-        self._queues.set(tx, kept)
+        self._groups.set(tx, kept)
         self._dropped.set(tx, dropped)
         self.lone.set(tx, lone)
         self._most = _FEW + 2 * len(kept) + len(lines)  # so sweeps cost a constant for each value
@@ -138,8 +143,8 @@ class Matcher:
         """Describe the values that a sweep has counted, and then those that it has kept."""
         yield from map(Partnerless, self._describe(self.lone.get(tx)))
         waiting: dict[int, Lone] = {}
-        for (line, index), queue in self._queues.get(tx).items():
-            _tally(waiting, index, Lone(queue.size(tx), line, queue.first(tx)))
+        for _, index, queue in self._held(tx):
+            _tally(waiting, index, Lone(queue.size(tx), queue.line, queue.first(tx)))
         yield from self._describe(waiting)
 
     def _describe(self, sides: dict[int, Lone]) -> Iterator[str]:
@@ -151,16 +156,18 @@ class Matcher:
 
     def lines(self, tx: Tx) -> set[int]:
         """The inputs that have a value at a plain barrier. Only with a log are all known."""
-        held = (place for place, queue in self._queues.get(tx).items() if queue.size(tx))
-        return self._lone_lines | {line for line, i in held if self._plan.queues[i].can_be_stuck}
+        held = {queue.line for join, _, queue in self._held(tx) if not join.drops}
+        return held | self._lone_lines
 
     def report(self) -> None:
         for what, count in self._dropped.value.items():
             self._context.notices.count(what, count)
 
     def save(self, tx: Tx) -> Unmatched:
-        return {place: queue.contents.get(tx) for place, queue in self._queues.get(tx).items()}
+        return {(queue.line, index): queue.contents.get(tx) for _, index, queue in self._held(tx)}
 
     def restore(self, tx: Tx, saved: Unmatched) -> None:
         for (line, index), contents in saved.items():
-            self.side(tx, index, line).contents.set(tx, contents)
+            join = self._plan.queues[index].join
+            assert join is not None
+            self.sides(tx, join, line)[join.sides.index(index)].contents.set(tx, contents)

@@ -82,12 +82,14 @@ class _Writer:
             elif self._hops > _MOST_HOPS:
                 return add(f"yield {self._name(hop)}, {value}, {origin}")
             elif join is not None:
-                add(f"{self._side(hop.what, origin)}.add(tx, ({value}, {origin}))")
+                sides, side = f"s{self._hops}", f"queues[{self._name(hop.what)}]"
+                add(f"{sides} = {self._sides(join, origin)}")
+                if join.by_input:
+                    side = f"{sides}[{join.sides.index(hop.what)}]"
+                add(f"{side}.add(tx, ({value}, {origin}))")
                 if join.samples:  # it fires at the end of the delivery
                     return None
-                sides = self._sides(join, origin)
-                arguments = f"{sides}, {origin}, instance.context"
-                add(f"if {result} := pair(tx, {arguments}):")
+                add(f"if {result} := pair(tx, {sides}, {origin}, instance.context):")
                 return self.write(join.next, f"{result}[0]", f"{result}[1]", depth + 1)
             elif kind is COPY:
                 for branch in hop.what:
@@ -108,15 +110,10 @@ class _Writer:
             hop = hop.next
         return None
 
-    def _side(self, index: int, origin: str) -> str:
-        if self.plan.queues[index].is_matched:
-            return f"instance.matcher.side(tx, {self._name(index)}, {origin}.line)"
-        return f"queues[{self._name(index)}]"
-
     def _sides(self, join: Join, origin: str) -> str:
         if join.by_input:
             return f"instance.matcher.sides(tx, {self._name(join)}, {origin}.line)"
-        return f"[{', '.join(self._side(index, origin) for index in join.sides)}]"
+        return f"[{', '.join(f'queues[{self._name(index)}]' for index in join.sides)}]"
 
     def _name(self, constant: object) -> str:
         self.constants.append(constant)
