@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import trio
 
-from kernel._doors import Budget, Watch, open_door
+from kernel._doors import Budget, Samples, Watch, open_door
 from kernel.door import Door
 from kernel.errors import BudgetSpent, RunError, SettingsError
 from kernel.net import Run
@@ -120,14 +120,16 @@ def open_cache(settings: RunSettings) -> Iterator[RunSettings]:
         yield attrs.evolve(settings, cache=cache, script=settings.replies)
 
 
-def through_cache(door: Door, settings: RunSettings) -> Door:
+def through_cache(
+    door: Door, settings: RunSettings, samples: Samples | None = None, number: int = 0
+) -> Door:
     """The door for one run, given settings from `open_cache`."""
     if settings.cache is None:
         return door
     from kernel._doors import Cache, Cached
 
     assert isinstance(settings.cache, Cache)
-    return Cached(door, settings.cache, settings.replies)
+    return Cached(door, settings.cache, settings.replies, samples, number)
 
 
 def open_doors(
@@ -166,6 +168,7 @@ class Runner:
     audience: Audience | None = None
     carry: Carry | None = None  # if its one run is a turn of a conversation
     spent: defaultdict[int, Spent] = attrs.Factory(lambda: defaultdict(Spent))  # for records
+    samples: Samples = attrs.Factory(Samples)
 
     @asynccontextmanager
     async def start(self, progress: Progress = no_progress) -> AsyncIterator[Running]:
@@ -190,25 +193,41 @@ class Runner:
         return record_ending(self.store, running)
 
     def _start_batch(self, progress: Progress) -> AbstractAsyncContextManager[Running]:
+        enter = self._enter
         if self.store is None:
-            return start_batch(self.run_alone, self.settings, progress, spent=self.spent)
+            return start_batch(
+                self.run_alone, self.settings, progress, check=enter, spent=self.spent
+            )
+        from kernel.journal._facade import batch_inputs
+
         from .journal.batch import RecordedBatch
         from .journal.spent import spent_by_run
 
         def job(notices: Notices, number: int, line: int, value: Any) -> Awaitable[list[Any]]:
             return attrs.evolve(self, notices=notices).run_alone(number, line, value)
 
+        def check(number: int, value: Any) -> None:
+            batch.check(number, value)
+            enter(number, value)
+
+        if self.settings.cache is not None:  # even an input that is skipped keeps its samples
+            for number, (_, value) in enumerate(batch_inputs(self.store, 0)):
+                enter(number, value)
         batch = RecordedBatch(job, self.door, self.notices, self.store)
         finished = batch.finished if self.store.runs else None
         if self.settings.records:
             self.spent.update(spent_by_run(self.store))
-        journal = batch.recorded, batch.check, finished
+        journal = batch.recorded, check, finished
         return start_batch(batch.run, self.settings, progress, *journal, spent=self.spent)
+
+    def _enter(self, number: int, value: Any) -> None:
+        if self.settings.cache is not None:
+            self.samples.enter(number, value)
 
     def open(self, door: Door, number: int = 0, line: int = 0) -> AbstractAsyncContextManager[Run]:
         if self.settings.records:
             door = Counting(door, self.spent[number])
-        door = through_cache(door, self.settings)
+        door = through_cache(door, self.settings, self.samples, number)
         if self.store is None:
             return open_run(self.plan, self._context(door, number), overlap=self.settings.overlap)
         from kernel.journal._facade import Recorder

@@ -13,6 +13,7 @@ from .model_door import ModelDoor
 from .output_file import open_output, refuse_to_displace, refuse_to_replace
 from .outside import Outside
 from .python import ArgumentsMisfit, FunctionFailed, function_failed, result_misfits
+from .samples import Samples
 from .script import Script
 from .spans import Span, agent_span, spans_of, tool_span, workflow_span
 from .stack import Watch, open_door
@@ -36,6 +37,7 @@ __all__ = [
     "Grant",
     "ModelDoor",
     "Outside",
+    "Samples",
     "Script",
     "Span",
     "Terminal",

@@ -35,7 +35,7 @@ from kernel._types import (
     unwrapped,
 )
 from kernel.door import Door
-from kernel.errors import SettingsError
+from kernel.errors import InputError, SettingsError
 
 from ... import _runtime as runtime
 from ..._compiler import equal
@@ -167,6 +167,10 @@ async def _run(
             runtime.assemble(plan, variant.settings, door=door) as runner,
             runner.start(progress) as running,
         ):
+            if variant.settings.cache is not None:  # or a case might take a later one's replies
+                for value in values:
+                    with suppress(InputError):
+                        runner.samples.reserve(variant.program.accept(value))
             yield running
 
     def place(line: int) -> str:
