@@ -105,7 +105,7 @@ def test_a_file_may_be_expected_as_it_prints():
 
 
 @pytest.mark.parametrize(
-    ("judge", "mean", "failures"), [("near", None, 1), ("silent", 0, 4), ("huge", None, 4)]
+    ("judge", "mean", "failures"), [("near", 0.625, 1), ("silent", 0, 4), ("huge", None, 4)]
 )
 def test_a_process_may_be_the_judge(judge, mean, failures):
     result = evaluate("--format", "json", "--score", judge)
@@ -150,14 +150,22 @@ def test_a_failure_never_helps_a_variant(cases, judge):
     result = failing(cases, judge, "--vary", "broken=true", "--format", "json")
     sound, broken = result.values[0]["variants"]
     assert (sound["failures"], broken["failures"]) == (0, sum(bool(f) for _, f in cases))
-    if judge == "points" and broken["failures"]:
+    points = [score for score, _ in cases]
+    is_from_zero = judge == "passes" or min(points) >= 0 < max(points)
+    if broken["failures"] and not is_from_zero:
         assert (broken["mean"], broken["interval"]) == (None, None)
         assert broken["difference"] == {"mean": None, "interval": None}
     else:
         assert broken["mean"] <= sound["mean"] and broken["difference"]["mean"] <= 0
     scores = [case["score"] for case in broken["cases"] if case["error"]]
-    assert scores == [0 if judge == "passes" else None] * broken["failures"]
-    assert failing(cases, judge, "--set", "broken=true", "--min", sound["mean"] + 0.01).code == 3
+    assert scores == [0 if is_from_zero else None] * broken["failures"]
+    assert failing(cases, judge, "--vary", "broken=true", "--min", sound["mean"] + 0.01).code == 3
+
+
+@pytest.mark.parametrize("others", [[], [(0, "")], [(-1, ""), (5, "")]])
+def test_a_lone_variant_cannot_pass_min_by_failing(others):
+    cases = [(-9, "program"), *others]
+    assert failing(cases, "points", "--set", "broken=true", "--min", -100).code == 3
 
 
 def test_the_table_and_min_say_why_a_variant_has_no_mean():
@@ -165,7 +173,7 @@ def test_the_table_and_min_say_why_a_variant_has_no_mean():
     result = failing(cases, "points", "--vary", "broken=true", "--min", "-inf")
     _, sound, broken, _, why, _, comparison, change = result.out.splitlines()
     assert (sound.split()[1], broken.split()[1:3]) == ("-3.000", ["none", "1"])
-    assert why == "The judge gives numbers, so a variant with a failed case has no mean."
+    assert why == "0 may not be the worst score, so a variant with a failed case has no mean."
     assert comparison.endswith("no mean to compare; 0 better, 1 worse, of 2 cases")
     assert "-5 -> failed" in change
     assert result.code == 3

@@ -27,7 +27,7 @@ def test_equal_inputs_are_samples_and_each_gets_its_own_again(model, source, cal
 
 def test_inputs_that_come_to_one_request_keep_their_samples_in_any_order(model):
     numbered(model)
-    first, asked = model.run(MEETING, "abcdef", "--each", *CACHE)
+    first, asked = model.run(MEETING, "abcdef", "--each", "--jobs", 1, *CACHE)  # stored in order
     assert len(asked) == 12
     again, asked = model.run(MEETING, "fedcba", "--each", *CACHE)
     assert (again.values[::-1], asked) == (first.values, [])

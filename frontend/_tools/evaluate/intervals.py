@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from statistics import NormalDist, fmean, stdev
 from typing import TypeAlias
 
-Interval: TypeAlias = (
-    tuple[float, float] | None
-)  # None if the cases are too few, or one has no score
+Interval: TypeAlias = tuple[float, float] | None  # None for too few cases, or an unscored one
 
 _Z = NormalDist().inv_cdf(0.975)
 

@@ -83,7 +83,7 @@ def as_table(results: Sequence[Result]) -> str:
         rows.append(["(the judge)", "", "", "", *spending(judging), ""])
     lines: list[str] = []
     if any(result.mean == NO_SCORE for result in results):
-        lines += "", "The judge gives numbers, so a variant with a failed case has no mean."
+        lines += "", "0 may not be the worst score, so a variant with a failed case has no mean."
     for name, result in zip(names[1:], results[1:], strict=True):
         lines += "", *_comparison(f"{name} against {names[0]}", results[0], result)
     return aligned(rows) + "".join(f"{line}\n" for line in lines)

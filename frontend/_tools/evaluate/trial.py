@@ -43,8 +43,7 @@ from ..._runtime import Compiled, Failure, Running, RunSettings
 from .cases import Case, Cases
 
 _LARGEST_SCORE = 1e100  # so that sums of squares stay finite
-# Numbers have no least, so any finite score for a failure could beat the one that it replaces.
-NO_SCORE = -math.inf
+NO_SCORE = -math.inf  # of a failure, where 0 could beat the score that it replaces
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -98,6 +97,18 @@ class Evaluation:
                 seconds = trio.current_time() - started
                 scored = await self._score(variant, door, records, for_judge or its_cases)
                 self.results.append(Result(variant.name, its_cases, *scored, seconds))
+                self._score_failures()
+
+    def _score_failures(self) -> None:
+        """A failure scores 0 only where that is the worst: scores are bools, or go up from 0."""
+        cases = [case for r in self.results for case in zip(r.scores, r.records, strict=True)]
+        given = [score for score, record in cases if not record.error]
+        is_bool = self.judge is None or fits(self.judge.program.graph.output_type, BOOL)
+        worst = 0.0 if is_bool or (any(given) and min(given) >= 0) else NO_SCORE
+        for result in self.results:
+            for n, record in enumerate(result.records):
+                if record.error:
+                    result.scores[n] = worst
 
     async def _cases(self, files: Cases, variant: Variant) -> list[Case]:
         graph = variant.program.graph
@@ -132,8 +143,6 @@ class Evaluation:
                 forms = records[n].outputs, msgspec.to_builtins(records[n].outputs)
                 scores[n] = float(bool(expected) and any(equal(each, expected) for each in forms))
             return records, scores, []
-        if not fits(self.judge.program.graph.output_type, BOOL):
-            scores = [NO_SCORE] * len(records)
         values = [
             {"input": cases[n].input, "expected": cases[n].expected, "outputs": records[n].outputs}
             for n in sound
