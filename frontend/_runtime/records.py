@@ -13,7 +13,7 @@ from kernel._doors import ModelDoor
 from kernel._providers import Prices, model_name, priced_endpoint
 from kernel.door import Door, ModelCall, Reply, Site
 from kernel.errors import BudgetSpent, Reason, RunError
-from kernel.net._batch import Job
+from kernel.net._batch import BadInput, Job
 
 
 @attrs.frozen
@@ -90,7 +90,7 @@ def recording(job: Job, spent_on: Callable[[int], Spent], prices: Prices) -> Job
             costs = [prices.cost(c.model, c.usage, c.endpoint) for c in spent.charges]
             return Record(
                 line,
-                value,
+                None if isinstance(value, BadInput) else value,
                 outputs,
                 error,
                 spent.calls,

@@ -17,6 +17,7 @@ from kernel._util import open_plain_nursery
 from kernel.errors import InputError, OperatorNeeded, RunError, Suspended
 from kernel.net import Run
 from kernel.net._batch import (
+    BadInput,
     Batch,
     BatchIn,
     BatchOut,
@@ -25,12 +26,13 @@ from kernel.net._batch import (
     Job,
     Progress,
     Recorded,
+    in_turn,
     open_batch,
 )
 from kernel.net._engine import RunIn, RunOut
 from kernel.net._network import run_all
 
-from .records import Failure, Record, Spent, recording
+from .records import Record, Spent, recording
 from .settings import RunSettings
 
 _JOBS = 8
@@ -52,6 +54,11 @@ class Running:
     @property
     def outlet(self) -> RunOut | BatchOut:
         return self.ends.outlet
+
+    @property
+    def bad_inputs(self) -> list[tuple[int, int, str]]:
+        """A batch's so far: the number that each came before, its line and its message."""
+        return self.ends.inlet._batch.bad if isinstance(self.ends, Batch) else []
 
     def send(self, values: Sequence[Any], lines: Sequence[int]) -> Awaitable[None]:
         """Send inputs with their line numbers, for messages."""
@@ -81,25 +88,28 @@ async def start_batch(
     settings: RunSettings,
     progress: Progress,
     recorded: Recorded = lambda number: (),
-    check: Check = lambda number, value: None,
+    check: Check = in_turn,
     finished: Finished | None = None,
     *,
     spent: dict[int, Spent] | None = None,
 ) -> AsyncIterator[Running]:
     """If the settings ask for records, `job` must note in `spent` what each input costs."""
     jobs = settings.jobs or _JOBS
+    keeps_records = settings.records and spent is not None
+    job = partial(_attempt, job, finished if keeps_records else None)
     if settings.records and spent is not None:
-        plain = job if finished is None else partial(_unless_finished, finished, job)
-        job = recording(plain, lambda n: spent.pop(n, Spent()), Prices.load(settings.prices))
+        job = recording(job, lambda n: spent.pop(n, Spent()), Prices.load(settings.prices))
         finished = None
     async with open_batch(job, jobs, progress, recorded, check, finished) as batch:
         yield Running(batch)
 
 
-async def _unless_finished(
-    finished: Finished, job: Job, number: int, line: int, value: Any
+async def _attempt(
+    job: Job, finished: Finished | None, number: int, line: int, value: Any
 ) -> list[Any]:
-    found = finished(number, [value])
+    if isinstance(value, BadInput):
+        raise RunError(value.message, "invalid")
+    found = finished and finished(number, [value])
     return found[0] if found else await job(number, line, value)
 
 
@@ -110,20 +120,24 @@ async def collect_records(
     place: Callable[[int], object] = "input {}".format,
 ) -> list[Record]:
     """Run a batch that gives records. What stops the whole batch carries those that it has."""
-    records, inputs = [], {}
-    for line, value in enumerate(values, 1):
-        try:
-            inputs[line] = accept(value)
-        except InputError as misfit:
-            records.append(Record(line, value, [], Failure("invalid", str(misfit))))
+    given = [*values]
 
-    def with_all(outputs: list[Record]) -> list[Record]:
-        copies = [attrs.evolve(record, outputs=copied(record.outputs)) for record in outputs]
-        return sorted(records + copies, key=lambda record: record.line)
+    def accepted(line: int, value: Any) -> Any:
+        try:
+            return accept(value)
+        except InputError as misfit:
+            return BadInput(f"{place(line)}: {misfit}")
+
+    inputs = [accepted(line, value) for line, value in enumerate(given, 1)]
+
+    def for_caller(record: Record) -> Record:
+        if isinstance(inputs[record.line - 1], BadInput):
+            return attrs.evolve(record, input=given[record.line - 1])
+        return attrs.evolve(record, outputs=copied(record.outputs))
 
     async def send(running: Running) -> None:
         with suppress(RunError):  # the outlet raises it too
-            await running.send([*inputs.values()], [*inputs])
+            await running.send(inputs, range(1, len(inputs) + 1))
         await running.inlet.aclose()
 
     outputs: list[Record] = []
@@ -136,9 +150,9 @@ async def collect_records(
                     outputs += await running.outlet.receive_batch()
     except RunError as error:
         if isinstance(error, Suspended) and not isinstance(error, OperatorNeeded):
-            error.outputs = with_all(outputs)
+            error.outputs = [*map(for_caller, outputs)]
             raise
-    return with_all(outputs)
+    return [*map(for_caller, outputs)]
 
 
 async def call_once(opening: AbstractAsyncContextManager[Running], value: Any) -> list[Any]:

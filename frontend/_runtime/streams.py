@@ -13,10 +13,10 @@ import trio
 
 from kernel._util import open_plain_nursery
 from kernel.errors import InputError, RunError, Stuck, Suspended
-from kernel.net._batch import Batch
+from kernel.net._batch import BadInput, Batch
 from kernel.net._events import Audience, Output
 
-from .inputs import InputReader, Place
+from .inputs import BadLine, Chunk, InputReader, Place
 from .records import Record
 from .running import Running
 
@@ -86,11 +86,19 @@ async def pump(
     bad_input: InputError | None = None
     run.name_lines(reader.place)
 
+    async def receive() -> Chunk | None:
+        try:
+            return await reader.receive()
+        except BadLine as bad:
+            if not isinstance(run.ends, Batch):
+                raise
+            return Chunk([BadInput(str(bad), bad.ends_file)], [bad.line])
+
     async def feed() -> None:
         nonlocal bad_input
         try:
             with suppress(RunError):  # the outlet raises it too, after the outputs
-                while chunk := await reader.receive():
+                while chunk := await receive():
                     await run.send(chunk.values, chunk.lines)
         except InputError as error:
             bad_input = error
@@ -108,6 +116,8 @@ async def pump(
         # The bad line is what ends the run: a batch outlives its failures, and the lines after
         # the bad one might have freed stuck values.
         is_outlived = isinstance(run.ends, Batch) and not isinstance(error, Suspended)
+        if bad_input is None and is_outlived and run.bad_inputs:
+            raise BadLine(str(error)) from None
         if bad_input is None or not (is_outlived or isinstance(error, Stuck)):
             raise
         logging.getLogger("plumb").error("%s", error)

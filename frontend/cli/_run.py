@@ -14,12 +14,13 @@ import click
 import trio
 
 from kernel._doors import read_typed
+from kernel._types import Opener
 from kernel.door import Door
 from kernel.errors import OperatorNeeded, RunError, SettingsError
 from kernel.net import Run
 
 from .._api import open_program
-from .._compiler import Files
+from .._compiler import Files, carries_values
 from .._runtime import (
     Compiled,
     InputReader,
@@ -39,6 +40,7 @@ from ._chat import chat, take_turns
 from ._choices import choice_options
 from ._events import Printer, Typist
 from ._live import open_view
+from ._reading import reading_options
 from ._report import say_warnings
 from ._signals import interruptible
 from ._stdio import Stdin, Stdout
@@ -61,7 +63,11 @@ from ._terminal import say
 @click.option("--text", is_flag=True, help="Plain lines in and out; on a terminal, a chat.")
 @click.option("--events", is_flag=True, help="Print text, thinking and tool calls as they come.")
 @click.option("--overlap", is_flag=True, help="Let inputs into a cyclic graph without waiting.")
-@click.option("--each", is_flag=True, help="A fresh graph for each input; outputs in input order.")
+@click.option(
+    "--each/--no-each",
+    default=None,
+    help="A fresh graph for each input, as is the default with --inputs; or one for all.",
+)
 @click.option("--jobs", metavar="N", type=click.IntRange(min=1), help="With --each. Default: 8.")
 @click.option("--records", is_flag=True, help="With --each: a line for each input, and its cost.")
 @click.option("--cache", metavar="FILE", help="Answer model calls that were made before.")
@@ -93,10 +99,12 @@ from ._terminal import say
 @click.option("--temporal", metavar="ADDRESS", help="With --each: run on `plumb worker`s.")
 @temporal_options
 @click.option("--batch", metavar="NAME", help="With --temporal. A new name starts afresh.")
+@reading_options
 @choice_options
 def command(
     path: str,
     files: Files,
+    opener: Opener,
     input: str | None,
     input_file: str | None,
     inputs: tuple[str, ...],
@@ -117,6 +125,9 @@ def command(
     program = Compiled.load(path, files)
     say_warnings(program)
     named = [options.get(flag) for flag in ("script", "journal", "cache", "prices")] + [session]
+    is_unsaid = options.get("each") is None
+    if inputs and is_unsaid and session is None:
+        options["each"] = _is_batch(program, options.get("journal"))
     settings = attrs.evolve(RunSettings.of(options), records=records)
     if records and events:
         raise click.UsageError("give --records or --events, not both")
@@ -127,18 +138,18 @@ def command(
     type, typed, total = program.graph.input_type, False, None
     shows_bar = settings.each and os.isatty(2)
     if inputs:
-        reader = Inputs(inputs, type, text=text)
+        reader = Inputs(inputs, type, text=text, opener=opener)
         named += reader.paths
         total = reader.count() if shows_bar else None
     elif input is not None:
-        reader = Single.of_argument(input, type)
+        reader = Single.of_argument(input, type, opener)
     elif input_file is not None:
-        reader = Single.of_file(input_file, type)
+        reader = Single.of_file(input_file, type, opener)
     else:
         typed = os.isatty(0)
         read = read_typed if typed and settings.seed is None else Stdin().read
-        reader = Lines(read, type, text=text)
-        total = _count_stdin() if shows_bar else None
+        reader = Lines(read, type, text=text, opener=opener)
+        total = _count_stdin(opener.encoding) if shows_bar else None
     refuse_to_overwrite(trace, [*program.files.texts, input_file or 0, *named])
     if typed and not text:
         say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")
@@ -159,7 +170,7 @@ def command(
 
     def watch(door: Door) -> Door:
         is_piped = not (typed or settings.each or program.prepare(settings).plan.cyclic)
-        return view.watch(LongMemory(door, program.graph) if is_piped else door)
+        return view.watch(LongMemory(door, program.graph) if is_piped and is_unsaid else door)
 
     async def run_once(sink: Receiver, audience: Printer | None) -> None:
         progress = partial(view.progress, total=total)
@@ -192,13 +203,28 @@ def command(
             raise OperatorNeeded(f"{waiting}\nhint: {hint}") from None
 
 
-def _count_stdin() -> int | None:
+def _is_batch(program: Compiled, journal: str | os.PathLike[str] | None) -> bool:
+    """What `--inputs` means, with neither `--each` nor `--no-each`."""
+    if journal is not None:
+        from .._runtime import Header
+
+        if header := trio.run(Header.at, journal):
+            return header.each
+    if node := carries_values(program.graph):
+        raise SettingsError(
+            f"{node.name} ({node.span.where}) carries values from one input to the next, so say "
+            "how --inputs runs: --no-each for one stream, or --each to start afresh at each input"
+        )
+    return True
+
+
+def _count_stdin(encoding: str | None) -> int | None:
     """How many inputs are still to come, if standard input is a file."""
     if not os.path.isfile(0):
         return None
     with suppress(OSError), open(0, "rb", closefd=False) as file:  # reading it reports errors
         start = file.tell()
-        count = count_lines(file)
+        count = count_lines(file, encoding)
         os.lseek(0, start, os.SEEK_SET)
         return count
     return None

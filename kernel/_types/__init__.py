@@ -3,6 +3,7 @@
 from .annotations import from_annotation
 from .check import accepts, checker
 from .conditions import layers, unconditioned, where, widened
+from .decoding import NOT_TEXT, Decoder
 from .file import (
     FILE_FIELDS,
     MARK,
@@ -15,7 +16,7 @@ from .file import (
     unmarked,
     with_files,
 )
-from .file_sources import NO_STRINGS, BadFile, Opener, from_bytes, from_path, to_url
+from .file_sources import LOCAL, NO_STRINGS, BadFile, Opener, from_bytes, from_path, to_url
 from .fit import difference, fits, meet, opened, overlaps, projection, values_of
 from .generate import make_value
 from .misfit import Misfit
@@ -73,10 +74,12 @@ __all__ = [
     "INT",
     "JSON",
     "LENGTH",
+    "LOCAL",
     "MARK",
     "MAX_BYTES",
     "MAX_NESTING",
     "NEVER",
+    "NOT_TEXT",
     "NO_STRINGS",
     "NUMBER",
     "SHORT",
@@ -85,6 +88,7 @@ __all__ = [
     "Atom",
     "BadFile",
     "Condition",
+    "Decoder",
     "Field",
     "File",
     "Json",

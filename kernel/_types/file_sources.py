@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote, unquote_to_bytes
 
 import attrs
 
+from .decoding import Decoder
 from .file import File
 from .size import MAX_BYTES
 
@@ -18,6 +19,14 @@ FILE_BYTES = 20 << 20
 
 _TOO_LARGE = f"it is past the limit of {FILE_BYTES >> 20} MiB for one file"
 _NO_PATHS = "give a data: URL, as only the command line and a Python `Path` can name a local file"
+_OUTSIDE = (
+    "it leads outside the working folder and the folder of its input; "
+    "to let inputs name files elsewhere, give --allow-path DIR"
+)
+_NO_KIND = (
+    "it is not a PNG, JPEG, GIF or WebP image, a PDF, or text in UTF-8, UTF-16 or Windows-1252; "
+    "for other text, give --encoding"
+)
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -59,11 +68,25 @@ class BadFile(ValueError):
 class Opener:
     """What may stand for a file. A `Path` always may, as only Python code can make one.
 
-    A string is a path only if there are `folders` to look in: it may be anyone's text.
+    A string is a path only if there are `folders` to look in: it may be anyone's text. It must
+    lead to a file under one of them, or under one that is `allowed`.
     """
 
     folders: tuple[str, ...] = ()
     takes_urls: bool = True
+    allowed: tuple[str, ...] = ()
+    encoding: str | None = None  # of texts
+
+    def beside(self, path: str) -> Opener:
+        """For the inputs in the file at `path`. A pipe or a descriptor has no folder of its own."""
+        folder = os.path.dirname(path)
+        is_descriptor = re.fullmatch("/dev(/fd)?|/proc/.*/fd", os.path.realpath(folder))
+        if is_descriptor or not os.path.isfile(path):
+            return self
+        return attrs.evolve(self, folders=(*self.folders, folder))
+
+    def allowing(self, path: str) -> Opener:
+        return attrs.evolve(self, allowed=(*self.allowed, path))
 
     def open(self, given: object, opened: dict[object, File]) -> File:
         """`opened` holds the files of the same value, which share one limit."""
@@ -84,19 +107,39 @@ class Opener:
             raise BadFile(_NO_PATHS)
         if re.match("https?://", text):
             raise BadFile("nothing is downloaded; save it, and give its path")
-        paths = [os.path.join(folder, text) for folder in self.folders]
-        first, *others = [*filter(os.path.exists, paths)] or paths[:1]
-        if others and not os.path.samefile(first, others[0]):
+        return self.read([os.path.join(folder, text) for folder in self.folders])
+
+    def read(self, paths: list[str]) -> File:
+        """The one file that `paths` lead to. No answer depends on whether an outside one exists."""
+        _require_path(paths[0])
+        roots = [os.path.realpath(folder) for folder in self.folders + self.allowed]
+        reals = dict.fromkeys(map(os.path.realpath, paths))
+        inside = [real for real in reals if _is_under(real, roots)]
+        found = [*filter(os.path.exists, inside)]
+        if not found and len(inside) < len(reals):
+            raise BadFile(_OUTSIDE)
+        if len(found) > 1 and not os.path.samefile(*found):
             raise BadFile(f"it is both in this folder and in {self.folders[1]}; give its full path")
-        return from_path(first)
+        return from_path((found or inside)[0], name=PurePath(paths[0]).name, encoding=self.encoding)
 
 
+def _is_under(real: str, roots: list[str]) -> bool:
+    # After a loop of links, `realpath` leaves the rest of a path unresolved.
+    return os.path.realpath(real) == real and any(map(PurePath(real).is_relative_to, roots))
+
+
+LOCAL = Opener(("",))  # for the user's own input
 NO_PATHS = Opener()
 NO_STRINGS = Opener(takes_urls=False)
 
 
-def from_bytes(data: bytes, name: str = "", declared: str = "") -> File:
-    """The content decides the media type. The name, or a declared type, only tells texts apart."""
+def from_bytes(
+    data: bytes, name: str = "", declared: str = "", encoding: str | None = None
+) -> File:
+    """The content decides the media type. The name, or a declared type, only tells texts apart.
+
+    A text that is not UTF-8 is turned into that, from `encoding` if one is given.
+    """
     if len(data) > FILE_BYTES:
         raise BadFile(_TOO_LARGE)
     found = next((kind for kind, start in _SIGNATURES.items() if re.match(start, data)), None)
@@ -105,7 +148,12 @@ def from_bytes(data: bytes, name: str = "", declared: str = "") -> File:
         if found in _SIGNATURES:
             raise BadFile(f"its content is not {found}")
         if not _is_utf8(data):
-            raise BadFile("it is not a PNG, JPEG, GIF or WebP image, a PDF, or UTF-8 text")
+            # What has a NUL is no Windows-1252, and is refused with no warning.
+            data = Decoder(name or "a text", encoding, b"\0" not in data).feed(data, True)
+            if not _is_utf8(data):
+                raise BadFile(_NO_KIND)
+            if len(data) > FILE_BYTES:
+                raise BadFile(_TOO_LARGE)
         if not (found.startswith("text/") or found in _BY_SUFFIX.values()):
             found = "text/plain"
     suffix = next((suffix for suffix, kind in _BY_SUFFIX.items() if kind == found), "")
@@ -148,9 +196,8 @@ def to_url(file: File) -> str:
     return f"data:{file.media_type};name={quote(file.name, safe='')};base64,{file._base64}"
 
 
-def from_path(path: str | os.PathLike[str]) -> File:
-    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", os.fspath(path)):
-        raise BadFile("no path has such a character")
+def from_path(path: str | os.PathLike[str], *, name: str = "", encoding: str | None = None) -> File:
+    _require_path(os.fspath(path))
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):  # to open a pipe would wait for its writer
@@ -161,7 +208,12 @@ def from_path(path: str | os.PathLike[str]) -> File:
             data = file.read(FILE_BYTES + 1)
     except OSError as error:
         raise BadFile(f"it cannot be read: {error.strerror}") from None
-    return from_bytes(data, _safe(PurePath(path).name))
+    return from_bytes(data, _safe(name or PurePath(path).name), encoding=encoding)
+
+
+def _require_path(text: str) -> None:
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
+        raise BadFile("no path has such a character")
 
 
 def _safe(text: str) -> str:

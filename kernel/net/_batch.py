@@ -21,12 +21,29 @@ from ..stm import TVar, Tx, atomically, atomically_nowait
 Job: TypeAlias = Callable[[int, int, Any], Awaitable[list[Any]]]
 Progress: TypeAlias = Callable[[int, int], None]  # told how many are done, and how many failed
 Recorded: TypeAlias = Callable[[int], Iterable[tuple[int, Any]]]  # (line, value), from a number on
-Check: TypeAlias = Callable[[int, Any], None]  # may refuse an input, given its number and value
+# From the next number and an input, to the number that the input takes. It may refuse the input.
+Check: TypeAlias = Callable[[int, Any], int]
 # From a number and the inputs from there on, to the outputs of the leading ones that need no job.
 Finished: TypeAlias = Callable[[int, Sequence[Any]], list[list[Any]]]
 
 _SKIPPED = 128  # finished inputs that are passed on in one transaction
 _WINDOW = 16  # for each job, inputs that may be finished and wait for an earlier one or a reader
+
+
+NO_NUMBER = -1
+
+
+@attrs.frozen
+class BadInput:
+    """Is sent in place of what is no input, and fails alone. Its message says where it was."""
+
+    message: str
+    ends_file: bool = False  # so it stands for any number of inputs
+
+
+def in_turn(number: int, value: Any) -> int:
+    """A bad input holds its number, so that the later ones keep theirs when it is mended."""
+    return NO_NUMBER if isinstance(value, BadInput) and value.ends_file else number
 
 
 class _Batch:
@@ -38,7 +55,9 @@ class _Batch:
         self._endings: Counter[str] = Counter()
         self.place: Callable[[int], object] = "line {}".format
         self.started = 0
-        self.claimed: Channel[tuple[int, int, Any], Linear] = open_channel(name="batch.inputs")
+        self.number = 0  # for the next input
+        self.bad: list[tuple[int, int, str]] = []  # the next number at the time, line and message
+        self.claimed: Channel[tuple[int, int, int, Any], Linear] = open_channel(name="batch.inputs")
         self.outputs: Channel[Any, Linear] = open_channel(name="batch.outputs")
         self.unread = TVar(0, "batch.unread")
         self.finished: dict[int, list[Any]] = {}  # out of turn
@@ -60,15 +79,19 @@ class _Batch:
 
     def claim(self, tx: Tx, line: int, value: Any) -> None:
         self.wait_for_room(tx)
-        self._check(self.started, value)
+        number = self._check(self.number, value)
+        if isinstance(value, BadInput):
+            self.bad.append((self.number, line, value.message))
+        self.number = max(self.number, number + 1)
         self.working.modify(tx, lambda count: count + 1)
-        self.claimed.inlet.write(tx, (self.started, line, value))
+        self.claimed.inlet.write(tx, (self.started, number, line, value))
         self.started += 1
 
     def skip(self, results: list[list[Any]]) -> None:
         """Take the outputs of the next inputs, which need no job."""
         self.finished.update(enumerate(results, self.started))
         self.started += len(results)
+        self.number += len(results)
         self._count("done", len(results))
         atomically_nowait(self._release)
 
@@ -77,19 +100,20 @@ class _Batch:
             async for claim in self.claimed.outlet:
                 nursery.start_soon(self._run, *claim)
 
-    async def _run(self, number: int, line: int, value: Any) -> None:
+    async def _run(self, turn: int, number: int, line: int, value: Any) -> None:
         stop, ending = None, "done"
         try:
-            self.finished[number] = await self._job(number, line, value)
+            self.finished[turn] = await self._job(number, line, value)
         except RunError as error:
-            self.finished[number] = error.outputs
+            self.finished[turn] = error.outputs
             ending = "limit" if error.reason == "limit" else "failed"
             if isinstance(error, OperatorNeeded):
                 ending = "waiting"
             elif isinstance(error, Suspended):
                 stop = error
             level = logging.WARNING if isinstance(error, Suspended) else logging.ERROR
-            logging.getLogger("plumb").log(level, "%s: %s", self.place(line), error)
+            where = "" if isinstance(value, BadInput) else f"{self.place(line)}: "
+            logging.getLogger("plumb").log(level, "%s%s", where, error)
         self._count(ending, 1)
         atomically_nowait(self._end_job, stop)
 
@@ -149,7 +173,7 @@ class BatchIn(In[Any]):
         while place < len(values):
             if self._finished is not None:
                 await atomically(batch.wait_for_room)
-                if results := self._finished(batch.started, values[place : place + _SKIPPED]):
+                if results := self._finished(batch.number, values[place : place + _SKIPPED]):
                     batch.skip(results)
                     place += len(results)
                     continue
@@ -161,7 +185,7 @@ class BatchIn(In[Any]):
         try:
             with suppress(Suspended, trio.ClosedResourceError):
                 atomically_nowait(self._batch.require_open)  # or it is the batch that left them
-                for line, value in self._recorded(self._batch.started):
+                for line, value in self._recorded(self._batch.number):
                     await self.send_batch([value], [line])
         finally:
             atomically_nowait(self._batch.closed.set, True)
@@ -206,7 +230,7 @@ async def open_batch(
     jobs: int,
     progress: Progress,
     recorded: Recorded = lambda number: (),
-    check: Check = lambda number, value: None,
+    check: Check = in_turn,
     finished: Finished | None = None,
 ) -> AsyncIterator[Batch]:
     """A failed input is logged, and the others go on. A suspension lets no further one start.

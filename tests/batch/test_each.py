@@ -33,11 +33,6 @@ def test_a_failed_input_is_reported_by_its_line_and_the_others_go_on(program):
     assert "1 of 3 inputs failed" in result.err
 
 
-def test_a_bad_line_ends_the_reading_and_earlier_inputs_finish(program):
-    result = plumb("run", program("let main : !int -> !int = id"), "--each", stdin="1\nx\n2\n")
-    assert (result.code, result.values) == (2, [1])
-
-
 def test_a_second_run_tries_only_the_failed_inputs(program):
     program(AGENT)
     failed = run({"main": ["$echo"], "input[2]/main": [{"$fail": "error"}]}, "--each")

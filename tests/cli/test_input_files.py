@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from frontend._runtime import Compiled, Inputs
 from frontend._runtime.inputs import array
+from kernel._types import Decoder
 from kernel.errors import InputError
 from tests.cli.harness import plumb
 
@@ -144,8 +145,16 @@ def test_cells_take_the_types_of_their_fields(reader, type, text, expected):
         ("{ n: int, s: string }", "n,s\n1,a,b", "line 2, column 3: the row has 3 cells"),
         ("{ n: int, s: string }", "n,s\n1", 'the row has 1 cell, but the header has 2: ["1"]'),
         ("{ s: string }", 's\n"open\nrow', "line 2: a quote is out of place"),
-        ("{ s: string }", b"s\ncaf\xe9", "line 2: this is not UTF-8"),
-        ("{ s: string }", "s\na\0", "line 2: there is a NUL byte"),
+        ("{ s: string }", b"s\ncaf\xc3\xa9\ncaf\xe9", "line 3: this is not text"),
+        ("{ s: string }", b"s\ncaf\xe9\ncaf\xc3\xa9", "line 3: this is not text"),
+        ("{ s: string }", "s\nПривет, мир".encode("koi8-r"), "--encoding"),  # noqa: RUF001
+        ("{ s: string }", "s\na\n".encode("utf-16-le"), "--encoding"),
+        ("{ s: string }", "s\na\nb".encode("utf-16")[:-1], "line 3: this is not text"),
+        ("{ s: string }", "s\na\0", "line 2: this is not text"),
+        ("{ n: int, s: string }", 'n,s\n1,"a\n2,b\n3,6"', "line 2: a quote is out of place"),
+        ("json", "Rain, 2001\nyear,month,rain\n1,2,3", "may be a title or the header"),
+        ("json", "Rain, 2001\n\nmonth,rain\n2,3", "may be a title or the header"),
+        ("json", "Names\n\nname\nAda", "may be a title or the header"),
         ("string", "s\na", "each row of a table is a record"),
     ],
 )
@@ -173,7 +182,7 @@ def test_a_bad_array_gives_its_good_items_first(reader, text, good, message):
     assert message in error
 
 
-TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"))
+TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\t\ufeff"))
 
 
 def test_what_a_library_wrote_is_read_back(reader, monkeypatch):
@@ -193,6 +202,132 @@ def test_what_a_library_wrote_is_read_back(reader, monkeypatch):
         assert values(Inputs(["a.csv", "a.json"], type)) == rows * 2
 
     check()
+
+
+@pytest.mark.parametrize(
+    "above", [",,\n", "\n", "Rain,,\n", "Rain\nin the valley\n", "Rain, 2001\n\n", 'sep=,\n"Rain\n']
+)
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_title_or_a_blank_row_is_not_the_header_of_an_open_type(reader, above, separator):
+    text = f"{above}year,month,rain\n2001,March,\n2001,April,38\n".replace(",", separator)
+    assert values(reader("json", {"a.csv": text})) == [
+        {"year": "2001", "month": "March", "rain": ""},
+        {"year": "2001", "month": "April", "rain": "38"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "texts"),
+    [
+        ('1\t"Best, they said\n2\tfine\n3\tit is 6"\n', ['"Best, they said', "fine", 'it is 6"']),
+        ('1\t"Hi" she said\n2\t"open\n3\tok\n', ['"Hi" she said', '"open', "ok"]),
+        ('1\t"two\r\nlines"\r\n2\t"a ""b""\rc"\r\n', ["two\r\nlines", 'a "b"\rc']),
+    ],
+)
+def test_a_tsv_keeps_its_rows_whether_or_not_it_quotes_its_cells(reader, rows, texts):
+    found = values(reader("{ n: int, s: string }", {"a.tsv": f"n\ts\n{rows}"}))
+    assert found == [{"n": n, "s": text} for n, text in enumerate(texts, 1)]
+
+
+def test_a_quoted_cell_whose_lines_could_be_rows_is_pointed_out(reader, caplog):
+    type, address = "{ a: string, b: string }", "High St\nBath, UK"
+    assert values(reader(type, {"a.csv": f'a,b\n1,"{address}"'})) == [{"a": "1", "b": address}]
+    assert not caplog.text
+    assert len(values(reader(type, {"a.csv": 'a,b\nAda,"Best\nBo,it is 6"'}))) == 1
+    assert "a.csv: lines 2 to 3" in caplog.text
+
+
+@given(st.sampled_from(["utf-8", "cp1252", "utf-16"]), st.integers(1, 9))
+def test_the_pieces_in_which_text_arrives_do_not_change_it(encoding, size):
+    text = "plain\r\n« café\xa0» à Besançon, pour deux\n£25"
+    data, decoder = text.encode(encoding), Decoder(None)
+    pieces = [decoder.feed(data[at : at + size], False) for at in range(0, len(data), size)]
+    assert b"".join([*pieces, decoder.feed(b"", True)]).decode() == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_the_first_letter_that_is_not_ascii_may_come_late(reader, encoding):
+    text = "s\n" + ("a" * 1000 + "\n") * 300 + "£25\n"
+    assert values(reader("{ s: string }", {"a.csv": text.encode(encoding)}))[-1] == {"s": "£25"}
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "flags"),
+    [
+        ("£25", "utf-8", []),
+        ("£25", "cp1252", []),
+        ("£25", "utf-16", []),
+        ("Łódź", "cp1250", ["--encoding", "cp1250"]),
+        ("Łódź", "utf-16-le", ["--encoding", "utf-16-le"]),
+        ("Łódź", "utf-16", ["--encoding", "cp1250"]),
+    ],
+)
+def test_a_text_is_decoded_wherever_it_is_read(program, text, encoding, flags):
+    Path("a.txt").write_bytes(data := text.encode(encoding))
+    run = "run", program("let main : !string -> !string = id"), "--text", *flags
+    for source in ["--inputs", "a.txt"], ["--input-file", "a.txt"], []:
+        assert plumb(*run, *source, stdin=data).out == f"{text}\n"
+    program("let main : !file -> !int = map(.size)")
+    assert plumb(*run, "--inputs", "a.txt").values == [len(text.encode())]
+
+
+@pytest.mark.parametrize("name", ["latin-99", "hex", ""])
+def test_an_unknown_encoding_is_refused(program, name):
+    result = plumb("run", program("let main : !int -> !int = id"), "--encoding", name)
+    assert (result.code, "--encoding takes a name" in result.err) == (2, True)
+
+
+@pytest.fixture
+def job(program, monkeypatch):
+    """A working folder, beside `data` and `away`. It runs a program that gives each file's name."""
+    for name in "job/in.txt", "data/near.txt", "away/secret.txt":
+        Path(name).parent.mkdir()
+        Path(name).write_text("words")
+    monkeypatch.chdir("job")
+    for link, target in ("link", "../away/secret.txt"), ("door", "../away"), ("loop", "loop"):
+        os.symlink(target, link)
+
+    def run(*args, type="{ cv: file }", stdin=""):
+        name = ".name" if type == "file" else "cv.name"
+        return plumb(
+            "run", program(f"let main : !{type} -> !string = map({name})"), *args, stdin=stdin
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["../away/secret.txt", "{top}/away/secret.txt", "link", "door/secret.txt", "loop/../link"],
+)
+def test_an_input_names_an_outside_file_only_with_leave(job, tmp_path, path):
+    value = json.dumps({"cv": path.format(top=tmp_path)})
+    Path("a.csv").write_text(f"cv\n{path.format(top=tmp_path)}\n")
+    Path("a.json").write_text(value)
+    sources = ["--inputs", "a.csv"], ["--input-file", "a.json"], ["--input", value], []
+    refusals = [job(*source, stdin=value) for source in sources]
+    assert all((r.code, r.out, "--allow-path" in r.err) == (2, "", True) for r in refusals)
+    if "loop" not in path:
+        assert job("--allow-path", "../away", stdin=value).values == [Path(path).name]
+    os.remove("../away/secret.txt")
+    assert [job(*source, stdin=value) for source in sources] == refusals
+
+
+def test_a_file_of_inputs_names_its_neighbours_and_a_pipe_has_none(job):
+    Path("../data/a.csv").write_text("cv\nnear.txt\nin.txt\n")
+    assert job("--inputs", "../data/a.csv").values == ["near.txt", "in.txt"]
+    assert "--allow-path" in job("--inputs", "/dev/stdin", stdin="cv\n/dev/null\n").err
+
+
+def test_a_typed_path_is_the_users_choice_but_a_link_in_a_folder_is_not(job):
+    for flag in "--input", "--input-file", "--inputs":
+        assert job(flag, "link", type="file").values == ["link"]
+    os.symlink("../away/secret.txt", "../data/far.txt")
+    os.symlink("near.txt", "../data/same.txt")
+    result = job("--inputs", "../data", type="file")
+    assert (result.code, result.values) == (2, ["near.txt", "same.txt"])
+    assert "far.txt: it leads outside" in result.err
+    assert len(job("--inputs", "../data", "--allow-path", "../away", type="file").values) == 3
 
 
 def test_a_row_from_a_pipe_comes_before_the_pipe_ends(reader):

@@ -56,7 +56,7 @@ def is_in_view(page, selector):
 
 def test_each_input_is_listed_with_its_value_and_outcome(page, triage):
     page.visit(triage)
-    assert page.read("#state .badge") == ["1 input failed", "stopped at a bad line"]
+    assert page.read("#state .badge") == ["1 input failed", "bad input"]
     badges = ["bad input", "no output", "1 output", "failed", "1 output"]
     assert page.read("#inputs .badge") == badges
     assert page.read("#inputs-1 .gist") == ["id: T-1 · text: spam · seats: 1", "nothing"]

@@ -91,8 +91,10 @@ def test_a_failed_input_of_a_batch_does_not_hide_a_bad_line():
     Path("p.plumb").write_text("let main : !int -> !number = map(6 / .)")
     ran = plumb("run", "p.plumb", "--each", "--journal", "run.db", stdin="3\n0\nx\n")
     assert (ran.code, ran.values) == (2, [2])
-    assert "1 of 2 inputs failed\nerror: line 3: " in ran.err
-    assert plumb("replay", "run.db") == ran
+    assert all(part in ran.err for part in ("line 2: main", "line 3: expected", "2 of 3 inputs"))
+    replayed = plumb("replay", "run.db")
+    assert (replayed.code, replayed.out) == (ran.code, ran.out)
+    assert sorted(replayed.err.splitlines()) == sorted(ran.err.splitlines())
     assert [s["status"] for s in story() if s["kind"] == "ending"] == ["failed", "bad input"]
 
 

@@ -7,14 +7,13 @@ import re
 from codecs import getincrementaldecoder
 from collections.abc import Iterator
 from io import BufferedReader
-from typing import Any
 
-from kernel._types import MAX_NESTING, Type, mistake
+from kernel._types import MAX_NESTING, NOT_TEXT, Opener, Type, mistake
 from kernel.errors import InputError
 
 from ..._compiler import INPUT_BYTES
 from .cells import takes_lists
-from .values import NOT_UTF8, TOO_LARGE, Chunk, Parser, in_chunks, opener_for
+from .values import TOO_LARGE, BadLine, Item, Parser
 
 _BLOCK = 1 << 16
 _SLACK = 12  # characters: a fault this near the end may only be a token that is cut short
@@ -27,22 +26,20 @@ _scan = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
 
 
 class Array:
-    def __init__(self, file: BufferedReader, type: Type) -> None:
+    def __init__(self, file: BufferedReader, type: Type, opener: Opener) -> None:
         self._file = file
         self._type = type
+        self._opener = opener
         self._decode = getincrementaldecoder("utf-8-sig")("surrogateescape").decode
         self._text = ""  # what has been read, from line `_line` and column `_column` on
         self._line = self._column = 1
         self._at = 0
 
-    def chunks(self) -> Iterator[Chunk]:
-        return in_chunks(self._inputs(), self._file, self._type)
+    def units(self) -> Iterator[object]:
+        return self._items()
 
-    def count(self) -> int:
-        return sum(1 for _ in self._items())
-
-    def _inputs(self) -> Iterator[tuple[int, Any, int]]:
-        parse = Parser(self._type, opener_for(self._file)).parse
+    def inputs(self) -> Iterator[Item]:
+        parse = Parser(self._type, self._opener).parse
         for number, item in enumerate(self._items(), 1):
             try:
                 data = item.encode(errors="surrogateescape")
@@ -51,7 +48,7 @@ class Array:
                 yield number, parse(data), len(data)
             except InputError as error:
                 hint = _LIST_HINT * (takes_lists(self._type) and not item.startswith("["))
-                raise self._error(f"item {number}: {error}{hint}") from None
+                yield BadLine(str(self._error(f"item {number}: {error}{hint}")), number)
 
     def _items(self) -> Iterator[str]:
         """Yield the text of each item, with `_at` at its start."""
@@ -117,7 +114,7 @@ class Array:
     def _not_json(self, message: str, at: int) -> InputError:
         self._at = at
         if self._text.startswith("\0", at):
-            return self._error(NOT_UTF8)
+            return self._error(NOT_TEXT)
         why = mistake(json.JSONDecodeError(message, self._text, at))
         return self._error(f"not JSON: {why}")
 

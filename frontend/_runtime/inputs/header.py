@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import csv
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
-from itertools import islice, tee, zip_longest
+from itertools import dropwhile, islice, tee, zip_longest
+from statistics import multimode
 from typing import TypeAlias
 
 import attrs
 
-from kernel._types import Type, preview
+from kernel._types import NOT_TEXT, Type, preview
 from kernel.errors import InputError
 
 from .cells import fields_of, type_of_others
+from .rows import Row, split_rows
 
 Keys: TypeAlias = tuple[str, ...]  # the column `input.text` has two
 
@@ -29,6 +29,7 @@ class Header:
     separator: str
     cells: list[str]
     places: dict[int, Keys]  # the field of each column that has one
+    titles: bool = False  # whether rows above it are taken for titles, with no field to go by
 
     @property
     def is_spaced(self) -> bool:
@@ -37,40 +38,85 @@ class Header:
 
 
 def find_header(lines: Iterator[str], type: Type, usual: str) -> Header | None:
-    """Read no further than the header. Gives None if all is blank, or raises `InputError`."""
+    """Gives None if all is blank, or raises `InputError`."""
     separators = dict.fromkeys(usual + _SEPARATORS)
-    fields = fields_of(type)
     copies = zip(separators, tee(lines, len(separators)), strict=True)
-    nearest = None
-    for readings in islice(zip_longest(*(_rows(*each, type) for each in copies)), _MOST_ROWS):
-        if not (rows := [row for row in readings if row is not None]):
-            break
-        if not any(any(map(str.strip, row.cells)) for row in rows):
+    readings = {mark: islice(split_rows(copy, mark), _MOST_ROWS) for mark, copy in copies}
+    header = _by_names(readings, type) if fields_of(type) else _by_shape(readings, type)
+    if header is not None:
+        _refuse_repeats(header)
+    return header
+
+
+def _by_names(readings: Mapping[str, Iterator[Row]], type: Type) -> Header | None:
+    """The first row that names the fields. It reads no further."""
+    nearest, fault = None, None
+    for same in zip_longest(*readings.values()):
+        found = {mark: row for mark, row in zip(readings, same, strict=True) if row is not None}
+        if not all(map(_filled, found.values())):
             continue
-        best = max(rows, key=lambda row: len(row.places) if fields else len(row.cells))
-        if not any(_missing(type, best.places.values())) and (best.places or not fields):
-            _refuse_repeats(best)
+        rows = [_header(row, mark, type) for mark, row in found.items()]
+        best = max(rows, key=lambda row: len(row.places))
+        if best.places and not any(_missing(type, best.places.values())):
             return best
+        if NOT_TEXT in (found[best.separator].fault or ""):
+            fault = fault or f"\nhint: line {best.line}: {NOT_TEXT}"
         if nearest is None or len(best.places) > len(nearest.places):
             nearest = best if best.places else max(rows, key=lambda row: len(row.cells))
     if nearest is None:
         return None
-    missing = [*_missing(type, nearest.places.values())] or [*fields]
+    missing = [*_missing(type, nearest.places.values())] or [*fields_of(type)]
     raise InputError(
         f"line {nearest.line}: the header has no column for {preview(missing)[1:].rstrip(']')}; "
         f"this line has {preview([*map(_name, nearest.cells)])}\n"
         f"hint: one of the first {_MOST_ROWS} rows must name the type's fields, "
         "with commas, tabs, semicolons or | between them"
+        f"{fault or ''}"
     )
 
 
-def _rows(separator: str, lines: Iterator[str], type: Type) -> Iterator[Header]:
-    reader, line = csv.reader(lines, delimiter=separator), 1
-    with suppress(csv.Error):
-        for cells in reader:
-            places = sorted(_match(dict(enumerate(cells)), type).items())
-            yield Header(line, reader.line_num, separator, cells, dict(places))
-            line = reader.line_num + 1
+def _by_shape(readings: Mapping[str, Iterator[Row]], type: Type) -> Header | None:
+    """With no names to look for, the first row that names each column in use.
+
+    The first column may lack a name, as an index does. A row that may be either is refused.
+    """
+    tables = {mark: [*filter(_filled, rows)] for mark, rows in readings.items()}
+    separator = max(tables, key=lambda mark: len(_body(tables[mark])))
+    rows = tables[separator]
+    used = {place for row in _body(rows) for place in _filled(row)} - {0}
+    for row, below in zip_longest(rows, rows[1:]):
+        header = attrs.evolve(_header(row, separator, type), titles=row is not rows[0])
+        stands_apart = below is not None and below.line > row.end + 1
+        if used <= _filled(row):
+            if row.fault is not None:
+                raise InputError(f"line {row.line}: {row.fault}")
+            reads_as_prose = not used or (header.is_spaced and below and below.cells[-1][:1] != " ")
+            if not (stands_apart and reads_as_prose):
+                return header
+        elif below is not None and (stands_apart or len(_filled(row)) == 1):
+            continue
+        raise InputError(
+            f"line {row.line}: {preview(row.cells)} may be a title or the header\n"
+            "hint: start the table with a name for each column, with the first row right below"
+        )
+    return None
+
+
+def _body(rows: list[Row]) -> list[Row]:
+    """The rows of the usual width, below any of one cell; none if the table has one column."""
+    rest = [*dropwhile(lambda row: len(row.cells) == 1, rows)]
+    width = max(multimode(len(row.cells) for row in rest), default=1)
+    body = [row for row in rest if len(row.cells) == width]
+    return body if width > 1 and (len(body) > 1 or len(rest) == len(rows)) else []
+
+
+def _filled(row: Row) -> set[int]:
+    return {place for place, cell in enumerate(row.cells) if cell.strip()}
+
+
+def _header(row: Row, separator: str, type: Type) -> Header:
+    places = sorted(_match(dict(enumerate(row.cells)), type).items())
+    return Header(row.line, row.end, separator, row.cells, dict(places))
 
 
 def _name(cell: str) -> str:

@@ -14,7 +14,7 @@ from pathlib import PurePath
 import attrs
 import msgspec
 
-from kernel._types import Type
+from kernel._types import LOCAL, Decoder, Opener, Type, holds_files
 from kernel._util import in_own_thread
 from kernel.errors import InputError
 from kernel.stm import _simulated
@@ -22,15 +22,15 @@ from kernel.stm import _simulated
 from .array import Array
 from .cells import is_tabular, takes_lists
 from .folders import files_at, is_file, read_file
-from .lines import LineFile, takes_text
+from .lines import LineFile, as_utf8, takes_text
 from .table import Table
-from .values import BadLine, Chunk, InputReader, Place
+from .values import BadLine, Chunk, InputReader, Piece, Place, in_chunks
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _JSON_LINES = {".jsonl", ".ndjson"}
 _SPREADSHEETS = {".xlsx", ".xls", ".ods", ".numbers", ".parquet"}
 _ARCHIVES = {".gz", ".zip", ".bz2", ".xz", ".zst"}
-_HEAD = 1 << 16
+_CHUNK_BYTES = 1 << 16
 
 
 class Inputs(InputReader):
@@ -42,24 +42,33 @@ class Inputs(InputReader):
     JSON array, items are counted in place of lines. `place` turns one back into a file and line.
     """
 
-    def __init__(self, paths: Sequence[str], type: Type, *, text: bool = False) -> None:
+    def __init__(
+        self, paths: Sequence[str], type: Type, *, text: bool = False, opener: Opener = LOCAL
+    ) -> None:
         """Raises `InputError` at once for a path that cannot be read."""
         self._type = type
         self._text = text
+        self._opener = opener
         self.paths = [*paths]
         for path in paths:
             _require_readable(path)
             if not is_file(type):
                 _require_rows(path)
-        if is_file(type):
-            self.paths = [file for path in paths for file in _files_at(path)]
         self._starts: list[tuple[int, Place]] = []  # for each file, the line before it
-        self._chunks = self._read_files() if is_file(type) else self._read()
+        self._pieces = self._read()
+        if is_file(type):
+            found = [(file, path) for path in paths for file in _files_at(path)]
+            self.paths = [file for file, _ in found]
+            self._pieces = self._read_files(found)
 
     async def receive(self) -> Chunk | None:
         if _simulated():
-            return next(self._chunks, None)
-        return await in_own_thread(next, self._chunks, None, abandon_on_cancel=True)
+            piece = next(self._pieces, None)
+        else:
+            piece = await in_own_thread(next, self._pieces, None, abandon_on_cancel=True)
+        if isinstance(piece, BadLine):
+            raise piece
+        return piece
 
     def place(self, line: int) -> Place:
         if is_file(self._type) and 0 < line <= len(self.paths):
@@ -70,63 +79,89 @@ class Inputs(InputReader):
         return attrs.evolve(place, line=line - before)
 
     def count(self) -> int | None:
-        """How many inputs there are. It is unknown for a pipe, which can be read only once."""
+        """How many inputs there are, with the bad ones. A pipe, read only once, gives None."""
         if is_file(self._type):
             return len(self.paths)
-        if all(map(os.path.isfile, self.paths)):
-            with suppress(InputError):  # `receive` reports it, after the inputs before it
-                return sum(map(self._count, self.paths))
-        return None
+        return sum(map(self._count, self.paths)) if all(map(os.path.isfile, self.paths)) else None
 
     def _count(self, path: str) -> int:
-        with self._open(path) as form:
-            return form.count()
+        count = 0
+        try:
+            with self._open(path, None) as form:
+                for _ in form.units():
+                    count += 1
+        except BadLine:  # the rest of the file fails as one input
+            count += 1
+        return count
 
-    def _read_files(self) -> Iterator[Chunk]:
-        for number, path in enumerate(self.paths, 1):
-            yield Chunk([read_file(path, self._type)], [number])
+    def _read_files(self, found: list[tuple[str, str]]) -> Iterator[Piece]:
+        """A link may lead anywhere under the path by which it was found."""
+        for line, (file, path) in enumerate(found, 1):
+            try:
+                yield Chunk(
+                    [read_file(file, self._type, self._opener.allowing(path), line)], [line]
+                )
+            except BadLine as bad:
+                yield bad
 
-    def _read(self) -> Iterator[Chunk]:
+    def _read(self) -> Iterator[Piece]:
         last = 0
         for path in self.paths:
-            with self._open(path) as form:
-                before = last
-                self._starts.append((before, Place(0, path, is_item=isinstance(form, Array))))
-                for chunk in form.chunks():
-                    if chunk.values:
-                        last = before + chunk.lines[-1]
-                        yield Chunk(chunk.values, [before + line for line in chunk.lines])
+            before = last
+            self._starts.append((before, Place(0, path)))
+            try:
+                with self._open(path, path) as form:
+                    self._starts[-1] = before, Place(0, path, is_item=isinstance(form, Array))
+                    for piece in self._pieces_of(form, path):
+                        if isinstance(piece, BadLine):
+                            last = before + piece.line
+                            yield BadLine(f"{path}: {piece}", last, ends_file=piece.ends_file)
+                        elif piece.values:
+                            last = before + piece.lines[-1]
+                            yield Chunk(piece.values, [before + line for line in piece.lines])
+            except BadLine as bad:
+                last += 1
+                yield BadLine(str(bad), last, ends_file=True)
             if last == before:
                 _warn_of_empty(path)
 
+    def _pieces_of(self, form: LineFile | Array | Table, path: str) -> Iterator[Piece]:
+        """A pipe's inputs go singly, as the next may be late. So do files, which may be large."""
+        if isinstance(form, LineFile):
+            return form.pieces()
+        in_bulk = os.path.isfile(path) and not holds_files(self._type)
+        return in_chunks(form.inputs(), _CHUNK_BYTES * in_bulk)
+
     @contextmanager
-    def _open(self, path: str) -> Iterator[LineFile | Array | Table]:
+    def _open(self, path: str, name: str | None) -> Iterator[LineFile | Array | Table]:
+        """Without a `name`, there is no warning."""
+        suffix = PurePath(path).suffix.lower()
+        decoder = Decoder(name, self._opener.encoding, suffix not in {".json", *_JSON_LINES})
         try:
-            with open(path, "rb", buffering=_HEAD) as file:
-                assert isinstance(file, BufferedReader)
-                yield self._form(file, PurePath(path).suffix.lower())
+            with open(path, "rb") as file:
+                yield self._form(as_utf8(file, decoder), path, suffix)
         except OSError as error:
             raise BadLine(f"cannot read {path}: {error.strerror}") from None
         except InputError as error:
             raise BadLine(f"{path}: {error}") from None
 
-    def _form(self, file: BufferedReader, suffix: str) -> LineFile | Array | Table:
+    def _form(self, file: BufferedReader, path: str, suffix: str) -> LineFile | Array | Table:
         """The name decides. Where it does not say, the start of the file and the type do."""
-        type = self._type
+        type, opener = self._type, self._opener.beside(path)
         if suffix in _SEPARATORS:
-            return Table(file, type, _SEPARATORS[suffix])
+            return Table(file, path, type, opener, _SEPARATORS[suffix])
         if suffix in _JSON_LINES:
-            return LineFile(file, type, False)
+            return LineFile(file, type, opener)
         if suffix != ".json" and self._text and takes_text(type):
-            return LineFile(file, type, True)
+            return LineFile(file, type, opener, True)
         head = file.peek().removeprefix(BOM_UTF8).lstrip()
         if head.startswith(b"["):
             first, _, rest = head.partition(b"\n")
             if not (takes_lists(type) and rest.strip() and _is_json(first)):
-                return Array(file, type)
+                return Array(file, type, opener)
         elif suffix != ".json" and head[:1] not in b"{" and is_tabular(type):
-            return Table(file, type, ",")
-        return LineFile(file, type, False)
+            return Table(file, path, type, opener, ",")
+        return LineFile(file, type, opener)
 
 
 def _files_at(path: str) -> list[str]:
@@ -160,6 +195,6 @@ def _require_rows(path: str) -> None:
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder, which only a !file program takes: name its files")
     if suffix in _SPREADSHEETS:
-        raise InputError(f"{path}: {suffix} files are not read; export it as CSV, in UTF-8")
+        raise InputError(f"{path}: {suffix} files are not read; export it as CSV")
     if suffix in _ARCHIVES:
         raise InputError(f"{path}: this is compressed; unpack it first")

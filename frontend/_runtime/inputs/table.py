@@ -2,95 +2,96 @@
 
 from __future__ import annotations
 
-import csv
+import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
 from io import BufferedReader, TextIOWrapper
 from itertools import islice, tee
 from typing import Any, TypeAlias
 
-from kernel._types import UNIT, Field, Misfit, Type, checker, preview, shapes, show
+from kernel._types import UNIT, Field, Misfit, Opener, Type, checker, preview, shapes, show
 from kernel.errors import InputError
 
 from ..._compiler import INPUT_BYTES
 from .cells import ABSENT, Column, field_of, is_tabular, type_of_others
 from .header import Header, Keys, find_header
-from .values import NOT_UTF8, TOO_LARGE, Chunk, in_chunks, opener_for, warn_of_dropped
+from .rows import Row, split_rows
+from .values import BadLine, Item, warn_of_dropped
 
 _Convert: TypeAlias = Callable[[list[str]], Any]
 
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
-_QUOTES = 'a cell that starts with " must end with one, and a " inside it is written twice'
+_LINE_END = re.compile("\r\n?|\n")
+_SEVERAL = "%s: lines %d to %d are read as one row, with a quoted cell; look for a stray quote"
+_TITLES = "%s: line %d is read as the header, and what is above it as a title"
+
+
+def _read_lines(file: BufferedReader) -> Iterator[str]:
+    """Each with its own line end. One that is past the limit is cut, for its row to be refused."""
+    text = TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
+    while line := text.readline(INPUT_BYTES + 2):
+        yield line
+        while line and not line.endswith(("\r", "\n")):
+            line = text.readline(INPUT_BYTES)
 
 
 class Table:
-    def __init__(self, file: BufferedReader, type: Type, usual_separator: str) -> None:
+    def __init__(
+        self, file: BufferedReader, name: str, type: Type, opener: Opener, usual: str
+    ) -> None:
         if not is_tabular(type) and type_of_others(type) is None:
             raise InputError(
                 f"each row of a table is a record, but the inputs are {show(type)}\n"
                 "hint: give the input a type with a field for each column that you need"
             )
-        csv.field_size_limit(max(csv.field_size_limit(), INPUT_BYTES + 1))
-        self._file = file
+        self._name = name
         self._type = type
-        self._text = TextIOWrapper(file, "utf-8-sig", "surrogateescape")
-        self._line, self._size = 1, 0  # of the row that is being read
-        ahead, self._lines = tee(self._read_lines())
-        self._header = find_header(ahead, type, usual_separator)
+        self._opener = opener
+        self._line = 1  # of the row that is being read
+        ahead, self._lines = tee(_read_lines(file))
+        self._header = find_header(ahead, type, usual)
 
-    def chunks(self) -> Iterator[Chunk]:
-        return in_chunks(self._inputs(self._header) if self._header else (), self._file, self._type)
-
-    def count(self) -> int:
-        return sum(1 for _ in self._rows(self._header)) if self._header else 0
-
-    def _read_lines(self) -> Iterator[str]:
-        for number, line in enumerate(iter(lambda: self._text.readline(INPUT_BYTES + 2), ""), 1):
-            if bad := _NOT_TEXT.search(line):
-                why = f"there is a NUL byte: {NOT_UTF8}" if bad[0] == "\0" else NOT_UTF8
-                raise InputError(f"line {number}: {why}")
-            self._size += len(line) if line.isascii() else len(line.encode())
-            if self._size > INPUT_BYTES + 1:
-                raise InputError(f"line {self._line}: {TOO_LARGE}")
-            yield line.removeprefix("\ufeff")  # files that were joined have a mark where each began
-
-    def _rows(self, header: Header) -> Iterator[list[str]]:
-        """Yield the rows that hold an input, with `_line` at the start of each."""
-        reader = csv.reader(
-            islice(self._lines, header.end, None),
-            delimiter=header.separator,
-            skipinitialspace=header.is_spaced,
-            strict=True,
-        )
-        names = [cell.strip() for cell in header.cells]
-        while True:
-            self._line, self._size = header.end + reader.line_num + 1, 0
-            try:
-                if (cells := next(reader, None)) is None:
-                    return
-            except csv.Error:
-                raise InputError(f"line {self._line}: a quote is out of place: {_QUOTES}") from None
+    def units(self) -> Iterator[Row]:
+        """The rows that hold an input, or should."""
+        if (header := self._header) is None:
+            return
+        lines, names = islice(self._lines, header.end, None), [*map(str.strip, header.cells)]
+        for row in split_rows(
+            lines, header.separator, header.end + 1, len(names), is_spaced=header.is_spaced
+        ):
+            stripped = [*map(str.strip, row.cells)]
             if len(names) == 1:
-                if cells == [""] or any(map(str.strip, cells)):  # the first is written as ""
-                    yield cells
-            elif any(stripped := [*map(str.strip, cells)]) and stripped != names:
-                yield cells
+                if row.cells == [""] or any(stripped):  # the first is written as ""
+                    yield row
+            elif any(stripped) and stripped != names:
+                yield row
 
-    def _inputs(self, header: Header) -> Iterator[tuple[int, Any, int]]:
+    def inputs(self) -> Iterator[Item]:
+        if (header := self._header) is None:
+            return
+        if header.titles:
+            logging.getLogger("plumb").warning(_TITLES, self._name, header.line)
         convert = self._record(Field("", self._type), header.places, header)
-        check, width = checker(self._type), 0
+        check, width, has_warned = checker(self._type), 0, False
         unused = [place for place in range(len(header.cells)) if place not in header.places]
-        for cells in self._rows(header):
-            width = width or len(cells)
-            if len(cells) != len(header.cells):
-                cells = self._evened(cells, header, width)
-            if dropped := [place for place in unused if cells[place].strip()]:
-                warn_of_dropped(f"column {dropped[0] + 1}, {preview(header.cells[dropped[0]])}")
-                unused = []
+        for row in self.units():
+            self._line, cells = row.line, row.cells
+            if row.may_be_several and not has_warned:
+                has_warned = True
+                logging.getLogger("plumb").warning(_SEVERAL, self._name, row.line, row.end)
             try:
-                yield self._line, check(convert(cells)), self._size
+                if row.fault is not None:
+                    raise InputError(f"line {row.line}: {row.fault}")
+                width = width or len(cells)
+                if len(cells) != len(header.cells):
+                    cells = self._evened(cells, header, width)
+                if dropped := [place for place in unused if cells[place].strip()]:
+                    warn_of_dropped(f"column {dropped[0] + 1}, {preview(header.cells[dropped[0]])}")
+                    unused = []
+                yield row.line, check(convert(cells)), row.size
             except Misfit as misfit:
-                raise InputError(f"line {self._line}: {misfit}") from None
+                yield BadLine(f"line {row.line}: {misfit}", row.line)
+            except InputError as error:
+                yield BadLine(str(error), row.line)
 
     def _record(self, field: Field, places: Mapping[int, Keys], header: Header) -> _Convert:
         """A function from a row's cells to the record that the columns at `places` make."""
@@ -113,13 +114,13 @@ class Table:
         return convert
 
     def _cell(self, field: Field, place: int, header: Header) -> _Convert:
-        column = Column(field, header.separator, opener_for(self._file))
+        column = Column(field, header.separator, self._opener)
 
         def convert(cells: list[str]) -> Any:
             try:
                 return column.convert(cells[place])
             except InputError as error:
-                line = self._line + sum(cell.count("\n") for cell in cells[:place])
+                line = self._line + sum(len(_LINE_END.findall(cell)) for cell in cells[:place])
                 name = preview(".".join(header.places[place]))[1:-1]
                 raise InputError(f"line {line}, column {place + 1} ({name}): {error}") from None
 

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from io import BufferedReader
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import attrs
 import msgspec
 
 from kernel._types import (
     MAX_NESTING,
+    NOT_TEXT,
     Misfit,
     NotJson,
     Opener,
     Type,
     checker,
-    holds_files,
     parse_json,
     preview,
     show,
@@ -26,18 +24,17 @@ from kernel._types import (
 from kernel.errors import InputError
 
 TOO_LARGE = "the value is past the limit of 64 MiB for one input"
-NOT_UTF8 = "this is not UTF-8 text; save it as UTF-8"
 _INDENTED = "`jq -c .` puts each indented value on one line, and `jq -c '.[]'` each item of a list"
-_CHUNK_BYTES = 1 << 16
 
 _decode = msgspec.json.Decoder().decode
 
 
 class BadLine(InputError):
-    """Reading has stopped at a line that is no input."""
+    """What stands at `line` is no input. With `ends_file`, nor can the rest of its file be read."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, line: int = 0, *, ends_file: bool = False) -> None:
         super().__init__(message)
+        self.line, self.ends_file = line, ends_file
         self.outputs: list[Any] = []  # those before it, when it ends a replay
 
 
@@ -47,6 +44,10 @@ class Chunk:
 
     values: list[Any]
     lines: Sequence[int]
+
+
+Piece: TypeAlias = Chunk | BadLine
+Item: TypeAlias = tuple[int, Any, int] | BadLine  # one input's line, value and size
 
 
 @attrs.frozen
@@ -70,30 +71,26 @@ class InputReader(Protocol):
         return Place(line)
 
     async def receive(self) -> Chunk | None:
-        """The next inputs, or None at the end. Raises `InputError` after all the good ones."""
+        """The next inputs, or None at the end.
+
+        Raises `BadLine` in the turn of a bad input, and can then be called again for the rest.
+        """
 
 
-def opener_for(source: BufferedReader | None) -> Opener:
-    """The user's own input may name files: from the working folder, or from that of its file."""
-    return Opener(("",) if source is None else ("", os.path.dirname(source.name)))
-
-
-def in_chunks(
-    inputs: Iterable[tuple[int, Any, int]], file: BufferedReader, type: Type
-) -> Iterator[Chunk]:
-    """Gather (line, value, size) into chunks.
-
-    A pipe's inputs go singly, as the next may be late. So do those with files, which may be large.
-    """
-    most = _CHUNK_BYTES if file.seekable() and not holds_files(type) else 0
+def in_chunks(items: Iterable[Item], most: int) -> Iterator[Piece]:
+    """Gather inputs into chunks of about `most` bytes."""
     values, lines, total = [], [], 0
     try:
-        for line, value, size in inputs:
-            values.append(value)
-            lines.append(line)
-            if (total := total + size) >= most:
+        for item in items:
+            if not isinstance(item, BadLine):
+                lines.append(item[0])
+                values.append(item[1])
+                total += item[2]
+            if isinstance(item, BadLine) or total >= most:
                 yield Chunk(values, lines)
                 values, lines, total = [], [], 0
+            if isinstance(item, BadLine):
+                yield item
     except InputError:
         yield Chunk(values, lines)
         raise
@@ -119,7 +116,7 @@ class Parser:
         except RecursionError:
             raise InputError(f"the value is past the nesting limit of {MAX_NESTING}") from None
         except UnicodeError:
-            raise InputError(NOT_UTF8) from None
+            raise InputError(NOT_TEXT) from None
         except msgspec.DecodeError as error:
             raise InputError(self._not_json(data, error)) from None
 
@@ -134,7 +131,7 @@ class Parser:
         try:
             found = preview(_decode_text(data))
         except UnicodeError:
-            return NOT_UTF8
+            return NOT_TEXT
         why = str(error).removeprefix("JSON is malformed: ")
         try:
             if not isinstance(error, msgspec.ValidationError):  # a number that is out of range

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,10 +14,31 @@ from kernel.journal._facade import (
     Outcomes,
     Store,
     batch_inputs,
+    is_same,
     require_same_input,
     warn_of_fewer_inputs,
 )
+from kernel.net._batch import NO_NUMBER, BadInput, in_turn
 from kernel.net._engine import Notices
+
+from .ending import Ending
+
+
+def recorded_runs(store: Store, first: int = 0) -> Iterator[tuple[int, int]]:
+    """The number and line of each run from `first` on. A bad input has left a gap."""
+    sql = "SELECT run, line FROM runs JOIN inputs USING (run) WHERE run >= ? AND run < ? "
+    while rows := store.query(f"{sql} ORDER BY run LIMIT 1", first, store.runs):
+        yield rows[0]
+        first = rows[0][0] + 1
+
+
+def replayed_inputs(store: Store, first: int) -> Iterator[tuple[int, Any]]:
+    """The line of each input, in the order that they came, with its run or why it has none."""
+    stored = Ending.read(store).bad_inputs
+    bad = ((before, line, BadInput(message)) for before, line, message in stored)
+    good = ((run, line, run) for run, line in recorded_runs(store, first))
+    for _, line, input in heapq.merge(bad, good, key=lambda each: each[0]):
+        yield line, input
 
 
 @attrs.define(eq=False, repr=False)
@@ -49,16 +71,36 @@ class RecordedBatch:
         init=False, default=attrs.Factory(lambda self: Outcomes(self._store), takes_self=True)
     )
 
-    def check(self, number: int, value: Any) -> None:
-        """Refuse an input that differs from the one in the journal."""
-        if recorded := next(batch_inputs(self._store, number), None):
-            require_same_input(self._store, number, recorded[1], value)
+    _gaps: list[tuple[int, Any]] = attrs.field(
+        init=False, factory=list
+    )  # with the input after each
+
+    def check(self, number: int, value: Any) -> int:
+        """Find an input's run, and refuse one that differs from the journal's.
+
+        A mended input fills the gap that it left. If it was deleted, the next one steps over that.
+        """
+        run, _ = next(recorded_runs(self._store, number), (None, 0))
+        if isinstance(value, BadInput):
+            return NO_NUMBER if run == number else in_turn(number, value)
+        if run is not None and is_same(self._value(run), value):
+            self._gaps[:] = [(gap, value) for gap in range(number, run)] or self._gaps
+            return run
+        if self._gaps and is_same(self._gaps[-1][1], value):  # it was mended to equal the next
+            return self._gaps.pop()[0]
+        if run == number:
+            require_same_input(self._store, number, self._value(run), value)
+        return number
+
+    def _value(self, run: int) -> Any:
+        return next(batch_inputs(self._store, run))[1]
 
     def recorded(self, number: int) -> Iterator[tuple[int, Any]]:
         """The line and value of each input in the journal, from `number` on."""
-        if next(batch_inputs(self._store, number), None):
+        if next(recorded_runs(self._store, number), None):
             warn_of_fewer_inputs(number)
-        yield from batch_inputs(self._store, number)
+        for run, line in recorded_runs(self._store, number):
+            yield line, self._value(run)
 
     async def run(self, number: int, line: int, value: Any) -> list[Any]:
         """Run one input, and store how it ended."""

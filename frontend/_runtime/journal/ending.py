@@ -1,4 +1,4 @@
-"""Endings that a replay cannot work out: a bad line of input, and a batch's spent budget."""
+"""Endings that a replay cannot work out: bad input, and a batch's spent budget."""
 
 from __future__ import annotations
 
@@ -6,12 +6,31 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import attrs
+
 from kernel.errors import BudgetSpent, InputError, RunError, Stuck, Suspended
 from kernel.journal._facade import ENDING, Store, Unfinished, from_json
 from kernel.net._batch import Batch
 
 from ..inputs import BadLine
 from ..running import Running
+
+
+@attrs.frozen
+class Ending:
+    reason: str = ""  # "input" or "limit", or empty if the last process did not end early
+    message: str = ""
+    bad_inputs: list[tuple[int, int, str]] = attrs.Factory(list)  # as `Running` has them
+
+    @classmethod
+    def read(cls, store: Store) -> Ending:
+        ending: Ending = from_json(store.meta.get(ENDING, "{}"), cls)
+        return ending
+
+    def error(self) -> BadLine | BudgetSpent | None:
+        if not self.reason:
+            return None
+        return (BadLine if self.reason == "input" else BudgetSpent)(self.message)
 
 
 @contextmanager
@@ -22,12 +41,12 @@ def record_ending(store: Store, running: Running) -> Iterator[None]:
         ends = running.ends
         stop = ends.outlet._batch.stop.value if isinstance(ends, Batch) else None
         is_spent = isinstance(stop, BudgetSpent)
-        store.set_meta(ENDING, {"reason": "limit", "message": str(stop)} if is_spent else None)
+        store.set_meta(ENDING, Ending("limit", str(stop), running.bad_inputs) if is_spent else None)
 
     try:
         yield
     except BadLine as error:
-        record_bad_line(store, error)
+        store.set_meta(ENDING, Ending("input", str(error), running.bad_inputs))
         raise
     except RunError:
         record_limit()
@@ -36,32 +55,28 @@ def record_ending(store: Store, running: Running) -> Iterator[None]:
 
 
 def record_bad_line(store: Store, error: InputError) -> None:
-    store.set_meta(ENDING, {"reason": "input", "message": str(error)})
+    store.set_meta(ENDING, Ending("input", str(error)))
 
 
 def early_stop(store: Store) -> BadLine | BudgetSpent | None:
-    """The bad line or the budget that stopped the last process, if either did."""
-    if ending := _stored_ending(store):
-        return ending
+    """The bad input or the budget that the last process ended with, if either."""
+    ending = Ending.read(store)
+    if ending.reason == "input" and ending.bad_inputs:
+        return BadLine("\n".join(message for *_, message in ending.bad_inputs))
     sql = "SELECT message FROM stops JOIN runs USING (run) WHERE line = 0"
-    return next((BudgetSpent(message) for (message,) in store.query(sql)), None)
-
-
-def _stored_ending(store: Store) -> BadLine | BudgetSpent | None:
-    if not (ending := from_json(store.meta.get(ENDING, "{}"), dict[str, str])):
-        return None
-    return (BadLine if ending.get("reason") == "input" else BudgetSpent)(ending.get("message", ""))
+    return ending.error() or next((BudgetSpent(message) for (message,) in store.query(sql)), None)
 
 
 @contextmanager
 def repeat_ending(store: Store) -> Iterator[None]:
     """End a replay with the stored ending, if there is one."""
-    ending = _stored_ending(store)
+    ending = Ending.read(store).error()
     try:
         yield
     except RunError as error:
         if isinstance(ending, BadLine) and not isinstance(error, Suspended):
-            logging.getLogger("plumb").error("%s", error)
+            if str(error) != str(ending):
+                logging.getLogger("plumb").error("%s", error)
         elif not isinstance(ending, BudgetSpent) or isinstance(error, Unfinished | Stuck):
             raise
         ending.outputs = error.outputs

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import attrs
@@ -57,6 +57,14 @@ class Header:
             why = "its run stopped before it began"
             raise JournalError(f"the journal {store.name} is empty: {why}")
         return header
+
+    @classmethod
+    async def at(cls, path: str | os.PathLike[str]) -> Header | None:
+        """The header of the journal at `path`, if there is one. A run reports what is wrong."""
+        with suppress(JournalError):
+            async with open_store(path, "read") as store:
+                return cls.read(store)
+        return None
 
     def _texts(self) -> dict[str, str]:
         """The files, keyed by names that do not depend on the current folder."""

@@ -16,7 +16,7 @@ from kernel._util import open_plain_nursery
 from kernel.agents import Log
 from kernel.door import Door, Request, Site
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Suspended
-from kernel.journal._facade import Recorder, Store, Unfinished, batch_inputs, open_store
+from kernel.journal._facade import Recorder, Store, Unfinished, open_store
 from kernel.net._engine import Carry, Notices
 from kernel.net._graph import Stage
 from kernel.net._network import run_all
@@ -29,6 +29,7 @@ from ..running import Running, no_progress, start_batch
 from ..session.state import State
 from ..session.turns import Turn
 from ..settings import RunSettings
+from .batch import replayed_inputs
 from .ending import repeat_ending
 from .header import Header
 
@@ -141,8 +142,8 @@ class Recording:
             raise ending
 
     def _open_batch(self) -> AbstractAsyncContextManager[Running]:
-        async def job(number: int, line: int, value: Any) -> list[Any]:
-            replayed = await self.replay(number)
+        async def job(number: int, line: int, run: int) -> list[Any]:
+            replayed = await self.replay(run)
             if (error := replayed.error) is None:
                 return replayed.outputs
             if isinstance(error, Suspended) and not isinstance(error, OperatorNeeded):
@@ -150,7 +151,7 @@ class Recording:
             error.outputs = replayed.outputs
             raise error
 
-        recorded = partial(batch_inputs, self.store)
+        recorded = partial(replayed_inputs, self.store)
         return start_batch(job, _settings(self.header), no_progress, recorded)
 
 

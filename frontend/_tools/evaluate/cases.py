@@ -9,7 +9,19 @@ from pathlib import PurePath
 
 import attrs
 
-from kernel._types import JSON, STRING, Field, Json, Record, Text, Type, rebuilt, unconditioned
+from kernel._types import (
+    JSON,
+    LOCAL,
+    STRING,
+    Field,
+    Json,
+    Opener,
+    Record,
+    Text,
+    Type,
+    rebuilt,
+    unconditioned,
+)
 from kernel.errors import InputError
 
 from ..._runtime import Inputs, Place
@@ -29,6 +41,7 @@ class Cases:
     """Programs may take different fields of a case, so the files are read once for each type."""
 
     paths: Sequence[str]
+    opener: Opener = LOCAL
     _read: dict[tuple[Type, Field], list[Case]] = attrs.Factory(dict)
 
     async def read(self, input: Type, expected: Field, *, is_strict: bool) -> list[Case]:
@@ -52,7 +65,7 @@ class Cases:
     async def _all(self, type: Type) -> list[Case]:
         if self._read and not all(map(os.path.isfile, self.paths)):
             raise InputError("these programs take different types, so the cases must be in files")
-        reader, cases = Inputs(self.paths, type), []
+        reader, cases = Inputs(self.paths, type, opener=self.opener), []
         while chunk := await reader.receive():
             for line, row in zip(chunk.lines, chunk.values, strict=True):
                 cases.append(Case(reader.place(line), row["input"], row.get("expected")))

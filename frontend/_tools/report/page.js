@@ -106,7 +106,7 @@ function showState() {
   const endings = [...grouped(ofKind("ending"), (step) => step.status)];
   const states = endings.map(([status, own]) => {
     const inputs = own.filter((step) => step.path.startsWith("end of input")).length;
-    if (status === "bad input") return badge(status, "stopped at a bad line");
+    if (status === "bad input") return badge(status);
     return badge(status, inputs ? `${counted(inputs, "input")} ${status}` : status);
   });
   byId("state").append(

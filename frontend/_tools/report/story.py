@@ -39,8 +39,11 @@ async def page_data(recording: Recording, prices: Prices) -> dict[str, Any]:
     is_alone = each or store.is_session  # each input has a run to itself
     firsts = {}
     for number in range(store.runs):
+        line, values = run_inputs(store, number)
+        if each and not values:  # the gap that a bad input has left
+            continue
         run = _Run(steps, places, is_alone)
-        run.add_inputs(number, *run_inputs(store, number))
+        run.add_inputs(number, line, values)
         replayed = await recording.replay(number, log := Log[Any]())
         run.add_posts(log, replayed)
         run.add_outcomes(replayed)
