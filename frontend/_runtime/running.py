@@ -26,7 +26,6 @@ from kernel.net._batch import (
     Job,
     Progress,
     Recorded,
-    in_turn,
     open_batch,
 )
 from kernel.net._engine import RunIn, RunOut
@@ -88,7 +87,7 @@ async def start_batch(
     settings: RunSettings,
     progress: Progress,
     recorded: Recorded = lambda number: (),
-    check: Check = in_turn,
+    check: Check = lambda number, value: None,
     finished: Finished | None = None,
     *,
     spent: dict[int, Spent] | None = None,

@@ -21,8 +21,8 @@ from ..stm import TVar, Tx, atomically, atomically_nowait
 Job: TypeAlias = Callable[[int, int, Any], Awaitable[list[Any]]]
 Progress: TypeAlias = Callable[[int, int], None]  # told how many are done, and how many failed
 Recorded: TypeAlias = Callable[[int], Iterable[tuple[int, Any]]]  # (line, value), from a number on
-# From the next number and an input, to the number that the input takes. It may refuse the input.
-Check: TypeAlias = Callable[[int, Any], int]
+# Given the next number and an input, it may refuse the input, or name the number that it takes.
+Check: TypeAlias = Callable[[int, Any], int | None]
 # From a number and the inputs from there on, to the outputs of the leading ones that need no job.
 Finished: TypeAlias = Callable[[int, Sequence[Any]], list[list[Any]]]
 
@@ -35,15 +35,13 @@ NO_NUMBER = -1
 
 @attrs.frozen
 class BadInput:
-    """Is sent in place of what is no input, and fails alone. Its message says where it was."""
+    """Is sent in place of what is no input, and fails alone. Its message says where it was.
+
+    It takes a number, so that later inputs keep theirs when it is mended.
+    """
 
     message: str
-    ends_file: bool = False  # so it stands for any number of inputs
-
-
-def in_turn(number: int, value: Any) -> int:
-    """A bad input holds its number, so that the later ones keep theirs when it is mended."""
-    return NO_NUMBER if isinstance(value, BadInput) and value.ends_file else number
+    ends_file: bool = False  # so it stands for any number of inputs, and takes no number
 
 
 class _Batch:
@@ -79,9 +77,11 @@ class _Batch:
 
     def claim(self, tx: Tx, line: int, value: Any) -> None:
         self.wait_for_room(tx)
-        number = self._check(self.number, value)
+        if (number := self._check(self.number, value)) is None:
+            number = self.number
         if isinstance(value, BadInput):
             self.bad.append((self.number, line, value.message))
+            number = NO_NUMBER if value.ends_file else number
         self.number = max(self.number, number + 1)
         self.working.modify(tx, lambda count: count + 1)
         self.claimed.inlet.write(tx, (self.started, number, line, value))
@@ -230,7 +230,7 @@ async def open_batch(
     jobs: int,
     progress: Progress,
     recorded: Recorded = lambda number: (),
-    check: Check = in_turn,
+    check: Check = lambda number, value: None,
     finished: Finished | None = None,
 ) -> AsyncIterator[Batch]:
     """A failed input is logged, and the others go on. A suspension lets no further one start.

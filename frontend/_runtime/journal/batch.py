@@ -18,7 +18,7 @@ from kernel.journal._facade import (
     require_same_input,
     warn_of_fewer_inputs,
 )
-from kernel.net._batch import NO_NUMBER, BadInput, in_turn
+from kernel.net._batch import NO_NUMBER, BadInput
 from kernel.net._engine import Notices
 
 from .ending import Ending
@@ -82,7 +82,7 @@ class RecordedBatch:
         """
         run, _ = next(recorded_runs(self._store, number), (None, 0))
         if isinstance(value, BadInput):
-            return NO_NUMBER if run == number else in_turn(number, value)
+            return NO_NUMBER if run == number else number
         if run is not None and is_same(self._value(run), value):
             self._gaps[:] = [(gap, value) for gap in range(number, run)] or self._gaps
             return run
