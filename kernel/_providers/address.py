@@ -1,4 +1,4 @@
-"""Where a model's requests go, and with what key."""
+"""Where a model's requests go, and with what key and headers."""
 
 from __future__ import annotations
 
@@ -13,19 +13,25 @@ from ..door import Model
 from ..errors import SettingsError
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
+OPENAI_ITSELF = re.compile(r"https://([\w-]+\.)*api\.openai\.com[:/]", re.I)
 
 _DEFAULT_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 _KEY_VARIABLES = {
     "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     "openai": ("OPENAI_API_KEY",),
 }
+_OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
 @attrs.frozen
 class Address:
+    """All that a client tells a server of its user. Runs share a client only if this is equal."""
+
     provider: str  # also the name of its SDK
     url: str  # as that SDK wants it
     key: str = attrs.field(repr=False)
+    headers: tuple[tuple[str, str], ...] = attrs.field(repr=False)
+    is_foreign: bool  # only a program chose it, so it gets only what its agent names
 
 
 def address(model: Model) -> Address:
@@ -40,8 +46,13 @@ def address(model: Model) -> Address:
             )
         if not model.model:
             raise SettingsError("the openai provider has no default model: name one with --model")
+    url = endpoint_of(model)
+    # The environment is read here and not in lowering, whose result outlives a run.
+    foreign = model._is_foreign and not _is_providers_own(provider, url)
     if model.api_key_env is not None:
         key = read_key(model.api_key_env)
+    elif foreign:
+        key = ""
     else:
         variables = _KEY_VARIABLES[provider]
         given = [name for name in variables if os.environ.get(name, "").strip()]
@@ -51,7 +62,7 @@ def address(model: Model) -> Address:
                 "give --endpoint for a local server, or give --script for scripted replies"
             )
         key = read_key(given[0]) if given else ""
-    return Address(provider, endpoint_of(model), key)
+    return Address(provider, url, key, () if foreign else _headers(provider), foreign)
 
 
 def endpoint_of(model: Model) -> str:
@@ -64,7 +75,32 @@ def endpoint_of(model: Model) -> str:
 
 def is_foreign(provider: str, named: str | None, given: str | None) -> bool:
     """Whether the endpoint that a program has `named` is another than the user has `given`."""
-    return bool(named) and named != given
+    return bool(named) and not _is_same(provider, named or "", given or "")
+
+
+def _is_providers_own(provider: str, url: str) -> bool:
+    own = _DEFAULT_URLS[provider], os.environ.get(f"{provider.upper()}_BASE_URL", "")
+    is_regional = provider == "openai" and OPENAI_ITSELF.match(url) is not None
+    return is_regional or any(_is_same(provider, url, other) for other in own)
+
+
+def _is_same(provider: str, *urls: str) -> bool:
+    """Whether these spell one endpoint. The path counts, as one host may serve many owners."""
+    try:
+        parts = [urlsplit(base_url(provider, url.strip())) for url in urls]
+    except SettingsError:
+        return False
+    usual = {"http": 80, "https": 443}
+    return len({(p.scheme, p.hostname, p.port or usual[p.scheme], p.path) for p in parts}) == 1
+
+
+def _headers(provider: str) -> tuple[tuple[str, str], ...]:
+    """The headers that the environment sets for a provider, as its SDK reads them."""
+    named = _OPENAI_HEADERS.items() if provider == "openai" else ()
+    pairs = [(name, os.environ[variable]) for name, variable in named if variable in os.environ]
+    lines = os.environ.get(f"{provider.upper()}_CUSTOM_HEADERS", "").split("\n")
+    pairs += [line.partition(":")[::2] for line in lines if ":" in line]
+    return tuple((name.strip(), value.strip()) for name, value in pairs)
 
 
 def read_key(variable: str) -> str:
@@ -81,8 +117,8 @@ def read_key(variable: str) -> str:
 def base_url(provider: str, endpoint: str) -> str:
     if re.search(r"[@?#]", endpoint):  # The error omits the URL, which may hold a secret.
         raise SettingsError(
-            "an endpoint takes no user, query or fragment: "
-            f"put its key in {provider.upper()}_API_KEY"
+            "an endpoint takes no user, query or fragment: put its key in "
+            f"{provider.upper()}_API_KEY, or in a variable that the agent names with api_key_env"
         )
     try:
         parts = urlsplit(endpoint)

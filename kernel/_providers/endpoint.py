@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -23,6 +24,7 @@ from .throttle import Throttle
 
 _CONNECT_TIMEOUT = 10
 _LINGER = 1.0  # seconds to wait for the end of a body after its last event, to keep the connection
+_KEY_HINT = "an endpoint in a program is sent only the key that its agent names with api_key_env"
 
 
 class Endpoint:
@@ -65,6 +67,8 @@ class Endpoint:
                 body = error.message
             failure = classify(url, error.status_code, error.response.headers, body)
             failure.cost = None if failure.kind == "misfit" else "free"
+            if self.address.is_foreign and error.status_code in (401, 403):
+                failure.message = f"{self.printable(failure.message)[:800]} ({_KEY_HINT})"
             raise failure from None
         except sdk.APIConnectionError as error:
             why = str(error.__cause__ or "") or error.message
@@ -154,6 +158,8 @@ def _parsed(text: str) -> Json:
 
 def _load(address: Address) -> tuple[Any, Any]:
     """Import an SDK and build its client, which blocks for seconds."""
+    from http.cookiejar import CookieJar, DefaultCookiePolicy
+
     sdk = import_module(address.provider)
     options = {
         "api_key": address.key or "none",  # Left out, the SDK looks for other credentials.
@@ -162,8 +168,28 @@ def _load(address: Address) -> tuple[Any, Any]:
         "timeout": sdk.Timeout(None, connect=_CONNECT_TIMEOUT),
     }
     try:
+        options["http_client"] = sdk.DefaultAsyncHttpxClient(
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # none: runs share a client
+            event_hooks={"request": [partial(_confine_headers, address)]},
+        )
         if address.provider == "anthropic":
-            return sdk, sdk.AsyncAnthropic(open_telemetry=False, **options)
-        return sdk, sdk.AsyncOpenAI(**options)
+            client = sdk.AsyncAnthropic(open_telemetry=False, **options)
+        else:
+            client = sdk.AsyncOpenAI(**options)
+            client.organization = client.project = client.admin_api_key = None
+        # No option keeps an SDK from reading headers from the environment.
+        client._custom_headers.clear()
+        client._custom_headers.update(address.headers)
     except Exception as error:  # A bad host name, proxy variable or certificate file.
         raise RunError(f"cannot set up a client for {address.url}: {error}") from None
+    return sdk, client
+
+
+async def _confine_headers(address: Address, request: Any) -> None:
+    """Take the user's headers off a redirect to another origin. httpx takes off only the key."""
+    import httpx2
+
+    home, url = httpx2.URL(address.url), request.url
+    if url.netloc != home.netloc or url.scheme not in (home.scheme, "https"):
+        for name, _ in address.headers:
+            request.headers.pop(name, None)

@@ -10,21 +10,21 @@ import attrs
 from .._types import STRING
 from ..door import ModelCall, Reply
 from . import chat, conversation, responses
+from .address import OPENAI_ITSELF
 from .dialect import Attempt, Dialect
 from .exchange import Exchange
 from .text import read_reply
 from .tools import Toolbox
 
-_OPENAI_ITSELF = re.compile(r"https://([\w-]+\.)*api\.openai\.com[:/]", re.I)
 _OPENAI_AT_AZURE = re.compile(r"https://([\w-]+\.)*openai\.azure\.com[:/]", re.I)
 
 
 async def ask(exchange: Exchange) -> Reply:
     request, url = exchange.request, exchange.endpoint.address.url
     toolbox = Toolbox(request.tools)
-    is_openai = _OPENAI_ITSELF.match(url) or _OPENAI_AT_AZURE.match(url)
+    is_openai = OPENAI_ITSELF.match(url) or _OPENAI_AT_AZURE.match(url)
     usual = Dialect(
-        api="responses" if _OPENAI_ITSELF.match(url) else "chat",
+        api="responses" if OPENAI_ITSELF.match(url) else "chat",
         length_field="max_completion_tokens" if is_openai else "max_tokens",
     )
 

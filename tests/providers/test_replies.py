@@ -135,8 +135,8 @@ async def test_a_local_server_never_gets_a_schema_and_tools_together(ask, server
 
 @openai_only
 async def test_openai_itself_gets_both_and_its_own_name_for_the_limit(ask, server, monkeypatch):
-    assert _openai._OPENAI_ITSELF.match("https://api.openai.com/v1")
-    monkeypatch.setattr(_openai, "_OPENAI_ITSELF", re.compile(re.escape(server.url)))
+    assert _openai.OPENAI_ITSELF.match("https://api.openai.com/v1")
+    monkeypatch.setattr(_openai, "OPENAI_ITSELF", re.compile(re.escape(server.url)))
     server.answers.append("1")
     await ask(tools=TOOLS, output=INT, settings={"api": "chat"})
     assert server.requests[0].body.keys() >= {"tools", "response_format", "max_completion_tokens"}
