@@ -25,7 +25,7 @@ from ..syntax import tree
 from .emit import function_of
 from .names import has_value, inside
 from .narrow import without
-from .patterns import fault_of
+from .patterns import TooHard, compiled
 from .typed_tree import Typing
 
 FAILURES = (ArithmeticError, IndexError)  # all that a checked expression can raise
@@ -86,9 +86,11 @@ def check_patterns(typing: Typing) -> None:
             typing.errors.append(Diagnostic("type-mismatch", message, pattern.span, hint))
         elif is_sound and has_value(pattern) and typing.types[pattern] is not NEVER:
             try:
-                fault = fault_of(function_of(pattern, typing)(None))
-            except FAILURES as failure:
-                fault = str(failure)
-            if fault:
-                message = f"this is not a regular expression: {fault}"
+                compiled(function_of(pattern, typing)(None))
+            except TooHard as failure:
+                part, hint = failure.args
+                message = f"`matches` runs in linear time, so it cannot take {part}"
+                typing.errors.append(Diagnostic("syntax", message, pattern.span, hint))
+            except (ValueError, *FAILURES) as failure:
+                message = f"this is not a regular expression: {failure}"
                 typing.errors.append(Diagnostic("syntax", message, pattern.span))

@@ -77,7 +77,7 @@ class Guesser:
 
     def _call(self, name: str, whole: tree.Expr, part: tree.Expr, rng: Random) -> _Pins:
         match name, self._value(whole), self._value(part):
-            case "matches", [], [pattern]:
+            case "matches" | "matches (re)", [], [pattern]:
                 return _at(whole, text_matching(pattern, rng))
             case "contains", [], [piece]:
                 return _at(whole, rng.choice([piece, [piece]]))

@@ -60,6 +60,7 @@ from .narrow import (
     without,
 )
 from .operations import (
+    ALL_FUNCTIONS,
     ANY_LIST,
     ANY_MAP,
     FUNCTIONS,
@@ -272,12 +273,12 @@ class Inference:
     def _call(self, expr: tree.Call, scope: Scope) -> Type:
         name = expr.function.text
         arguments = [self.term(argument, scope) for argument in expr.arguments]
-        if name not in FUNCTIONS:
+        if name not in ALL_FUNCTIONS:
             hint = did_you_mean(name, FUNCTIONS) or f"the functions are {', '.join(FUNCTIONS)}"
             return self._error("unknown-name", f"no function `{name}`", expr.function.span, hint)
         if name == "contains" and len(arguments) == 2 and fits(arguments[0], ANY_LIST):
             self._comparable(item_type(arguments[0]), arguments[1], expr.span, *expr.arguments)
-        return self._apply(expr, name, FUNCTIONS[name], arguments)
+        return self._apply(expr, name, ALL_FUNCTIONS[name], arguments)
 
     def _apply(
         self, expr: tree.Expr, name: str, meanings: list[Overload], types: list[Type]

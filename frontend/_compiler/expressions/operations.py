@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -139,4 +140,8 @@ FUNCTIONS = {
     "max": [*_numeric(max), Overload((STRING, STRING), union, max)],
     "round": [Overload((NUMBER,), INT, runtime.nearest)],
     "to_json": [Overload((JSON,), STRING, runtime.to_json)],
+}
+# A stored program may also call this one, whose name no source can spell.
+ALL_FUNCTIONS = FUNCTIONS | {
+    "matches (re)": [Overload((STRING, STRING), BOOL, lambda s, p: bool(re.fullmatch(p, s)))]
 }
