@@ -225,8 +225,9 @@ def test_a_title_or_a_blank_row_is_not_the_header_of_an_open_type(reader, above,
     ],
 )
 def test_a_tsv_keeps_its_rows_whether_or_not_it_quotes_its_cells(reader, rows, texts):
-    found = values(reader("{ n: int, s: string }", {"a.tsv": f"n\ts\n{rows}"}))
-    assert found == [{"n": n, "s": text} for n, text in enumerate(texts, 1)]
+    for header in "n\ts", "n\ts\tnote":
+        inputs = reader("{ n: int, s: string, note?: string }", {"a.tsv": f"{header}\n{rows}"})
+        assert values(inputs) == [{"n": n, "s": text} for n, text in enumerate(texts, 1)]
 
 
 def test_a_quoted_cell_whose_lines_could_be_rows_is_pointed_out(reader, caplog):

@@ -64,9 +64,11 @@ def split_rows(
         except csv.Error:
             cells, is_stray = [], True
         row = Row(first, first, 0, cells)
-        if '"' in taken[0] and not is_stray and len(top := plain(taken[0])) == width:
-            below = [plain(line) for line in taken[1:] if line.strip()]
-            is_stray, row.may_be_several = _judge(top, below, cells, separator)
+        if '"' in taken[0] and not is_stray:
+            top, *below = [plain(line) for line in taken if line.strip()]
+            if len(top) == width or len(top) == len(cells) < width:  # last cells may be left out
+                as_wide = [other for other in below if len(top) <= len(other) <= width]
+                is_stray, row.may_be_several = _judge(top, as_wide, cells, separator)
         if is_stray:
             again.extendleft(reversed(taken[1:]))
             del taken[1:]
@@ -83,15 +85,14 @@ def split_rows(
 
 
 def _judge(
-    top: list[str], below: list[list[str]], cells: list[str], separator: str
+    top: list[str], as_wide: list[list[str]], cells: list[str], separator: str
 ) -> tuple[bool, bool]:
     """Whether the quotes that give `cells` are stray, and whether that is in doubt.
 
-    `top` and `below` are the same lines, with quotes taken as text. One is like a row if it has as
-    many cells as `top`, and figures where that has them.
+    `top` is their first line with quotes taken as text, and `as_wide` are the later ones that have
+    enough cells for a row. Such a line is like a row if it has figures where `top` has.
     """
     figures = [place for place, cell in enumerate(top) if _FIGURE.fullmatch(cell)]
-    as_wide = [row for row in below if len(row) == len(top)]
     alike = [row for row in as_wide if all(_FIGURE.fullmatch(row[place]) for place in figures)]
     if separator == "\t" and len(top) > 1:  # a cell seldom holds a tab
         is_stray = bool(alike) or len(cells) != len(top)
