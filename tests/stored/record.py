@@ -5,8 +5,10 @@
 It writes only what is missing. Beside each store, it notes what the release makes of it.
 """
 
+import asyncio
 import gzip
 import json
+import signal
 import subprocess
 import tempfile
 import time
@@ -15,8 +17,11 @@ from pathlib import Path
 
 import frontend
 from tests.cli.harness import spawn
+from tests.stored import batches, histories
 from tests.stored.cases import CACHES, JOURNALS, SESSIONS, STORE
 from tests.stored.observe import DATA, PARTS, go_on, model_server, read, take, unpack, write
+from tests.support.cluster import temporal_server
+from tests.temporal.conftest import Cluster
 
 RELEASE = "913a5b0"
 REPEATS = 3  # that must agree on how a store goes on
@@ -73,6 +78,24 @@ def record(name, case):
     return notes
 
 
+def record_batches():
+    with folder_with(batches.FILES), temporal_server() as address:
+        cluster, slow = Cluster(address, batches.QUEUE), "slow a b"
+        with batches.working(cluster, hangs_at=slow) as server:
+            for args, stdin, code in batches.ENDED:
+                assert cluster.run(*args, stdin=stdin).code == code
+            with cluster.submit(*batches.TWO) as submitter:
+                submitter.stdin.write(batches.CANCELLED.encode())
+                submitter.stdin.close()
+                server.wait_until(lambda: slow in map(batches.said, server.requests))
+                submitter.send_signal(signal.SIGINT)
+                assert submitter.wait() == 130
+            server.wait_until(lambda: server.open == 0)
+            time.sleep(3)  # for the workflow to end, and the server to list it
+        stored = asyncio.run(histories.fetch(cluster))
+    batches.BATCHES.write_bytes(gzip.compress(json.dumps(stored).encode(), mtime=0))
+
+
 def main():
     git = "git", "-C", Path(frontend.__file__).parent, "rev-parse", "HEAD"
     assert subprocess.check_output(git, text=True).startswith(RELEASE), __doc__
@@ -81,6 +104,8 @@ def main():
             notes = record(name, case)
             lines = ",\n".join(f'  "{key}": {json.dumps(note)}' for key, note in notes.items())
             file.write_text(f"{{\n{lines}\n}}\n")
+    if not batches.BATCHES.exists():
+        record_batches()
 
 
 if __name__ == "__main__":
