@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import random
+import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import attrs
 
+import frontend
 from tests.support.server import Request, Say
 
 INPUTS = [f"v{number}" for number in range(5)]
@@ -29,7 +33,28 @@ let twice : !string -> ![string] = plumb(i, o) { i ; map([. + ".0", . + ".1"]) ;
 let all_a : !string -> ![string] = plumb(i, o) { i ; map([. + ".0", . + ".1"]) ; each(a) ; o }
 let all_b : !string -> ![string] = plumb(i, o) { i ; map([. + ".0", . + ".1"]) ; each(b) ; o }
 let either : !string -> ![string] = race(all_a, all_b)
+
+let payer : !string -> !string = agent {
+  prompt: "user", max_tokens: 50, tools: ["benchmarks.crash_programs:ask"] }
+let pay : !string -> !string = python { call: "benchmarks.crash_programs:ask" }
+let keyed : !string -> !string = python { call: "benchmarks.crash_programs:pay_once" }
+let tried : !string -> !string = plumb(i, o) { i ; try(pay) ; (id * map(input)) ; merge ; o }
 """
+
+
+def ask(text: str) -> str:
+    """Have an effect, and then take long enough for a kill to come."""
+    with open("effects", "a") as effects:
+        print(text, file=effects)
+    time.sleep(random.uniform(0, 0.03))
+    return text
+
+
+def pay_once(text: str, call: frontend.Call) -> str:
+    with suppress(FileExistsError):
+        os.mkdir(f"key-{call.key}")
+        ask(text)
+    return text
 
 
 @attrs.frozen
@@ -52,6 +77,17 @@ def _each_is_one_of(choices: Callable[[str], list[Any]]) -> Callable[[list[Any]]
 
 _guarded = _each_is_one_of(lambda v: [[f"{v}.0 {name} picky", "refused"] for name in "ab"])
 _answered = _each_is_one_of(lambda v: [f"{v} a yes b"])
+_paid = _each_is_one_of(lambda v: [f"{v} a b"])
+_PAIR = 'i ; a ; map([. + ".0", . + ".1"]) ; each({}) ; o'
+_paid_twice = _each_is_one_of(lambda v: [[f"{v} a.0", f"{v} a.1"]])
+
+
+def _told(outputs: list[Any]) -> bool:
+    """Each tool gave its result, or a failure that quotes its argument."""
+    return [re.findall(r"v\d\.\d", said) for said in outputs] == [
+        [f"{v}.0", f"{v}.1"] for v in INPUTS
+    ]
+
 
 PROGRAMS = {
     "parallel branches": Program(
@@ -82,6 +118,11 @@ PROGRAMS = {
     "questions": Program("i ; a ; person ; b ; o", 10, _answered),
     "a batch of `race` in `try` in `each`": Program("i ; twice ; o", 20, _guarded, each=True),
     "a batch with questions": Program("i ; a ; person ; b ; o", 10, _answered, each=True),
+    "Python tools": Program("i ; payer ; o", 10, _told),
+    "a Python stage": Program("i ; a ; pay ; b ; o", 10, _paid),
+    "a Python stage with a key": Program("i ; a ; keyed ; b ; o", 10, _paid),
+    "a Python stage in `try` in `each`": Program(_PAIR.format("tried"), 5, _paid_twice),
+    "a batch of Python stages in `each`": Program(_PAIR.format("pay"), 5, _paid_twice, each=True),
 }
 
 

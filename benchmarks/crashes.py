@@ -1,8 +1,8 @@
 """Kill `plumb run --journal` with SIGKILL at random points, under a budget, and resume it.
 
 `python -m benchmarks.crashes [KILLS]` exits with 1 unless every run ends with a correct result
-that keeps what had been printed, asks the loopback server for no recorded call again, and is never
-billed past its budget.
+that keeps what had been printed, asks the loopback server for no recorded call again, is never
+billed past its budget, and repeats no effect unless an earlier resume has said that it would.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import sqlite3
 import sys
@@ -33,7 +34,10 @@ from .crash_programs import INPUTS, PROGRAMS, Program, identify, respond
 
 TOKENS = 65  # what the server bills for any request, even if its client has gone
 KILLS_PER_RUN = 3
-KILLED, AT_A_LIMIT, WAITING = -9, 4, 5
+KILLED, FAILED, AT_A_LIMIT, WAITING = -9, 3, 4, 5
+FAULTS = "wrong", "repeated", "overspent", "twice"
+INTERRUPTED = re.compile(r"^warning: .*(may have run|keyed: repeating)", re.MULTILINE)
+NAMED = re.compile(r'on "(.*)" was interrupted, and may have run; the next resume repeats it')
 COLUMNS = {
     "kills": "Kills",
     "wrong": "Wrong results",
@@ -41,6 +45,8 @@ COLUMNS = {
     "repeated": "Of those, repeated",
     "stops": "Stops at a budget",
     "overspent": "Budgets passed",
+    "interrupted": "Effects interrupted",
+    "twice": "Effects repeated",
 }
 
 # Forked from a process that has done the slow imports, so that the time goes on the runs.
@@ -94,6 +100,7 @@ class Trial:
         self._fatal = -1  # the number of the request after which the process is killed
         self._alarm, self._ring = multiprocessing.Pipe(duplex=False)
         (folder / "p.plumb").write_text(program.source)
+        (folder / "effects").touch()
         (folder / "in").write_text("".join(f'"{text}"\n' for text in INPUTS))
 
     def _respond(self, request: Request) -> Say:
@@ -132,6 +139,7 @@ class Trial:
         limit = price * self.chance.randint(self.program.requests // 2, self.program.requests * 2)
         lives: list[Life] = []
         has_asked = False
+        named: Counter[str] = Counter()
         with self.server, self._alarm, self._ring:
             while len(lives) < 30:
                 dies = totals["kills"] < kills
@@ -140,6 +148,9 @@ class Trial:
                 done = recorded(self.folder)
                 lives.append(Life([*map(json.loads, printed)], done, len(requests)))
                 totals["overspent"] |= len(requests) * price > limit
+                said = (self.folder / "err").read_text()
+                named.update(NAMED.findall(said))
+                totals["interrupted"] += len(INTERRUPTED.findall(said))
                 if code == KILLED:
                     totals.update(kills=1, recorded=len(done))
                 elif code == AT_A_LIMIT:
@@ -147,15 +158,17 @@ class Trial:
                     limit *= 1000
                 elif code == WAITING:
                     has_asked = True
-                else:
+                elif not (code == FAILED and NAMED.search(said)):
                     break
             self._fatal = -1
         for life in lives:
             totals["repeated"] += len(life.done & {*map(identify, requests[life.requests :])})
+        effects = Counter((self.folder / "effects").read_text().splitlines())
+        totals["twice"] = (effects - Counter(set(effects)) - named).total()
         outputs = lives[-1].printed
         is_good = code == 0 and self.program.is_correct(outputs) and not self.server.refusals
         totals["wrong"] = not (is_good and all(self._keeps(outputs, life) for life in lives))
-        if totals["wrong"] or totals["repeated"] or totals["overspent"]:
+        if any(totals[fault] for fault in FAULTS):
             story = self.program.wiring, code, flag, totals, [life.printed for life in lives]
             print(*story, (self.folder / "err").read_text(), file=sys.stderr)
         return totals
@@ -194,7 +207,7 @@ def main(kills: int) -> int:
         for name, totals in zip(PROGRAMS, pool.map(crash, PROGRAMS, shares), strict=True):
             columns = (str(int(totals[key])) for key in COLUMNS)
             print("|", " | ".join([name, *columns]), "|", flush=True)
-            faults += totals["wrong"] + totals["repeated"] + totals["overspent"]
+            faults += sum(totals[fault] for fault in FAULTS)
     return int(faults > 0)
 
 

@@ -8,26 +8,30 @@ from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Set
 from ._compiler import CompileError, Diagnostic
 
 if TYPE_CHECKING:
+    from kernel.door import Call
     from kernel.net._events import Output, Retracted, Text, Thinking, ToolUse
 
-    from ._api import Chat, Journal, Program, SyncChat, compile, load
+    from ._api import Chat, File, Journal, Program, SyncChat, compile, load
     from ._runtime import Failure, Record
 else:  # A check needs none of them.
     __getattr__, __dir__ = late_names(
         __name__,
         {
-            "._api": ["Chat", "Journal", "Program", "SyncChat", "compile", "load"],
+            "._api": ["Chat", "File", "Journal", "Program", "SyncChat", "compile", "load"],
             "._runtime": ["Failure", "Record"],
+            "kernel.door": ["Call"],
             "kernel.net._events": ["Output", "Retracted", "Text", "Thinking", "ToolUse"],
         },
     )
 
 __all__ = [
     "BudgetSpent",
+    "Call",
     "Chat",
     "CompileError",
     "Diagnostic",
     "Failure",
+    "File",
     "InputError",
     "Journal",
     "OperatorNeeded",

@@ -99,12 +99,14 @@ class Model:
 class Tool:
     """A tool, as the model is told of it: its `name` and `description`.
 
-    `input` is the type of its arguments, or a foreign JSON Schema.
+    `input` is the type of its arguments, or a foreign JSON Schema. With `repeatable`, which the
+    model is not told, it is safe to make a call twice.
     """
 
     name: str
     description: str
     input: Type | dict[str, Json]
+    repeatable: bool = attrs.field(default=False, kw_only=True, repr=False)  # sessions hash `repr`
 
 
 @attrs.frozen
@@ -202,17 +204,35 @@ class ModelCall:
 
 
 @attrs.define
+class Call:
+    """What a tool or a Python stage gets in a parameter that is annotated with this class.
+
+    - `key`: the same in each repeat of this call, and different for every other call.
+    - `input`: for a tool, the input that its agent is answering. For a stage, its own input.
+
+    A resume repeats such a function's call at once, so it must have its effect once for each key.
+    """
+
+    key: str
+    input: Json
+
+
+@attrs.define
 class FunctionCall:
     """A request to call `function` on `argument`. Its result is the function's.
 
     With `check`, the argument is a JSON copy, and the result is what `check` makes of it.
-    `is_async` is true if the function is known to be async, and so needs no thread.
+    `is_async` is true if the function is known to be async, and so needs no thread. With
+    `repeatable`, it is safe to make the call twice.
     """
 
     function: Callable[[Any], Any]
     argument: Any
     check: Callable[[Any], Json] | None = None
     is_async: bool = False
+    repeatable: bool = False
+    # The one that `function` will pass on. In a repeat, a journal gives it the first attempt's key.
+    _call: Call | None = attrs.field(default=None, kw_only=True, repr=False, alias="_call")
 
 
 @attrs.frozen
@@ -241,6 +261,10 @@ class Server:
     folder: str = ""
     env: tuple[str, ...] = ()
     api_key_env: str = ""
+    # The tools that its agent calls repeatable, if they are any server's. Agents share a server.
+    _repeatable: tuple[str, ...] = attrs.field(
+        default=(), kw_only=True, eq=False, repr=False, alias="_repeatable"
+    )
 
 
 @attrs.frozen
@@ -258,16 +282,20 @@ class ListTools:
 class ServerCall:
     """A request to make the tool `call` on the MCP `server`, within `timeout` seconds.
 
-    Its result is a `ToolResult`.
+    Its result is a `ToolResult`. With `repeatable`, it is safe to make the call twice.
     """
 
     server: Server
     call: ToolCall
     timeout: float
+    repeatable: bool = False
 
 
 Request: TypeAlias = ModelCall | FunctionCall | Question | ListTools | ServerCall
 """What a run can ask of a door."""
+
+# In the message of a call that a journal has found interrupted, and of each failure that quotes it.
+MAY_HAVE_RUN = "was interrupted, and may have run"
 
 
 class Door(ABC):

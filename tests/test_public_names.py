@@ -9,6 +9,7 @@ import trio
 
 import frontend
 import kernel
+from kernel._types import File
 from kernel.agents import Inbox, Log, Meeting
 from kernel.door import InFront
 from kernel.net import Network
@@ -42,8 +43,8 @@ MODULES = {
     "kernel.sim": """Deadlock Exhaustive Exploration PCT Random Schedule ScheduleFailure
         SimulationError explore outcomes replay schedules simulate""",
     "kernel.journal": "JournalError",
-    "frontend": f"""{ERRORS} Chat CompileError Diagnostic Failure Journal Output Program Record
-        Retracted SyncChat Text Thinking ToolUse compile load""",
+    "frontend": f"""{ERRORS} Call Chat CompileError Diagnostic Failure File Journal Output
+        Program Record Retracted SyncChat Text Thinking ToolUse compile load""",
     "frontend.cli": "main",
 }
 
@@ -67,7 +68,7 @@ MEMBERS = {
     "Poles": PAIR,
     "HaltChannel": PAIR,
     "Door": "admit call emitted",
-    "FunctionCall": "argument check function is_async",
+    "FunctionCall": "argument check function is_async repeatable",
     "InFront": "admit call emitted",
     "ListTools": "server timeout",
     "Model": """api api_key_env effort endpoint extra max_tokens model prompt provider temperature
@@ -76,9 +77,9 @@ MEMBERS = {
     "Question": "about prompt type",
     "Reply": "detached fault model native seconds stop text thinking tool_calls usage",
     "Server": "api_key_env args command env folder url",
-    "ServerCall": "call server timeout",
+    "ServerCall": "call repeatable server timeout",
     "Site": "index name path",
-    "Tool": "description input name",
+    "Tool": "description input name repeatable",
     "ToolCall": "id input name",
     "ToolResult": "content id is_error",
     "Usage": "cache_write_tokens cached_tokens input_tokens output_tokens",
@@ -93,7 +94,7 @@ MEMBERS = {
     "Post": "body sender thread to",
     "STMAgent": "run step to_async to_stm",
     "Seat": f"{PAIR} state",
-    "Barrier": f"{STAGE} matched sides",
+    "Barrier": f"{STAGE} arrival matched sides",
     "Buffer": f"{STAGE} policy",
     "Each": f"{STAGE} jobs network",
     "Filter": f"{STAGE} test",
@@ -122,6 +123,7 @@ MEMBERS = {
         stream""",
     "Record": "calls cost error input input_tokens line output_tokens outputs seconds",
     "Failure": "message reason",
+    "Call": "input key",
     "Chat": "answer questions send stream",
     "SyncChat": "answer questions send stream",
     "Text": "agent path text",
@@ -156,7 +158,8 @@ def test_the_members_of_public_classes_are_these():
         for name in names.split():
             thing = getattr(import_module(module), name)
             if inspect.isclass(thing) and not thing.__module__.startswith("trio"):
-                inherited = public(Exception) if issubclass(thing, Exception) else set()
+                bases = [base for base in (Exception, File) if issubclass(thing, base)]
+                inherited = set().union(*map(public, bases))
                 if members := public(thing) - inherited:
                     found[name] = members
     assert found == {name: set(members.split()) for name, members in MEMBERS.items()}

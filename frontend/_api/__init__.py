@@ -6,6 +6,7 @@ from kernel._util import late_names
 
 if TYPE_CHECKING:
     from .chat import Chat, SyncChat
+    from .file import File
     from .journal import Journal
     from .program import Program, compile, load, open_program
 else:  # A run without a journal does not need sqlite3.
@@ -13,9 +14,10 @@ else:  # A run without a journal does not need sqlite3.
         __name__,
         {
             ".chat": ["Chat", "SyncChat"],
+            ".file": ["File"],
             ".journal": ["Journal"],
             ".program": ["Program", "compile", "load", "open_program"],
         },
     )
 
-__all__ = ["Chat", "Journal", "Program", "SyncChat", "compile", "load", "open_program"]
+__all__ = ["Chat", "File", "Journal", "Program", "SyncChat", "compile", "load", "open_program"]

@@ -19,6 +19,7 @@ import attrs
 import trio
 
 from kernel._doors import Watch
+from kernel._grace import Grace
 from kernel._util import in_own_thread, open_plain_nursery
 
 from .._runtime import OnAsyncio, hub
@@ -34,13 +35,19 @@ class _Job(Generic[T]):
     _fn: Work[T]
     result: Future[T] = attrs.Factory(Future)  # cancelled only once the function has stopped
     _cancelled: Future[None] = attrs.Factory(Future)
+    _interrupted: Future[None] = attrs.Factory(Future)
 
     def cancel(self) -> None:
         self._cancelled.cancel()
 
+    def interrupt(self) -> None:
+        """Cancel it for a signal's sake, and so with `Grace`."""
+        self._interrupted.cancel()
+
     async def main(self) -> None:
-        with trio.CancelScope() as scope:
-            self._cancelled.add_done_callback(_soon(scope.cancel))
+        with (grace := Grace()).open():
+            self._cancelled.add_done_callback(_soon(grace.scope.cancel))
+            self._interrupted.add_done_callback(_soon(grace.stop))
             try:
                 self.result.set_result(await self._fn())
             except BaseException as error:
@@ -111,7 +118,7 @@ def _block_on(job: _Job[Any], future: Future[Any]) -> None:
     try:
         wait([future])
     except BaseException:
-        job.cancel()
+        job.interrupt()
         with suppress(CancelledError):
             job.result.exception()
         raise

@@ -34,6 +34,7 @@ from .._compiler import CompileError, Files, growing_ports, ir
 from .names import Target
 from .python import Finder, Imports, identity
 from .settings import RunSettings
+from .signatures import with_call
 
 Override: TypeAlias = Callable[[ir.Node], Stage | None]
 
@@ -79,7 +80,8 @@ class _Lowering:
     find_tool: Finder | None
     models: set[Model] = attrs.Factory(set)
     servers: set[Server] = attrs.Factory(set)
-    _networks: dict[ir.Graph, net.Network] = attrs.Factory(dict)
+    repeatable: bool = False  # it is lowering the process of a repeatable tool
+    _networks: dict[ir.Graph, net.Network] = attrs.field(factory=dict, init=False)
 
     def network(self, graph: ir.Graph) -> net.Network:
         if graph in self._networks:
@@ -116,7 +118,7 @@ class _Lowering:
             ends = process.ends
             if ends and process in self.bound and ends.input.node not in replaced:
                 replaced.update(graph.nodes[process.nodes])
-                stage = net.Function(self.bound[process], checker(ends.output_type))
+                stage = self._function(self.bound[process], ends.output_type)
                 node = network.add(stage, process.name, path=process.path, where=process.span.where)
                 ports |= {ends.input: node["in"], ends.output: node["out"]}
         return replaced, ports
@@ -141,12 +143,12 @@ class _Lowering:
                 if (found := self.bound.get(node)) is None:
                     find = self.find_tool or Imports().find
                     found = find(call, self._folder(node), node.span.where)
-                return net.Function(found, checker(node.outputs["out"]))
+                return self._function(found, node.outputs["out"])
             case ir.Agent() as agent:
                 return self._agent(node, agent)
             case ir.Human(prompt=prompt):
                 if (stand_in := self.bound.get(node)) is not None:
-                    return net.Function(stand_in, checker(node.outputs["out"]))
+                    return self._function(stand_in, node.outputs["out"])
                 return Human(prompt, node.outputs["out"])
             case ir.Each(process=process, jobs=jobs):
                 return net.Each(self.network(process), jobs)
@@ -156,6 +158,16 @@ class _Lowering:
                 return net.With(field, self.network(process))
             case ir.Try(process=process):
                 return net.Try(self.network(process))
+
+    def _function(
+        self, function: Callable[..., Any], output: Type, repeatable: bool = False
+    ) -> net.Function:
+        return net.Function(
+            function,
+            checker(output, is_result=True),
+            _repeatable=repeatable or self.repeatable,
+            _with_call=with_call(function),
+        )
 
     def _folder(self, node: ir.Node) -> Path:
         return self.files.folder_of(node.span.file)
@@ -170,32 +182,40 @@ class _Lowering:
         message = agent.message.function if agent.message else None
         fields = _fields(Settings, given, "model")
         settings = Settings(model, node.outputs["out"], message=message, **fields)
-        tools: list[AnyTool] = [] if is_bound else [self._tool(node, tool) for tool in agent.tools]
+        repeatable = set(given.get("repeatable", ()))
+        tools = [
+            self._tool(node, tool, bool(repeatable & _names(tool)))
+            for tool in (() if is_bound else agent.tools)
+        ]
         if given.get("operator"):
             tools.append(OperatorTool())
         folder = str(self._folder(node))
+        of_servers = tuple(repeatable.difference(*map(_names, agent.tools)))
         servers = tuple(
-            msgspec.convert({**server, "folder": folder}, Server) for server in given.get("mcp", ())
+            attrs.evolve(msgspec.convert(server, Server), folder=folder, _repeatable=of_servers)
+            for server in given.get("mcp", ())
         )
         self.servers.update(() if is_bound else servers)
-        function = None if stand_in is None else net.Function(stand_in, checker(settings.output))
+        function = None if stand_in is None else self._function(stand_in, settings.output)
         return ModelNode(settings, given.get("max_messages"), function, tuple(tools), servers)
 
-    def _tool(self, node: ir.Node, tool: ir.Tool | ir.PythonTool) -> AnyTool:
+    def _tool(self, node: ir.Node, tool: ir.Tool | ir.PythonTool, repeatable: bool) -> AnyTool:
         if isinstance(tool, ir.PythonTool):
-            return self._python_tool(node, tool)
+            return self._python_tool(node, tool, repeatable)
         spec = Tool(tool.name, tool.description, tool.input_type)
         if tool in self.bound:
-            return FunctionTool(spec, self.bound[tool], checker(tool.output_type))
+            return FunctionTool(
+                spec, self._function(self.bound[tool], tool.output_type, repeatable)
+            )
         if tool.process is None:
             return WiredTool(spec, tool.output_type)
-        return ProcessTool(spec, self.network(tool.process))
+        lowering = attrs.evolve(self, repeatable=True) if repeatable else self
+        return ProcessTool(spec, lowering.network(tool.process))
 
-    def _python_tool(self, node: ir.Node, tool: ir.PythonTool) -> AnyTool:
+    def _python_tool(self, node: ir.Node, tool: ir.PythonTool, repeatable: bool) -> AnyTool:
         if self.find_tool is None:
-            return FunctionTool(
-                Tool(tool.name, "", {"type": "object"}), _not_imported, _not_imported
-            )
+            spec = Tool(tool.name, "", {"type": "object"})
+            return FunctionTool(spec, net.Function(_not_imported))
         from .tools import function_tool
 
         find = partial(self.find_tool, tool.call, self._folder(node), tool.span.where)
@@ -206,6 +226,7 @@ class _Lowering:
             self.bound.get(tool),
             self._warn,
             self.settings.on_callers_loop,
+            repeatable or self.repeatable,
         )
 
     def _warn(self, message: str) -> None:
@@ -236,6 +257,10 @@ class _Lowering:
         except (SettingsError, CompileError) as error:
             raise SettingsError(f"{node.span.where}: the prompts of {node.name}: {error}") from None
         return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _names(tool: ir.Tool | ir.PythonTool) -> set[str]:
+    return {tool.name, tool.call} if isinstance(tool, ir.PythonTool) else {tool.name}
 
 
 def _require_distinct_tools(node: ir.Node, agent: ir.Agent) -> None:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import partial
 from inspect import Parameter
 from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import attrs
+
+from kernel.door import Call
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -44,6 +47,18 @@ class Signature:
     def has_annotation(self, name: str) -> bool:
         return name in self.parameters and self.parameters[name].annotation is not Parameter.empty
 
+    def takes_call(self, name: str) -> bool:
+        """Whether the parameter is annotated `Call`, or `Call | None`."""
+        if not self.has_annotation(name):
+            return False
+        try:
+            annotation = self.annotation(name)
+        except TypeError:  # `frontend` may be imported only for type checkers
+            return bool(re.match(r"frontend\.Call\b", str(self.parameters[name].annotation)))
+        if get_origin(annotation) is Annotated:
+            annotation = get_args(annotation)[0]
+        return annotation in (Call, Call | None)
+
     def annotation(self, name: str) -> Any:
         """Evaluate one annotation. Another may name a class that only type checkers import."""
         written = self.parameters[name].annotation
@@ -56,6 +71,28 @@ class Signature:
         except Exception as error:
             remedy = "define or import it at the top of the function's module"
             raise TypeError(f"{written!r} cannot be evaluated ({error}): {remedy}") from None
+
+
+def with_call(function: Callable[..., Any]) -> Callable[[Call], Callable[[Any], Any]] | None:
+    """If a stage's function takes a `Call`, before or after its value, what gives it one."""
+    try:
+        own = Signature.of(function)
+    except TypeError:
+        return None
+    for place, (name, parameter) in enumerate(own.parameters.items()):
+        if own.takes_call(name):
+            if place == 0 and parameter.kind is not Parameter.KEYWORD_ONLY:
+                return lambda call: partial(function, call)
+            if parameter.kind is Parameter.POSITIONAL_ONLY:
+                return lambda call: lambda value: function(value, call)
+            return by_keyword(function, [name])
+    return None
+
+
+def by_keyword(
+    function: Callable[..., Any], names: list[str]
+) -> Callable[[Call], Callable[[Any], Any]]:
+    return lambda call: partial(function, **dict.fromkeys(names, call))
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -12,21 +12,20 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from inspect import Parameter
-from pathlib import Path
 from typing import Any
 
 import attrs
 
 from kernel._doors import ArgumentsMisfit
-from kernel._types import JSON, BadFile, File, Json, Misfit, checker, from_path, preview, to_plain
-from kernel.door import Tool
+from kernel._types import JSON, Json, Misfit, checker, preview, to_plain
+from kernel.door import Call, Tool
 from kernel.errors import SettingsError
-from kernel.net._stages import FunctionTool
+from kernel.net._stages import Function, FunctionTool
 
 from .annotations import Converter, converter, is_pydantic
 from .libraries import is_for_trio
 from .loops import on_spare_asyncio
-from .signatures import Signature, is_async
+from .signatures import Signature, by_keyword, is_async
 
 _json = checker(JSON)
 
@@ -60,10 +59,10 @@ class ToolFunction:
     _arguments: Mapping[str, _Argument]
     _on_callers_loop: bool
 
-    def __call__(self, given: Json) -> Any:
-        result = self.function(**self._convert(given))
+    def __call__(self, given: Json, /, **calls: Call) -> Any:
+        result = self.function(**self._convert(given), **calls)
         if not inspect.isawaitable(result):
-            return to_plain(result, _attach)
+            return to_plain(result)
         if self._on_callers_loop or is_for_trio(result):
             return _finish(result)
         return on_spare_asyncio(_finish(result))
@@ -91,14 +90,7 @@ class ToolFunction:
 
 
 async def _finish(result: Awaitable[Any]) -> Any:
-    return to_plain(await result, _attach)
-
-
-def _attach(path: Path) -> File:
-    try:
-        return from_path(path)
-    except BadFile as why:
-        raise BadFile(f"the result names the file {preview(path.name)}, but {why}") from None
+    return to_plain(await result)
 
 
 def function_tool(
@@ -108,6 +100,7 @@ def function_tool(
     bound: Callable[..., Any] | None,
     warn: Callable[[str], None],
     on_callers_loop: bool,
+    repeatable: bool,
 ) -> FunctionTool:
     """The tool that calls `bound`, or else the function that `find` imports."""
 
@@ -122,19 +115,34 @@ def function_tool(
     function = find() if bound is None else bound
     try:
         own = Signature.of(function)
-        arguments = _arguments(own, named, is_bound=bound is not None)
+        arguments, calls = _arguments(own, named, is_bound=bound is not None)
     except TypeError as error:
         what = name if bound is None else f"the function bound to {name}"
         raise SettingsError(f"{where}: {what} cannot be a tool: {error}") from None
     spec = Tool(name, own.description or (named() or own).description, _schema(arguments))
     call = ToolFunction(function, arguments, on_callers_loop)
-    return FunctionTool(spec, call, _json, is_async(function))
+    stage = Function(
+        call,
+        checker(JSON, is_result=True),
+        _repeatable=repeatable,
+        _with_call=by_keyword(call, calls) if calls else None,
+        _is_async=is_async(function),
+    )
+    return FunctionTool(spec, stage)
 
 
 def _arguments(
     own: Signature, named: Callable[[], Signature | None], *, is_bound: bool
-) -> dict[str, _Argument]:
-    arguments = {}
+) -> tuple[dict[str, _Argument], list[str]]:
+    """The parameters that a model may give, and those that take a `Call`."""
+    arguments, calls = {}, []
+
+    def add(source: Signature, name: str, default: Any) -> None:
+        if source.takes_call(name):
+            calls.append(name)
+        else:
+            arguments[name] = _argument(source, name, default)
+
     for name, parameter in own.parameters.items():
         is_required = parameter.default is Parameter.empty
         if not is_required and not own.has_annotation(name):
@@ -150,7 +158,7 @@ def _arguments(
                     "it has no annotation" + ", here or in the named function" * is_bound
                 )
             else:
-                arguments[name] = _argument(source, name, parameter.default)
+                add(source, name, parameter.default)
         except TypeError as error:
             hint = f"if it is not for the model, bind `functools.partial(function, {name}=...)`"
             raise TypeError(f"the parameter `{name}`: {error}\nhint: {hint}") from None
@@ -163,8 +171,8 @@ def _arguments(
                 and source.has_annotation(name)
             ):
                 with suppress(TypeError):
-                    arguments[name] = _argument(source, name, parameter.default)
-    return arguments
+                    add(source, name, parameter.default)
+    return arguments, calls
 
 
 def _argument(source: Signature, name: str, default: Any) -> _Argument:

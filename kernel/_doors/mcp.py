@@ -212,12 +212,19 @@ async def _list_tools(connection: _Connection) -> tuple[Tool, ...]:
     pages = [await connection.client.list_tools()]
     while pages[-1].next_cursor:
         pages.append(await connection.client.list_tools(cursor=pages[-1].next_cursor))
-    listed = [[t.name, t.description or "", t.input_schema] for page in pages for t in page.tools]
-    listed = checker(JSON)(listed)
+    tools = [tool for page in pages for tool in page.tools]
+    listed = checker(JSON)([[t.name, t.description or "", t.input_schema] for t in tools])
     # A value that is part of a name is a setting, such as a set of tools. To hide it breaks calls.
     names = "\n".join(name for t in listed for name in (t[0], *(t[2].get("properties") or ())))
     connection.secrets = [secret for secret in connection.secrets if secret not in names]
-    return tuple(Tool(*connection.hide(tool)) for tool in listed)
+    return tuple(
+        Tool(*connection.hide(fields), repeatable=_is_repeatable(tool.annotations))
+        for fields, tool in zip(listed, tools, strict=True)
+    )
+
+
+def _is_repeatable(hints: Any) -> bool:
+    return bool(hints and (hints.read_only_hint or hints.idempotent_hint))
 
 
 def _label(server: Server) -> str:

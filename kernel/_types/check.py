@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, TypeAlias, assert_never, cast
 
 from .dropped import dropped
@@ -45,19 +45,27 @@ from .show import map_hint, printable, show_path
 
 # A cache of each sum's result for each container. Without it, nested sums take exponential time.
 # Under the key `Opener` it may have one, and under `File` the files that have been made.
+# It has the key `Path` if the value is a function's result.
 _Tried: TypeAlias = dict[object, Any]
 _Check: TypeAlias = Callable[[Any, _Tried], Json]
 
 
 def checker(
-    type: Type, on_drop: Callable[[str], None] | None = None, opener: Opener = NO_PATHS
+    type: Type,
+    on_drop: Callable[[str], None] | None = None,
+    opener: Opener = NO_PATHS,
+    *,
+    is_result: bool = False,
 ) -> Callable[[object], Json]:
     """A function that returns a normalised copy of a value of `type`, or raises `Misfit`.
 
     Fields that the type does not name are left out, and `on_drop` gets the path of each.
     An object such as a dataclass or a date counts as its JSON form. `opener` makes the files.
+    In a function's result, a path is its name wherever the type does not ask for a file.
     """
     check = _check(type)
+    if is_result:
+        return lambda value: check(value, {Path: True})
     if opener is not NO_PATHS and holds_files(type):
         check = partial(_opening, check, opener)
     if on_drop is None:
@@ -113,6 +121,8 @@ def _check(type: Type) -> _Check:
 
 def _as_object(check: _Check, expected: Type, value: object, tried: _Tried) -> Json:
     """The last resort of each check, so that a plain value that fits pays nothing for it."""
+    if Path in tried and isinstance(value, PurePath):
+        return check(str(value), tried)
     is_object = _shape(value) is None and not isinstance(value, set | frozenset)  # has no order
     if is_object and _shape(plain := to_plain(value)) is not None:
         tried[id(plain), NEVER] = plain  # keeps alive the containers whose ids are in `tried`
@@ -188,7 +198,7 @@ def _json(value: Any, tried: _Tried, depth_left: int = MAX_NESTING) -> Json:
 
 
 def _key(key: object, tried: _Tried) -> str:
-    if not isinstance(key, str):
+    if not isinstance(key, str | PurePath):
         raise Misfit("a string as a key", key)
     return _string(key, tried)
 

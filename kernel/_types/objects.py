@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
+import attrs
 import msgspec
 
-from .file import File, with_files
+from .file import File
 
 
 class _Opaque:  # not an attrs class, which msgspec would take apart
@@ -26,42 +28,74 @@ class _Opaque:  # not an attrs class, which msgspec would take apart
 _KEPT = (_Opaque, bytes, bytearray, memoryview)
 
 
-def to_plain(value: object, on_path: Callable[[Path], Any] = lambda path: path) -> Any:
-    """Convert whatever has a JSON form, at any depth. The rest is left for a checker to refuse.
-
-    Files stay, and each path is replaced by `on_path`.
-    """
+def to_plain(value: object) -> Any:
+    """Convert whatever has a JSON form, at any depth. Files, paths and the rest stay."""
     kept: list[object] = []
 
     def convert(part: object) -> Any:
-        if not isinstance(part, Path | File):
+        if not isinstance(part, PurePath | File):
             return _convert(part)
         kept.append(part)
         return _Opaque(part)
 
     try:
-        hidden = with_files(value, convert)
+        hidden = _prepared(value, convert)
         plain = msgspec.to_builtins(hidden, builtin_types=_KEPT, str_keys=True, enc_hook=convert)
     except Exception:  # a cycle, a key with no text, or whatever a user's serialiser raises
         return value
     if kept:
-        return _restored(plain, on_path)
+        return _restored(plain)
     return value if type(plain) is _Opaque else plain
 
 
-def _restored(plain: Any, on_path: Callable[[Path], Any]) -> Any:
+def _prepared(value: Any, hide: Callable[[File], Any]) -> Any:
+    """msgspec takes a file for a dict, and refuses a path as a key. What holds one is rebuilt."""
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, File):
+        return hide(value)
+    is_list = isinstance(value, list | tuple | set | frozenset)
+    parts = dict(enumerate(value)) if is_list else _fields(value)
+    changed = {
+        key: new
+        for key, old in parts.items()
+        if (new := _prepared(old, hide)) is not old or isinstance(key, PurePath)
+    }
+    if not changed:
+        return value
+    if is_list:
+        return [*{**parts, **changed}.values()]
+    shown = _convert(value) if _is_model(value) else parts  # a model may exclude fields
+    return {str(k) if isinstance(k, PurePath) else k: changed.get(k, v) for k, v in shown.items()}
+
+
+def _fields(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, Mapping) or _is_model(value):
+        return dict(value)
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if attrs.has(type(value)):
+        return attrs.asdict(value, recurse=False)
+    return msgspec.structs.asdict(value) if isinstance(value, msgspec.Struct) else {}
+
+
+def _restored(plain: Any) -> Any:
     if isinstance(plain, dict):
-        return {key: _restored(part, on_path) for key, part in plain.items()}
+        return {key: _restored(part) for key, part in plain.items()}
     if isinstance(plain, list | tuple):
-        return [_restored(item, on_path) for item in plain]
-    if type(plain) is _Opaque and isinstance(plain.value, Path | File):
-        return on_path(plain.value) if isinstance(plain.value, Path) else plain.value
-    return plain
+        return [_restored(item) for item in plain]
+    is_kept = type(plain) is _Opaque and isinstance(plain.value, PurePath | File)
+    return plain.value if is_kept else plain
+
+
+def _is_model(value: object) -> bool:
+    pydantic = sys.modules.get("pydantic.main")
+    return pydantic is not None and isinstance(value, pydantic.BaseModel)
 
 
 def _convert(value: Any) -> Any:
     """Called for the objects that msgspec does not know. It imports neither module."""
-    if (pydantic := sys.modules.get("pydantic.main")) and isinstance(value, pydantic.BaseModel):
+    if _is_model(value):
         return value.model_dump(mode="json")
     if isinstance(value, Mapping) or type(value) is getattr(
         sys.modules.get("sqlite3"), "Row", None

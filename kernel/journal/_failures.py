@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Iterable
 
 import attrs
 
 from ..door import Site
+from ..net._plan import Plan
+from ..net._stages import Each, With
 from ._store import Store
 
 _MAX_RECENT = 1000  # failed calls to remember, in case one of them ends the run
@@ -21,6 +24,16 @@ class _Failure:
     start: int
     end: int
     reason: str
+
+
+def is_caught(plan: Plan, path: str) -> bool:
+    """Whether a failure at `path` goes to a `try`, a `race` or a tool's model, not to the top."""
+    for node in plan.nodes:
+        if around := re.match(rf"{re.escape(node.node.path)}(\[\d+\])?/", path):
+            if isinstance(node.stage, Each | With):
+                return is_caught(node.stage.network._plan, path[around.end() :])
+            return True
+    return False
 
 
 class Failures:

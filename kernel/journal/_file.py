@@ -71,8 +71,8 @@ def connect(path: str | os.PathLike[str] | None, mode: str, is_session: bool) ->
             )
         if is_new:
             create(connection, is_session=is_session)
-        elif version == 1:
-            stand_in(connection)
+        elif version < FORMAT:
+            stand_in(connection, version)
         if mode != "read":
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")

@@ -3,18 +3,32 @@
 from __future__ import annotations
 
 import logging
+import re
 import time
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import attrs
 import msgspec
 import trio
+from trio.lowlevel import checkpoint_if_cancelled
 
+from .._grace import Grace
 from .._providers import model_name
-from .._types import marked
-from ..door import Door, InFront, ModelCall, Question, Request, Site
+from .._types import marked, preview
+from ..door import (
+    MAY_HAVE_RUN,
+    Door,
+    FunctionCall,
+    InFront,
+    ModelCall,
+    Question,
+    Request,
+    ServerCall,
+    Site,
+)
 from ..errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from ..stm import Tx, atomically
 from ._codec import describe, read_result
@@ -23,17 +37,37 @@ from ._file import JournalError
 from ._ledger import CallLedger
 from ._order import Order, Unfinished
 from ._schema import ENDING
-from ._store import Store, from_json
+from ._store import Store, from_json, to_json
 
 _MAX_PENDING = 1000  # unwritten changes, beyond which an input waits for the disk
+_ROWS = (
+    "SELECT id, path, status, result, spoilt, key, kind, request "
+    "FROM calls LEFT JOIN effects ON id = call"
+)
+_EFFECTS = "function", "tool"  # the kinds of call that may change the world
 
 
 @attrs.frozen
 class _Row:
     id: int
+    path: str
     status: str
     result: str
     must_redo: int  # the column `spoilt`: a resume must make this call again
+    key: str | None  # of the `Call` that its function was given
+    kind: str
+    request: str
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self.status in ("started", "cancelled") and not self.must_redo
+
+    def forbids(self, request: Request) -> bool:
+        """Whether it may have had an effect, which `request` would have again."""
+        if not (self.was_interrupted and isinstance(request, FunctionCall | ServerCall)):
+            return False
+        has_same_key = self.key and isinstance(request, FunctionCall) and request._call
+        return not (request.repeatable or has_same_key)
 
 
 class Recorder(InFront):
@@ -58,6 +92,8 @@ class Recorder(InFront):
         self.sync = store.sync
         self._unplaced = self._find_unplaced(cut) if known and writes else {}
         self._failures = Failures(store, run)
+        self._grace = Grace.current()
+        self.is_caught: Callable[[str], bool] = lambda path: False  # of a failure at that path
         self.stop: str | None = known[0][1] if known else None  # if a budget ended the run, why
         self.user_acted = trio.Event()  # set when the run's user sends, closes or receives
         self.questions: list[tuple[int, Site, Question]] = []  # the open ones, after a replay
@@ -67,16 +103,22 @@ class Recorder(InFront):
         """Whether a replay has used all the recorded commits, and has needed no more."""
         return self.order.caught_up.value and not self.order.overran
 
-    def _find_unplaced(self, cut: int | None) -> dict[tuple[str, str], deque[int]]:
-        """Find the finished calls that a cut took out of the order, by path and request."""
-        unplaced: dict[tuple[str, str], deque[int]] = defaultdict(deque)
-        for id, path, request in self._store.query(
-            "SELECT id, path, request FROM calls WHERE run = ? AND status = 'done' AND NOT spoilt "
-            "AND (number IS NULL OR position > ?) ORDER BY id",
+    def _find_unplaced(self, cut: int | None) -> dict[tuple[str, str], list[_Row]]:
+        """Find the calls that a cut took out of the order, by place and request.
+
+        They are the finished ones, and the latest attempt at each call that may have an effect.
+        """
+        unplaced: dict[tuple[str, str], list[_Row]] = defaultdict(list)
+        for columns in self._store.query(
+            f"{_ROWS} WHERE run = ? AND (number IS NULL OR position > ?) AND ("
+            "  status = 'done' AND NOT spoilt"
+            f" OR kind IN {_EFFECTS} AND (effects.call NOT NULL OR number NOT NULL)"
+            ") ORDER BY id",
             self._run,
             cut,
         ):
-            unplaced[path, request].append(id)
+            row = _Row(*columns)
+            unplaced[_place(row.path, row.kind), row.request].append(row)
         return unplaced
 
     def _input(self, number: int) -> list[Any]:
@@ -144,26 +186,37 @@ class Recorder(InFront):
 
     async def call(self, site: Site, request: Request) -> Any:
         self._failures.close(site.path)  # a caller that goes on has dealt with its tools' failures
-        kind, details = describe(request)
         row, position = self._find(site), self.order.position
-        if row and row.status in ("done", "failed") and not (row.must_redo and self._writes):
+        if row and self._has_result(row):
             return self._recorded_result(site, request, row)
         # Wait for the recorded order to end: it may cancel this call, as the loser of a race.
         if not self.order.caught_up.value:
-            await atomically(self._wait_until_caught_up)
+            try:
+                await atomically(self._wait_until_caught_up)
+            except trio.Cancelled:
+                # Another failure has ended the run first. The next resume is for both.
+                is_late = self._writes and self.order.caught_up.value
+                if is_late and row and row.forbids(request) and not self.is_caught(site.path):
+                    self._interrupted(site, request, row)
+                raise
         if not self._writes:
             raise self._end_of_replay(site, request, row)
+        kind, details = describe(request)
         asked = self._store.dump(details)
-        if row is None and (ids := self._unplaced.get((site.path, asked))):
-            self._store.put("place", site.index, self.order.position, ids[0])
-            sql = "SELECT id, status, result, spoilt FROM calls WHERE id = ?"
-            return self._recorded_result(
-                site, request, _Row(*self._store.query(sql, ids.popleft())[0])
-            )
-        if row is not None and row.status in ("started", "cancelled") and kind != "question":
+        row = row or self._take_unplaced(site, kind, asked)
+        if row and self._has_result(row):
+            return self._recorded_result(site, request, row)
+        if row and row.forbids(request):
+            raise self._interrupted(site, request, row)
+        if self._grace.is_stopping:
+            await trio.sleep_forever()
+        if row and row.was_interrupted and kind != "question":
             message = "%s: repeating call %d, which was under way when the run stopped"
             logging.getLogger("plumb").warning(message, site.path, site.index + 1)
         return await self._call_and_record(site, request, asked, position, row)
+
+    def _has_result(self, row: _Row) -> bool:
+        return row.status in ("done", "failed") and not (row.must_redo and self._writes)
 
     def _wait_until_caught_up(self, tx: Tx) -> None:
         tx.check(self.order.caught_up.get(tx))
@@ -172,20 +225,45 @@ class Recorder(InFront):
         # A call that starts after the recorded order has no row, whatever its number.
         if self.order.is_recording:
             return None
-        rows = self._store.query(
-            "SELECT id, status, result, spoilt FROM calls "
-            "WHERE run = ? AND path = ? AND number = ?",
-            self._run,
-            site.path,
-            site.index,
-        )
+        sql = f"{_ROWS} WHERE run = ? AND path = ? AND number = ?"
+        rows = self._store.query(sql, self._run, site.path, site.index)
         return _Row(*rows[0]) if rows else None
+
+    def _take_unplaced(self, site: Site, kind: str, asked: str) -> _Row | None:
+        if not (self._unplaced and (rows := self._unplaced.get((_place(site.path, kind), asked)))):
+            return None
+        rows.remove(row := next((row for row in rows if row.path == site.path), rows[0]))
+        self._store.put("move", site.path, site.index, self.order.position, row.id)
+        return row
+
+    def _interrupted(self, site: Site, request: Request, row: _Row) -> RunError:
+        """Record a call that may have had its effect as a failure, and name it."""
+        what = request.call.name if isinstance(request, ServerCall) else "the call"
+        error = RunError(f"{what} on {preview(describe(request)[1]['input'])} {MAY_HAVE_RUN}")
+        self._go_on()
+        self._store.put("interrupted", to_json({"message": str(error), "reason": "error"}), row.id)
+        site._receipt = row.id, self.order.position
+        self._call_failed(site, request, error, self.order.position, is_new=True)
+        then = "" if self.is_caught(site.path) else "; the next resume repeats it"
+        logging.getLogger("plumb").warning("%s: %s%s", site.path, error, then)
+        return error
+
+    def _call_failed(
+        self, site: Site, request: Request, error: RunError, start: int, *, is_new: bool
+    ) -> None:
+        """A call with an effect is made again only for its own failure, if nothing catches that."""
+        if not isinstance(request, FunctionCall | ServerCall):
+            self._failures.call_failed(site, start, error.reason, is_new=is_new)
+            return
+        fails_its_agent = isinstance(request, ServerCall) and MAY_HAVE_RUN not in str(error)
+        if not self.is_caught(site.path.rpartition("/")[0] if fails_its_agent else site.path):
+            self._failures.gave_up([site])
 
     def _recorded_result(self, site: Site, request: Request, row: _Row) -> Any:
         site._receipt = row.id, self.order.position
         if row.status == "failed":
             error = RunError(**from_json(row.result))
-            self._failures.call_failed(site, self.order.position, error.reason, is_new=False)
+            self._call_failed(site, request, error, self.order.position, is_new=False)
             raise error
         result = read_result(self._store, describe(request)[0], row.result)
         if self._writes and isinstance(request, ModelCall):
@@ -218,19 +296,25 @@ class Recorder(InFront):
         place = self._run, site.path, site.index, position
         self._go_on()
         store.put("start", id, *place, kind, site.name, model, asked, started)
+        if kind in _EFFECTS:
+            self._note_effect(id, request, row)
 
         def finish(status: str, result: Any) -> None:
             store.put("finish", time.time() - started, status, store.dump(result), id)
             site._receipt = id, self.order.position
 
+        has_begun = False
         try:
             await store.sync()
-            result = await self.inner.call(site, request)
+            await (trio.sleep_forever() if self._grace.is_stopping else checkpoint_if_cancelled())
+            has_begun = True
+            with self._grace.delaying() if kind in _EFFECTS else nullcontext():
+                result = await self.inner.call(site, request)
         except RunError as error:
             status = "suspended" if isinstance(error, Suspended) else "failed"
             finish(status, {"message": str(error), "reason": error.reason})
             if status == "failed":
-                self._failures.call_failed(site, position, error.reason, is_new=True)
+                self._call_failed(site, request, error, position, is_new=True)
             if isinstance(error, BudgetSpent) and error._paid is not None:
                 finish("done", error._paid)
                 store.put("spoil", id)
@@ -239,9 +323,25 @@ class Recorder(InFront):
             raise
         except trio.Cancelled:
             finish("cancelled", None)
+            if not has_begun and kind in _EFFECTS:
+                store.put("spoil", id)
             raise
         finish("done", result)
         return result
+
+    def _note_effect(self, id: int, request: Request, earlier: _Row | None) -> None:
+        """Make `id` the latest attempt at its call. It inherits the key of an earlier one."""
+        call = request._call if isinstance(request, FunctionCall) else None
+        if earlier is not None:
+            self._store.put("drop effect", earlier.id)
+            if call is not None:
+                call.key = earlier.key or call.key
+        self._store.put("effect", id, call and call.key)
+
+
+def _place(path: str, kind: str) -> str:
+    """Past a cut, values may come in another order. An effect is the same under another number."""
+    return re.sub(r"\[\d+\]", "", path) if kind in _EFFECTS else path
 
 
 def warn_of_fewer_inputs(count: int) -> None:

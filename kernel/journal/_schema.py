@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 
-FORMAT = 2
+FORMAT = 3
 APPLICATION = 0x506C6D62  # "Plmb"
 SESSION = 0x506C6D73  # "Plms": a journal with a run for each turn, and the tables below
 ENDING = "ending"  # the key in `meta` that says why the last process stopped early
@@ -24,16 +24,17 @@ CREATE TABLE calls (
 CREATE INDEX calls_by_site ON calls (run, path, number);
 """
 
-# Format 2 only adds tables, and an empty one means what format 1 meant.
+# Each later format only adds tables, and an empty one means what the format before it meant.
 _ADDED_TABLES = {
-    "charges": """
+    (2, "charges"): """
     id INTEGER PRIMARY KEY, call INTEGER NOT NULL, model TEXT NOT NULL,
     input_tokens INTEGER NOT NULL, cached_tokens INTEGER NOT NULL,
     cache_write_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, assumed INTEGER NOT NULL,
     endpoint TEXT
 """,
-    "stops": "run INTEGER PRIMARY KEY, message TEXT NOT NULL",
-    "outcomes": "run INTEGER PRIMARY KEY, count INTEGER NOT NULL, outputs TEXT, notices TEXT",
+    (2, "stops"): "run INTEGER PRIMARY KEY, message TEXT NOT NULL",
+    (2, "outcomes"): "run INTEGER PRIMARY KEY, count INTEGER NOT NULL, outputs TEXT, notices TEXT",
+    (3, "effects"): "call INTEGER PRIMARY KEY, key TEXT",
 }
 
 _SESSION_TABLES = f"""
@@ -76,25 +77,31 @@ CHANGES = {
     "turn": "INSERT OR REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?)",
     "exchange": "INSERT INTO exchanges VALUES (?, ?, ?)",
     "file": "INSERT OR IGNORE INTO files VALUES (?, ?)",
+    "effect": "INSERT INTO effects VALUES (?, ?)",
+    "drop effect": "DELETE FROM effects WHERE call = ?",
+    "interrupted": "UPDATE calls SET status = 'failed', result = ? WHERE id = ?",
+    "move": "UPDATE calls SET path = ?, number = ?, position = ? WHERE id = ?",
 }
 
 
 def create(connection: sqlite3.Connection, *, is_session: bool) -> None:
     connection.executescript(f"BEGIN; {_FORMAT_1} {_SESSION_TABLES * is_session}")
-    migrate(connection)
+    migrate(connection, 1)
     connection.execute("COMMIT")
 
 
-def stand_in(connection: sqlite3.Connection) -> None:
-    """Let a journal of format 1 be read as format 2, with no change to its file."""
+def stand_in(connection: sqlite3.Connection, version: int) -> None:
+    """Let a journal of an earlier format be read as the present one, with no change to its file."""
     connection.execute("PRAGMA temp_store = MEMORY")
-    for name, columns in _ADDED_TABLES.items():
-        connection.execute(f"CREATE TEMP TABLE {name} ({columns})")
+    for (since, name), columns in _ADDED_TABLES.items():
+        if since > version:
+            connection.execute(f"CREATE TEMP TABLE {name} ({columns})")
 
 
-def migrate(connection: sqlite3.Connection) -> None:
-    """Turn format 1 into format 2, within the caller's transaction."""
-    for name, columns in _ADDED_TABLES.items():
-        connection.execute(f"DROP TABLE IF EXISTS temp.{name}")
-        connection.execute(f"CREATE TABLE {name} ({columns})")
+def migrate(connection: sqlite3.Connection, version: int) -> None:
+    """Turn an earlier format into the present one, within the caller's transaction."""
+    for (since, name), columns in _ADDED_TABLES.items():
+        if since > version:
+            connection.execute(f"DROP TABLE IF EXISTS temp.{name}")
+            connection.execute(f"CREATE TABLE {name} ({columns})")
     connection.execute(f"PRAGMA user_version = {FORMAT}")

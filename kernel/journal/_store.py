@@ -19,7 +19,7 @@ from .._types import MARK, files_in, marked, unmarked
 from .._util import in_own_thread, leaves, open_plain_nursery
 from ..stm import _simulated
 from ._file import DAMAGED, JournalError, connect, holds_session, sole_writer, translating_errors
-from ._schema import CHANGES, FILES, SESSION, migrate
+from ._schema import CHANGES, FILES, FORMAT, SESSION, migrate
 
 # The name of a statement in `CHANGES`, and its parameters. A list among them is stored as JSON.
 Change: TypeAlias = tuple[str, tuple[Any, ...]]
@@ -70,7 +70,7 @@ class Store:
         self._open_chunks: dict[int, list[str]] = {}
         self._queued = self._written = 0
         self._digests: set[str] = set()  # of the files that this process has stored
-        self._is_format_1 = self.query("PRAGMA user_version")[0][0] == 1
+        self._format: int = self.query("PRAGMA user_version")[0][0]
         self.is_session = self.query("PRAGMA application_id")[0][0] == SESSION
         self.meta: dict[str, str] = dict(self.query("SELECT key, value FROM meta"))
         # How many there were when the store was opened.
@@ -176,9 +176,9 @@ class Store:
         try:
             with self._connection_lock, translating_errors(self.name), self._connection:
                 self._connection.execute("BEGIN")
-                if self._is_format_1:
-                    migrate(self._connection)
-                    self._is_format_1 = False
+                if self._format < FORMAT:
+                    migrate(self._connection, self._format)
+                    self._format = FORMAT
                 for change, parameters in batch:
                     values = [to_json(p) if type(p) is list else p for p in parameters]
                     if change == "file":

@@ -13,6 +13,7 @@ from ..net._engine import Carry, Context, Run, open_run
 from ..net._events import Audience, Event
 from ..net._plan import Plan
 from ..stm import _simulated
+from ._failures import is_caught
 from ._order import Order
 from ._recorder import Recorder
 
@@ -22,6 +23,7 @@ async def open_recorded_run(
     plan: Plan, context: Context, recorder: Recorder, *, overlap: bool, carry: Carry | None = None
 ) -> AsyncIterator[Run]:
     context.door = context.recorder = recorder
+    recorder.is_caught = lambda path: is_caught(plan, path.removeprefix(context.prefix))
     if context.audience is not None:
         context.audience = _Reader(context.audience, recorder)
     async with (

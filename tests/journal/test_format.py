@@ -58,7 +58,7 @@ def test_the_first_write_to_format_1_gives_it_the_tables_of_a_new_journal():
     plumb("run", "format-1-batch.plumb", "--journal", "j")
     flags = "--journal", "format-1.journal", "--script", "format-1.json"
     assert plumb("run", "format-1.plumb", *flags, stdin="1\n2\n3\n").code == 0
-    assert sql("PRAGMA user_version") == [(2,)]
+    assert sql("PRAGMA user_version") == [(3,)]
     for query in "SELECT sql FROM sqlite_master", "PRAGMA user_version", "PRAGMA application_id":
         assert sql(query) == sql(query, "format-1.journal")
 
@@ -77,6 +77,7 @@ def test_a_run_of_format_2_has_its_stop_and_its_charges():
         args = "run", "format-2.plumb", "--journal", "format-2.journal", *flags
         assert plumb(*args, "--max-tokens", 65).code == 4
         assert plumb(*args, "--max-calls", 2).values == ["ONE", "TWO"]
+    assert sql("PRAGMA user_version", "format-2.journal") == [(3,)]
 
 
 def test_a_batch_of_format_2_has_its_bad_line_its_outputs_and_its_assumed_charge():
@@ -92,3 +93,12 @@ def test_a_batch_of_format_2_has_its_bad_line_its_outputs_and_its_assumed_charge
         args = "run", "format-2.plumb", "--each", "--journal", journal, *flags
         resumed = plumb(*args, stdin='"one"\n"two"\n')
     assert (resumed.code, resumed.out, server.requests) == (0, replayed.out, [])
+
+
+def test_a_killed_run_of_format_3_has_its_key_and_its_interrupted_call():
+    def keyed(value, call: frontend.Call):
+        return call.key
+
+    key = sql("SELECT key FROM effects WHERE key NOT NULL", "format-3.journal")[0][0]
+    options = {"journal": "format-3.journal", "bind": {"keyed": keyed, "plain": str}}
+    assert frontend.load("format-3.plumb").call_sync(1, **options) == [[key, "error"]]

@@ -84,10 +84,10 @@ def test_a_missing_journal_is_not_created_by_reading_it():
 
 def test_a_newer_format_is_left_alone():
     run(SCRIPT)
-    sql("PRAGMA user_version = 3")
+    sql("PRAGMA user_version = 4")
     before = Path("j").read_bytes()
     for result in run(SCRIPT), *(plumb(*args) for args in READERS):
-        assert_refused(result, "has format 3")
+        assert_refused(result, "has format 4")
     assert Path("j").read_bytes() == before
 
 

@@ -6,6 +6,7 @@ import sqlite3
 import zlib
 from base64 import b64encode
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
@@ -228,7 +229,7 @@ def test_each_kind_of_file_reaches_the_model(api, server):
 
 def look():
     """Look."""
-    return {"view": Path("docs/a.png")}
+    return {"view": frontend.File("docs/a.png")}
 
 
 def use_look(api):
@@ -320,3 +321,37 @@ def test_a_pdf_is_reserved_for_by_its_pages_even_compressed_ones():
 def test_a_made_up_file_follows_its_pins():
     file = make_value(FILE, Random(0), {("media_type",): "image/png", ("size",): 50})
     assert (file.media_type, file.size) == ("image/png", 50)
+
+
+@dataclass
+class Listing:
+    sizes: dict
+    view: object = None
+
+
+def listing():
+    """List."""
+    path = Path("docs/sub/c.md")
+    return [{path}, Listing({path: 1}), Listing({}, frontend.File("docs/a.png"))]
+
+
+def test_a_path_in_a_tools_result_is_its_name_and_a_file_is_attached_at_any_depth(server):
+    server.answers += [use_look("chat"), wire.chat("seen")]
+    assert agent("chat", "int", LOOK).call_sync(1, bind={"look": listing}) == ["seen"]
+    words, *image = server.bodies[1]["messages"][-1]["content"]
+    names, sizes, _ = json.loads(words["text"])
+    assert (names, sizes["sizes"]) == (["docs/sub/c.md"], {"docs/sub/c.md": 1})
+    assert PNG64 in json.dumps(image)
+
+
+def test_a_path_in_a_stages_result_is_a_file_only_where_the_type_says_so():
+    path, type = Path("docs/a.png"), "{name: string, any: json, scan: file, made: file}"
+    program = frontend.compile(f'let main : !int -> !{type} = python {{ call: "m:f" }}')
+    file = frontend.File(path)
+    result = {"name": path, "any": [path], "scan": path, "made": file}
+    assert isinstance(file, frontend.File)
+    assert program.call_sync(1, bind={"main": lambda _: result}) == [
+        {"name": "docs/a.png", "any": ["docs/a.png"], "scan": {**file}, "made": {**file}}
+    ]
+    with pytest.raises(ValueError, match='cannot attach the file "docs": it is a folder'):
+        frontend.File("docs")

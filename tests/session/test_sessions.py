@@ -83,7 +83,7 @@ def test_the_default_budget_is_each_turns_own(file):
       step ; filter(. = 0) ; output
     }""")
     with loop.session_sync(file, script={"step": [{"$repeat": "$echo"}]}) as chat:
-        with pytest.raises(RunError, match="100 for each input"):
+        with pytest.raises(RunError, match="the default for each input"):
             chat.send(100)
         assert chat.send(5) == [0]
 
@@ -95,7 +95,7 @@ async def test_a_cancelled_turn_leaves_the_state_and_pays_for_nothing_twice(file
     let second : !string -> !string = python { call: "nowhere:second" }
     let main : !string -> !string = plumb(input, output) { input ; first ; second ; output }""")
 
-    async def second(value):
+    async def second(value, call: frontend.Call):
         if not scope.cancel_called:
             scope.cancel()
             await trio.sleep_forever()
@@ -163,6 +163,8 @@ async def test_an_interrupted_answer_can_be_repeated_but_not_changed(file):
             await chat.answer(id, True)
         with pytest.raises(InputError, match="has the answer true already"):
             await chat.answer(id, False)
+        with pytest.raises(RunError, match="may have run"):
+            await chat.answer(id, True)
         assert await chat.answer(id, True) == ["paid"]
 
 

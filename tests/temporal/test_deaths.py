@@ -1,6 +1,7 @@
 """Workers and submitters that are killed or interrupted, with a model server that counts."""
 
 import json
+import os
 import signal
 import threading
 from collections import Counter
@@ -142,3 +143,31 @@ def test_a_stopped_worker_hands_its_inputs_over_and_its_key_stays_with_it(cluste
     assert out == b"a first second\n"
     keys = [request.headers["authorization"] for request in server.requests]
     assert keys == ["Bearer sk-of-the-first"] * 2 + ["Bearer sk-of-the-second"]
+
+
+TILL = """
+import os
+def pay(n):
+    with open("paid", "a") as paid:
+        print(n, file=paid)
+    os.write(1, b"began\\n")
+    with open("go") as go:
+        return int(go.read())
+"""
+
+
+def test_a_stopped_worker_lets_a_stage_finish_and_the_next_does_not_repeat_it(cluster):
+    Path("p.plumb").write_text('let main : !int -> !int = python { call: "till:pay" }')
+    Path("till.py").write_text(TILL)
+    os.mkfifo("go")
+    flags = "--allow-python", "till:pay"
+    with cluster.worker(*flags) as first, cluster.submit("p.plumb") as submitter:
+        submitter.stdin.write(b"1\n")
+        assert first.stdout.readline() == "began\n"
+        first.send_signal(signal.SIGTERM)
+        assert "5 s to finish" in first.stdout.readline()
+        Path("go").write_text("7")
+        first.communicate(timeout=30)
+        with cluster.worker(*flags):
+            out, _ = submitter.communicate(timeout=60)
+    assert (out, Path("paid").read_text()) == (b"7\n", "1\n")

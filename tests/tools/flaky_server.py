@@ -1,6 +1,7 @@
 """An MCP server that starts at once, and does what its tools' names say. It notes its pid.
 
-With the argument "mute" it never answers, and with "exit" it ends before it does.
+With the argument "mute" it never answers, and with "exit" it ends before it does. An argument
+such as "readOnlyHint" gives each tool that hint.
 """
 
 import json
@@ -22,6 +23,8 @@ def answer(method, params):
         case "tools/list", _:
             names = ["reject", "greet"] if params.get("cursor") else ["die", "hang"]
             tools = [{"name": name, "inputSchema": {"type": "object"}} for name in names]
+            hints = {hint: True for hint in sys.argv if hint.endswith("Hint")}
+            tools = [tool | {"annotations": hints} for tool in tools]
             return {"result": {"tools": tools} | ({"nextCursor": "2"} if "die" in names else {})}
         case "tools/call", "die":
             sys.exit(1)

@@ -12,6 +12,7 @@ import trio
 import frontend
 from kernel._doors import mcp as servers
 from tests.cli.harness import plumb
+from tests.journal.commands import sql
 from tests.stages.playing import perform, use
 from tests.support.server import Say
 
@@ -164,3 +165,30 @@ def test_a_server_that_cannot_be_started_is_a_clear_error(mcp, flags, code, word
     assert (result.code, result.out) == (code, "")
     assert words in result.err
     assert "Traceback" not in result.err
+
+
+@pytest.mark.parametrize(
+    ("hint", "settings", "calls"),
+    [
+        ("openWorldHint", "", 0),
+        ("readOnlyHint", "", 1),
+        ("idempotentHint", "", 1),
+        ("openWorldHint", 'repeatable: ["greet"]', 1),
+    ],
+)
+def test_an_interrupted_call_is_repeated_only_by_a_hint_or_the_programs_word(hint, settings, calls):
+    program, script = agent(flaky(hint), settings), {"main": [use(("greet", {})), "done"]}
+    with pytest.raises(frontend.BudgetSpent):
+        program.call_sync("x", script=script, journal="j", max_calls=1)
+    killed = "SELECT position FROM calls WHERE kind = 'tool'"
+    sql("UPDATE calls SET status = 'started', result = NULL WHERE kind = 'tool'")
+    sql(f"UPDATE runs SET cut = ({killed})")
+    assert program.call_sync("x", script=script, journal="j") == ["done"]
+    assert len(sql("SELECT * FROM calls WHERE kind = 'tool' AND status = 'done'")) == calls
+    [(told,)] = sql("SELECT request FROM calls WHERE kind = 'model' ORDER BY id DESC LIMIT 1")
+    assert ("hello" if calls else "greet on {} was interrupted, and may have run") in told
+
+
+def test_a_repeatable_name_that_no_server_lists_fails_before_the_model_is_asked():
+    with pytest.raises(frontend.RunError, match=r'`repeatable` names "great".* reject, greet'):
+        agent(flaky(), 'repeatable: ["great"]').call_sync("x", script={})

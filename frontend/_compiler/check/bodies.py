@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from kernel._types import NEVER, Type, holds_files, projection
+from kernel._types import NEVER, Type, holds_files, preview, projection
 
 from .. import ir as ir
 from ..diagnostics import Span, error
@@ -158,6 +158,15 @@ def _agent(definition: Definition, settings: Mapping[str, object], template: Tem
             names.append(tree.Name(item.span, tool.name))
             tools.append(_tool(tool, template))
     distinct(names, "tool", scope.report)
+    functions = [tool for tool in tools if isinstance(tool, ir.PythonTool)]
+    known = [name.text for name in names] + [n for f in functions for n in (f.name, f.call)]
+    repeatable, written = settings.get("repeatable"), definition.setting("repeatable")
+    if written and isinstance(repeatable, list) and not settings.get("mcp"):  # a run lists those
+        for name in repeatable:
+            if name not in known:
+                message = f"`repeatable` names {preview(name)}, which is not in `tools`"
+                hint = scope.report.suggest(name, known)
+                scope.report.error("config", message, written.span, hint)
     worded = None
     if wording := definition.setting("message"):
         with scope.report.catching():

@@ -9,14 +9,11 @@ from typing import Any
 
 import attrs
 
-from kernel import net
 from kernel._doors import MADE_UP, variables_of
 from kernel._providers import address, base_url, require
-from kernel._types import checker
 from kernel.door import InFront, ListTools, Model, Request, ServerCall, Site
 from kernel.errors import SettingsError
 from kernel.journal._facade import FORMAT
-from kernel.net._graph import Stage
 from kernel.net._plan import Plan
 
 from ..._compiler import Files, ir
@@ -57,7 +54,8 @@ class Permits:
         if job.format > FORMAT:
             raise SettingsError("it comes from another release of plumb-kernel: install the same")
         files = Files.from_bundle(job.header.files, Path.cwd())
-        lowered = Compiled.load(job.header.name, files).lower(job.settings, self._stage, self._find)
+        program = Compiled.load(job.header.name, files)
+        lowered = program.lower(job.settings, self._check_node, self._find)
         for model in lowered.models:
             if model.provider not in MADE_UP:
                 self._check_model(model)
@@ -75,9 +73,7 @@ class Permits:
             raise _lacking("--allow-python", call)
         return function
 
-    def _stage(self, node: ir.Node) -> Stage | None:
-        if isinstance(node.stage, ir.Python):
-            return net.Function(self._find(node.stage.call), checker(node.outputs["out"]))
+    def _check_node(self, node: ir.Node) -> None:
         if isinstance(node.stage, ir.Agent):
             settings = node.stage.settings
             for holder in settings, *settings.get("mcp", ()):
@@ -88,7 +84,6 @@ class Permits:
                 words = [server.get("url") or server["command"], *server.get("args", ())]
                 if words not in self.servers:
                     raise _lacking("--allow-mcp", shlex.join(words))
-        return None
 
 
 class InWorkerFolder(InFront):

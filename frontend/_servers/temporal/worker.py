@@ -14,6 +14,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import Worker
 
+from kernel._grace import Grace
 from kernel._providers import Providers
 from kernel._util import open_plain_nursery
 from kernel.errors import RunError, SettingsError
@@ -137,9 +138,21 @@ class _Bridge:
     ) -> None:
         """Make one attempt. Set `result` to its outcome, or to the reason that it has none."""
         outcome: Outcome | str = "its worker was stopped"
+        grace = Grace(trio.CancelScope(shield=True))
+
+        async def stop_when_cancelled() -> None:
+            try:
+                with scope:
+                    await trio.sleep_forever()
+            finally:
+                grace.stop()
+
         try:
-            with scope:
-                outcome = await self._attempts.run(ticket, info)
+            async with open_plain_nursery() as nursery:
+                nursery.start_soon(stop_when_cancelled)
+                with grace.open():
+                    outcome = await self._attempts.run(ticket, info)
+                scope.cancel()
         except Exception as error:
             outcome = repr(error)
             logging.getLogger("plumb").warning("%s: %s", info.workflow_id, outcome)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -12,7 +13,7 @@ from trio.lowlevel import disable_ki_protection
 from ..._doors import function_failed, result_misfits
 from ..._types import copied
 from ...agents._moore import AnyAgent, listed
-from ...door import FunctionCall
+from ...door import Call, FunctionCall
 from ...errors import RunError
 from .._context import blame
 from .._graph import Queued
@@ -29,7 +30,12 @@ class Function(Queued):
 
     function: Callable[[Any], Any]
     check: Callable[[Any], Any] | None = None
-    _is_async: bool = attrs.field(init=False, repr=False)
+    _repeatable: bool = attrs.field(default=False, kw_only=True, repr=False, alias="_repeatable")
+    # If `function` takes a `Call`: what gives it one, and leaves a function of the value alone.
+    _with_call: Callable[[Call], Callable[[Any], Any]] | None = attrs.field(
+        default=None, kw_only=True, repr=False, alias="_with_call"
+    )
+    _is_async: bool = attrs.field(kw_only=True, repr=False, alias="_is_async")
 
     @_is_async.default
     def _find_whether_async(self) -> bool:
@@ -39,11 +45,19 @@ class Function(Queued):
 
     def _stepper(self, host: Host) -> Callable[[Host, Any], Coroutine[Any, Any, Sends]]:
         is_unobserved = host.context.log is None and host.context.door._only_runs_functions()
-        return self._step_directly if self._is_async and is_unobserved else self._step
+        is_direct = self._is_async and is_unobserved and self._with_call is None
+        return self._step_directly if is_direct else self._step
 
     async def _step(self, host: Host, value: Any) -> Sends:
-        request = FunctionCall(self.function, value, self.check, self._is_async)
-        return (("out", await host.call(request)),)
+        return (("out", await host.call(self._request(value, value))),)
+
+    def _request(self, argument: Any, input: Any) -> FunctionCall:
+        function, call = self.function, None
+        if self._with_call is not None:
+            function = self._with_call(call := Call(os.urandom(16).hex(), copied(input)))
+        return FunctionCall(
+            function, argument, self.check, self._is_async, self._repeatable, _call=call
+        )
 
     @disable_ki_protection
     async def _step_directly(self, host: Host, value: Any) -> Sends:

@@ -14,7 +14,7 @@ from ..._doors import FunctionFailed, Span, tool_span
 from ..._providers import as_text
 from ..._types import STRING, Field, Json, Misfit, Record, Type, checker, preview
 from ...door import (
-    FunctionCall,
+    MAY_HAVE_RUN,
     ListTools,
     Question,
     Server,
@@ -29,6 +29,7 @@ from .._context import Caller, blame
 from .._engine import fresh_job, gather
 from .._host import Host, Origin
 from .._network import Network
+from .function import Function
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -39,12 +40,8 @@ class ProcessTool:
 
 @attrs.frozen(eq=False, repr=False)
 class FunctionTool:
-    """Its fields are those of the `FunctionCall` that each use makes."""
-
     spec: Tool
-    function: Callable[[Any], Any]
-    check: Callable[[Any], Json]
-    is_async: bool = False
+    function: Function
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -78,20 +75,25 @@ async def list_tools(
 ) -> dict[str, AnyTool]:
     tools = {tool.spec.name: tool for tool in own}
     caller = Caller(host.context, host.name, f"{host.path}/<mcp>")
+    repeatable = {name for server in servers for name in server._repeatable}
     for server in servers:
         for spec in await caller.call(ListTools(server, timeout)):
             name = spec.name
             while name in tools:
                 name += "_"
-            tools[name] = ServerTool(attrs.evolve(spec, name=name), server, spec.name, timeout)
+            told = attrs.evolve(spec, name=name, repeatable=spec.repeatable or name in repeatable)
+            tools[name] = ServerTool(told, server, spec.name, timeout)
+    if (unknown := repeatable - tools.keys()) and len(tools) > len(own):  # `explore` lists none
+        problem = f"`repeatable` names {preview(min(unknown))}, which is not one of its tools"
+        raise RunError(f"{host}: {problem}: they are {', '.join(tools)}")
     return tools
 
 
 async def use_tools(
-    host: Host, tools: Mapping[str, AnyTool], calls: tuple[ToolCall, ...]
+    host: Host, tools: Mapping[str, AnyTool], calls: tuple[ToolCall, ...], input: Json = None
 ) -> tuple[ToolResult, ...]:
     """One result for each call, in order. What the model could mend comes back as an error."""
-    serving = _Serving(host, calls)
+    serving = _Serving(host, calls, input)
     with ExitStack() as unanswered:
         for place, call in enumerate(calls):
             tool = tools.get(call.name)
@@ -109,6 +111,7 @@ async def use_tools(
 class _Serving:
     host: Host
     calls: tuple[ToolCall, ...]
+    input: Json  # the agent's
     results: dict[int, ToolResult] = attrs.Factory(dict)
     spans: list[Span] = attrs.Factory(list)
     jobs: list[Callable[[], Awaitable[None]]] = attrs.Factory(list)
@@ -174,9 +177,8 @@ class _Serving:
 
     async def _call_function(self, place: int, tool: FunctionTool, path: str, input: Json) -> None:
         caller = Caller(self.host.within(path, fresh=True), tool.spec.name, path)
-        request = FunctionCall(tool.function, input, tool.check, tool.is_async)
         try:
-            self._set(place, await caller.call(request))
+            self._set(place, await caller.call(tool.function._request(input, self.input)))
         except Suspended:
             raise
         except RunError as error:
@@ -194,8 +196,14 @@ class _Serving:
     async def _call_server(self, place: int, tool: ServerTool, path: str) -> None:
         caller = Caller(self.host.within(path, fresh=True), self.host.name, path)
         call = attrs.evolve(self.calls[place], name=tool.name)
-        result: ToolResult = await caller.call(ServerCall(tool.server, call, tool.timeout))
-        self._set(place, result.content, result.is_error)
+        request = ServerCall(tool.server, call, tool.timeout, tool.spec.repeatable)
+        try:
+            result: ToolResult = await caller.call(request)
+            self._set(place, result.content, result.is_error)
+        except RunError as error:
+            if MAY_HAVE_RUN not in str(error):  # the server has failed, which no model can mend
+                raise
+            self._fail(place, error)
         self.host.trail += caller.trail
 
     async def _ask_operator(self, place: int, question: str, number: int) -> None:
