@@ -53,8 +53,8 @@ class Site:
     _meter: Any = attrs.field(default=None, init=False, eq=False, repr=False)
     _allowance: Any = attrs.field(default=None, init=False, eq=False, repr=False)  # of its input
     _listener: Any = attrs.field(default=None, init=False, eq=False, repr=False)  # of the reply
-    # For a cache: the line of a model call's input with its place in each `each`, and its reply.
-    _origin: Any = attrs.field(default=(0, ()), init=False, eq=False, repr=False)
+    # For a cache: a model call's place in each `each`, and its reply.
+    _element: Any = attrs.field(default=(), init=False, eq=False, repr=False)
     _sample: int | None = attrs.field(default=None, init=False, eq=False, repr=False)
     # Set by a journal: the call's id, and the position in the order of commits at which it ended.
     _receipt: tuple[int, int] | None = attrs.field(default=None, init=False, eq=False, repr=False)

@@ -22,7 +22,7 @@ from kernel._doors import Budget, Samples, Watch, open_door
 from kernel.door import Door
 from kernel.errors import BudgetSpent, RunError, SettingsError
 from kernel.net import Run
-from kernel.net._batch import Progress
+from kernel.net._batch import BadInput, Progress
 from kernel.net._engine import Carry, Context, Notices, open_run
 from kernel.net._events import Audience
 from kernel.net._network import run_all
@@ -198,31 +198,29 @@ class Runner:
             return start_batch(
                 self.run_alone, self.settings, progress, check=enter, spent=self.spent
             )
-        from kernel.journal._facade import batch_inputs
-
-        from .journal.batch import RecordedBatch
+        from .journal.batch import RecordedBatch, recorded_runs
         from .journal.spent import spent_by_run
 
         def job(notices: Notices, number: int, line: int, value: Any) -> Awaitable[list[Any]]:
             return attrs.evolve(self, notices=notices).run_alone(number, line, value)
 
-        def check(number: int, value: Any) -> None:
-            batch.check(number, value)
-            enter(number, value)
+        def check(number: int, value: Any) -> int:
+            return enter(batch.check(number, value), value)
 
-        if self.settings.cache is not None:  # even an input that is skipped keeps its samples
-            for number, (_, value) in enumerate(batch_inputs(self.store, 0)):
-                enter(number, value)
         batch = RecordedBatch(job, self.door, self.notices, self.store)
+        if self.settings.cache is not None:  # even an input that is skipped keeps its samples
+            for number, _ in recorded_runs(self.store):
+                enter(number, batch.value(number))
         finished = batch.finished if self.store.runs else None
         if self.settings.records:
             self.spent.update(spent_by_run(self.store))
         journal = batch.recorded, check, finished
         return start_batch(batch.run, self.settings, progress, *journal, spent=self.spent)
 
-    def _enter(self, number: int, value: Any) -> None:
-        if self.settings.cache is not None:
+    def _enter(self, number: int, value: Any) -> int:
+        if self.settings.cache is not None and not isinstance(value, BadInput):
             self.samples.enter(number, value)
+        return number
 
     def open(self, door: Door, number: int = 0, line: int = 0) -> AbstractAsyncContextManager[Run]:
         if self.settings.records:

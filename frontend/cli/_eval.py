@@ -10,6 +10,8 @@ import click
 import msgspec
 import trio
 
+from kernel._doors import refuse_to_replace
+from kernel._types import Opener
 from kernel.errors import RunError, SettingsError
 
 from .._compiler import Files, Written, all_graphs, ir
@@ -19,6 +21,7 @@ from . import _run
 from ._advice import cache_with_summary
 from ._choices import assignments, choice_options
 from ._live import open_view
+from ._reading import reading_options
 from ._report import say_warnings
 from ._signals import interruptible
 from ._stdio import Stdout
@@ -49,10 +52,12 @@ _FLAGS = (
 )
 @click.option("--format", type=click.Choice(["text", "json"]), default="text")
 @click.option("--min", "least", metavar="X", type=float, help="Exit 3 if a mean is under X.")
+@reading_options
 @choice_options
 def command(
     paths: tuple[str, ...],
     files: Files,
+    opener: Opener,
     cases: tuple[str, ...],
     score: str | None,
     vary: tuple[str, ...],
@@ -73,17 +78,10 @@ def command(
         variants = [Variant(program.name, program, settings) for program in programs]
         variants += (_varied(variants[0], *pair) for pair in assignments("--vary", vary))
         judge = None if score is None else Variant(score, _judge(programs[0], score), settings)
-        read: list[object] = [
-            *cases,
-            options.get("script"),
-            options.get("cache"),
-            options.get("prices"),
-        ]
         for variant in filter(None, [*variants, judge]):
             variant.program.prepare(variant.settings)  # the user's modules may expect no event loop
-            read += variant.program.files.texts  # which by now include its prompts
-        _run.refuse_to_overwrite(options.get("trace"), read)
-        evaluation = Evaluation(variants, judge, cases)
+        refuse_to_replace(settings.trace, "trace", cases)
+        evaluation = Evaluation(variants, judge, cases, opener)
 
         async def run() -> None:
             with interruptible():

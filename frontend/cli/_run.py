@@ -13,11 +13,12 @@ import attrs
 import click
 import trio
 
-from kernel._doors import read_typed
+from kernel._doors import read_typed, refuse_to_replace
 from kernel._types import Opener
 from kernel.door import Door
 from kernel.errors import OperatorNeeded, RunError, SettingsError
 from kernel.net import Run
+from kernel.net._events import Audience
 
 from .._api import open_program
 from .._compiler import Files, carries_values
@@ -32,6 +33,7 @@ from .._runtime import (
     RunSettings,
     Single,
     Sink,
+    Speakers,
     count_lines,
     pump,
 )
@@ -62,6 +64,7 @@ from ._terminal import say
 )
 @click.option("--text", is_flag=True, help="Plain lines in and out; on a terminal, a chat.")
 @click.option("--events", is_flag=True, help="Print text, thinking and tool calls as they come.")
+@click.option("--agents", metavar="NAME,...", help="With --events: more agents to hear, or `all`.")
 @click.option("--overlap", is_flag=True, help="Let inputs into a cyclic graph without waiting.")
 @click.option(
     "--each/--no-each",
@@ -110,6 +113,7 @@ def command(
     inputs: tuple[str, ...],
     text: bool,
     events: bool,
+    agents: str | None,
     records: bool,
     session: str | None,
     **options: Unpack[Options],
@@ -119,12 +123,11 @@ def command(
         raise click.UsageError("give --input or --input-file, not both")
     if inputs and (input is not None or input_file is not None):
         raise click.UsageError("give --inputs for many inputs, or --input or --input-file for one")
-    if (trace := options.get("trace")) is not None and trace == options.get("journal"):
-        raise click.UsageError("--trace and --journal each need a file of their own")
+    if agents is not None and not events:
+        raise click.UsageError("--agents needs --events")
     stdout = Stdout.claim()
     program = Compiled.load(path, files)
     say_warnings(program)
-    named = [options.get(flag) for flag in ("script", "journal", "cache", "prices")] + [session]
     is_unsaid = options.get("each") is None
     if inputs and is_unsaid and session is None:
         options["each"] = _is_batch(program, options.get("journal"))
@@ -134,12 +137,16 @@ def command(
     if (target := settings.temporal_target) is None:
         program.prepare(settings)  # imports the user's modules, which may not expect an event loop
 
+    more = [name.strip() for name in agents.split(",")] if agents else []
+    speakers = Speakers.of(program, settings, "all" if more == ["all"] else more)
+
     reader: InputReader
+    read_files: list[str | int] = [input_file or 0]
     type, typed, total = program.graph.input_type, False, None
     shows_bar = settings.each and os.isatty(2)
     if inputs:
         reader = Inputs(inputs, type, text=text, opener=opener)
-        named += reader.paths
+        read_files += reader.paths
         total = reader.count() if shows_bar else None
     elif input is not None:
         reader = Single.of_argument(input, type, opener)
@@ -150,19 +157,21 @@ def command(
         read = read_typed if typed and settings.seed is None else Stdin().read
         reader = Lines(read, type, text=text, opener=opener)
         total = _count_stdin(opener.encoding) if shows_bar else None
-    refuse_to_overwrite(trace, [*program.files.texts, input_file or 0, *named])
+    refuse_to_replace(settings.trace, "trace", read_files)
     if typed and not text:
         say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")
 
     is_chat = typed and text and not settings.each
 
     async def run() -> None:
-        write, audience = view.writer(stdout), None
+        write = view.writer(stdout)
+        sink: Receiver = Sink(write, text and not records)
+        audience: Audience | None = None
         if events:
-            audience = Printer(write)
+            sink = printer = Printer(write)
+            audience = speakers.heard_by(printer)
         elif is_chat and os.isatty(stdout.descriptor):
-            audience = Typist(write, program.graph)
-        sink: Receiver = audience or Sink(write, text and not records)
+            sink = audience = Typist(write, program.graph)
         if records:
             sink = RecordLines(sink, reader.place)
         with interruptible():
@@ -172,7 +181,7 @@ def command(
         is_piped = not (typed or settings.each or program.prepare(settings).plan.cyclic)
         return view.watch(LongMemory(door, program.graph) if is_piped and is_unsaid else door)
 
-    async def run_once(sink: Receiver, audience: Printer | None) -> None:
+    async def run_once(sink: Receiver, audience: Audience | None) -> None:
         progress = partial(view.progress, total=total)
         async with open_program(program, settings, watch, progress, audience) as running:
             first = None
@@ -180,7 +189,7 @@ def command(
                 first = partial(chat, running.ends, reader, sink)
             await pump(running, reader, sink, first)
 
-    async def converse(file: str, sink: Receiver, audience: Printer | None) -> None:
+    async def converse(file: str, sink: Receiver, audience: Audience | None) -> None:
         from .._runtime import open_conversation
 
         async with open_conversation(program, settings, file, view.watch) as conversation:
@@ -239,12 +248,3 @@ def _simulate(run: Callable[[], Awaitable[None]], seed: int) -> None:
         raise SettingsError(f"--seed: {error}") from None
     except Deadlock as error:  # among the tasks of a Python stage
         raise RunError(f"deadlock: {error}") from None
-
-
-def refuse_to_overwrite(trace: str | os.PathLike[str] | None, needed: list[object]) -> None:
-    if trace is None or not os.path.isfile(trace):
-        return
-    for file in needed:
-        with suppress(OSError):
-            if isinstance(file, str | int) and os.path.samefile(trace, file):
-                raise click.UsageError(f"--trace would overwrite {trace!r}, which this run reads")

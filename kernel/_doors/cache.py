@@ -110,9 +110,8 @@ class Cached(ModelDoor):
         if self._script is not None:
             with suppress(RunError):  # the script reports it
                 scripted = self._script.pick(site)
-        _, element = site._origin
         path = re.sub(r"^input\[\d+\]/|\[\d+\]", "", site.path)
-        place = f"{path}{[index for index in element if isinstance(index, int)]}"
+        place = f"{path}{[index for index in site._element if isinstance(index, int)]}"
         return _hash(request, scripted), attrs.evolve(self._input, place=place)
 
 

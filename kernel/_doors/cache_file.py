@@ -14,6 +14,7 @@ import msgspec
 from .._util import create_private
 from ..door import Reply
 from ..errors import SettingsError
+from .output_file import refuse_to_displace
 from .samples import Asker, Sample
 
 FORMAT = 1
@@ -36,6 +37,7 @@ class CacheFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         """Raises `SettingsError` if the file cannot be made, or is something else."""
         self._name, self._has_warned = os.fspath(path), False
+        refuse_to_displace(path)
         create_private(path)  # SQLite gives its -wal and -shm files the same mode
         try:
             self._connection = sqlite3.connect(

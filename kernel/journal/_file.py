@@ -14,7 +14,8 @@ from weakref import WeakValueDictionary
 
 import trio
 
-from .._util import per_loop
+from .._doors import refuse_to_displace
+from .._util import create_private, per_loop
 from ..errors import SettingsError
 from ._schema import APPLICATION, FORMAT, SESSION, create, stand_in
 
@@ -42,6 +43,9 @@ def connect(path: str | os.PathLike[str] | None, mode: str, is_session: bool) ->
         raise JournalError(f"there is no journal {path}")
     if path is not None and not is_session and holds_session(path):
         raise JournalError(f"{path} is a session: go on with it by --session, or name another file")
+    if path is not None:
+        refuse_to_displace(path)
+        create_private(path)  # SQLite gives its side files the same mode
     address = ":memory:" if path is None else Path(path).absolute()
     wait = _BUSY_SECONDS * is_session
     connection = sqlite3.connect(
@@ -92,6 +96,7 @@ async def sole_writer(path: str | os.PathLike[str]) -> AsyncIterator[None]:
     """Wait for a session's other writers on this event loop. One elsewhere is an error."""
     import fcntl
 
+    refuse_to_displace(path)
     name = f"{os.path.realpath(path)}-lock"
     async with _writers_locks().setdefault(name, trio.Lock()):
         try:

@@ -77,8 +77,6 @@ class Notices:
 
     _said: dict[str, None] = attrs.Factory(dict)
     _counts: Counter[str] = attrs.Factory(Counter)
-    crossings: dict[str, str] = attrs.Factory(dict)  # barriers that mixed inputs, by path
-    delays: dict[object, None] = attrs.Factory(dict)  # barriers that `Initial` has put out of step
     place: Callable[[int], object] = "line {}".format  # where the input of a line was read
 
     def once(self, message: str) -> None:
@@ -206,7 +204,7 @@ class Caller:
             counters[self.path] = (number := counters.get(self.path, 0)) + 1
         site = self.site = Site(self.name, self.path, number)
         if type(request) is ModelCall:
-            site._listener, site._origin = voice, (self.input, context.element)
+            site._listener, site._element = voice, context.element
             site._allowance = context.allowances.of(self.input)
         try:
             return await context.door.call(site, request)

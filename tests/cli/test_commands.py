@@ -193,9 +193,10 @@ def test_the_version_is_the_distributions():
     assert plumb("--version").out == f"plumb, version {version('plumb-kernel')}\n"
 
 
-def test_a_barrier_that_mixes_inputs_names_their_lines_and_blank_ones_count(program):
+def test_stuck_values_are_named_by_their_lines_and_blank_ones_count(program):
     wiring = "i ; (filter(. > 5) * filter(. <= 5)) ; barrier ; o"
     source = f"let main : !int -> !(int, int) = plumb(i, o) {{ {wiring} }}"
     result = plumb("run", program(source), stdin="\n1\n\n\n9\n")
-    assert result.values == [[9, 1]]
-    assert "different inputs, from line 2 and line 5" in result.err
+    assert result.values == []
+    assert "starting with 9 from line 5" in result.err
+    assert "starting with 1 from line 2" in result.err

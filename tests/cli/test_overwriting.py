@@ -24,7 +24,8 @@ def test_a_trace_cannot_overwrite_a_journal(program, trace):
     assert plumb("replay", "j.db").values == [1]
 
 
-def test_a_trace_cannot_name_a_journal_that_is_about_to_be_made(program):
-    run = "run", program("let main : !int -> !int = id"), "--input", "1", "--journal", "j.db"
+@pytest.mark.parametrize("flag", ["--journal", "--session", "--cache"])
+def test_a_trace_cannot_name_a_store_that_is_about_to_be_made(program, flag):
+    run = "run", program("let main : !int -> !int = id"), "--input", "1", flag, "j.db"
     assert plumb(*run, "--trace", str(Path("j.db").absolute())).code == 2
     assert plumb(*run).values == [1]

@@ -302,17 +302,13 @@ class Machine:
                 except ValueError as error:
                     return {(stage.delay(value), (), label(error))}
             case Try(graph):
-                return {
-                    (
-                        seconds,
-                        ((1, caught(value, error)),) if error else sent(outputs),
-                        None,
-                        ((graph, end),),
-                    )
-                    for seconds, outputs, error, end in self.ask(
-                        graph, memory and memory[0][1], value, line
-                    )
-                }
+                before, results = memory and memory[0][1], set()
+                for seconds, outputs, error, end in self.ask(graph, before, value, line):
+                    if not error and has_partnerless(end):
+                        error, end = "stuck", before
+                    sends = ((1, caught(value, error)),) if error else sent(outputs)
+                    results.add((seconds, sends, None, ((graph, end),)))
+                return results
             case Race(graphs):
                 memory = memory or tuple((graph, None) for graph in graphs)
                 choices = product(
@@ -335,6 +331,11 @@ class Machine:
         if failures:
             return [(done, (), error) for done, error in failures if done == min(failures)[0]]
         return [(max(free), sent([joined(outputs)] if outputs else []))]
+
+
+def has_partnerless(state):
+    inner = (end for kept in state.memories for _, end in kept if end)
+    return state.has_lone or any(map(has_partnerless, inner))
 
 
 def race(memory, answers):

@@ -54,9 +54,16 @@ def test_a_barrier_is_of_one_kind():
         Barrier(matched=True, arrival=True)
 
 
-@pytest.mark.parametrize(
-    "wrap", [lambda n: n, lambda n: chain(Try(n)), lambda n: chain(Race((n,)))]
-)
+async def test_try_catches_a_value_with_no_partner():
+    network = Network()
+    node = network.add(Try(only(lambda n: n == 1)))
+    network.wire(network.input, node, network.output)
+    network.wire(node["failed"], network.add(Map(lambda f: f["message"][:5])), network.output)
+    result = await drive(network, range(3))
+    assert (result.outputs, result.error) == (["stuck", [1, 1], "stuck"], None)
+
+
+@pytest.mark.parametrize("wrap", [lambda n: n, lambda n: chain(Race((n,)))])
 async def test_values_with_no_partner_are_counted_as_stuck_and_the_rest_go_on(wrap):
     result = await drive(wrap(only(lambda n: n % 100 == 0)), range(300))
     assert result.outputs == [[0, 0], [100, 100], [200, 200]]

@@ -1,9 +1,14 @@
 """`stream` gives no word of an agent whose reply may not reach the output."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 import frontend
 from frontend import Output, SettingsError, Text
+
+from ..cli.harness import plumb
 
 PARTS = """
 type Both = { public: string, secret: string }
@@ -100,3 +105,16 @@ def test_a_chat_hears_the_same_agents(tmp_path):
             assert [*events] == [Text("b", "pair/b", "B"), Output("B")]
         with chat.stream("hi", agents=["a"]) as events:
             assert speakers([*events]) == "a b"
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [((), {"b"}), (("--agents", "a"), {"a", "b"}), (("--session", "s"), {"b"})],
+)
+def test_the_commands_events_follow_the_same_rule(tmp_path, monkeypatch, flags, expected):
+    monkeypatch.chdir(tmp_path)
+    Path("p.plumb").write_text(PARTS)
+    Path("s.json").write_text(json.dumps(SCRIPT))
+    run = "run", "p.plumb", "--main", "pair", "--script", "s.json", "--input", "hi", "--events"
+    *events, output = plumb(*run, *flags).values
+    assert ({event["agent"] for event in events}, output["value"]) == (expected, "B")

@@ -197,7 +197,10 @@ class Single(InputReader):
     def of_argument(cls, value: str, type: Type, opener: Opener = LOCAL) -> Single:
         if is_file(type):  # the user has typed the path itself
             opener = opener.allowing(os.sep)
-        return cls._parse("--input", os.fsencode(value), type, opener, _VALUE_HINT)
+        try:
+            return cls._parse("--input", value.encode(), type, opener, _VALUE_HINT)
+        except UnicodeEncodeError:
+            raise InputError("--input: this is not UTF-8") from None
 
     @classmethod
     def of_file(cls, path: str, type: Type, opener: Opener = LOCAL) -> Single:

@@ -70,10 +70,8 @@ class RecordedBatch:
     _outcomes: Outcomes = attrs.field(
         init=False, default=attrs.Factory(lambda self: Outcomes(self._store), takes_self=True)
     )
-
-    _gaps: list[tuple[int, Any]] = attrs.field(
-        init=False, factory=list
-    )  # with the input after each
+    # The runs that bad inputs left out, with the input after each.
+    _gaps: list[tuple[int, Any]] = attrs.field(init=False, factory=list)
 
     def check(self, number: int, value: Any) -> int:
         """Find an input's run, and refuse one that differs from the journal's.
@@ -83,16 +81,16 @@ class RecordedBatch:
         run, _ = next(recorded_runs(self._store, number), (None, 0))
         if isinstance(value, BadInput):
             return NO_NUMBER if run == number else number
-        if run is not None and is_same(self._value(run), value):
+        if run is not None and is_same(self.value(run), value):
             self._gaps[:] = [(gap, value) for gap in range(number, run)] or self._gaps
             return run
         if self._gaps and is_same(self._gaps[-1][1], value):  # it was mended to equal the next
             return self._gaps.pop()[0]
         if run == number:
-            require_same_input(self._store, number, self._value(run), value)
+            require_same_input(self._store, number, self.value(run), value)
         return number
 
-    def _value(self, run: int) -> Any:
+    def value(self, run: int) -> Any:
         return next(batch_inputs(self._store, run))[1]
 
     def recorded(self, number: int) -> Iterator[tuple[int, Any]]:
@@ -100,12 +98,11 @@ class RecordedBatch:
         if next(recorded_runs(self._store, number), None):
             warn_of_fewer_inputs(number)
         for run, line in recorded_runs(self._store, number):
-            yield line, self._value(run)
+            yield line, self.value(run)
 
     async def run(self, number: int, line: int, value: Any) -> list[Any]:
         """Run one input, and store how it ended."""
-        shared = self._notices
-        notices = _InputNotices(crossings=shared.crossings, delays=shared.delays, batch=shared)
+        notices = _InputNotices(batch=self._notices)
         self._outcomes.forget(number)
         try:
             outputs = await self._job(notices, number, line, value)

@@ -89,7 +89,7 @@ class Recording:
             header = turn.header(self.store)
             its = self if header == self.header else _recording(self.store, header)
             self._of_turns[turn.program] = its
-        return its, State(self.store, self.notices).load(turn, its.plan, its.program.graph)
+        return its, State(self.store).load(turn, its.plan, its.program.graph)
 
     def _recorder(self, number: int) -> Recorder:
         return Recorder(_ClosedDoor(), self.store, number, 0, writes=False)

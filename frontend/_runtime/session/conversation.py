@@ -243,7 +243,7 @@ class Conversation:
     async def _run(self, store: Store, turn: Turn, audience: Audience | None) -> list[Any]:
         program, settings = self._program_of(store, turn)
         plan, notices = program.prepare(settings).plan, self._notices
-        state = State(store, notices, lambda what: notices.once(f"the session has dropped {what}"))
+        state = State(store, lambda what: notices.once(f"the session has dropped {what}"))
         carry = state.load(turn, plan, program.graph)
         keep_prices(store, settings)
         runner = Runner(plan, self._budget(store), store, settings, notices, audience, carry)

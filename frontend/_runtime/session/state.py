@@ -15,7 +15,7 @@ from kernel._util import History
 from kernel.agents.llm._memory import detached, most_recent
 from kernel.door import Attached, Message, Reply, ToolResult
 from kernel.journal._facade import Store, convert, from_json
-from kernel.net._engine import Carry, Notices, Snapshot, contents_of, entries_of
+from kernel.net._engine import Carry, Snapshot, contents_of, entries_of
 from kernel.net._host import START, Entry, Origin
 from kernel.net._plan import Exchange, NodePlan, Plan, QueuePlan
 from kernel.net._stages import ModelNode, ModelState
@@ -52,7 +52,6 @@ class State:
     """Loads the state for one turn, and saves the state after it. `lose` is told each loss."""
 
     _store: Store
-    _notices: Notices
     _lose: Callable[[str], object] = lambda what: None
     # By path: what was loaded, oldest first, and the number of the first.
     _loaded: dict[str, tuple[list[_Exchange], int]] = attrs.Factory(dict)

@@ -22,6 +22,7 @@ from kernel._types import (
     Json,
     List,
     Misfit,
+    Opener,
     Record,
     Type,
     as_printed,
@@ -77,11 +78,12 @@ class Evaluation:
     variants: Sequence[Variant]
     judge: Variant | None
     paths: Sequence[str]
+    opener: Opener
     results: list[Result] = attrs.Factory(list)
 
     async def run(self, watch: Watch, progress: Callable[[int, int, int], None]) -> None:
         """Whatever is wrong with the cases or the programs is raised before the first call."""
-        files = Cases(self.paths)
+        files = Cases(self.paths, self.opener)
         cases = [await self._cases(files, variant) for variant in self.variants]
         for_judge = await self._cases_for_judge(files, cases[0])
         size = len(cases[0])

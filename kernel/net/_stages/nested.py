@@ -13,7 +13,7 @@ from ...agents import AsyncAgent
 from ...errors import BudgetSpent, RunError, Suspended
 from ...race import race_first
 from .._context import Context
-from .._engine import Snapshot, fresh_job, gather, step_private
+from .._engine import Snapshot, fresh_job, gather, partnerless, step_private, stuck_error
 from .._events import Provisional
 from .._graph import Queued
 from .._host import Host
@@ -59,12 +59,15 @@ class _Keeper(Queued):
     async def _ask(self, host: Host, value: Any) -> list[Any]:
         context = _provisional(host, host.path)
         try:
-            host.state, outputs = await step_private(self.network._plan, context, host.state, value)
+            after, outputs = await step_private(self.network._plan, context, host.state, value)
+            if isinstance(self, Try) and (places := partnerless(after.stuck)):
+                raise stuck_error(places)
         except RunError as error:
             if not isinstance(error, Suspended):
                 _retract(context)
             raise
-        host.trail += host.state.trail
+        host.state = after
+        host.trail += after.trail
         return outputs
 
     def _stuck(self, host: Host) -> Iterable[str]:
@@ -95,7 +98,8 @@ class With(_Keeper):
 class Try(_Keeper):
     """If `network` fails on a value, it forgets the value, and the port `failed` reports it.
 
-    The report has `input`, `reason` and `message`. `Suspended` errors are not caught.
+    The report has `input`, `reason` and `message`. A value that is left at a barrier with no
+    partner is a failure. `Suspended` errors are not caught.
     """
 
     network: Network
