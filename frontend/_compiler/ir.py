@@ -125,6 +125,7 @@ class Agent:
 @attrs.frozen(eq=False, repr=False)
 class Python:
     call: str  # "module:function"
+    repeatable: bool = False
 
 
 @attrs.frozen(eq=False, repr=False)

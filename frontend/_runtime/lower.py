@@ -139,11 +139,11 @@ class _Lowering:
                 return net.Initial(value)
             case ir.Buffer() as buffer:
                 return net.Buffer(buffer.as_policy())
-            case ir.Python(call=call):
+            case ir.Python(call=call, repeatable=repeatable):
                 if (found := self.bound.get(node)) is None:
                     find = self.find_tool or Imports().find
                     found = find(call, self._folder(node), node.span.where)
-                return self._function(found, node.outputs["out"])
+                return self._function(found, node.outputs["out"], repeatable)
             case ir.Agent() as agent:
                 return self._agent(node, agent)
             case ir.Human(prompt=prompt):

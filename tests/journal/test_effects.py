@@ -20,6 +20,7 @@ from tests.stages.playing import ECHO, use
 DECLARATIONS = """
 let pay : !int -> !int = python { call: "shop:pay" }
 let note : !int -> !int = python { call: "shop:note" }
+let look : !int -> !int = python { call: "shop:look", repeatable: true }
 let quick : !int -> !int = agent {}
 let paying : int -> int = tool { process: pay }
 let clerk : !int -> !json = agent { tools: [paying] }
@@ -43,7 +44,7 @@ class Shop:
     def __init__(self, wiring, **options):
         main = f"let main : !int -> !json = plumb(i, o) {{ i ; {wiring} ; o }}"
         self.program = frontend.compile(DECLARATIONS + main)
-        names = [name for name in ("pay", "note") if self.program._compiled.can_bind(name)]
+        names = filter(self.program._compiled.can_bind, ("pay", "note", "look"))
         bind = {name: partial(self._act, name) for name in names}
         self.options = {"script": SCRIPT, "bind": bind, "journal": "j", **options}
         self.effects, self._hanging = [], None
@@ -104,6 +105,17 @@ async def test_a_caught_call_is_not_repeated_even_when_another_ends_the_resume(c
     assert "may have run" in said + str(sql("SELECT request FROM calls WHERE name = 'clerk'"))
     assert frontend.Journal("j").replay() == [[said, 1]]
     assert "may have run" in frontend.Journal("j").html()
+
+
+async def test_a_repeatable_stage_is_repeated_at_once():
+    shop = Shop("look")
+    await shop.interrupt()
+    assert (await shop.run(), shop.effects) == ([1], ["look 1", "look 1"])
+
+
+def test_a_repeatable_stage_still_needs_its_call():
+    with pytest.raises(frontend.CompileError, match="needs the setting `call`"):
+        frontend.compile("let main : !int -> !int = python { repeatable: true }")
 
 
 async def test_a_repeatable_tool_covers_the_stages_of_its_process():

@@ -130,10 +130,10 @@ def _configured(definition: Definition, body: tree.Configured, template: Templat
     elif body.word == "human":
         recipe = ir.Human(settings.get("prompt", ""))
     else:
-        if not body.settings:
+        if all(entry.name.text == "repeatable" for entry in body.settings):
             hint = 'write `python { call: "module:function" }`'
             report.error("config", "`python` needs the setting `call`", body.span, hint)
-        recipe = ir.Python(settings.get("call", ""))
+        recipe = ir.Python(settings.get("call", ""), settings.get("repeatable", False))
     leaf = template.add(recipe, definition.name, "", let.name.span, inputs, outputs)
     template.ports |= {port: End(leaf, port) for port in inputs}
     _declare_outputs(definition, leaf, {**definition.outputs, **definition.side_outputs}, template)

@@ -105,7 +105,7 @@ SETTINGS: dict[str, dict[str, Kind | None]] = {
         "operator": _BOOL,
         "timeout": Kind("seconds, more than 0", lambda value: _is_number(value) and value > 0),
     },
-    "python": {"call": CALL},
+    "python": {"call": CALL, "repeatable": _BOOL},
     "human": {"prompt": _STRING},
     "tool": {"process": None, "description": _STRING},
 }
