@@ -73,6 +73,7 @@ nav:
       - Model servers: servers.md
       - The command line: command-line.md
       - The journal format: journal-format.md
+      - Changelog: source/CHANGELOG.md.md
       - Python API:
           - Programs: api/programs.md
           - Transactions and channels: api/kernel.md

@@ -28,7 +28,8 @@ _COUNT = click.IntRange(min=1)
     "--allow-endpoint",
     metavar="URL",
     multiple=True,
-    help="A model server that jobs may name. It is sent this worker's keys.",
+    help="A model server that jobs may use. As the submitter's --endpoint, it gets this worker's "
+    "key. As an agent's `endpoint`, it gets only what `api_key_env` names.",
 )
 @click.option(
     "--allow-python", metavar="MODULE:FUNCTION", multiple=True, help="A function for Python stages."
