@@ -151,7 +151,10 @@ def test_cells_take_the_types_of_their_fields(reader, type, text, expected):
         ("{ s: string }", "s\na\n".encode("utf-16-le"), "--encoding"),
         ("{ s: string }", "s\na\nb".encode("utf-16")[:-1], "line 3: this is not text"),
         ("{ s: string }", "s\na\0", "line 2: this is not text"),
-        ("{ n: int, s: string }", 'n,s\n1,"a\n2,b\n3,6"', "line 2: a quote is out of place"),
+        ("{ n: int, s: string }", 'n,s\n1,"a\n2,b\n3,6" wide', "line 2: a quote is out of place"),
+        ("json", "1,Ada,true\n2,Bo,false", "looks like a row, not a header"),
+        ("json", "8.3e-02,.5\n1,2", "looks like a row, not a header"),
+        ("json", "text\nslow; but good\ncheap; it broke\nfine; thanks", "may be a title"),
         ("json", "Rain, 2001\nyear,month,rain\n1,2,3", "may be a title or the header"),
         ("json", "Rain, 2001\n\nmonth,rain\n2,3", "may be a title or the header"),
         ("json", "Names\n\nname\nAda", "may be a title or the header"),
@@ -228,6 +231,28 @@ def test_a_tsv_keeps_its_rows_whether_or_not_it_quotes_its_cells(reader, rows, t
     for header in "n\ts", "n\ts\tnote":
         inputs = reader("{ n: int, s: string, note?: string }", {"a.tsv": f"{header}\n{rows}"})
         assert values(inputs) == [{"n": n, "s": text} for n, text in enumerate(texts, 1)]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "Prices:\n| a | b |\n|---|---|\n| 1 | 2 |\n| 3 | 4 |",
+        "int a;\nint b;\nint c;\nreturn a;",
+        "def f():\n\tx = 1\n\ty = 2\n\treturn x",
+        "Hi Ann,\nthanks for this.\nBest,\nBo",
+        "It cost\n2,500 dollars",
+    ],
+)
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_quoted_cell_may_look_like_a_table_of_its_own(reader, cell, separator):
+    text = f"n{separator}s\n" + "".join(f'{n}{separator}"{cell}"\n' for n in "123")
+    for type in "json", "{ n: string, s: string }":
+        assert values(reader(type, {"a.csv": text})) == [{"n": n, "s": cell} for n in "123"]
+
+
+@pytest.mark.parametrize("names", [["0", "1"], ["land", "1960"], ["", "1960"]])
+def test_figures_may_name_columns(reader, names):
+    assert values(reader("json", {"a.csv": f"{','.join(names)}\n3,4"}))[0][names[1]] == "4"
 
 
 def test_a_quoted_cell_whose_lines_could_be_rows_is_pointed_out(reader, caplog):

@@ -14,12 +14,13 @@ from kernel._types import NOT_TEXT, Type, preview
 from kernel.errors import InputError
 
 from .cells import fields_of, type_of_others
-from .rows import Row, split_rows
+from .rows import FIGURE, Row, split_rows
 
 Keys: TypeAlias = tuple[str, ...]  # the column `input.text` has two
 
 _SEPARATORS = ",\t;|"
 _MOST_ROWS = 100  # that may stand above the header
+_HINT = "hint: start the table with a name for each column, with the first row right below"
 
 
 @attrs.frozen
@@ -81,7 +82,7 @@ def _by_shape(readings: Mapping[str, Iterator[Row]], type: Type) -> Header | Non
     The first column may lack a name, as an index does. A row that may be either is refused.
     """
     tables = {mark: [*filter(_filled, rows)] for mark, rows in readings.items()}
-    separator = max(tables, key=lambda mark: len(_body(tables[mark])))
+    separator = max(tables, key=lambda mark: _regularity(tables[mark]))
     rows = tables[separator]
     used = {place for row in _body(rows) for place in _filled(row)} - {0}
     for row, below in zip_longest(rows, rows[1:]):
@@ -90,16 +91,33 @@ def _by_shape(readings: Mapping[str, Iterator[Row]], type: Type) -> Header | Non
         if used <= _filled(row):
             if row.fault is not None:
                 raise InputError(f"line {row.line}: {row.fault}")
+            if _is_data(row):
+                raise InputError(
+                    f"line {row.line}: {preview(row.cells)} looks like a row, not a header\n{_HINT}"
+                )
             reads_as_prose = not used or (header.is_spaced and below and below.cells[-1][:1] != " ")
-            if not (stands_apart and reads_as_prose):
+            # With no blank line between, a one-column table of sentences looks just the same.
+            has_sentences = header.is_spaced and header.titles and rows[0].end + 1 == row.line
+            if not (has_sentences or (stands_apart and reads_as_prose)):
                 return header
         elif below is not None and (stands_apart or len(_filled(row)) == 1):
             continue
         raise InputError(
-            f"line {row.line}: {preview(row.cells)} may be a title or the header\n"
-            "hint: start the table with a name for each column, with the first row right below"
+            f"line {row.line}: {preview(row.cells)} may be a title or the header\n{_HINT}"
         )
     return None
+
+
+def _is_data(row: Row) -> bool:
+    """Later columns may be named for years, but seldom the first. pandas counts them from 0."""
+    is_counted = row.cells == [*map(str, range(len(row.cells)))]
+    return FIGURE.fullmatch(row.cells[0]) is not None and not is_counted
+
+
+def _regularity(rows: list[Row]) -> float:
+    """The share of lines in the body. Rows would not do: a wrong separator splits long cells."""
+    body, whole = (sum(row.end - row.line + 1 for row in part) for part in (_body(rows), rows))
+    return body / (whole or 1)
 
 
 def _body(rows: list[Row]) -> list[Row]:

@@ -15,7 +15,7 @@ from ..._compiler import INPUT_BYTES
 from .values import TOO_LARGE
 
 _UNREADABLE = re.compile("[\0\udc80-\udcff]")
-_FIGURE = re.compile(r"\s*[+-]?\d[\d.,:/-]*\s*")
+FIGURE = re.compile(r"\s*[+-]?\.?\d[\d.,:/-]*([eE][+-]?\d+)?\s*")
 _QUOTE = (
     'a quote is out of place: a cell that starts with " must end with one, '
     'and a " inside it is written twice'
@@ -91,10 +91,11 @@ def _judge(
 
     `top` is their first line with quotes taken as text, and `as_wide` are the later ones that have
     enough cells for a row. Such a line is like a row if it has figures where `top` has.
+    A cell often holds commas, so a well-formed CSV is always read as it was written.
     """
-    figures = [place for place, cell in enumerate(top) if _FIGURE.fullmatch(cell)]
-    alike = [row for row in as_wide if all(_FIGURE.fullmatch(row[place]) for place in figures)]
+    figures = [place for place, cell in enumerate(top) if FIGURE.fullmatch(cell)]
+    alike = [row for row in as_wide if all(FIGURE.fullmatch(row[place]) for place in figures)]
     if separator == "\t" and len(top) > 1:  # a cell seldom holds a tab
         is_stray = bool(alike) or len(cells) != len(top)
         return is_stray, bool(as_wide) and not is_stray
-    return bool(figures and alike), bool(alike and not figures)
+    return False, bool(alike)
