@@ -97,7 +97,7 @@ class Servers:
                 result = await client.call_tool(call.name, call.input)
         except trio.TooSlowError:
             why = f"did not answer {call.name} within the timeout of {request.timeout:g} s"
-            raise connection.error(why, "timeout") from None
+            raise connection.error(f"{why}; the call may have run", "timeout") from None
         except errors.SessionNotFoundError:
             raise _Expired from None
         except Exception as error:
@@ -109,7 +109,8 @@ class Servers:
                 return connection.cause(error), True
             if request.server.url:  # the call may have run, so only the next one starts afresh
                 self._forget(connection)
-            raise connection.error(f"failed: {connection.cause(error)}") from None
+            why = f"failed: {connection.cause(error)}; the call of {call.name} may have run"
+            raise connection.error(why) from None
         try:
             content = checker(JSON)(content_of(result))
             if not result.is_error:

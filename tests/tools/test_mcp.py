@@ -109,9 +109,9 @@ async def test_instances_share_a_server_and_a_tool_of_the_program_keeps_its_name
 @pytest.mark.parametrize(
     ("args", "tool", "words"),
     [
-        ((), "die", "failed: Connection closed"),
+        ((), "die", "failed: Connection closed; the call of die may have run"),
         (("exit",), "greet", "failed: Connection closed"),
-        ((), "hang", "did not answer hang within the timeout of 1 s"),
+        ((), "hang", "did not answer hang within the timeout of 1 s; the call may have run"),
         (("mute",), "greet", "did not start within 0.3 s"),
     ],
 )
