@@ -40,7 +40,7 @@ async def get_order(db: sqlite3.Connection, customer: str, order: int) -> Order 
 
 
 async def pay(db: sqlite3.Connection, customer: str, order: int) -> str:
-    """Refund an order. It is safe to repeat, as a call that a crash interrupts is made again."""
+    """Refund an order. A second call changes nothing, so support.plumb marks it `repeatable`."""
     sql = "UPDATE orders SET refunded = 1 WHERE id = ? AND customer = ? AND NOT refunded"
     if db.execute(sql, (order, customer)).rowcount:
         return "The order is refunded."
