@@ -208,7 +208,8 @@ class Call:
     """What a tool or a Python stage gets in a parameter that is annotated with this class.
 
     - `key`: the same in each repeat of this call, and different for every other call.
-    - `input`: for a tool, the input that its agent is answering. For a stage, its own input.
+    - `input`: in a tool or its process, the input that the agent is answering. For any other
+      stage, its own input.
 
     A resume repeats such a function's call at once, so it must have its effect once for each key.
     """

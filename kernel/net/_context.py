@@ -108,6 +108,7 @@ class Context:
     audience: Audience | None = None
     in_loop: bool = False  # whether this instance, or one around it, has a cycle
     turn: int | None = None  # in a conversation, the line of the current turn
+    agent_input: tuple[Any] | None = None  # within a tool, the input that its agent is answering
 
     def number(self, path: str) -> int:
         number = self.counters.get(path, 0)
@@ -146,7 +147,7 @@ class Caller:
         counters = {} if fresh else outer.counters
         shared = outer.door, outer.notices, outer.recorder, outer.log
         origin = self.trail, self.input, outer.allowances, outer.element
-        rest = outer.audience, outer.in_loop, outer.turn
+        rest = outer.audience, outer.in_loop, outer.turn, outer.agent_input
         return Context(*shared, f"{path}/", counters, *origin, *rest)
 
     async def commit(self, fn: Callable[[Tx, *Args], T], *args: *Args) -> T:

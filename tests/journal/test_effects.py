@@ -244,6 +244,24 @@ def test_a_tools_call_is_never_the_models_to_give(bound):
     assert sql("SELECT key FROM effects ORDER BY call")[0][0] in told
 
 
+@pytest.mark.parametrize("tool", ['"shop:pay"', "paying", "paying_many"])
+async def test_in_a_tool_a_calls_input_is_the_agents_and_not_the_models_argument(tool):
+    inputs = []
+
+    def pay(value: int, call: Call) -> int:
+        inputs.append(call.input)
+        return value
+
+    program = frontend.compile(f"""{DECLARATIONS}
+    let paying_many : int -> [int] = tool {{ process: many }}
+    let main : !string -> !int = agent {{ tools: [{tool}] }}""")
+    uses = use(("pay", {"value": 1}) if "shop" in tool else (tool, 1))
+    for customer in "ann", "bob":
+        inputs.clear()
+        await program.call(customer, script={"main": [uses, 0]}, bind={"pay": pay})
+        assert set(inputs) == {customer}
+
+
 @pytest.mark.parametrize(("seconds", "status"), [(4, "done"), (6, "cancelled")])
 def test_a_stop_waits_five_seconds_for_a_call_and_starts_no_other(seconds, status):
     grace = Grace()

@@ -15,7 +15,7 @@ from ..._types import copied
 from ...agents._moore import AnyAgent, listed
 from ...door import Call, FunctionCall
 from ...errors import RunError
-from .._context import blame
+from .._context import Context, blame
 from .._graph import Queued
 from .._host import Host, Sends
 
@@ -49,11 +49,12 @@ class Function(Queued):
         return self._step_directly if is_direct else self._step
 
     async def _step(self, host: Host, value: Any) -> Sends:
-        return (("out", await host.call(self._request(value, value))),)
+        return (("out", await host.call(self._request(value, host.context))),)
 
-    def _request(self, argument: Any, input: Any) -> FunctionCall:
+    def _request(self, argument: Any, context: Context) -> FunctionCall:
         function, call = self.function, None
         if self._with_call is not None:
+            (input,) = context.agent_input or (argument,)
             function = self._with_call(call := Call(os.urandom(16).hex(), copied(input)))
         return FunctionCall(
             function, argument, self.check, self._is_async, self._repeatable, _call=call

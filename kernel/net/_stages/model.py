@@ -129,7 +129,7 @@ class ModelNode(Queued):
         assert state.tools is not None
         audience = host.context.audience
         voice = None if audience is None else Voice(audience, host.name, host.path)
-        around = _TurnHost(host, state.tools, voice)
+        around = _TurnHost(host, value, state.tools, voice)
         specs = tuple(tool.spec for tool in state.tools.values())
         try:
             turn = await take_turn(self.settings, state.model, state.history, value, around, specs)
@@ -220,6 +220,7 @@ class _TurnHost:
     """A turn's way out, by the node's door and ports."""
 
     host: Host
+    input: Json
     tools: Mapping[str, AnyTool]
     voice: Voice | None
     unusable: list[Site | None] = attrs.Factory(list)  # the calls from the first bad reply on
@@ -240,7 +241,7 @@ class _TurnHost:
         if self.voice is not None:
             for call in calls:
                 await self.voice.use(call.name, msgspec.to_builtins(call.input))
-        return await use_tools(self.host, self.tools, calls)
+        return await use_tools(self.host, self.tools, calls, self.input)
 
     async def report(self, reply: Reply, *, last: bool) -> None:
         if last:

@@ -25,7 +25,7 @@ from ...door import (
 )
 from ...errors import RunError, Suspended
 from ...stm import Tx
-from .._context import Caller, blame
+from .._context import Caller, Context, blame
 from .._engine import fresh_job, gather
 from .._host import Host, Origin
 from .._network import Network
@@ -90,7 +90,7 @@ async def list_tools(
 
 
 async def use_tools(
-    host: Host, tools: Mapping[str, AnyTool], calls: tuple[ToolCall, ...], input: Json = None
+    host: Host, tools: Mapping[str, AnyTool], calls: tuple[ToolCall, ...], input: Json
 ) -> tuple[ToolResult, ...]:
     """One result for each call, in order. What the model could mend comes back as an error."""
     serving = _Serving(host, calls, input)
@@ -124,6 +124,11 @@ class _Serving:
     def _add_job(self, place: int, job: Callable[..., Awaitable[None]], *args: object) -> None:
         self.jobs.append(partial(self.spans[place].around, partial(job, place, *args)))
 
+    def _within(self, path: str) -> Context:
+        context = self.host.within(path, fresh=True)
+        context.agent_input = (self.input,)
+        return context
+
     async def start(self, place: int, tools: Mapping[str, AnyTool]) -> None:
         host, call = self.host, self.calls[place]
         if (tool := tools.get(call.name)) is None:
@@ -142,7 +147,7 @@ class _Serving:
         path = f"{path}[{number}]"
         match tool:
             case ProcessTool():
-                job = fresh_job(tool.network._plan, host, host.within(path, fresh=True), input)
+                job = fresh_job(tool.network._plan, host, self._within(path), input)
                 self._add_job(place, self._run_process, job)
             case FunctionTool():
                 self._add_job(place, self._call_function, tool, path, input)
@@ -176,9 +181,9 @@ class _Serving:
         return self._set(place, outputs[0])
 
     async def _call_function(self, place: int, tool: FunctionTool, path: str, input: Json) -> None:
-        caller = Caller(self.host.within(path, fresh=True), tool.spec.name, path)
+        caller = Caller(self._within(path), tool.spec.name, path)
         try:
-            self._set(place, await caller.call(tool.function._request(input, self.input)))
+            self._set(place, await caller.call(tool.function._request(input, caller.context)))
         except Suspended:
             raise
         except RunError as error:
