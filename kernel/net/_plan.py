@@ -180,6 +180,7 @@ class Plan:
         self.has_protocols = any(isinstance(queue.join, Exchange) for queue in self.queues)
         self.matches = any(queue.is_matched for queue in self.queues)
         self.stated_calls = sum(node.stage._stated_calls(self.cyclic) for node in self.nodes)
+        self.stated_calls_in_loop = sum(node.stage._stated_calls(True) for node in self.nodes)
         self.routes: dict[object, Any] = {}  # the engine's code, by hop or node, once it is built
 
     def _is_plain(self, inputs: dict[str, int]) -> bool:

@@ -140,10 +140,13 @@ def test_the_default_budget_allows_the_tool_calls_that_the_program_states(main):
     assert (len(run.of("call")), run.error) == (242, None)
 
 
-def test_the_default_budget_allows_the_rounds_that_the_program_states():
-    source = """
-    let a : !int -> !int = agent { amnesiac: true, max_messages: 150 }
-    let main : !int -> !int = plumb(i, o) { i ; a ; a   a ; o }"""
+@pytest.mark.parametrize("step", ["a", "race(a, none)", "try(a) ; (id * map(0)) ; merge"])
+def test_the_default_budget_allows_the_rounds_that_the_program_states(step):
+    source = f"""
+    let a : !int -> !int = agent {{ amnesiac: true, max_messages: 150 }}
+    let none : !int -> !int = filter(false)
+    let step : !int -> !int = plumb(i, o) {{ i ; {step} ; o }}
+    let main : !int -> !int = plumb(i, o) {{ i ; step ; step   step ; o }}"""
     run = play(source, [1], {"a": ECHO}, seeds=1)
     assert (len(run.outputs), run.error) == (150, None)
 

@@ -54,7 +54,7 @@ class _Keeper(Queued):
     network: Network
 
     def _stated_calls(self, in_loop: bool) -> int:
-        return self.network._plan.stated_calls
+        return _stated_calls(self.network, in_loop)
 
     async def _ask(self, host: Host, value: Any) -> list[Any]:
         context = _provisional(host, host.path)
@@ -130,7 +130,7 @@ class Race(Queued):
     networks: tuple[Network, ...] = attrs.field(validator=attrs.validators.min_len(1))
 
     def _stated_calls(self, in_loop: bool) -> int:
-        return sum(network._plan.stated_calls for network in self.networks)
+        return sum(_stated_calls(network, in_loop) for network in self.networks)
 
     def _start(self) -> tuple[None, ...]:
         return (None,) * len(self.networks)
@@ -170,6 +170,10 @@ class Race(Queued):
 
     def _stuck(self, host: Host) -> Iterable[str]:
         return [place for snapshot in host.state if snapshot for place in snapshot.stuck]
+
+
+def _stated_calls(network: Network, in_loop: bool) -> int:
+    return network._plan.stated_calls_in_loop if in_loop else network._plan.stated_calls
 
 
 def _provisional(host: Host, path: str) -> Context:
