@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import sys
 from collections.abc import Callable, Mapping
@@ -56,7 +57,7 @@ def _prepared(value: Any, hide: Callable[[File], Any]) -> Any:
         return hide(value)
     is_list = isinstance(value, list | tuple | set | frozenset)
     parts = dict(enumerate(value)) if is_list else _fields(value)
-    changed = {
+    changed: dict[Any, Any] = {
         key: new
         for key, old in parts.items()
         if (new := _prepared(old, hide)) is not old or isinstance(key, PurePath)
@@ -65,8 +66,29 @@ def _prepared(value: Any, hide: Callable[[File], Any]) -> Any:
         return value
     if is_list:
         return [*{**parts, **changed}.values()]
-    shown = _convert(value) if _is_model(value) else parts  # a model may exclude fields
-    return {str(k) if isinstance(k, PurePath) else k: changed.get(k, v) for k, v in shown.items()}
+    if isinstance(value, Mapping):
+        return {
+            str(k) if isinstance(k, PurePath) else k: changed.get(k, v) for k, v in parts.items()
+        }
+    if _is_model(value):
+        return _dumped(value, changed)
+    value = copy.copy(value)  # its class decides which fields are shown, and under which names
+    assign = (
+        msgspec.structs.force_setattr if isinstance(value, msgspec.Struct) else object.__setattr__
+    )
+    for name, new in changed.items():
+        assign(value, name, new)
+    return value
+
+
+def _dumped(model: Any, changed: dict[str, Any]) -> Any:
+    """A pydantic model may exclude fields, or show them under an alias."""
+    if model.__pydantic_root_model__:
+        return changed["root"]
+    if model.model_config.get("serialize_by_alias"):
+        aliases = {k: field.serialization_alias for k, field in type(model).model_fields.items()}
+        changed = {aliases.get(name) or name: new for name, new in changed.items()}
+    return {key: changed.get(key, shown) for key, shown in _convert(model).items()}
 
 
 def _fields(value: Any) -> Mapping[Any, Any]:

@@ -11,11 +11,13 @@ from pathlib import Path
 from random import Random
 
 import attrs
+import msgspec
+import pydantic
 import pytest
 
 import frontend
 from kernel._providers.attachments import file_bound
-from kernel._types import FILE, File, make_value
+from kernel._types import FILE, File, make_value, to_plain
 from kernel.door import Model
 from kernel.errors import BudgetSpent, InputError, RunError
 from tests.cli.harness import plumb
@@ -87,7 +89,7 @@ def test_a_file_comes_from_a_path_or_a_url_and_prints_without_its_content(args, 
 
 
 def test_a_folder_is_read_in_name_order_and_a_bad_file_is_named():
-    Path("docs/z.doc").write_bytes(b"\xd0\xcf")
+    Path("docs/z.doc").write_bytes(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(16))
     result = run(SAME, "--inputs", "docs")
     assert [file["media_type"] for file in result.values] == [
         "image/png",
@@ -338,10 +340,32 @@ def listing():
 def test_a_path_in_a_tools_result_is_its_name_and_a_file_is_attached_at_any_depth(server):
     server.answers += [use_look("chat"), wire.chat("seen")]
     assert agent("chat", "int", LOOK).call_sync(1, bind={"look": listing}) == ["seen"]
-    words, *image = server.bodies[1]["messages"][-1]["content"]
-    names, sizes, _ = json.loads(words["text"])
+    *_, words, image = server.bodies[1]["messages"]
+    names, sizes, _ = json.loads(words["content"])
     assert (names, sizes["sizes"]) == (["docs/sub/c.md"], {"docs/sub/c.md": 1})
     assert PNG64 in json.dumps(image)
+
+
+@attrs.frozen
+class Private:
+    view: object
+    _token: str = "secret"
+
+
+class Renamed(msgspec.Struct, rename="camel", tag=True, frozen=True):
+    my_view: object
+
+
+class Aliased(pydantic.BaseModel, serialize_by_alias=True):
+    view: object = pydantic.Field(serialization_alias="picture")
+    token: str = pydantic.Field("secret", exclude=True)
+
+
+def test_an_object_that_holds_a_file_shows_the_fields_that_it_always_shows():
+    file = frontend.File("docs/a.png")
+    shown = to_plain([Private(file), Renamed(file), Aliased(view=file), pydantic.RootModel([file])])
+    assert shown == [{"view": file}, {"type": "Renamed", "myView": file}, {"picture": file}, [file]]
+    assert shown[0]["view"] is shown[1]["myView"] is shown[2]["picture"] is shown[3][0] is file
 
 
 def test_a_path_in_a_stages_result_is_a_file_only_where_the_type_says_so():
