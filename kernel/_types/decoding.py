@@ -12,7 +12,11 @@ NOT_TEXT = (
     "this is not text that can be read; save it as UTF-8, or name its encoding with --encoding"
 )
 
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    **dict.fromkeys([codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE], "utf-32"),
+    **dict.fromkeys([codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE], "utf-16"),  # UTF-32's begins so
+}
 _WINDOWS = "cp1252"
 _MESS = 0.7  # the library's own limit refuses a short line such as "£25"
 _LONG = 1 << 20  # a line is held back no further

@@ -263,7 +263,7 @@ def test_a_quoted_cell_whose_lines_could_be_rows_is_pointed_out(reader, caplog):
     assert "a.csv: lines 2 to 3" in caplog.text
 
 
-@given(st.sampled_from(["utf-8", "cp1252", "utf-16"]), st.integers(1, 9))
+@given(st.sampled_from(["utf-8", "cp1252", "utf-16", "utf-32"]), st.integers(1, 9))
 def test_the_pieces_in_which_text_arrives_do_not_change_it(encoding, size):
     text = "plain\r\n« café\xa0» à Besançon, pour deux\n£25"
     data, decoder = text.encode(encoding), Decoder(None)
