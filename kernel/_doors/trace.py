@@ -10,6 +10,7 @@ import msgspec
 import trio
 
 from .._providers import read_reply
+from .._util import inert
 from ..door import Door, ModelCall, Reply, Site, Usage
 from ..errors import RunError, Suspended
 from .model_door import ModelDoor
@@ -52,8 +53,9 @@ class Trace(ModelDoor):
 
     def _write(self, event: str, **fields: Any) -> None:
         line = {"event": event, "time": round(trio.current_time() - self._start, 6), **fields}
+        text = inert(msgspec.json.encode(line, enc_hook=repr).decode())  # it may go to a terminal
         try:
-            self._file.write(msgspec.json.encode(line, enc_hook=repr) + b"\n")
+            self._file.write(f"{text}\n".encode())
         except OSError as error:
             raise Suspended(f"cannot write the trace: {error.strerror}") from None
 

@@ -61,6 +61,11 @@ def test_a_trace_shares_standard_error_with_what_is_there():
     assert ("nobody" in warning, len(events)) == (True, 3)
 
 
+def test_a_trace_escapes_what_a_terminal_would_obey():
+    Path("s.json").write_text('{"main": [{"$raw": "\\u009b2J\\u202e"}, 2]}')
+    assert '"text":"\\u009b2J\\u202e"' in plumb(*RUN, "--trace", "/dev/stderr").err
+
+
 def test_a_database_may_not_take_another_for_its_own_rollback_file():
     refuse_to_displace("run")
     os.rename("j.db", "run-journal")
