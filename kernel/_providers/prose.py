@@ -30,6 +30,7 @@ _IN_PROSE = re.compile(
     | (?P<value>  # a bracket, and then what may begin an item or a key, in any notation
         [\[{{] \s*+ (?: ["'\u201c\u2018\[\]{{}}(/\#\\\d<.+-] | [\w$.-]++(?:\ \w++)?\s*+[:=,\]] )
       | \( \s*+ (?: ["'] | \w++= | [\w.-]++,\s*+["'\[{{\d] )
+      | ^[\[{{]  # or any that begins a line
     )
     | (?P<open> [\[{{] )
     | (?P<close> [\]}}] )

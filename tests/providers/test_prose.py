@@ -84,6 +84,10 @@ def test_no_piece_of_a_malformed_value_is_the_answer(value, indent, damage, cut,
         'Here: {note: "\n```json\n{"name": "Acme"}\n```\n"}',
         '// such as {"name": "Acme"}\n{name: "Lamp"}',
         "1,\n2,\n3\n]",
+        '{@type: "Lamp", maker: {"name": "Acme"}',
+        'Here:\n```\n{`maker`: {"name": "Acme"}\n```',
+        "{ the final score:\n5",
+        "[None [1, 2]",
     ],
 )
 def test_a_value_that_is_broken_at_either_end_hides_its_pieces(text):
