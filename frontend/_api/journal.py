@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import attrs
 
 from kernel._providers import Prices
+from kernel.errors import InputError
 
 from .._runtime import (
     Recording,
@@ -80,12 +81,17 @@ class Journal:
         table = Prices.load(prices)
         return self._read(lambda recording: usage_by_agent(recording, table))
 
-    def _summary(self, prices: str | None) -> tuple[dict[str, dict[str, Any]], Exception | None]:
-        """The usage, and the bad line or budget that stopped the run."""
+    def _summary(self, prices: str | None) -> tuple[dict[str, dict[str, Any]], str]:
+        """The usage, and a sentence on any bad input or budget that the run ended with."""
         table = Prices.load(prices)
 
-        async def query(recording: Recording) -> tuple[dict[str, dict[str, Any]], Exception | None]:
-            return await usage_by_agent(recording, table), early_stop(recording.store)
+        async def query(recording: Recording) -> tuple[dict[str, dict[str, Any]], str]:
+            usage, stop = await usage_by_agent(recording, table), early_stop(recording.store)
+            if not isinstance(stop, InputError):
+                return usage, f"The run stopped at its budget: {stop}" if stop else ""
+            if recording.header.each:  # a batch goes on past them
+                return usage, f"The batch had bad input: {stop}"
+            return usage, f"The run stopped at a bad line: {stop}"
 
         return self._read(query)
 

@@ -10,7 +10,7 @@ import click
 from kernel._doors import open_output
 from kernel._types import preview
 from kernel._util import inert
-from kernel.errors import InputError, SettingsError
+from kernel.errors import SettingsError
 
 from .._api import Journal
 from .._runtime import total_cost
@@ -36,9 +36,8 @@ def command(path: str, why: int | None, html: str | None, prices: str | None) ->
         table = _usage(agents)
         if hits := sum(row.get("from_cache", 0) for row in agents.values()):
             table += f"\nAnd {hits} call{'s' * (hits > 1)} from the cache, at no cost.\n"
-        if stop is not None:
-            cause = "a bad line" if isinstance(stop, InputError) else "its budget"
-            table += f"\nThe run stopped at {cause}: {inert(str(stop))}\n"
+        if stop:
+            table += f"\n{inert(stop)}\n"
     else:
         steps = [[inert(step["path"]), preview(step["value"])] for step in journal.why(why)]
         table = aligned(steps, left=2)

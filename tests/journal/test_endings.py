@@ -27,22 +27,28 @@ def test_one_resume_mends_failures_of_different_kinds_at_once(program, wiring, s
     assert (resumed.code, len(resumed.values)) == (0, 6)
 
 
-@BOTH
-def test_a_stop_at_a_bad_line_is_replayed_and_shown_until_the_line_is_mended(program, flags):
+@pytest.mark.parametrize(
+    ("flags", "done", "left", "ending"),
+    [
+        ([], [1], [2, 3], "The run stopped at a bad line"),
+        (["--each"], [1, 3], [2], "The batch had bad input"),
+    ],
+)
+def test_a_bad_line_is_replayed_and_shown_until_it_is_mended(program, flags, done, left, ending):
     program(AGENT)
     stopped = run({"main": [ECHO]}, *flags, inputs=[1, "two", 3])
-    assert (stopped.code, stopped.values) == (2, [1])
+    assert (stopped.code, stopped.values) == (2, done)
     assert run({}, *flags, inputs=[1, "two", 3]) == plumb("replay", "j") == stopped
-    assert "The run stopped at a bad line: line 2: " in plumb("show", "j").out
+    assert f"{ending}: line 2: " in plumb("show", "j").out
     assert '"status":"bad input"' in frontend.Journal("j").html()
     with pytest.raises(frontend.InputError, match="line 2") as raised:
         frontend.Journal("j").replay()
-    assert raised.value.outputs == [1]
+    assert raised.value.outputs == done
 
     mended = run({"main": [ECHO]}, *flags)
-    assert (mended.code, mended.values, mended.err, asked()) == (0, [1, 2, 3], "", [2, 3])
+    assert (mended.code, mended.values, mended.err, asked()) == (0, [1, 2, 3], "", left)
     assert plumb("replay", "j") == mended
-    assert "stopped" not in plumb("show", "j").out
+    assert ending not in plumb("show", "j").out
 
 
 @BOTH
