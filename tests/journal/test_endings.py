@@ -41,7 +41,8 @@ def test_a_bad_line_is_replayed_and_shown_until_it_is_mended(program, flags, don
     assert run({}, *flags, inputs=[1, "two", 3]) == plumb("replay", "j") == stopped
     assert f"{ending}: line 2: " in plumb("show", "j").out
     assert '"status":"bad input"' in frontend.Journal("j").html()
-    with pytest.raises(frontend.InputError, match="line 2") as raised:
+    last_words = "1 of 3 inputs failed" if flags else "line 2"
+    with pytest.raises(frontend.InputError, match=last_words) as raised:
         frontend.Journal("j").replay()
     assert raised.value.outputs == done
 
