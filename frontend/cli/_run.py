@@ -126,11 +126,17 @@ def command(
     if agents is not None and not events:
         raise click.UsageError("--agents needs --events")
     stdout = Stdout.claim()
+    recorded = None
+    if (journal := options.get("journal")) is not None:
+        from .._runtime import Header
+
+        if recorded := trio.run(Header.at, journal):  # its program may not compile today
+            files = attrs.evolve(files, edition=Files.from_bundle(recorded.files, "").edition)
     program = Compiled.load(path, files)
     say_warnings(program)
     is_unsaid = options.get("each") is None
     if inputs and is_unsaid and session is None:
-        options["each"] = _is_batch(program, options.get("journal"))
+        options["each"] = recorded.each if recorded else _is_batch(program)
     settings = attrs.evolve(RunSettings.of(options), records=records)
     if records and events:
         raise click.UsageError("give --records or --events, not both")
@@ -212,13 +218,8 @@ def command(
             raise OperatorNeeded(f"{waiting}\nhint: {hint}") from None
 
 
-def _is_batch(program: Compiled, journal: str | os.PathLike[str] | None) -> bool:
+def _is_batch(program: Compiled) -> bool:
     """What `--inputs` means, with neither `--each` nor `--no-each`."""
-    if journal is not None:
-        from .._runtime import Header
-
-        if header := trio.run(Header.at, journal):
-            return header.each
     if node := carries_values(program.graph):
         raise SettingsError(
             f"{node.name} ({node.span.where}) carries values from one input to the next, so say "
