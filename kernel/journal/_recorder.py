@@ -93,6 +93,8 @@ class Recorder(InFront):
         self._unplaced = self._find_unplaced(cut) if known and writes else {}
         self._failures = Failures(store, run)
         self._grace = Grace.current()
+        self._effects = 0  # calls that may have one, and are under way or about to begin
+        self._no_effects = trio.lowlevel.ParkingLot()
         self.is_caught: Callable[[str], bool] = lambda path: False  # of a failure at that path
         self.stop: str | None = known[0][1] if known else None  # if a budget ended the run, why
         self.user_acted = trio.Event()  # set when the run's user sends, closes or receives
@@ -189,6 +191,26 @@ class Recorder(InFront):
         row, position = self._find(site), self.order.position
         if row and self._has_result(row):
             return self._recorded_result(site, request, row)
+        is_effect = isinstance(request, FunctionCall | ServerCall)
+        try:
+            self._effects += is_effect
+            return await self._call_anew(site, request, position, row)
+        except RunError as error:
+            if MAY_HAVE_RUN not in str(error) or self.is_caught(site.path):
+                raise
+            interrupted = error
+        finally:
+            self._effects -= is_effect
+            if not self._effects:
+                self._no_effects.unpark_all()
+        # To end the run would interrupt other calls, and each resume would undo the one before it.
+        if self._effects:
+            await self._no_effects.park()
+        raise interrupted
+
+    async def _call_anew(
+        self, site: Site, request: Request, position: int, row: _Row | None
+    ) -> Any:
         # Wait for the recorded order to end: it may cancel this call, as the loser of a race.
         if not self.order.caught_up.value:
             try:

@@ -107,6 +107,25 @@ async def test_a_caught_call_is_not_repeated_even_when_another_ends_the_resume(c
     assert "may have run" in frontend.Journal("j").html()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_to_name_one_call_does_not_interrupt_the_repeat_of_another(seed):
+    effects = []
+
+    async def pay(value):
+        effects.append(value)
+        is_first = effects.count(value) == 1
+        await trio.sleep(value)
+        if is_first and value == 1:
+            raise OSError
+        return value
+
+    shop = Shop("many", bind={"pay": pay})
+    for words in "OSError", "the call on 2 was interrupted":
+        with pytest.raises(RunError, match=words):
+            simulate(shop.run, seed)
+    assert (simulate(shop.run, seed), sorted(effects)) == ([[1, 2]], [1, 1, 2, 2])
+
+
 async def test_a_repeatable_stage_is_repeated_at_once():
     shop = Shop("look")
     await shop.interrupt()
