@@ -6,6 +6,7 @@ import os
 import shlex
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from itertools import combinations
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 import attrs
@@ -129,10 +130,13 @@ class RunSettings:
             raise SettingsError("--jobs goes with --each")
         if self.records and not self.each:
             raise SettingsError("--records goes with --each")
-        if isinstance(self.cache, str | os.PathLike):
-            for flag, other in ("--journal", self.journal), ("--trace", self.trace):
-                if other is not None and os.path.realpath(other) == os.path.realpath(self.cache):
-                    raise SettingsError(f"--cache and {flag} each need a file of their own")
+        files = {"cache": self.cache, "journal": self.journal, "trace": self.trace}
+        paths = {
+            k: os.path.realpath(v) for k, v in files.items() if isinstance(v, str | os.PathLike)
+        }
+        for one, other in combinations(paths, 2):
+            if paths[one] == paths[other]:
+                raise SettingsError(f"--{one} and --{other} each need a file of their own")
         if self.jobs is not None and self.jobs < 1:
             raise SettingsError(f"--jobs must be 1 or more, not {self.jobs}")
         if self.temporal is None:

@@ -19,7 +19,8 @@ def test_a_trace_cannot_overwrite_a_journal(program, trace):
     refused = plumb(*run, "--trace", trace)
     assert (refused.code, refused.out) == (2, "")
     assert "would overwrite a journal" in refused.err
-    with pytest.raises(frontend.SettingsError, match="would overwrite a journal"):
+    why = "would overwrite a journal" if trace in ("hard", "j.db-wal") else "a file of their own"
+    with pytest.raises(frontend.SettingsError, match=why):
         frontend.load("p.plumb").call_sync(1, journal="j.db", trace=trace)
     assert plumb("replay", "j.db").values == [1]
 

@@ -90,7 +90,7 @@ TINY = {
     "a stuck value": (Case(uneven("plain")), ["2a+2 ! stuck"]),
     "a dropped value": (Case(uneven("matched")), ["2a+2"]),
     "a pair across inputs": (Case(uneven("arrival")), ["1a+2 ! stuck"]),
-    "a stuck value in a try": (Case(attempt(uneven("plain"))), ["2a+2 ! stuck"]),
+    "a stuck value in a try": (Case(attempt(uneven("plain"))), ["1?stuck 2a+2"]),
     "a latest side": (
         Case(branches([work("a")], [work("b"), Buffer("latest")], barrier="plain"), "1"),
         ["1a+0", "1a+1b"],

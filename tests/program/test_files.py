@@ -52,8 +52,8 @@ def run(source, *args, stdin=b""):
     return plumb("run", "p.plumb", *args, stdin=stdin)
 
 
-def agent(api, input="file", more=""):
-    settings = f'{APIS[api]}, model: "m", endpoint: "{wire.URL}"{more}'
+def agent(api, input="file", more="", model="m"):
+    settings = f'{APIS[api]}, model: "{model}", endpoint: "{wire.URL}"{more}'
     return frontend.compile(f"let main : !{input} -> !string = agent {{ {settings} }}")
 
 
@@ -262,7 +262,7 @@ def test_a_tools_image_reaches_the_model_even_after_a_resume(api, server):
 def test_a_model_that_cannot_see_is_told_only_of_a_tools_image(server, caplog):
     blind = wire.refusal("image input is not supported")
     server.answers += [use_look("chat"), blind, wire.chat("unseen"), blind]
-    assert agent("chat", "int", LOOK).call_sync(1) == ["unseen"]
+    assert agent("chat", "int", LOOK, "blind").call_sync(1) == ["unseen"]
     assert json.loads(server.bodies[2]["messages"][-1]["content"]) == {"view": SHOWN}
     assert "takes no images" in caplog.text
     with pytest.raises(RunError, match="image input is not supported"):
@@ -340,7 +340,8 @@ def listing():
 def test_a_path_in_a_tools_result_is_its_name_and_a_file_is_attached_at_any_depth(server):
     server.answers += [use_look("chat"), wire.chat("seen")]
     assert agent("chat", "int", LOOK).call_sync(1, bind={"look": listing}) == ["seen"]
-    *_, words, image = server.bodies[1]["messages"]
+    messages = server.bodies[1]["messages"]
+    [words], image = (each for each in messages if each["role"] == "tool"), messages[-1]
     names, sizes, _ = json.loads(words["content"])
     assert (names, sizes["sizes"]) == (["docs/sub/c.md"], {"docs/sub/c.md": 1})
     assert PNG64 in json.dumps(image)

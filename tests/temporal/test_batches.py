@@ -31,6 +31,7 @@ def lines(count):
 
 
 def test_outputs_keep_input_order_and_a_failure_names_its_line(staffed):
+    staffed.run(*write("let main : !int -> !int = id"), stdin="1")  # so the worker is polling
     args = write(
         """
         let slow : !int -> !int = agent { prompt: "Wait." }
