@@ -52,10 +52,11 @@ class Dialect:
     format: Literal["json_schema", "json_object", "none"] = "json_schema"
     unenforced: frozenset[Type] = frozenset()  # types whose schemas it has refused
     dropped: frozenset[str] = frozenset()  # optional fields that it has refused
-    is_blind: bool = False  # so a tool's images are left out. The user's own never are
     longest_reply: int = _DEFAULT_LENGTH
     context: int | None = None  # tokens of prompt and reply together
-    room: int | None = None  # for the reply to this prompt alone, so it is never remembered
+    # These two are never remembered: one prompt's refusal must not cut what another run sends.
+    room: int | None = None  # for the reply to this prompt
+    is_blind: bool = False  # so a tool's images are left out. The user's own never are
 
     def format_of(self, request: ModelCall) -> str:
         if self.format == "json_schema" and request.output in self.unenforced:

@@ -98,7 +98,8 @@ class Exchange:
                         attempt = build(dialect.fit(request, permit.request), dialect)
                         if reply := await self._post(attempt, dialect, permit, scope):
                             if self._trying:
-                                dialects[request.model.model] = attrs.evolve(dialect, room=None)
+                                learnt = attrs.evolve(dialect, room=None, is_blind=False)
+                                dialects[request.model.model] = learnt
                             return reply
             raise AssertionError("unreachable")
         finally:

@@ -52,8 +52,8 @@ def run(source, *args, stdin=b""):
     return plumb("run", "p.plumb", *args, stdin=stdin)
 
 
-def agent(api, input="file", more="", model="m"):
-    settings = f'{APIS[api]}, model: "{model}", endpoint: "{wire.URL}"{more}'
+def agent(api, input="file", more=""):
+    settings = f'{APIS[api]}, model: "m", endpoint: "{wire.URL}"{more}'
     return frontend.compile(f"let main : !{input} -> !string = agent {{ {settings} }}")
 
 
@@ -262,11 +262,18 @@ def test_a_tools_image_reaches_the_model_even_after_a_resume(api, server):
 def test_a_model_that_cannot_see_is_told_only_of_a_tools_image(server, caplog):
     blind = wire.refusal("image input is not supported")
     server.answers += [use_look("chat"), blind, wire.chat("unseen"), blind]
-    assert agent("chat", "int", LOOK, "blind").call_sync(1) == ["unseen"]
+    assert agent("chat", "int", LOOK).call_sync(1) == ["unseen"]
     assert json.loads(server.bodies[2]["messages"][-1]["content"]) == {"view": SHOWN}
     assert "takes no images" in caplog.text
     with pytest.raises(RunError, match="image input is not supported"):
         agent("chat").call_sync(Path("docs/a.png"))
+
+
+def test_one_runs_refused_image_does_not_hide_the_images_of_the_next(server):
+    server.answers += [use_look("chat"), wire.refusal("does not support image/gif"), wire.chat("a")]
+    server.answers += [use_look("chat"), wire.chat("b")]
+    assert [agent("chat", "int", LOOK).call_sync(1) for _ in "ab"] == [["a"], ["b"]]
+    assert PNG64 in json.dumps(server.bodies[-1])
 
 
 def stored(name):
