@@ -1,25 +1,27 @@
-"""What the STM keeps for each thread, and the locks that keep threads apart."""
+"""What the STM keeps for each thread, and the locks that keep threads apart.
+
+A *run* is a trio run, known by its token, or an asyncio loop.
+"""
 
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Collection
 from typing import Any, Protocol
 
 import attrs
-from trio.lowlevel import current_trio_token
+import trio
 
 
 class Hook(Protocol):
     """The simulator, as the STM sees it."""
 
-    switches_first: bool  # it replays a `v1` token, so each `atomically` is `_commit_last`
-
     def made(self, variable: Any) -> None: ...
 
-    def saw(self, reads: Collection[Any], writes: list[Any], retried: bool) -> None:
-        """Learn which variables an attempt, or a look at `.value`, has touched."""
+    def saw(self, reads: Collection[Any], writes: list[Any], retried: bool, task: Any) -> None:
+        """Learn what an attempt or a `.value` has touched. `task` is a waiter's, or else `None`."""
 
 
 @attrs.define(eq=False, repr=False)
@@ -35,7 +37,7 @@ class _Local(threading.local):
 
 local = _Local()
 
-# A variable belongs to one trio run at a time, and other threads may only look at it. While it
+# A variable belongs to one run at a time, and other threads may only look at it. While it
 # belongs to none, transactions take turns by this lock.
 unowned = threading.RLock()
 # Held while a commit shows its writes to `.value`, so that another thread never sees half of them.
@@ -48,8 +50,23 @@ if hasattr(os, "register_at_fork"):  # or a child could inherit a lock from a th
         )
 
 
-def current_run() -> object:
+def current_run() -> Any:
+    if trio.lowlevel.in_trio_run():
+        return trio.lowlevel.current_trio_token()
+    asyncio = sys.modules.get("asyncio")  # no loop can run unless it has been imported
+    return asyncio and asyncio._get_running_loop()
+
+
+def goes_on(run: Any) -> bool:
+    if not isinstance(run, trio.lowlevel.TrioToken):
+        return run is not None and run.is_running()
     try:
-        return current_trio_token()
-    except RuntimeError:
-        return None
+        run.run_sync_soon(int, idempotent=True)
+    except trio.RunFinishedError:
+        return False
+    return True
+
+
+def now(run: Any) -> float:
+    is_trio = run is None or isinstance(run, trio.lowlevel.TrioToken)
+    return trio.current_time() if is_trio else float(run.time())

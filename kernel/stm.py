@@ -1,12 +1,17 @@
-"""Software transactional memory for trio tasks.
+"""Software transactional memory for the tasks of trio, or of asyncio.
 
 A transaction is a plain function, so no other task runs during it. That leaves nothing to lock or
-validate: writes go straight to the variables, and a log takes them back if need be.
+validate: writes go straight to the variables, and a log takes them back if need be. It also lets
+the task that commits run the transactions that were waiting, so that nobody can overtake them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from heapq import heappop, heappush
+from inspect import iscoroutinefunction
 from types import CoroutineType
 from typing import Any, Generic, NoReturn, TypeVar, TypeVarTuple, final
 
@@ -14,33 +19,27 @@ import attrs
 import trio
 from trio.lowlevel import (
     cancel_shielded_checkpoint,
-    checkpoint,
     checkpoint_if_cancelled,
     current_trio_token,
     disable_ki_protection,
     enable_ki_protection,
+    in_trio_run,
 )
 
 from . import _misuse
-from ._threads import ThreadState, current_run, local, publishing, unowned
-from ._waiters import Waiter, Waiters
+from ._threads import ThreadState, current_run, goes_on, local, now, publishing, unowned
+from ._waiters import PENDING, Waiter, oldest_stale
 
 __all__ = ["TVar", "Timer", "Tx", "after", "atomically", "atomically_nowait"]
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-_RETRIED: Any = object()
-_FAILED: Any = object()
 _ENDED = object()
 
 
 class _Retry(BaseException):
     """Not an `Exception`, so that a transaction's own handlers let it through."""
-
-
-class _GiveWay(BaseException):
-    """Ends an attempt that could take what a woken waiter is about to. `or_else` lets it by."""
 
 
 def _simulated() -> bool:
@@ -52,15 +51,15 @@ class TVar(Generic[T]):
     """A variable that transactions share. `name` labels it in the simulator's reports.
 
     Keep immutable values in it: a change in place is not undone, and wakes nobody. It belongs to
-    one trio run at a time, and a transaction in another thread raises `RuntimeError`.
+    one event loop at a time, and a transaction in another thread raises `RuntimeError`.
     """
 
     __slots__ = ("__weakref__", "_committed", "_run", "_value", "_waiters", "name")
 
     def __init__(self, value: T, name: str | None = None) -> None:
         self._value = self._committed = value
-        self._run = current_run()
-        self._waiters: Waiters | None = None
+        self._run: object = current_trio_token() if in_trio_run() else None
+        self._waiters: dict[int, Any] | None = None  # by the `id` of the value that they saw
         self.name = name
         if (hook := local.state.hook) is not None:
             hook.made(self)
@@ -73,7 +72,7 @@ class TVar(Generic[T]):
     def value(self) -> T:
         """The value, from outside a transaction and from any thread. Never retries."""
         if (hook := local.state.hook) is not None:
-            hook.saw((self,), [], False)
+            hook.saw((self,), [], False, None)
         return self._look()
 
     def _look(self) -> T:
@@ -86,23 +85,14 @@ class TVar(Generic[T]):
         """The value, as `tx` sees it. Never retries."""
         if self._run is not tx._run:
             tx._adopt(self)
-        tx._reads[self] = False
+        tx._reads[self] = None
         return self._value
 
     def set(self, tx: Tx, value: T) -> None:
         """Replace the value. Others see the change when `tx` commits. Never retries."""
         if self._run is not tx._run:
             tx._adopt(self)
-        if self._waiters is not None and self._waiters.woken:
-            tx._give_way(self, self._waiters, 0)
         tx._undo.append((self, self._value))  # first, as Ctrl-C may land between these lines
-        self._value = value
-
-    def _set_leaving(self, tx: Tx, value: T, spare: float) -> None:
-        """Like `set` after `get`, where `value` is known to leave enough for `spare` waiters."""
-        if self._waiters is not None and self._waiters.woken:
-            tx._give_way(self, self._waiters, spare)
-        tx._undo.append((self, self._value))
         self._value = value
 
     def modify(self, tx: Tx, function: Callable[[T], T]) -> None:
@@ -114,36 +104,28 @@ class TVar(Generic[T]):
 class Tx:
     """One attempt at a transaction, made by `atomically`. Any later use raises `RuntimeError`."""
 
-    __slots__ = ("_contested", "_deadline", "_fair", "_reads", "_run", "_undo", "_waiter")
+    __slots__ = ("_actions", "_deadline", "_reads", "_run", "_undo")
 
-    def __init__(self, run: object, fair: bool = False, waiter: Waiter | None = None, /) -> None:
+    def __init__(self, run: object, /) -> None:
         self._run = run
         # Reads are never taken back: whatever led to a retry, in any branch, can also end it.
-        # A variable's flag is set once the commit has woken its next waiter.
-        self._reads: dict[TVar[Any], bool] = {}
+        self._reads: dict[TVar[Any], None] = {}
         self._deadline: float | None = None
         self._undo: list[tuple[TVar[Any], Any]] = []
-        self._fair = fair
-        self._waiter = waiter
-        self._contested: TVar[Any] | None = None  # it gave way to a waiter of this one
+        self._actions: TVar[Any] | None = None  # (the last, those before it), so that undo applies
 
     def retry(self) -> NoReturn:
         """Undo the transaction, and run it again once something that it read has changed."""
-        if self._run is _ENDED:
-            _misuse.ended()
-        raise _Retry
+        raise RuntimeError(_misuse.ENDED) if self._run is _ENDED else _Retry
 
     def check(self, ok: object) -> None:
         """Retry unless `ok`."""
-        if self._run is _ENDED:
-            _misuse.ended()
-        if not ok:
-            raise _Retry
+        if not ok or self._run is _ENDED:
+            self.retry()
 
     def or_else(self, *branches: Callable[[Tx], T]) -> T:
         """Return the result of the first branch that does not retry. Retries if all do."""
-        if self._run is _ENDED:
-            _misuse.ended()
+        self._require_live()
         mark = len(self._undo)
         for branch in branches:
             try:
@@ -152,14 +134,31 @@ class Tx:
                 self._roll_back(mark)
             else:
                 if type(result) is CoroutineType:
-                    _misuse.async_body(result)
+                    _misuse.refuse_async(branch, result, self)
                 return result
         raise _Retry
 
-    def savepoint(self) -> _Savepoint:
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
         """A `with` block whose writes are undone if an exception leaves it. Never retries."""
         self._require_live()
-        return _Savepoint(self)
+        mark = len(self._undo)
+        try:
+            yield
+        except BaseException:
+            self._roll_back(mark)
+            raise
+
+    def on_commit(self, fn: Callable[[*Args], object], *args: *Args) -> None:
+        """Call `fn(*args)` once, after the commit, unless this branch is undone. Never retries.
+
+        The calls are made in order, before any other task runs. If one raises, the rest are made,
+        the commit stands, and `atomically` raises the error. Raises `TypeError` if `fn` is async.
+        """
+        if iscoroutinefunction(fn):
+            raise TypeError("`on_commit` cannot await: pass it `nursery.start_soon, fn` instead")
+        self._actions = self._actions or TVar(None, "on_commit")
+        self._actions.set(self, (partial(fn, *args), self._actions._value))
 
     @enable_ki_protection
     def _roll_back(self, mark: int) -> None:
@@ -170,38 +169,35 @@ class Tx:
 
     def _require_live(self) -> None:
         if self._run is _ENDED:
-            _misuse.ended()
+            raise RuntimeError(_misuse.ENDED)
 
     def _adopt(self, variable: TVar[Any]) -> None:
-        """Take a variable over from another trio run, or from none, unless that run goes on."""
+        """Take a variable over from another run, or from none, unless that run goes on."""
         self._require_live()
         with unowned:
-            if isinstance(variable._run, trio.lowlevel.TrioToken):
-                try:
-                    variable._run.run_sync_soon(int, idempotent=True)
-                except trio.RunFinishedError:
-                    pass
-                else:
-                    _misuse.other_thread()
+            if goes_on(variable._run):
+                raise RuntimeError(_misuse.OTHER_THREAD)
             variable._run = self._run
 
-    def _give_way(self, variable: TVar[Any], waiters: Waiters, spare: float) -> None:
-        """End the attempt, if changing what it has read could rob an older, woken waiter."""
-        if self._fair and variable in self._reads and waiters.go_before(self._waiter, spare):
-            self._contested = variable
-            raise _GiveWay
-
     @enable_ki_protection
-    def _attempt(self, state: ThreadState, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
+    def _attempt(
+        self,
+        state: ThreadState,
+        fn: Callable[..., T],
+        args: tuple[Any, ...],
+        waiter: Waiter | None = None,
+    ) -> T:
+        """Commit `fn`, or give `PENDING` if it retries. A `waiter`'s commit is left to `_serve`."""
         state.tx = self
-        result: T = _RETRIED
-        retried = False
+        result: Any = None
         try:
             result = _interruptible(fn, self, args)
             if type(result) is CoroutineType:
-                _misuse.async_body(result)
-        except (_Retry, _GiveWay):
-            retried = True
+                _misuse.refuse_async(fn, result, self)
+            if waiter is not None and waiter.is_cancelled:  # by `fn` itself
+                raise _Retry
+        except _Retry:
+            result = PENDING
             if self._undo:
                 self._roll_back(0)
         except BaseException:
@@ -211,31 +207,83 @@ class Tx:
             state.tx = None
             self._run = _ENDED
             if state.hook is not None:
-                state.hook.saw(self._reads, [variable for variable, _ in self._undo], retried)
+                writes = [variable for variable, _ in self._undo]
+                state.hook.saw(self._reads, writes, result is PENDING, waiter and waiter.task)
         if self._undo:
+            is_awaited = False
             with publishing:
                 for variable, _ in self._undo:
-                    if variable._committed is not (value := variable._value):
-                        variable._committed = value
-                        if (waiters := variable._waiters) is not None and waiters.by_seen:
-                            waiters.wake_next(value)
-                            if variable in self._reads:
-                                self._reads[variable] = True
-        return result
+                    variable._committed = variable._value
+                    if variable._waiters:
+                        is_awaited = True
+            if waiter is None and (is_awaited or self._actions):
+                _serve(state, self._undo, [], self)
+        return result  # type: ignore[no-any-return]
+
+    def _act(self) -> None:
+        actions = self._actions and self._actions._value
+        with ExitStack() as stack:  # it makes every call, whichever of them raise
+            while actions:
+                action, actions = actions
+                stack.callback(action)
 
 
-@attrs.define(eq=False, repr=False)
-class _Savepoint:
-    _tx: Tx
-    _mark: int = 0
+@enable_ki_protection
+def _serve(
+    state: ThreadState,
+    changed: Iterable[tuple[TVar[Any], object]],
+    due: list[tuple[int, Waiter]],
+    first: Tx | None = None,
+) -> None:
+    """Follow the commit `first`: run each waiter that saw what has `changed`, oldest first.
 
-    def __enter__(self) -> None:
-        self._tx._require_live()
-        self._mark = len(self._tx._undo)
+    `due` is a heap with the oldest such waiter of each variable. No other is looked at, as that one
+    may well put back what the others saw. A waiter's commit changes more, and so the loop goes on.
+    """
+    acting = []
+    while True:
+        for variable, _ in changed:
+            if variable._waiters and (waiter := oldest_stale(variable)) and not waiter.is_due:
+                waiter.is_due = True
+                heappush(due, (waiter.ticket, waiter))
+        if not due:
+            break
+        _, waiter = heappop(due)
+        waiter.is_due, changed = False, [*waiter.seen.items()]
+        if waiter.is_cancelled:
+            waiter.join(())
+            continue
+        tx = Tx(waiter.run)
+        try:
+            waiter.result = waiter.context.run(tx._attempt, state, waiter.fn, waiter.args, waiter)
+            if waiter.result is PENDING:
+                if waiter.deadline != tx._deadline:
+                    waiter.wake()  # to set its alarm anew
+                _block(waiter, tx)
+                continue
+        except BaseException as error:
+            waiter.result, waiter.error = None, error
+        waiter.join(())
+        waiter.wake()
+        changed += tx._undo
+        if tx._actions:
+            acting.append((waiter, tx))
+    try:
+        if first is not None and first._actions:
+            first._act()
+    finally:
+        for waiter, tx in acting:
+            try:
+                waiter.context.run(tx._act)
+            except BaseException as error:
+                waiter.error = error
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if kind is not None:
-            self._tx._roll_back(self._mark)
+
+def _block(waiter: Waiter, tx: Tx) -> None:
+    if not tx._reads and tx._deadline is None:
+        raise RuntimeError(_misuse.BLIND_RETRY)
+    waiter.join(tx._reads)
+    waiter.deadline = tx._deadline
 
 
 @disable_ki_protection
@@ -247,101 +295,63 @@ def _interruptible(fn: Callable[..., T], tx: Tx, args: tuple[Any, ...]) -> T:
 
 
 def atomically(fn: Callable[[Tx, *Args], T], *args: *Args) -> Coroutine[Any, Any, T]:
-    """Run `fn(tx, *args)` as one step, blocking while it retries. Await it.
+    """Run `fn(tx, *args)` as one step, blocking while it retries. Await it, under trio or asyncio.
 
-    A checkpoint: `Cancelled` means that the transaction did not happen. `fn` may run many times, so
-    it should have no effects but those on `TVar`s. Calls that wait are served oldest first. An
-    error in `fn` undoes its writes, and is raised. Raises `TypeError` if `fn` is async, and
-    `RuntimeError` in a transaction, outside trio, or for a retry that nothing could wake.
+    A checkpoint: if it is cancelled, the transaction did not happen. `fn` may run many times, and
+    in another task, so it should have no effects but those on `TVar`s. Calls that wait are served
+    oldest first. An error in `fn` undoes its writes, and is raised. Raises `TypeError` if `fn` is
+    async, and `RuntimeError` in a transaction, or for a retry that nothing could wake.
     """
     # Not `async def`: nested in a transaction it could not be awaited, and would do nothing.
-    state = local.state
-    if state.tx is not None:
-        _misuse.nesting()
-    return _atomically(state, fn, args, state.hook is None or not state.hook.switches_first)
-
-
-def _commit_last(fn: Callable[[Tx, *Args], T], *args: *Args) -> Coroutine[Any, Any, T]:
-    """Like `atomically`, but other tasks run before the commit, and none between it and the return.
-
-    It gives way to no waiter, so an `fn` that has passed its last `retry` is sure to commit.
-    """
-    return _atomically(local.state, fn, args, False)
+    if local.state.tx is not None:
+        raise RuntimeError(_misuse.NESTED)
+    return _atomically(fn, args)
 
 
 @enable_ki_protection
-async def _atomically(
-    state: ThreadState, fn: Callable[..., T], args: tuple[Any, ...], fair: bool
-) -> T:
+async def _atomically(fn: Callable[..., T], args: tuple[Any, ...]) -> T:
+    state = local.state
+    kind: Any = Waiter
     try:
         run = current_trio_token()
+        await checkpoint_if_cancelled()
     except RuntimeError:
-        _misuse.outside_trio("atomically")
-    await (checkpoint_if_cancelled() if fair else checkpoint())
-    tx = Tx(run, fair)
+        if (run := current_run()) is None:
+            raise RuntimeError(_misuse.NO_LOOP) from None
+        from ._asyncio import AsyncioWaiter as kind
+    if kind is not Waiter:  # asyncio has no shield, so there the other tasks run before a commit
+        await kind.checkpoint()
+    tx = Tx(run)
     try:
         result = tx._attempt(state, fn, args)
     except Exception:
-        if fair:  # or `async for` on a channel that has ended would never yield
+        if kind is Waiter:  # or `async for` on a channel that has ended would never yield
             await cancel_shielded_checkpoint()
         raise
-    if result is not _RETRIED:
-        if fair:
+    if result is not PENDING:
+        if kind is Waiter:
             await cancel_shielded_checkpoint()
         return result
-    waiter = Waiter()
-    while result is _RETRIED:
-        awaited: Collection[TVar[Any]] = tx._reads
-        deadline, gives_way = tx._deadline, False
-        if tx._contested is not None:
-            awaited, deadline, gives_way = (tx._contested,), None, True
-        elif not awaited and deadline is None:
-            _misuse.blind_retry()
-        tx, result = Tx(run, fair, waiter), _FAILED
-        try:
-            try:
-                await waiter.sleep(awaited, deadline, gives_way)
-                await checkpoint_if_cancelled()
-            finally:
-                waiter.leave()
-            result = tx._attempt(state, fn, args)
-        finally:
-            _pass_wake_ups_on(awaited, tx, waiter, result is _RETRIED)
-        if result is _RETRIED and tx._contested is None and not gives_way:
-            waiter.count_misses(awaited)
-    if waiter.followed and fair:
-        # Let a busy writer get ahead, or the reader would sleep and wake for every message.
-        await cancel_shielded_checkpoint()
-    return result
-
-
-def _pass_wake_ups_on(
-    awaited: Collection[TVar[Any]], tx: Tx, waiter: Waiter, retried: bool
-) -> None:
-    """A commit wakes one waiter for each variable. However its turn ends, it owes the next one."""
-    for variable in awaited:
-        waiters = variable._waiters
-        if waiters is None or not waiters.by_seen or tx._reads.get(variable):
-            continue
-        if retried:
-            # To the next younger: were it the oldest, a variable that keeps changing would only
-            # ever wake the first few. One that gives way leaves this to the waiter ahead of it.
-            if variable is not tx._contested:
-                waiters.wake_next(variable._value, waiter)
-        elif tx._fair and variable in tx._reads and not any(v in tx._reads for v, _ in tx._undo):
-            waiters.wake_all(variable._value)  # it took nothing: this is a flag, or an end
-        else:
-            waiters.wake_next(variable._value)
+    waiter = kind(run, fn, args)
+    try:
+        _block(waiter, tx)
+        while waiter.result is PENDING:
+            await waiter.sleep()
+            if waiter.result is PENDING:  # its timer has fired, or has changed
+                _serve(state, (), [(waiter.ticket, waiter)])
+    finally:
+        if waiter.seen:
+            waiter.join(())
+    if waiter.error is not None:
+        raise waiter.error
+    return waiter.result  # type: ignore[no-any-return]
 
 
 def atomically_nowait(fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
-    """Like `atomically`, but raise `trio.WouldBlock` instead of blocking. Not a checkpoint.
-
-    It cannot wait its turn, so it acts on the variables as they are, ahead of any waiter.
-    """
+    """Like `atomically`, but raise `trio.WouldBlock` instead of blocking. Not a checkpoint."""
     state = local.state
     if state.tx is not None:
-        _misuse.nesting()
+        raise RuntimeError(_misuse.NESTED)
     tx = Tx(current_run())
     if tx._run is not None:
         result = tx._attempt(state, fn, args)
@@ -349,50 +359,33 @@ def atomically_nowait(fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
         _misuse.refuse_worker_thread()
         with unowned:
             result = tx._attempt(state, fn, args)
-    if result is _RETRIED:
+    if result is PENDING:
         raise trio.WouldBlock
     return result
-
-
-def _committer() -> Callable[[Callable[[Tx, Any], T], Any], T | None]:
-    """A faster `atomically_nowait`, for the current task only. It gives `None` for a retry."""
-    state, run = local.state, current_trio_token()
-
-    def commit(fn: Callable[[Tx, Any], T], argument: Any) -> T | None:
-        result = Tx(run)._attempt(state, fn, (argument,))
-        return None if result is _RETRIED else result
-
-    return commit
 
 
 @final
 @attrs.frozen
 class Timer:
-    """The moment `deadline` on trio's clock. It owns no task, so it needs no cleaning up."""
+    """The moment `deadline` on the loop's clock. It owns no task, so it needs no cleaning up."""
 
     deadline: float
 
     def wait(self, tx: Tx) -> None:
         """Retry until the moment has come."""
         tx._require_live()
-        if trio.current_time() < self.deadline:
+        if now(tx._run) < self.deadline:
             if tx._deadline is None or self.deadline < tx._deadline:
                 tx._deadline = self.deadline
             tx.retry()
 
 
 def after(seconds: float) -> Timer:
-    """Start a timer. Never blocks.
-
-    Raises `ValueError` for negative `seconds`, and `RuntimeError` in a transaction or outside trio.
-    """
+    """Start a timer. Raises `ValueError` if negative, and `RuntimeError` in a transaction."""
     if local.state.tx is not None:
-        raise RuntimeError(
-            "a timer made in a transaction would start again at each retry: "
-            "call `after` before `atomically`"
-        )
+        raise RuntimeError(_misuse.LATE_TIMER)
     if not seconds >= 0:
         raise ValueError(f"a timer needs a duration of zero or more, not {seconds}")
-    if not trio.lowlevel.in_trio_run():
-        _misuse.outside_trio("after")
-    return Timer(trio.current_time() + seconds)
+    if (run := current_run()) is None:
+        raise RuntimeError(_misuse.NO_LOOP)
+    return Timer(now(run) + seconds)

@@ -14,9 +14,10 @@ from trio.lowlevel import checkpoint, checkpoint_if_cancelled, disable_ki_protec
 from ..agents import Log, Post
 from ..door import Door, ModelCall, Request, Site
 from ..errors import RunError
-from ..stm import Tx, _commit_last, _simulated, atomically_nowait
+from ..stm import Tx, _simulated, atomically_nowait
 from ._allowance import Allowance, Allowances
 from ._events import Audience, Voice
+from ._waiting import in_own_task
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -165,7 +166,7 @@ class Caller:
         except trio.WouldBlock:
             result = _BLOCKED
         if result is _BLOCKED:
-            result = await _commit_last(body, *arguments)
+            result = await in_own_task(body, *arguments)
         if isinstance(result, ExpressionFailed):
             raise result
         return result

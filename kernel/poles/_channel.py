@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine
-from math import inf
 from typing import Any, Generic, NoReturn, TypeVar, final, overload
 
 import attrs
@@ -56,7 +55,7 @@ class ChannelIn(Handle, TxIn[A]):
             else:
                 queue.unread.set(tx, True)
         size += 1
-        queue.contents._set_leaving(tx, (first, cell, size, ""), inf)  # it robs no reader
+        queue.contents.set(tx, (first, cell, size, ""))
         if writable is not None and size == queue.capacity:
             writable.set(tx, queue.full)
 
@@ -92,7 +91,7 @@ class ChannelOut(Handle, TxOut[A]):
             queue.unread.set(tx, False)
         else:
             if size > 1:
-                queue.contents._set_leaving(tx, (first[1], last, size - 1, closed), size - 1)
+                queue.contents.set(tx, (first[1], last, size - 1, closed))
             else:
                 queue.contents.set(tx, (None, None, 0, closed) if closed else queue.empty)
             if size == queue.capacity and queue.writable is not None:

@@ -6,7 +6,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-import trio
 from trio.abc import ReceiveChannel, SendChannel
 
 from .._threads import local
@@ -76,11 +75,8 @@ class TxOut(ReceiveChannel[B]):
 
 async def close_regardless(close: Callable[[Tx], None]) -> None:
     """Run `close` by trio's rule: a resource is closed even by a cancelled `aclose`."""
-    try:
-        await atomically(close)
-    except trio.Cancelled:
-        atomically_nowait(close)
-        raise
+    atomically_nowait(close)
+    await atomically(lambda tx: None)
 
 
 def refuse_in_transaction(method: str) -> None:

@@ -146,7 +146,7 @@ def replay(fn: Callable[[], Awaitable[T]], token: str) -> T:
     Raises `SimulationError` if the token is damaged, or the code now takes other steps.
     """
     made = decode(token)
-    world = World(made.schedule._scheduler(), made.length, switches_first=made.switches_first)
+    world = World(made.schedule._scheduler(), made.length)
     outcome = world.run(fn)
     if isinstance(outcome.error, SimulationError) and not outcome.steps:
         raise outcome.error  # it could not even start

@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 import attrs
-from trio.lowlevel import Task
+from trio.lowlevel import Task, current_task
 
 from ..stm import TVar
 from ._steps import Step, Tracked
@@ -94,7 +94,9 @@ class Narrator:
         if written:
             parts.append(f"writes {', '.join(map(self._show, written))}")
         if parts:
-            self._head(f"{_task_label(tracked)} {_running_line(tracked.task)}")
+            is_running = tracked.task is current_task()  # or else a commit is serving it
+            line = (_running_line if is_running else source_line)(tracked.task)
+            self._head(f"{_task_label(tracked)} {line}")
             self._lines.append(f"    {'; '.join(parts)}")
 
     def finish(self, tracked: Tracked) -> None:

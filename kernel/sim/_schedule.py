@@ -16,8 +16,7 @@ from ._steps import Outcome, Scheduler, Step, TaskId
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-_VERSION = "v2"
-_VERSIONS = ("v1", _VERSION)
+_VERSION = "v3"
 _MOST_BYTES = 1 << 24
 
 
@@ -69,7 +68,6 @@ class Token:
     length: int
     digest: int
     stalls: bool  # the run does not end: it is stopped, with some tasks blocked
-    switches_first: bool  # in `v1`, tasks switched before each transaction, and not after it
 
 
 def encode(outcome: Outcome) -> str:
@@ -88,15 +86,15 @@ def encode(outcome: Outcome) -> str:
 
 def decode(token: str) -> Token:
     version, _, data = token.strip().partition(".")
-    if version not in _VERSIONS and version[:1] == "v" and version[1:].isdigit():
+    if version != _VERSION and version[:1] == "v" and version[1:].isdigit():
         raise SimulationError(f"this token is of version {version}, not {_VERSION}: explore again")
     try:
         unpacker = zlib.decompressobj()
         text = unpacker.decompress(base64.urlsafe_b64decode(data + "=="), _MOST_BYTES)
-        if version not in _VERSIONS or not unpacker.eof:
+        if version != _VERSION or not unpacker.eof:
             raise ValueError
         length, digest, switches, *stalls = json.loads(text)
         schedule = Schedule(tuple((int(a), int(b)) for a, b in switches))
-        return Token(schedule, int(length), int(digest), bool(stalls), version == "v1")
+        return Token(schedule, int(length), int(digest), bool(stalls))
     except (ValueError, TypeError, OverflowError, RecursionError, zlib.error):
         raise SimulationError(f"{token[:60]!r} is not a whole token: copy it again") from None

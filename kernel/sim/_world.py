@@ -34,14 +34,8 @@ class World(trio.abc.Clock):
         scheduler: Scheduler,
         max_steps: int | None,
         narrator: Narrator | None = None,
-        *,
-        switches_first: bool = False,
     ) -> None:
-        """With no `max_steps` the run may be of any length, and so its steps are not kept.
-
-        `switches_first` gives the steps that a `v1` token describes.
-        """
-        self.switches_first = switches_first
+        """With no `max_steps` the run may be of any length, and so its steps are not kept."""
         self._scheduler = scheduler
         self._footprints = Footprints() if scheduler.reduces else None
         self._max_steps = max_steps
@@ -154,15 +148,26 @@ class World(trio.abc.Clock):
         if self._footprints is not None and self._running is not None:
             self._footprints.made(variable, self._running[0])
 
-    def saw(self, reads: Collection[TVar[Any]], writes: list[TVar[Any]], retried: bool) -> None:
+    def saw(
+        self,
+        reads: Collection[TVar[Any]],
+        writes: list[TVar[Any]],
+        retried: bool,
+        task: Task | None,
+    ) -> None:
         if self._running is None:
             return
-        self._running[0].waits_on = list(reads) if retried else []
+        tracked = self._tasks.get(task) if task else self._running[0]
+        if tracked is None:
+            return
+        waited_on, tracked.waits_on = tracked.waits_on, list(reads) if retried else []
         self._touched += len(reads) + 2 * len(writes)
         if self._narrator is not None:
             running, self._running = self._running, None  # a value's repr may look at a variable
-            self._narrator.touched(running[0], list(reads), writes, retried)
+            self._narrator.touched(tracked, list(reads), writes, retried)
             self._running = running
+        if self._footprints is not None and task is not None:
+            self._footprints.saw((), [*waited_on, *tracked.waits_on])  # as in `Footprints.begin`
         if self._footprints is not None:
             self._footprints.saw(reads, writes)
 
@@ -186,7 +191,7 @@ class World(trio.abc.Clock):
         runnable, batch[:] = batch[:], []
         for task in runnable:
             tracked = self._tasks.get(task)
-            if tracked is None and cause and self._is_users(task):
+            if tracked is None and cause and task not in self._trios_own:
                 tracked = self._track(task, cause)
             if tracked is None:
                 batch.append(task)
@@ -197,12 +202,6 @@ class World(trio.abc.Clock):
             self._ready[tracked.id] = tracked
         if self._ready and not batch:  # trio's own tasks go first
             self._start_step(batch)
-
-    def _is_users(self, task: Task) -> bool:
-        if self.switches_first:  # a `v1` token knows nothing of system tasks
-            nursery = task.parent_nursery
-            return nursery is not None and nursery.parent_task in self._tasks
-        return task not in self._trios_own
 
     def _track(self, task: Task, parent: Tracked) -> Tracked:
         self._tasks[task] = Tracked((*parent.id, parent.spawned), task)

@@ -61,8 +61,8 @@ def test_a_cancelled_reader_takes_nothing_and_passes_its_wake_up_on():
 
         async def write():
             await trio.sleep(1)
-            channel.inlet.send_nowait(1)  # no checkpoint: the reader is woken, and then cancelled
             scope.cancel()
+            channel.inlet.send_nowait(1)  # no checkpoint: the reader has not yet left its place
             await trio.sleep(1)
             await channel.inlet.aclose()
 

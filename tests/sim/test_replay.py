@@ -12,7 +12,6 @@ import frontend
 from benchmarks import bugs
 from benchmarks.bugs import locks_in_opposite_order, lost_update, together
 from kernel import TVar, atomically
-from kernel._util.nursery import leaves
 from kernel.errors import SettingsError
 from kernel.sim import (
     Deadlock,
@@ -135,31 +134,12 @@ def test_a_damaged_token_is_refused_and_a_padded_one_is_not():
         replay(fn, f" {token}\r\n")
 
 
-RELEASED = [  # printed by commit fc3d970
-    (bugs.lost_update, AssertionError, "v1.eJyLNjTSMTEwNDM0MLDUiY420jGMjY0FADNXBQg"),
-    (bugs.use_before_initialisation, AssertionError, "v1.eJyLttQxNDQ1NLO0NDU20omONtIxjI2NBQA5WAVT"),
-    (
-        bugs.cleared_between_check_and_use,
-        AssertionError,
-        "v1.eJyLNtcxNjezsDQxNzE11ImONtIxjI2NBQA6DgVd",
-    ),
-    (bugs.locks_in_opposite_order, Deadlock, "v1.eJyLNtcxNzUysjS2NDfRiY420jGMjY0FADUuBSc"),
-    (bugs.dining_philosophers, Deadlock, "v1.eJyLNjTTMTEwNjIzMgaSOtHRBjpGsTrRhmDSVMcwNjYWAI2KCFg"),
-    (
-        bugs.wake_one_wakes_the_wrong_side,
-        Deadlock,
-        "v1.eJyLNrbQMTI3NjeztLA0M9GJjjbQMYzViTbVMYqNjQUAZAgHDQ",
-    ),
-    (bugs.stop_overtakes_the_last_line, AssertionError, "v1.eJyLttQxMjYxtzSxNLIw1omOjQUAIrsEFQ"),
-    (bugs.twenty_steps_ahead, AssertionError, "v1.eJyLNjLVMTEyMTA2NzE0NdSJjjbQMYyNjQUAPRwFdA"),
-]
-
-
-@pytest.mark.parametrize(("bug", "kind", "token"), RELEASED)
-def test_a_v1_token_still_replays(bug, kind, token):
-    with pytest.raises((kind, ExceptionGroup)) as caught:
-        replay(partial(bug, True), token)
-    assert [type(leaf) for leaf in leaves(caught.value)] == [kind]
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_token_of_another_version_is_refused(version):
+    with pytest.raises(SimulationError, match=f"of version {version}.*explore again"):
+        replay(
+            partial(bugs.lost_update, True), f"{version}.eJyLNjTSMTEwNDM0MLDUiY420jGMjY0FADNXBQg"
+        )
 
 
 async def beside_a_heartbeat(work):

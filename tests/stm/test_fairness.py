@@ -116,12 +116,12 @@ async def test_a_pool_in_a_plain_variable_is_fair_too(autojump_clock):
     assert turns == {"a": 100, "b": 100, "c": 100}
 
 
-async def test_waiters_that_cannot_go_on_do_not_hold_up_every_write():
-    count, attempts = TVar(0), []
+async def test_an_attempt_in_vain_does_not_wake_its_task():
+    count, steps = TVar(0), Counter()
 
-    def wait(tx):
-        attempts.append(None)
-        tx.check(count.get(tx) >= 1000)
+    class Steps(trio.abc.Instrument):
+        def before_task_step(self, task):
+            steps[task.name] += 1
 
     async def add():
         for _ in range(100):
@@ -129,7 +129,8 @@ async def test_waiters_that_cannot_go_on_do_not_hold_up_every_write():
 
     async with trio.open_nursery() as nursery:
         for _ in range(20):
-            nursery.start_soon(atomically, wait)
+            nursery.start_soon(atomically, lambda tx: tx.check(count.get(tx) >= 1000), name="wait")
         await wait_all_tasks_blocked()
+        trio.lowlevel.add_instrument(Steps())
         await together(*[add] * 10)
-    assert len(attempts) < 20 * 1000 / 4  # each waiter, after each write, would be four times that
+    assert steps["wait"] == 20

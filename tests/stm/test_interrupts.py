@@ -26,7 +26,7 @@ def test_ctrl_c_at_any_line_leaves_a_whole_commit_with_its_wake_ups_or_nothing(c
     seen = set()
 
     async def main(line, pressed):
-        a, b, woken = TVar(0), TVar(0), []
+        a, b, woken, interrupts = TVar(0), TVar(0), [], []
 
         def body(tx):
             tx.or_else(lambda tx: b.set(tx, 7) or tx.retry(), lambda tx: a.set(tx, 1))
@@ -35,13 +35,17 @@ def test_ctrl_c_at_any_line_leaves_a_whole_commit_with_its_wake_ups_or_nothing(c
             tx.check(commits)
 
         async def wait(variable):
-            woken.append(await atomically(lambda tx: tx.check(variable.get(tx))))
+            try:
+                await atomically(lambda tx: tx.check(variable.get(tx)))
+            except KeyboardInterrupt:  # it fell in this task's transaction
+                interrupts.append(variable)
+            woken.append(variable)
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(wait, a)
             nursery.start_soon(wait, b)
             await wait_all_tasks_blocked()
-            tracer, interrupted = sys.gettrace(), False
+            tracer = sys.gettrace()
             try:
                 try:
                     sys.settrace(press_ctrl_c_at_line(line, pressed))
@@ -52,9 +56,9 @@ def test_ctrl_c_at_any_line_leaves_a_whole_commit_with_its_wake_ups_or_nothing(c
                     sys.settrace(tracer)
                 await trio.lowlevel.checkpoint()
             except KeyboardInterrupt:
-                interrupted = True
-            assert interrupted == bool(pressed)
+                interrupts.append(None)
             await wait_all_tasks_blocked()
+            assert len(interrupts) == len(pressed)
             seen.add((a.value, b.value, len(woken)))
             nursery.cancel_scope.cancel()
 

@@ -25,16 +25,16 @@ async def test_an_async_body_or_branch_is_refused():
 
 async def test_a_tx_is_useless_past_its_end():
     x = TVar(0)
-    tx, savepoint = await atomically(lambda tx: (tx, tx.savepoint()))
+    tx, *savepoints = await atomically(lambda tx: (tx, tx.savepoint(), tx.savepoint()))
     for use in (
         x.get,
         lambda tx: x.set(tx, 1),
         lambda tx: x.modify(tx, abs),
         lambda tx: tx.check(True),
-        lambda tx: savepoint.__enter__(),
+        lambda tx: savepoints.pop().__enter__(),
         Tx.retry,
         Tx.or_else,
-        Tx.savepoint,
+        lambda tx: tx.savepoint().__enter__(),
         after(0).wait,
     ):
         with pytest.raises(RuntimeError, match="call `atomically` again"):

@@ -1,5 +1,7 @@
 """Random transactions, against a model that copies its state instead of undoing it."""
 
+import asyncio
+
 import attrs
 import pytest
 import trio
@@ -199,16 +201,56 @@ def test_transactions_on_variables_and_a_channel_agree_with_a_pure_model(policy)
     )
 
 
+def under_trio(main):
+    async def run():
+        def start(fn, *args):
+            async def task():
+                with scope:
+                    await fn(*args)
+
+            scope = trio.CancelScope()
+            nursery.start_soon(task)
+            return scope
+
+        async with trio.open_nursery() as nursery:
+            await main(start, trio.lowlevel.checkpoint, wait_all_tasks_blocked)
+            nursery.cancel_scope.cancel()
+
+    trio.run(run)
+
+
+def under_asyncio(main):
+    async def run():
+        def start(fn, *args):
+            tasks.append(group.create_task(fn(*args)))
+            return tasks[-1]
+
+        async def settle():
+            for _ in range(3):  # to start, to pass the checkpoint, and to wake
+                await asyncio.sleep(0)
+
+        tasks = []
+        async with asyncio.TaskGroup() as group:
+            await main(start, lambda: asyncio.sleep(0), settle)
+            for task in tasks:
+                task.cancel()
+
+    asyncio.run(run())
+
+
+@pytest.mark.parametrize("loop", [under_trio, under_asyncio])
 @pytest.mark.parametrize("policy", RULES, ids=repr)
 @settings(max_examples=15)
 @given(
     rounds=st.lists(st.lists(transactions(), min_size=3), min_size=4),
     random=st.randoms(use_true_random=True),
 )
-def test_under_random_cancellation_no_call_sleeps_that_the_model_lets_go_on(policy, rounds, random):
-    machine, blocked = Machine(policy), {}
+def test_under_random_cancellation_no_commit_is_lost_and_no_call_sleeps_in_vain(
+    loop, policy, rounds, random
+):
+    machine, blocked, started, committed, returned = Machine(policy), {}, [], set(), set()
 
-    async def call(step):
+    async def call(number, step):
         predicted = []
 
         def body(tx):
@@ -223,29 +265,30 @@ def test_under_random_cancellation_no_call_sleeps_that_the_model_lets_go_on(poli
             result = tx.or_else(
                 lambda _: real(tx, machine.variables, machine.channel, step), blocks
             )
-            machine.state = state  # only now: an attempt may also end by giving way
+            machine.state = state
+            tx.on_commit(committed.add, number)
             return result
 
-        with trio.CancelScope() as scope:
-            blocked[scope] = step
-            try:
-                outcome = await atomically(body)
-            except ERRORS as error:
-                outcome = type(error)
-            assert outcome == predicted.pop()
-        del blocked[scope]
+        blocked[number] = step
+        try:
+            outcome = await atomically(body)
+            returned.add(number)
+        except ERRORS as error:
+            outcome = type(error)
+        finally:
+            del blocked[number]
+        assert outcome == predicted.pop()
 
-    async def main():
-        async with trio.open_nursery() as nursery:
-            for steps in rounds:
-                for step in steps:
-                    nursery.start_soon(call, step)
-                    await trio.lowlevel.checkpoint()
-                    if blocked and random.random() < 0.1:
-                        random.choice(list(blocked)).cancel()
-                await wait_all_tasks_blocked()
-                machine.agrees_with_the_model()
-                assert all(machine.expect(step)[1] is trio.WouldBlock for step in blocked.values())
-            nursery.cancel_scope.cancel()
+    async def main(start, checkpoint, settle):
+        for steps in rounds:
+            for step in steps:
+                started.append(start(call, len(started), step))
+                await checkpoint()
+                if blocked and random.random() < 0.2:
+                    started[random.choice(list(blocked))].cancel()
+            await settle()
+            machine.agrees_with_the_model()
+            assert all(machine.expect(step)[1] is trio.WouldBlock for step in blocked.values())
+            assert committed == returned
 
-    trio.run(main)
+    loop(main)

@@ -48,10 +48,19 @@ async def test_a_plain_thread_cannot_change_a_variable_of_a_live_run():
     assert variable.value == 0
 
 
-@pytest.mark.parametrize("use", [lambda: atomically(TVar(0).get), lambda: after(1)])
-def test_under_asyncio_the_error_names_trio(use):
-    async def main():
-        await use()
+def test_with_no_event_loop_the_error_names_both():
+    with pytest.raises(RuntimeError, match="trio or asyncio"):
+        after(1)
+    with pytest.raises(RuntimeError, match="trio or asyncio"):
+        atomically(TVar(0).get).send(None)
 
-    with pytest.raises(RuntimeError, match="only in a trio task, and not under asyncio"):
-        asyncio.run(main())
+
+def test_a_plain_thread_cannot_change_a_variable_of_a_live_asyncio_loop():
+    async def main():
+        await atomically(variable.set, 1)
+        with pytest.raises(RuntimeError, match="run_coroutine_threadsafe"):
+            in_a_thread(atomically_nowait, variable.set, 2)
+
+    variable = TVar(0)
+    asyncio.run(main())
+    assert trio.run(atomically, variable.get) == 1

@@ -31,16 +31,14 @@ async def test_blocked_writers_are_served_oldest_first(start):
     assert [await channel.outlet.receive() for _ in range(20)] == list(range(20))
 
 
-async def test_a_waiter_that_is_overtaken_keeps_its_place(start, settle):
+async def test_not_even_a_call_that_never_waits_overtakes_a_waiter(start, settle):
     channel = open_channel()
     calls = [await start(channel.outlet.read) for _ in range(3)]
-    channel.inlet.send_nowait("stolen")
-    assert channel.outlet.receive_nowait() == "stolen"
-    await settle()
+    channel.inlet.send_nowait(1)
+    with pytest.raises(trio.WouldBlock):
+        channel.outlet.receive_nowait()
+    assert await settle(*calls) == [1, "blocked", "blocked"]
     assert [call.attempts for call in calls] == [2, 1, 1]
-    for n in range(3):
-        channel.inlet.send_nowait(n)
-    assert await settle(*calls) == [0, 1, 2]
 
 
 async def test_a_waiter_that_cannot_go_on_lets_the_next_by_and_keeps_its_place(start, settle):
@@ -63,7 +61,7 @@ async def test_a_busy_variable_does_not_starve_a_waiter_behind_many_that_cannot_
 
 
 @pytest.mark.parametrize("cancel_first", [True, False])
-async def test_a_waiter_that_is_woken_and_cancelled_passes_the_value_on(
+async def test_of_a_commit_and_a_cancellation_in_one_turn_the_first_counts(
     cancel_first, start, settle
 ):
     channel = open_channel()
@@ -72,7 +70,8 @@ async def test_a_waiter_that_is_woken_and_cancelled_passes_the_value_on(
         calls[0].scope.cancel()
     channel.inlet.send_nowait(1)
     calls[0].scope.cancel()
-    assert await settle(*calls) == ["cancelled", 1, "blocked"]
+    expected = ["cancelled", 1, "blocked"] if cancel_first else [1, "blocked", "blocked"]
+    assert await settle(*calls) == expected
 
 
 async def test_a_cancelled_waiter_does_not_let_a_younger_one_past_an_older(start, settle):
@@ -95,8 +94,7 @@ async def test_a_select_passes_on_the_wake_up_of_the_branch_that_it_did_not_take
     a, b = open_channel(), open_channel()
     select = await start(lambda tx: tx.or_else(a.outlet.read, b.outlet.read))
     reader = await start(b.outlet.read)
-    b.inlet.send_nowait("b")
-    a.inlet.send_nowait("a")
+    atomically_nowait(lambda tx: (b.inlet.write(tx, "b"), a.inlet.write(tx, "a")))
     assert await settle(select, reader) == ["a", "b"]
 
 

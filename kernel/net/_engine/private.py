@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 
 from ..._util import open_plain_nursery
 from ...errors import RunError, Suspended
-from ...stm import Tx, atomically, atomically_nowait
+from ...stm import Tx, atomically_nowait
 from .._context import Caller, Context
 from .._host import Host, Origin
 from .._plan import Plan
+from .._waiting import in_own_task
 from .instance import Snapshot, stuck_error
 from .node import new_instance
 from .queues import Ready
@@ -54,7 +55,7 @@ async def step_private(
             workers.dispatch(
                 await Caller(context, "input", f"{context.prefix}<input>").commit(feed)
             )
-            result = await atomically(finish)
+            result = await in_own_task(finish)
         finally:
             workers.stop()
     instance.report_drops()

@@ -13,11 +13,12 @@ from ..._doors import workflow_span
 from ..._util import open_plain_nursery
 from ...errors import RunError
 from ...poles import In, Out, Poles
-from ...stm import Tx, atomically, atomically_nowait
+from ...stm import Tx, atomically_nowait
 from .._allowance import Allowances
 from .._context import Caller, Context, Trail
 from .._host import START, Origin
 from .._plan import MAP, Plan
+from .._waiting import in_own_task
 from .instance import Carry, Instance, partnerless, stuck_error
 from .node import new_instance
 from .queues import Ready
@@ -55,7 +56,7 @@ class RunIn(In[Any]):
             await trio.lowlevel.checkpoint()
         while sent < len(values):
             if recorder is None:
-                count, error = await atomically(self._admit_freely, values, lines, sent)
+                count, error = await in_own_task(self._admit_freely, values, lines, sent)
             else:
                 async with self._offering:  # one to a commit: a replay cannot know of batches
                     atomically_nowait(self._require_open)
@@ -192,11 +193,11 @@ class RunOut(Out[Any]):
         self._has_ended = False  # its reader has been given the end, or the failure
 
     async def receive(self) -> Any:
-        return (await self._hand_over(await atomically(self._read, False)))[0]
+        return (await self._hand_over(await in_own_task(self._read, False)))[0]
 
     async def receive_batch(self) -> list[Any]:
         """Wait for an output, and take all that there are."""
-        return await self._hand_over(await atomically(self._read, True))
+        return await self._hand_over(await in_own_task(self._read, True))
 
     async def drain(self) -> list[Any]:
         """Take the outputs that have not been read, even after the run was interrupted."""
@@ -243,7 +244,7 @@ class RunOut(Out[Any]):
             tx.check(news or instance.quiet.get(tx))
             return news
 
-        return await atomically(has_news)
+        return await in_own_task(has_news)
 
     def _stop(self) -> None:
         atomically_nowait(self._inlet._close, "outlet")

@@ -28,7 +28,7 @@ from trio.lowlevel import (
 )
 
 from ...errors import RunError
-from ...stm import _committer, _simulated
+from ...stm import _simulated, atomically_nowait
 from .._context import STREAK
 from .instance import Instance
 from .node import LiveNode
@@ -134,7 +134,7 @@ class _Worker:
 
     async def _serve(self) -> None:
         """Run ready nodes, until the step of one fails or is cancelled."""
-        pool, ready, commit = self._pool, self._pool.ready, _committer()
+        pool, ready = self._pool, self._pool.ready
         streak, longest = 0, 1 if pool.is_simulated else STREAK
         await checkpoint_if_cancelled()
         while True:
@@ -169,9 +169,12 @@ class _Worker:
                     else:
                         sends = await Watched(step, self, request)
                     await checkpoint_if_cancelled()
-                if (woken := self.enter(commit, node.advance, sends)) is not None:
-                    ready += woken
-                elif sends:  # a queue is full
+                try:
+                    ready += self.enter(atomically_nowait, node.advance, sends)
+                    sends = None
+                except trio.WouldBlock:
+                    pass
+                if sends:  # a queue is full
                     await Watched(node.emit(*sends), self)
                     ready.append((node, None))
                 node.origin = None
