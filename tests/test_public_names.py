@@ -55,7 +55,7 @@ MEMBERS = {
     "Attached": "files text",
     "TVar": "get modify name set value",
     "Timer": "deadline wait",
-    "Tx": "check or_else retry savepoint",
+    "Tx": "check on_commit or_else retry savepoint",
     "TMap": "get items pop set size",
     "Broadcast": "inlet subscribe",
     "Bounded": "n",

@@ -67,7 +67,7 @@ def test_a_timer_fires_on_the_loops_clock():
             atomically(lambda tx: tx.or_else(lambda tx: take(tx, box), timer.wait))
         )
         assert not waiter.done()
-        loop.time = lambda: timer.deadline
+        loop.time = lambda: timer.deadline + 1
         return await waiter
 
     assert asyncio.run(main()) is None
