@@ -1,6 +1,8 @@
 """Software transactional memory on trio, and channels built from it."""
 
 from ._tmap import TMap
+from ._tpromise import TPromise
+from ._tsemaphore import TSemaphore
 from .halt import HaltChannel, open_halt_channel, until_halt
 from .poles import (
     Broadcast,
@@ -37,6 +39,8 @@ __all__ = [
     "SingleSlot",
     "SwapOne",
     "TMap",
+    "TPromise",
+    "TSemaphore",
     "TVar",
     "Timer",
     "Tx",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeAlias, TypeVar, final, overload
 from weakref import WeakValueDictionary
 
@@ -67,6 +67,10 @@ class TMap(Generic[K, V]):
         _, entry = self._look_up(tx, key)
         return default if entry is None else entry[1]
 
+    def contains(self, tx: Tx, key: K) -> bool:
+        """Whether `key` is present. Never retries."""
+        return self._look_up(tx, key)[1] is not None
+
     def set(self, tx: Tx, key: K, value: V) -> None:
         """Add `key`, or replace its value. Never retries."""
         variable, entry = self._look_up(tx, key)
@@ -80,6 +84,21 @@ class TMap(Generic[K, V]):
         self._ring.before.set(tx, link)
         variable.set(tx, (link, value))
         self._resize(tx, 1)
+
+    def setdefault(self, tx: Tx, key: K, default: V) -> V:
+        """The value of `key`, which is first set to `default` if it is absent. Never retries."""
+        if not self.contains(tx, key):
+            self.set(tx, key, default)
+        return self.get(tx, key, default)
+
+    def modify(self, tx: Tx, key: K, function: Callable[[V], V], default: V = _NO_DEFAULT) -> None:
+        """Replace the value of `key` with `function(value)`. Retries only if that does.
+
+        If it is absent, start from `default`, or raise `KeyError` if none was given.
+        """
+        if (value := self.get(tx, key, default)) is _NO_DEFAULT:
+            raise KeyError(key)
+        self.set(tx, key, function(value))
 
     @overload
     def pop(self, tx: Tx, key: K) -> V: ...

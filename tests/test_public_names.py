@@ -26,7 +26,7 @@ HALT = "HaltChannel open_halt_channel until_halt"
 ERRORS = "BudgetSpent InputError OperatorNeeded RunError SettingsError Stuck"
 
 MODULES = {
-    "kernel": f"{STM} {POLICIES} {POLES} {HALT} TMap",
+    "kernel": f"{STM} {POLICIES} {POLES} {HALT} TMap TPromise TSemaphore",
     "kernel.stm": STM,
     "kernel.policies": POLICIES,
     "kernel.poles": POLES,
@@ -35,7 +35,8 @@ MODULES = {
     "kernel.door": """Attached Door FunctionCall InFront ListTools Message Model ModelCall
         Question Reply Request Server ServerCall Site Tool ToolCall ToolResult Usage""",
     "kernel.agents": """Agent AsyncAgent Bag Derivation Inbox Log Meeting Member Post STMAgent Seat
-        batch branch port post reply seat selfrec settle settle_frames synthesis tape unbatch""",
+        batch branch port post reply seat selfrec settle settle_frames synthesis tape turn
+        unbatch""",
     "kernel.agents.llm": "Model model_agent open_door",
     "kernel.race": "product race race_first",
     "kernel.net": """Barrier Buffer Each Filter Function Initial Map Network Node Pass Port
@@ -56,7 +57,9 @@ MEMBERS = {
     "TVar": "get modify name set value",
     "Timer": "deadline wait",
     "Tx": "check on_commit or_else retry savepoint",
-    "TMap": "get items pop set size",
+    "TMap": "contains get items modify pop set setdefault size",
+    "TPromise": "get set",
+    "TSemaphore": "acquire release value",
     "Broadcast": "inlet subscribe",
     "Bounded": "n",
     "Latest": "seed",
@@ -83,11 +86,11 @@ MEMBERS = {
     "ToolCall": "id input name",
     "ToolResult": "content id is_error",
     "Usage": "cache_write_tokens cached_tokens input_tokens output_tokens",
-    "Agent": "run step to_async to_stm",
+    "Agent": "behaviour run step to_async to_stm",
     "AsyncAgent": "run step to_async",
     "Bag": "add count",
     "Derivation": "agent children input outputs",
-    "Inbox": "peek pop position",
+    "Inbox": "append peek pop position",
     "Log": "append branches cone count index session start trim watch",
     "Meeting": "bags passes positions run turn",
     "Member": "agent name state subscriptions",
@@ -169,7 +172,7 @@ def test_the_members_of_public_classes_are_these():
     ("made", "names"),
     [
         (Log(), ""),
-        (Inbox([]), "log subscriptions"),
+        (Inbox([]), "log owner subscriptions"),
         (Meeting([]), "derivations log states"),
         (InFront(None), "inner"),
         (Network(), "input output"),

@@ -11,7 +11,9 @@ from kernel.sim import outcomes
 from tests.poles.calls import settled, start
 
 commands = st.tuples(
-    st.sampled_from(["get", "set", "set", "pop"]), st.integers(0, 4), st.none() | st.integers(0, 9)
+    st.sampled_from(["get", "set", "setdefault", "pop"]),
+    st.integers(0, 4),
+    st.none() | st.integers(0, 9),
 )
 transactions = st.tuples(st.lists(commands, max_size=5), st.sampled_from(["commit", "undo"]))
 
@@ -28,6 +30,7 @@ def test_a_map_behaves_as_a_dict_and_is_undone_with_its_transaction(script):
         for verb, key, value in steps:
             expected = getattr(draft, "__setitem__" if verb == "set" else verb)(key, value)
             assert getattr(map, verb)(tx, key, value) == expected
+            assert map.contains(tx, key) == (key in draft)
             agrees(tx, draft)
         tx.check(ending == "commit")
         return draft
@@ -40,11 +43,16 @@ def test_a_map_behaves_as_a_dict_and_is_undone_with_its_transaction(script):
         atomically_nowait(agrees, model)
 
 
-def test_an_absent_key_is_none_to_get_and_an_error_to_pop():
+def test_an_absent_key_is_none_to_get_and_an_error_to_pop_or_modify():
     map = TMap()
     assert atomically_nowait(map.get, "key") is None
     with pytest.raises(KeyError, match="key"):
         atomically_nowait(map.pop, "key")
+    with pytest.raises(KeyError, match="key"):
+        atomically_nowait(map.modify, "key", str)
+    atomically_nowait(map.modify, "key", str, None)
+    atomically_nowait(map.modify, "key", len)
+    assert atomically_nowait(map.items) == [("key", 4)]
 
 
 async def test_a_write_wakes_only_those_whom_it_concerns(nursery):

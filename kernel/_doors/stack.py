@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any, TypeAlias
 
+import trio
+
 from .._providers import Prices, Providers
 from ..door import Door
 from ..errors import SettingsError
@@ -54,6 +56,8 @@ async def open_door(
     Entering connects to nothing. It raises `SettingsError` for a limit out of range, or a file that
     cannot be used. Leaving blocks until every connection and MCP server is closed.
     """
+    if not trio.lowlevel.in_trio_run():
+        raise RuntimeError("a door needs trio: use `trio.run`, or a program's `call_asyncio`")
     if max_in_flight is not None and max_in_flight < 1:
         raise SettingsError(f"--max-in-flight must be 1 or more, not {max_in_flight}")
     replies = None if script is None else Script.load(script)

@@ -12,7 +12,8 @@ class History(Sequence[T]):
     """Items, newest first. Equal to any list or tuple of the same items.
 
     A history is a prefix of a list that it shares with its descendants. The first to extend the
-    prefix appends in place; extending the same history a second time copies it.
+    prefix appends in place. To extend the same history by another item copies it; a transaction
+    that runs again adds the same item, and copies nothing.
     """
 
     __slots__ = ("_length", "_shared")
@@ -27,10 +28,13 @@ class History(Sequence[T]):
 
     def add(self, item: T) -> History[T]:
         longer: History[T] = History.__new__(History)
-        at_tip = 0 < self._length == len(self._shared)
-        longer._shared = self._shared if at_tip else self._shared[: self._length]
-        longer._shared.append(item)
-        longer._length = self._length + 1
+        shared, length = self._shared, self._length
+        if 0 < length == len(shared):
+            shared.append(item)
+        elif length == 0 or shared[length] is not item:
+            shared = [*shared[:length], item]
+        longer._shared = shared
+        longer._length = length + 1
         return longer
 
     def __len__(self) -> int:

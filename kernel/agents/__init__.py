@@ -10,13 +10,13 @@ from ._settle import settle, settle_frames
 from ._shapes import branch, selfrec, tape
 
 if TYPE_CHECKING:
-    from ._meeting import Derivation, Meeting, Member
+    from ._meeting import Derivation, Meeting, Member, turn
     from ._seat import Seat, batch, port, seat, unbatch
 else:
     __getattr__, __dir__ = late_names(
         __name__,
         {
-            "._meeting": ["Derivation", "Meeting", "Member"],
+            "._meeting": ["Derivation", "Meeting", "Member", "turn"],
             "._seat": ["Seat", "batch", "port", "seat", "unbatch"],
         },
     )
@@ -44,5 +44,6 @@ __all__ = [
     "settle_frames",
     "synthesis",
     "tape",
+    "turn",
     "unbatch",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import Any, Generic, TypeVar, final, overload
 
 import attrs
@@ -32,10 +32,6 @@ class Post(Generic[T]):
     to: tuple[str, ...] = attrs.field(converter=name_set)
     thread: tuple[int, ...] = attrs.field(converter=_id_set)
     body: T = attrs.field(hash=False)  # so that any post can go in a `Bag`
-
-    def _reaches(self, names: Iterable[str]) -> bool:
-        """Whether a subscriber to `names` gets it. "all" is everyone, and "" is no one."""
-        return "all" in self.to or any(name and name in self.to for name in name_set(names))
 
 
 def body_of(input: Any) -> Any:
@@ -73,10 +69,18 @@ class Log(Sequence[Post[T]]):
     def __init__(self, posts: Iterable[Post[T]] = (), *, start: int | None = None) -> None:
         if start is None:
             start = posts.start if isinstance(posts, Log) else 0
-        self._start = _checked_id(start, "start")
-        self._posts: list[Post[T]] = []
+        # `_posts` begins at the id `_base`, with a blank for each post below `_start`.
+        self._start = self._base = _checked_id(start, "start")
+        self._posts: list[Any] = []
+        self._ids_to: dict[str, list[int]] = {}
         for post in posts:
             self.append(post)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_start": self._start, "_posts": list(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Log.__init__(self, state["_posts"], start=state["_start"])
 
     @property
     def start(self) -> int:
@@ -85,14 +89,17 @@ class Log(Sequence[Post[T]]):
 
     @property
     def _end(self) -> int:
-        return self._start + len(self._posts)
+        return self._base + len(self._posts)
 
     def append(self, post: Post[T]) -> int:
         """Add a post, and return its id. Raises `TypeError` for anything but a `Post`."""
         if not isinstance(post, Post):
             raise TypeError(f"a log holds posts, not {post!r}: use post(sender, to, body)")
+        id = self._end
         self._posts.append(post)
-        return self._end - 1
+        for name in post.to:
+            self._ids_to.setdefault(name, []).append(id)
+        return id
 
     def trim(self, before: int) -> None:
         """Forget the posts whose ids are below `before`, read or not. The others keep their ids.
@@ -101,12 +108,14 @@ class Log(Sequence[Post[T]]):
         """
         if _checked_id(before, "before") > self._end:
             raise ValueError(f"cannot trim before {before}: pass the next id, {self._end}, or less")
-        if before > self._start:
-            del self._posts[: before - self._start]
-            self._start = before
+        while self._start < before:
+            self._posts[self._start - self._base] = None
+            self._start += 1
+        if self._start - self._base > len(self):  # not each time, as it moves all that are left
+            self.__setstate__(self.__getstate__())
 
     def __len__(self) -> int:
-        return len(self._posts)
+        return self._end - self._start
 
     @overload
     def __getitem__(self, index: int) -> Post[T]: ...
@@ -120,10 +129,13 @@ class Log(Sequence[Post[T]]):
                 ids = ids[bisect_left(ids, start) :]
             else:
                 ids = range(ids.start, max(ids.stop, start - 1), ids.step)
-            return [self._posts[id - start] for id in ids]
+            return [self._posts[id - self._base] for id in ids]
         if 0 <= index < start:
             raise IndexError(f"post {index} was trimmed: this log starts at {start}")
-        return self._posts[index if index < 0 else index - start]
+        if index < -len(self):
+            raise IndexError(f"there is no post {index} in a log of {len(self)}")
+        post: Post[T] = self._posts[index if index < 0 else index - self._base]
+        return post
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
         """The id of the first post that equals `value`. Raises `ValueError` if there is none."""
@@ -131,19 +143,18 @@ class Log(Sequence[Post[T]]):
         return super().index(value, max(ids.start, self._start), ids.stop)
 
     def __reversed__(self) -> Iterator[Post[T]]:
-        return reversed(self._posts)
+        return filter(None, reversed(self._posts))
 
     def __iter__(self) -> Iterator[Post[T]]:
-        return iter(self._posts)
+        return filter(None, self._posts)
 
     def __repr__(self) -> str:
         start = f", start={self._start}" if self._start else ""
-        return f"Log({self._posts!r}{start})"
+        return f"Log({list(self)!r}{start})"
 
     def watch(self, names: Iterable[str]) -> list[Post[T]]:
         """The posts that reach a subscriber to `names`, oldest first."""
-        names = name_set(names)
-        return [post for post in self._posts if post._reaches(names)]
+        return list(iter(Inbox(names, self).pop, None))
 
     def session(self, names: Iterable[str]) -> list[T]:
         """The bodies of `watch(names)`."""
@@ -211,12 +222,17 @@ class Inbox(Generic[T]):
 
     Posts with ids below `position` count as read, and so do trimmed ones. Raises `ValueError` if
     `position` is beyond the end of the log. No method blocks.
+
+    `owner` is the first of the subscriptions as they were given, or `None` if there are none.
     """
 
     def __init__(
         self, subscriptions: Iterable[str], log: Log[T] | None = None, *, position: int = 0
     ) -> None:
-        self.subscriptions = name_set(subscriptions)
+        is_ordered = not isinstance(subscriptions, str | Set)
+        names = list(subscriptions if is_ordered else name_set(subscriptions))
+        self.owner = names[0] if names else None
+        self.subscriptions = name_set(names)
         self.log: Log[T] = Log() if log is None else log
         self._cursor = _checked_id(position, "position")
         if position > self.log._end:
@@ -228,18 +244,21 @@ class Inbox(Generic[T]):
     @property
     def position(self) -> int:
         """The id of the oldest unread post, or the log's next id if there is none."""
-        self.peek()
-        return self._cursor
+        id = self.peek()
+        return self.log._end if id is None else id
+
+    def append(self, post: Post[T]) -> int:
+        """Add a post to `log`, and return its id. It is read here only if it reaches this inbox."""
+        return self.log.append(post)
 
     def peek(self) -> int | None:
         """The id of the oldest unread post, or `None`. The post stays unread."""
-        posts, start = self.log._posts, self.log._start
-        self._cursor = max(self._cursor, start)
-        while self._cursor - start < len(posts):
-            if posts[self._cursor - start]._reaches(self.subscriptions):
-                return self._cursor
-            self._cursor += 1
-        return None
+        first, oldest = max(self._cursor, self.log._start), None
+        for name in "all", *self.subscriptions:  # "all" is everyone, and "" is no one
+            if name and (ids := self.log._ids_to.get(name)) and ids[-1] >= first:
+                id = ids[bisect_left(ids, first)]
+                oldest = id if oldest is None or id < oldest else oldest
+        return oldest
 
     def pop(self) -> Post[T] | None:
         """Take the oldest unread post, or give `None` if there is none."""

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import Any, final
+from heapq import heappop, heappush
+from typing import Any, TypeVar, final
 
 import attrs
-import trio
 
 from ._bag import Bag
 from ._log import Inbox, Log, Post, name_set, reply
 from ._moore import AnyAgent, listed
+from ._tasks import Lock, checkpoint
+
+S = TypeVar("S")
 
 
 def _subscriptions(names: Iterable[str] | None) -> tuple[str, ...] | None:
@@ -46,6 +49,31 @@ class Derivation:
     children: list[Derivation] = attrs.field(factory=list, repr=False)
 
 
+async def turn(
+    agent: AnyAgent[S, Any, Any], state: S, inbox: Inbox[Any], *, name: str | None = None
+) -> tuple[S, Derivation | None]:
+    """Step `agent` on the oldest post of `inbox`, and add its outputs to the inbox's log.
+
+    Returns the new state and the turn, or `(state, None)` if there is no mail. Bare outputs become
+    replies from `name`: by default the inbox's owner, and `ValueError` is raised if it has none.
+
+    Blocks while the step does, and raises what it raises. The post is then still unread, as it is
+    after a cancellation. Take one turn at a time on an inbox.
+    """
+    if (name := inbox.owner if name is None else name) is None:
+        raise ValueError("an inbox with no subscriptions has no owner: pass `name`")
+    if (id := inbox.peek()) is None:
+        await checkpoint()
+        return state, None
+    mail = inbox.log[id]  # the log may be trimmed during the step
+    state, outputs = await agent.to_async().step(state, mail)
+    posts = [x if isinstance(x, Post) else reply(name, id, mail, x) for x in listed(outputs)]
+    for post in posts:
+        inbox.append(post)
+    inbox._mark_read(id)
+    return state, Derivation(name, mail, tuple(posts))
+
+
 @final
 class Meeting:
     """Members take one post each per pass, in the roster's order, until nobody has mail.
@@ -73,7 +101,8 @@ class Meeting:
         self.states: dict[str, Any] = {}
         self.derivations: list[Derivation] = []
         self._members = []
-        for member in roster:
+        self._subscribers: dict[str, list[int]] = {}  # places on the roster
+        for place, member in enumerate(roster):
             if member.name in self.states:
                 raise ValueError(
                     f"two members are named {member.name!r}: let them share a subscription instead"
@@ -82,6 +111,8 @@ class Meeting:
             names = [member.name] if member.subscriptions is None else member.subscriptions
             inbox = Inbox(names, self.log, position=positions.get(member.name, 0))
             self._members.append((member.name, member.agent.to_async(), inbox))
+            for name in {"all", *names}:
+                self._subscribers.setdefault(name, []).append(place)
         for name in (*states, *positions, *([] if turn is None else [turn])):
             if name not in self.states:
                 raise ValueError(
@@ -91,7 +122,13 @@ class Meeting:
         self._authors_start = self.log.start
         self._next = 0 if turn is None else list(self.states).index(turn)  # whose turn it is
         self._turns: list[Derivation] = []  # of the pass under way
-        self._lock = trio.Lock()
+        self._lock = Lock("meeting")
+        # Only those who may have mail are asked, so a pass costs nothing for an idle member.
+        self._passes = 0
+        self._agenda: list[tuple[int, int]] = []  # a heap of (pass, place)
+        self._called: set[int] = set()  # the places on the agenda
+        self._announced = self.log._end  # the subscribers of all earlier posts have been called
+        self._call(range(len(self._members)))
 
     @property
     def positions(self) -> dict[str, int]:
@@ -133,30 +170,45 @@ class Meeting:
             while self._authors_start < self.log.start:
                 self._authors.pop(self._authors_start, None)
                 self._authors_start += 1
-            while self._next < len(self._members):
-                name, agent, inbox = self._members[self._next]
-                if (id := inbox.peek()) is not None:
-                    mail = self.log[id]  # the log may be trimmed during the step
-                    state, outputs = await agent.step(self.states[name], mail)
-                    self._record(name, id, mail, listed(outputs))
-                    self.states[name] = state
-                    inbox._mark_read(id)
-                self._next += 1
-            turns, self._turns, self._next = self._turns, [], 0
-        # A resumed pass can end with no turns, though members earlier in the roster have mail.
-        if not turns and any(inbox for _, _, inbox in self._members):
-            return await self._pass()
-        return turns
+            # A resumed pass can end with no turns, though members earlier on the roster have mail.
+            while True:
+                while (place := self._next_called()) is not None:
+                    await self._take_turn(place)
+                turns, self._turns, self._next = self._turns, [], 0
+                self._passes += 1
+                if turns or not self._agenda:
+                    return turns
 
-    def _record(self, name: str, id: int, parent: Post[Any], outputs: list[Any]) -> None:
-        posts = [out if isinstance(out, Post) else reply(name, id, parent, out) for out in outputs]
-        turn = Derivation(name, parent, tuple(posts))
-        for post in posts:
-            self._authors[self.log.append(post)] = turn
-        if id in self._authors:
-            self._authors[id].children.append(turn)
-        self.derivations.append(turn)
-        self._turns.append(turn)
+    def _call(self, places: Iterable[int]) -> None:
+        for place in places:
+            if place not in self._called:
+                self._called.add(place)
+                heappush(self._agenda, (self._passes + (place < self._next), place))
+
+    def _next_called(self) -> int | None:
+        """The next place in this pass that may have mail. Anyone may have added to the log."""
+        for id in range(max(self._announced, self.log.start), self.log._end):
+            for name in self.log[id].to:
+                self._call(self._subscribers.get(name, ()))
+        self._announced = self.log._end
+        return self._agenda[0][1] if self._agenda and self._agenda[0][0] == self._passes else None
+
+    async def _take_turn(self, place: int) -> None:
+        name, agent, inbox = self._members[place]
+        if (id := inbox.peek()) is not None:
+            self._next = place
+            self.states[name], taken = await turn(agent, self.states[name], inbox, name=name)
+            assert taken is not None
+            for output in range(self.log._end - len(taken.outputs), self.log._end):
+                self._authors[output] = taken
+            if id in self._authors:
+                self._authors[id].children.append(taken)
+            self.derivations.append(taken)
+            self._turns.append(taken)
+        self._next = place + 1
+        self._called.remove(heappop(self._agenda)[1])
+        if inbox:
+            self._call([place])
 
 
 @attrs.frozen
@@ -171,4 +223,4 @@ class _Passes(AsyncIterator[list[Derivation]]):
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
-        await trio.lowlevel.checkpoint()
+        await checkpoint()

@@ -5,13 +5,13 @@ States are never mutated, so a step that fails, retries or is cancelled leaves t
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Generic, TypeAlias, TypeVar, final, overload
 
 import attrs
-import trio
 
 from ..stm import Tx, atomically
+from ._tasks import checkpoint
 
 S = TypeVar("S")
 A = TypeVar("A")
@@ -39,6 +39,15 @@ class Agent(Generic[S, A, B]):
             outputs += listed(more)
         return state, outputs
 
+    def behaviour(self, state: S, inputs: Iterable[A]) -> Iterator[B]:
+        """The outputs of `run`, lazily: an input is read only when another output is asked for.
+
+        So `inputs` may be endless. Iterating raises what `run` does.
+        """
+        for input in inputs:
+            state, outputs = self.step(state, input)
+            yield from listed(outputs)
+
     def to_stm(self) -> STMAgent[S, A, B]:
         """The same agent as an `STMAgent`, whose step never retries."""
         return STMAgent(lambda tx, state, input: self.step(state, input))
@@ -47,7 +56,7 @@ class Agent(Generic[S, A, B]):
         """The same agent as an `AsyncAgent`, whose step is a checkpoint."""
 
         async def step(state: S, input: A) -> tuple[S, list[B]]:
-            await trio.lowlevel.checkpoint()
+            await checkpoint()
             return self.step(state, input)
 
         return AsyncAgent(step)
@@ -106,7 +115,7 @@ class AsyncAgent(Generic[S, A, B]):
 
         Blocks while a step does, and raises what `Agent.run` does.
         """
-        await trio.lowlevel.checkpoint()
+        await checkpoint()
         outputs: list[B] = []
         for input in inputs:
             state, more = await self.step(state, input)

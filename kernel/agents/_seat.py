@@ -14,6 +14,7 @@ from ..poles._poles import TxPoles
 from ..policies import Linear
 from ..stm import TVar, Tx, atomically, atomically_nowait
 from ._moore import AnyAgent, AsyncAgent
+from ._tasks import Lock
 
 S = TypeVar("S")
 A = TypeVar("A")
@@ -154,7 +155,6 @@ def seat(agent: AnyAgent[S, A, B], state: S) -> Seat[S, A, B]:
     """
     current = TVar(state, "seat.state")
     outbox: Channel[B, Linear] = open_channel(name="seat")
-    one_at_a_time = trio.Lock()
 
     def keep(tx: Tx, state: S, outputs: list[B]) -> None:
         current.set(tx, state)
@@ -167,6 +167,8 @@ def seat(agent: AnyAgent[S, A, B], state: S) -> Seat[S, A, B]:
             keep(tx, *run(tx, current.get(tx), inputs))
 
         return Seat(_Feeding(write, outbox.inlet), _Flushing(outbox.outlet), current)
+
+    one_at_a_time = Lock("seat")
 
     async def send(inputs: list[A]) -> None:
         async with one_at_a_time:
@@ -188,7 +190,7 @@ def port(shard: Poles[list[A], list[B]]) -> Poles[A, B]:
     # `[]` may answer one send alone, so the shard is quiet only once it has answered them all.
     unanswered = TVar(0, "port.unanswered")
     closed = TVar(False, "port.closed")
-    one_at_a_time = trio.Lock()
+    one_at_a_time = Lock("port")
 
     async def send(value: A) -> None:
         await shard.inlet.send([value])

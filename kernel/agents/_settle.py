@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import trio
@@ -58,23 +59,51 @@ async def settle_frames(
 ) -> S:
     """Like `settle`, with one transaction for each bundle: all that `inbox` holds at the time.
 
-    Blocks where `settle` retries, and raises what it does. Other tasks run between bundles, and so
-    can a cancellation. The bundles that have committed then stand, and the state that they led to
-    is lost.
+    A bundle ends early where a bounded `outbox` fills, unless that is `inbox` too. It blocks while
+    the agent retries, or the outputs of one step have no room. It raises what `settle` does, and
+    `ValueError` for outputs that could never fit, whose input stays in `inbox`.
+
+    Other tasks run between bundles, and so can a cancellation. The bundles that have committed then
+    stand, and the state that they led to is lost.
     """
     _refuse_latest(inbox)
+    run, capacity = agent.to_stm().run, outbox.inlet.statistics().capacity
 
-    def frame(tx: Tx, state: S) -> tuple[S, bool]:
-        bundle = inbox.outlet.drain(tx)
-        state, outputs = agent.to_stm().run(tx, state, bundle)
+    def write(tx: Tx, outputs: list[B]) -> bool:
         for output in outputs:
             outbox.inlet.write(tx, output)
-        return state, bool(bundle)
+        return True
+
+    def frame(tx: Tx, state: S) -> tuple[S, bool]:
+        size = inbox.outlet.size(tx)
+        is_whole = inbox is outbox or capacity is None
+        for done in range(min(size, 1) if is_whole else size):
+            try:
+                with tx.savepoint():
+                    inputs = inbox.outlet.drain(tx) if is_whole else [inbox.outlet.read(tx)]
+                    after, outputs = run(tx, state, inputs)
+                    if not tx.or_else(partial(write, outputs=outputs), lambda tx: False):
+                        raise _Full
+            except _Full:
+                if done:
+                    break
+                if capacity is not None and len(outputs) > capacity:
+                    raise ValueError(
+                        f"{len(outputs)} outputs at once can never fit an outbox of {capacity}: "
+                        "give it more room, or let the agent output them as one list"
+                    ) from None
+                tx.retry()
+            state = after
+        return state, size > 0
 
     busy = True
     while busy:
         state, busy = await atomically(frame, state)
     return state
+
+
+class _Full(Exception):
+    """Undoes a step whose outputs have no room. A retry could also be the agent's own."""
 
 
 def _refuse_latest(inbox: AnyChannel[Any]) -> None:
