@@ -16,9 +16,11 @@ from .poles import (
     open_broadcast,
     open_channel,
     pipe,
+    prefix,
     select,
+    suffix,
 )
-from .policies import Bounded, Latest, Linear, Newest, Policy, SingleSlot, SwapOne
+from .policies import Bounded, Latest, Linear, Newest, Policy, Priority, SingleSlot, SwapOne
 from .stm import Timer, TVar, Tx, after, atomically, atomically_nowait
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "Out",
     "Poles",
     "Policy",
+    "Priority",
     "SingleSlot",
     "SwapOne",
     "TMap",
@@ -51,6 +54,8 @@ __all__ = [
     "open_channel",
     "open_halt_channel",
     "pipe",
+    "prefix",
     "select",
+    "suffix",
     "until_halt",
 ]

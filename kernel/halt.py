@@ -7,8 +7,9 @@ from typing import Generic, TypeVar, final
 
 import trio
 
-from .poles import Channel, ChannelIn, ChannelOut, Out, open_channel
+from .poles import Channel, ChannelIn, ChannelOut, open_channel
 from .poles._channel import policy_between
+from .poles._ends import BaseOut
 from .poles._poles import TxPoles
 from .policies import Linear
 from .stm import TVar, Tx, atomically
@@ -51,7 +52,7 @@ def open_halt_channel(*, name: str = "channel") -> HaltChannel[A]:
     return HaltChannel(open_channel(name=name))
 
 
-def until_halt(channel: HaltChannel[A], is_mark: Callable[[A], object]) -> Out[A]:
+def until_halt(channel: HaltChannel[A], is_mark: Callable[[A], object]) -> BaseOut[A]:
     """An outlet for the channel's values up to the first for which `is_mark` is true.
 
     The mark is taken, and later values stay where they are. Never blocks, and raises `TypeError`
@@ -63,7 +64,7 @@ def until_halt(channel: HaltChannel[A], is_mark: Callable[[A], object]) -> Out[A
     return _UntilHalt(channel.outlet, is_mark)
 
 
-class _UntilHalt(Out[A]):
+class _UntilHalt(BaseOut[A]):
     def __init__(self, outlet: ChannelOut[A], is_mark: Callable[[A], object]) -> None:
         self._outlet = outlet
         self._is_mark = is_mark

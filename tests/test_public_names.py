@@ -19,9 +19,9 @@ ROOT = Path(kernel.__file__).parent.parent
 IDENTITY = "let main : !int -> !int = id"
 
 STM = "TVar Timer Tx after atomically atomically_nowait"
-POLICIES = "Bounded Latest Linear Newest Policy SingleSlot SwapOne"
+POLICIES = "Bounded Latest Linear Newest Policy Priority SingleSlot SwapOne"
 POLES = """Broadcast Channel ChannelIn ChannelOut ChannelStatistics In Out Poles open_broadcast
-    open_channel pipe select"""
+    open_channel pipe prefix select suffix"""
 HALT = "HaltChannel open_halt_channel until_halt"
 ERRORS = "BudgetSpent InputError OperatorNeeded RunError SettingsError Stuck"
 
@@ -60,13 +60,15 @@ MEMBERS = {
     "TMap": "contains get items modify pop set setdefault size",
     "TPromise": "get set",
     "TSemaphore": "acquire release value",
-    "Broadcast": "inlet subscribe",
+    "Broadcast": "inlet subscribe subscriber_count",
     "Bounded": "n",
     "Latest": "seed",
     "Newest": "n",
+    "Priority": "capacity key",
     "Channel": f"{PAIR} policy statistics",
-    "ChannelIn": "aclose clone close is_closed send send_nowait statistics write",
-    "ChannelOut": "aclose clone drain is_closed peek read receive receive_nowait size statistics",
+    "ChannelIn": "aclose clone close is_closed prefix send send_nowait statistics write",
+    "ChannelOut": """aclose clone drain is_closed peek read receive receive_nowait size statistics
+        suffix""",
     "ChannelStatistics": "capacity closed dropped size",
     "Poles": PAIR,
     "HaltChannel": PAIR,

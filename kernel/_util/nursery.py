@@ -16,6 +16,11 @@ class open_plain_nursery:
 
     @enable_ki_protection
     async def __aenter__(self) -> trio.Nursery:
+        if not trio.lowlevel.in_trio_run():
+            raise RuntimeError(
+                "this call starts tasks in a nursery, so it needs trio: run it under `trio.run`. "
+                "Under asyncio, use channels and start the tasks yourself"
+            )
         self._manager = trio.open_nursery()
         return await self._manager.__aenter__()
 

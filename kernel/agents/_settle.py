@@ -10,7 +10,7 @@ import trio
 
 from ..halt import HaltChannel
 from ..poles import Channel
-from ..policies import Latest
+from ..policies import Latest, Linear
 from ..stm import Tx, atomically
 from ._moore import Agent, SyncAgent, listed
 
@@ -30,8 +30,8 @@ def settle(
     raises, and `ValueError` for a `Latest` inbox, which is never empty.
     """
     _refuse_latest(inbox)
-    unbounded = inbox.inlet.statistics().capacity is None
-    if inbox is outbox and isinstance(agent, Agent) and unbounded and not inbox.inlet.is_closed(tx):
+    is_linear = isinstance(inbox, HaltChannel) or inbox.policy == Linear()
+    if inbox is outbox and isinstance(agent, Agent) and is_linear and not inbox.inlet.is_closed(tx):
         # Keep intermediate values out of the channel: nothing can see or refuse them, and the
         # undo log would grow with every step.
         pending = deque[Any](inbox.outlet.drain(tx))

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from .._steps import States, Steps, automaton
-from ..policies import Policy
+from ..policies import Policy, Priority
 from ..stm import Tx
 from ._host import Entry, Host, Sends
 
@@ -163,6 +163,13 @@ class Buffer(Stage):
     """Gives `policy` to the next queue on each of its wires. A `Latest` must lead to a barrier."""
 
     policy: Policy
+
+    def __attrs_post_init__(self) -> None:
+        if isinstance(self.policy, Priority):
+            raise TypeError(
+                "a network keeps values in order of arrival, so a Buffer cannot be Priority: "
+                "put a Priority channel before the network's input"
+            )
 
 
 @attrs.frozen(eq=False)

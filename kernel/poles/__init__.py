@@ -2,8 +2,9 @@
 
 from ._broadcast import Broadcast, open_broadcast
 from ._channel import Channel, ChannelIn, ChannelOut, open_channel
+from ._ends import In, Out, prefix, suffix
 from ._pipe import pipe
-from ._poles import In, Out, Poles
+from ._poles import Poles
 from ._queue import ChannelStatistics
 from ._select import select
 
@@ -19,5 +20,7 @@ __all__ = [
     "open_broadcast",
     "open_channel",
     "pipe",
+    "prefix",
     "select",
+    "suffix",
 ]

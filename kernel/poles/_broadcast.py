@@ -1,124 +1,112 @@
-"""One inlet, and a channel of its own for each subscriber."""
+"""One inlet, and a queue of its own for each subscriber."""
 
 from __future__ import annotations
 
-from typing import Any, Generic, TypeVar, final
+from itertools import count
+from typing import Any, Generic, TypeVar, final, overload
 
-import trio
-
-from .._util import History
-from ..policies import Linear, Policy
-from ..stm import TVar, Tx, atomically_nowait
-from ._channel import Channel, ChannelIn, ChannelOut, open_channel
-from ._ends import TxIn, refuse_in_transaction
+from .._tmap import TMap
+from ..policies import Linear, Policy, SingleSlot
+from ..stm import TVar, Tx
+from ._channel import ChannelIn, ChannelOut, outside_transaction
+from ._queue import End, Queue, refuse_write
 
 A = TypeVar("A")
 
 
-class _Subscribers:
-    """The inlets of the subscribers' channels, in a `History`, where adding one copies nothing."""
+class _Fan(Queue):
+    """A queue that passes each value on at once. It is writable while no subscriber is full.
+
+    The subscribers keep that count. A blocked writer that looked at each of them instead would run
+    again, through all of them, whenever one made room.
+    """
 
     def __init__(self, name: str) -> None:
-        self.inlets: TVar[History[ChannelIn[Any]]] = TVar(History(), f"{name}.subscribers")
-        self._sweep_at = TVar(0, f"{name}.sweep_at")
-        # The gate carries no values. Its inlet is cloned and closed along with the broadcast's.
-        self.gate: Channel[None, Linear] = open_channel(name=name)
+        super().__init__(SingleSlot(), name)
+        self._capacity = None
+        self.subscribers: TMap[int, Queue] = TMap(name=f"{name}.subscribers")
+        self.numbers = count()
+        self._full = TVar(0, f"{name}.full")
 
-    def add(self, tx: Tx, inlet: ChannelIn[Any]) -> None:
-        if self.gate.outlet.is_closed(tx):
-            inlet.close(tx)
-            return
-        inlets = self.inlets.get(tx)
-        # Closed subscribers must be dropped even if nothing is written. Sweeping only when the
-        # count has doubled keeps the amortised cost of a subscription constant.
-        if len(inlets) >= self._sweep_at.get(tx):
-            inlets = self.sweep(tx)
-        self.inlets.set(tx, inlets.add(inlet))
+    def write(self, tx: Tx, value: Any) -> None:
+        tx.check(self._writable and self._writable.get(tx))
+        if closed := self.contents.get(tx)[2]:
+            refuse_write(closed)
+        with tx.savepoint():  # a `Priority` may refuse the value, and the caller may catch that
+            for _, queue in self.subscribers.items(tx):
+                queue.write(tx, value)
 
-    def sweep(self, tx: Tx) -> History[ChannelIn[Any]]:
-        """Drop the subscribers that have closed, and return the rest."""
-        inlets = History(inlet for inlet in self.inlets.get(tx) if not inlet.is_closed(tx))
-        self.inlets.set(tx, inlets)
-        self._sweep_at.set(tx, 2 * len(inlets))
-        return inlets
+    def close(self, tx: Tx, end: End) -> None:
+        super().close(tx, end)
+        for _, queue in self.subscribers.items(tx):
+            queue.close(tx, end)
+
+    def count_full(self, tx: Tx, change: int) -> None:
+        self._full.set(tx, full := self._full.get(tx) + change)
+        self._set_writable(tx, not full)
 
 
-@final
-class _BroadcastIn(TxIn[A]):
-    __slots__ = ("_gate", "_subscribers")
+class _Subscription(Queue):
+    def __init__(self, policy: Policy, fan: _Fan) -> None:
+        super().__init__(policy, f"{fan.name}.subscriber")
+        self._fan, self.number = fan, next(fan.numbers)
 
-    def __init__(self, subscribers: _Subscribers, gate: ChannelIn[None]) -> None:
-        self._subscribers = subscribers
-        self._gate = gate
+    def close(self, tx: Tx, end: End) -> None:
+        super().close(tx, end)
+        self._fan.subscribers.pop(tx, self.number, None)
 
-    def write(self, tx: Tx, value: A) -> None:
-        """Give a value to every subscriber. With none, the value is dropped.
-
-        Retries while a `Bounded` or `SingleSlot` subscriber is full. Raises
-        `trio.ClosedResourceError` if this inlet is closed.
-        """
-        if self._gate.is_closed(tx):
-            raise trio.ClosedResourceError("this broadcast's inlet is closed")
-        someone_left = False
-        for inlet in reversed(self._subscribers.inlets.get(tx)):
-            try:
-                inlet.write(tx, value)
-            except trio.BrokenResourceError:
-                someone_left = True
-        if someone_left:
-            self._subscribers.sweep(tx)
-
-    def close(self, tx: Tx) -> None:
-        """Close this handle. The last one ends every subscriber's stream. Never retries."""
-        self._gate.close(tx)
-        if self._subscribers.gate.outlet.is_closed(tx):
-            for inlet in reversed(self._subscribers.inlets.get(tx)):
-                inlet.close(tx)
-            self._subscribers.inlets.set(tx, History())
-
-    def is_closed(self, tx: Tx) -> bool:
-        """Whether this handle is closed. Never retries."""
-        return self._gate.is_closed(tx)
-
-    def clone(self) -> _BroadcastIn[A]:
-        """Another handle on this inlet, as `ChannelIn.clone` gives."""
-        return _BroadcastIn(self._subscribers, self._gate.clone())
+    def _set_writable(self, tx: Tx, writable: bool) -> None:
+        if self._writable is not None and self._writable.get(tx) != writable:
+            self._writable.set(tx, writable)
+            self._fan.count_full(tx, -1 if writable else 1)
 
 
 @final
 class Broadcast(Generic[A]):
     """What is written to `inlet` goes to every subscriber. Make one with `open_broadcast`."""
 
-    __slots__ = ("_inlet", "_name", "_subscribers")
+    __slots__ = ("_fan", "_inlet")
 
     def __init__(self, *, name: str = "broadcast") -> None:
-        self._name = name
-        self._subscribers = _Subscribers(name)
-        self._inlet: _BroadcastIn[A] = _BroadcastIn(self._subscribers, self._subscribers.gate.inlet)
+        self._fan = _Fan(name)
+        self._inlet: ChannelIn[A] = ChannelIn(self._fan)
 
     @property
-    def inlet(self) -> _BroadcastIn[A]:
+    def inlet(self) -> ChannelIn[A]:
         """The end that is written to. A write reaches all the subscribers or none.
 
-        It has `write`, `send`, `send_nowait`, `close`, `aclose`, `is_closed` and `clone`, as a
-        channel's inlet does. For `statistics`, ask a subscriber's outlet.
-
-        A write retries while a `Bounded` or `SingleSlot` subscriber is full, and raises
-        `trio.ClosedResourceError` if this inlet is closed. With no subscriber, the value is
-        dropped.
+        It retries while a subscriber that blocks is full. With no subscriber, the value is dropped.
+        The inlet holds nothing, so ask a subscriber's outlet for `statistics`.
         """
         return self._inlet
 
-    def subscribe(self, policy: Policy = Linear()) -> ChannelOut[A]:  # noqa: B008
+    @overload
+    def subscribe(self, policy: Policy = ...) -> ChannelOut[A]: ...
+    @overload
+    def subscribe(self, tx: Tx, /, policy: Policy = ...) -> ChannelOut[A]: ...
+    def subscribe(self, *args: Any, **options: Any) -> ChannelOut[A]:
         """An outlet for all that is written from now on, kept under `policy`. Close it to leave.
 
-        Once the inlet has closed, the outlet has ended from the start. Never blocks. Raises
-        `RuntimeError` inside a transaction, and `TypeError` if `policy` is not a policy.
+        In a transaction, call `subscribe(tx, policy)`. The default is `Linear()`. Once the inlet
+        has closed, the outlet has ended from the start. Never blocks or retries. Raises `TypeError`
+        if `policy` is not a policy.
         """
-        refuse_in_transaction("subscribe")
-        channel: Channel[A, Policy] = open_channel(policy, name=f"{self._name}.subscriber")
-        atomically_nowait(self._subscribers.add, channel.inlet)
-        return channel.outlet
+        if args and isinstance(args[0], Tx):
+            return self._subscribe(*args, **options)
+        remedy = "in a transaction, `subscribe` takes `tx` first: `subscribe(tx, policy)`"
+        return outside_transaction(lambda tx: self._subscribe(tx, *args, **options), remedy)
+
+    def subscriber_count(self, tx: Tx) -> int:
+        """How many subscribers a write would reach. Never retries."""
+        return self._fan.subscribers.size(tx)
+
+    def _subscribe(self, tx: Tx, policy: Policy = Linear()) -> ChannelOut[A]:  # noqa: B008
+        queue = _Subscription(policy, self._fan)
+        if self._fan.contents.get(tx)[2]:
+            queue.close(tx, "inlet")
+        else:
+            self._fan.subscribers.set(tx, queue.number, queue)
+        return ChannelOut(queue)
 
 
 def open_broadcast(*, name: str = "broadcast") -> Broadcast[A]:

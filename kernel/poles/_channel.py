@@ -1,25 +1,112 @@
-"""Channels, written with the public calls of the STM alone."""
+"""Channels: handles on the two ends of a queue."""
 
 from __future__ import annotations
 
-from collections.abc import Coroutine
-from typing import Any, Generic, NoReturn, TypeVar, final, overload
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, NoReturn, Self, TypeVar, final, overload
 
 import attrs
 import trio
 
+from .._threads import local
 from ..policies import Latest, Linear, Policy
-from ..stm import Tx, atomically
+from ..stm import TVar, Tx, atomically, atomically_nowait
 from ._ends import TxIn, TxOut, close_regardless
 from ._poles import TxPoles
-from ._queue import ChannelStatistics, Handle, Queue
+from ._queue import ChannelStatistics, End, Queue
 
 A = TypeVar("A")
 P = TypeVar("P", bound=Policy, covariant=True)
 
 
+def outside_transaction(fn: Callable[[Tx], A], remedy: str) -> A:
+    """`atomically_nowait(fn)`, with a message of its own for a call from a transaction."""
+    if local.state.tx is not None:
+        raise RuntimeError(remedy)
+    return atomically_nowait(fn)
+
+
+@attrs.frozen(eq=False)
+class _Share:
+    """The state of one handle on an end that has been cloned."""
+
+    is_open: TVar[bool]
+    handles: TVar[int]  # how many of the end's handles are open
+
+
+class _Handle:
+    """A handle on one end of a queue. The end closes with the last of its handles.
+
+    Until it is cloned, a handle is its end and has no variable of its own. So a channel that is
+    never cloned has nothing more to read, or to wait on, for each message.
+    """
+
+    __slots__ = ("_queue", "_share")
+
+    _end: End
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._share: _Share | None = None
+
+    def clone(self) -> Self:
+        """Another handle on this end, which stays open until all its handles are closed.
+
+        Never blocks. Raises `RuntimeError` inside a transaction, and `trio.ClosedResourceError` if
+        this handle is closed.
+        """
+        remedy = "`clone()` cannot be part of a transaction: call it before the transaction"
+        return outside_transaction(self._clone, remedy)
+
+    def is_closed(self, tx: Tx) -> bool:
+        """Whether this handle, or either end of the channel, is closed. Never retries.
+
+        After the inlet closes there may still be values to read.
+        """
+        if self._share is not None and not self._share.is_open.get(tx):
+            return True
+        return bool(self._queue.contents.get(tx)[2])
+
+    def statistics(self) -> ChannelStatistics:
+        """The whole channel's state, as seen from outside a transaction. Never blocks."""
+        return self._queue.statistics()
+
+    def _open_queue(self, tx: Tx) -> Queue:
+        if self._share is not None and not self._share.is_open.get(tx):
+            self._refuse()
+        return self._queue
+
+    def _clone(self, tx: Tx) -> Self:
+        queue = self._open_queue(tx)
+        name = f"{queue.name}.{self._end}"
+        if self._share is None:
+            if self._end in queue.contents.get(tx)[2]:
+                self._refuse()
+            queue.rerun_blocked(tx, self._end)  # so that they also wait on `is_open`
+            self._share = _Share(TVar(True, f"{name}.is_open"), TVar(1, f"{name}.handles"))
+        self._share.handles.modify(tx, lambda count: count + 1)
+        clone = type(self)(queue)
+        clone._share = _Share(TVar(True, f"{name}.is_open"), self._share.handles)
+        return clone
+
+    def _close(self, tx: Tx) -> None:
+        if (share := self._share) is not None:
+            if not share.is_open.get(tx):
+                return
+            share.is_open.set(tx, False)
+            share.handles.set(tx, left := share.handles.get(tx) - 1)
+            if left:
+                return
+        self._queue.close(tx, self._end)
+
+    def _refuse(self) -> NoReturn:
+        raise trio.ClosedResourceError(
+            f"this {self._end} is closed: give each task a `clone()` of its own before closing it"
+        )
+
+
 @final
-class ChannelIn(Handle, TxIn[A]):
+class ChannelIn(_Handle, TxIn[A]):
     """The end of a channel that is written to."""
 
     __slots__ = ()
@@ -27,37 +114,12 @@ class ChannelIn(Handle, TxIn[A]):
     _end = "inlet"
 
     def write(self, tx: Tx, value: A) -> None:
-        """Add a value. Retries while a `Bounded` or `SingleSlot` channel is full.
+        """Add a value. Retries while the channel is full, unless its policy drops values.
 
         Raises `trio.ClosedResourceError` if this handle is closed, and `trio.BrokenResourceError`
         if the outlet is.
         """
-        if self._share is not None and not self._share.is_open.get(tx):
-            self._refuse()
-        queue = self._queue
-        writable = queue.writable
-        if writable is not None and not writable.get(tx):
-            tx.retry()
-        first, last, size, closed = queue.contents.get(tx)
-        if closed:
-            if "inlet" in closed:
-                raise trio.ClosedResourceError("this channel's inlet is closed")
-            raise trio.BrokenResourceError("this channel's outlet is closed")
-        cell = [value, None]
-        if size:
-            last[1] = cell
-        else:
-            first = cell
-        if queue.dropped is not None and size == queue.capacity:
-            first, size = first[1], size - 1
-            if queue.unread is None or queue.unread.get(tx):
-                queue.dropped.set(tx, queue.dropped.get(tx) + 1)
-            else:
-                queue.unread.set(tx, True)
-        size += 1
-        queue.contents.set(tx, (first, cell, size, ""))
-        if writable is not None and size == queue.capacity:
-            writable.set(tx, queue.full)
+        (self._queue if self._share is None else self._open_queue(tx)).write(tx, value)
 
     def close(self, tx: Tx) -> None:
         """Close this handle. The last one ends the stream. Never retries.
@@ -68,7 +130,7 @@ class ChannelIn(Handle, TxIn[A]):
 
 
 @final
-class ChannelOut(Handle, TxOut[A]):
+class ChannelOut(_Handle, TxOut[A]):
     """The end of a channel that is read from."""
 
     __slots__ = ()
@@ -76,37 +138,17 @@ class ChannelOut(Handle, TxOut[A]):
     _end = "outlet"
 
     def read(self, tx: Tx) -> A:
-        """Take the oldest value. Retries while empty.
+        """Take the next value. Retries while empty.
 
         Raises `trio.EndOfChannel` after the last, and `trio.ClosedResourceError` if this handle is
         closed.
         """
-        if self._share is not None and not self._share.is_open.get(tx):
-            self._refuse()
-        queue = self._queue
-        first, last, size, closed = queue.contents.get(tx)
-        if not size:
-            _nothing_to_read(tx, closed)
-        if queue.unread is not None:
-            queue.unread.set(tx, False)
-        else:
-            if size > 1:
-                queue.contents.set(tx, (first[1], last, size - 1, closed))
-            else:
-                queue.contents.set(tx, (None, None, 0, closed) if closed else queue.empty)
-            if size == queue.capacity and queue.writable is not None:
-                queue.writable.set(tx, True)
-        value: A = first[0]
+        value: A = (self._queue if self._share is None else self._open_queue(tx)).read(tx)
         return value
 
     def peek(self, tx: Tx) -> A:
         """Like `read`, but leave the value where it is. Retries and raises as `read` does."""
-        if self._share is not None and not self._share.is_open.get(tx):
-            self._refuse()
-        first, _, size, closed = self._queue.contents.get(tx)
-        if not size:
-            _nothing_to_read(tx, closed)
-        value: A = first[0]
+        value: A = self._open_queue(tx).peek(tx)
         return value
 
     def size(self, tx: Tx) -> int:
@@ -114,27 +156,11 @@ class ChannelOut(Handle, TxOut[A]):
 
         It is 0 for a closed outlet, but a closed one among clones raises `ClosedResourceError`.
         """
-        if self._share is not None and not self._share.is_open.get(tx):
-            self._refuse()
-        return self._queue.contents.get(tx)[2]
+        return self._open_queue(tx).contents.get(tx)[1]
 
     def drain(self, tx: Tx) -> list[A]:
-        """Take all that there is, oldest first. Never retries, and raises what `size` does."""
-        if self._share is not None and not self._share.is_open.get(tx):
-            self._refuse()
-        queue = self._queue
-        cell, _, size, closed = queue.contents.get(tx)
-        values = []
-        for _ in range(size):
-            value, cell = cell
-            values.append(value)
-        if queue.unread is not None:
-            queue.unread.set(tx, False)
-        elif size:
-            queue.contents.set(tx, (None, None, 0, closed) if closed else queue.empty)
-            if queue.writable is not None:
-                queue.writable.set(tx, True)
-        return values
+        """Take all that there is, in order. Never retries, and raises what `size` does."""
+        return self._open_queue(tx).drain(tx)
 
     def __anext__(self) -> Coroutine[Any, Any, A]:
         return atomically(self._read_or_stop)
@@ -153,14 +179,6 @@ class ChannelOut(Handle, TxOut[A]):
         It is a checkpoint, and waits for no writer.
         """
         await close_regardless(self._close)
-
-
-def _nothing_to_read(tx: Tx, closed: str) -> NoReturn:
-    if not closed:
-        tx.retry()
-    if "outlet" in closed:
-        raise trio.ClosedResourceError("this channel's outlet is closed")
-    raise trio.EndOfChannel
 
 
 @final
@@ -214,7 +232,5 @@ def open_channel(policy: Policy = Linear(), *, name: str = "channel") -> Channel
 
     Never blocks. Raises `TypeError` if `policy` is not a policy.
     """
-    if not isinstance(policy, Policy):
-        raise TypeError(f"expected a policy, such as Linear() or Bounded(8), not {policy!r}")
     queue = Queue(policy, name)
     return Channel(ChannelIn(queue), ChannelOut(queue), policy)

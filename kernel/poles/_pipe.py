@@ -12,7 +12,8 @@ from .._util import open_plain_nursery
 from ..policies import Linear
 from ..stm import atomically_nowait
 from ._channel import Channel, ChannelOut, open_channel
-from ._poles import Out, Poles
+from ._ends import Out
+from ._poles import Poles
 
 A = TypeVar("A")
 B = TypeVar("B")

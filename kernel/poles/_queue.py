@@ -1,19 +1,16 @@
-"""The state behind a channel: its queue, and the handles that keep each end open."""
+"""The transactional queue behind every channel. Its policy keeps the values."""
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, Self, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import attrs
 import trio
 
 from ..policies import Latest, Policy
-from ..stm import TVar, Tx, atomically_nowait
-from ._ends import refuse_in_transaction
+from ..stm import TVar, Tx
 
-# (first cell, last cell, size, the closed ends), where a cell is [value, next cell].
-# A write links a cell on in place, which needs no undoing: nothing looks past the last cell.
-Contents: TypeAlias = tuple[Any, Any, int, str]
+End: TypeAlias = Literal["inlet", "outlet"]
 
 
 @attrs.frozen
@@ -21,7 +18,7 @@ class ChannelStatistics:
     """A channel's state at one moment.
 
     - `size`: how many values there are to read.
-    - `capacity`: how many it can hold, or `None` for a `Linear` channel.
+    - `capacity`: how many it can hold, or `None` if there is no limit.
     - `dropped`: how many values a write pushed out before anyone had read them.
     - `closed`: whether either end has closed.
     """
@@ -32,150 +29,116 @@ class ChannelStatistics:
     closed: bool
 
 
-class _FreshFalse:
-    """Like `False`, but each instance is a different object."""
-
-    def __bool__(self) -> bool:
-        return False
-
-    def __repr__(self) -> str:
-        return "False"
-
-
 class Queue:
-    """The state that a channel's two ends share.
+    """Values under a policy. Its calls retry and raise as those of a channel's ends do."""
 
-    The STM wakes a task when a variable no longer holds the very object that the task saw. A
-    blocked reader saw `empty` in `contents`, and a blocked writer saw `full` in `writable`. The
-    queue stores those same objects again, so a message wakes one task however many wait.
-    """
-
-    __slots__ = (
-        "capacity",
-        "contents",
-        "dropped",
-        "empty",
-        "full",
-        "name",
-        "policy",
-        "unread",
-        "writable",
-    )
+    _no: Literal[False] | None = False  # what `_writable` holds while the queue is full
 
     def __init__(self, policy: Policy, name: str) -> None:
-        self.policy = policy
-        self.name = name
-        self.capacity = policy._capacity
-        self.empty: Contents = (None, None, 0, "")
-        self.full: object = False
-        self.contents: TVar[Contents] = TVar(self.empty, name)
-        # These variables exist only under the policies that need them.
-        self.writable: TVar[object] | None = None  # true if it has room, or is closed
-        self.dropped: TVar[int] | None = None
-        self.unread: TVar[bool] | None = None  # for `Latest`, where a read takes nothing
-        if policy._drops:
-            self.dropped = TVar(0, f"{name}.dropped")
-        elif self.capacity is not None:
-            self.writable = TVar(True, f"{name}.writable")
-        if isinstance(policy, Latest):
-            cell = [policy.seed, None]
-            self.contents = TVar((cell, cell, 1, ""), name)
-            self.unread = TVar(False, f"{name}.unread")
+        if not isinstance(policy, Policy):
+            raise TypeError(f"expected a policy, such as Linear() or Bounded(8), not {policy!r}")
+        self.policy, self.name = policy, name
+        self._capacity, self._push, self._pop = policy._capacity, policy._push, policy._pop
+        # The contents are (the policy's storage, size, the closed ends). A commit runs only the
+        # waiters that saw another object than it leaves. So with one object for empty, a message
+        # runs one reader of any number.
+        self._empty: tuple[Any, int, str] = (None, 0, "")
+        seeded = (self._push(None, policy.seed), 1, "") if isinstance(policy, Latest) else None
+        self.contents = TVar(seeded or self._empty, name)
+        # These exist only under the policies that need them. A blocked writer reads `_writable`
+        # alone, so the traffic of a full queue does not run it.
+        blocks = self._capacity is not None and not policy._drops
+        self._writable = TVar[bool | None](True, f"{name}.writable") if blocks else None
+        self._dropped = TVar(0, f"{name}.dropped") if policy._drops else None
+        self._unread = TVar(False, f"{name}.unread") if seeded else None  # a read takes nothing
 
-    def close(self, tx: Tx, end: str) -> None:
-        first, last, size, closed = self.contents.get(tx)
-        if end == "outlet" or self.unread is not None:
-            first, last, size, _ = self.empty
+    def write(self, tx: Tx, value: Any) -> None:
+        if self._writable is not None and not self._writable.get(tx):
+            tx.retry()
+        items, size, closed = self.contents.get(tx)
+        if closed:
+            refuse_write(closed)
+        items = self._push(items, value)  # before any change, as it may raise
+        if size != self._capacity:
+            size += 1
+            if size == self._capacity:
+                self._set_writable(tx, False)
+        elif self._dropped is not None:
+            _, items = self._pop(items)
+            if self._unread is None or self._unread.get(tx):
+                self._dropped.set(tx, self._dropped.get(tx) + 1)
+            else:
+                self._unread.set(tx, True)
+        self.contents.set(tx, (items, size, ""))
+
+    def read(self, tx: Tx) -> Any:
+        items, size, closed = self.contents.get(tx)
+        if not size:
+            _refuse_read(tx, closed)
+        value, items = self._pop(items)
+        if self._unread is not None:
+            self._unread.set(tx, False)
+            return value
+        self.contents.set(tx, (items, size - 1, closed) if items or closed else self._empty)
+        if size == self._capacity:
+            self._set_writable(tx, True)
+        return value
+
+    def peek(self, tx: Tx) -> Any:
+        items, size, closed = self.contents.get(tx)
+        if not size:
+            _refuse_read(tx, closed)
+        return self._pop(items)[0]
+
+    def drain(self, tx: Tx) -> list[Any]:
+        items, size, closed = self.contents.get(tx)
+        values = []
+        while items:
+            value, items = self._pop(items)
+            values.append(value)
+        if self._unread is not None:
+            self._unread.set(tx, False)
+        elif size:
+            self.contents.set(tx, (None, 0, closed) if closed else self._empty)
+            self._set_writable(tx, True)
+        return values
+
+    def close(self, tx: Tx, end: End) -> None:
+        items, size, closed = self.contents.get(tx)
+        if end == "outlet" or self._unread is not None:
+            items, size = None, 0
         if end not in closed:
-            self.contents.set(tx, (first, last, size, closed + end))
-        if self.writable is not None:
-            self.writable.set(tx, True)
+            self.contents.set(tx, (items, size, closed + end))
+            self._set_writable(tx, True)  # for the blocked writers to be refused
 
-    def wake_blocked(self, tx: Tx, end: str) -> None:
-        """Make the tasks that are blocked on `end` try again, by replacing the object they saw."""
-        first, last, size, closed = self.contents.get(tx)
-        self.empty = (*self.empty,)
-        self.contents.set(tx, (first, last, size, closed) if size or closed else self.empty)
-        if end == "inlet" and self.writable is not None:
-            self.full = _FreshFalse()
-            self.writable.set(tx, self.writable.get(tx) or self.full)
-
-
-@attrs.frozen(eq=False)
-class _Share:
-    """The state of one handle on an end that has been cloned."""
-
-    is_open: TVar[bool]
-    handles: TVar[int]  # how many of the end's handles are open
-
-
-class Handle:
-    """A handle on one end of a queue. The end closes with the last of its handles.
-
-    Until it is cloned, a handle is its end and has no variable of its own. So a channel that is
-    never cloned has nothing more to read, or to wait on, for each message.
-    """
-
-    __slots__ = ("_queue", "_share")
-
-    _end: str
-
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
-        self._share: _Share | None = None
-
-    def clone(self) -> Self:
-        """Another handle on this end, which stays open until all its handles are closed.
-
-        Never blocks. Raises `RuntimeError` inside a transaction, and `trio.ClosedResourceError` if
-        this handle is closed.
-        """
-        refuse_in_transaction("clone")
-        return atomically_nowait(self._clone)
-
-    def is_closed(self, tx: Tx) -> bool:
-        """Whether this handle, or either end of the channel, is closed. Never retries.
-
-        After the inlet closes there may still be values to read.
-        """
-        if self._share is not None and not self._share.is_open.get(tx):
-            return True
-        return bool(self._queue.contents.get(tx)[3])
+    def rerun_blocked(self, tx: Tx, end: End) -> None:
+        """Give those who are blocked at `end` another object that means the same."""
+        items, size, closed = self.contents.get(tx)
+        self._empty = (*self._empty,)
+        self.contents.set(tx, (items, size, closed) if size or closed else self._empty)
+        if end == "inlet" and self._writable is not None and not self._writable.get(tx):
+            self._no = None
+            self._set_writable(tx, False)
 
     def statistics(self) -> ChannelStatistics:
-        """The whole channel's state, as seen from outside a transaction. Never blocks."""
-        queue = self._queue
-        _, _, size, closed = queue.contents.value
-        dropped = 0 if queue.dropped is None else queue.dropped.value
-        return ChannelStatistics(size, queue.capacity, dropped, bool(closed))
+        _, size, closed = self.contents.value
+        dropped = 0 if self._dropped is None else self._dropped.value
+        return ChannelStatistics(size, self._capacity, dropped, bool(closed))
 
-    def _clone(self, tx: Tx) -> Self:
-        queue = self._queue
-        name = f"{queue.name}.{self._end}"
-        if self._share is None:
-            if self._end in queue.contents.get(tx)[3]:
-                self._refuse()
-            # Wake the tasks that are already blocked, so that they also wait on `is_open`.
-            queue.wake_blocked(tx, self._end)
-            self._share = _Share(TVar(True, f"{name}.is_open"), TVar(1, f"{name}.handles"))
-        elif not self._share.is_open.get(tx):
-            self._refuse()
-        self._share.handles.modify(tx, lambda count: count + 1)
-        clone = type(self)(queue)
-        clone._share = _Share(TVar(True, f"{name}.is_open"), self._share.handles)
-        return clone
+    def _set_writable(self, tx: Tx, writable: bool) -> None:
+        if self._writable is not None:
+            self._writable.set(tx, writable or self._no)
 
-    def _close(self, tx: Tx) -> None:
-        if (share := self._share) is not None:
-            if not share.is_open.get(tx):
-                return
-            share.is_open.set(tx, False)
-            share.handles.set(tx, left := share.handles.get(tx) - 1)
-            if left:
-                return
-        self._queue.close(tx, self._end)
 
-    def _refuse(self) -> NoReturn:
-        raise trio.ClosedResourceError(
-            f"this {self._end} is closed: give each task a `clone()` of its own before closing it"
-        )
+def refuse_write(closed: str) -> NoReturn:
+    if "inlet" in closed:
+        raise trio.ClosedResourceError("this channel's inlet is closed")
+    raise trio.BrokenResourceError("this channel's outlet is closed")
+
+
+def _refuse_read(tx: Tx, closed: str) -> NoReturn:
+    if not closed:
+        tx.retry()
+    if "outlet" in closed:
+        raise trio.ClosedResourceError("this channel's outlet is closed")
+    raise trio.EndOfChannel

@@ -5,7 +5,7 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernel import Bounded, Latest, TVar, atomically_nowait, open_channel
+from kernel import Bounded, Latest, Priority, TVar, atomically_nowait, open_channel
 from kernel.agents import (
     Agent,
     STMAgent,
@@ -24,6 +24,14 @@ from tests.poles.cancelling import at_every_checkpoint, cancel_after, run
 SUMS = Agent(lambda total, n: (total + n, [total + n] * n))
 COUNTDOWN = Agent(lambda steps, n: (steps + 1, [n - 1] if n > 1 else []))
 LIFTS = [SUMS, SUMS.to_stm(), SUMS.to_async(), SUMS.to_stm().to_async()]
+
+
+def test_settling_a_priority_channel_into_itself_keeps_its_order():
+    channel = open_channel(Priority())
+    for n in 2, 9:
+        channel.inlet.send_nowait(n)
+    agent = Agent(lambda seen, n: ((*seen, n), [1] if n == 2 else []))
+    assert atomically_nowait(settle, agent, (), channel, channel) == (2, 1, 9)
 
 
 def holding(*values):

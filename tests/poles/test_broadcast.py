@@ -1,17 +1,17 @@
 import gc
-import re
 import tracemalloc
+from contextlib import suppress
 
 import pytest
 import trio
 
 from kernel import (
     Bounded,
-    Broadcast,
     Latest,
     Linear,
     Newest,
     Poles,
+    Priority,
     atomically,
     atomically_nowait,
     open_broadcast,
@@ -84,9 +84,9 @@ async def test_subscribers_that_left_are_forgotten(writing):
         tracemalloc.stop()
 
 
-def test_subscribing_or_cloning_inside_a_transaction_is_told_to_come_before_it():
+def test_subscribing_without_the_transaction_or_cloning_in_it_names_the_remedy():
     news = open_broadcast()
-    with pytest.raises(RuntimeError, match=r"`subscribe\(\)` .* call it before the transaction"):
+    with pytest.raises(RuntimeError, match=r"`subscribe\(tx, policy\)`"):
         atomically_nowait(lambda tx: news.subscribe())
     with pytest.raises(RuntimeError, match=r"`clone\(\)` .* call it before the transaction"):
         atomically_nowait(lambda tx: news.inlet.clone())
@@ -105,7 +105,55 @@ def test_a_subscription_does_not_copy_the_other_subscribers():
     assert min(peaks) < 4 * others  # a copy takes eight bytes for each
 
 
-def test_the_inlet_has_the_methods_that_its_docstring_lists():
-    listed, _ = Broadcast.inlet.__doc__.split("For `statistics`")
-    methods = {name for name in dir(open_broadcast().inlet) if not name.startswith("_")}
-    assert set(re.findall(r"`(\w+)`", listed)) == methods
+def test_a_subscription_commits_or_is_undone_with_its_transaction():
+    news = open_broadcast()
+
+    def undone(tx):
+        news.subscribe(tx, Bounded(1))
+        news.inlet.write(tx, "fills it")
+        tx.retry()
+
+    def kept(tx):
+        news.inlet.write(tx, "before")
+        outlet = news.subscribe(tx, policy=Bounded(1))
+        news.inlet.write(tx, "after")
+        return outlet
+
+    outlet = atomically_nowait(lambda tx: tx.or_else(undone, kept))
+    assert atomically_nowait(news.subscriber_count) == 1
+    assert atomically_nowait(outlet.drain) == ["after"]
+    news.inlet.send_nowait("room again")
+
+
+async def test_the_count_follows_subscribers_and_can_be_waited_for(nursery):
+    news = open_broadcast()
+    two = await start(nursery, lambda tx: tx.check(news.subscriber_count(tx) == 2))
+    first, _ = news.subscribe(), news.subscribe()
+    assert await settled(two) == [None]
+    clone, counts = first.clone(), []
+    for end in first, clone, news.inlet:
+        await end.aclose()
+        counts.append(await atomically(news.subscriber_count))
+    assert counts == [2, 1, 0]
+
+
+async def test_a_blocked_writer_runs_again_only_when_the_last_subscriber_has_room(nursery):
+    news = open_broadcast()
+    outlets = [news.subscribe(Bounded(1)) for _ in range(20)]
+    await news.inlet.send(1)
+    writer = await start(nursery, news.inlet.write, 2)
+    assert [await outlet.receive() for outlet in outlets * 2] == [1] * 20 + [2] * 20
+    assert writer.attempts == 2
+
+
+def test_a_value_that_one_subscriber_refuses_reaches_none():
+    news = open_broadcast()
+    plain, ordered = news.subscribe(), news.subscribe(Priority())
+
+    def write_all(tx):
+        for value in 2, "two", 1:
+            with suppress(TypeError):
+                news.inlet.write(tx, value)
+        return plain.drain(tx), ordered.drain(tx)
+
+    assert atomically_nowait(write_all) == ([2, 1], [1, 2])

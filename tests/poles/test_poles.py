@@ -5,7 +5,19 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernel import Poles, SingleSlot, open_channel, open_halt_channel, pipe, until_halt
+from kernel import (
+    Poles,
+    SingleSlot,
+    atomically,
+    atomically_nowait,
+    open_channel,
+    open_halt_channel,
+    pipe,
+    prefix,
+    select,
+    suffix,
+    until_halt,
+)
 from kernel.agents import unbatch
 from tests.poles.cancelling import at_every_checkpoint, cancel_after, run
 
@@ -91,6 +103,96 @@ async def test_a_value_that_fails_in_a_composition_fails_once():
     with pytest.raises(ZeroDivisionError):
         await poles.exchange(0)
     assert await poles.exchange(2) == 3
+
+
+@given(st.sampled_from(["channel", "double", "twice"]).map(STAGES.get), numbers)
+def test_a_composition_reads_in_a_transaction_what_it_would_receive(p, values):
+    async def read_all(poles):
+        await fill(poles, values)
+        got = []
+        with pytest.raises(trio.EndOfChannel):
+            while True:
+                with pytest.raises(trio.WouldBlock):
+                    atomically_nowait(lambda tx: (poles.outlet.read(tx), tx.retry()))
+                got.append((await atomically(select, poles.outlet))[1])
+        return got
+
+    assert run(read_all, open_channel() >> p() >> p()) == run(
+        through, open_channel() >> p() >> p(), values
+    )
+
+
+def test_a_read_goes_on_from_where_a_cancelled_receive_stopped():
+    async def trial(steps):
+        poles, got = open_channel() >> open_channel() >> open_channel(), []
+        await fill(poles, [0, 1])
+        with cancel_after(steps) as scope:
+            got.append(await poles.outlet.receive())
+        got += [poles.outlet.receive_nowait() for _ in range(2 - len(got))]
+        assert got == [0, 1]
+        return scope
+
+    at_every_checkpoint(trial)
+
+
+async def slowly_double(n):
+    await trio.sleep(1)
+    return 2 * n
+
+
+@pytest.mark.parametrize("f", [slowly_double, lambda n: slowly_double(n)])
+def test_an_async_adapter_is_awaited_and_a_cancelled_one_keeps_its_value(f):
+    async def trial(steps):
+        poles, got = open_channel().codec(f, f), []
+        await fill(poles, [1, 2])
+        with cancel_after(steps) as scope:
+            async for value in poles.outlet:
+                got.append(value)
+        assert got + [value async for value in poles.outlet] == [4, 8]
+        return scope
+
+    at_every_checkpoint(trial)
+
+
+async def test_a_waiting_receive_gets_the_value_of_one_cancelled_in_its_suffix(autojump_clock):
+    poles = open_channel().suffix(slowly_double)
+
+    async def give_up():
+        with trio.move_on_after(0.5):
+            await poles.exchange(1)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(give_up)
+        await trio.sleep(0.1)
+        with trio.fail_after(5):
+            assert await poles.outlet.receive() == 2
+
+
+def test_an_async_function_keeps_its_end_out_of_transactions():
+    channel = open_channel()
+    assert not hasattr(channel.inlet.prefix(slowly_double), "write")
+    assert not hasattr((channel.suffix(slowly_double) >> open_channel()).outlet, "read")
+    with pytest.raises(TypeError, match="async function"):
+        channel.inlet.prefix(lambda n: slowly_double(n)).send_nowait(1)
+    channel.inlet.send_nowait(1)
+    outlet = channel.outlet.suffix(lambda n: slowly_double(n))
+    with pytest.raises(TypeError, match="async function"):
+        atomically_nowait(outlet.read)
+    assert channel.outlet.receive_nowait() == 1
+
+
+async def test_a_lone_end_is_adapted():
+    inlet, outlet = trio.open_memory_channel(1)
+    await prefix(inlet, int).prefix(str.strip).send(" 7 ")
+    assert await suffix(outlet, str).suffix(list).receive() == ["7"]
+    channel = open_channel()
+    await atomically(channel.inlet.prefix(int).write, "8")
+    assert await atomically(channel.outlet.suffix(str).read) == "8"
+
+
+async def test_a_coroutine_travels_as_a_value(autojump_clock):
+    poles = open_channel().codec(lambda job: job, lambda job: job) >> open_channel()
+    assert await (await poles.exchange(slowly_double(1))) == 2
 
 
 async def test_closed_function_ends_refuse_use():
