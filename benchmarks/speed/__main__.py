@@ -68,7 +68,7 @@ def versions() -> dict[str, str]:
         "Python": platform.python_version(),
         "SQLite": sqlite3.sqlite_version,
         "jq": subprocess.check_output(["jq", "--version"], text=True).strip().removeprefix("jq-"),
-        "plumb-kernel": version("plumb-kernel"),
+        **{name: version(name) for name in ("plumb-kernel", "anyio")},
         **peers,
     }
 

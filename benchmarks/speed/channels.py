@@ -1,54 +1,98 @@
-"""Channels, ours and trio's, in microseconds for each message; and the simulator."""
+"""Channels, ours and others', in microseconds of CPU for each message; and the simulator."""
 
 from __future__ import annotations
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
+import anyio
 import trio
-import trio.testing
 
-from kernel import Bounded, Channel, SingleSlot, TVar, Tx, atomically, open_channel
+from kernel import Bounded, Channel, TVar, Tx, atomically, open_channel
 from kernel.sim import explore
 
 from .work import expect
 
 SIZE = 64
-MESSAGES = 200 * SIZE
+MESSAGES = 24_000  # a multiple of every number of tasks, and of SIZE
+
+Task: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
+Ends: TypeAlias = tuple[Callable[[int], Awaitable[None]], Callable[[], Awaitable[int]]]
 
 
-async def timed(
-    produce: Callable[[], Awaitable[None]], consume: Callable[[], Awaitable[list[int]]]
-) -> float:
-    start = time.perf_counter()
+async def on_trio(tasks: list[Task]) -> None:
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(produce)
-        received = await consume()
-    seconds = time.perf_counter() - start
-    expect(received, list(range(MESSAGES)))
+        for task in tasks:
+            nursery.start_soon(task)
+
+
+async def on_asyncio(tasks: list[Task]) -> None:
+    async with asyncio.TaskGroup() as group:
+        for task in tasks:
+            group.create_task(task())
+
+
+def timed(tasks: list[Task], received: list[int], is_asyncio: bool = False) -> float:
+    start = time.process_time()
+    if is_asyncio:
+        asyncio.run(on_asyncio(tasks))
+    else:
+        trio.run(on_trio, tasks)
+    seconds = time.process_time() - start
+    expect(sorted(received), list(range(MESSAGES)))
     return seconds / MESSAGES * 1e6
 
 
-def one_by_one(inlet: trio.abc.SendChannel[int], outlet: trio.abc.ReceiveChannel[int]) -> float:
-    async def produce() -> None:
-        for n in range(MESSAGES):
-            await inlet.send(n)
+def traffic(
+    make: Callable[[int], Ends], is_asyncio: bool, writers: int, readers: int, capacity: int
+) -> float:
+    """The best of three runs, each with a new channel."""
 
-    async def consume() -> list[int]:
-        return [await outlet.receive() for _ in range(MESSAGES)]
+    def once() -> float:
+        (send, receive), received = make(capacity), list[int]()
 
-    return trio.run(timed, produce, consume)
+        async def write(first: int) -> None:
+            for n in range(first, MESSAGES, writers):
+                await send(n)
+
+        async def read() -> None:
+            for _ in range(MESSAGES // readers):
+                received.append(await receive())
+
+        tasks: list[Task] = [partial(write, first) for first in range(writers)]
+        return timed(tasks + [read] * readers, received, is_asyncio)
+
+    return min(once() for _ in range(3))
 
 
-def memory_channel() -> float:
-    return one_by_one(*trio.open_memory_channel[int](SIZE))
+def our_ends(capacity: int) -> Ends:
+    channel: Channel[int, Any] = open_channel(Bounded(capacity))
+    return channel.inlet.send, channel.outlet.receive
 
 
-def single() -> float:
-    channel: Channel[int, Any] = open_channel(Bounded(SIZE))
-    return one_by_one(channel.inlet, channel.outlet)
+def trio_ends(capacity: int) -> Ends:
+    inlet, outlet = trio.open_memory_channel[int](capacity)
+    return inlet.send, outlet.receive
+
+
+def anyio_ends(capacity: int) -> Ends:
+    inlet, outlet = anyio.create_memory_object_stream[int](capacity)
+    return inlet.send, outlet.receive
+
+
+def queue_ends(capacity: int) -> Ends:
+    queue = asyncio.Queue[int](capacity)
+    return queue.put, queue.get
+
+
+ours = partial(traffic, our_ends, False)
+ours_on_asyncio = partial(traffic, our_ends, True)
+memory_channel = partial(traffic, trio_ends, False)
+anyio_stream = partial(traffic, anyio_ends, False)
+asyncio_queue = partial(traffic, queue_ends, True)
 
 
 def batched() -> float:
@@ -65,59 +109,12 @@ def batched() -> float:
         for first in range(0, MESSAGES, SIZE):
             await atomically(write, first)
 
-    async def consume() -> list[int]:
-        received: list[int] = []
+    async def consume() -> None:
         while len(received) < MESSAGES:
-            received += await atomically(drain)
-        return received
+            received.extend(await atomically(drain))
 
-    return trio.run(timed, produce, consume)
-
-
-async def against(
-    crowd: int, each: Callable[[], Awaitable[None]], one: Callable[[int], Awaitable[None]]
-) -> float:
-    """Time `one`, while `crowd` tasks are blocked in `each`."""
-    async with trio.open_nursery() as nursery:
-        for _ in range(crowd):
-            nursery.start_soon(each)
-        await trio.testing.wait_all_tasks_blocked()
-        start = time.perf_counter()
-        for n in range(MESSAGES):
-            await one(n)
-        seconds = time.perf_counter() - start
-        await trio.testing.wait_all_tasks_blocked()
-        nursery.cancel_scope.cancel()
-    return seconds / MESSAGES * 1e6
-
-
-def readers(crowd: int) -> float:
-    channel: Channel[int, Any] = open_channel(SingleSlot())
     received: list[int] = []
-
-    async def read() -> None:
-        async for n in channel.outlet:
-            received.append(n)
-
-    cost = trio.run(against, crowd, read, channel.inlet.send)
-    expect(sorted(received), list(range(MESSAGES)))
-    return cost
-
-
-def writers(crowd: int) -> float:
-    channel: Channel[int, Any] = open_channel(SingleSlot())
-    numbers, received = iter(range(MESSAGES + crowd + 1)), set()
-
-    async def write() -> None:
-        for n in numbers:
-            await channel.inlet.send(n)
-
-    async def read(_: int) -> None:
-        received.add(await channel.outlet.receive())
-
-    cost = trio.run(against, crowd, write, read)
-    expect(len(received), MESSAGES)
-    return cost
+    return timed([produce, consume], received)
 
 
 def philosophers(runs: int = 500) -> float:

@@ -47,10 +47,35 @@ def graph(name: str, title: str, *targets: Target) -> Row:
     return Row(title, "µs a step", sides, list(targets), charted=True)
 
 
-def crowd(who: str) -> Row:
-    few, many = f"10 {who}", f"1,000 {who}"
-    sides = {few: f"channels.{who} 10", many: f"channels.{who} 1000"}
-    return Row("Blocked on a channel", "µs a message", sides, [Target("cost", 1.5, (few,), many)])
+TRIO = "trio's channel"
+# Writers, readers and capacity.
+SHAPES = [
+    (1, 1, 64),
+    (1, 1, 1),
+    (10, 10, 16),
+    (100, 100, 16),
+    (800, 800, 16),
+    (800, 1, 16),
+    (1, 800, 16),
+]
+
+
+def channel(writers: int, readers: int, capacity: int) -> Row:
+    sides = {
+        US: "ours",
+        TRIO: "memory_channel",
+        "anyio's stream": "anyio_stream",
+        "under asyncio": "ours_on_asyncio",
+        "asyncio.Queue": "asyncio_queue",
+    }
+    return Row(
+        f"Channel of {capacity}, {writers} to {readers}",
+        "µs a message",
+        {side: f"channels.{name} {writers} {readers} {capacity}" for side, name in sides.items()},
+        [Target("cost", 1.5, (TRIO,))],
+        charted=writers == 100,
+        repeats=5,
+    )
 
 
 def ahead(times: int) -> tuple[Target, Target]:
@@ -88,22 +113,14 @@ ROWS = {
         charted=True,
         repeats=7,
     ),
-    "channel": Row(
-        "Channel",
+    **{"channel-{}-{}-{}".format(*shape): channel(*shape) for shape in SHAPES},
+    "batches": Row(
+        "Channel, in batches of 64",
         "µs a message",
-        {
-            US: "channels.single",
-            "batches of 64": "channels.batched",
-            "trio's channel": "channels.memory_channel",
-        },
-        [
-            Target("cost", 1.25, ("trio's channel",)),
-            Target("speed", 5, ("trio's channel",), "batches of 64"),
-        ],
-        charted=True,
+        {US: "channels.batched", TRIO: "channels.memory_channel 1 1 64"},
+        [Target("speed", 5, (TRIO,))],
+        repeats=5,
     ),
-    "readers": crowd("readers"),
-    "writers": crowd("writers"),
     "lines": Row(
         "A million JSON lines",
         "ms",
@@ -147,5 +164,6 @@ ROWS = {
 
 def is_ours(row: Row, side: str) -> bool:
     """All are, but the peers and the yardsticks."""
-    yardsticks = ".memory_channel", ".jq", ".json_loop", ".import_trio", ".bare_sdk"
-    return not (row.sides[side].startswith("peers.") or row.sides[side].endswith(yardsticks))
+    yardsticks = "memory_channel anyio_stream asyncio_queue jq json_loop import_trio bare_sdk"
+    module, _, function = row.sides[side].split()[0].rpartition(".")
+    return not (module.startswith("peers.") or function in yardsticks.split())

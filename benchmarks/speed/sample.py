@@ -1,7 +1,7 @@
 """Take one sample in this process, as a profiler needs.
 
     python -m cProfile -s tottime -m benchmarks.speed.sample graphs.review
-    python -m benchmarks.speed.sample channels.readers 1000
+    python -m benchmarks.speed.sample channels.ours 100 100 16
 
 With no arguments, it takes one for each line of its input.
 """
