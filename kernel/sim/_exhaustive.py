@@ -72,8 +72,8 @@ class _Search(Scheduler):
         del self._path[len(steps) :]
         if self.reduces:
             self._want_reversals(steps)
-        else:
-            for choice in self._path:
+        for choice, step in zip(self._path, steps, strict=True):
+            if step.is_data or not self.reduces:
                 choice.wanted = list(choice.ready)
         while self._path:
             choice = self._path[-1]
@@ -92,11 +92,16 @@ class _Search(Scheduler):
             if step.epoch != steps[epoch_start].epoch:
                 epoch_start = index  # time moves only when nothing can run, so no race crosses it
             mask = 1 << index
+            if step.is_data:  # it is part of the step before, and races with nothing itself
+                before.append(mask | before[-1])
+                continue
             for cause in (*step.after, latest.get(step.task, index)):
                 mask |= before[cause] if cause < index else 0
             races = []
             for other in range(index - 1, epoch_start - 1, -1):
-                if not mask >> other & 1 and step.conflicts(steps[other]):
+                if mask >> other & 1 or steps[other].is_data:
+                    continue
+                if step.conflicts(steps[other]):
                     races.append(other)
                     mask |= before[other]
             before.append(mask)

@@ -237,3 +237,6 @@ class _Mix(Scheduler):
 
     def choose(self, ready: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
         return self._current.choose(ready, steps)
+
+    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
+        return self._current.draw(options, steps)

@@ -53,3 +53,6 @@ class _Priorities(Scheduler):
             self._priorities[chosen] = -1 - self._choices
         self._choices += 1
         return chosen
+
+    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
+        return options[int(self._rng.random() * len(options))]

@@ -99,6 +99,10 @@ class Narrator:
             self._head(f"{_task_label(tracked)} {line}")
             self._lines.append(f"    {'; '.join(parts)}")
 
+    def tell(self, text: str) -> None:
+        self._lines.append(f"({text})")
+        self._heading = ""
+
     def finish(self, tracked: Tracked) -> None:
         if tracked.task.name == TIMEOUT:
             self._head("(a timeout fires)")

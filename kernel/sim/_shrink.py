@@ -10,7 +10,7 @@ from itertools import count, groupby
 import attrs
 
 from .._util import leaves
-from ._steps import Outcome, Scheduler, Step, TaskId
+from ._steps import DATA, Outcome, Scheduler, Step, TaskId
 
 _EFFORT = 60_000  # steps that each of the two searches may spend
 
@@ -55,18 +55,22 @@ def shrink(failed: Outcome, run: Callable[[Scheduler], Outcome], most_runs: int 
     return best
 
 
-def _size(outcome: Outcome) -> tuple[int, int, int]:
+def _size(outcome: Outcome) -> tuple[int, int, int, int]:
     switches = sum(step.task != step.ready[0] for step in outcome.steps)
-    return outcome.preemptions, switches, len(outcome.steps)
+    data = sum(step.task[1] for step in outcome.steps if step.is_data)
+    return outcome.preemptions, switches, data, len(outcome.steps)
 
 
 def _simpler(outcome: Outcome) -> Iterator[list[TaskId]]:
-    """Schedules that stop choosing sooner, or that join two stretches of one task."""
-    stretches = [list(tasks) for _, tasks in groupby(step.task for step in outcome.steps)]
+    """Schedules that stop choosing sooner, choose plainer data, or join two stretches of a task."""
+    order = [step.task for step in outcome.steps if not step.is_data]
+    data = [step.task for step in outcome.steps if step.is_data]
+    stretches = [list(tasks) for _, tasks in groupby(order)]
 
     def joined(parts: list[list[TaskId]]) -> list[TaskId]:
-        return [task for part in parts for task in part]
+        return [task for part in parts for task in part] + data
 
+    yield from (order + plainer for plainer in _plainer(data))
     for eighths in range(8):
         yield joined(stretches[: len(stretches) * eighths // 8])
     for task in dict.fromkeys(stretch[0] for stretch in stretches):
@@ -78,6 +82,21 @@ def _simpler(outcome: Outcome) -> Iterator[list[TaskId]]:
             start, between, end = stretches[:i], stretches[i + 1 : j], stretches[j + 1 :]
             yield joined([*start, stretch, stretches[j], *between, *end])
             yield joined([*start, *between, stretch, stretches[j], *end])
+
+
+def _plainer(data: list[TaskId]) -> Iterator[list[TaskId]]:
+    """The choices with ever shorter stretches of them made 0, and then with one made less."""
+    chosen = [place for place, option in enumerate(data) if option[1]]
+
+    def with_values(values: dict[int, int]) -> list[TaskId]:
+        return [(DATA, values.get(i, option[1]), *option[2:]) for i, option in enumerate(data)]
+
+    width = len(chosen)
+    while width:
+        for start in range(0, len(chosen), width):
+            yield with_values(dict.fromkeys(chosen[start : start + width], 0))
+        width //= 2
+    yield from (with_values({i: data[i][1] - 1}) for i in chosen if data[i][1] > 1)
 
 
 def _kind(error: BaseException | None) -> object:

@@ -15,6 +15,9 @@ from . import _trio
 # a count of all tasks, that is the same under every schedule.
 TaskId: TypeAlias = tuple[int, ...]
 
+# A choice of data is recorded as a step too. Its options are (DATA, value, *the task that asks).
+DATA = -1
+
 
 @attrs.define(eq=False)
 class Tracked:
@@ -50,6 +53,11 @@ class Step:
     reads: set[Hashable] = attrs.Factory(set)
     writes: set[Hashable] = attrs.Factory(set)
     opaque: bool = False  # it may have shared state in some other way than through variables
+
+    @property
+    def is_data(self) -> bool:
+        """Whether it is a choice of data, made within the step before it."""
+        return self.task[:1] == (DATA,)
 
     def conflicts(self, other: Step) -> bool:
         """Whether the order of the two can matter."""
@@ -95,6 +103,10 @@ class Scheduler:
     def choose(self, ready: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
         """Pick the task for the next step."""
         return ready[0]
+
+    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
+        """Make a choice of data. The first option is the plain one."""
+        return self.choose(options, steps)
 
     def end(self, steps: Sequence[Step]) -> None:
         """Learn from a finished run."""

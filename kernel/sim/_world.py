@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import ExitStack
 from typing import Any
 
 import trio
@@ -21,9 +22,16 @@ from . import _trio
 from ._errors import Deadlock, SimulationError
 from ._footprints import Footprints
 from ._report import TIMEOUT, Narrator, describe_deadlock, source_line
-from ._steps import Abandon, Outcome, Scheduler, Step, TaskId, Tracked
+from ._steps import DATA, Abandon, Outcome, Scheduler, Step, TaskId, Tracked
 
 _PATIENCE = 1000  # steps that a runnable task waits at most, so that a spinning one cannot hang
+
+
+def current() -> World:
+    """The run that this thread is simulating. Raises `SimulationError` outside one."""
+    if not isinstance(world := local.state.hook, World):
+        raise SimulationError("this works only in a simulation: use simulate or explore")
+    return world
 
 
 class World(trio.abc.Clock):
@@ -41,7 +49,7 @@ class World(trio.abc.Clock):
         self._max_steps = max_steps
         self._narrator = narrator
         self._now = 0.0
-        self._epoch = self._count = self._digest = self._touched = self._unwound = 0
+        self._epoch = self._began = self._count = self._digest = self._touched = self._unwound = 0
         self._overran = False
         self._stalled_at: int | None = None
         self._steps: list[Step] = []
@@ -76,7 +84,8 @@ class World(trio.abc.Clock):
             raise SimulationError("a simulation is a trio run of its own: call it from plain code")
         result, error, state = None, None, local.state
         notice = None if self._footprints is None else self._notice_primitive
-        with _trio.take_over(self._arrange, self._refuse_thread, notice):
+        with ExitStack() as stand_ins:  # for all that a run replaces, until it ends
+            stand_ins.enter_context(_trio.take_over(self._arrange, self._refuse_thread, notice))
             state.hook = self
             try:
                 result = trio.run(main, clock=self)
@@ -87,7 +96,33 @@ class World(trio.abc.Clock):
             finally:
                 state.hook = None
         error = self._verdict or error
-        return Outcome(result, error, self._steps, self._digest, self._overran, self._stalled_at)
+        digest = self._digest + self._touched
+        return Outcome(result, error, self._steps, digest, self._overran, self._stalled_at)
+
+    def choose(self, what: str, n: int) -> int:
+        """The schedule's choice in `range(n)`, for a small `n`. 0 is the plain one.
+
+        It is 0 outside a step, as in a run that only unwinds. A report shows any other.
+        """
+        if n < 2 or self._running is None or self._verdict is not None:
+            return 0
+        tracked, step, _ = self._running
+        step.opaque = True
+        options = tuple((DATA, value, *tracked.id) for value in range(n))
+        try:
+            chosen = self._scheduler.draw(options, self._steps)
+        except (Abandon, SimulationError) as verdict:
+            self._stop(verdict)
+            return 0
+        self._record(Step(chosen, options, False, self._epoch, [], opaque=True))
+        if chosen[1]:
+            self.tell(f"{what}: choice {chosen[1]} of 0 to {n - 1}")
+        return chosen[1]
+
+    def tell(self, text: str) -> None:
+        """Add a line to the report, if one is being written."""
+        if self._narrator is not None:
+            self._narrator.tell(text)
 
     # The clock. trio asks how long to sleep exactly when it has no task to run.
 
@@ -196,8 +231,8 @@ class World(trio.abc.Clock):
             if tracked is None:
                 batch.append(task)
                 continue
-            if cause is not None:
-                tracked.after.append(self._count - 1)
+            if cause is not None and cause.last_step is not None:
+                tracked.after.append(cause.last_step)
             tracked.ready_since = self._count
             self._ready[tracked.id] = tracked
         if self._ready and not batch:  # trio's own tasks go first
@@ -209,7 +244,7 @@ class World(trio.abc.Clock):
         return self._tasks[task]
 
     def _start_step(self, batch: list[Task]) -> None:
-        if self._count == self._max_steps:
+        if self._max_steps is not None and self._count >= self._max_steps:
             return self._overrun()
         ready, last = tuple(self._ready), self._last
         staying = last in self._ready
@@ -228,6 +263,8 @@ class World(trio.abc.Clock):
             self._footprints.begin(tracked)
         tracked.after, tracked.waits_on = [], []
         self._running = tracked, step, tracked.task.child_nurseries
+        self._began = self._count
+        self._record(step)
         if self._narrator is not None:
             self._narrator.begin(step, self._now)
         return batch.append(tracked.task)
@@ -246,7 +283,7 @@ class World(trio.abc.Clock):
         if tracked.has_ended:
             del self._tasks[task]
             if self._max_steps is not None:
-                self._exits.setdefault(task.parent_nursery, []).append(self._count)
+                self._exits.setdefault(task.parent_nursery, []).append(self._began)
         elif not tracked.waits_on and _trio.does_io(task):
             remedy = "use a channel, or a stream from trio.testing"
             self._stop(
@@ -256,7 +293,9 @@ class World(trio.abc.Clock):
             self._footprints.finish(step, tracked, self._tasks.values())
         if self._narrator is not None:
             self._narrator.finish(tracked)
-        tracked.last_step = self._count
+        tracked.last_step = self._began
+
+    def _record(self, step: Step) -> None:
         self._count += 1
         if self._max_steps is not None:
             self._steps.append(step)
