@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint grammar check-install bench
+.PHONY: demo test lint grammar check-install bench bench-libraries
 
 demo: $(VENV)/.installed
 	$(BIN)/plumb run examples/review/review.plumb --text \
@@ -39,6 +39,9 @@ check-install:
 
 bench: $(VENV)/.installed-dev .venv-bench/.installed
 	$(BIN)/python -m benchmarks.speed
+
+bench-libraries: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.libraries
 
 # The target is pip, as a failed `venv` leaves a python behind.
 $(BIN)/pip:
