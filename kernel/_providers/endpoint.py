@@ -107,6 +107,7 @@ class Endpoint:
             await response.aread()
             if not re.match(r"\s*(data|event)?:", response.text):
                 decoder.feed(self._event(_parsed(response.text), True))
+                decoder.is_over = True
                 return
         response.headers["content-type"] = "text/event-stream"  # not every server says so
         events: Any = aiter(httpx2.EventSource(response, None))

@@ -147,7 +147,8 @@ class Exchange:
                 raise
             permit.withdraw()
             return None
-        self._outcome = reply
+        if decoder.is_over:  # or else the count may be lost, with thinking that no event showed
+            self._outcome = reply
         self._last_error = ""
         if narrator is not None:
             await narrator.tell(decoder.pieces, scope, is_whole=True)
