@@ -166,7 +166,7 @@ STRATEGIES: dict[str, Random | PCT | Exhaustive | None] = {
     "`PCT(1)`": PCT(1),
     "`PCT(2)`": PCT(2),
     "`PCT(3)`": PCT(3),
-    "`Exhaustive()`": Exhaustive(),
+    "`Exhaustive(reduce=True)`": Exhaustive(reduce=True),
 }
 
 

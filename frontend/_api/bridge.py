@@ -259,7 +259,7 @@ async def simulate_from_trio(fn: Work[T], seed: int) -> T:
 
     async with open_plain_nursery() as nursery:
         nursery.start_soon(pass_on_cancellation)
-        await in_own_thread(simulate, job.main, seed)
+        await in_own_thread(partial(simulate, slack=0), job.main, seed)  # as `plumb run` does
         await trio.lowlevel.checkpoint()
         nursery.cancel_scope.cancel()
     return job.result.result()

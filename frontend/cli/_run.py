@@ -244,7 +244,7 @@ def _simulate(run: Callable[[], Awaitable[None]], seed: int) -> None:
     from kernel.sim import Deadlock, SimulationError, simulate
 
     try:
-        simulate(run, seed)
+        simulate(run, seed, slack=0)  # a script's delays are exact
     except SimulationError as error:
         raise SettingsError(f"--seed: {error}") from None
     except Deadlock as error:  # among the tasks of a Python stage

@@ -12,20 +12,22 @@ from typing import final
 import attrs
 
 from ._errors import SimulationError
-from ._steps import Abandon, Scheduler, Step, TaskId
+from ._steps import Abandon, Ready, Scheduler, Step, TaskId
+
+ASSUMPTION = "reduce=True assumes that plain code between transactions shares no Python object"
 
 
 @final
 @attrs.frozen
 class Exhaustive:
-    """Tries every schedule.
+    """Tries every schedule, and by default assumes nothing about the code.
 
     With `reduce`, schedules that only reorder transactions on separate variables count as one.
     That assumes that the plain code between two transactions shares no Python object with
     another task's.
     """
 
-    reduce: bool = True
+    reduce: bool = False
 
     def _scheduler(self, seed: int) -> Scheduler:
         return _Search(self.reduce)
@@ -50,7 +52,13 @@ class _Search(Scheduler):
     def begin(self) -> bool:
         return not self._exhausted
 
-    def choose(self, ready: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
+    def choose(self, ready: Ready, steps: Sequence[Step]) -> int:
+        return self.draw(ready.options(), steps)
+
+    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> int:
+        return options.index(self._next(options, steps))
+
+    def _next(self, ready: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
         if len(steps) < len(self._path):
             if ready != self._path[len(steps)].ready:
                 raise SimulationError(
@@ -73,7 +81,7 @@ class _Search(Scheduler):
         if self.reduces:
             self._want_reversals(steps)
         for choice, step in zip(self._path, steps, strict=True):
-            if step.is_data or not self.reduces:
+            if step.is_data or step.may_skip or not self.reduces:
                 choice.wanted = list(choice.ready)
         while self._path:
             choice = self._path[-1]
@@ -90,7 +98,7 @@ class _Search(Scheduler):
         epoch_start = 0
         for index, step in enumerate(steps):
             if step.epoch != steps[epoch_start].epoch:
-                epoch_start = index  # time moves only when nothing can run, so no race crosses it
+                epoch_start = index  # nothing could run, so no race crosses this point
             mask = 1 << index
             if step.is_data:  # it is part of the step before, and races with nothing itself
                 before.append(mask | before[-1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from itertools import cycle
 from typing import Any, Literal, NoReturn, TypeVar, overload
@@ -9,14 +10,16 @@ from typing import Any, Literal, NoReturn, TypeVar, overload
 import attrs
 
 from .._util import leaves
+from ._clock import SLACK
 from ._errors import ScheduleFailure, SimulationError, StalledFailure
-from ._exhaustive import Exhaustive
+from ._exhaustive import ASSUMPTION, Exhaustive
+from ._interrupt import Interrupting
 from ._pct import PCT
 from ._random import Random
 from ._report import Narrator
-from ._schedule import Schedule, decode, encode
+from ._schedule import Schedule, Token, decode, encode
 from ._shrink import Following, shrink
-from ._steps import Abandon, Outcome, Scheduler, Step, TaskId
+from ._steps import Abandon, Outcome, Ready, Scheduler, Step, TaskId
 from ._world import World
 
 T = TypeVar("T")
@@ -29,22 +32,52 @@ class Exploration:
     """What `explore` did when it found no failure: how many `runs` it made.
 
     `complete` is true if every schedule that differs was tried, which only `Exhaustive` can know.
+    `assumption` is what that rests on, if `reduce` was asked for.
     """
 
     runs: int
     complete: bool
+    assumption: str | None = attrs.field(default=None, eq=False)
+
+
+class _Reduced(set[Any]):
+    """The outcomes of a reduced search."""
+
+    assumption = ASSUMPTION
+
+    def __repr__(self) -> str:
+        return f"{set(self)} ({self.assumption})"
+
+
+@attrs.frozen
+class _Test:
+    """A function, and the terms on which it runs."""
+
+    fn: Callable[[], Awaitable[Any]]
+    max_steps: int
+    slack: float
+
+    def run(self, scheduler: Scheduler) -> Outcome:
+        return World(scheduler, self.max_steps, self.slack).run(self.fn)
 
 
 def simulate(
-    fn: Callable[[], Awaitable[T]], seed: int = 0, *, schedule: Schedule | None = None
+    fn: Callable[[], Awaitable[T]],
+    seed: int = 0,
+    *,
+    schedule: Schedule | None = None,
+    slack: float = SLACK,
 ) -> T:
     """Run `fn` once, in virtual time. The same seed, or schedule, gives the same run anywhere.
+
+    Real steps take time, so a deadline within `slack` seconds may pass while tasks can run. With
+    0, time moves only when none can.
 
     It blocks the thread, and returns or raises what `fn` does. Raises `Deadlock` if every task is
     blocked for good, and `SimulationError` inside a trio run or for code that cannot be simulated.
     """
     scheduler = Random()._scheduler(seed) if schedule is None else schedule._scheduler()
-    result: T = World(scheduler, None).run(fn).unwrap()
+    result: T = World(scheduler, None, slack).run(fn).unwrap()
     return result
 
 
@@ -56,15 +89,17 @@ def explore(
     *,
     max_steps: int = _MAX_STEPS,
     shrink: int | None = None,
+    slack: float = SLACK,
 ) -> Exploration:
     """Run `fn` under many schedules, and raise `ScheduleFailure` if it fails under one.
 
-    By default, runs take turns between `Random` and `PCT` of depths 1 to 3. `shrink` is the most
-    runs to spend on making a failing schedule simpler; without it, some 120,000 steps are.
+    By default, runs take turns between `Random` and `PCT` of depths 1 to 3, and every other run
+    moves a cancel or a timeout to a new place. `shrink` is the most runs to spend on making a
+    failing schedule simpler; without it, some 120,000 steps are. `slack` is as in `simulate`.
 
     It blocks the thread. Raises `SimulationError` as `simulate` does, or if a run takes more than
-    `max_steps`; `ValueError` for `runs` below 1 or a negative `shrink`; and `TypeError` for an
-    unknown strategy.
+    `max_steps`; `ValueError` for `runs` below 1 or a negative `shrink` or `slack`; and `TypeError`
+    for an unknown strategy.
     """
     if shrink is not None and shrink < 0:
         raise ValueError(f"shrink is a number of runs, zero or more, not {shrink}")
@@ -72,16 +107,17 @@ def explore(
         raise ValueError(f"explore needs at least 1 run, not {runs}")
     if strategy is None:
         mix: list[Random | PCT] = [Random(), PCT(2), PCT(1), Random(), PCT(3)]
-        scheduler: Scheduler = _Mix([s._scheduler(seed * len(mix) + n) for n, s in enumerate(mix)])
+        turns = cycle([s._scheduler(seed * len(mix) + n) for n, s in enumerate(mix)])
+        scheduler: Scheduler = _Mix(turns, Interrupting(random.Random(f"interrupt {seed}")))
     elif isinstance(strategy, Random | PCT | Exhaustive):
         scheduler = strategy._scheduler(seed)
     else:
         raise TypeError(f"a strategy is Random(), PCT(depth) or Exhaustive(), not {strategy!r}")
-    made = 0
-    for made, outcome in enumerate(_runs(fn, scheduler, runs, max_steps), 1):
+    made, test = 0, _Test(fn, max_steps, slack)
+    for made, outcome in enumerate(_runs(test, scheduler, runs), 1):
         if _has_failed(outcome):
-            _report(fn, outcome, made, max_steps, shrink)
-    return Exploration(made, not scheduler.begin())
+            _report(test, outcome, made, shrink)
+    return Exploration(made, not scheduler.begin(), ASSUMPTION if scheduler.reduces else None)
 
 
 @overload
@@ -91,6 +127,7 @@ def outcomes(
     reduce: bool = ...,
     runs: int = ...,
     max_steps: int = ...,
+    slack: float = ...,
     errors: Literal[False] = ...,
 ) -> set[T]: ...
 
@@ -102,6 +139,7 @@ def outcomes(
     reduce: bool = ...,
     runs: int = ...,
     max_steps: int = ...,
+    slack: float = ...,
     errors: bool,
 ) -> set[T | type[BaseException]]: ...
 
@@ -109,22 +147,26 @@ def outcomes(
 def outcomes(
     fn: Callable[[], Awaitable[Any]],
     *,
-    reduce: bool = True,
+    reduce: bool = False,
     runs: int = 100_000,
     max_steps: int = _MAX_STEPS,
+    slack: float = SLACK,
     errors: bool = False,
 ) -> set[Any]:
-    """The results of `fn` under all schedules. `Exhaustive` says what `reduce` assumes.
+    """The results of `fn` under all schedules. `slack` is as in `simulate`.
+
+    `Exhaustive` says what `reduce` assumes. The set then names it, in `assumption` and its repr.
 
     Raises `SimulationError` if that takes more than `runs`, and `ScheduleFailure` if one fails.
     With `errors`, a run that fails adds the class of each error instead, such as `Deadlock`. It
     blocks the thread, and raises `TypeError` for a result that cannot be hashed.
     """
-    scheduler, results = Exhaustive(reduce)._scheduler(0), set[Any]()
-    for number, outcome in enumerate(_runs(fn, scheduler, runs, max_steps), 1):
+    scheduler, results = Exhaustive(reduce)._scheduler(0), _Reduced() if reduce else set()
+    test = _Test(fn, max_steps, slack)
+    for number, outcome in enumerate(_runs(test, scheduler, runs), 1):
         if _has_failed(outcome):
             if not errors:
-                _report(fn, outcome, number, max_steps, None)
+                _report(test, outcome, number, None)
             results.update(map(type, leaves(outcome.error)))
         elif outcome.error is None:
             try:
@@ -135,7 +177,10 @@ def outcomes(
                 ) from None
     if scheduler.begin():
         raise SimulationError(
-            f"there are more than {runs} schedules: make the test smaller, or use explore"
+            f"there are more than {runs} schedules: make the test smaller, use explore, or, "
+            "if its tasks share only variables and trio's primitives, pass reduce=True"
+            if not reduce
+            else f"there are more than {runs} schedules: make the test smaller, or use explore"
         )
     return results
 
@@ -146,8 +191,7 @@ def replay(fn: Callable[[], Awaitable[T]], token: str) -> T:
     Raises `SimulationError` if the token is damaged, or the code now takes other steps.
     """
     made = decode(token)
-    world = World(made.schedule._scheduler(), made.length)
-    outcome = world.run(fn)
+    outcome = _again(fn, made)
     if isinstance(outcome.error, SimulationError) and not outcome.steps:
         raise outcome.error  # it could not even start
     found = len(outcome.steps), outcome.digest, outcome.overran
@@ -160,13 +204,19 @@ def replay(fn: Callable[[], Awaitable[T]], token: str) -> T:
     return result
 
 
-def _runs(
-    fn: Callable[[], Awaitable[Any]], scheduler: Scheduler, most: int, max_steps: int
-) -> Iterator[Outcome]:
+def _again(
+    fn: Callable[[], Awaitable[Any]], made: Token, narrator: Narrator | None = None
+) -> Outcome:
+    return World(made.schedule._scheduler(), made.length, made.slack, narrator, is_replay=True).run(
+        fn
+    )
+
+
+def _runs(test: _Test, scheduler: Scheduler, most: int) -> Iterator[Outcome]:
     for _ in range(most):
         if not scheduler.begin():
             return
-        outcome = World(scheduler, max_steps).run(fn)
+        outcome = test.run(scheduler)
         if isinstance(outcome.error, SimulationError):
             raise outcome.error
         yield outcome
@@ -182,14 +232,9 @@ def _horizon(outcome: Outcome) -> int | None:
     return None if outcome.stalled_at is None else 2 * outcome.stalled_at + 20
 
 
-def _simplest(
-    fn: Callable[[], Awaitable[Any]], failed: Outcome, max_steps: int, most_runs: int | None
-) -> Outcome:
-    length = min(_horizon(failed) or max_steps, max_steps)
-
-    def run(scheduler: Scheduler, steps: int = length) -> Outcome:
-        return World(scheduler, steps).run(fn)
-
+def _simplest(test: _Test, failed: Outcome, most_runs: int | None) -> Outcome:
+    length = min(_horizon(failed) or test.max_steps, test.max_steps)
+    run = attrs.evolve(test, max_steps=length).run
     if failed.stalled_at is None:
         return shrink(failed, run, most_runs)
     start = run(Following([step.task for step in failed.steps[:length]]))
@@ -197,46 +242,51 @@ def _simplest(
         return failed
     best = shrink(start, run, most_runs)
     # A task may seem stalled in a short run, and yet go on in a long one.
-    whole = run(Following([step.task for step in best.steps]), max_steps)
+    whole = test.run(Following([step.task for step in best.steps]))
     return best if whole.stalled_at is not None else start
 
 
-def _report(
-    fn: Callable[[], Awaitable[Any]], failed: Outcome, runs: int, max_steps: int, effort: int | None
-) -> NoReturn:
-    outcome, narrator = _simplest(fn, failed, max_steps, effort), Narrator()
-    token = encode(outcome)
-    again = World(decode(token).schedule._scheduler(), len(outcome.steps), narrator).run(fn)
+def _report(test: _Test, failed: Outcome, runs: int, effort: int | None) -> NoReturn:
+    outcome, narrator = _simplest(test, failed, effort), Narrator()
+    token = encode(outcome, test.slack)
+    again = _again(test.fn, decode(token), narrator)
     error = next(leaves(outcome.error))
     preemptions = f"{outcome.preemptions} preemption{'s' * (outcome.preemptions != 1)}"
     lines = [
         f"{type(error).__name__}: {error}".removesuffix(": "),
         f"Found in run {runs}, {'with' if effort == 0 else 'and shrunk to'} {preemptions}:",
         narrator.text(),
-        f"To run it again: replay({getattr(fn, '__name__', 'fn')}, {token!r})",
+        f"To run it again: replay({getattr(test.fn, '__name__', 'fn')}, {token!r})",
     ]
     if again.digest != outcome.digest or again.error is None:
         lines.append("It did not repeat: the code depends on something other than the schedule.")
     if failed.overran:
         lines.append(
-            f"They count as blocked because the run has not ended after {max_steps} steps. "
+            f"They count as blocked because the run has not ended after {test.max_steps} steps. "
             "If it is only long, pass a larger max_steps."
         )
     kind = StalledFailure if failed.overran else ScheduleFailure
     raise kind("\n\n".join(lines), token, narrator.text(), runs) from outcome.error
 
 
+@attrs.define
 class _Mix(Scheduler):
-    def __init__(self, schedulers: list[Scheduler]) -> None:
-        self._turns = cycle(schedulers)
-        self._current = schedulers[0]
+    _turns: Iterator[Scheduler]
+    _interrupting: Interrupting
+    _current: Scheduler = attrs.Factory(Scheduler)
 
     def begin(self) -> bool:
+        if self._current is not self._interrupting and self._interrupting.begin():
+            self._current = self._interrupting
+            return True
         self._current = next(self._turns)
         return self._current.begin()
 
-    def choose(self, ready: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
+    def choose(self, ready: Ready, steps: Sequence[Step]) -> int:
         return self._current.choose(ready, steps)
 
-    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
+    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> int:
         return self._current.draw(options, steps)
+
+    def end(self, steps: Sequence[Step]) -> None:
+        self._interrupting.end(steps)

@@ -34,12 +34,12 @@ class Footprints:
 
     def finish(self, step: Step, tracked: Tracked, others: Iterable[Tracked]) -> None:
         self._changed.update(tracked.waits_on)
-        step.reads.update(map(self._name, self._read))
-        step.writes.update(map(self._name, self._changed))
+        step.reads = set(map(self._name, self._read))
+        step.writes = writes = set(map(self._name, self._changed))
         # Of two steps that could wake a task, it matters which one does.
-        step.writes.update(t.id for t in others if not self._changed.isdisjoint(t.waits_on))
+        writes.update(t.id for t in others if not self._changed.isdisjoint(t.waits_on))
         if tracked.waits_on:  # and of two that block, the first is served first, on any variable
-            step.writes.add("the order of waiters")
+            writes.add("the order of waiters")
         began_in_stm, first = tracked.paused_in_stm, tracked.last_step is None
         if tracked.has_ended:
             nursery = tracked.task.parent_nursery

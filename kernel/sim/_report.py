@@ -6,21 +6,24 @@ import linecache
 import os
 import reprlib
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
 import attrs
+import trio
 from trio.lowlevel import Task, current_task
 
 from ..stm import TVar
+from . import _trio
 from ._steps import Step, Tracked
-
-TIMEOUT = "<timeout>"  # the name of a task that fires one
 
 _MOST_LINES = 200
 _PLUMBING = ("trio.", "contextlib.", "kernel.stm.", "kernel._waiters.", "kernel.sim.")
+_STDLIB = os.path.join(sysconfig.get_path("stdlib"), ""), "<frozen "
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 def source_line(task: Task) -> str:
@@ -36,13 +39,20 @@ def _running_line(task: Task) -> str:
 
 
 def _innermost(frames: Iterable[tuple[FrameType, int]]) -> str:
-    """The first line of the user's own code, or else of the kernel."""
-    places = [(f.f_globals.get("__name__", ""), f.f_code.co_filename, line) for f, line in frames]
-    for skipped in (*_PLUMBING, "kernel."), _PLUMBING:
-        for module, file, line in places:
-            if not f"{module}.".startswith(skipped):
-                return f"{os.path.basename(file)}:{line} {linecache.getline(file, line).strip()}"
-    return "(no source line)"
+    """The first line of the user's own code, and beside it that of a library which it is in."""
+    library = kernel = None
+    for frame, line in frames:
+        module, file = f"{frame.f_globals.get('__name__', '')}.", frame.f_code.co_filename
+        if module.startswith(_PLUMBING):
+            continue
+        place = f"{os.path.basename(file)}:{line} {linecache.getline(file, line).strip()}"
+        if module.startswith("kernel."):
+            kernel = kernel or place
+        elif file.startswith(_STDLIB) or not _INSTALLED.isdisjoint(file.split(os.sep)):
+            library = library or f"(in {module.partition('.')[0]}: {place})"
+        else:
+            return f"{place}  {library}" if library else place
+    return library or kernel or "(no source line)"
 
 
 def _task_label(tracked: Tracked) -> str:
@@ -76,14 +86,44 @@ class Narrator:
     _heading: str = ""  # the last one, which is not repeated
     _step_is_shown: bool = False
     _time: float = 0
+    _set_at: dict[trio.CancelScope, str] = attrs.Factory(dict)  # where each got its deadline
+    _cancelled_by: dict[trio.CancelScope, str] = attrs.Factory(dict)
 
-    def begin(self, step: Step, time: float) -> None:
+    def begin(self, step: Step, tracked: Tracked, time: float) -> None:
         self._step_is_shown = False
-        if time != self._time:
-            self._time, self._heading = time, ""
-            self._lines.append(f"(time is now {time:g})")
-        if step.staying and step.task != step.ready[0]:
+        self.at(time)
+        if step.preempts(step.rank):
             self._lines.append("(preemption)")
+        if _trio.wakes_cancelled(tracked.task):
+            for scope in _trio.scopes_around(tracked.task):
+                if cause := self._cancelled_by.get(scope):
+                    self._head(f"{_task_label(tracked)} {source_line(tracked.task)}")
+                    self._lines.append(f"    is cancelled here, by {cause}")
+                if cause or scope.shield:
+                    break
+
+    def at(self, time: float, how: str = "") -> None:
+        if f"{time:g}" != f"{self._time:g}" or how:
+            self._time = time
+            self.tell(f"time is now {time:g}{how}")
+
+    def timed(self, scope: trio.CancelScope, by: Tracked) -> None:
+        if by.task.name != _trio.TIMEOUT:
+            self._set_at[scope] = f"{_task_label(by)} {_running_line(by.task)}"
+
+    def timed_out(self, scope: trio.CancelScope, time: float) -> None:
+        self._cancelled_by[scope] = "a timeout"
+        self.at(time)
+        self.tell("a timeout fires")
+        if scope in self._set_at:
+            self._lines.append(f"    set by {self._set_at[scope]}")
+
+    def cancelled(self, scope: trio.CancelScope, by: Tracked, explicitly: bool) -> None:
+        name = _task_label(by)
+        self._cancelled_by[scope] = name if explicitly else f"an error in {name}"
+        self._head(f"{name} ends" if by.has_ended else f"{name} {_running_line(by.task)}")
+        what = "cancels a scope" if explicitly else "raises, which cancels a nursery"
+        self._lines.append(f"    {what}")
 
     def touched(
         self, tracked: Tracked, reads: list[TVar[Any]], writes: list[TVar[Any]], retried: bool
@@ -104,9 +144,9 @@ class Narrator:
         self._heading = ""
 
     def finish(self, tracked: Tracked) -> None:
-        if tracked.task.name == TIMEOUT:
-            self._head("(a timeout fires)")
-        elif not tracked.has_ended:
+        if tracked.task.name == _trio.TIMEOUT:
+            return
+        if not tracked.has_ended:
             self._head(f"{_task_label(tracked)} {source_line(tracked.task)}")
         elif not self._step_is_shown:
             self._head(f"{_task_label(tracked)} ends")

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, final
 
 import attrs
 
+from ._clock import Clock
 from ._errors import SimulationError
-from ._steps import Outcome, Scheduler, Step, TaskId
+from ._steps import Outcome, Ready, Scheduler, Step, TaskId
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -25,8 +26,7 @@ _MOST_BYTES = 1 << 24
 class Schedule:
     """The departures from the default, which is to stay with a task for as long as it can run.
 
-    Each of `switches` is (choices to let pass, which of the runnable tasks to take at the next
-    one).
+    Each of `switches` is (choices to let pass, which other option to take at the next one).
     """
 
     switches: tuple[tuple[int, int], ...] = ()
@@ -40,13 +40,19 @@ class _Switching(Scheduler):
     _pending: list[tuple[int, int]]
     _passed: int = 0
 
-    def choose(self, ready: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
-        if len(ready) > 1 and self._pending:
+    def choose(self, ready: Ready, steps: Sequence[Step]) -> int:
+        return self._among(ready.width)
+
+    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> int:
+        return self._among(len(options))
+
+    def _among(self, width: int) -> int:
+        if width > 1 and self._pending:
             if self._passed == self._pending[-1][0]:
                 self._passed = 0
-                return ready[1 + (self._pending.pop()[1] - 1) % (len(ready) - 1)]
+                return 1 + (self._pending.pop()[1] - 1) % (width - 1)
             self._passed += 1
-        return ready[0]
+        return 0
 
 
 def schedules() -> SearchStrategy[Schedule]:
@@ -65,20 +71,21 @@ class Token:
     """A recorded run: its schedule, and what shows that the code still takes the same steps."""
 
     schedule: Schedule
+    slack: float
     length: int
     digest: int
     stalls: bool  # the run does not end: it is stopped, with some tasks blocked
 
 
-def encode(outcome: Outcome) -> str:
+def encode(outcome: Outcome, slack: float) -> str:
     switches, passed = [], 0
     for step in outcome.steps:
-        if step.task != step.ready[0]:
-            switches.append((passed, step.ready.index(step.task)))
+        if step.rank:
+            switches.append((passed, step.rank))
             passed = 0
-        elif len(step.ready) > 1:
+        elif step.width > 1:
             passed += 1
-    fields = [len(outcome.steps), outcome.digest, switches, *[1] * outcome.overran]
+    fields = [len(outcome.steps), outcome.digest, slack, switches, *[1] * outcome.overran]
     text = json.dumps(fields, separators=(",", ":"))
     packed = base64.urlsafe_b64encode(zlib.compress(text.encode()))
     return f"{_VERSION}.{packed.decode().rstrip('=')}"
@@ -93,8 +100,8 @@ def decode(token: str) -> Token:
         text = unpacker.decompress(base64.urlsafe_b64decode(data + "=="), _MOST_BYTES)
         if version != _VERSION or not unpacker.eof:
             raise ValueError
-        length, digest, switches, *stalls = json.loads(text)
+        length, digest, slack, switches, *stalls = json.loads(text)
         schedule = Schedule(tuple((int(a), int(b)) for a, b in switches))
-        return Token(schedule, int(length), int(digest), bool(stalls))
+        return Token(schedule, Clock(float(slack)).slack, int(length), int(digest), bool(stalls))
     except (ValueError, TypeError, OverflowError, RecursionError, zlib.error):
         raise SimulationError(f"{token[:60]!r} is not a whole token: copy it again") from None

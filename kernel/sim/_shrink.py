@@ -10,7 +10,7 @@ from itertools import count, groupby
 import attrs
 
 from .._util import leaves
-from ._steps import DATA, Outcome, Scheduler, Step, TaskId
+from ._steps import DATA, SKIP, Outcome, Ready, Scheduler, Step, TaskId
 
 _EFFORT = 60_000  # steps that each of the two searches may spend
 
@@ -21,11 +21,31 @@ class Following(Scheduler):
 
     _tasks: list[TaskId]
 
-    def choose(self, ready: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
+    def choose(self, ready: Ready, steps: Sequence[Step]) -> int:
+        return self._first(ready.rank_of)
+
+    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> int:
+        return self._first({option: rank for rank, option in enumerate(options)}.get)
+
+    def _first(self, rank_of: Callable[[TaskId], int | None]) -> int:
         for place, task in enumerate(self._tasks):
-            if task in ready:
-                return self._tasks.pop(place)
-        return ready[0]
+            if (rank := rank_of(task)) is not None:
+                del self._tasks[place]
+                return rank
+        return 0
+
+
+@attrs.define
+class _Ranked(Scheduler):
+    """Takes these ranks, and then the default."""
+
+    _ranks: Iterator[int]
+
+    def choose(self, ready: Ready, steps: Sequence[Step]) -> int:
+        return next(self._ranks, 0) % ready.width
+
+    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> int:
+        return next(self._ranks, 0) % len(options)
 
 
 def shrink(failed: Outcome, run: Callable[[Scheduler], Outcome], most_runs: int | None) -> Outcome:
@@ -40,23 +60,29 @@ def shrink(failed: Outcome, run: Callable[[Scheduler], Outcome], most_runs: int 
             best, candidates = outcome, _simpler(outcome)
 
     ties, effort = count(), _EFFORT
-    pending: list[tuple[int, int, list[Step], int, list[TaskId]]] = [(0, next(ties), [], 0, [])]
+    # Each entry follows some steps up to a place, and there takes another rank.
+    pending: list[tuple[int, int, int, list[Step], int, int]] = [(0, next(ties), 0, [], -1, 0)]
+
+    def add(before: int, steps: list[Step], place: int, rank: int) -> None:
+        if rank < steps[place].width:
+            preemptions = before + steps[place].preempts(rank)
+            heapq.heappush(pending, (preemptions, next(ties), before, steps, place, rank))
+
     while pending and effort > 0 and runs != most_runs and pending[0][0] < best.preemptions:
-        preemptions, _, steps, length, then = heapq.heappop(pending)
-        outcome, runs = run(Following([step.task for step in steps[:length]] + then)), runs + 1
+        preemptions, _, before, steps, place, rank = heapq.heappop(pending)
+        outcome, runs = run(_Ranked(iter([*(s.rank for s in steps[:place]), rank]))), runs + 1
         effort -= len(outcome.steps) + 1
         if _kind(outcome.error) == kind:
             return min(outcome, best, key=_size)
-        for place, step in enumerate(outcome.steps):
-            if place >= length + len(then) and preemptions + step.staying < best.preemptions:
-                for task in step.ready[1:]:
-                    entry = preemptions + step.staying, next(ties), outcome.steps, place, [task]
-                    heapq.heappush(pending, entry)
+        if steps:
+            add(before, steps, place, rank + 1)
+        for later in range(place + 1, len(outcome.steps)):
+            add(preemptions, outcome.steps, later, 1)
     return best
 
 
 def _size(outcome: Outcome) -> tuple[int, int, int, int]:
-    switches = sum(step.task != step.ready[0] for step in outcome.steps)
+    switches = sum(step.rank > 0 for step in outcome.steps)
     data = sum(step.task[1] for step in outcome.steps if step.is_data)
     return outcome.preemptions, switches, data, len(outcome.steps)
 
@@ -71,6 +97,9 @@ def _simpler(outcome: Outcome) -> Iterator[list[TaskId]]:
         return [task for part in parts for task in part] + data
 
     yield from (order + plainer for plainer in _plainer(data))
+    for i, stretch in enumerate(stretches):
+        if stretch[0] == SKIP:
+            yield joined([*stretches[:i], stretch[1:], *stretches[i + 1 :]])
     for eighths in range(8):
         yield joined(stretches[: len(stretches) * eighths // 8])
     for task in dict.fromkeys(stretch[0] for stretch in stretches):

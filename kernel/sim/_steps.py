@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from bisect import bisect_left
+from collections.abc import Hashable, Sequence, Set
 from typing import Any, TypeAlias
 
 import attrs
@@ -17,6 +18,8 @@ TaskId: TypeAlias = tuple[int, ...]
 
 # A choice of data is recorded as a step too. Its options are (DATA, value, *the task that asks).
 DATA = -1
+# So is a skip of the clock to the next deadline, while tasks can run.
+SKIP: TaskId = (-2,)
 
 
 @attrs.define(eq=False)
@@ -27,6 +30,8 @@ class Tracked:
     task: Task
     after: list[int] = attrs.Factory(list)  # the steps that have made it ready
     ready_since: int = 0
+    ticket: int = 0  # its number in the queue of runnable tasks
+    steps: int = 0
     last_step: int | None = None
     spawned: int = 0  # tasks
     made: int = 0  # variables
@@ -41,23 +46,86 @@ class Tracked:
         return any(_trio.waits_in(self.task, stm.__name__))
 
 
+@attrs.define
+class Ready:
+    """What can happen next, by rank. No call looks at every task, so a step's cost stays level.
+
+    First is the task of the step before, if it can go on; then the others, longest waiting first;
+    then `SKIP`, if it is on offer.
+    """
+
+    tasks: dict[TaskId, Tracked] = attrs.Factory(dict)
+    arrivals: list[TaskId] = attrs.Factory(list)  # since the last choice
+    size: int = 0  # the tasks on offer
+    may_skip: bool = False
+    _queue: list[Tracked] = attrs.Factory(list)
+    _tickets: list[int] = attrs.Factory(list)
+    _issued: int = 0
+    _first: int = 0  # the place in the queue of rank 0
+
+    @property
+    def width(self) -> int:
+        return self.size + self.may_skip
+
+    @property
+    def oldest(self) -> Tracked:
+        return self._queue[0]
+
+    def add(self, tracked: Tracked) -> None:
+        tracked.ticket = self._issued = self._issued + 1
+        self.tasks[tracked.id] = tracked
+        self.arrivals.append(tracked.id)
+        self._queue.append(tracked)
+        self._tickets.append(tracked.ticket)
+
+    def offer(self, first: Tracked | None, size: int, may_skip: bool) -> None:
+        self._first = 0 if first is None else bisect_left(self._tickets, first.ticket)
+        self.size, self.may_skip = size, may_skip
+
+    def options(self) -> tuple[TaskId, ...]:
+        tasks = (self._queue[self._place(rank)].id for rank in range(self.size))
+        return (*tasks, SKIP) if self.may_skip else tuple(tasks)
+
+    def rank_of(self, task: TaskId) -> int | None:
+        if (tracked := self.tasks.get(task)) is None:
+            return self.size if task == SKIP and self.may_skip else None
+        place = bisect_left(self._tickets, tracked.ticket)
+        rank = 0 if place == self._first else place + (place < self._first)
+        return rank if rank < self.size else None
+
+    def take(self, rank: int) -> Tracked:
+        place = self._place(rank)
+        del self._tickets[place]
+        return self.tasks.pop(self._queue.pop(place).id)
+
+    def _place(self, rank: int) -> int:
+        return rank - (rank <= self._first) if rank else self._first
+
+
 @attrs.define(eq=False)
 class Step:
     """One task, from one checkpoint to its next."""
 
     task: TaskId
-    ready: tuple[TaskId, ...]  # all that could have run, the default choice first
+    rank: int  # among the options. 0 is the default
+    width: int  # how many options there were
     staying: bool  # the default is the task of the step before, so any other choice preempts it
-    epoch: int  # how often time had moved
+    epoch: int  # how often time had moved with no task to run
     after: list[int]  # the earlier steps that made this one possible, by index
-    reads: set[Hashable] = attrs.Factory(set)
-    writes: set[Hashable] = attrs.Factory(set)
+    may_skip: bool = False  # the last option was `SKIP`
+    cancels_after: int | None = None  # if it cancels another task: its own task's earlier steps
+    reads: Set[Hashable] = frozenset()
+    writes: Set[Hashable] = frozenset()
     opaque: bool = False  # it may have shared state in some other way than through variables
 
     @property
     def is_data(self) -> bool:
         """Whether it is a choice of data, made within the step before it."""
         return self.task[:1] == (DATA,)
+
+    def preempts(self, rank: int) -> bool:
+        """Whether that option would stop a task that can go on."""
+        return rank > 0 and (self.staying or (self.may_skip and rank == self.width - 1))
 
     def conflicts(self, other: Step) -> bool:
         """Whether the order of the two can matter."""
@@ -81,7 +149,7 @@ class Outcome:
 
     @property
     def preemptions(self) -> int:
-        return sum(step.staying and step.task != step.ready[0] for step in self.steps)
+        return sum(step.preempts(step.rank) for step in self.steps)
 
     def unwrap(self) -> Any:
         if self.error is not None:
@@ -100,13 +168,13 @@ class Scheduler:
         """Prepare for another run. False if there is none left to make."""
         return True
 
-    def choose(self, ready: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
-        """Pick the task for the next step."""
-        return ready[0]
+    def choose(self, ready: Ready, steps: Sequence[Step]) -> int:
+        """Pick the rank of the next step."""
+        raise NotImplementedError
 
-    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
+    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> int:
         """Make a choice of data. The first option is the plain one."""
-        return self.choose(options, steps)
+        raise NotImplementedError
 
     def end(self, steps: Sequence[Step]) -> None:
         """Learn from a finished run."""

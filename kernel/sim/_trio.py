@@ -17,6 +17,8 @@ from trio.lowlevel import Task
 
 from ._errors import SimulationError
 
+TIMEOUT = "<timeout>"  # the name of a task that fires one
+
 _RUN, _THREADS = "trio._core._run", "trio._threads"
 _IO = ("trio._core._io_", "trio._socket", "trio._unix_pipes", "trio._windows_pipes")
 _SLEEPS = ("trio._timeouts", "kernel._waiters")
@@ -119,7 +121,7 @@ def probe() -> None:
     """In a run, try the private parts that the functions below read."""
     try:
         someone_waits_for_idle()
-        is_shared(0)
+        scopes_due(next_deadline())
         list(scopes_around(trio.lowlevel.current_task()))
     except (AttributeError, TypeError) as error:
         raise unsupported(error) from error
@@ -156,6 +158,13 @@ def waits_for_children(task: Task) -> bool:
     return any(frame.f_code.co_name == "__aexit__" for frame in waits_in(task, _RUN))
 
 
+def is_a_sleep(scope: trio.CancelScope) -> bool:
+    """Whether the scope is that of a sleep or a `Timer`, and so no timeout."""
+    status: Any = scope._cancel_status
+    tasks = status._tasks if status and not status._children else ()
+    return any(sleeps_until(task, scope.deadline) for task in tasks)
+
+
 def sleeps_until(task: Task, deadline: float) -> bool:
     """Whether the task's innermost scope is that of a sleep or a `Timer`, which ends then."""
     return any(frame.f_locals.get("deadline") == deadline for frame in waits_in(task, _SLEEPS))
@@ -164,6 +173,70 @@ def sleeps_until(task: Task, deadline: float) -> bool:
 def is_shared(deadline: float) -> bool:
     """Whether the earliest deadline may be that of two scopes."""
     return any(entry[0] == deadline for entry in _runner().deadlines._heap[1:3])
+
+
+def next_deadline() -> float:
+    return float(_runner().deadlines.next_deadline())
+
+
+def is_pending(deadline: float, scope: trio.CancelScope) -> bool:
+    return scope._registered_deadline == deadline
+
+
+def scopes_due(deadline: float) -> set[trio.CancelScope]:
+    """The scopes that have this deadline, which is the earliest."""
+    heap, places, scopes = _runner().deadlines._heap, [0], set()
+    for place in places:
+        if place < len(heap) and heap[place][0] <= deadline:
+            places += 2 * place + 1, 2 * place + 2
+            scopes.add(heap[place][2])
+    return {scope for scope in scopes if is_pending(deadline, scope)}
+
+
+def tasks_in(scope: trio.CancelScope) -> Iterator[Task]:
+    statuses = [scope._cancel_status] if scope._cancel_status else []
+    for status in statuses:
+        yield from status._tasks
+        statuses += status._children
+
+
+def wakes_cancelled(task: Task) -> bool:
+    """Whether the task's next step starts with `Cancelled`."""
+    return isinstance(getattr(task._next_send, "error", None), trio.Cancelled)
+
+
+@contextmanager
+def watch_scopes(
+    timed: Callable[[float, trio.CancelScope], None],
+    cancelled: Callable[[trio.CancelScope, str], None],
+) -> Iterator[None]:
+    """Within `take_over`, call these before a scope gets a deadline, and before it is cancelled.
+
+    `cancelled` gets trio's word for the source: "explicit", "deadline", "nursery" and so on.
+    """
+    thread = threading.get_ident()
+    scopes: Any = trio.CancelScope
+    try:
+        deadlines = sys.modules[_RUN].Deadlines
+        add, cancel = deadlines.add, scopes._cancel
+    except AttributeError as error:
+        raise unsupported(error) from error
+
+    def adding(self: object, deadline: float, scope: trio.CancelScope) -> None:
+        if threading.get_ident() == thread:
+            timed(deadline, scope)
+        add(self, deadline, scope)
+
+    def cancelling(scope: trio.CancelScope, reason: Any) -> None:
+        if threading.get_ident() == thread and reason and not scope._cancel_called:
+            cancelled(scope, reason.source)
+        cancel(scope, reason)
+
+    deadlines.add, scopes._cancel = adding, cancelling
+    try:
+        yield
+    finally:
+        deadlines.add, scopes._cancel = add, cancel
 
 
 def scopes_around(task: Task) -> Iterator[trio.CancelScope]:

@@ -19,12 +19,14 @@ from .._threads import local
 from .._util import leaves
 from ..stm import TVar
 from . import _trio
+from ._clock import Clock, hold_back_timeouts
 from ._errors import Deadlock, SimulationError
 from ._footprints import Footprints
-from ._report import TIMEOUT, Narrator, describe_deadlock, source_line
-from ._steps import DATA, Abandon, Outcome, Scheduler, Step, TaskId, Tracked
+from ._report import Narrator, describe_deadlock, source_line
+from ._steps import DATA, SKIP, Abandon, Outcome, Ready, Scheduler, Step, Tracked
 
 _PATIENCE = 1000  # steps that a runnable task waits at most, so that a spinning one cannot hang
+_OVERTIME = 10  # times `max_steps`, for a loop that polls until a deadline
 
 
 def current() -> World:
@@ -41,23 +43,28 @@ class World(trio.abc.Clock):
         self,
         scheduler: Scheduler,
         max_steps: int | None,
+        slack: float,
         narrator: Narrator | None = None,
+        *,
+        is_replay: bool = False,
     ) -> None:
         """With no `max_steps` the run may be of any length, and so its steps are not kept."""
         self._scheduler = scheduler
         self._footprints = Footprints() if scheduler.reduces else None
         self._max_steps = max_steps
         self._narrator = narrator
-        self._now = 0.0
+        self._clock = Clock(slack)
+        self._may_go_on = not is_replay  # past `max_steps`, once
+        self._skipped_at = -1
         self._epoch = self._began = self._count = self._digest = self._touched = self._unwound = 0
         self._overran = False
         self._stalled_at: int | None = None
         self._steps: list[Step] = []
         self._tasks: dict[Task, Tracked] = {}
-        self._ready: dict[TaskId, Tracked] = {}  # longest waiting first
+        self._ready = Ready()
         self._running: tuple[Tracked, Step, list[trio.Nursery]] | None = None
         self._just_ran: Tracked | None = None  # so it spawned or woke the tasks of the next batch
-        self._last: TaskId | None = None
+        self._last: Tracked | None = None
         self._exits: dict[object, list[int]] = {}  # the last steps of each nursery's tasks
         self._trios_own: set[Task] = set()
         self._scope = trio.CancelScope()
@@ -86,6 +93,7 @@ class World(trio.abc.Clock):
         notice = None if self._footprints is None else self._notice_primitive
         with ExitStack() as stand_ins:  # for all that a run replaces, until it ends
             stand_ins.enter_context(_trio.take_over(self._arrange, self._refuse_thread, notice))
+            stand_ins.enter_context(_trio.watch_scopes(self._timed, self._cancelled))
             state.hook = self
             try:
                 result = trio.run(main, clock=self)
@@ -110,18 +118,19 @@ class World(trio.abc.Clock):
         step.opaque = True
         options = tuple((DATA, value, *tracked.id) for value in range(n))
         try:
-            chosen = self._scheduler.draw(options, self._steps)
+            value = self._scheduler.draw(options, self._steps)
         except (Abandon, SimulationError) as verdict:
             self._stop(verdict)
             return 0
-        self._record(Step(chosen, options, False, self._epoch, [], opaque=True))
-        if chosen[1]:
-            self.tell(f"{what}: choice {chosen[1]} of 0 to {n - 1}")
-        return chosen[1]
+        self._record(Step(options[value], value, n, False, self._epoch, [], opaque=True))
+        if value:
+            self.tell(f"{what}: choice {value} of 0 to {n - 1}")
+        return value
 
     def tell(self, text: str) -> None:
         """Add a line to the report, if one is being written."""
         if self._narrator is not None:
+            self._narrator.at(self._clock.now)
             self._narrator.tell(text)
 
     # The clock. trio asks how long to sleep exactly when it has no task to run.
@@ -130,11 +139,11 @@ class World(trio.abc.Clock):
         pass
 
     def current_time(self) -> float:
-        return self._now
+        return self._clock.now
 
     def deadline_to_sleep_time(self, deadline: float) -> float:
         self._finish_step()
-        if self._ready or deadline <= self._now:
+        if self._ready.tasks or deadline <= self._clock.now:
             return 0
         statistics = trio.lowlevel.current_statistics()
         if statistics.run_sync_soon_queue_size:
@@ -144,9 +153,9 @@ class World(trio.abc.Clock):
         if self._verdict is not None:
             self._force_unwinding()
         elif deadline < math.inf:
-            if _trio.is_shared(deadline):
-                self._hold_back_timeouts(deadline)
-            self._now, self._epoch = deadline, self._epoch + 1
+            self._hold_back_timeouts(deadline)
+            self._clock.jump_to(deadline)
+            self._epoch += 1
             self._last = None  # it blocked, so to run another first preempts nothing
         elif self._tasks:
             cause = "every task is blocked, and no timer is pending"
@@ -154,28 +163,29 @@ class World(trio.abc.Clock):
         return 0
 
     def _hold_back_timeouts(self, deadline: float) -> None:
-        """Make a step of each timeout that is due along with a deadline of a task outside it.
+        for task, inside in hold_back_timeouts(deadline, self._tasks):
+            self._track(task, inside)
 
-        trio fires all that are due before it runs any task, so a timeout would win every tie.
-        """
-        due: set[Tracked] = set()
-        timeouts: dict[trio.CancelScope, list[Tracked]] = {}
-        for tracked in sorted(self._tasks.values(), key=lambda tracked: tracked.id):
-            for depth, scope in enumerate(_trio.scopes_around(tracked.task)):
-                if scope.deadline == deadline and not scope.cancel_called:
-                    due.add(tracked)
-                    if depth or not _trio.sleeps_until(tracked.task, deadline):
-                        timeouts.setdefault(scope, []).append(tracked)
-        just_after = math.nextafter(deadline, math.inf)
+    # Cancel scopes.
 
-        async def fire(scope: trio.CancelScope) -> None:
-            if scope.deadline == just_after:
-                scope.deadline = deadline
+    def _timed(self, deadline: float, scope: trio.CancelScope) -> None:
+        self._clock.protect(deadline, scope)
+        if self._narrator is not None and self._running is not None:
+            self._narrator.timed(scope, self._running[0])
 
-        for scope, inside in timeouts.items():
-            if len(inside) < len(due):
-                scope.deadline = just_after
-                self._track(trio.lowlevel.spawn_system_task(fire, scope, name=TIMEOUT), inside[0])
+    def _cancelled(self, scope: trio.CancelScope, source: str) -> None:
+        if self._verdict is not None:
+            return
+        if source == "deadline":
+            # trio raises `Cancelled` at a checkpoint through a scope that is due for ever.
+            if self._narrator and scope.deadline > -math.inf and not _trio.is_a_sleep(scope):
+                self._narrator.timed_out(scope, self._clock.now)
+        elif self._running is not None and source in ("explicit", "nursery"):
+            tracked, step, _ = self._running
+            if any(task is not tracked.task for task in _trio.tasks_in(scope)):
+                step.cancels_after = tracked.steps
+            if self._narrator and (source == "explicit" or step.cancels_after is not None):
+                self._narrator.cancelled(scope, tracked, source == "explicit")
 
     # The hook.
 
@@ -217,8 +227,8 @@ class World(trio.abc.Clock):
             self._finish_step()
         cause, self._just_ran = self._just_ran, None
         if self._verdict is not None:
-            batch += [tracked.task for tracked in self._ready.values()]
-            self._ready.clear()
+            batch += [tracked.task for tracked in self._ready.tasks.values()]
+            self._ready = Ready()
             self._unwound += 1
             if self._unwound > _PATIENCE:
                 self._force_unwinding()
@@ -234,8 +244,8 @@ class World(trio.abc.Clock):
             if cause is not None and cause.last_step is not None:
                 tracked.after.append(cause.last_step)
             tracked.ready_since = self._count
-            self._ready[tracked.id] = tracked
-        if self._ready and not batch:  # trio's own tasks go first
+            self._ready.add(tracked)
+        if self._ready.tasks and not batch:  # trio's own tasks go first
             self._start_step(batch)
 
     def _track(self, task: Task, parent: Tracked) -> Tracked:
@@ -245,20 +255,22 @@ class World(trio.abc.Clock):
 
     def _start_step(self, batch: list[Task]) -> None:
         if self._max_steps is not None and self._count >= self._max_steps:
-            return self._overrun()
-        ready, last = tuple(self._ready), self._last
-        staying = last in self._ready
-        if self._count - self._ready[ready[0]].ready_since > _PATIENCE + len(ready):
-            ready, staying = ready[:1], False
-        elif staying and last is not None:
-            place = ready.index(last)
-            ready = (last, *ready[:place], *ready[place + 1 :])
+            limit = _OVERTIME * self._max_steps
+            if not (self._may_go_on and self._clock.is_creeping_to(_trio.next_deadline(), limit)):
+                return self._overrun()
+            self._max_steps, self._may_go_on = self._max_steps + limit, False
+        ready, staying = self._ready, self._offer()
         try:
-            self._last = self._scheduler.choose(ready, self._steps)
+            rank = self._scheduler.choose(ready, self._steps)
         except (Abandon, SimulationError) as verdict:
             return self._stop(verdict)
-        tracked = self._ready.pop(self._last)
-        step = Step(tracked.id, ready, staying, self._epoch, tracked.after)
+        ready.arrivals.clear()
+        if rank == ready.size:
+            return self._skip(Step(SKIP, rank, ready.width, staying, self._epoch, [], True))
+        crept = self._clock.creep(len(ready.tasks))
+        self._last = tracked = ready.take(rank)
+        step = Step(tracked.id, rank, ready.width, staying, self._epoch, tracked.after)
+        step.may_skip, step.opaque = ready.may_skip, ready.may_skip or crept
         if self._footprints is not None:
             self._footprints.begin(tracked)
         tracked.after, tracked.waits_on = [], []
@@ -266,8 +278,31 @@ class World(trio.abc.Clock):
         self._began = self._count
         self._record(step)
         if self._narrator is not None:
-            self._narrator.begin(step, self._now)
+            self._narrator.begin(step, tracked, self._clock.now)
         return batch.append(tracked.task)
+
+    def _offer(self) -> bool:
+        """Set out the options for a step. True if the task of the last one can go on."""
+        ready, last = self._ready, self._last
+        size, since = len(ready.tasks), ready.oldest.ready_since
+        if self._count - since > _PATIENCE + size:
+            ready.offer(None, 1, False)
+            return False
+        # Between two looks at its clock, trio runs every task that is runnable.
+        is_fair = since > self._skipped_at or self._count == self._skipped_at
+        staying = last is not None and last.id in ready.tasks
+        may_skip = is_fair and self._clock.may_skip_to(_trio.next_deadline())
+        ready.offer(last if staying else None, size, may_skip)
+        return staying
+
+    def _skip(self, step: Step) -> None:
+        step.opaque = True
+        self._record(step)
+        self._skipped_at = self._count
+        self._hold_back_timeouts(deadline := _trio.next_deadline())
+        self._clock.skip_to(deadline)
+        if self._narrator is not None:
+            self._narrator.at(deadline, ", before the next step")
 
     def _finish_step(self) -> None:
         if self._running is None:
@@ -290,16 +325,17 @@ class World(trio.abc.Clock):
                 SimulationError(f"real I/O cannot be simulated: {remedy}, at {source_line(task)}")
             )
         if self._footprints is not None:
+            step.opaque |= self._clock.is_near(_trio.next_deadline())  # a skip may follow
             self._footprints.finish(step, tracked, self._tasks.values())
         if self._narrator is not None:
             self._narrator.finish(tracked)
-        tracked.last_step = self._began
+        tracked.last_step, tracked.steps = self._began, tracked.steps + 1
 
     def _record(self, step: Step) -> None:
         self._count += 1
         if self._max_steps is not None:
             self._steps.append(step)
-            for number in (*step.task, len(step.ready), self._touched):
+            for number in (*step.task, step.width, self._touched):
                 self._digest = (self._digest * 1_000_003 + number + 1) % 4_294_967_291
 
     # Ending early.
@@ -310,7 +346,7 @@ class World(trio.abc.Clock):
         stalled = [
             tracked
             for tracked in self._tasks.values()
-            if tracked.id not in self._ready
+            if tracked.id not in self._ready.tasks
             and (tracked.last_step or 0) < self._count // 2
             and all(scope.deadline == math.inf for scope in _trio.scopes_around(tracked.task))
             and not _trio.waits_for_children(tracked.task)

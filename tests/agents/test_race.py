@@ -88,7 +88,7 @@ def test_a_race_between_transactions_takes_one_value_in_every_schedule():
         state, [value] = await race_first(reader(a), reader(b)).step((0, 0), None)
         return state, value, a.statistics().size, b.statistics().size
 
-    assert outcomes(main) == {((1, 0), "a", 0, 1), ((0, 1), "b", 1, 0)}
+    assert outcomes(main, reduce=True) == {((1, 0), "a", 0, 1), ((0, 1), "b", 1, 0)}
 
 
 @pytest.mark.parametrize("rival", [slow(5, ["late"]), slow(0, [])])
@@ -140,7 +140,7 @@ def test_when_all_are_silent_only_the_last_transaction_commits():
         state, outputs = await agent.step((0, 0, 0), None)
         return state, len(outputs), a.statistics().size, b.statistics().size
 
-    assert outcomes(main) == {((0, 0, "b"), 0, 1, 0)}
+    assert outcomes(main, reduce=True) == {((0, 0, "b"), 0, 1, 0)}
 
 
 def test_a_cancelled_silent_race_keeps_effects_and_state_together():
@@ -169,7 +169,7 @@ def test_a_wrapped_transaction_commits_only_if_it_wins(wrap, before, after):
         state, [value] = await agent.step((before, before), None)
         return state, value, a.statistics().size, b.statistics().size
 
-    assert outcomes(main) == {((after, before), "a", 0, 1), ((before, after), "b", 1, 0)}
+    assert outcomes(main, reduce=True) == {((after, before), "a", 0, 1), ((before, after), "b", 1, 0)}
 
 
 @pytest.mark.parametrize("lift", [Agent.to_async, Agent.to_stm])

@@ -32,7 +32,7 @@ def test_the_correct_twin_never_fails(bug):
         (bugs.twenty_steps_ahead, ExceptionGroup, "0 preemptions"),
     ],
 )
-@pytest.mark.parametrize("strategy", [None, Exhaustive()])
+@pytest.mark.parametrize("strategy", [None, Exhaustive(reduce=True)])
 def test_a_failure_shrinks_to_the_fewest_preemptions_and_replays(bug, error, preemptions, strategy):
     with pytest.raises(ScheduleFailure, match=f"shrunk to {preemptions}:") as caught:
         explore(partial(bug, True), strategy=strategy)

@@ -48,7 +48,7 @@ def test_a_channel_keeps_each_writers_order_and_loses_nothing(policy):
             nursery.start_soon(write, "X")
             return "".join([await channel.outlet.receive() for _ in range(3)])
 
-    assert outcomes(main) == {"Xab", "aXb", "abX"}
+    assert outcomes(main, reduce=True) == {"Xab", "aXb", "abX"}
 
 
 def test_a_cancelled_reader_takes_nothing_and_passes_its_wake_up_on():
@@ -69,7 +69,7 @@ def test_a_cancelled_reader_takes_nothing_and_passes_its_wake_up_on():
         await together(partial(within, scope, partial(read, "a")), partial(read, "b"), write)
         return "".join(got)
 
-    assert outcomes(main) == {"b"}
+    assert outcomes(main, reduce=True) == {"b"}
 
 
 def test_a_cancelled_send_did_not_happen():
@@ -80,7 +80,7 @@ def test_a_cancelled_send_did_not_happen():
         await together(send, channel.outlet.receive, partial(cancel, scope))
         return scope.cancelled_caught, *await atomically(channel.outlet.drain)
 
-    assert outcomes(main) == {(True,), (False, "new")}
+    assert outcomes(main, reduce=True) == {(True,), (False, "new")}
 
 
 def test_closing_a_pipe_drains_through():
@@ -91,7 +91,7 @@ def test_closing_a_pipe_drains_through():
             await piped.inlet.aclose()
             return "".join([value async for value in piped.outlet])
 
-    assert outcomes(main) == {"ab"}
+    assert outcomes(main, reduce=True) == {"ab"}
 
 
 def test_a_cancelled_pipe_gives_a_prefix_and_leaves_no_task():
@@ -106,7 +106,7 @@ def test_a_cancelled_pipe_gives_a_prefix_and_leaves_no_task():
         await together(partial(within, scope, use), partial(cancel, scope))
         return "".join(got), count_tasks()
 
-    assert outcomes(main) == {("", 1), ("a", 1), ("ab", 1)}
+    assert outcomes(main, reduce=True) == {("", 1), ("a", 1), ("ab", 1)}
 
 
 def racer(outputs):
@@ -137,7 +137,7 @@ def test_only_the_winner_of_a_race_moves_on_even_under_cancellation(left, right,
         assert count_tasks() == 1
         return tuple(result)
 
-    assert outcomes(main) == {(), *expected}
+    assert outcomes(main, reduce=True) == {(), *expected}
 
 
 @explored

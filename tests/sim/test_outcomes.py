@@ -33,15 +33,37 @@ def test_two_tasks_of_three_transactions_have_twenty_interleavings(reduce, runs)
 
 def test_six_tasks_of_five_steps_on_separate_variables_need_one_run():
     fn = partial(appenders, 6, 5, shared=False)
-    assert explore(fn, strategy=Exhaustive()) == Exploration(runs=1, complete=True)
+    assert explore(fn, strategy=Exhaustive(reduce=True)) == Exploration(runs=1, complete=True)
+
+
+async def connect_once():
+    made = []
+
+    async def client():
+        await atomically(TVar(0).get)
+        if not made:
+            await atomically(TVar(0).get)
+            made.append(1)
+        await atomically(TVar(0).get)
+
+    await together(client, client)
+    return len(made)
+
+
+def test_the_default_assumes_nothing_and_a_reduced_result_names_its_assumption():
+    assert repr(outcomes(connect_once)) == "{1, 2}"
+    assert explore(connect_once, strategy=Exhaustive()).assumption is None
+    for reduced in outcomes(connect_once, reduce=True), explore(connect_once, 9, 0, Exhaustive(True)):
+        assert "shares no Python object" in reduced.assumption
+        assert reduced.assumption in repr(reduced)
 
 
 def test_a_search_that_cannot_finish_says_so():
     fn = partial(appenders, 2, 3)
-    assert len(outcomes(fn, runs=20)) == 20
+    assert len(outcomes(fn, reduce=True, runs=20)) == 20
     with pytest.raises(SimulationError, match="more than 19 schedules"):
-        outcomes(fn, runs=19)
-    assert not explore(fn, runs=19, strategy=Exhaustive()).complete
+        outcomes(fn, reduce=True, runs=19)
+    assert not explore(fn, runs=19, strategy=Exhaustive(reduce=True)).complete
 
 
 def random_program(seed):
@@ -108,7 +130,7 @@ def random_program(seed):
 def test_reduction_loses_no_outcome_of_a_random_program():
     for seed in range(30):
         fn = random_program(seed)
-        assert outcomes(fn) == outcomes(fn, reduce=False), seed
+        assert outcomes(fn, reduce=True) == outcomes(fn), seed
 
 
 def test_without_reduction_the_order_at_a_trio_lock_is_searched_too():
@@ -152,7 +174,7 @@ def test_equal_deadlines_are_a_choice_and_unequal_ones_are_not(receive, delay, e
             assert trio.current_time() == min(delay, 1)
         return result
 
-    assert outcomes(main) == expected
+    assert outcomes(main, slack=0) == expected  # exact time is the point
 
 
 def test_a_timeout_beats_an_equal_sleep_inside_it():

@@ -110,7 +110,7 @@ def test_every_real_result_is_among_the_outcomes(plans):
 @settings(max_examples=40)
 @given(plans(KINDS))
 def test_the_reduction_loses_no_outcome(plans):
-    assert outcomes(partial(follow, plans)) == outcomes(partial(follow, plans), reduce=False)
+    assert outcomes(partial(follow, plans), reduce=True) == outcomes(partial(follow, plans))
 
 
 @pytest.mark.parametrize("reduce", [True, False])
@@ -154,7 +154,7 @@ async def trio_locks_in_opposite_order():
 
 def test_the_reduced_search_finds_a_deadlock_in_plain_trio_and_shows_each_switch():
     with pytest.raises(ScheduleFailure) as caught:
-        explore(trio_locks_in_opposite_order, strategy=Exhaustive())
+        explore(trio_locks_in_opposite_order, strategy=Exhaustive(reduce=True))
     assert isinstance(caught.value.__cause__, Deadlock)
     line = trio_locks_in_opposite_order.__code__.co_firstlineno
     for task in range(2):
@@ -174,7 +174,7 @@ def test_the_reduced_search_finds_a_race_on_a_plain_variable_between_trios_check
         await together(add, add)
         return count
 
-    assert outcomes(main) == {1, 2}
+    assert outcomes(main, reduce=True) == {1, 2}
 
 
 def test_a_system_task_takes_turns_like_any_other():
@@ -184,7 +184,7 @@ def test_a_system_task_takes_turns_like_any_other():
         await trio.lowlevel.checkpoint()
         return x.value
 
-    assert outcomes(main) == {0, 1}
+    assert outcomes(main, reduce=True) == {0, 1}
 
 
 def test_errors_and_deadlocks_can_count_as_outcomes():
@@ -218,4 +218,4 @@ def test_the_order_in_which_tasks_first_block_is_searched():
                 await atomically(variable.set, value)
         return prize.value
 
-    assert outcomes(main) == {0, 1}
+    assert outcomes(main, reduce=True) == {0, 1}

@@ -74,7 +74,7 @@ def play(source, inputs, script=None, *, seeds=3, **options):
     """One run for each of a few schedules, which must agree on the outputs and on failing."""
     program = frontend.compile(source)
     run = partial(perform, program, inputs, script=script or {}, **options)
-    first, *others = (simulate(run, seed) for seed in range(seeds))
+    first, *others = (simulate(run, seed, slack=0) for seed in range(seeds))  # times are exact
     for other in others:
         assert (other.outputs, type(other.error)) == (first.outputs, type(first.error))
     return first

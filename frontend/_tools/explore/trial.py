@@ -147,7 +147,7 @@ class Sandbox:
 
         error, self._discarded = None, 0
         try:
-            simulate(run, trial.seed)
+            simulate(run, trial.seed, slack=0)  # as `plumb run --seed` does
         except RunError as raised:
             error = raised
         played = attrs.evolve(trial, lines={path: (*ls,) for path, ls in door.played.items() if ls})
