@@ -167,7 +167,9 @@ COMPACTION = (EXAMPLES / "compaction/compaction.plumb").read_text("utf-8")
 
 
 def test_compaction_loses_no_turn_under_any_schedule():
-    search = sim.explore(chat_with_compaction(COMPACTION), 5000, strategy=sim.Exhaustive(reduce=True))
+    search = sim.explore(
+        chat_with_compaction(COMPACTION), 5000, strategy=sim.Exhaustive(reduce=True)
+    )
     assert search.complete
 
 

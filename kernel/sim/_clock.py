@@ -14,6 +14,7 @@ from itertools import count
 
 import attrs
 import trio
+from attrs.validators import and_, ge, lt
 
 from . import _trio
 from ._steps import Tracked
@@ -28,7 +29,7 @@ _SHARE = 0.1  # of its length that a long timeout may lose to skips
 
 @attrs.define
 class Clock:
-    slack: float = attrs.field(validator=[attrs.validators.ge(0), attrs.validators.lt(math.inf)])
+    slack: float = attrs.field(validator=and_(ge(0.0), lt(math.inf)))
     now: float = 0.0
     _rounds: float = 0  # since no task could run
     _skipped: float = 0  # seconds, in all

@@ -169,7 +169,10 @@ def test_a_wrapped_transaction_commits_only_if_it_wins(wrap, before, after):
         state, [value] = await agent.step((before, before), None)
         return state, value, a.statistics().size, b.statistics().size
 
-    assert outcomes(main, reduce=True) == {((after, before), "a", 0, 1), ((before, after), "b", 1, 0)}
+    assert outcomes(main, reduce=True) == {
+        ((after, before), "a", 0, 1),
+        ((before, after), "b", 1, 0),
+    }
 
 
 @pytest.mark.parametrize("lift", [Agent.to_async, Agent.to_stm])

@@ -53,7 +53,10 @@ async def connect_once():
 def test_the_default_assumes_nothing_and_a_reduced_result_names_its_assumption():
     assert repr(outcomes(connect_once)) == "{1, 2}"
     assert explore(connect_once, strategy=Exhaustive()).assumption is None
-    for reduced in outcomes(connect_once, reduce=True), explore(connect_once, 9, 0, Exhaustive(True)):
+    for reduced in (
+        outcomes(connect_once, reduce=True),
+        explore(connect_once, 9, 0, Exhaustive(True)),
+    ):
         assert "shares no Python object" in reduced.assumption
         assert reduced.assumption in repr(reduced)
 
