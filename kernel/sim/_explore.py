@@ -32,12 +32,10 @@ class Exploration:
     """What `explore` did when it found no failure: how many `runs` it made.
 
     `complete` is true if every schedule that differs was tried, which only `Exhaustive` can know.
-    `assumption` is what that rests on, if `reduce` was asked for.
     """
 
     runs: int
     complete: bool
-    assumption: str | None = attrs.field(default=None, eq=False)
 
 
 class _Reduced(set[Any]):
@@ -117,7 +115,7 @@ def explore(
     for made, outcome in enumerate(_runs(test, scheduler, runs), 1):
         if _has_failed(outcome):
             _report(test, outcome, made, shrink)
-    return Exploration(made, not scheduler.begin(), ASSUMPTION if scheduler.reduces else None)
+    return Exploration(made, not scheduler.begin())
 
 
 @overload
