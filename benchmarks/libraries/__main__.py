@@ -19,6 +19,15 @@ ROOT = Path(__file__).parents[2]
 RELEASES = ROOT / ".venv-libraries"
 SEEDS = 5
 RUNS = 200
+HEADINGS = [
+    "Old, fixed",
+    "Bug",
+    "Simulator",
+    "trio",
+    "Paused trio",
+    "Fixed: simulator",
+    "Fixed: paused",
+]
 
 
 def install(requirement: str) -> Path:
@@ -62,11 +71,8 @@ def row(case: Case) -> str:
     cells = [
         f"{case.library} {case.old}, {case.fixed}",
         f"[{case.bug}](https://github.com/{case.source})",
-        *(
-            cell(search(case, version, way))
-            for version in (case.old, case.fixed)
-            for way in ("simulated", "plain")
-        ),
+        *(cell(search(case, case.old, way)) for way in ("simulated", "plain", "paused")),
+        *(cell(search(case, case.fixed, way)) for way in ("simulated", "paused")),
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -85,9 +91,8 @@ def main(libraries: list[str]) -> None:
             *case.needs,
         ):
             install(release)
-    print("| Old and fixed | Bug | Old: simulator | Old: trio | Fixed: simulator | Fixed: trio |")
-    print("|---" * 6 + "|")
-    with ThreadPoolExecutor(2) as pool:
+    print(f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|")
+    with ThreadPoolExecutor(4) as pool:  # real runs mostly sleep
         for line in pool.map(row, cases):
             print(line, flush=True)
 

@@ -73,8 +73,8 @@ CASES = [
     Case(
         "httpx-ws",
         "0.6.2",
-        "0.7.0",
-        "a ping and a message write at once",
+        "0.8.2",
+        "a ping collides with a message, or with the close",
         "kr8s-org/kr8s/issues/543",
         "httpx_websocket:messages_echo_while_pings_keep_the_line_alive",
         (*HTTPX, *WEBSOCKET, "trio-websocket==0.12.2"),

@@ -1,11 +1,15 @@
 """Runs one driver against the release that is first on the path, and prints what happened.
 
-python -m benchmarks.libraries.sample MODULE:FUNCTION simulated|plain SEEDS RUNS
+python -m benchmarks.libraries.sample MODULE:FUNCTION simulated|plain|paused SEEDS RUNS
 """
 
 import json
+import random
 import sys
+import time
+import traceback
 from collections.abc import Awaitable, Callable
+from functools import partial
 from importlib import import_module
 
 import trio
@@ -47,14 +51,45 @@ def replayed(test: Test, token: str) -> str:
     return ""
 
 
+class Pauses(trio.abc.Clock, trio.abc.Instrument):
+    """Real time on a busy machine: one step in 25 seems to take up to 60 ms."""
+
+    def __init__(self, chance: random.Random) -> None:
+        self._chance = chance
+        self._lost = 0.0
+
+    def start_clock(self) -> None:
+        pass
+
+    def current_time(self) -> float:
+        return time.perf_counter() + self._lost
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        return deadline - self.current_time()
+
+    def after_task_step(self, task: trio.lowlevel.Task) -> None:
+        if self._chance.random() < 1 / 25:
+            self._lost += self._chance.uniform(0, 0.06)
+
+
+def first_failure(run: Callable[[], None], runs: int) -> Finding:
+    for number in range(1, runs + 1):
+        try:
+            run()
+        except Exception as error:
+            traceback.print_exception(error)
+            return number, name_of(error)
+    return None, ""
+
+
 def plain(test: Test, seed: int, runs: int) -> Finding:
     """trio shuffles its tasks by itself, and takes no seed."""
-    for run in range(1, runs + 1):
-        try:
-            trio.run(test)
-        except Exception as error:
-            return run, name_of(error)
-    return None, ""
+    return first_failure(partial(trio.run, test), runs)
+
+
+def paused(test: Test, seed: int, runs: int) -> Finding:
+    clock = Pauses(random.Random(seed))
+    return first_failure(partial(trio.run, test, clock=clock, instruments=[clock]), runs)
 
 
 def load(driver: str) -> Test:
@@ -70,5 +105,5 @@ def load(driver: str) -> Test:
 
 if __name__ == "__main__":
     driver, way, seeds, runs = sys.argv[1:]
-    search = {"simulated": simulated, "plain": plain}[way]
+    search = {"simulated": simulated, "plain": plain, "paused": paused}[way]
     print(json.dumps([search(load(driver), seed, int(runs)) for seed in range(int(seeds))]))

@@ -4,7 +4,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 import trio
-from trio_websocket import ConnectionClosed, WebSocketRequest, open_websocket, serve_websocket
+from trio_websocket import (
+    ConnectionClosed,
+    WebSocketConnection,
+    WebSocketRequest,
+    open_websocket,
+    serve_websocket,
+)
 
 from .servers import HOST
 
@@ -25,16 +31,20 @@ async def echo(request: WebSocketRequest) -> None:
             await socket.send_message(await socket.get_message())
 
 
+async def report(socket: WebSocketConnection) -> None:
+    with suppress(ConnectionClosed):
+        while True:
+            await socket.send_message("reading")
+            await trio.sleep(0.01)
+
+
 async def a_sender_learns_that_the_server_has_closed() -> None:
     async def take_one(request: WebSocketRequest) -> None:
         socket = await request.accept()
         await socket.get_message()
 
     async with serving(take_one) as port, open_websocket(HOST, port, "/", use_ssl=False) as socket:
-        with suppress(ConnectionClosed):
-            while True:
-                await socket.send_message("reading")
-                await trio.sleep(0.01)
+        await report(socket)
 
 
 async def a_reader_learns_that_the_server_has_gone() -> None:
@@ -47,7 +57,9 @@ async def a_reader_learns_that_the_server_has_gone() -> None:
     async with (
         serving(close_in_a_hurry) as port,
         open_websocket(HOST, port, "/", use_ssl=False) as socket,
+        trio.open_nursery() as nursery,
     ):
+        nursery.start_soon(report, socket)
         with suppress(ConnectionClosed):
             while True:
                 await socket.get_message()
