@@ -19,49 +19,45 @@ _tickets = count()
 class _Queue(OrderedDict["Waiter", int]):
     """Waiters, with their tickets, that saw the same object in a variable."""
 
-    youngest = -1
     is_sorted = True  # only a waiter that has come to read other variables joins out of turn
 
 
 class Waiter:
     """One blocked call, under trio. It keeps its ticket, and so its place, as it retries."""
 
-    error: BaseException | None = None
     is_cancelled = False
-    is_due = False  # the commit that is being served has it in line
-    _is_asleep = False
 
     def __init__(self, run: object, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self.run, self.fn, self.args = run, fn, args
         self.ticket = next(_tickets)
         self.context = copy_context()
         self.result = PENDING
+        self.error: BaseException | None = None
         self.deadline: float | None = None
         self.seen: dict[Any, object] = {}  # by variable. It keeps each value's `id` unique
         self.task: Any = None
+        self.is_due = False  # the commit that is being served has it in line
+        self._is_asleep = False
 
     def join(self, variables: Iterable[Any]) -> None:
         """Wait on just these variables, as they are now."""
-        before, ticket = self.seen, self.ticket
-        self.seen = {}
+        before, self.seen = self.seen, {}
         for variable in variables:
             value = self.seen[variable] = variable._value
             if before and before.get(variable, PENDING) is value:
                 del before[variable]
                 continue
-            if variable._waiters is None:
-                variable._waiters = {}
-            if (queue := variable._waiters.get(id(value))) is None:
-                queue = variable._waiters[id(value)] = _Queue()
-            queue[self] = ticket
-            if ticket < queue.youngest:
+            if (queues := variable._waiters) is None:
+                queues = variable._waiters = {}
+            if (queue := queues.get(key := id(value))) is None:
+                queue = queues[key] = _Queue()
+            elif self.ticket < next(reversed(queue)).ticket:
                 queue.is_sorted = False
-            else:
-                queue.youngest = ticket
+            queue[self] = self.ticket
         for variable, value in before.items():
-            del (queue := variable._waiters[id(value)])[self]
+            del (queue := variable._waiters[key := id(value)])[self]
             if not queue:
-                del variable._waiters[id(value)]
+                del variable._waiters[key]
 
     def sleep(self) -> Awaitable[object]:
         """Sleep until `wake` or the deadline. `Cancelled` is raised only if there is no result."""

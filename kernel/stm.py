@@ -209,15 +209,18 @@ class Tx:
             if state.hook is not None:
                 writes = [variable for variable, _ in self._undo]
                 state.hook.saw(self._reads, writes, result is PENDING, waiter and waiter.task)
-        if self._undo:
-            is_awaited = False
-            with publishing:
-                for variable, _ in self._undo:
-                    variable._committed = variable._value
-                    if variable._waiters:
-                        is_awaited = True
-            if waiter is None and (is_awaited or self._actions):
-                _serve(state, self._undo, [], self)
+        if undo := self._undo:
+            if len(undo) == 1:  # no lock, as no thread can see half of one write
+                variable = undo[0][0]
+                variable._committed, awaited = variable._value, variable._waiters
+            else:
+                awaited = None
+                with publishing:
+                    for variable, _ in undo:
+                        variable._committed = variable._value
+                        awaited = awaited or variable._waiters
+            if waiter is None and (awaited or self._actions):
+                _serve(state, undo, [], self)
         return result  # type: ignore[no-any-return]
 
     def _act(self) -> None:

@@ -32,23 +32,22 @@ class ChannelStatistics:
 class Queue:
     """Values under a policy. Its calls retry and raise as those of a channel's ends do."""
 
-    _no: Literal[False] | None = False  # what `_writable` holds while the queue is full
-
     def __init__(self, policy: Policy, name: str) -> None:
         if not isinstance(policy, Policy):
             raise TypeError(f"expected a policy, such as Linear() or Bounded(8), not {policy!r}")
         self.policy, self.name = policy, name
-        self._capacity, self._push, self._pop = policy._capacity, policy._push, policy._pop
+        self._capacity = policy._capacity
         # The contents are (the policy's storage, size, the closed ends). A commit runs only the
         # waiters that saw another object than it leaves. So with one object for empty, a message
         # runs one reader of any number.
         self._empty: tuple[Any, int, str] = (None, 0, "")
-        seeded = (self._push(None, policy.seed), 1, "") if isinstance(policy, Latest) else None
+        seeded = (policy._push(None, policy.seed), 1, "") if isinstance(policy, Latest) else None
         self.contents = TVar(seeded or self._empty, name)
         # These exist only under the policies that need them. A blocked writer reads `_writable`
         # alone, so the traffic of a full queue does not run it.
         blocks = self._capacity is not None and not policy._drops
         self._writable = TVar[bool | None](True, f"{name}.writable") if blocks else None
+        self._no: Literal[False] | None = False  # what `_writable` holds when full
         self._dropped = TVar(0, f"{name}.dropped") if policy._drops else None
         self._unread = TVar(False, f"{name}.unread") if seeded else None  # a read takes nothing
 
@@ -58,13 +57,14 @@ class Queue:
         items, size, closed = self.contents.get(tx)
         if closed:
             refuse_write(closed)
-        items = self._push(items, value)  # before any change, as it may raise
-        if size != self._capacity:
-            size += 1
-            if size == self._capacity:
-                self._set_writable(tx, False)
-        elif self._dropped is not None:
-            _, items = self._pop(items)
+        items, size = (
+            self.policy._push(items, value),
+            size + 1,
+        )  # before any change, as it may raise
+        if size == self._capacity:
+            self._set_writable(tx, False)
+        elif self._dropped is not None and size - 1 == self._capacity:
+            items, size = self.policy._pop(items)[1], size - 1
             if self._unread is None or self._unread.get(tx):
                 self._dropped.set(tx, self._dropped.get(tx) + 1)
             else:
@@ -74,8 +74,8 @@ class Queue:
     def read(self, tx: Tx) -> Any:
         items, size, closed = self.contents.get(tx)
         if not size:
-            _refuse_read(tx, closed)
-        value, items = self._pop(items)
+            raise _ended(closed) if closed else tx.retry()
+        value, items = self.policy._pop(items)
         if self._unread is not None:
             self._unread.set(tx, False)
             return value
@@ -87,14 +87,14 @@ class Queue:
     def peek(self, tx: Tx) -> Any:
         items, size, closed = self.contents.get(tx)
         if not size:
-            _refuse_read(tx, closed)
-        return self._pop(items)[0]
+            raise _ended(closed) if closed else tx.retry()
+        return self.policy._pop(items)[0]
 
     def drain(self, tx: Tx) -> list[Any]:
         items, size, closed = self.contents.get(tx)
         values = []
         while items:
-            value, items = self._pop(items)
+            value, items = self.policy._pop(items)
             values.append(value)
         if self._unread is not None:
             self._unread.set(tx, False)
@@ -136,9 +136,7 @@ def refuse_write(closed: str) -> NoReturn:
     raise trio.BrokenResourceError("this channel's outlet is closed")
 
 
-def _refuse_read(tx: Tx, closed: str) -> NoReturn:
-    if not closed:
-        tx.retry()
+def _ended(closed: str) -> Exception:
     if "outlet" in closed:
-        raise trio.ClosedResourceError("this channel's outlet is closed")
-    raise trio.EndOfChannel
+        return trio.ClosedResourceError("this channel's outlet is closed")
+    return trio.EndOfChannel()
