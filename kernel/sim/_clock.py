@@ -27,7 +27,7 @@ _ROUND = 1e-4  # seconds, for each later one
 _SHARE = 0.1  # of its length that a long timeout may lose to skips
 
 
-@attrs.define
+@attrs.define(on_setattr=attrs.setters.NO_OP)
 class Clock:
     slack: float = attrs.field(validator=and_(ge(0.0), lt(math.inf)))
     now: float = 0.0
