@@ -96,6 +96,11 @@ asyncio_queue = partial(traffic, queue_ends, True)
 
 
 def batched() -> float:
+    """The best of three runs, as its yardstick is."""
+    return min(batches() for _ in range(3))
+
+
+def batches() -> float:
     channel: Channel[int, Any] = open_channel(Bounded(SIZE))
 
     def write(tx: Tx, first: int) -> None:
