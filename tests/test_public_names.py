@@ -42,7 +42,7 @@ MODULES = {
     "kernel.net": """Barrier Buffer Each Filter Function Initial Map Network Node Pass Port
         Protocol Race Recv Run Send Step Try With""",
     "kernel.sim": """Deadlock Exhaustive Exploration PCT Random Schedule ScheduleFailure
-        SimulationError explore outcomes replay schedules simulate""",
+        SimulationError explore open_host outcomes partition replay schedules simulate""",
     "kernel.journal": "JournalError",
     "frontend": f"""{ERRORS} Call Chat CompileError Diagnostic Failure File Journal Output
         Program Record Retracted SyncChat Text Thinking ToolUse compile load""",

@@ -3,6 +3,7 @@
 from ._errors import Deadlock, ScheduleFailure, SimulationError
 from ._exhaustive import Exhaustive
 from ._explore import Exploration, explore, outcomes, replay, simulate
+from ._hosts import open_host, partition
 from ._pct import PCT
 from ._random import Random
 from ._schedule import Schedule, schedules
@@ -17,7 +18,9 @@ __all__ = [
     "ScheduleFailure",
     "SimulationError",
     "explore",
+    "open_host",
     "outcomes",
+    "partition",
     "replay",
     "schedules",
     "simulate",

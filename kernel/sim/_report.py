@@ -38,6 +38,11 @@ def _running_line(task: Task) -> str:
     return _innermost(frames[: root + 1])
 
 
+def calling_line() -> str:
+    """Where this thread is now."""
+    return _innermost(traceback.walk_stack(sys._getframe()))
+
+
 def _innermost(frames: Iterable[tuple[FrameType, int]]) -> str:
     """The first line of the user's own code, and beside it that of a library which it is in."""
     library = kernel = None

@@ -20,7 +20,7 @@ from ._errors import SimulationError
 TIMEOUT = "<timeout>"  # the name of a task that fires one
 
 _RUN, _THREADS = "trio._core._run", "trio._threads"
-_IO = ("trio._core._io_", "trio._socket", "trio._unix_pipes", "trio._windows_pipes")
+_IO = ("trio._core._io_", "trio._unix_pipes", "trio._windows_pipes")
 _SLEEPS = ("trio._timeouts", "kernel._waiters")
 
 # Tasks can share state through the plain methods of these, with no checkpoint to show it.
@@ -151,6 +151,11 @@ def does_io(task: Task) -> bool:
             return True
         awaited = awaited.cr_await
     return type(awaited) is not GeneratorType and any(waits_in(task, _IO))
+
+
+def real_socket_calls() -> tuple[type, str]:
+    """The method through which trio's own sockets send, receive and accept."""
+    return sys.modules["trio._socket"]._SocketType, "_nonblocking_helper"
 
 
 def waits_for_children(task: Task) -> bool:

@@ -10,7 +10,7 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NoReturn
 
 import trio
 from trio.lowlevel import Task
@@ -22,7 +22,9 @@ from . import _trio
 from ._clock import Clock, hold_back_timeouts
 from ._errors import Deadlock, SimulationError
 from ._footprints import Footprints
-from ._report import Narrator, describe_deadlock, source_line
+from ._isolation import isolate
+from ._network import Network
+from ._report import Narrator, calling_line, describe_deadlock, source_line
 from ._steps import DATA, SKIP, Abandon, Outcome, Ready, Scheduler, Step, Tracked
 
 _PATIENCE = 1000  # steps that a runnable task waits at most, so that a spinning one cannot hang
@@ -67,6 +69,7 @@ class World(trio.abc.Clock):
         self._last: Tracked | None = None
         self._exits: dict[object, list[int]] = {}  # the last steps of each nursery's tasks
         self._trios_own: set[Task] = set()
+        self.network = Network(self)
         self._scope = trio.CancelScope()
         self._verdict: BaseException | None = None  # once set, the run only unwinds
 
@@ -74,6 +77,8 @@ class World(trio.abc.Clock):
         async def main() -> Any:
             with self._scope:
                 _trio.probe()
+                self._token = trio.lowlevel.current_trio_token()
+                stand_ins.enter_context(isolate(self.network))
                 root, init = trio.lowlevel.current_task(), trio.lowlevel.current_root_task()
                 assert init is not None
                 self._trios_own = {init}.union(*(n.child_tasks for n in init.child_nurseries))
@@ -110,7 +115,7 @@ class World(trio.abc.Clock):
     def choose(self, what: str, n: int) -> int:
         """The schedule's choice in `range(n)`, for a small `n`. 0 is the plain one.
 
-        It is 0 outside a step, as in a run that only unwinds. A report shows any other.
+        It is 0 outside a step, as in a run that only unwinds. A report shows any other, as `what`.
         """
         if n < 2 or self._running is None or self._verdict is not None:
             return 0
@@ -123,7 +128,7 @@ class World(trio.abc.Clock):
             self._stop(verdict)
             return 0
         self._record(Step(options[value], value, n, False, self._epoch, [], opaque=True))
-        if value:
+        if value and what:
             self.tell(f"{what}: choice {value} of 0 to {n - 1}")
         return value
 
@@ -132,6 +137,23 @@ class World(trio.abc.Clock):
         if self._narrator is not None:
             self._narrator.at(self._clock.now)
             self._narrator.tell(text)
+
+    def refuse(self, message: str) -> NoReturn:
+        """End the run with a `SimulationError`, even if the code under test catches it."""
+        error = SimulationError(f"{message}, at {calling_line()}")
+        if trio.lowlevel.in_trio_run():
+            self._stop(error)
+        else:
+            self._token.run_sync_soon(self._stop, error)
+        raise error
+
+    def start_unscheduled(self, fn: Callable[[], Awaitable[None]]) -> bool:
+        """Start a task whose steps go first, and are no choices. False if the run is ending."""
+        try:
+            self._trios_own.add(trio.lowlevel.spawn_system_task(fn))
+        except RuntimeError:
+            return False
+        return True
 
     # The clock. trio asks how long to sleep exactly when it has no task to run.
 

@@ -1,0 +1,441 @@
+"""TCP in memory, as Linux shows it to a non-blocking `socket.socket`.
+
+A connection is two sockets. Each sends packets that arrive in order, or wait: for their delay to
+pass, for a partition to heal, or for a host to start.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+import struct
+from collections import deque
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import partial
+from typing import Any, Self
+
+import trio
+
+from ._network import ANY, Machine, Network
+
+_DELAY = 0.001  # seconds: a thousand late packets in a row are still within a usual timeout
+_BUFFERS = (256 * 1024, 16 * 1024)  # the bytes that may be sent and not yet read
+_MOST_CUTS = 128
+
+_REUSEADDR = socket.SOL_SOCKET, socket.SO_REUSEADDR
+_REUSEPORT = socket.SOL_SOCKET, getattr(socket, "SO_REUSEPORT", -1)
+_LINGER = socket.SOL_SOCKET, socket.SO_LINGER
+_V6ONLY = socket.IPPROTO_IPV6, socket.IPV6_V6ONLY
+
+
+class _Flag(Enum):
+    SYN = auto()
+    FIN = auto()
+    RST = auto()
+
+
+def error(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
+
+
+class Socket:
+    """A call that would block raises `BlockingIOError`. Then `wait` for it."""
+
+    type = socket.SOCK_STREAM
+
+    def __init__(self, network: Network, machine: Machine, family: int, proto: int) -> None:
+        self.network, self.machine = network, machine
+        self.family, self.proto = socket.AddressFamily(family), proto
+        self._waiting: dict[Callable[[], bool], trio.Event] = {}
+        self.closed = self.connecting = self.sent_fin = False
+        self._options: dict[tuple[int, int], Any] = {}
+        self._local = ANY[family == socket.AF_INET6], 0
+        self._remote = "", 0
+        self._peer: Socket | None = None
+        self._backlog: deque[Socket] | None = None  # not None once it listens
+        self._outbox: deque[tuple[float, bytes | _Flag]] = deque()  # each with its time to arrive
+        self._inbox = bytearray()
+        self._unread = self._capacity = self._error = 0
+        self._got_fin = self._reset = self._shut_for_reading = False
+        self._pipe: tuple[int, int] | None = None
+        self._pipe_is_full = False
+        network.sockets.append(self)
+
+    def __repr__(self) -> str:
+        return f"{self.machine.name}:{self._local[1]}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(socket.socket, name):
+            raise AttributeError(name)
+        return lambda *_, **__: self.network.world.refuse(
+            f"socket.socket.{name} cannot be simulated: use trio's or anyio's sockets"
+        )
+
+    # Options and addresses.
+
+    def setsockopt(self, level: int, name: int, value: Any, optlen: int | None = None) -> None:
+        self._check_open()
+        self._options[level, name] = int(value) if isinstance(value, int) else bytes(value or 0)
+
+    def getsockopt(self, level: int, name: int, buflen: int | None = None) -> Any:
+        self._check_open()
+        facts = {
+            (socket.SOL_SOCKET, socket.SO_ACCEPTCONN): int(self._backlog is not None),
+            (socket.SOL_SOCKET, socket.SO_TYPE): int(self.type),
+            (socket.SOL_SOCKET, socket.SO_SNDBUF): _BUFFERS[0],
+            (socket.SOL_SOCKET, socket.SO_RCVBUF): _BUFFERS[0],
+        }
+        value = (facts | self._options).get((level, name), 0)
+        packed = struct.pack("i", value) if isinstance(value, int) else value
+        return packed[:buflen] if buflen else struct.unpack_from("i", packed)[0]
+
+    def setblocking(self, flag: object) -> None:
+        """It never blocks, and no call that would is offered."""
+
+    settimeout = set_inheritable = setblocking
+
+    def getsockname(self) -> tuple[Any, ...]:
+        self._check_open()
+        return self._shown(*self._local)
+
+    def getpeername(self) -> tuple[Any, ...]:
+        self._check_connected()
+        return self._shown(*self._remote)
+
+    def _shown(self, address: str, port: int) -> tuple[Any, ...]:
+        if self.family == socket.AF_INET:
+            return address, port
+        return address if ":" in address else f"::ffff:{address}", port, 0, 0
+
+    def _resolve(self, where: Any) -> tuple[str, int]:
+        """An address and port, with an IPv4 address as such even for an IPv6 socket."""
+        self._check_open()
+        host, port, *_ = where
+        if not 0 <= port <= 65535:
+            raise OverflowError("port must be 0-65535")
+        flags = socket.AI_PASSIVE | socket.AI_V4MAPPED
+        found = self.network.getaddrinfo(host or None, port, self.family, self.type, 0, flags)
+        return found[0][4][0].removeprefix("::ffff:"), port
+
+    def _covers(self, address: str) -> bool:
+        if self._local[0] == "::":
+            return ":" in address or not self._options.get(_V6ONLY)
+        return self._local[0] == address or (self._local[0] == "0.0.0.0" and ":" not in address)
+
+    def _check_free(self) -> None:
+        for other in self.machine.ports.get(self._local[1], ()):
+            if other is not self and (
+                self._covers(other._local[0]) or other._covers(self._local[0])
+            ):
+                ways = (_REUSEPORT, _REUSEADDR) if other._backlog is None else (_REUSEPORT,)
+                if not any(self._options.get(way) and other._options.get(way) for way in ways):
+                    raise error(errno.EADDRINUSE)
+
+    def _take(self, address: str, port: int) -> None:
+        self._local = address, port or self.network.free_port(self.machine)
+        self.machine.ports.setdefault(self._local[1], []).append(self)
+
+    def bind(self, where: Any) -> None:
+        address, port = self._resolve(where)
+        if self._local[1]:
+            raise error(errno.EINVAL)
+        if not self.machine.has(address):
+            raise error(errno.EADDRNOTAVAIL)
+        unbound, self._local = self._local, (address, port)
+        try:
+            self._check_free()
+        finally:
+            self._local = unbound
+        self._take(address, port)
+
+    # Making connections.
+
+    def listen(self, backlog: int = 0) -> None:
+        self._check_open()
+        if self._peer is not None:
+            raise error(errno.EINVAL)
+        if not self._local[1]:
+            self._take(*self._local)
+        self._check_free()
+        self._backlog = self._backlog or deque()
+        self.network.deliver()
+
+    def take_connection(self) -> tuple[Socket, tuple[Any, ...]]:
+        self._check_open()
+        if self._backlog is None:
+            raise error(errno.EINVAL)
+        if not self._backlog:
+            raise BlockingIOError
+        accepted = self._backlog.popleft()
+        self._notify()
+        return accepted, accepted._shown(*accepted._remote)
+
+    def start_connecting(self, where: Any) -> None:
+        address, port = self._resolve(where)
+        if self._peer is not None or self._backlog is not None or self.connecting:
+            raise error(errno.EISCONN)
+        address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+        if address not in self.network.machines and not self.machine.has(address):
+            raise error(errno.ENETUNREACH)
+        if not self._local[1]:
+            self._take(*self._local)
+        if address in self.network.machines:
+            self._local = self.machine.address, self._local[1]
+        elif self._local[0] in ANY:
+            self._local = "::1" if ":" in address else "127.0.0.1", self._local[1]
+        self._remote, self.connecting = (address, port), True
+        self._post(_Flag.SYN)
+
+    def finish_connecting(self) -> None:
+        if self._peer is None:
+            raise error(errno.ETIMEDOUT if self.connecting else errno.ECONNREFUSED)
+
+    def _find_listener(self, machine: Machine) -> Socket | None:
+        address, port = self._remote
+        bound = machine.ports.get(port, ())
+        return next((s for s in bound if s._backlog is not None and s._covers(address)), None)
+
+    def _admit(self, client: Socket) -> None:
+        assert self._backlog is not None
+        server = Socket(self.network, self.machine, self.family, self.proto)
+        server._options, server._remote = dict(self._options), client._local
+        server._take(*client._remote)
+        server._peer, client._peer = client, server
+        self._backlog.append(server)
+        self._notify()
+
+    # Data.
+
+    def is_readable(self) -> bool:
+        ended = self._got_fin or self._reset or self._shut_for_reading
+        return bool(self._inbox or self._backlog or ended)
+
+    def is_writable(self) -> bool:
+        has_room = self._unread < (self._capacity or _BUFFERS[0])
+        return not self.connecting and (has_room or self._reset or self.sent_fin)
+
+    def read(self, size: int, flags: int) -> bytes:
+        self._check_open()
+        if size < 0:
+            raise ValueError("negative buffersize in recv")
+        if self._peer is None:
+            raise error(errno.ENOTCONN)
+        if size and not self.is_readable():
+            raise BlockingIOError
+        if size and not self._inbox and not self._got_fin:
+            self._raise_error()
+        data = bytes(self._inbox[:size])
+        if not flags & socket.MSG_PEEK:
+            del self._inbox[:size]
+            self._peer._unread -= len(data)
+            self._peer._notify()
+            self._notify()
+        return data
+
+    def write(self, data: Any) -> int:
+        self._check_open()
+        with memoryview(data) as view, view.cast("B") as octets:
+            if not self.machine.up:
+                return len(octets)
+            self._raise_error()
+            if self._peer is None or self._reset or self.sent_fin:
+                raise error(errno.EPIPE)
+            if not self._capacity and self._unread + len(octets) > min(_BUFFERS):
+                self._capacity = _BUFFERS[self._choose("has a small buffer", len(_BUFFERS))]
+            if not self.is_writable():
+                raise BlockingIOError
+            taken = bytes(octets[: (self._capacity or _BUFFERS[0]) - self._unread])
+        if taken:
+            self._unread += len(taken)
+            prompt = self._choose_prompt(len(taken))
+            for part, late in (taken[:prompt], False), (taken[prompt:], True):
+                if part:
+                    self._post(part, late)
+        return len(taken)
+
+    def _choose_prompt(self, size: int) -> int:
+        """How many bytes of a write arrive at once. The rest are late."""
+        way = self._choose("delays a write", 2 if size == 1 else 3 if size <= 8 else 5)
+        if way == 2:
+            cuts = min(size - 1, _MOST_CUTS)
+            prompt = 1 + self._choose("cuts it", cuts) * (size - 1) // cuts
+        else:  # the ends of a long write get extra tries, as lengths and delimiters are there
+            prompt = {0: size, 1: 0, 3: 1, 4: size - 1}[way]
+        if way:
+            self.network.world.tell(f"{prompt} of {size} bytes reach {self._peer}, the rest later")
+        return prompt
+
+    def _choose(self, what: str, n: int) -> int:
+        return self.network.world.choose(f"{self} {what}", n)
+
+    # Ending.
+
+    def shutdown(self, how: int) -> None:
+        self._check_connected()
+        self._shut_for_reading |= how != socket.SHUT_WR
+        if how != socket.SHUT_RD:
+            self._send_fin()
+        self._notify()
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        if self._local[1]:
+            self.machine.ports[self._local[1]].remove(self)
+        for waiting in self._backlog or ():
+            waiting.abort()
+            waiting.close()
+        if self._inbox or self._lingers_for_no_time():
+            self.abort()
+        elif self._peer is not None and not self._reset:
+            self._send_fin()
+        self.close_pipe()
+        self._notify()
+
+    def abort(self) -> None:
+        """Reset the connection, if there is one."""
+        if self._peer is not None and not self._reset:
+            self._reset = True
+            self._post(_Flag.RST)
+
+    def lose_power(self) -> None:
+        self._outbox.clear()
+        self._notify()
+
+    def forget(self, successor: Machine) -> None:
+        """Its machine has crashed, and `successor` knows nothing of the connection."""
+        if self._peer is not None and self._peer.machine is not self.machine:
+            stranger = Socket(self.network, successor, self.family, self.proto)
+            stranger._local, stranger._peer, stranger.closed = self._local, self._peer, True
+            self._peer._peer = stranger
+            stranger.abort()
+
+    def _lingers_for_no_time(self) -> bool:
+        on, seconds = struct.unpack("ii", self._options.get(_LINGER, bytes(8)))
+        return bool(on and not seconds)
+
+    def _send_fin(self) -> None:
+        if not self.sent_fin and self._peer is not None:
+            self.sent_fin = True
+            matters = self.machine.up and not self._peer.closed and not self._outbox
+            self._post(_Flag.FIN, matters and self._choose("delays its end of file", 2) == 1)
+
+    # Packets.
+
+    def _post(self, packet: bytes | _Flag, late: bool = False) -> None:
+        if not self.machine.up:
+            return
+        world = self.network.world
+        due = world.current_time()
+        if late and world.start_unscheduled(partial(self._flush_at, due + _DELAY)):
+            due += _DELAY
+        self._outbox.append((due, packet))
+        self.network.sending[self] = None
+        self.flush()
+
+    async def _flush_at(self, due: float) -> None:
+        await trio.sleep_until(due)
+        self.flush()
+
+    def flush(self) -> None:
+        """Deliver the packets that can arrive now."""
+        network, outbox = self.network, self._outbox
+        while outbox and outbox[0][0] <= network.world.current_time():
+            peer = self._peer
+            target = peer.machine if peer else network.machines.get(self._remote[0], self.machine)
+            if not network.connects(self.machine, target):
+                return
+            if peer is not None:
+                peer._receive(outbox.popleft()[1])
+                continue
+            listener = None if self.closed else self._find_listener(target)
+            if listener is not None:
+                listener._admit(self)
+            elif target.booting and target is not self.machine:
+                return
+            elif not self.closed:
+                network.world.tell(f"{target.name}:{self._remote[1]} refuses {self}")
+            outbox.clear()
+            self.connecting = False
+            self._notify()
+        if not outbox:
+            network.sending.pop(self, None)
+
+    def _receive(self, packet: bytes | _Flag) -> None:
+        if self._reset:
+            return
+        if packet is _Flag.RST:
+            if not self.closed:
+                self.network.world.tell(f"{self._peer} resets its connection to {self}")
+            self._reset, self._error = True, errno.EPIPE if self._got_fin else errno.ECONNRESET
+            self._outbox.clear()
+        elif isinstance(packet, _Flag):
+            self._got_fin = True
+        elif self.closed:
+            self.abort()
+        else:
+            self._inbox += packet
+        self._notify()
+
+    def _raise_error(self) -> None:
+        """Linux reports a reset once."""
+        number, self._error = self._error, 0
+        if number:
+            raise error(number)
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise error(errno.EBADF)
+
+    def _check_connected(self) -> None:
+        self._check_open()
+        if self._peer is None or self._reset:
+            raise error(errno.ENOTCONN)
+
+    # Readiness.
+
+    def fileno(self) -> int:
+        """A pipe that is readable when the socket is, since connection pools poll that."""
+        if self.closed:
+            return -1
+        self._pipe = self._pipe or os.pipe()
+        self._mirror()
+        return self._pipe[0]
+
+    def close_pipe(self) -> None:
+        for end in self._pipe or ():
+            os.close(end)
+        self._pipe = None
+
+    def _mirror(self) -> None:
+        if self._pipe is not None and self._pipe_is_full != self.is_readable():
+            self._pipe_is_full = not self._pipe_is_full
+            os.write(self._pipe[1], b".") if self._pipe_is_full else os.read(self._pipe[0], 1)
+
+    async def wait(self, is_ready: Callable[[], bool]) -> None:
+        """Wait until `is_readable` or `is_writable`."""
+        if is_ready in self._waiting:
+            raise trio.BusyResourceError("another task is already reading / writing this socket")
+        self._waiting[is_ready] = ready = trio.Event()
+        try:
+            self._notify()
+            await ready.wait()
+        finally:
+            del self._waiting[is_ready]
+        if self.closed or not self.machine.up:
+            raise trio.ClosedResourceError("another task closed this socket")
+
+    def _notify(self) -> None:
+        self._mirror()
+        for is_ready, ready in self._waiting.items():
+            if is_ready() or self.closed or not self.machine.up:
+                ready.set()
