@@ -91,6 +91,12 @@ class Host:
             sock.close()
 
 
+def _key(name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a host is given by its name, such as 'db', not by {name!r}")
+    return canonical(name)
+
+
 @asynccontextmanager
 async def open_host(name: str, serve: Callable[[], Awaitable[object]]) -> AsyncIterator[Host]:
     """Run `serve()` as a machine with that name, and with its own ports and localhost.
@@ -98,7 +104,7 @@ async def open_host(name: str, serve: Callable[[], Awaitable[object]]) -> AsyncI
     Until the new host has had the chance to listen, a connection to it waits. An error in `serve`
     is raised here. Leaving the block cancels `serve`, and closes the host's sockets.
     """
-    network, name = current().network, canonical(name)
+    network, name = current().network, _key(name)
     if name == "localhost" or not re.fullmatch(r"(?![\d.]+$)[\w.-]+", name):
         raise ValueError(f"{name!r} cannot name a host: use a name such as 'db' or 'api.test'")
     if name in network.names:
@@ -130,7 +136,7 @@ async def open_host(name: str, serve: Callable[[], Awaitable[object]]) -> AsyncI
 @contextmanager
 def partition(name: str, *names: str) -> Iterator[None]:
     """Separate these hosts from all the rest. Packets between the two sides wait until it ends."""
-    network, side = current().network, [canonical(each) for each in (name, *names)]
+    network, side = current().network, [_key(each) for each in (name, *names)]
     for each in side:
         if each not in network.names:
             raise ValueError(f"no open host is named {each!r}: there are {list(network.names)}")

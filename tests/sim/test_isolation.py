@@ -1,0 +1,126 @@
+"""Nothing leaves a simulation. The tests aim only at their own listener, and at reserved names."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import pytest
+import trio
+
+from kernel import sim
+from kernel.sim import _network
+
+
+@pytest.fixture
+def listener():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        yield listener
+
+
+def refused(call, name):
+    async def main():
+        with suppress(sim.SimulationError):  # catching it does not help
+            result = call()
+            if result is not None:
+                await result
+
+    with pytest.raises(sim.SimulationError, match=f"{name}.* at test_isolation.py"):
+        sim.simulate(main)
+
+
+def test_a_real_listener_is_out_of_reach(listener):
+    address = listener.getsockname()
+
+    async def connect():
+        with trio.socket.socket() as sock, pytest.raises(ConnectionRefusedError):
+            await sock.connect(address)
+
+    sim.simulate(connect)
+    refused(lambda: socket.socket().connect(address), "socket.socket.connect")
+    with socket.socket() as earlier, socket.socket(type=socket.SOCK_DGRAM) as datagrams:
+        refused(lambda: earlier.connect(address), "socket.socket.connect")
+        refused(lambda: earlier.connect_ex(address), "socket.socket.connect_ex")
+        refused(lambda: earlier.bind(("127.0.0.1", 0)), "socket.socket.bind")
+        refused(lambda: datagrams.sendto(b"x", address), "socket.socket.sendto")
+    with pytest.raises(BlockingIOError):
+        listener.accept()
+
+
+def test_a_connection_from_before_the_run_carries_nothing(listener):
+    with socket.create_connection(listener.getsockname()) as client:
+        listener.setblocking(True)
+        with listener.accept()[0] as server:
+            refused(lambda: client.sendall(b"x"), "real I/O")
+            refused(lambda: client.send(b"x"), "real I/O")
+            refused(lambda: trio.socket.from_stdlib_socket(client).send(b"x"), "real I/O")
+            client.close()
+            assert server.recv(1) == b""
+
+
+def test_names_are_looked_up_in_the_simulation_alone(monkeypatch):
+    real = _network._getaddrinfo
+
+    def only_numbers(host, port, family, type, proto, flags):
+        assert flags & socket.AI_NUMERICHOST
+        return real(host, port, family, type, proto, flags)
+
+    monkeypatch.setattr(_network, "_getaddrinfo", only_numbers)
+
+    async def main():
+        async with sim.open_host("db.test", trio.sleep_forever):
+            assert socket._socket.getaddrinfo is not real
+            [(*_, address)] = await trio.socket.getaddrinfo("db.test", 80, type=socket.SOCK_STREAM)
+            assert address == (socket.gethostbyname("db.test"), 80) == ("10.0.0.2", 80)
+            assert await trio.socket.getnameinfo(address, socket.NI_NUMERICSERV) == (
+                "db.test",
+                "80",
+            )
+            with pytest.raises(socket.gaierror):
+                socket.getaddrinfo("nowhere.invalid", 80)
+            with pytest.raises(socket.gaierror):
+                await trio.open_tcp_stream("nowhere.invalid", 80)
+
+    sim.simulate(main)
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda: trio.socket.socket(type=socket.SOCK_DGRAM), "UDP"),
+        (lambda: socket.socket(type=socket.SOCK_DGRAM), "UDP"),
+        (lambda: trio.socket.socket(socket.AF_UNIX), "Unix sockets"),
+        (lambda: trio.socket.socket().dup(), "dup"),
+        (lambda: socket.gethostbyaddr("127.0.0.1"), "gethostbyaddr"),
+        (lambda: subprocess.run([sys.executable, "-c", ""]), "subprocesses"),
+        (lambda: os.system("exit"), "subprocesses"),
+    ],
+)
+def test_what_cannot_be_simulated_is_refused_by_name(call, name):
+    refused(call, name)
+
+
+def test_other_threads_and_later_code_have_real_sockets(listener):
+    running, done = threading.Event(), threading.Event()
+
+    def outsider():
+        running.wait()
+        try:
+            socket.create_connection(listener.getsockname()).close()
+        finally:
+            done.set()
+
+    async def main():
+        running.set()
+        done.wait()
+
+    before = dict(vars(socket.socket))
+    (thread := threading.Thread(target=outsider)).start()
+    sim.simulate(main)
+    thread.join()
+    assert dict(vars(socket.socket)) == before
+    listener.settimeout(5)
+    listener.accept()[0].close()
