@@ -1,13 +1,14 @@
 import asyncio
 import runpy
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernel import TPromise, atomically, atomically_nowait
+from kernel import TPromise, atomically, atomically_nowait, sim
 from tests.support.tasks import on_both_loops
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "kernel"
@@ -35,13 +36,23 @@ PRINTS = {
 
 
 def test_every_kernel_example_is_in_the_table():
-    assert {path.stem for path in EXAMPLES.glob("*.py")} == PRINTS.keys()
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*PRINTS, "replicated_store"}
 
 
 @pytest.mark.parametrize("name", PRINTS)
 async def test_a_kernel_example_prints_what_it_should(name, autojump_clock, capsys):
     await runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"]()
     assert capsys.readouterr().out.splitlines() == PRINTS[name]
+
+
+def test_the_simulator_finds_the_stores_bug_and_passes_its_fix(capsys):
+    store = runpy.run_path(str(EXAMPLES / "replicated_store.py"))
+    sim.simulate(partial(store["a_confirmed_write_survives"], False), schedule=sim.Schedule())
+    store["main"]()
+    assert capsys.readouterr().out.splitlines() == [
+        "with the bug: a confirmed write is lost",
+        "with the fix: 30 runs pass",
+    ]
 
 
 def test_the_pool_prints_the_same_under_asyncio(capsys):
