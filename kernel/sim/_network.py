@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import _socket
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from ipaddress import IPv4Address, ip_address
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 import attrs
 
-if TYPE_CHECKING:
-    from ._tcp import Socket
-    from ._world import World
+Socket: TypeAlias = Any  # of `_tcp`, which is built on this module
 
 _FIRST_ADDRESS = IPv4Address("10.0.0.1")
 _LOOPBACK = ("127.0.0.1", "::1")
 ANY = ("0.0.0.0", "::")
 
 _getaddrinfo, _getnameinfo = _socket.getaddrinfo, _socket.getnameinfo  # given only numbers
+
+
+class World(Protocol):
+    """What the network needs of its run."""
+
+    def current_time(self) -> float: ...
+    def choose(self, what: str, n: int) -> int: ...
+    def tell(self, text: str) -> None: ...
+    def refuse(self, message: str) -> NoReturn: ...
+    def start_unscheduled(self, fn: Callable[[], Awaitable[None]]) -> bool: ...
 
 
 @attrs.define(eq=False)

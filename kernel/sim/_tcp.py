@@ -249,7 +249,7 @@ class Socket:
             if self._peer is None or self._reset or self.sent_fin:
                 raise error(errno.EPIPE)
             if not self._capacity and self._unread + len(octets) > min(_BUFFERS):
-                self._capacity = _BUFFERS[self._choose("has a small buffer", len(_BUFFERS))]
+                self._capacity = _BUFFERS[self._happens("has a small buffer")]
             if not self.is_writable():
                 raise BlockingIOError
             taken = bytes(octets[: (self._capacity or _BUFFERS[0]) - self._unread])
@@ -263,18 +263,21 @@ class Socket:
 
     def _choose_prompt(self, size: int) -> int:
         """How many bytes of a write arrive at once. The rest are late."""
-        way = self._choose("delays a write", 2 if size == 1 else 3 if size <= 8 else 5)
+        choose = self.network.world.choose
+        way = choose("", 2 if size == 1 else 3 if size <= 8 else 5)
         if way == 2:
             cuts = min(size - 1, _MOST_CUTS)
-            prompt = 1 + self._choose("cuts it", cuts) * (size - 1) // cuts
+            prompt = 1 + choose("", cuts) * (size - 1) // cuts
         else:  # the ends of a long write get extra tries, as lengths and delimiters are there
             prompt = {0: size, 1: 0, 3: 1, 4: size - 1}[way]
         if way:
             self.network.world.tell(f"{prompt} of {size} bytes reach {self._peer}, the rest later")
         return prompt
 
-    def _choose(self, what: str, n: int) -> int:
-        return self.network.world.choose(f"{self} {what}", n)
+    def _happens(self, what: str) -> bool:
+        if chosen := bool(self.network.world.choose("", 2)):
+            self.network.world.tell(f"{self} {what}")
+        return chosen
 
     # Ending.
 
@@ -327,7 +330,7 @@ class Socket:
         if not self.sent_fin and self._peer is not None:
             self.sent_fin = True
             matters = self.machine.up and not self._peer.closed and not self._outbox
-            self._post(_Flag.FIN, matters and self._choose("delays its end of file", 2) == 1)
+            self._post(_Flag.FIN, matters and self._happens("has its end of file delayed"))
 
     # Packets.
 

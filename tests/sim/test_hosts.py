@@ -255,7 +255,9 @@ async def reads():
 
 
 def test_the_schedule_cuts_a_write_anywhere():
-    assert sim.outcomes(reads, runs=3000) == {(b"abc",), (b"a", b"bc"), (b"ab", b"c")}
+    seen = {sim.simulate(reads, seed=seed) for seed in range(60)}
+    assert seen == {(b"abc",), (b"a", b"bc"), (b"ab", b"c")}
+    assert sim.simulate(reads, schedule=sim.Schedule()) == (b"abc",)
 
 
 def test_a_cut_is_found_shrunk_reported_and_replayed():
