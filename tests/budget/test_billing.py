@@ -157,6 +157,19 @@ async def test_a_rate_limit_in_a_stream_that_has_said_nothing_is_free(autojump_c
         assert await program.call("x", max_tokens=9000, **ON_THE_WIRE) == ["ok"]
 
 
+@pytest.mark.parametrize("is_refused", [True, False])
+def test_a_crash_costs_a_request_in_flight_and_not_one_that_was_turned_away(is_refused):
+    async def respond(path, body):
+        await trio.sleep(1 if is_refused else 100)
+        return refusal("slow down", 429)  # the crash falls in the pause that follows
+
+    program = frontend.compile("let main : !int -> !int = agent { ... }")._compiled
+    options = RunSettings(max_tokens=90_000, **ON_THE_WIRE)
+    with wired(respond):
+        changes = simulate(partial(live, program, options, [], 1.2))
+    assert (trio.run(charged, changes) == 0) == is_refused
+
+
 async def test_what_extra_adds_to_a_request_is_reserved(autojump_clock):
     extra = f'extra: {{ documents: ["{"word " * 400}"] }}'
     program = frontend.compile(f"let main : !string -> !string = agent {{ {extra} }}")
