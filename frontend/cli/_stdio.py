@@ -68,10 +68,7 @@ class Stdout:
         return results
 
     async def write(self, lines: bytes) -> None:
-        if _simulated():
-            self.write_blocking(lines)
-        else:
-            await in_own_thread(self.write_blocking, lines)
+        await in_own_thread(self.write_blocking, lines)
 
     def write_blocking(self, lines: bytes) -> None:
         if os.isatty(self.descriptor):

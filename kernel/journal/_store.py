@@ -17,7 +17,6 @@ import trio
 
 from .._types import MARK, files_in, marked, unmarked
 from .._util import in_own_thread, leaves, open_plain_nursery
-from ..stm import _simulated
 from ._file import DAMAGED, JournalError, connect, holds_session, sole_writer, translating_errors
 from ._schema import CHANGES, FILES, FORMAT, SESSION, migrate
 
@@ -160,7 +159,7 @@ class Store:
                         self._broken = JournalError("the journal's mirror has failed")
                         await self._mirror(batch)
                         self._broken = None
-                    if self._mirror is not None or _simulated():
+                    if self._mirror is not None:
                         self.write(batch)
                     else:
                         await in_own_thread(self.write, batch)

@@ -81,7 +81,7 @@ class _Search(Scheduler):
         if self.reduces:
             self._want_reversals(steps)
         for choice, step in zip(self._path, steps, strict=True):
-            if step.is_data or step.may_skip or not self.reduces:
+            if not step.is_sample and (step.is_data or step.may_skip or not self.reduces):
                 choice.wanted = list(choice.ready)
         while self._path:
             choice = self._path[-1]

@@ -8,7 +8,8 @@ import reprlib
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -21,29 +22,41 @@ from . import _trio
 from ._steps import Step, Tracked
 
 _MOST_LINES = 200
-_PLUMBING = ("trio.", "contextlib.", "kernel.stm.", "kernel._waiters.", "kernel.sim.")
+_PLUMBING = (
+    "trio.",
+    "outcome.",
+    "contextlib.",
+    "threading.",
+    "kernel.stm.",
+    "kernel._waiters.",
+    "kernel.sim.",
+)
 _STDLIB = os.path.join(sysconfig.get_path("stdlib"), ""), "<frozen "
 _INSTALLED = {"site-packages", "dist-packages"}
 
+thread_stack = ContextVar[Callable[[], list[tuple[FrameType, int]]]]("thread_stack")
+
 
 def source_line(task: Task) -> str:
-    """Where the task waits."""
-    return _innermost(reversed(list(task.iter_await_frames())))
+    """Where the task waits, or the thread that it stands for."""
+    if stack := task.context.get(thread_stack):
+        return innermost(stack())
+    return innermost(reversed(list(task.iter_await_frames())))
 
 
 def _running_line(task: Task) -> str:
     """Where the task, which is the current one, is now."""
     frames = list(traceback.walk_stack(sys._getframe()))
     root = next((i for i, (frame, _) in enumerate(frames) if frame is task.coro.cr_frame), -1)
-    return _innermost(frames[: root + 1])
+    return innermost(frames[: root + 1])
 
 
 def calling_line() -> str:
     """Where this thread is now."""
-    return _innermost(traceback.walk_stack(sys._getframe()))
+    return innermost(traceback.walk_stack(sys._getframe()))
 
 
-def _innermost(frames: Iterable[tuple[FrameType, int]]) -> str:
+def innermost(frames: Iterable[tuple[FrameType, int]]) -> str:
     """The first line of the user's own code, and beside it that of a library which it is in."""
     library = kernel = None
     for frame, line in frames:

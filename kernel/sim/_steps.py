@@ -116,6 +116,7 @@ class Step:
     cancels_after: int | None = None  # if it cancels another task: its own task's earlier steps
     reads: Set[Hashable] = frozenset()
     writes: Set[Hashable] = frozenset()
+    is_sample: bool = False  # a choice of data, of which one value is enough
     opaque: bool = False  # it may have shared state in some other way than through variables
 
     @property

@@ -64,10 +64,9 @@ class _Shuffler(Random):
 @contextmanager
 def take_over(
     arrange: Callable[[list[Task]], None],
-    refuse: Callable[[], None],
     notice: Callable[[], None] | None = None,
 ) -> Iterator[None]:
-    """In this thread, let `arrange` edit each batch of runnable tasks, and `refuse` each thread.
+    """In this thread, let `arrange` edit each batch of runnable tasks.
 
     A batch comes in the order that its tasks were spawned, and runs from its end. `notice` is
     called before each plain method and each setter of trio's primitives.
@@ -94,11 +93,8 @@ def take_over(
         try:
             patch(sys.modules[_RUN], "_ALLOW_DETERMINISTIC_SCHEDULING", lambda _: True)
             patch(sys.modules[_RUN], "_r", lambda _: _Shuffler(arrange))
-            # trio may reuse an idle thread, so `Thread.start` is not enough.
-            patch(sys.modules[_THREADS], "start_thread_soon", partial(preceded, refuse))
         except (KeyError, AttributeError) as error:
             raise unsupported(error) from error
-        patch(threading.Thread, "start", partial(preceded, refuse))
         if notice is not None:
             for owner, name in _plain_methods():
                 patch(owner, name, partial(preceded, notice))
@@ -121,6 +117,8 @@ def probe() -> None:
     """In a run, try the private parts that the functions below read."""
     try:
         someone_waits_for_idle()
+        for name in "start_thread_soon", "_send_message_to_trio", "PARENT_TASK_DATA":
+            getattr(sys.modules[_THREADS], name)
         scopes_due(next_deadline())
         list(scopes_around(trio.lowlevel.current_task()))
     except (AttributeError, TypeError) as error:

@@ -25,7 +25,9 @@ from ._footprints import Footprints
 from ._isolation import isolate
 from ._network import Network
 from ._report import Narrator, calling_line, describe_deadlock, source_line
+from ._stdlib import simulated
 from ._steps import DATA, SKIP, Abandon, Outcome, Ready, Scheduler, Step, Tracked
+from ._threads import Threads
 
 _PATIENCE = 1000  # steps that a runnable task waits at most, so that a spinning one cannot hang
 _OVERTIME = 10  # times `max_steps`, for a loop that polls until a deadline
@@ -70,6 +72,7 @@ class World(trio.abc.Clock):
         self._exits: dict[object, list[int]] = {}  # the last steps of each nursery's tasks
         self._trios_own: set[Task] = set()
         self.network = Network(self)
+        self.threads = Threads(self)
         self._scope = trio.CancelScope()
         self._verdict: BaseException | None = None  # once set, the run only unwinds
 
@@ -77,7 +80,6 @@ class World(trio.abc.Clock):
         async def main() -> Any:
             with self._scope:
                 _trio.probe()
-                self._token = trio.lowlevel.current_trio_token()
                 stand_ins.enter_context(isolate(self.network))
                 root, init = trio.lowlevel.current_task(), trio.lowlevel.current_root_task()
                 assert init is not None
@@ -97,7 +99,8 @@ class World(trio.abc.Clock):
         result, error, state = None, None, local.state
         notice = None if self._footprints is None else self._notice_primitive
         with ExitStack() as stand_ins:  # for all that a run replaces, until it ends
-            stand_ins.enter_context(_trio.take_over(self._arrange, self._refuse_thread, notice))
+            stand_ins.enter_context(_trio.take_over(self._arrange, notice))
+            stand_ins.enter_context(simulated(self))
             stand_ins.enter_context(_trio.watch_scopes(self._timed, self._cancelled))
             state.hook = self
             try:
@@ -112,7 +115,7 @@ class World(trio.abc.Clock):
         digest = self._digest + self._touched
         return Outcome(result, error, self._steps, digest, self._overran, self._stalled_at)
 
-    def choose(self, what: str, n: int) -> int:
+    def choose(self, what: str, n: int, *, is_sample: bool = False) -> int:
         """The schedule's choice in `range(n)`, for a small `n`. 0 is the plain one.
 
         It is 0 outside a step, as in a run that only unwinds. A report shows any other, as `what`.
@@ -125,12 +128,19 @@ class World(trio.abc.Clock):
         try:
             value = self._scheduler.draw(options, self._steps)
         except (Abandon, SimulationError) as verdict:
-            self._stop(verdict)
+            self.stop(verdict)
             return 0
-        self._record(Step(options[value], value, n, False, self._epoch, [], opaque=True))
+        self._record(
+            Step(options[value], value, n, False, self._epoch, [], opaque=True, is_sample=is_sample)
+        )
         if value and what:
             self.tell(f"{what}: choice {value} of 0 to {n - 1}")
         return value
+
+    @property
+    def progress(self) -> int:
+        """A number that changes with each step."""
+        return self._began + self._unwound
 
     def tell(self, text: str) -> None:
         """Add a line to the report, if one is being written."""
@@ -141,10 +151,7 @@ class World(trio.abc.Clock):
     def refuse(self, message: str) -> NoReturn:
         """End the run with a `SimulationError`, even if the code under test catches it."""
         error = SimulationError(f"{message}, at {calling_line()}")
-        if trio.lowlevel.in_trio_run():
-            self._stop(error)
-        else:
-            self._token.run_sync_soon(self._stop, error)
+        self.threads.in_loop(lambda: self.stop(error))
         raise error
 
     def start_unscheduled(self, fn: Callable[[], Awaitable[None]]) -> bool:
@@ -162,6 +169,11 @@ class World(trio.abc.Clock):
 
     def current_time(self) -> float:
         return self._clock.now
+
+    def pass_time(self, until: float) -> None:
+        """A step blocks the loop until then."""
+        self._notice_primitive()
+        self._clock.now = until
 
     def deadline_to_sleep_time(self, deadline: float) -> float:
         self._finish_step()
@@ -181,7 +193,7 @@ class World(trio.abc.Clock):
             self._last = None  # it blocked, so to run another first preempts nothing
         elif self._tasks:
             cause = "every task is blocked, and no timer is pending"
-            self._stop(Deadlock(describe_deadlock(cause, self._tasks.values())))
+            self.stop(Deadlock(describe_deadlock(cause, self._tasks.values())))
         return 0
 
     def _hold_back_timeouts(self, deadline: float) -> None:
@@ -285,7 +297,7 @@ class World(trio.abc.Clock):
         try:
             rank = self._scheduler.choose(ready, self._steps)
         except (Abandon, SimulationError) as verdict:
-            return self._stop(verdict)
+            return self.stop(verdict)
         ready.arrivals.clear()
         if rank == ready.size:
             return self._skip(Step(SKIP, rank, ready.width, staying, self._epoch, [], True))
@@ -343,7 +355,7 @@ class World(trio.abc.Clock):
                 self._exits.setdefault(task.parent_nursery, []).append(self._began)
         elif not tracked.waits_on and _trio.does_io(task):
             remedy = "use a channel, or a stream from trio.testing"
-            self._stop(
+            self.stop(
                 SimulationError(f"real I/O cannot be simulated: {remedy}, at {source_line(task)}")
             )
         if self._footprints is not None:
@@ -376,25 +388,16 @@ class World(trio.abc.Clock):
         if stalled:
             self._stalled_at = max(tracked.last_step or 0 for tracked in stalled)
             cause = "these tasks stay blocked, while others keep the run going"
-            self._stop(Deadlock(describe_deadlock(cause, stalled)))
+            self.stop(Deadlock(describe_deadlock(cause, stalled)))
         else:
             remedy = "it may be a livelock, or need a larger max_steps"
-            self._stop(
-                SimulationError(f"the run has not ended after {self._count} steps: {remedy}")
-            )
+            self.stop(SimulationError(f"the run has not ended after {self._count} steps: {remedy}"))
 
-    def _refuse_thread(self) -> None:
-        error = SimulationError(
-            "threads cannot be simulated, nor trio's files and processes, which use them: "
-            "call the function directly"
-        )
-        self._stop(error)  # in case the code under test catches it
-        raise error
-
-    def _stop(self, verdict: BaseException) -> None:
+    def stop(self, verdict: BaseException) -> None:
         if self._verdict is None:
             self._verdict = verdict
             self._scope.cancel()
+            self.threads.doom()
 
     def _force_unwinding(self) -> None:
         """Take down the shields of tasks that block or spin behind them."""

@@ -107,9 +107,9 @@ async def in_a_plain_thread():
     threading.Thread(target=int).start()
 
 
-async def in_a_worker_and_caught():
+async def in_a_plain_thread_and_caught():
     with suppress(Exception):
-        await in_a_worker()
+        await in_a_plain_thread()
 
 
 async def on_a_socket(blocks):
@@ -122,17 +122,14 @@ async def on_a_socket(blocks):
 @pytest.mark.parametrize(
     ("fn", "message"),
     [
-        (in_a_worker, "threads"),
         (in_a_plain_thread, "threads"),
-        (in_a_worker_and_caught, "threads"),
-        (trio.Path(__file__).read_bytes, "files"),
+        (in_a_plain_thread_and_caught, "threads"),
         (partial(trio.run_process, ["true"]), "processes"),
         (partial(on_a_socket, True), "real I/O .* at test_world.py"),
         (partial(on_a_socket, False), "real I/O .* at test_world.py"),
     ],
 )
-def test_threads_and_real_io_are_refused(run, fn, message):
-    trio.run(in_a_worker)  # leaves an idle thread, which trio would reuse
+def test_bare_threads_and_real_io_are_refused(run, fn, message):
     with pytest.raises(SimulationError, match=message):
         run(fn)
 
@@ -235,7 +232,7 @@ def test_trio_hands_over_each_batch_in_order_of_spawning_and_runs_it_from_the_en
             for name in "abc":
                 nursery.start_soon(note, name, name=name)
 
-    with _trio.take_over(lambda batch: batches.append([t.name for t in batch]), pytest.fail):
+    with _trio.take_over(lambda batch: batches.append([t.name for t in batch])):
         trio.run(main)
     assert ["a", "b", "c"] in [[name for name in names if len(name) == 1] for names in batches]
     assert order == ["c", "b", "a"]

@@ -17,7 +17,6 @@ import msgspec
 from kernel._types import LOCAL, Decoder, Opener, Type, holds_files
 from kernel._util import in_own_thread
 from kernel.errors import InputError
-from kernel.stm import _simulated
 
 from .array import Array
 from .cells import is_tabular, takes_lists
@@ -62,10 +61,7 @@ class Inputs(InputReader):
             self._pieces = self._read_files(found)
 
     async def receive(self) -> Chunk | None:
-        if _simulated():
-            piece = next(self._pieces, None)
-        else:
-            piece = await in_own_thread(next, self._pieces, None, abandon_on_cancel=True)
+        piece = await in_own_thread(lambda: next(self._pieces, None), abandon_on_cancel=True)
         if isinstance(piece, BadLine):
             raise piece
         return piece

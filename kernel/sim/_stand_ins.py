@@ -1,0 +1,87 @@
+"""Functions that a run replaces under every name that a module has for them.
+
+A stand-in acts only in the threads of the simulation. To any other it is the real function.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import attrs
+
+# These keep the real functions: they run the test, or wait on the operating system by the clock.
+_EXEMPT = (
+    *("_pytest.", "pytest_timeout.", "hypothesis.", "coverage."),
+    *("_thread.", "asyncio.", "selectors.", "subprocess.", "trio._core."),
+    *("kernel._misuse.", "kernel.sim."),
+)
+
+
+class _Here(threading.local):
+    run: Any = None  # the simulation that this thread belongs to
+
+
+here = _Here()
+
+
+@attrs.define(eq=False)
+class _StandIn:
+    """Not a function, which would become a method in a class that is defined during a run."""
+
+    __wrapped__: Callable[..., Any] = attrs.field(alias="real")
+    _simulated: Callable[..., Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        run = here.run
+        if run is None or f"{sys._getframe(1).f_globals.get('__name__')}.".startswith(_EXEMPT):
+            return self.__wrapped__(*args, **kwargs)
+        return self._simulated(run, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+
+@attrs.define(eq=False)
+class StandIns:
+    """Each module is searched once, so that a run pays only for the names that it replaces."""
+
+    _by_id: dict[int, _StandIn] = attrs.Factory(dict)
+    _searched: set[str] = attrs.Factory(set)
+    _modules: int = 0  # how many there were at the last search
+    _places: list[tuple[dict[str, Any], str, object, _StandIn]] = attrs.Factory(list)
+
+    def add(self, real: Callable[..., Any], simulated: Callable[..., Any]) -> None:
+        """`simulated` is given the run, and then the arguments of the call."""
+        self._by_id[id(real)] = _StandIn(real, simulated)
+
+    @contextmanager
+    def in_place(self, run: object) -> Iterator[None]:
+        if len(sys.modules) != self._modules:
+            self._search()
+        try:
+            here.run = run
+            for names, name, real, stand_in in self._places:
+                if names.get(name) is real:  # or else the test has a mock there
+                    names[name] = stand_in
+            yield
+        finally:
+            here.run = None
+            for names, name, real, stand_in in self._places:
+                if names.get(name) is stand_in:
+                    names[name] = real
+
+    def _search(self) -> None:
+        modules = sys.modules.copy()
+        self._modules = len(modules)
+        for title in modules.keys() - self._searched:
+            self._searched.add(title)
+            if issubclass(type(modules[title]), ModuleType) and not f"{title}.".startswith(_EXEMPT):
+                names = object.__getattribute__(modules[title], "__dict__")  # wakes no lazy module
+                for name, value in names.copy().items():
+                    if stand_in := self._by_id.get(id(value)):
+                        self._places.append((names, name, value, stand_in))
