@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 from typing import Any, TypeVar, final
 
 import attrs
+import trio
 
 from ._bag import Bag
 from ._log import Inbox, Log, Post, name_set, reply
@@ -14,6 +15,9 @@ from ._moore import AnyAgent, listed
 from ._tasks import Lock, checkpoint
 
 S = TypeVar("S")
+
+# The inboxes with a turn under way. A flag on an inbox would be saved with it.
+_busy: set[Inbox[Any]] = set()
 
 
 def _subscriptions(names: Iterable[str] | None) -> tuple[str, ...] | None:
@@ -58,15 +62,24 @@ async def turn(
     replies from `name`: by default the inbox's owner, and `ValueError` is raised if it has none.
 
     Blocks while the step does, and raises what it raises. The post is then still unread, as it is
-    after a cancellation. Take one turn at a time on an inbox.
+    after a cancellation. Raises `trio.BusyResourceError` during another turn on the same inbox.
     """
     if (name := inbox.owner if name is None else name) is None:
         raise ValueError("an inbox with no subscriptions has no owner: pass `name`")
+    if inbox in _busy:
+        raise trio.BusyResourceError(
+            "another turn is reading this inbox's oldest post: take one turn at a time, "
+            "such as inside `async with` a `TSemaphore(1)`"
+        )
     if (id := inbox.peek()) is None:
         await checkpoint()
         return state, None
     mail = inbox.log[id]  # the log may be trimmed during the step
-    state, outputs = await agent.to_async().step(state, mail)
+    try:
+        _busy.add(inbox)
+        state, outputs = await agent.to_async().step(state, mail)
+    finally:
+        _busy.discard(inbox)
     posts = [x if isinstance(x, Post) else reply(name, id, mail, x) for x in listed(outputs)]
     for post in posts:
         inbox.append(post)

@@ -98,7 +98,7 @@ class STMAgent(Generic[S, A, B]):
         """The same agent, with a transaction for each step. A step blocks while that retries."""
 
         async def step(state: S, input: A) -> tuple[S, list[B]]:
-            return await atomically(self.step, state, input)
+            return await atomically(self._fold, state, [input])
 
         return AsyncAgent(Delegating(step, lambda state: [Delegate(self, state)]))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import trio
@@ -26,8 +25,9 @@ def settle(
 ) -> S:
     """Step until `inbox` is empty, and return the state. `outbox` may be the same channel.
 
-    Retries if the agent does, or if `outbox` fills. Raises what the agent or a closed channel
-    raises, and `ValueError` for a `Latest` inbox, which is never empty.
+    Retries if the agent does, or until `outbox` has room for all the outputs. Raises what the agent
+    or a closed channel raises, and `ValueError` for outputs that could never fit at once, or for a
+    `Latest` inbox, which is never empty.
     """
     _refuse_latest(inbox)
     is_linear = isinstance(inbox, HaltChannel) or inbox.policy == Linear()
@@ -39,7 +39,7 @@ def settle(
             state, outputs = agent.step(state, pending.popleft())
             pending += listed(outputs)
         return state
-    step = agent.to_stm().step
+    step, capacity, written = agent.to_stm().step, outbox.inlet.statistics().capacity, 0
 
     def take(tx: Tx) -> list[A]:
         try:
@@ -47,10 +47,16 @@ def settle(
         except trio.EndOfChannel:
             return []
 
-    while taken := tx.or_else(take, lambda tx: []):
-        state, outputs = step(tx, state, taken[0])
-        for output in listed(outputs):
-            outbox.inlet.write(tx, output)
+    with tx.savepoint():  # all or nothing, even if the caller catches the error and commits
+        while taken := tx.or_else(take, lambda tx: []):
+            state, outputs = step(tx, state, taken[0])
+            written += len(listed(outputs))
+            if not _try_write(tx, outbox, outputs):
+                tx.check(inbox is outbox or (capacity is not None and written > capacity))
+                raise ValueError(
+                    "`settle` is one transaction, and its outputs can never fit an outbox of "
+                    f"{capacity}: give it more room, or use `settle_frames`"
+                )
     return state
 
 
@@ -69,11 +75,6 @@ async def settle_frames(
     _refuse_latest(inbox)
     run, capacity = agent.to_stm().run, outbox.inlet.statistics().capacity
 
-    def write(tx: Tx, outputs: list[B]) -> bool:
-        for output in outputs:
-            outbox.inlet.write(tx, output)
-        return True
-
     def frame(tx: Tx, state: S) -> tuple[S, bool]:
         size = inbox.outlet.size(tx)
         is_whole = inbox is outbox or capacity is None
@@ -82,7 +83,7 @@ async def settle_frames(
                 with tx.savepoint():
                     inputs = inbox.outlet.drain(tx) if is_whole else [inbox.outlet.read(tx)]
                     after, outputs = run(tx, state, inputs)
-                    if not tx.or_else(partial(write, outputs=outputs), lambda tx: False):
+                    if not _try_write(tx, outbox, outputs):
                         raise _Full
             except _Full:
                 if done:
@@ -100,6 +101,17 @@ async def settle_frames(
     while busy:
         state, busy = await atomically(frame, state)
     return state
+
+
+def _try_write(tx: Tx, outbox: AnyChannel[B], outputs: list[B]) -> bool:
+    """Write all of `outputs`, or none if they have no room."""
+
+    def write(tx: Tx) -> bool:
+        for output in outputs:
+            outbox.inlet.write(tx, output)
+        return True
+
+    return tx.or_else(write, lambda tx: False)
 
 
 class _Full(Exception):

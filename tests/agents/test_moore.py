@@ -97,11 +97,27 @@ def test_every_way_to_settle_visits_values_in_the_same_order(values):
 
 def test_settling_that_cannot_finish_takes_nothing():
     inbox = holding(1, 2)
-    with pytest.raises(trio.WouldBlock):
-        atomically_nowait(settle, SUMS, 0, inbox, open_channel(Bounded(2)))
+    outbox = open_channel(Bounded(3))
+    outbox.inlet.send_nowait(0)
+    with pytest.raises(trio.WouldBlock):  # a reader can make room
+        atomically_nowait(settle, SUMS, 0, inbox, outbox)
+
+    def refused(tx):
+        with pytest.raises(ValueError, match="never fit an outbox of 2"):
+            settle(tx, SUMS, 0, inbox, open_channel(Bounded(2)))
+
+    atomically_nowait(refused)
     with pytest.raises(ValueError, match="never empty"):
         atomically_nowait(settle, SUMS, 0, open_channel(Latest(1)), inbox)
     assert atomically_nowait(inbox.outlet.drain) == [1, 2]
+
+
+def test_a_loop_that_outgrows_its_own_channel_is_refused():
+    loop = open_channel(Bounded(2))
+    loop.inlet.send_nowait(1)
+    with pytest.raises(ValueError, match="never fit an outbox of 2"):
+        atomically_nowait(settle, Agent(lambda state, n: (state, [n, n])), 0, loop, loop)
+    assert atomically_nowait(loop.outlet.drain) == [1]
 
 
 @given(st.sampled_from(LIFTS), st.lists(st.tuples(st.lists(st.integers(0, 3)), st.booleans())))

@@ -63,6 +63,39 @@ def test_a_turn_answers_one_post_as_the_owner(loop, agent):
     loop.run(main)
 
 
+@on_both_loops
+def test_two_turns_at_once_cannot_answer_one_post_twice(loop):
+    async def main(tasks):
+        inbox, has_begun, may_end = Inbox("a", Log([post("u", "a", 1)])), TVar(False), TVar(False)
+
+        async def step(state, mail):
+            await atomically(has_begun.set, True)
+            await atomically(lambda tx: tx.check(may_end.get(tx)))
+            return state, [0]
+
+        async def intrude():
+            await atomically(lambda tx: tx.check(has_begun.get(tx)))
+            try:
+                with pytest.raises(trio.BusyResourceError):
+                    await turn(COUNTDOWN, 0, inbox)
+            finally:
+                atomically_nowait(may_end.set, True)
+
+        tasks.start(intrude)
+        await turn(AsyncAgent(step), 0, inbox)
+        assert (await turn(COUNTDOWN, 0, inbox), inbox.log.session("u")) == ((0, None), [0])
+
+    loop.run(main)
+
+
+def test_a_turn_whose_outputs_are_refused_commits_nothing():
+    inbox, jobs = Inbox("a", Log([post("u", "a", 1)])), holding("job")
+    forgot_the_list = STMAgent(lambda tx, state, mail: (state, jobs.outlet.read(tx)))
+    with pytest.raises(TypeError, match="outputs in a list"):
+        run(turn, forgot_the_list, 0, inbox)
+    assert (inbox.peek(), jobs.statistics().size) == (0, 1)
+
+
 def test_a_cancelled_turn_did_not_happen():
     async def trial(steps):
         inbox = Inbox("a", Log([post("u", "a", 1)]))
