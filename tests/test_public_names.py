@@ -119,7 +119,7 @@ MEMBERS = {
     "Try": f"{STAGE} network",
     "With": f"{STAGE} field network",
     "Exhaustive": "reduce",
-    "Exploration": "complete runs",
+    "Exploration": "assumption complete runs",
     "PCT": "depth",
     "Schedule": "switches",
     "Diagnostic": "code hint message render severity span",

@@ -14,7 +14,8 @@ import attrs
 from ._errors import SimulationError
 from ._steps import Abandon, Ready, Scheduler, Step, TaskId
 
-ASSUMPTION = "reduce=True assumes that plain code between transactions shares no Python object"
+_REDUCED = "reduce=True assumes that plain code between transactions shares no Python object"
+_SEEDED = "the numbers from random come from one seed"
 
 
 @final
@@ -48,6 +49,10 @@ class _Search(Scheduler):
     _path: list[_Choice] = attrs.Factory(list)
     _replayed: int = 0  # steps that are as in the run before
     _exhausted: bool = False
+    _has_sampled: bool = False
+
+    def assumption(self) -> str | None:
+        return "; ".join([_REDUCED] * self.reduces + [_SEEDED] * self._has_sampled) or None
 
     def begin(self) -> bool:
         return not self._exhausted
@@ -81,7 +86,9 @@ class _Search(Scheduler):
         if self.reduces:
             self._want_reversals(steps)
         for choice, step in zip(self._path, steps, strict=True):
-            if not step.is_sample and (step.is_data or step.may_skip or not self.reduces):
+            if step.is_sample:
+                self._has_sampled = True
+            elif step.is_data or step.may_skip or not self.reduces:
                 choice.wanted = list(choice.ready)
         while self._path:
             choice = self._path[-1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from itertools import cycle
 from typing import Any, Literal, NoReturn, TypeVar, overload
 
@@ -12,7 +12,7 @@ import attrs
 from .._util import leaves
 from ._clock import SLACK
 from ._errors import ScheduleFailure, SimulationError, StalledFailure
-from ._exhaustive import ASSUMPTION, Exhaustive
+from ._exhaustive import Exhaustive
 from ._interrupt import Interrupting
 from ._pct import PCT
 from ._random import Random
@@ -32,16 +32,23 @@ class Exploration:
     """What `explore` did when it found no failure: how many `runs` it made.
 
     `complete` is true if every schedule that differs was tried, which only `Exhaustive` can know.
+    `assumption` is what that rests on, if `reduce` was asked for or the code drew from `random`.
     """
 
     runs: int
     complete: bool
+    assumption: str | None = attrs.field(default=None, eq=False)
 
 
-class _Reduced(set[Any]):
-    """The outcomes of a reduced search."""
+class _Qualified(set[Any]):
+    """Outcomes that rest on an assumption."""
 
-    assumption = ASSUMPTION
+    def __init__(self, results: Iterable[Any], assumption: str) -> None:
+        super().__init__(results)
+        self.assumption = assumption
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Qualified, (set(self), self.assumption)
 
     def __repr__(self) -> str:
         return f"{set(self)} ({self.assumption})"
@@ -115,7 +122,7 @@ def explore(
     for made, outcome in enumerate(_runs(test, scheduler, runs), 1):
         if _has_failed(outcome):
             _report(test, outcome, made, shrink)
-    return Exploration(made, not scheduler.begin())
+    return Exploration(made, not scheduler.begin(), scheduler.assumption())
 
 
 @overload
@@ -153,13 +160,14 @@ def outcomes(
 ) -> set[Any]:
     """The results of `fn` under all schedules. `slack` is as in `simulate`.
 
-    `Exhaustive` says what `reduce` assumes. The set then names it, in `assumption` and its repr.
+    `Exhaustive` says what `reduce` assumes. The set then names it, in `assumption` and its repr,
+    as it does if the code drew from `random`, of which one seed is tried.
 
     Raises `SimulationError` if that takes more than `runs`, and `ScheduleFailure` if one fails.
     With `errors`, a run that fails adds the class of each error instead, such as `Deadlock`. It
     blocks the thread, and raises `TypeError` for a result that cannot be hashed.
     """
-    scheduler, results = Exhaustive(reduce)._scheduler(0), _Reduced() if reduce else set()
+    scheduler, results = Exhaustive(reduce)._scheduler(0), set[Any]()
     test = _Test(fn, max_steps, slack)
     for number, outcome in enumerate(_runs(test, scheduler, runs), 1):
         if _has_failed(outcome):
@@ -180,7 +188,7 @@ def outcomes(
             if not reduce
             else f"there are more than {runs} schedules: make the test smaller, or use explore"
         )
-    return results
+    return _Qualified(results, assumed) if (assumed := scheduler.assumption()) else results
 
 
 def replay(fn: Callable[[], Awaitable[T]], token: str) -> T:

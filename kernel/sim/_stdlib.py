@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import trio
@@ -19,10 +19,7 @@ import trio
 from .._util import in_own_thread
 from ._baton import patience
 from ._stand_ins import StandIns, here
-from ._threads import BLOCKED, TRIOS_OWN, Threads
-
-if TYPE_CHECKING:
-    from ._world import World
+from ._threads import BLOCKED, TRIOS_OWN, Threads, World
 
 _EPOCH = 1_735_689_600  # `time.time()` at the start of a run: 2025-01-01, UTC
 _SPIN, _SPIN_SECONDS = 1000, 0.01  # so many looks at the clock in one step take so long
@@ -143,7 +140,7 @@ _table = _gather()
 
 
 @contextmanager
-def simulated(world: World) -> Iterator[None]:
+def simulated(world: World, threads: Threads) -> Iterator[None]:
     """Give this thread the world's time, random numbers and threads."""
-    with _table.in_place(_Run(world, world.threads)), world.threads:
+    with _table.in_place(_Run(world, threads)), threads:
         yield

@@ -165,6 +165,10 @@ class Abandon(Exception):
 class Scheduler:
     reduces = False  # it reads `Step.conflicts`, whose data costs time to gather
 
+    def assumption(self) -> str | None:
+        """What the claim to have tried every schedule rests on."""
+        return None
+
     def begin(self) -> bool:
         """Prepare for another run. False if there is none left to make."""
         return True

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from contextvars import Context
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import attrs
 import outcome
@@ -22,11 +22,9 @@ import trio
 
 from ._baton import Baton, Ended, Stuck
 from ._errors import SimulationError
+from ._network import Machine, Network
 from ._report import innermost, thread_stack
 from ._stand_ins import here
-
-if TYPE_CHECKING:
-    from ._world import World
 
 T = TypeVar("T")
 
@@ -44,20 +42,42 @@ _MOST_UNWINDINGS = 1000
 _MOST_TURNS = 100_000  # of threads, while a task blocks the loop
 
 
+class World(Protocol):
+    """What threads need of their run."""
+
+    network: Network
+
+    @property
+    def progress(self) -> int: ...
+    def current_time(self) -> float: ...
+    def pass_time(self, until: float) -> None: ...
+    def choose(self, what: str, n: int, *, is_sample: bool = False) -> int: ...
+    def stop(self, verdict: BaseException) -> None: ...
+    def refuse(self, message: str) -> NoReturn: ...
+
+
 @attrs.define(eq=False)
 class _Thread:
     baton: Baton
     deliver: Callable[[Any], object]
+    machine: Machine | None  # the host whose crash ends it
     result: outcome.Outcome[Any] | None = None
     # What it waits for: until it is ready, or else until a time.
     is_ready: Callable[[], bool] | None = None
     until: float = 0
     nudge: trio.Event = attrs.Factory(trio.Event)
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
-    is_doomed: bool = False  # its run is over
+    is_doomed: bool = False  # its run is over, or its host has crashed
     is_served: bool = False  # the task that started it runs a call for it, and must finish that
     is_loose: bool = False  # it no longer takes turns
     unwindings: int = 0
+
+    def has_crashed(self) -> bool:
+        return self.machine is not None and not self.machine.up
+
+    def doom(self) -> None:
+        self.is_doomed = True
+        self.scope.cancel()
 
     def can_go(self, now: float) -> bool:
         is_over = self.until <= now or (self.is_doomed and not self.is_served)
@@ -111,13 +131,19 @@ class Threads:
             self._world.refuse(_BARE)
         if self._token is None:
             self._prepare()
-        thread, run = _Thread(Baton(lambda: self._world.progress), deliver), here.run
-        thread.is_doomed = self._is_doomed
+        machine, run = self._world.network.here(), here.run
+        cleans_up = not machine.up and trio.current_effective_deadline() > -math.inf  # shielded
+        thread = _Thread(
+            Baton(lambda: self._world.progress),
+            deliver,
+            None if cleans_up else machine,
+            is_doomed=self._is_doomed,
+        )
 
         def body() -> None:
             here.run, _current.thread = run, thread
             with suppress(Ended):  # from `Baton.interrupt`
-                result = outcome.capture(fn)
+                result = outcome.Error(Ended()) if thread.has_crashed() else outcome.capture(fn)
                 thread.result = thread.result or result
 
         name = f"thread {(name or 'of trio').partition(' from ')[0]}"
@@ -179,8 +205,12 @@ class Threads:
         """The run has its verdict: unwind each thread."""
         self._is_doomed = True
         for thread in self._live:
-            thread.is_doomed = True
-            thread.scope.cancel()
+            thread.doom()
+
+    def doom_crashed(self) -> None:
+        for thread in self._live:
+            if thread.has_crashed() and not thread.is_doomed:
+                thread.doom()
 
     # In a thread.
 

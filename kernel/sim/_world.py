@@ -100,7 +100,7 @@ class World(trio.abc.Clock):
         notice = None if self._footprints is None else self._notice_primitive
         with ExitStack() as stand_ins:  # for all that a run replaces, until it ends
             stand_ins.enter_context(_trio.take_over(self._arrange, notice))
-            stand_ins.enter_context(simulated(self))
+            stand_ins.enter_context(simulated(self, self.threads))
             stand_ins.enter_context(_trio.watch_scopes(self._timed, self._cancelled))
             state.hook = self
             try:
@@ -215,6 +215,7 @@ class World(trio.abc.Clock):
             if self._narrator and scope.deadline > -math.inf and not _trio.is_a_sleep(scope):
                 self._narrator.timed_out(scope, self._clock.now)
         elif self._running is not None and source in ("explicit", "nursery"):
+            self.threads.doom_crashed()  # a host that crashes cancels its scope
             tracked, step, _ = self._running
             if any(task is not tracked.task for task in _trio.tasks_in(scope)):
                 step.cancels_after = tracked.steps

@@ -50,6 +50,17 @@ async def connect_once():
     return len(made)
 
 
+def test_the_default_assumes_nothing_and_a_reduced_result_names_its_assumption():
+    assert repr(outcomes(connect_once)) == "{1, 2}"
+    assert explore(connect_once, strategy=Exhaustive()).assumption is None
+    for reduced in (
+        outcomes(connect_once, reduce=True),
+        explore(connect_once, 9, 0, Exhaustive(True)),
+    ):
+        assert "shares no Python object" in reduced.assumption
+        assert reduced.assumption in repr(reduced)
+
+
 def test_a_search_that_cannot_finish_says_so():
     fn = partial(appenders, 2, 3)
     assert len(outcomes(fn, reduce=True, runs=20)) == 20

@@ -21,6 +21,7 @@ from kernel.sim import (
     SimulationError,
     _baton,
     explore,
+    open_host,
     outcomes,
     replay,
     simulate,
@@ -162,6 +163,34 @@ def test_an_abandoned_thread_is_unwound_when_the_run_ends(wait):
 
     explore(main, 10)
     assert len(unwound) == 10
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        lambda: time.sleep(10),
+        lambda: threading.Event().wait(),
+        lambda: from_thread.run(trio.sleep, 10),
+    ],
+)
+@pytest.mark.parametrize("crash_at", [0, 1])
+def test_a_crash_ends_its_hosts_threads(wait, crash_at):
+    async def main():
+        disk = []
+
+        def write():
+            disk.append("before")
+            wait()
+            disk.append("after")
+
+        async with open_host("db", partial(run_sync, write)) as db:
+            await trio.sleep(crash_at)
+            db.crash()
+            written = list(disk)
+            await trio.sleep(20)
+        assert disk == written
+
+    explore(main, 10)
 
 
 def test_files_and_anyio_work(tmp_path):

@@ -13,7 +13,7 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel.sim import Exhaustive, ScheduleFailure, explore, replay, schedules, simulate
+from kernel.sim import Exhaustive, ScheduleFailure, explore, outcomes, replay, schedules, simulate
 
 
 def test_every_clock_follows_the_virtual_one():
@@ -69,13 +69,15 @@ def test_a_token_holds_the_random_numbers():
     assert seen[-1] == seen[-2] <= 0.01
 
 
-def test_exhaustive_keeps_to_one_seed():
+def test_exhaustive_keeps_to_one_seed_and_says_so():
     seen = set()
 
     async def main():
         seen.add(await draw())
 
-    assert explore(main, strategy=Exhaustive()).complete
+    found = explore(main, strategy=Exhaustive())
+    assert found.complete and "one seed" in found.assumption
+    assert "one seed" in repr(outcomes(main))
     assert len(seen) == 1
 
 
