@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Generator
 from operator import index
 from typing import final
 
@@ -45,5 +46,18 @@ class TSemaphore:
         await atomically(self.acquire)
 
     @enable_ki_protection
-    async def __aexit__(self, *exc_info: object) -> None:
-        atomically_nowait(self.release)  # no checkpoint, so no cancellation can stop it
+    def __aexit__(self, *exc_info: object) -> Awaitable[None]:
+        # Not `async def`: Ctrl-C can land between this call and its `await`, and lose the permit.
+        try:
+            atomically_nowait(self.release)
+        except KeyboardInterrupt:  # any transaction can be interrupted, and is then undone
+            atomically_nowait(self.release)
+            raise
+        return _Done()
+
+
+class _Done:
+    """No checkpoint, so no cancellation can stop it."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()

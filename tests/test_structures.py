@@ -78,6 +78,24 @@ def test_a_permit_survives_a_cancellation_in_the_turn_of_its_release(loop, steps
     loop.run(main)
 
 
+async def test_ctrl_c_at_the_end_of_a_block_loses_no_permit(monkeypatch):
+    semaphore, release = TSemaphore(1), TSemaphore.release
+    await semaphore.__aenter__()
+    semaphore.__aexit__(None, None, None)  # interrupted before its `await`
+    assert semaphore.value == 1
+
+    def interrupted(self, tx):
+        monkeypatch.undo()
+        release(self, tx)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(TSemaphore, "release", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        async with semaphore:
+            pass
+    assert semaphore.value == 1
+
+
 @on_both_loops
 def test_a_release_runs_one_waiter_however_many_there_are(loop):
     async def main(tasks):
