@@ -11,7 +11,6 @@ from .._types import copied
 from .._util import in_own_thread, per_loop
 from ..door import FunctionCall
 from ..errors import RunError
-from ..stm import _simulated
 
 _MOST_THREADS = 1000  # for the plain functions of all runs on one event loop
 
@@ -29,7 +28,7 @@ async def call_function(request: FunctionCall) -> Any:
     if request.check is not None and type(argument) in (dict, list):
         argument = copied(argument)  # a copy, as other nodes hold the same value
     try:
-        if request.is_async or _simulated():
+        if request.is_async:
             result = function(argument)
         else:
             # A thread cannot be stopped. One that is abandoned, as a race's loser, frees its place.
