@@ -17,17 +17,9 @@ from .sample import Finding
 
 ROOT = Path(__file__).parents[2]
 RELEASES = ROOT / ".venv-libraries"
-SEEDS = 5
+SEEDS = 3
 RUNS = 200
-HEADINGS = [
-    "Old, fixed",
-    "Bug",
-    "Simulator",
-    "trio",
-    "Paused trio",
-    "Fixed: simulator",
-    "Fixed: paused",
-]
+HEADINGS = ["Old, fixed", "Bug", "Simulator", "trio", "Paused trio", "Simulator, on the fix"]
 
 
 def install(requirement: str) -> Path:
@@ -72,7 +64,7 @@ def row(case: Case) -> str:
         f"{case.library} {case.old}, {case.fixed}",
         f"[{case.bug}](https://github.com/{case.source})",
         *(cell(search(case, case.old, way)) for way in ("simulated", "plain", "paused")),
-        *(cell(search(case, case.fixed, way)) for way in ("simulated", "paused")),
+        cell(search(case, case.fixed, "simulated")),
     ]
     return f"| {' | '.join(cells)} |"
 

@@ -49,7 +49,7 @@ CASES = [
         "2.5.0",
         "2.6.0",
         "a request cancelled in the queue orphans a connection",
-        "encode/httpcore/pull/1094",
+        "encode/httpcore/issues/1093",
         "http_pool:httpcore2_outlives_timeouts_in_its_queue",
     ),
     Case(

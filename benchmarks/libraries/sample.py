@@ -34,8 +34,8 @@ def simulated(test: Test, seed: int, runs: int) -> Finding:
         print(failure, file=sys.stderr)
         assert failure.__cause__ is not None
         error = name_of(failure.__cause__)
-        if replayed(test, failure.token) != error:
-            raise RuntimeError(f"seed {seed} does not replay") from failure
+        if (again := replayed(test, failure.token)) != error:
+            raise RuntimeError(f"seed {seed} replays as {again or 'a success'}") from failure
         return failure.runs, error
     except SimulationError as refusal:
         print(refusal, file=sys.stderr)

@@ -47,13 +47,17 @@ class Host:
                 sock.lose_power()
 
     def restart(self) -> None:
-        """Run `serve()` again, after a crash if the host is up. Its old connections are reset."""
+        """Run `serve()` again, after a crash if the host is up.
+
+        An old connection is reset once its peer sends on it. A peer that only reads hears nothing.
+        """
         self.crash()
         self._network.world.tell(f"{self._name} restarts")
         crashed = self._machine
         self._boot()
         for sock in self._sockets(crashed):
             sock.forget(self._machine)
+        self._network.deliver()
 
     def _sockets(self, machine: Machine) -> list[Socket]:
         return [sock for sock in self._network.sockets if sock.machine is machine]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 import attrs
@@ -89,8 +90,10 @@ class TrioSocket(trio.socket.SocketType):
         finally:
             if not blocked:
                 await trio.lowlevel.cancel_shielded_checkpoint()
-        await self._sock.wait(is_ready)  # there is one waiter, so nobody else takes what is ready
-        return call()
+        while True:
+            await self._sock.wait(is_ready)
+            with suppress(BlockingIOError):  # another task took what was ready
+                return call()
 
     async def bind(self, address: Any) -> None:
         await trio.lowlevel.checkpoint()

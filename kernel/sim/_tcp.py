@@ -14,18 +14,20 @@ from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import partial
+from itertools import pairwise
 from typing import Any, Self
 
 import trio
 
 from ._network import ANY, Machine, Network
 
-_DELAY = 0.001  # seconds: a thousand late packets in a row are still within a usual timeout
+_DELAY = 1e-5  # seconds: less than a real step takes, so late packets add up to no false timeout
 _BUFFERS = (256 * 1024, 16 * 1024)  # the bytes that may be sent and not yet read
 _MOST_CUTS = 128
 
 _REUSEADDR = socket.SOL_SOCKET, socket.SO_REUSEADDR
 _REUSEPORT = socket.SOL_SOCKET, getattr(socket, "SO_REUSEPORT", -1)
+_KEEPALIVE = socket.SOL_SOCKET, socket.SO_KEEPALIVE
 _LINGER = socket.SOL_SOCKET, socket.SO_LINGER
 _V6ONLY = socket.IPPROTO_IPV6, socket.IPV6_V6ONLY
 
@@ -255,24 +257,30 @@ class Socket:
             taken = bytes(octets[: (self._capacity or _BUFFERS[0]) - self._unread])
         if taken:
             self._unread += len(taken)
-            prompt = self._choose_prompt(len(taken))
-            for part, late in (taken[:prompt], False), (taken[prompt:], True):
-                if part:
-                    self._post(part, late)
+            ends = self._choose_pieces(len(taken))
+            for delays, (start, end) in enumerate(pairwise([0, *ends])):
+                if end:
+                    self._post(taken[start:end], delays)
         return len(taken)
 
-    def _choose_prompt(self, size: int) -> int:
-        """How many bytes of a write arrive at once. The rest are late."""
-        choose = self.network.world.choose
-        way = choose("", 2 if size == 1 else 3 if size <= 8 else 5)
-        if way == 2:
-            cuts = min(size - 1, _MOST_CUTS)
-            prompt = 1 + choose("", cuts) * (size - 1) // cuts
-        else:  # the ends of a long write get extra tries, as lengths and delimiters are there
-            prompt = {0: size, 1: 0, 3: 1, 4: size - 1}[way]
-        if way:
-            self.network.world.tell(f"{prompt} of {size} bytes reach {self._peer}, the rest later")
-        return prompt
+    def _choose_pieces(self, size: int) -> list[int]:
+        """Where each piece of a write ends. The first, which may be empty, arrives at once."""
+        world = self.network.world
+        way = world.choose("", 2 if size == 1 else 3 if size <= 8 else 5)
+        if not way:
+            return [size]
+        # The ends of a long write get extra tries, as lengths and delimiters are there.
+        ends = [self._choose_cut(0, size) if way == 2 else {1: 0, 3: 1, 4: size - 1}[way]]
+        while ends[-1] and size - ends[-1] > 1 and world.choose("", 2):
+            ends.append(self._choose_cut(ends[-1], size))
+        so_far = ", then ".join(map(str, ends))
+        world.tell(f"{so_far} of {size} bytes reach {self._peer}, the rest later")
+        return [*ends, size]
+
+    def _choose_cut(self, start: int, end: int) -> int:
+        places = end - start - 1
+        cuts = min(places, _MOST_CUTS)
+        return start + 1 + self.network.world.choose("", cuts) * places // cuts
 
     def _happens(self, what: str) -> bool:
         if chosen := bool(self.network.world.choose("", 2)):
@@ -308,6 +316,9 @@ class Socket:
         """Reset the connection, if there is one."""
         if self._peer is not None and not self._reset:
             self._reset = True
+            may_be_unsent = self._outbox and self._unread > min(_BUFFERS)  # past the peer's window
+            if may_be_unsent and self._happens("drops what it has not yet sent"):
+                self._outbox.clear()
             self._post(_Flag.RST)
 
     def lose_power(self) -> None:
@@ -315,12 +326,13 @@ class Socket:
         self._notify()
 
     def forget(self, successor: Machine) -> None:
-        """Its machine has crashed, and `successor` knows nothing of the connection."""
-        if self._peer is not None and self._peer.machine is not self.machine:
+        """Its machine has crashed, and `successor` resets the connection when it hears of it."""
+        if (peer := self._peer) is not None and peer.machine is not self.machine:
             stranger = Socket(self.network, successor, self.family, self.proto)
-            stranger._local, stranger._peer, stranger.closed = self._local, self._peer, True
-            self._peer._peer = stranger
-            stranger.abort()
+            stranger._local, stranger._peer, stranger.closed = self._local, peer, True
+            peer._peer = stranger
+            if peer._options.get(_KEEPALIVE) or not peer.is_writable():  # so it sends probes
+                stranger.abort()
 
     def _lingers_for_no_time(self) -> bool:
         on, seconds = struct.unpack("ii", self._options.get(_LINGER, bytes(8)))
@@ -334,13 +346,13 @@ class Socket:
 
     # Packets.
 
-    def _post(self, packet: bytes | _Flag, late: bool = False) -> None:
+    def _post(self, packet: bytes | _Flag, delays: int = 0) -> None:
         if not self.machine.up:
             return
         world = self.network.world
         due = world.current_time()
-        if late and world.start_unscheduled(partial(self._flush_at, due + _DELAY)):
-            due += _DELAY
+        if delays and world.start_unscheduled(partial(self._flush_at, due + delays * _DELAY)):
+            due += delays * _DELAY
         self._outbox.append((due, packet))
         self.network.sending[self] = None
         self.flush()
@@ -381,10 +393,10 @@ class Socket:
                 self.network.world.tell(f"{self._peer} resets its connection to {self}")
             self._reset, self._error = True, errno.EPIPE if self._got_fin else errno.ECONNRESET
             self._outbox.clear()
+        elif self.closed and not (packet is _Flag.FIN and self.sent_fin):
+            self.abort()
         elif isinstance(packet, _Flag):
             self._got_fin = True
-        elif self.closed:
-            self.abort()
         else:
             self._inbox += packet
         self._notify()

@@ -2,6 +2,7 @@
 
 import errno
 import socket
+from contextlib import suppress
 from functools import partial
 
 import anyio
@@ -134,7 +135,27 @@ async def test_a_restart_resets_old_connections_and_takes_new_ones(crash_first):
             db.crash()
             await old.send_all(b"lost")
         db.restart()
+        if not crash_first:
+            with trio.move_on_after(60):
+                pytest.fail(f"a peer that only reads heard {await old.receive_some()}")
+            await old.send_all(b"lost")
         assert await answers("db")
+        with pytest.raises(trio.BrokenResourceError, match="reset"):
+            await old.receive_some()
+
+
+@explored
+@pytest.mark.parametrize("probe", ["keepalive", "a full window", "an end of file"])
+async def test_any_packet_finds_out_a_restart(probe):
+    async with sim.open_host("db", partial(trio.serve_tcp, lambda _: trio.sleep(99), 80)) as db:
+        old = await trio.open_tcp_stream("db", 80)
+        old.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, probe == "keepalive")
+        if probe == "a full window":
+            with trio.move_on_after(1):
+                await old.send_all(bytes(300_000))
+        db.restart()
+        if probe == "an end of file":
+            await old.send_eof()
         with pytest.raises(trio.BrokenResourceError, match="reset"):
             await old.receive_some()
 
@@ -167,6 +188,7 @@ async def test_a_partition_holds_data_and_resets_until_it_heals():
         assert await stream.receive_some() == b"x"
         with sim.partition("db"):
             db.restart()
+            await stream.send_all(b"x")
             await trio.sleep(60)
             assert not stream.socket.is_readable()
         with pytest.raises(trio.BrokenResourceError):
@@ -256,7 +278,7 @@ async def reads():
 
 def test_the_schedule_cuts_a_write_anywhere():
     seen = {sim.simulate(reads, seed=seed) for seed in range(60)}
-    assert seen == {(b"abc",), (b"a", b"bc"), (b"ab", b"c")}
+    assert seen == {(b"abc",), (b"a", b"bc"), (b"ab", b"c"), (b"a", b"b", b"c")}
     assert sim.simulate(reads, schedule=sim.Schedule()) == (b"abc",)
 
 
@@ -270,6 +292,56 @@ def test_a_cut_is_found_shrunk_reported_and_replayed():
     assert "end of file" not in caught.value.trace
     with pytest.raises(AssertionError, match="2 == 1"):
         sim.replay(check, caught.value.token)
+
+
+async def pair():
+    [listener] = await trio.open_tcp_listeners(80, host="127.0.0.1")
+    return await trio.open_tcp_stream("127.0.0.1", 80), await listener.accept()
+
+
+def test_a_close_with_unread_input_may_lose_a_long_answer():
+    async def heard():
+        client, server = await pair()
+        await client.send_all(b"?")
+        await trio.sleep(1)
+        sent = await server.socket.send(bytes(200_000))
+        await server.aclose()
+        answer = b""
+        with pytest.raises(trio.BrokenResourceError):
+            async for data in client:
+                answer += data
+        return len(answer) == sent
+
+    assert {sim.simulate(heard, seed) for seed in range(30)} == {True, False}
+
+
+def test_late_packets_do_not_add_up_to_a_timeout():
+    async def chat():
+        client, server = await pair()
+        for _ in range(100):
+            await client.send_all(b"x")
+            await server.receive_some()
+        return trio.current_time()
+
+    assert 0 < sim.simulate(chat) < 0.002
+
+
+@pytest.mark.explore(runs=100)
+async def test_a_woken_task_waits_again_if_another_takes_its_connection():
+    [listener] = await trio.open_tcp_listeners(80, host="127.0.0.1")
+    accepted = []
+
+    async def accept():
+        with suppress(trio.BusyResourceError):
+            accepted.append(await listener.accept())
+
+    with trio.move_on_after(2):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(accept)
+            await trio.sleep(1)
+            nursery.start_soon(accept)
+            await trio.open_tcp_stream("127.0.0.1", 80)
+    assert len(accepted) == 1
 
 
 def test_a_small_buffer_shows_a_deadlock_of_two_writers():
