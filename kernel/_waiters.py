@@ -26,6 +26,9 @@ class Waiter:
     """One blocked call, under trio. It keeps its ticket, and so its place, as it retries."""
 
     is_cancelled = False
+    # A reader that keeps pace with its writer finds the channel empty, and blocks, again and again.
+    # So the first in every 16th queue of a variable returns a turn late, and the writer gets ahead.
+    lags = False
 
     def __init__(self, run: object, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self.run, self.fn, self.args = run, fn, args
@@ -45,19 +48,21 @@ class Waiter:
         for variable in variables:
             value = self.seen[variable] = variable._value
             if before and before.get(variable, PENDING) is value:
-                del before[variable]
                 continue
             if (queues := variable._waiters) is None:
                 queues = variable._waiters = {}
             if (queue := queues.get(key := id(value))) is None:
                 queue = queues[key] = _Queue()
+                variable._queues += 1
+                self.lags = not (before or variable._queues % 16)
             elif self.ticket < next(reversed(queue)).ticket:
                 queue.is_sorted = False
             queue[self] = self.ticket
         for variable, value in before.items():
-            del (queue := variable._waiters[key := id(value)])[self]
-            if not queue:
-                del variable._waiters[key]
+            if not self.seen or self.seen.get(variable, PENDING) is not value:
+                del (queue := variable._waiters[key := id(value)])[self]
+                if not queue:
+                    del variable._waiters[key]
 
     def sleep(self) -> Awaitable[object]:
         """Sleep until `wake` or the deadline. `Cancelled` is raised only if there is no result."""

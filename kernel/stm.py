@@ -7,7 +7,7 @@ the task that commits run the transactions that were waiting, so that nobody can
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from heapq import heappop, heappush
@@ -54,12 +54,13 @@ class TVar(Generic[T]):
     one event loop at a time, and a transaction in another thread raises `RuntimeError`.
     """
 
-    __slots__ = ("__weakref__", "_committed", "_run", "_value", "_waiters", "name")
+    __slots__ = ("__weakref__", "_committed", "_queues", "_run", "_value", "_waiters", "name")
 
     def __init__(self, value: T, name: str | None = None) -> None:
         self._value = self._committed = value
         self._run: object = current_trio_token() if in_trio_run() else None
         self._waiters: dict[int, Any] | None = None  # by the `id` of the value that they saw
+        self._queues = 0  # how many queues of waiters it has had
         self.name = name
         if (hook := local.state.hook) is not None:
             hook.made(self)
@@ -181,11 +182,7 @@ class Tx:
 
     @enable_ki_protection
     def _attempt(
-        self,
-        state: ThreadState,
-        fn: Callable[..., T],
-        args: tuple[Any, ...],
-        waiter: Waiter | None = None,
+        self, state: ThreadState, fn: Callable[..., T], args: Any, waiter: Waiter | None = None
     ) -> T:
         """Commit `fn`, or give `PENDING` if it retries. A `waiter`'s commit is left to `_serve`."""
         state.tx = self
@@ -219,8 +216,8 @@ class Tx:
                     for variable, _ in undo:
                         variable._committed = variable._value
                         awaited = awaited or variable._waiters
-            if waiter is None and (awaited or self._actions):
-                _serve(state, undo, [], self)
+            if (awaited or self._actions) and waiter is None:
+                _serve(state, dict(undo), [], self)
         return result  # type: ignore[no-any-return]
 
     def _act(self) -> None:
@@ -234,7 +231,7 @@ class Tx:
 @enable_ki_protection
 def _serve(
     state: ThreadState,
-    changed: Iterable[tuple[TVar[Any], object]],
+    changed: dict[TVar[Any], object],
     due: list[tuple[int, Waiter]],
     first: Tx | None = None,
 ) -> None:
@@ -245,14 +242,14 @@ def _serve(
     """
     acting = []
     while True:
-        for variable, _ in changed:
+        for variable in changed:
             if variable._waiters and (waiter := oldest_stale(variable)) and not waiter.is_due:
                 waiter.is_due = True
                 heappush(due, (waiter.ticket, waiter))
         if not due:
             break
         _, waiter = heappop(due)
-        waiter.is_due, changed = False, [*waiter.seen.items()]
+        waiter.is_due, changed = False, waiter.seen
         if waiter.is_cancelled:
             waiter.join(())
             continue
@@ -268,7 +265,7 @@ def _serve(
             waiter.result, waiter.error = None, error
         waiter.join(())
         waiter.wake()
-        changed += tx._undo
+        changed.update(tx._undo)
         if tx._actions:
             acting.append((waiter, tx))
     try:
@@ -341,10 +338,12 @@ async def _atomically(fn: Callable[..., T], args: tuple[Any, ...]) -> T:
         while waiter.result is PENDING:
             await waiter.sleep()
             if waiter.result is PENDING:  # its timer has fired, or has changed
-                _serve(state, (), [(waiter.ticket, waiter)])
+                _serve(state, {}, [(waiter.ticket, waiter)])
     finally:
         if waiter.seen:
             waiter.join(())
+    if waiter.lags and kind is Waiter and state.hook is None:
+        await cancel_shielded_checkpoint()
     if waiter.error is not None:
         raise waiter.error
     return waiter.result  # type: ignore[no-any-return]
@@ -355,13 +354,12 @@ def atomically_nowait(fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
     state = local.state
     if state.tx is not None:
         raise RuntimeError(_misuse.NESTED)
-    tx = Tx(current_run())
-    if tx._run is not None:
-        result = tx._attempt(state, fn, args)
+    if (run := current_run()) is not None:
+        result = Tx(run)._attempt(state, fn, args)
     else:
         _misuse.refuse_worker_thread()
         with unowned:
-            result = tx._attempt(state, fn, args)
+            result = Tx(run)._attempt(state, fn, args)
     if result is PENDING:
         raise trio.WouldBlock
     return result

@@ -23,27 +23,34 @@ class _Fan(Queue):
 
     def __init__(self, name: str) -> None:
         super().__init__(SingleSlot(), name)
-        self._capacity = None
-        self.subscribers: TMap[int, Queue] = TMap(name=f"{name}.subscribers")
+        self.capacity = None
+        self.subscribers: TMap[int, ChannelIn[Any]] = TMap(name=f"{name}.subscribers")
         self.numbers = count()
         self._full = TVar(0, f"{name}.full")
 
-    def write(self, tx: Tx, value: Any) -> None:
-        tx.check(self._writable and self._writable.get(tx))
-        if closed := self.contents.get(tx)[2]:
-            refuse_write(closed)
-        with tx.savepoint():  # a `Priority` may refuse the value, and the caller may catch that
-            for _, queue in self.subscribers.items(tx):
-                queue.write(tx, value)
-
     def close(self, tx: Tx, end: End) -> None:
         super().close(tx, end)
-        for _, queue in self.subscribers.items(tx):
-            queue.close(tx, end)
+        for _, inlet in self.subscribers.items(tx):
+            inlet.close(tx)
 
     def count_full(self, tx: Tx, change: int) -> None:
         self._full.set(tx, full := self._full.get(tx) + change)
-        self._set_writable(tx, not full)
+        self.set_writable(tx, not full)
+
+
+class _FanIn(ChannelIn[A]):  # type: ignore[misc]
+    __slots__ = ()
+
+    _queue: _Fan
+
+    def write(self, tx: Tx, value: A) -> None:
+        fan = self._open_queue(tx)
+        tx.check(fan.writable and fan.writable.get(tx))
+        if closed := fan.contents.get(tx)[2]:
+            refuse_write(closed)
+        with tx.savepoint():  # a `Priority` may refuse the value, and the caller may catch that
+            for _, inlet in self._queue.subscribers.items(tx):
+                inlet.write(tx, value)
 
 
 class _Subscription(Queue):
@@ -55,9 +62,9 @@ class _Subscription(Queue):
         super().close(tx, end)
         self._fan.subscribers.pop(tx, self.number, None)
 
-    def _set_writable(self, tx: Tx, writable: bool) -> None:
-        if self._writable is not None and self._writable.get(tx) != writable:
-            self._writable.set(tx, writable)
+    def set_writable(self, tx: Tx, writable: bool) -> None:
+        if self.writable is not None and self.writable.get(tx) != writable:
+            self.writable.set(tx, writable)
             self._fan.count_full(tx, -1 if writable else 1)
 
 
@@ -69,7 +76,7 @@ class Broadcast(Generic[A]):
 
     def __init__(self, *, name: str = "broadcast") -> None:
         self._fan = _Fan(name)
-        self._inlet: ChannelIn[A] = ChannelIn(self._fan)
+        self._inlet: ChannelIn[A] = _FanIn(self._fan)
 
     @property
     def inlet(self) -> ChannelIn[A]:
@@ -105,7 +112,7 @@ class Broadcast(Generic[A]):
         if self._fan.contents.get(tx)[2]:
             queue.close(tx, "inlet")
         else:
-            self._fan.subscribers.set(tx, queue.number, queue)
+            self._fan.subscribers.set(tx, queue.number, ChannelIn(queue))
         return ChannelOut(queue)
 
 

@@ -13,7 +13,7 @@ from ..policies import Latest, Linear, Policy
 from ..stm import TVar, Tx, atomically, atomically_nowait
 from ._ends import TxIn, TxOut, close_regardless
 from ._poles import TxPoles
-from ._queue import ChannelStatistics, End, Queue
+from ._queue import ChannelStatistics, End, Queue, ended, refuse_write
 
 A = TypeVar("A")
 P = TypeVar("P", bound=Policy, covariant=True)
@@ -119,7 +119,18 @@ class ChannelIn(_Handle, TxIn[A]):
         Raises `trio.ClosedResourceError` if this handle is closed, and `trio.BrokenResourceError`
         if the outlet is.
         """
-        (self._queue if self._share is None else self._open_queue(tx)).write(tx, value)
+        queue = self._queue if self._share is None else self._open_queue(tx)
+        if queue.writable is not None and not queue.writable.get(tx):
+            tx.retry()
+        items, size, closed = queue.contents.get(tx)
+        if closed:
+            refuse_write(closed)
+        items = queue.policy._push(items, value)  # before any change, as it may raise
+        if size == queue.capacity:  # so the policy drops values, or the write would have retried
+            items = queue.drop_oldest(tx, items)
+        elif (size := size + 1) == queue.capacity:
+            queue.set_writable(tx, False)
+        queue.contents.set(tx, (items, size, ""))
 
     def close(self, tx: Tx) -> None:
         """Close this handle. The last one ends the stream. Never retries.
@@ -143,12 +154,26 @@ class ChannelOut(_Handle, TxOut[A]):
         Raises `trio.EndOfChannel` after the last, and `trio.ClosedResourceError` if this handle is
         closed.
         """
-        value: A = (self._queue if self._share is None else self._open_queue(tx)).read(tx)
+        queue = self._queue if self._share is None else self._open_queue(tx)
+        items, size, closed = queue.contents.get(tx)
+        if not size:
+            raise ended(closed) if closed else tx.retry()
+        value: A
+        value, items = queue.policy._pop(items)
+        if queue.unread is not None:
+            queue.unread.set(tx, False)
+            return value
+        queue.contents.set(tx, (items, size - 1, closed) if items or closed else queue.empty)
+        if size == queue.capacity:
+            queue.set_writable(tx, True)
         return value
 
     def peek(self, tx: Tx) -> A:
         """Like `read`, but leave the value where it is. Retries and raises as `read` does."""
-        value: A = self._open_queue(tx).peek(tx)
+        items, size, closed = self._open_queue(tx).contents.get(tx)
+        if not size:
+            raise ended(closed) if closed else tx.retry()
+        value: A = self._queue.policy._pop(items)[0]
         return value
 
     def size(self, tx: Tx) -> int:
@@ -160,7 +185,18 @@ class ChannelOut(_Handle, TxOut[A]):
 
     def drain(self, tx: Tx) -> list[A]:
         """Take all that there is, in order. Never retries, and raises what `size` does."""
-        return self._open_queue(tx).drain(tx)
+        queue = self._open_queue(tx)
+        items, size, closed = queue.contents.get(tx)
+        values = []
+        while items:
+            value, items = queue.policy._pop(items)
+            values.append(value)
+        if queue.unread is not None:
+            queue.unread.set(tx, False)
+        elif size:
+            queue.contents.set(tx, (None, 0, closed) if closed else queue.empty)
+            queue.set_writable(tx, True)
+        return values
 
     def __anext__(self) -> Coroutine[Any, Any, A]:
         return atomically(self._read_or_stop)

@@ -6,7 +6,7 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from kernel import TVar, atomically, atomically_nowait
+from kernel import TVar, atomically, atomically_nowait, open_channel
 
 who = ContextVar("who")
 
@@ -81,3 +81,34 @@ async def test_an_action_that_raises_leaves_the_commit_and_the_other_actions(sta
 def test_an_async_action_is_refused():
     with pytest.raises(TypeError, match="start_soon"):
         atomically_nowait(lambda tx: tx.on_commit(trio.sleep, 0))
+
+
+async def test_a_reader_that_keeps_pace_with_its_writer_stops_blocking(nursery):
+    channel, attempts = open_channel(), []
+
+    async def write():
+        for n in range(500):
+            await channel.inlet.send(n)
+
+    def read(tx):
+        attempts.append(None)
+        return channel.outlet.read(tx)
+
+    nursery.start_soon(write)
+    assert [await atomically(read) for _ in range(500)] == list(range(500))
+    assert len(attempts) < 550  # in step, it would block for every other message
+
+
+async def test_waiters_that_queue_together_return_in_order(nursery):
+    channel, returned = open_channel(), []
+
+    async def read():
+        returned.append(await channel.outlet.receive())
+
+    for _ in range(100):
+        nursery.start_soon(read)
+    await wait_all_tasks_blocked()
+    for n in range(100):
+        await channel.inlet.send(n)
+    await wait_all_tasks_blocked()
+    assert returned == list(range(100))
