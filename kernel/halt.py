@@ -7,10 +7,9 @@ from typing import Generic, TypeVar, final
 
 import trio
 
+from ._channel import policy_between
+from ._ends import BaseOut, TxPoles
 from .poles import Channel, ChannelIn, ChannelOut, open_channel
-from .poles._channel import policy_between
-from .poles._ends import BaseOut
-from .poles._poles import TxPoles
 from .policies import Linear
 from .stm import TVar, Tx, atomically
 

@@ -45,7 +45,7 @@ def has_docstring(cls, name):
 
 @each_module
 def test_each_public_name_has_a_docstring(module):
-    files = [ROOT / "kernel" / name for name in ("door.py", "errors.py", "poles/_ends.py")]
+    files = [ROOT / "kernel" / name for name in ("door.py", "errors.py", "_ends.py")]
     aliases = {name for file in files for name in names_with_a_string_below(file.read_bytes())}
     assert import_module(module).__doc__
     assert [

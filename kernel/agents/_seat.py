@@ -8,9 +8,8 @@ from typing import Any, Generic, TypeVar, final
 import attrs
 import trio
 
+from .._ends import TxIn, TxOut, TxPoles
 from ..poles import Channel, ChannelIn, ChannelOut, In, Out, Poles, open_channel
-from ..poles._ends import TxIn, TxOut
-from ..poles._poles import TxPoles
 from ..policies import Linear
 from ..stm import TVar, Tx, atomically, atomically_nowait
 from ._moore import AnyAgent, AsyncAgent
