@@ -61,7 +61,7 @@ class World(trio.abc.Clock):
         self._may_go_on = not is_replay  # past `max_steps`, once
         self._skipped_at = -1
         self._epoch = self._began = self._count = self._digest = self._touched = self._unwound = 0
-        self._overran = False
+        self._overran = self._has_deadlines = False
         self._stalled_at: int | None = None
         self._steps: list[Step] = []
         self._tasks: dict[Task, Tracked] = {}
@@ -203,6 +203,7 @@ class World(trio.abc.Clock):
     # Cancel scopes.
 
     def _timed(self, deadline: float, scope: trio.CancelScope) -> None:
+        self._has_deadlines = True
         self._clock.protect(deadline, scope)
         if self._narrator is not None and self._running is not None:
             self._narrator.timed(scope, self._running[0])
@@ -326,7 +327,9 @@ class World(trio.abc.Clock):
         # Between two looks at its clock, trio runs every task that is runnable.
         is_fair = since > self._skipped_at or self._count == self._skipped_at
         staying = last is not None and last.id in ready.tasks
-        may_skip = is_fair and self._clock.may_skip_to(_trio.next_deadline())
+        may_skip = (
+            self._has_deadlines and is_fair and self._clock.may_skip_to(_trio.next_deadline())
+        )
         ready.offer(last if staying else None, size, may_skip)
         return staying
 
