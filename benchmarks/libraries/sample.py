@@ -33,14 +33,16 @@ def simulated(test: Test, seed: int, runs: int) -> Finding:
     except ScheduleFailure as failure:
         print(failure, file=sys.stderr)
         assert failure.__cause__ is not None
-        error = name_of(failure.__cause__)
-        if (again := replayed(test, failure.token)) != error:
-            raise RuntimeError(f"seed {seed} replays as {again or 'a success'}") from failure
-        return failure.runs, error
+        error, token, runs = name_of(failure.__cause__), failure.token, failure.runs
     except SimulationError as refusal:
         print(refusal, file=sys.stderr)
         return None, "refused"
-    return None, ""
+    else:
+        return None, ""
+    # Not in the handler above, as trio-websocket acts on `sys.exc_info()`.
+    if (again := replayed(test, token)) != error:
+        raise RuntimeError(f"seed {seed} replays as {again or 'a success'}, not {error}")
+    return runs, error
 
 
 def replayed(test: Test, token: str) -> str:
