@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import trio
@@ -9,7 +10,7 @@ from temporalio.client import Client
 
 import frontend
 from frontend._runtime import TemporalTarget
-from frontend._servers.temporal import batches, budget, ledger
+from frontend._servers.temporal import accounts, budget, ledger
 from frontend._servers.temporal.connection import open_connection
 from kernel._doors.account import Account, Ask, Claim
 
@@ -39,27 +40,42 @@ async def test_batches_that_begin_alike_each_keep_their_own_account(cluster):
         assert await outputs([1, 2, 5, 6, 7], max_calls=2, **options) == [1, 2, 5, 6]
 
 
-async def test_inputs_added_at_the_end_share_the_account_but_a_second_ending_does_not(cluster):
+async def test_added_inputs_share_the_account_only_of_a_named_batch(cluster):
     async with cluster.working() as options:
-        options |= {"jobs": 1, "max_calls": 3}
-        assert await outputs([1, 2], **options) == [1, 2]
-        assert await outputs([1, 2, 3, 4], **options) == [1, 2, 3]
-        assert await outputs([1, 2, 5, 6], **options) == [1, 2, 5, 6]
-        assert await outputs([1, 2, 3, 4], **options) == [1, 2, 3]
+        options |= {"jobs": 1, "max_calls": 2}
+        for name, second in (None, [1, 2, 3, 4]), ("named", [1, 2]):
+            assert await outputs([1, 2], batch=name, **options) == [1, 2]
+            assert await outputs([1, 2, 3, 4], batch=name, **options) == second
+        assert await outputs([5], batch="named", **options) == []
 
 
-@pytest.mark.parametrize(("second", "is_shared"), [(2, True), (9, False)])
-async def test_a_sender_that_waits_for_each_output_is_answered(
-    cluster, monkeypatch, caplog, second, is_shared
-):
-    monkeypatch.setattr(batches, "_PATIENCE", 0.1)
-    async with cluster.working() as options:
-        assert await outputs([1, 2, 3], max_calls=1, jobs=1, **options) == [1]
-        async with ECHO.open(script=SCRIPT, max_calls=2, **options) as batch:
-            for value in 1, second:
-                await batch.inlet.send(value)
-                assert await batch.outlet.receive() == value
-    assert ("it shares that one's budget" in caplog.text) == is_shared
+async def test_a_named_batch_answers_a_sender_that_waits_for_each_output(cluster):
+    async with (
+        cluster.working() as options,
+        ECHO.open(script=SCRIPT, max_calls=2, batch="named", **options) as batch,
+    ):
+        for value in 1, 2:
+            await batch.inlet.send(value)
+            assert await batch.outlet.receive() == value
+
+
+async def test_a_batch_that_waits_for_the_end_of_its_input_says_so(cluster, monkeypatch, caplog):
+    monkeypatch.setattr(accounts, "_SILENCE", 0)
+    async with (
+        cluster.working() as options,
+        ECHO.open(script=SCRIPT, max_calls=2, **options) as batch,
+    ):
+        await batch.inlet.send_batch([1, 2])
+        await batch.inlet.send_batch([])
+        await batch.inlet.aclose()
+        assert [output async for output in batch.outlet] == [1, 2]
+    assert "name the batch with --batch" in caplog.text
+
+
+@pytest.mark.parametrize("flags", [(), ("--max-calls", 1), ("--max-calls", 1, "--batch", "b")])
+def test_a_bad_first_line_fails_alone(staffed, flags):
+    Path("p.plumb").write_text("let main : !int -> !int = map(. + 1)")
+    assert staffed.run("p.plumb", *flags, stdin="x\n2\n").values == [3]
 
 
 async def test_two_workers_queue_for_a_tight_budget_without_any_update(cluster, monkeypatch):

@@ -25,9 +25,9 @@ from .budget import SharedBudget
 from .connection import Connection
 from .mailbox import Mailbox
 from .messages import Job, Outcome, Ticket
+from .migrations import ledger_of
 from .permits import InWorkerFolder, Permits
 from .record import Record
-from .released import ledger_of
 from .runs import open_run, terminate
 from .waiting import SUFFIX
 

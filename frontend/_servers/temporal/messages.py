@@ -108,5 +108,9 @@ def pack(message: object, what: str) -> bytes:
     return data
 
 
+def workflow_id(batch: str, number: int, value: object) -> str:
+    return f"{batch}-{number + 1}-{digest(value)}"
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(marked(parts), order="sorted")).hexdigest()[:20]

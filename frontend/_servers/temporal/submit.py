@@ -6,6 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import attrs
@@ -23,10 +24,9 @@ from kernel.net._engine import Notices
 
 from ..._compiler import ir
 from ..._runtime import Compiled, Header, Running, RunSettings, Spent, TemporalTarget, start_batch
-from .batches import AccountFinder
+from .accounts import AccountFinder, gathering
 from .connection import GRACE_SECONDS, Connection, open_connection
-from .messages import Job, Limits, Outcome, Ticket, digest, pack
-from .read_ahead import reading_ahead
+from .messages import Job, Limits, Outcome, Ticket, digest, pack, workflow_id
 from .runs import describe
 from .workflow import outcome_of, start
 
@@ -41,16 +41,18 @@ async def open_remote_batch(
             message = "no worker serves the task queue %s yet: start `plumb worker %s`"
             logging.getLogger("plumb").warning(message, connection.task_queue, target.flags)
         name = f"plumb-{digest(job.identity, connection.task_queue, settings.batch)}"
-        finder = AccountFinder(connection)
+        finder = AccountFinder(connection, name, is_named=settings.batch is not None)
         spent: defaultdict[int, Spent] = defaultdict(Spent)
         kept = spent if settings.records else None
         submitter = _Submitter(connection, name, job, limits, finder, kept)
-        async with start_batch(submitter.run, settings, progress, spent=spent) as running:
-            if limits is None:
+        open_batch = partial(start_batch, submitter.run, settings, progress, spent=spent)
+        if limits is None or settings.batch is not None:
+            async with open_batch(check=finder.see) as running:
                 yield running
-            else:
+        else:
+            async with open_batch() as running:
                 assert isinstance(running.ends, Batch)
-                async with reading_ahead(running.ends, finder) as batch:
+                async with gathering(running.ends, finder) as batch:
                     yield Running(batch)
 
 
@@ -83,16 +85,10 @@ class _Submitter:
     _limits: Limits | None
     _finder: AccountFinder
     _spent: dict[int, Spent] | None  # for records
-    _first: str = ""  # the ID of the first input's workflow
-    _named: trio.Event = attrs.Factory(trio.Event)
     _notices: Notices = attrs.Factory(Notices)
 
     async def run(self, number: int, line: int, value: Any) -> list[Any]:
-        id = f"{self._name}-{number + 1}-{digest(value)}"
-        if number == 0:
-            self._first = id
-            self._named.set()
-        await self._named.wait()
+        id = workflow_id(self._name, number, value)
         files = {file._digest: file.data for file in files_in(value)}
         ticket = Ticket(self._job, number, line, marked(value), None, files=files)
         if self._limits is None:
@@ -100,7 +96,7 @@ class _Submitter:
         elif finished := await self._connection.loop.run(self._finished, id):
             outcome = finished  # it needs no account, and so no worker
         else:
-            limits = attrs.evolve(self._limits, ledger=await self._finder.find(self._first, number))
+            limits = attrs.evolve(self._limits, ledger=await self._finder.find())
             outcome = await self._run_to_end(id, attrs.evolve(ticket, limits=limits))
         for warning in outcome.warnings:
             self._notices.once(warning)

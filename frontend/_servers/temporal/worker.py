@@ -21,7 +21,6 @@ from kernel.errors import RunError, SettingsError
 
 from ..._runtime import TemporalTarget
 from .attempt import Attempts
-from .batches import Batches
 from .connection import GRACE_SECONDS, Connection, open_connection
 from .ledger import Ledger
 from .mailbox import Mailbox
@@ -85,7 +84,7 @@ async def _make_workers(
     shared = Worker(
         connection.client,
         task_queue=connection.task_queue,
-        workflows=[Batches, Input, Ledger, Waiting],
+        workflows=[Input, Ledger, Waiting],
         activities=[bridge.attempt],
         max_concurrent_activities=slots,
         max_heartbeat_throttle_interval=_HEARTBEAT,

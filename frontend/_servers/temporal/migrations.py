@@ -1,12 +1,16 @@
-"""Accounts that the first release opened. Each is read from its history, and carried over.
+"""Finds the accounts of earlier formats, which are read from their workflows' histories.
 
-Such an account is named after its batch's first input, and has no list of the other inputs.
+Format 1 names an account after its batch's first input, and its balance must be carried over.
+Format 2 has today's ledgers, and one more workflow, which lists the accounts of all batches that
+begin with the same input.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+import attrs
 from msgspec import msgpack
 from temporalio.client import Client
 
@@ -17,13 +21,43 @@ from .ledger import open_ledger
 from .runs import open_run, terminate
 
 _OLD = "-budget"  # after the ID of the first input's workflow
+_LIST = "-batches"  # after the same
 _CARRIED = "-carried"  # after the ID of the old account
 
 
-async def released_account(client: Client, first: str) -> str | None:
-    """Return the name of such an account for the batch that begins with `first`, if it has one."""
+@attrs.frozen
+class _Listed:
+    count: int  # of inputs
+    digests: dict[int, int]  # by length: of all the inputs, and of a few shorter beginnings
+    account: str
+    exact: bool = False  # a longer batch has continued this one, so no other can
+
+    def fits(self, digests: Sequence[int], is_whole: bool) -> bool:
+        count = len(digests) - 1
+        if (is_whole and count < self.count) or (self.exact and count > self.count):
+            return False
+        return all(digests[n] == known for n, known in self.digests.items() if n <= count)
+
+
+async def stored_account(
+    client: Client, first: str, digests: Sequence[int], is_whole: bool
+) -> str | None:
+    """Return the name of a batch's account, if it has one of an earlier format.
+
+    `first` is the ID of its first input's workflow, and `digests` are of its first 0, 1, 2... inputs.
+    """
     old = first + _OLD
-    return old if await open_run(client, old) or await open_run(client, old + _CARRIED) else None
+    if await open_run(client, old) or await open_run(client, old + _CARRIED):
+        return old
+    if (run := await open_run(client, first + _LIST)) is None:
+        return None
+    async for event in client.get_workflow_handle(first + _LIST, run_id=run).fetch_history_events():
+        started = event.workflow_execution_started_event_attributes.input
+        swapped = event.workflow_execution_update_completed_event_attributes.outcome.success
+        if payloads := started.payloads or swapped.payloads:
+            (data,) = await client.data_converter.decode(payloads)
+    fitting = [b for b in msgpack.decode(data, type=list[_Listed]) if b.fits(digests, is_whole)]
+    return max(fitting, key=lambda batch: batch.count).account if fitting else None
 
 
 async def ledger_of(connection: Connection, account: str) -> str:
