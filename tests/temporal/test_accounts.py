@@ -4,14 +4,17 @@ from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
+import attrs
 import pytest
 import trio
+import trio.testing
 from temporalio.client import Client
 
 import frontend
 from frontend._runtime import TemporalTarget
 from frontend._servers.temporal import accounts, budget, ledger
 from frontend._servers.temporal.connection import open_connection
+from frontend._servers.temporal.runs import open_run
 from kernel._doors.account import Account, Ask, Claim
 
 ECHO = frontend.compile('let main : !int -> !int = agent { prompt: "Again.", max_tokens: 100 }')
@@ -49,6 +52,20 @@ async def test_added_inputs_share_the_account_only_of_a_named_batch(cluster):
         assert await outputs([5], batch="named", **options) == []
 
 
+@pytest.mark.parametrize(
+    ("name", "account"),
+    [
+        (None, "plumb-3c38ae85311bd2d9de32-account-733f42b1faa079f2"),
+        ("named", "plumb-84953920e051d9c22330-account"),
+    ],
+)
+async def test_accounts_have_the_names_of_format_3(cluster, name, account):
+    async with attrs.evolve(cluster, queue="format-3").working() as options:
+        assert await outputs([1, 2], max_calls=2, batch=name, **options) == [1, 2]
+    async with open_connection(TemporalTarget(cluster.address)) as connection:
+        assert await connection.loop.run(open_run, connection.client, account)
+
+
 async def test_a_named_batch_answers_a_sender_that_waits_for_each_output(cluster):
     async with (
         cluster.working() as options,
@@ -66,7 +83,7 @@ async def test_a_batch_that_waits_for_the_end_of_its_input_says_so(cluster, monk
         ECHO.open(script=SCRIPT, max_calls=2, **options) as batch,
     ):
         await batch.inlet.send_batch([1, 2])
-        await batch.inlet.send_batch([])
+        await trio.testing.wait_all_tasks_blocked(0.01)
         await batch.inlet.aclose()
         assert [output async for output in batch.outlet] == [1, 2]
     assert "name the batch with --batch" in caplog.text

@@ -1,4 +1,4 @@
-"""Which account a batch spends from: that of its name, or else that of its whole input."""
+"""Which account a batch spends from in format 3: that of its name, or else of its whole input."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ async def stored_account(
 ) -> str | None:
     """Return the name of a batch's account, if it has one of an earlier format.
 
-    `first` is the ID of its first input's workflow, and `digests` are of its first 0, 1, 2... inputs.
+    `first` is the ID of its first input's workflow. `digests` are of its first 0, 1, 2... inputs.
     """
     old = first + _OLD
     if await open_run(client, old) or await open_run(client, old + _CARRIED):
