@@ -8,8 +8,8 @@ from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Set
 from ._compiler import CompileError, Diagnostic
 
 if TYPE_CHECKING:
+    from kernel._events import Output, Retracted, Text, Thinking, ToolUse
     from kernel.door import Call
-    from kernel.net._events import Output, Retracted, Text, Thinking, ToolUse
 
     from ._api import Chat, File, Journal, Program, SyncChat, compile, load
     from ._runtime import Failure, Record
@@ -20,7 +20,7 @@ else:  # A check needs none of them.
             "._api": ["Chat", "File", "Journal", "Program", "SyncChat", "compile", "load"],
             "._runtime": ["Failure", "Record"],
             "kernel.door": ["Call"],
-            "kernel.net._events": ["Output", "Retracted", "Text", "Thinking", "ToolUse"],
+            "kernel._events": ["Output", "Retracted", "Text", "Thinking", "ToolUse"],
         },
     )
 

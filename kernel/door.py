@@ -7,11 +7,13 @@ records, so a door can be a script, a budget or a trace in front of another door
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias
 
 import attrs
 
+from ._allowance import Allowance
+from ._events import Events, Instrument, Voice, Work
 from ._types import STRING, File, Json, Type
 
 __all__ = [
@@ -36,6 +38,25 @@ __all__ = [
 ]
 
 
+@attrs.define(eq=False, repr=False)
+class CallRecord:
+    """What the caller and the doors that intercept a call tell one another about it."""
+
+    # From the caller:
+    events: Events | None = None  # of its run
+    voice: Voice | None = None  # None if nobody listens to the reply
+    allowance: Allowance | None = None  # of its input
+    element: tuple[object, ...] = ()  # its place in each enclosing `each`
+    # From a journal:
+    ledger: Ledger | None = None
+    receipt: tuple[int, int] | None = None  # its id, and where in the order of commits it ended
+    # From a cache:
+    forget: Callable[[], None] | None = None  # drops the reply, if its turn comes to nothing
+    # From a budget:
+    meter: Meter | None = None
+    cut_reply: Reply | None = None  # paid for, and then refused, as the budget cut it short
+
+
 @attrs.define
 class Site:
     """The origin of a call. `path` and `index` identify it, and are the same in every replay.
@@ -43,21 +64,13 @@ class Site:
     - `name`: the node's name, as the program declares it.
     - `path`: the name of this instance of the node.
     - `index`: how many calls this instance has started before.
+    - `record`: for the library's own doors. Pass it on with the site, and leave it alone.
     """
 
     name: str
     path: str
     index: int
-    # A journal's `Ledger` and a budget's `Meter`, for the doors behind each.
-    _ledger: Any = attrs.field(default=None, init=False, eq=False, repr=False)
-    _meter: Any = attrs.field(default=None, init=False, eq=False, repr=False)
-    _allowance: Any = attrs.field(default=None, init=False, eq=False, repr=False)  # of its input
-    _listener: Any = attrs.field(default=None, init=False, eq=False, repr=False)  # of the reply
-    # For a cache: a model call's place in each `each`, and its reply.
-    _element: Any = attrs.field(default=(), init=False, eq=False, repr=False)
-    _sample: int | None = attrs.field(default=None, init=False, eq=False, repr=False)
-    # Set by a journal: the call's id, and the position in the order of commits at which it ended.
-    _receipt: tuple[int, int] | None = attrs.field(default=None, init=False, eq=False, repr=False)
+    record: CallRecord = attrs.field(factory=CallRecord, eq=False, repr=False)
 
 
 @attrs.frozen
@@ -73,6 +86,9 @@ class Model:
     - `api`: which of OpenAI's two protocols to speak, for the provider "openai".
     - `api_key_env`: the environment variable that holds the key.
     - `extra`: fields to merge into the body of each request.
+    - `is_length_given`: whether the user chose `max_tokens`, where its value cannot tell.
+    - `is_foreign`: whether a program named `endpoint`, and the user did not. It then gets no key
+      by default.
     """
 
     provider: str = "anthropic"
@@ -87,12 +103,8 @@ class Model:
     api: Literal["chat", "responses"] | None = None
     api_key_env: str | None = None
     extra: Mapping[str, Json] = attrs.field(factory=dict, hash=False)
-    # Whether the user chose `max_tokens`, where its value cannot tell.
-    _length_is_given: bool = attrs.field(
-        default=False, kw_only=True, repr=False, alias="_length_is_given"
-    )
-    # Whether a program named `endpoint`, and the user did not.
-    _is_foreign: bool = attrs.field(default=False, kw_only=True, repr=False, alias="_is_foreign")
+    is_length_given: bool = attrs.field(default=False, kw_only=True, repr=False)
+    is_foreign: bool = attrs.field(default=False, kw_only=True, repr=False)
 
 
 @attrs.frozen
@@ -191,6 +203,7 @@ class ModelCall:
     - `history`: the earlier turns, newest first.
     - `output`: the type that the answer must fit.
     - `tools`: the tools that the model may call.
+    - `message`: `input` in the words of the agent's setting `message`, if it has one.
     """
 
     model: Model
@@ -199,8 +212,7 @@ class ModelCall:
     history: Sequence[tuple[Message, ...]] = ()
     output: Type = STRING
     tools: tuple[Tool, ...] = ()
-    # For traces and journals: `input` in the words of the agent's setting `message`.
-    _message: str | None = attrs.field(default=None, kw_only=True, repr=False, alias="_message")
+    message: str | None = attrs.field(default=None, kw_only=True, repr=False)
 
 
 @attrs.define
@@ -224,7 +236,8 @@ class FunctionCall:
 
     With `check`, the argument is a JSON copy, and the result is what `check` makes of it.
     `is_async` is true if the function is known to be async, and so needs no thread. With
-    `repeatable`, it is safe to make the call twice.
+    `repeatable`, it is safe to make the call twice. `call` is the one that `function` will pass on,
+    if it takes one: in a repeat, a journal gives it the first attempt's key.
     """
 
     function: Callable[[Any], Any]
@@ -232,8 +245,7 @@ class FunctionCall:
     check: Callable[[Any], Json] | None = None
     is_async: bool = False
     repeatable: bool = False
-    # The one that `function` will pass on. In a repeat, a journal gives it the first attempt's key.
-    _call: Call | None = attrs.field(default=None, kw_only=True, repr=False, alias="_call")
+    call: Call | None = attrs.field(default=None, kw_only=True, repr=False)
 
 
 @attrs.frozen
@@ -253,7 +265,7 @@ class Server:
     """An MCP server: at `url`, or else started as `command` with `args` in `folder`.
 
     `env` names the environment variables that the command gets, and `api_key_env` the one that
-    holds the bearer token for `url`.
+    holds the bearer token for `url`. `repeatable` names the tools that its agent may call twice.
     """
 
     url: str = ""
@@ -262,10 +274,8 @@ class Server:
     folder: str = ""
     env: tuple[str, ...] = ()
     api_key_env: str = ""
-    # The tools that its agent calls repeatable, if they are any server's. Agents share a server.
-    _repeatable: tuple[str, ...] = attrs.field(
-        default=(), kw_only=True, eq=False, repr=False, alias="_repeatable"
-    )
+    # It is no part of a server's identity, as agents share a server.
+    repeatable: tuple[str, ...] = attrs.field(default=(), kw_only=True, eq=False, repr=False)
 
 
 @attrs.frozen
@@ -295,9 +305,6 @@ class ServerCall:
 Request: TypeAlias = ModelCall | FunctionCall | Question | ListTools | ServerCall
 """What a run can ask of a door."""
 
-# In the message of a call that a journal has found interrupted, and of each failure that quotes it.
-MAY_HAVE_RUN = "was interrupted, and may have run"
-
 
 class Door(ABC):
     """Answers a run's requests to the outside. A subclass must define `call`.
@@ -326,8 +333,9 @@ class Door(ABC):
     def _answered(self, site: Site, request: ModelCall, reply: Reply) -> None:  # noqa: B027
         """Learn of a reply that a journal has given in this door's place."""
 
-    def _turn_failed(self, sites: Iterable[Site]) -> None:  # noqa: B027
-        """Learn that an agent's turn, which made these calls, has come to nothing."""
+    @property
+    def _events(self) -> Events:
+        return Events()
 
 
 class InFront(Door):
@@ -351,5 +359,119 @@ class InFront(Door):
     def _answered(self, site: Site, request: ModelCall, reply: Reply) -> None:
         self.inner._answered(site, request, reply)
 
-    def _turn_failed(self, sites: Iterable[Site]) -> None:
-        self.inner._turn_failed(sites)
+    @property
+    def _events(self) -> Events:
+        return self.inner._events
+
+
+def events_of(door: Door) -> Events:
+    """Those who watch everything that goes through `door`."""
+    return door._events
+
+
+def subscribe(instrument: Instrument, door: Door) -> Door:
+    """Add an instrument to a door. With its first argument bound, this will do as a `watch`."""
+    door._events.instruments += (instrument,)
+    return door
+
+
+# The work that instruments can follow. A call is work once it has passed every door but the last.
+
+
+@attrs.define(eq=False, repr=False, slots=False)
+class ModelWork(Work):
+    """A call to a model. Its result is the `Reply`, with the usage of all its requests."""
+
+    site: Site
+    request: ModelCall
+
+
+@attrs.define(eq=False, repr=False, slots=False)
+class CallWork(Work):
+    """Any other call."""
+
+    site: Site
+    request: Request
+
+
+@attrs.define(eq=False, repr=False, slots=False)
+class TurnWork(Work):
+    """An agent's turn, whose result is its output. A function in a model's place has no `model`."""
+
+    agent: str
+    path: str
+    model: Model | None
+    input: Json
+    output: Type
+
+
+@attrs.define(eq=False, repr=False, slots=False)
+class ToolWork(Work):
+    """One of a reply's tool calls, of `tool` if that exists. Its result is a `ToolResult`."""
+
+    agent: str
+    path: str
+    call: ToolCall
+    tool: Tool | None
+
+
+# A model call may make several requests. A provider asks the budget for a permit for each, and the
+# budget tells the journal's ledger what each has cost.
+
+
+@attrs.frozen
+class Charge:
+    """The cost of one request."""
+
+    model: str  # the name that has a price
+    usage: Usage
+    is_assumed: bool  # the server reported no usage, so this is the most that it can have billed
+    endpoint: str | None = None  # a service may have its own price for the model
+
+
+class Ledger(Protocol):
+    """Keeps the charges of one call, so that a later process can count them."""
+
+    def add(self, charge: Charge) -> int:
+        """Store a charge, and return its id."""
+
+    def waive(self) -> None:
+        """Store that the call made no request, as a cache answered it."""
+
+    async def sync(self) -> None:
+        """Wait until what is stored would survive a crash."""
+
+    def settle(self, id: int, charge: Charge | None) -> None:
+        """Replace a reservation with what the request cost. `None` means that it cost nothing."""
+
+
+# How a request ended: with a reply; with none, but with the server's count; before it was sent;
+# refused by the server, which bills nothing for that; or at a cost that nobody has told us.
+Outcome: TypeAlias = Reply | Usage | Literal["unsent", "free", "unknown"]
+
+
+@attrs.define(eq=False, repr=False)
+class Permit:
+    """Leave to send one request. Whoever gets one must `settle` it, however the request ends.
+
+    This class is the permit of a call that has no budget.
+    """
+
+    request: ModelCall  # what may be sent: its `max_tokens` can be lower than was asked for
+
+    async def begin(self) -> None:
+        """Call this last before sending. From its return on, a crash costs the worst case."""
+
+    def withdraw(self) -> None:
+        """Undo `begin`, as the server has turned the request away. It may begin again."""
+
+    async def settle(self, outcome: Outcome) -> None:
+        """Charge the request. This works in a cancelled task, and raises no `Cancelled`."""
+
+
+class Meter(Protocol):
+    async def permit(self, request: ModelCall, extra: int = 0) -> Permit:
+        """Reserve a request whose prompt has `extra` more tokens, or raise `BudgetSpent`.
+
+        This can wait for other requests, so the caller must hold nothing that they need.
+        """

@@ -30,13 +30,15 @@ class InputError(ValueError):
 class RunError(Exception):
     """Work on a value failed, for the `reason` given.
 
-    When the error ends a `call`, `outputs` holds what had been produced by then.
+    When the error ends a `call`, `outputs` holds what had been produced by then. With
+    `may_have_run`, a journal has found a call interrupted, which may have had its effect.
     """
 
     def __init__(self, message: str, reason: Reason = "error") -> None:
         super().__init__(message)
         self.reason: Reason = reason
         self.outputs: list[Any] = []
+        self.may_have_run = False
         self._calls: list[Any] = []  # the sites of the calls that would have to be made again
         self._trail: tuple[int, ...] = ()  # in a run with a log, the posts that led to it
 
@@ -58,7 +60,6 @@ class BudgetSpent(Suspended):
     def __init__(self, message: str, reason: Reason = "limit") -> None:
         super().__init__(message, reason)
         self._by_default = False  # in a batch, the default budget is each input's own
-        self._paid: Any = None  # a reply that the budget cut short
 
 
 class OperatorNeeded(Suspended):

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from kernel._doors import unattended
+from kernel._events import Audience, Event, Output
 from kernel._types import checker
-from kernel.net._events import Audience, Event, Output
 
 from .._runtime import Agents, Compiled, RunSettings, Speakers
 from .bridge import Portal, Work, run_from_sync

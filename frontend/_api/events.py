@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 
 import attrs
 
-from kernel.net._events import Audience, Event
+from kernel._events import Audience, Event
 
 from .._runtime import Feed, open_feed
 from .bridge import Portal, enter_from_sync, run_from_sync

@@ -17,11 +17,11 @@ import msgspec
 import trio
 
 from kernel._doors import Watch
+from kernel._events import Audience, Event
 from kernel.agents import AsyncAgent
 from kernel.agents._log import body_of
 from kernel.errors import SettingsError
 from kernel.net._batch import Progress
-from kernel.net._events import Audience, Event
 from kernel.stm import _simulated
 
 from .._compiler import Choices, Diagnostic, Files

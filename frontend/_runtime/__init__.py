@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .journal.usage import Spending, spending_by_call, usage_by_agent
     from .loops import OnAsyncio, hub
     from .python import Imports
-    from .records import Failure, Record, Spent, total_cost
+    from .records import Failure, Record, Spent
     from .running import Running, call_once, collect_records, no_progress, start_batch
     from .session.conversation import Conversation, open_conversation
     from .settings import Options, RunSettings, TemporalTarget
@@ -59,7 +59,7 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
             ".journal.ending": ["early_stop"],
             ".loops": ["OnAsyncio", "hub"],
             ".journal.spent": ["spent_by_run"],
-            ".records": ["Failure", "Record", "Spent", "total_cost"],
+            ".records": ["Failure", "Record", "Spent"],
             ".python": ["Imports"],
             ".running": ["Running", "call_once", "collect_records", "no_progress", "start_batch"],
             ".session.conversation": ["Conversation", "open_conversation"],
@@ -129,6 +129,5 @@ __all__ = [
     "spent_by_run",
     "start_batch",
     "through_cache",
-    "total_cost",
     "usage_by_agent",
 ]

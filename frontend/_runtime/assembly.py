@@ -19,12 +19,12 @@ import attrs
 import trio
 
 from kernel._doors import Budget, Samples, Watch, open_door
-from kernel.door import Door
+from kernel._events import Audience
+from kernel.door import Door, events_of
 from kernel.errors import BudgetSpent, RunError, SettingsError
 from kernel.net import Run
 from kernel.net._batch import BadInput, Progress
 from kernel.net._engine import Carry, Context, Notices, open_run
-from kernel.net._events import Audience
 from kernel.net._network import run_all
 from kernel.net._plan import Plan
 from kernel.stm import _simulated
@@ -223,8 +223,6 @@ class Runner:
         return number
 
     def open(self, door: Door, number: int = 0, line: int = 0) -> AbstractAsyncContextManager[Run]:
-        if self.settings.records:
-            door = Counting(door, self.spent[number])
         door = through_cache(door, self.settings, self.samples, number)
         if self.store is None:
             return open_run(self.plan, self._context(door, number), overlap=self.settings.overlap)
@@ -245,7 +243,9 @@ class Runner:
     def _context(self, door: Door, number: int, log: Log[Any] | None = None) -> Context:
         prefix = f"input[{number + 1}]/" if self.settings.each else ""
         counters = {} if self.carry is None else self.carry.counters
-        return Context(door, self.notices, None, log, prefix, counters, audience=self.audience)
+        counting = [Counting(self.spent[number])] if self.settings.records else []
+        events = events_of(door).plus(*counting, audience=self.audience)
+        return Context(door, self.notices, None, log, prefix, counters, events=events)
 
     async def run_alone(self, number: int, line: int, value: Any) -> list[Any]:
         """Run one input of a batch, and return its outputs."""

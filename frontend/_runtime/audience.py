@@ -13,9 +13,9 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from kernel._events import Audience, Event
 from kernel._types import STRING, unconditioned
 from kernel.errors import SettingsError
-from kernel.net._events import Audience, Event, Output
 
 from .._compiler import all_graphs, did_you_mean, ir
 from .compiled import Compiled
@@ -51,10 +51,8 @@ class Speakers:
     def heard_by(self, audience: Audience) -> Audience:
         return _Hearing(audience, self)
 
-    def _allow(self, event: Event) -> bool:
-        if isinstance(event, Output):
-            return True
-        return event.agent in self._names or _NUMBERS.sub("", event.path) in self._paths
+    def include(self, agent: str, path: str) -> bool:
+        return agent in self._names or _NUMBERS.sub("", path) in self._paths
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -62,9 +60,11 @@ class _Hearing:
     _audience: Audience
     _speakers: Speakers
 
+    def hears(self, agent: str, path: str) -> bool:
+        return self._speakers.include(agent, path)
+
     def tell(self, event: Event) -> None:
-        if self._speakers._allow(event):
-            self._audience.tell(event)
+        self._audience.tell(event)
 
     def wait_for_room(self) -> Awaitable[None]:
         return self._audience.wait_for_room()

@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from kernel._events import Audience, Event
 from kernel._util import open_plain_nursery
 from kernel.errors import RunError
-from kernel.net._events import Audience, Event
 
 _MANY = 256  # unread events that hold each speaker back
 
 
-class Feed:
+class Feed(Audience):
     """The `Audience` of a run, and the reader's end."""
 
     def __init__(self) -> None:

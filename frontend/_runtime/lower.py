@@ -192,7 +192,7 @@ class _Lowering:
         folder = str(self._folder(node))
         of_servers = tuple(repeatable.difference(*map(_names, agent.tools)))
         servers = tuple(
-            attrs.evolve(msgspec.convert(server, Server), folder=folder, _repeatable=of_servers)
+            attrs.evolve(msgspec.convert(server, Server), folder=folder, repeatable=of_servers)
             for server in given.get("mcp", ())
         )
         self.servers.update(() if is_bound else servers)
@@ -245,8 +245,8 @@ class _Lowering:
             given.get("endpoint") or (run.endpoint if defaults else None),
             "\n\n".join(filter(None, [given.get("prompt"), *prompts])),
             **_fields(Model, given, "provider", "model", "endpoint", "prompt"),
-            _length_is_given="max_tokens" in given,
-            _is_foreign=is_foreign(
+            is_length_given="max_tokens" in given,
+            is_foreign=is_foreign(
                 provider, given.get("endpoint"), run.endpoint if defaults else None
             ),
         )

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import attrs
 import trio
 
-from kernel._charges import Charge
-from kernel._doors import ModelDoor
-from kernel._providers import Prices, model_name, priced_endpoint
-from kernel.door import Door, ModelCall, Reply, Site
-from kernel.errors import BudgetSpent, Reason, RunError
+from kernel._events import Instrument
+from kernel._providers import Prices, charge_of
+from kernel.door import Charge, ModelWork
+from kernel.errors import Reason, RunError
 from kernel.net._batch import BadInput, Job
 
 
@@ -56,27 +56,18 @@ class Spent:
     seconds: float = 0  # in other processes
 
 
-class Counting(ModelDoor):
-    """Stands between one input's cache and its budget."""
+@attrs.frozen(eq=False, repr=False)
+class Counting(Instrument):
+    _spent: Spent
 
-    def __init__(self, inner: Door, spent: Spent) -> None:
-        super().__init__(inner)
-        self._spent = spent
+    follows = (ModelWork,)
 
-    async def _call_model(self, site: Site, request: ModelCall) -> Any:
-        reply: Reply | None = None
+    @contextmanager
+    def during(self, work: ModelWork) -> Iterator[None]:
         self._spent.calls += 1
-        try:
-            reply = await self.inner.call(site, request)
-        except BudgetSpent as refusal:
-            reply = refusal._paid
-            self._spent.calls -= reply is None
-            raise
-        finally:
-            if reply is not None:
-                name, endpoint = model_name(request.model), priced_endpoint(request.model)
-                self._spent.charges.append(Charge(name, reply.usage, False, endpoint))
-        return reply
+        yield
+        if work.result is not None:
+            self._spent.charges.append(charge_of(work.request.model, work.result.usage))
 
 
 def recording(job: Job, spent_on: Callable[[int], Spent], prices: Prices) -> Job:
@@ -87,7 +78,6 @@ def recording(job: Job, spent_on: Callable[[int], Spent], prices: Prices) -> Job
 
         def record(outputs: list[Any], error: Failure | None) -> Record:
             spent = spent_on(number)
-            costs = [prices.cost(c.model, c.usage, c.endpoint) for c in spent.charges]
             return Record(
                 line,
                 None if isinstance(value, BadInput) else value,
@@ -96,7 +86,7 @@ def recording(job: Job, spent_on: Callable[[int], Spent], prices: Prices) -> Job
                 spent.calls,
                 sum(charge.usage.input_tokens for charge in spent.charges),
                 sum(charge.usage.output_tokens for charge in spent.charges),
-                total_cost(costs),
+                prices.total(spent.charges),
                 round(spent.seconds + trio.current_time() - started, 6),
             )
 
@@ -107,7 +97,3 @@ def recording(job: Job, spent_on: Callable[[int], Spent], prices: Prices) -> Job
             raise
 
     return run
-
-
-def total_cost(costs: list[float | None]) -> float | None:
-    return None if None in costs else round(sum(filter(None, costs), 0.0), 12)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
+from kernel._events import Instrument
 from kernel._providers import Prices
-from kernel.door import Door, InFront, ModelCall, Request, Site
+from kernel.door import ModelWork
 
 from .._compiler import all_graphs, ir
 from .._runtime import RunSettings, open_cache
@@ -26,7 +26,7 @@ def cache_with_summary(settings: RunSettings) -> Iterator[RunSettings]:
             yield settings
         finally:
             if not isinstance(cache := settings.cache, str | os.PathLike | None):
-                hits, saved = cache.hits.total(), cache.saved(Prices.load(settings.prices))
+                hits, saved = cache.hits.total(), Prices.load(settings.prices).total(cache.hits)
                 tokens = sum(
                     count * (hit.usage.input_tokens + hit.usage.output_tokens)
                     for hit, count in cache.hits.items()
@@ -35,11 +35,12 @@ def cache_with_summary(settings: RunSettings) -> Iterator[RunSettings]:
                 say(f"cache: {hits:,} hit{'s' * (hits != 1)}, saved {tokens:,} tokens {money}")
 
 
-class LongMemory(InFront):
+class LongMemory(Instrument):
     """Hints once at `--each`, when an agent is sent its answers to many other inputs."""
 
-    def __init__(self, inner: Door, graph: ir.Graph) -> None:
-        super().__init__(inner)
+    follows = (ModelWork,)
+
+    def __init__(self, graph: ir.Graph) -> None:
         self._forgetful = {
             node.name
             for each in all_graphs(graph)
@@ -48,15 +49,12 @@ class LongMemory(InFront):
         }
         self._admitted, self._has_spoken = 0, False
 
-    def admit(self, count: int) -> None:
+    def admitted(self, count: int) -> None:
         self._admitted += count
-        self.inner.admit(count)
 
-    def _only_runs_functions(self) -> bool:
-        return self.inner._only_runs_functions()
-
-    def call(self, site: Site, request: Request) -> Awaitable[Any]:
-        is_long = isinstance(request, ModelCall) and len(request.history) + 1 >= _MANY
+    @contextmanager
+    def during(self, work: ModelWork) -> Iterator[None]:
+        site, is_long = work.site, len(work.request.history) + 1 >= _MANY
         is_due = is_long and self._admitted >= _MANY and site.name not in self._forgetful
         if is_due and not self._has_spoken:
             self._has_spoken = True
@@ -64,4 +62,4 @@ class LongMemory(InFront):
                 f"hint: {site.name} remembers every earlier input, and is paid to read them all "
                 "again in each call. If the inputs are independent, add --each"
             )
-        return self.inner.call(site, request)
+        yield

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from kernel._events import Audience
 from kernel._util import open_plain_nursery
 from kernel.errors import InputError, RunError, Suspended
 from kernel.net import Run
-from kernel.net._events import Audience
 
 from .._runtime import InputReader, Receiver
 from ._events import Typist

@@ -10,7 +10,7 @@ import attrs
 import msgspec
 import trio
 
-from kernel.net._events import Event, Output, Retracted, Text, ToolUse
+from kernel._events import Audience, Event, Output, Retracted, Text, ToolUse
 
 from .._compiler import ir
 from .._runtime import bound_for_output
@@ -18,7 +18,7 @@ from .._runtime import bound_for_output
 _encoder = msgspec.json.Encoder()
 
 
-class Printer:
+class Printer(Audience):
     """An `Audience`, and a `Receiver` of outputs. A speaker waits until its event is written."""
 
     def __init__(self, write: Callable[[bytes], Awaitable[None]]) -> None:
@@ -57,11 +57,14 @@ class Typist(Printer):
         self._speaker: str | None = None
         self._shown: list[str] = []
 
+    def hears(self, agent: str, path: str) -> bool:
+        return path in self._paths
+
     def tell(self, event: Event) -> None:
         match event:
             case Text() if not self.is_on:
                 pass
-            case Text(path=path) if path in self._paths and self._speaker in (None, path):
+            case Text(path=path) if self._speaker in (None, path):
                 self._speaker = path
                 self._shown.append(event.text)
                 self._unwritten.append(event.text.encode())

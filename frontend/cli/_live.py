@@ -15,14 +15,24 @@ from contextlib import (
     redirect_stdout,
     suppress,
 )
-from typing import Any
 
 import attrs
 
 from kernel._doors import MADE_UP
-from kernel._providers import Prices, model_name, priced_endpoint, read_reply
+from kernel._events import Instrument
+from kernel._providers import Prices, charge_of, read_reply
 from kernel._util import inert
-from kernel.door import Door, InFront, Model, ModelCall, Question, Reply, Request, Site, Usage
+from kernel.door import (
+    CallWork,
+    Charge,
+    Door,
+    ModelCall,
+    ModelWork,
+    Question,
+    Reply,
+    Usage,
+    subscribe,
+)
 from kernel.errors import RunError
 
 from .._runtime import RunSettings
@@ -57,7 +67,7 @@ _UNKNOWN = _Sum(partial=True)
 class _Row:
     """One row of the table: all the instances of one `let`."""
 
-    busy: dict[object, str] = attrs.Factory(dict)  # by instance, during its turn
+    busy: dict[str, str] = attrs.Factory(dict)  # by path, during its turn
     ended: str = "idle"  # how the last turn ended
     calls: int = 0
     tokens_in: _Sum = _Sum()
@@ -71,20 +81,47 @@ class _Row:
         return words, _STYLES.get(counts[0][0], "dim")
 
 
-class View:
+class View(Instrument):
     """The live table. The run only updates counters; another thread prices and draws them."""
+
+    follows = ModelWork, CallWork
 
     def __init__(self, footer: Footer | None, prices: Prices) -> None:
         self._footer = footer
         self._prices = prices
         self._rows: dict[str, _Row] = {}
-        self._unpriced: deque[tuple[_Row, Model, Usage]] = deque()
+        self._unpriced: deque[tuple[_Row, Charge]] = deque()
         self._made_up = False
         self._progress: tuple[int, int, int | None] | None = None
 
     def watch(self, door: Door) -> Door:
-        """Wrap a door so that its calls are counted. Any number of runs may share the view."""
-        return door if self._footer is None else _Watching(door, self)
+        """Count a door's calls. Any number of runs may share the view."""
+        return door if self._footer is None else subscribe(self, door)
+
+    def during(self, work: ModelWork | CallWork) -> AbstractContextManager[None]:
+        if isinstance(work, ModelWork):
+            return self._counting(work)
+        return self._aside() if isinstance(work.request, Question) else nullcontext()
+
+    @contextmanager
+    def _counting(self, work: ModelWork) -> Iterator[None]:
+        model, path = work.request.model, work.site.path
+        self._made_up |= model.provider in MADE_UP
+        row = self._rows.setdefault(work.site.name, _Row())
+        row.calls += 1
+        row.busy[path] = "calling"
+        yield
+        state, usage = "failed" if isinstance(work.error, RunError) else "cancelled", Usage()
+        if work.result is not None:
+            state, usage = _state_after(work.request, work.result), work.result.usage
+        if state in ("using tools", "asking"):
+            row.busy[path] = state
+        else:
+            row.ended = state
+            row.busy.pop(path, None)
+        row.tokens_in += _UNKNOWN if usage == Usage() else _Sum(usage.input_tokens)
+        row.tokens_out += _UNKNOWN if usage == Usage() else _Sum(usage.output_tokens)
+        self._unpriced.append((row, charge_of(model, usage)))
 
     def progress(self, done: int, failed: int = 0, total: int | None = None) -> None:
         """Show a bar. `done` does not count the inputs that failed."""
@@ -117,47 +154,10 @@ class View:
         if not rows and self._progress is None:
             return []
         while self._unpriced:
-            row, model, usage = self._unpriced.popleft()
-            cost = None
-            if usage != Usage():
-                cost = self._prices.cost(model_name(model), usage, priced_endpoint(model))
+            row, charge = self._unpriced.popleft()
+            cost = None if charge.usage == Usage() else self._prices.cost(charge)
             row.cost += _UNKNOWN if cost is None else _Sum(cost)
         return _render(rows, self._progress, made_up=self._made_up, live=live)
-
-
-class _Watching(InFront):
-    def __init__(self, inner: Door, view: View) -> None:
-        super().__init__(inner)
-        self._view = view
-
-    async def call(self, site: Site, request: Request) -> Any:
-        view = self._view
-        if isinstance(request, Question):
-            with view._aside():
-                return await self.inner.call(site, request)
-        if not isinstance(request, ModelCall):
-            return await self.inner.call(site, request)
-        view._made_up |= request.model.provider in MADE_UP
-        row, instance = view._rows.setdefault(site.name, _Row()), (id(self), site.path)
-        row.calls += 1
-        row.busy[instance] = "calling"
-        state, usage = "cancelled", Usage()
-        try:
-            reply: Reply = await self.inner.call(site, request)
-            state, usage = _state_after(request, reply), reply.usage
-            return reply
-        except RunError:
-            state = "failed"
-            raise
-        finally:
-            if state in ("using tools", "asking"):
-                row.busy[instance] = state
-            else:
-                row.ended = state
-                row.busy.pop(instance, None)
-            row.tokens_in += _UNKNOWN if usage == Usage() else _Sum(usage.input_tokens)
-            row.tokens_out += _UNKNOWN if usage == Usage() else _Sum(usage.output_tokens)
-            view._unpriced.append((row, request.model, usage))
 
 
 def _state_after(request: ModelCall, reply: Reply) -> str:

@@ -14,11 +14,11 @@ import click
 import trio
 
 from kernel._doors import read_typed, refuse_to_replace
+from kernel._events import Audience
 from kernel._types import Opener
-from kernel.door import Door
+from kernel.door import Door, subscribe
 from kernel.errors import OperatorNeeded, RunError, SettingsError
 from kernel.net import Run
-from kernel.net._events import Audience
 
 from .._api import open_program
 from .._compiler import Files, carries_values
@@ -185,7 +185,9 @@ def command(
 
     def watch(door: Door) -> Door:
         is_piped = not (typed or settings.each or program.prepare(settings).plan.cyclic)
-        return view.watch(LongMemory(door, program.graph) if is_piped and is_unsaid else door)
+        if is_piped and is_unsaid:
+            subscribe(LongMemory(program.graph), door)
+        return view.watch(door)
 
     async def run_once(sink: Receiver, audience: Audience | None) -> None:
         progress = partial(view.progress, total=total)

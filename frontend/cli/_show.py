@@ -8,12 +8,12 @@ from typing import Any
 import click
 
 from kernel._doors import open_output
+from kernel._providers import total_cost
 from kernel._types import preview
 from kernel._util import inert
 from kernel.errors import SettingsError
 
 from .._api import Journal
-from .._runtime import total_cost
 from .._tools.tables import aligned, dollars
 from ._stdio import Stdout
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from abc import abstractmethod
+from collections.abc import Awaitable, Iterable
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -11,15 +12,25 @@ from typing import Any
 import attrs
 import trio
 
-from .._charges import Charge
-from .._providers import Prices, model_name, priced_endpoint, prompt_bound, prompt_size
-from ..door import Door, Model, ModelCall, Reply, Site, Usage
-from ..errors import BudgetSpent, SettingsError
+from .._allowance import Allowance
+from .._providers import Prices, charge_of, prompt_bound, prompt_size, reply_bound
+from ..door import (
+    Charge,
+    Door,
+    InFront,
+    Model,
+    ModelCall,
+    Outcome,
+    Permit,
+    Reply,
+    Request,
+    Site,
+    Usage,
+)
+from ..errors import BudgetSpent, RunError, SettingsError
 from ..stm import TVar, Tx, atomically, atomically_nowait
 from .account import Account, Amounts, Ask, Claim, Grant
-from .bill import Bill, Hold
-from .made_up import MADE_UP
-from .model_door import ModelDoor
+from .script import MADE_UP
 
 
 def limits_by_flag(calls: int | None, tokens: int | None, cost: float | None) -> dict[str, float]:
@@ -29,6 +40,21 @@ def limits_by_flag(calls: int | None, tokens: int | None, cost: float | None) ->
         if most is not None and not most >= 0:
             raise SettingsError(f"{flag} must be 0 or more, not {most}")
     return {flag: most for flag, most in limits.items() if most is not None}
+
+
+class ModelDoor(InFront):
+    """Gives each model call to `_call_model`, and passes on any other request untouched."""
+
+    def call(self, site: Site, request: Request) -> Awaitable[Any]:
+        if isinstance(request, ModelCall):
+            return self._call_model(site, request)
+        return self.inner.call(site, request)
+
+    @abstractmethod
+    async def _call_model(self, site: Site, request: ModelCall) -> Reply: ...
+
+    def _only_runs_functions(self) -> bool:
+        return self.inner._only_runs_functions()
 
 
 class Budget(ModelDoor):
@@ -65,28 +91,29 @@ class Budget(ModelDoor):
             account = account.charge(0, measure(charge))
         atomically_nowait(self._account.set, account.charge(len(calls), {}))
 
-    async def _call_model(self, site: Site, request: ModelCall) -> Any:
-        self._keep_allowance(site._allowance)
-        if not (self._limits or self._counts_calls or site._ledger):
+    async def _call_model(self, site: Site, request: ModelCall) -> Reply:
+        record = site.record
+        self._keep_allowance(record.allowance)
+        if not (self._limits or self._counts_calls or record.ledger):
             await trio.lowlevel.checkpoint()
-            return await self.inner.call(site, request)
-        bill = Bill(self, site, request)
+            reply: Reply = await self.inner.call(site, request)
+            return reply
+        bill = _Bill(self, site, request, await self._hold(site, request, 0, is_first=True))
         try:
-            reply: Reply = await bill.run(self.inner)
+            reply = await bill.run(self.inner)
         finally:
-            if self._counts_calls and bill.is_counted and bill.last is None:
-                if site._allowance is not None:
-                    site._allowance.take()
+            if self._counts_calls and not bill.sent:
+                if record.allowance is not None:
+                    record.allowance.take()
                 await self._refund(site)
-        if reply.stop == "cut" and (hold := bill.last) and hold.grant.length < hold.ask.wanted:
+        if reply.stop == "cut" and bill.sent and (hold := bill.sent[-1]).is_short:
             flag = hold.grant.tightest
             used = hold.grant.used + self._measure(hold.charge(reply)).get(flag, 0)
-            reached = self._reached(flag, used, "it cut a reply short")
-            reached._paid = reply
-            raise reached
+            record.cut_reply = reply
+            raise self._reached(flag, used, "it cut a reply short")
         return reply
 
-    def _keep_allowance(self, allowance: Any) -> None:
+    def _keep_allowance(self, allowance: Allowance | None) -> None:
         """An input's allowance ends loops, so it counts every call that `max_calls` does not."""
         if allowance is None:
             return
@@ -120,7 +147,7 @@ class Budget(ModelDoor):
     async def _refund(self, site: Site) -> None:
         atomically_nowait(self._account.modify, Account.refund)
 
-    async def _hold(self, site: Site, request: ModelCall, extra: int, *, is_first: bool) -> Hold:
+    async def _hold(self, site: Site, request: ModelCall, extra: int, *, is_first: bool) -> _Hold:
         model = request.model
         overhead = self._overheads.get(_server_of(model), 0)
         if model.provider in MADE_UP:
@@ -130,10 +157,10 @@ class Budget(ModelDoor):
             worst = Usage(size, cache_write_tokens=size)
         claims = {}
         if self._limits:
-            name, endpoint, size = model_name(model), priced_endpoint(model), worst.input_tokens
+            size = worst.input_tokens
 
             def measure(usage: Usage) -> Amounts:
-                return self._measure(Charge(name, usage, True, endpoint))
+                return self._measure(charge_of(model, usage))
 
             if "--max-cost" in self._limits:  # most prices make a cache write dearest, but not all
                 ways = worst, Usage(size), Usage(size, cached_tokens=size)
@@ -151,13 +178,15 @@ class Budget(ModelDoor):
             raise _out_of_calls(most)
         if grant.verdict == "no room":
             raise self._reached(grant.tightest, grant.used, "the next call could pass it")
-        return Hold(ask, grant, model, worst, overhead)
+        if grant.length < model.max_tokens:
+            request = attrs.evolve(request, model=attrs.evolve(model, max_tokens=grant.length))
+        return _Hold(request, self, site, ask, grant, worst, overhead)
 
-    async def _release(self, site: Site, hold: Hold, charge: Charge | None) -> None:
+    async def _release(self, hold: _Hold, charge: Charge | None) -> None:
         if charge and (excess := charge.usage.input_tokens - hold.prompt.input_tokens) > 0:
-            server = _server_of(hold.model)
+            server = _server_of(hold.request.model)
             self._overheads[server] = max(self._overheads.get(server, 0), hold.overhead + excess)
-        await self._settle(site, hold.ask.key, self._measure(charge))
+        await self._settle(hold.site, hold.ask.key, self._measure(charge))
 
     def _measure(self, charge: Charge | None) -> Amounts:
         amounts: Amounts = {}
@@ -166,7 +195,7 @@ class Budget(ModelDoor):
         if "--max-tokens" in self._limits:
             amounts["--max-tokens"] = charge.usage.input_tokens + charge.usage.output_tokens
         if "--max-cost" in self._limits:
-            if (cost := self._prices.cost(charge.model, charge.usage, charge.endpoint)) is None:
+            if (cost := self._prices.cost(charge)) is None:
                 why = f"the price of {charge.model} is unknown"
                 raise BudgetSpent(f"--max-cost cannot be kept, as {why}")
             amounts["--max-cost"] = cost
@@ -175,6 +204,112 @@ class Budget(ModelDoor):
     def _reached(self, flag: str, used: float, why: str) -> BudgetSpent:
         limit = f"{flag} {self._limits[flag]:.10g}"
         return BudgetSpent(f"the run has reached {limit}: {why} ({used:.10g} used)")
+
+
+@attrs.define(eq=False, repr=False)
+class _Hold(Permit):
+    """What a budget has reserved for one request."""
+
+    budget: Budget
+    site: Site
+    ask: Ask
+    grant: Grant
+    prompt: Usage  # at worst
+    overhead: int  # the part of `prompt` that the server is known to add
+    sent: list[_Hold] = attrs.Factory(list)  # those of its call that were sent
+    _entry: int | None = None  # in the ledger
+
+    @property
+    def is_short(self) -> bool:
+        return self.grant.length < self.ask.wanted
+
+    def charge(self, outcome: Outcome) -> Charge | None:
+        """The cost of the request: as the server reports it, or else the most that it can be."""
+        model = self.request.model
+        if outcome == "unsent":
+            return None
+        if outcome == "free" or (outcome == "unknown" and model.provider in MADE_UP):
+            return charge_of(model, Usage())
+        reported, written = Usage(), self.grant.length
+        if isinstance(outcome, Usage):
+            reported = outcome
+        elif isinstance(outcome, Reply):
+            reported = outcome.usage
+            if not reported.output_tokens and outcome.stop != "cut":
+                written = min(written, reply_bound(outcome))
+        if reported.input_tokens and reported.output_tokens:
+            return charge_of(model, reported)
+        prompt = reported if reported.input_tokens else self.prompt
+        usage = attrs.evolve(prompt, output_tokens=reported.output_tokens or written)
+        return charge_of(model, usage, is_assumed=usage != reported)
+
+    def record(self, outcome: Outcome) -> None:
+        if (ledger := self.site.record.ledger) is not None:
+            charge = self.charge(outcome)
+            if self._entry is not None:
+                ledger.settle(self._entry, charge)
+            elif charge is not None:
+                self._entry = ledger.add(charge)
+
+    async def begin(self) -> None:
+        if (ledger := self.site.record.ledger) is not None:
+            self.record("unknown")
+            await ledger.sync()
+
+    def withdraw(self) -> None:
+        self.record("free")
+
+    async def settle(self, outcome: Outcome) -> None:
+        if outcome != "unsent":
+            self.sent.append(self)
+        self.record(outcome)
+        if self.ask.claims:
+            await self.budget._release(self, self.charge(outcome))
+
+
+class _Bill:
+    """The `Meter` of one call.
+
+    The first request is reserved before the call goes on, so that the doors behind the budget see
+    only calls that start. A provider takes that permit, and asks for another for each further
+    request. If nothing takes it, as with a script, the whole call is charged as one request.
+    """
+
+    def __init__(self, budget: Budget, site: Site, request: ModelCall, first: _Hold) -> None:
+        self._budget, self._site, self._request, self._first = budget, site, request, first
+        self._is_taken = False
+        self.sent = first.sent
+
+    async def run(self, door: Door) -> Reply:
+        first, record = self._first, self._site.record
+        outcome: Outcome = "unknown"
+        record.meter = self
+        try:
+            if first.request.model.provider in MADE_UP:
+                first.record("unknown")
+            reply: Reply = await door.call(self._site, first.request)
+            outcome = reply
+            return reply
+        except RunError as error:
+            outcome = "unknown" if error.reason == "timeout" else "free"
+            raise
+        finally:
+            record.meter = None
+            if not self._is_taken:
+                await first.settle(outcome)
+
+    async def permit(self, request: ModelCall, extra: int = 0) -> Permit:
+        first = self._first
+        if not self._is_taken:
+            self._is_taken = True
+            if request is first.request and not extra:
+                return first
+            await first.settle("unsent")  # a door on the way has changed the request
+        # What was left for the first request says nothing of what is left for this one.
+        wanted = self._request if request is first.request else request
+        hold = await self._budget._hold(self._site, wanted, extra, is_first=False)
+        hold.sent = self.sent
+        return hold
 
 
 def _server_of(model: Model) -> tuple[str | None, str | None]:

@@ -5,25 +5,23 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 
 import attrs
 import msgspec
 import trio
 
-from .._charges import Charge
-from .._providers import Prices, endpoint_of, model_name, priced_endpoint
-from .._types import json_schema, marked
-from ..door import Door, Message, ModelCall, Reply, Site
+from .._providers import charge_of, endpoint_of, model_name
+from .._types import files_in, json_schema, marked
+from ..door import Attached, Charge, Door, Message, ModelCall, Reply, Site, ToolResult
 from ..errors import RunError
+from .budget import ModelDoor
 from .cache_file import CacheFile
-from .model_door import ModelDoor
 from .samples import Asker, Samples
 from .script import Script
-
-_NOT_SENT = ("timeout", "api_key_env", "_is_foreign")
 
 
 class Cache:
@@ -32,15 +30,6 @@ class Cache:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.file = CacheFile(path)
         self.hits: Counter[Charge] = Counter()
-
-    def saved(self, prices: Prices) -> float | None:
-        """What the hits would have cost, or `None` if a price is unknown."""
-        total = 0.0
-        for charge, count in self.hits.items():
-            if (cost := prices.cost(charge.model, charge.usage, charge.endpoint)) is None:
-                return None
-            total += cost * count
-        return total
 
     def close(self) -> None:
         self.file.close()
@@ -85,13 +74,12 @@ class Cached(ModelDoor):
 
     def _take(self, site: Site, id: int) -> None:
         self._samples.used.add(id)
-        site._sample = id
+        site.record.forget = partial(self._file.remove, id)
 
     def _hit(self, site: Site, request: ModelCall, reply: Reply) -> Reply:
-        model = request.model
-        self._cache.hits[Charge(model_name(model), reply.usage, False, priced_endpoint(model))] += 1
-        if site._ledger is not None:
-            site._ledger.waive()
+        self._cache.hits[charge_of(request.model, reply.usage)] += 1
+        if site.record.ledger is not None:
+            site.record.ledger.waive()
         return reply
 
     def _answered(self, site: Site, request: ModelCall, reply: Reply) -> None:
@@ -100,41 +88,60 @@ class Cached(ModelDoor):
                 self._take(site, id)
                 break
 
-    def _turn_failed(self, sites: Iterable[Site]) -> None:
-        for site in sites:
-            if site._sample is not None:
-                self._file.remove(site._sample)
-
     def _identify(self, site: Site, request: ModelCall) -> tuple[bytes, Asker]:
         scripted = None
         if self._script is not None:
             with suppress(RunError):  # the script reports it
-                scripted = self._script.pick(site)
+                scripted = self._script.pick(site).encoded()
         path = re.sub(r"^input\[\d+\]/|\[\d+\]", "", site.path)
-        place = f"{path}{[index for index in site._element if isinstance(index, int)]}"
+        place = f"{path}{[index for index in site.record.element if isinstance(index, int)]}"
         return _hash(request, scripted), attrs.evolve(self._input, place=place)
 
 
 def _hash(request: ModelCall, scripted: object) -> bytes:
-    """A change to what goes in here empties every cache, and so needs a new format."""
+    """A request's key. These names, and their order, are format 1: to change one empties caches.
+
+    A new setting that is sent goes in only where it is set.
+    """
     model = request.model
-    settings = attrs.asdict(model, filter=lambda field, _: field.name not in _NOT_SENT)
-    settings |= {"model": model_name(model), "endpoint": endpoint_of(model)}
+    encode = msgspec.json.encode
+    settings = {
+        "_length_is_given": model.is_length_given,
+        "api": model.api,
+        "effort": model.effort,
+        "endpoint": endpoint_of(model),
+        "extra": model.extra,
+        "max_tokens": model.max_tokens,
+        "model": model_name(model),
+        "prompt": model.prompt,
+        "provider": model.provider,
+        "temperature": model.temperature,
+        "thinking_budget": model.thinking_budget,
+    }
     tools = [
         (tool.name, tool.description, input if isinstance(input, dict) else json_schema(input))
         for tool in request.tools
         for input in [tool.input]
     ]
     turns = [[*map(_content, turn)] for turn in (*reversed(request.history), request.turn)]
-    # The order of a schema's fields is part of the prompt, so only the settings are sorted.
+    # Nothing is sorted, as the order of a schema's fields is part of the prompt.
     whole = [json_schema(request.output), tools, marked(turns), scripted]
-    encode = msgspec.json.encode
-    settings["extra"] = msgspec.Raw(encode(settings["extra"]))  # it may hold a schema too
-    return sha256(encode(settings, order="sorted") + encode(whole)).digest()
+    return sha256(encode(settings) + encode(whole)).digest()
 
 
 def _content(message: Message) -> object:
     """What a model sees of a message."""
     if isinstance(message, Reply):
-        return [message.text, message.tool_calls, message.native, message.detached]
+        calls = [{"id": c.id, "input": c.input, "name": c.name} for c in message.tool_calls]
+        return [message.text, calls, message.native, message.detached]
+    if isinstance(message, Attached):
+        return {"text": message.text, "files": message.files}
+    if isinstance(message, tuple):
+        return [*map(_result, message)]
     return message
+
+
+def _result(result: ToolResult) -> object:
+    if files_in(result.content):  # format 1 has these in another order
+        return {"id": result.id, "content": result.content, "is_error": result.is_error}
+    return {"content": result.content, "id": result.id, "is_error": result.is_error}

@@ -1,4 +1,7 @@
-"""Scripted replies. A script has no state: a call's index picks its reply."""
+"""Made-up replies: a script's, and those of the provider "random".
+
+Neither has any state: a call's site picks its reply.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +10,19 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from random import Random
 from typing import Any, get_args
 
 import attrs
 import trio
 
-from .._providers import split_thinking, with_value
-from .._types import JSON, STRING, Json, checker, preview, read_json
-from ..door import ModelCall, Question, Reply, Site, ToolCall
+from .._providers import as_text, dumps, prompt_size, split_thinking, with_value
+from .._types import JSON, STRING, Json, Type, checker, make_value, preview, read_json
+from ..door import ModelCall, Question, Reply, Site, ToolCall, Usage
 from ..errors import Reason, RunError, SettingsError
-from .answers import read_answer
-from .made_up import made_up, text_of
+from .terminal import read_answer
+
+MADE_UP = ("script", "random")  # the providers that cost nothing
 
 _DIRECTIVES = frozenset({"$raw", "$after", "$tools", "$fail", "$repeat"})
 _FORMS = '"$raw", "$after" with "reply", "$tools", "$fail" or "$repeat"'
@@ -31,6 +36,11 @@ class _Entry:
     content: Json
     delay: float = 0
     repeats: bool = False
+
+    def encoded(self) -> Json:
+        """As it goes into a cache's key."""
+        form, content = self.form, self.content
+        return {"content": content, "delay": self.delay, "form": form, "repeats": self.repeats}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -107,6 +117,27 @@ class Script:
         if entries and entries[-1].repeats:
             return entries[-1]
         raise RunError(f'the script has run out of replies for "{key}", after {len(entries)}')
+
+
+def text_of(value: Json, type: Type) -> str:
+    """The text of a reply whose output is `value`."""
+    return as_text(value) if type is STRING else dumps(value)
+
+
+def made_up(
+    request: ModelCall, text: str, calls: tuple[ToolCall, ...] = (), seconds: float = 0
+) -> Reply:
+    """Build a reply. It counts four bytes as a token, so that budgets and spans can be tried."""
+    written = min(len(text.encode()) // 4 + 1, request.model.max_tokens)
+    usage = Usage(prompt_size(request, bytes_per_token=4), output_tokens=written)
+    model = request.model.model or request.model.provider
+    return Reply(text, "tools" if calls else "end", calls, usage, model, seconds)
+
+
+async def random_reply(site: Site, request: ModelCall, seed: int | None) -> Reply:
+    # Each call has its own generator, so that its reply does not depend on the schedule.
+    rng = Random(None if seed is None else f"{seed} {site.path} {site.index}")
+    return made_up(request, text_of(make_value(request.output, rng), request.output))
 
 
 def _parse_all(key: str, replies: Json) -> list[_Entry]:

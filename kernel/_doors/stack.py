@@ -1,23 +1,39 @@
-"""Stacks the doors of a run. From the front: budget, `watch`, trace, spans, the outside."""
+"""The doors of a run. From the front: the budget, `watch`, and the outside."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable, Mapping
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeAlias
 
+import attrs
 import trio
 
+from .._events import Events, Output, Work
 from .._providers import Prices, Providers
-from ..door import Door
+from ..door import (
+    CallWork,
+    Door,
+    FunctionCall,
+    ListTools,
+    ModelCall,
+    ModelWork,
+    Question,
+    Request,
+    Site,
+    subscribe,
+)
 from ..errors import SettingsError
+from ..stm import _simulated
 from .budget import Budget
-from .mcp import open_servers
+from .mcp import Servers, open_servers
 from .output_file import open_output
-from .outside import Outside
-from .script import Script
-from .spans import with_spans
+from .python import call_function
+from .script import Script, random_reply
+from .terminal import Terminal
 from .trace import Trace
 
 Watch: TypeAlias = Callable[[Door], Door]
@@ -57,7 +73,7 @@ async def open_door(
     cannot be used. Leaving blocks until every connection and MCP server is closed.
     """
     if not trio.lowlevel.in_trio_run():
-        raise RuntimeError("a door needs trio: use `trio.run`, or a program's `call_asyncio`")
+        raise RuntimeError("a door needs trio: open it within `trio.run`")
     if max_in_flight is not None and max_in_flight < 1:
         raise SettingsError(f"--max-in-flight must be 1 or more, not {max_in_flight}")
     replies = None if script is None else Script.load(script)
@@ -65,10 +81,74 @@ async def open_door(
         Providers(max_in_flight or 16, shares=_shares) as providers,
         open_servers() if _has_servers else nullcontext(None) as servers,
     ):
-        door = with_spans(Outside(replies, seed, providers, servers), span_content)
         with nullcontext() if trace is None else open_output(trace, "trace") as file:
+            door: Door = Outside(replies, seed, providers, servers)
             if file is not None:
-                door = Trace(door, file)
+                subscribe(Trace(file), door)
+            if "opentelemetry.trace" in sys.modules and not _simulated():  # never load it first
+                from .spans import spans_if_set_up
+
+                if spans := spans_if_set_up(span_content):
+                    subscribe(spans, door)
             if watch is not None:
                 door = watch(door)
             yield Budget(door, max_calls, max_tokens, max_cost, Prices.load(prices))
+
+
+@attrs.frozen(eq=False, repr=False)
+class Outside(Door):
+    """The last door. It hands each request to whatever carries it out, and tells who watches."""
+
+    _script: Script | None
+    _seed: int | None
+    _providers: Providers
+    _servers: Servers | None
+    _terminal: Terminal = attrs.Factory(Terminal)
+    _events: Events = attrs.Factory(Events)
+
+    def admit(self, count: int) -> None:
+        for instrument in self._events.instruments:
+            instrument.admitted(count)
+
+    def emitted(self, values: list[Any]) -> None:
+        if self._events.instruments:
+            for value in values:
+                self._events.tell(Output(value))
+
+    def _only_runs_functions(self) -> bool:
+        return not self._events.follows(CallWork)
+
+    def call(self, site: Site, request: Request) -> Awaitable[Any]:
+        events = site.record.events or self._events
+        if events.instruments or self._events.instruments:
+            return self._call_in_view(site, request, events)
+        return self._carry_out(site, request)
+
+    async def _call_in_view(self, site: Site, request: Request, events: Events) -> Any:
+        work: Work = (
+            ModelWork(site, request) if isinstance(request, ModelCall) else CallWork(site, request)
+        )
+        # The run has this door's instruments too, unless a user's own `Door` has hidden them.
+        work.begin(dict.fromkeys(self._events.instruments + events.instruments))
+        return await work.do(partial(self._carry_out, site, request))
+
+    def _carry_out(self, site: Site, request: Request) -> Awaitable[Any]:
+        if isinstance(request, FunctionCall):
+            return call_function(request)
+        script = self._script
+        match request:
+            case ModelCall() if script is not None:
+                return script.reply(site, request)
+            case ModelCall() if request.model.provider == "random":
+                return random_reply(site, request, self._seed)
+            case ModelCall():
+                return self._providers.call(request, site)
+            # A script must answer for each `human`, and may answer for `ask_operator`.
+            case Question() if script is not None and (request.about or script.key(site)):
+                return script.answer(site, request)
+            case Question():
+                return self._terminal.ask(site, request)
+        assert self._servers is not None
+        if isinstance(request, ListTools):
+            return self._servers.list_tools(request)
+        return self._servers.call(request)

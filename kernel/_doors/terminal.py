@@ -11,15 +11,15 @@ from contextvars import ContextVar
 import msgspec
 import trio
 
-from .._types import BOOL, STRING, Json, Type, show
+from .._types import BOOL, STRING, Json, Type, checker, show
 from .._util import inert, per_loop
 from ..door import Question, Site
 from ..errors import InputError, OperatorNeeded
 from ..stm import _simulated
-from .answers import read_answer
 from .tty import Tty, wait_ready
 
 _REMEDY = "run it at a terminal, answer from a --script, or use --journal and `plumb answer`"
+_WORDS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 _MAX_LINE = 4095  # bytes in a line; a terminal drops the rest in silence
 
 _unattended = ContextVar("unattended", default=False)
@@ -100,6 +100,22 @@ async def _take_answer(terminal: trio.abc.Stream, type: Type) -> Json:
         except ValueError as error:
             why = "this is not UTF-8 text" if isinstance(error, UnicodeError) else error
             await terminal.send_all(inert(f"{why}; answer again\n").encode())
+
+
+def read_answer(text: str, type: Type) -> Json:
+    """Read `text` as JSON, yes or no, or plain text, whichever fits first, or raise `Misfit`."""
+    if type is STRING:
+        return text
+    check, text = checker(type), text.strip()
+    readings: list[Json] = [text]
+    if text.lower() in _WORDS:
+        readings.insert(0, _WORDS[text.lower()])
+    with suppress(ValueError, RecursionError):
+        readings.insert(0, msgspec.json.decode(text))
+    for reading in readings:
+        with suppress(ValueError):
+            return check(reading)
+    return check(readings[0])
 
 
 def _close_question(terminal: Tty, words: bytes) -> None:

@@ -1,55 +1,57 @@
-"""The door that writes model calls, replies and outputs to a file, as JSON Lines."""
+"""The instrument that writes model calls, replies and outputs to a file, as JSON Lines."""
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import attrs
 import msgspec
 import trio
 
+from .._events import Event, Instrument, Output
 from .._providers import read_reply
 from .._util import inert
-from ..door import Door, ModelCall, Reply, Site, Usage
+from ..door import ModelCall, ModelWork, Reply, Usage
 from ..errors import RunError, Suspended
-from .model_door import ModelDoor
 
 
-class Trace(ModelDoor):
-    def __init__(self, inner: Door, file: IO[bytes]) -> None:
-        super().__init__(inner)
+class Trace(Instrument):
+    """If the file cannot be written, a call raises `Suspended`."""
+
+    follows = (ModelWork,)
+
+    def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._start = trio.current_time()
 
-    def emitted(self, values: list[Any]) -> None:
-        self.inner.emitted(values)
-        with suppress(Suspended):  # still deliver the outputs; the next call reports the error
-            for value in values:
-                self._write("output", value=value)
+    def tell(self, event: Event) -> None:
+        if isinstance(event, Output):
+            with suppress(Suspended):  # still deliver the output; the next call reports the error
+                self._write("output", value=event.value)
 
-    async def _call_model(self, site: Site, request: ModelCall) -> Reply:
-        who = {"agent": site.name, "path": site.path}
+    @contextmanager
+    def during(self, work: ModelWork) -> Iterator[None]:
+        request, who = work.request, {"agent": work.site.name, "path": work.site.path}
         last = request.turn[-1]
         self._write(
             "call",
             **who,
             input=request.input,
-            **({} if request._message is None else {"message": request._message}),
+            **({} if request.message is None else {"message": request.message}),
             history=len(request.history),
             temperature=request.model.temperature,
             effort=request.model.effort,
             model=request.model.model,
             tool_results=[result.content for result in last] if isinstance(last, tuple) else [],
         )
-        try:
-            reply: Reply = await self.inner.call(site, request)
-        except (RunError, trio.Cancelled) as error:
-            why = str(error) if isinstance(error, RunError) else "cancelled"
+        yield
+        if (reply := work.result) is not None:
+            self._write("reply", **who, **_outcome(request, reply), **attrs.asdict(reply.usage))
+        elif isinstance(work.error, RunError | trio.Cancelled):
+            why = str(work.error) if isinstance(work.error, RunError) else "cancelled"
             self._write("reply", **who, error=why, **attrs.asdict(Usage()))
-            raise
-        self._write("reply", **who, **_outcome(request, reply), **attrs.asdict(reply.usage))
-        return reply
 
     def _write(self, event: str, **fields: Any) -> None:
         line = {"event": event, "time": round(trio.current_time() - self._start, 6), **fields}

@@ -2,28 +2,24 @@
 
 from .address import DEFAULT_MODEL, address, base_url, endpoint_of, is_foreign, read_key
 from .connections import Providers, refuses_temperature, require
-from .metering import Outcome
-from .prices import Prices, model_name, priced_endpoint
+from .prices import Prices, charge_of, model_name, total_cost
 from .prose import with_value
 from .size import prompt_bound, prompt_size, reply_bound
-from .speech import Kind, Listener, split_thinking
+from .speech import split_thinking
 from .text import as_text, dumps, read_reply
 
 __all__ = [
     "DEFAULT_MODEL",
-    "Kind",
-    "Listener",
-    "Outcome",
     "Prices",
     "Providers",
     "address",
     "as_text",
     "base_url",
+    "charge_of",
     "dumps",
     "endpoint_of",
     "is_foreign",
     "model_name",
-    "priced_endpoint",
     "prompt_bound",
     "prompt_size",
     "read_key",
@@ -32,5 +28,6 @@ __all__ = [
     "reply_bound",
     "require",
     "split_thinking",
+    "total_cost",
     "with_value",
 ]

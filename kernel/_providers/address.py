@@ -48,7 +48,7 @@ def address(model: Model) -> Address:
             raise SettingsError("the openai provider has no default model: name one with --model")
     url = endpoint_of(model)
     # The environment is read here and not in lowering, whose result outlives a run.
-    foreign = model._is_foreign and not _is_providers_own(provider, url)
+    foreign = model.is_foreign and not _is_providers_own(provider, url)
     if model.api_key_env is not None:
         key = read_key(model.api_key_env)
     elif foreign:

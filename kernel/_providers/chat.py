@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import attrs
 
+from .._events import Kind
 from .._types import File, Json
 from ..door import Attached, Message, ModelCall, Reply
 from . import attachments, conversation
 from .decoder import Decoder, RawCall, arguments_text, openai_usage, record, records, text
 from .dialect import Attempt, Dialect
-from .speech import Kind
 from .text import dumps
 from .tools import Toolbox, parse_arguments
 

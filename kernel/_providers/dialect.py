@@ -140,4 +140,4 @@ def _shortened(dialect: Dialect, sent: int, least: int, refusal: str) -> Dialect
 
 
 def _length_is_given(model: Model) -> bool:
-    return model._length_is_given or model.max_tokens != _DEFAULT_LENGTH
+    return model.is_length_given or model.max_tokens != _DEFAULT_LENGTH

@@ -13,7 +13,7 @@ import msgspec
 import trio
 
 from .._types import JSON, STRING, Misfit, checker
-from ..door import ModelCall, Reply, Site, Usage
+from ..door import ModelCall, Outcome, Permit, Reply, Site, Usage
 from ..errors import RunError
 from . import conversation
 from .decoder import Decoder, Garbled
@@ -21,7 +21,6 @@ from .dialect import Attempt, Dialect, adapted
 from .encoding import encoding
 from .endpoint import Endpoint
 from .failures import Failure
-from .metering import Meter, Outcome, Permit, Unmetered
 from .prose import with_value
 from .speech import Narrator, whole_characters
 from .throttle import FIRST_PAUSE
@@ -43,8 +42,8 @@ class Exchange:
         self.usage = Usage()  # as reported, for all its requests
         self.seconds = 0.0  # of the timeout
         self._slots = slots
-        self._meter: Meter | None = site._meter
-        self._narrator = None if site._listener is None else Narrator(site._listener)
+        self._meter = site.record.meter
+        self._narrator = None if site.record.voice is None else Narrator(site.record.voice)
         self._throttle = endpoint.throttles[request.model.model]
         self._last_error = ""
         self._refused: set[Dialect] = set()
@@ -61,12 +60,12 @@ class Exchange:
             try:
                 return await self._send_once(build, usual, extra)
             except Failure as failure:
-                await self.retract()
+                self.retract()
                 if failure.kind == "other":
                     failures += 1
                     await self._back_off(failure, failures)
             except RunError:
-                await self.retract()
+                self.retract()
                 raise
 
     def decoded(self, reply: Reply) -> Reply:
@@ -79,14 +78,14 @@ class Exchange:
             return reply
         return with_value(reply, self.request.output, encoding(self.request.output).decode)
 
-    async def retract(self) -> None:
+    def retract(self) -> None:
         """Tell the listener that what it has heard is void."""
         if self._narrator is not None:
-            await self._narrator.retract()
+            self._narrator.retract()
 
     async def _send_once(self, build: Build, usual: Dialect, extra: int) -> Reply:
         request, meter, dialects = self.request, self._meter, self.endpoint.dialects
-        permit = Unmetered(request) if meter is None else await meter.permit(request, extra)
+        permit = Permit(request) if meter is None else await meter.permit(request, extra)
         self._outcome = "unsent"
         try:
             await self.endpoint.load()
@@ -132,7 +131,7 @@ class Exchange:
                 failure.cost = "free"  # a stream may open before its server checks the limit
             self._outcome = failure.cost or self._outcome
             if failure.kind == "misfit":
-                await self.retract()
+                self.retract()
                 fault = self.endpoint.printable(failure.message)
                 return Reply(whole_characters(failure.said), model=decoder.model, fault=fault)
             if failure.kind == "other":

@@ -43,7 +43,7 @@ async def ask(exchange: Exchange) -> Reply:
     try:
         read_reply(draft, request.output)
     except ValueError:
-        await exchange.retract()
+        exchange.retract()
         return await send(tools=False, schema=True)
     return draft
 

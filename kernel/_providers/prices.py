@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any
@@ -12,7 +13,7 @@ import attrs
 import msgspec
 
 from .._types import preview, read_json
-from ..door import Model, Usage
+from ..door import Charge, Model, Usage
 from ..errors import SettingsError
 from .address import DEFAULT_MODEL
 
@@ -54,11 +55,18 @@ def model_name(model: Model) -> str:
     return model.model or DEFAULT_MODEL
 
 
-def priced_endpoint(model: Model) -> str | None:
-    """The service to price a call by, if it is not the provider's own."""
+def charge_of(model: Model, usage: Usage, *, is_assumed: bool = False) -> Charge:
+    """The charge for `usage`, with the service that prices it if that is not the provider's own."""
     endpoint = model.endpoint or os.environ.get(f"{model.provider.upper()}_BASE_URL") or ""
-    # A journal stores this, and such a URL may hold a secret. No request goes to one.
-    return None if re.search(r"[@?#]", endpoint) else endpoint.strip() or None
+    if re.search(r"[@?#]", endpoint):
+        endpoint = ""  # a journal stores it, and such a URL may hold a secret; none gets a request
+    return Charge(model_name(model), usage, is_assumed, endpoint.strip() or None)
+
+
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    """The sum, or `None` if any part is unknown."""
+    costs = [*costs]
+    return None if None in costs else round(sum(filter(None, costs), 0.0), 12)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -85,8 +93,14 @@ class Prices:
             raise SettingsError(f"{label}: {error}\nhint: write the like of {example}") from None
         return cls(dict(content), table)
 
-    def cost(self, model: str, usage: Usage, endpoint: str | None = None) -> float | None:
-        """The cost of `usage` in US dollars, or `None` if the price is unknown."""
+    def total(self, charges: Iterable[Charge] | Counter[Charge]) -> float | None:
+        """The cost of them all. Equal ones are priced once."""
+        costs = ((self.cost(charge), count) for charge, count in Counter(charges).items())
+        return total_cost(cost and cost * count for cost, count in costs)
+
+    def cost(self, charge: Charge) -> float | None:
+        """The cost in US dollars, or `None` if the price is unknown."""
+        model, usage, endpoint = charge.model, charge.usage, charge.endpoint
         if model in self._table:
             return self._table[model].of(usage)
         import genai_prices
@@ -105,8 +119,8 @@ class Prices:
 
     def require(self, models: Iterable[Model]) -> None:
         for model in sorted(models, key=model_name):
-            if self.cost(name := model_name(model), Usage(), priced_endpoint(model)) is None:
+            if self.cost(charge := charge_of(model, Usage())) is None:
                 raise SettingsError(
-                    f"--max-cost needs the price of {name}, which is unknown: give it with "
-                    "--prices FILE, or use --max-tokens"
+                    f"--max-cost needs the price of {charge.model}, which is unknown: "
+                    "give it with --prices FILE, or use --max-tokens"
                 )

@@ -4,24 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, TypeAlias
 
 import trio
 
-Kind: TypeAlias = Literal["text", "thinking"]
+from .._events import Kind, Voice
+
 Piece: TypeAlias = tuple[Kind, str]
 
 _OPEN, _CLOSE = "<think>", "</think>"
-
-
-class Listener(Protocol):
-    """Hears one call's reply while it is written. It reaches a provider as `Site._listener`."""
-
-    async def hear(self, kind: Kind, text: str) -> None:
-        """Take the next piece. The stream is not read while this waits."""
-
-    async def retract(self) -> None:
-        """Learn that all the pieces so far belong to an attempt that was discarded."""
 
 
 def whole_characters(text: str) -> str:
@@ -75,7 +66,7 @@ class Splitter:
 class Narrator:
     """Passes the pieces of one request after another to a listener."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Voice) -> None:
         self._listener = listener
         self._has_spoken = False
         self._pieces: list[Piece] = []
@@ -98,10 +89,10 @@ class Narrator:
                 await self._listener.hear(*piece)
             timeout.relative_deadline = max(0, left)
 
-    async def retract(self) -> None:
+    def retract(self) -> None:
         if self._has_spoken:
             self._has_spoken = False
-            await self._listener.retract()
+            self._listener.retract()
 
 
 def split_thinking(text: str) -> tuple[str, str]:

@@ -24,8 +24,8 @@ def describe(request: Request) -> tuple[str, Json]:
     match request:
         case ModelCall(input=input, turn=turn, history=history):
             since = {"step": len(turn) // 2, "told": turn[-1]} if len(turn) > 1 else {}
-            if request._message is not None:
-                since["message"] = request._message
+            if request.message is not None:
+                since["message"] = request.message
             return "model", {"input": input, "history": len(history), **since}
         case FunctionCall(argument=argument):
             return "function", {"input": argument}

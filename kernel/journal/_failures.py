@@ -51,15 +51,17 @@ class Failures:
         self._open: dict[int, Site] = {}  # by the call's id
 
     def call_failed(self, site: Site, start: int, reason: str, *, is_new: bool) -> None:
-        assert site._receipt is not None
-        id, end = site._receipt
+        assert site.record.receipt is not None
+        id, end = site.record.receipt
         self._recent.append(_Failure(id, start, end, reason))
         self._open[id] = site
         if is_new and self._cut is not None:
             self._store.put("spoil", id)
 
     def gave_up(self, sites: Iterable[Site | None]) -> None:
-        self._open |= {site._receipt[0]: site for site in sites if site and site._receipt}
+        self._open |= {
+            site.record.receipt[0]: site for site in sites if site and site.record.receipt
+        }
 
     def close(self, path: str) -> list[Site]:
         """Forget the open failures at `path` and within it, and return them."""
@@ -71,7 +73,7 @@ class Failures:
 
     def spoil(self, sites: Iterable[Site]) -> None:
         """Mark these calls to be made again, and cut the order where the first of them ended."""
-        ends = dict(site._receipt for site in sites if site._receipt is not None)
+        ends = dict(site.record.receipt for site in sites if site.record.receipt is not None)
         if not ends:
             return
         # An outage fails many calls at once, and a `try` may have caught some of them.

@@ -8,8 +8,7 @@ from typing import Any
 
 import attrs
 
-from .._charges import Charge
-from ..door import Usage
+from ..door import Charge, Usage
 from ._store import Store, from_json
 
 _UNMETERED = "unmetered calls"  # in `meta`: how many calls were recorded in format 1

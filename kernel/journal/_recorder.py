@@ -19,7 +19,6 @@ from .._grace import Grace
 from .._providers import model_name
 from .._types import marked, preview
 from ..door import (
-    MAY_HAVE_RUN,
     Door,
     FunctionCall,
     InFront,
@@ -44,6 +43,7 @@ _ROWS = (
     "SELECT id, path, status, result, spoilt, key, kind, request "
     "FROM calls LEFT JOIN effects ON id = call"
 )
+_MAY_HAVE_RUN = "was interrupted, and may have run"  # ends the stored failure of such a call
 _EFFECTS = "function", "tool"  # the kinds of call that may change the world
 
 
@@ -66,7 +66,7 @@ class _Row:
         """Whether it may have had an effect, which `request` would have again."""
         if not (self.was_interrupted and isinstance(request, FunctionCall | ServerCall)):
             return False
-        has_same_key = self.key and isinstance(request, FunctionCall) and request._call
+        has_same_key = self.key and isinstance(request, FunctionCall) and request.call
         return not (request.repeatable or has_same_key)
 
 
@@ -196,7 +196,7 @@ class Recorder(InFront):
             self._effects += is_effect
             return await self._call_anew(site, request, position, row)
         except RunError as error:
-            if MAY_HAVE_RUN not in str(error) or self.is_caught(site.path):
+            if not error.may_have_run or self.is_caught(site.path):
                 raise
             interrupted = error
         finally:
@@ -261,10 +261,11 @@ class Recorder(InFront):
     def _interrupted(self, site: Site, request: Request, row: _Row) -> RunError:
         """Record a call that may have had its effect as a failure, and name it."""
         what = request.call.name if isinstance(request, ServerCall) else "the call"
-        error = RunError(f"{what} on {preview(describe(request)[1]['input'])} {MAY_HAVE_RUN}")
+        error = RunError(f"{what} on {preview(describe(request)[1]['input'])} {_MAY_HAVE_RUN}")
+        error.may_have_run = True
         self._go_on()
         self._store.put("interrupted", to_json({"message": str(error), "reason": "error"}), row.id)
-        site._receipt = row.id, self.order.position
+        site.record.receipt = row.id, self.order.position
         self._call_failed(site, request, error, self.order.position, is_new=True)
         then = "" if self.is_caught(site.path) else "; the next resume repeats it"
         logging.getLogger("plumb").warning("%s: %s%s", site.path, error, then)
@@ -277,14 +278,15 @@ class Recorder(InFront):
         if not isinstance(request, FunctionCall | ServerCall):
             self._failures.call_failed(site, start, error.reason, is_new=is_new)
             return
-        fails_its_agent = isinstance(request, ServerCall) and MAY_HAVE_RUN not in str(error)
+        fails_its_agent = isinstance(request, ServerCall) and not error.may_have_run
         if not self.is_caught(site.path.rpartition("/")[0] if fails_its_agent else site.path):
             self._failures.gave_up([site])
 
     def _recorded_result(self, site: Site, request: Request, row: _Row) -> Any:
-        site._receipt = row.id, self.order.position
+        site.record.receipt = row.id, self.order.position
         if row.status == "failed":
             error = RunError(**from_json(row.result))
+            error.may_have_run = str(error).endswith(_MAY_HAVE_RUN)
             self._call_failed(site, request, error, self.order.position, is_new=False)
             raise error
         result = read_result(self._store, describe(request)[0], row.result)
@@ -314,7 +316,7 @@ class Recorder(InFront):
                 store.put("place", None, position, row.id)
         model = model_name(request.model) if isinstance(request, ModelCall) else None
         if model is not None:
-            site._ledger = CallLedger.open(store, id)
+            site.record.ledger = CallLedger.open(store, id)
         place = self._run, site.path, site.index, position
         self._go_on()
         store.put("start", id, *place, kind, site.name, model, asked, started)
@@ -323,7 +325,7 @@ class Recorder(InFront):
 
         def finish(status: str, result: Any) -> None:
             store.put("finish", time.time() - started, status, store.dump(result), id)
-            site._receipt = id, self.order.position
+            site.record.receipt = id, self.order.position
 
         has_begun = False
         try:
@@ -337,8 +339,8 @@ class Recorder(InFront):
             finish(status, {"message": str(error), "reason": error.reason})
             if status == "failed":
                 self._call_failed(site, request, error, position, is_new=True)
-            if isinstance(error, BudgetSpent) and error._paid is not None:
-                finish("done", error._paid)
+            if site.record.cut_reply is not None:
+                finish("done", site.record.cut_reply)
                 store.put("spoil", id)
             if isinstance(error, OperatorNeeded):
                 raise OperatorNeeded(f"question {id} waits for the operator") from None
@@ -353,7 +355,7 @@ class Recorder(InFront):
 
     def _note_effect(self, id: int, request: Request, earlier: _Row | None) -> None:
         """Make `id` the latest attempt at its call. It inherits the key of an earlier one."""
-        call = request._call if isinstance(request, FunctionCall) else None
+        call = request.call if isinstance(request, FunctionCall) else None
         if earlier is not None:
             self._store.put("drop effect", earlier.id)
             if call is not None:

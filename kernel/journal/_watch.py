@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 import attrs
 import trio
 
+from .._events import Audience, Event
 from .._util import open_plain_nursery
 from ..net._engine import Carry, Context, Run, open_run
-from ..net._events import Audience, Event
 from ..net._plan import Plan
 from ..stm import _simulated
 from ._failures import is_caught
@@ -24,8 +24,8 @@ async def open_recorded_run(
 ) -> AsyncIterator[Run]:
     context.door = context.recorder = recorder
     recorder.is_caught = lambda path: is_caught(plan, path.removeprefix(context.prefix))
-    if context.audience is not None:
-        context.audience = _Reader(context.audience, recorder)
+    if (audience := context.events.audience) is not None:
+        context.events = context.events.plus(audience=_Reader(audience, recorder))
     async with (
         open_run(plan, context, overlap=overlap, carry=carry) as run,
         open_plain_nursery() as nursery,
@@ -48,6 +48,9 @@ class _Reader:
     _audience: Audience
     _recorder: Recorder
     holds_back: int = 0
+
+    def hears(self, agent: str, path: str) -> bool:
+        return self._audience.hears(agent, path)
 
     def tell(self, event: Event) -> None:
         self._audience.tell(event)
@@ -84,6 +87,6 @@ def _waits_for_user(run: Run, order: Order) -> bool:
     inlet, closed = run.inlet, run.inlet._closed.value
     if closed == "outlet" or inlet._instance.output.backlog.value:
         return True
-    if isinstance(reader := inlet._instance.context.audience, _Reader) and reader.holds_back:
+    if isinstance(reader := inlet._instance.context.events.audience, _Reader) and reader.holds_back:
         return True
     return order.next == inlet._caller.path and not (inlet._offering.locked() or closed)

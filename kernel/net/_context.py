@@ -11,12 +11,12 @@ import attrs
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled, disable_ki_protection
 
+from .._allowance import Allowance, Allowances
+from .._events import Events, Voice
 from ..agents import Log, Post
-from ..door import Door, ModelCall, Request, Site
+from ..door import CallRecord, Door, ModelCall, Request, Site
 from ..errors import RunError
 from ..stm import Tx, _simulated, atomically_nowait
-from ._allowance import Allowance, Allowances
-from ._events import Audience, Voice
 from ._waiting import in_own_task
 
 T = TypeVar("T")
@@ -106,7 +106,7 @@ class Context:
     input: int | None = None  # the line of the run's input that a private instance works for
     allowances: Allowances | Allowance = attrs.Factory(Allowances)
     element: tuple[object, ...] = ()  # its place in each enclosing `each`
-    audience: Audience | None = None
+    events: Events = attrs.Factory(lambda self: self.door._events, takes_self=True)
     in_loop: bool = False  # whether this instance, or one around it, has a cycle
     turn: int | None = None  # in a conversation, the line of the current turn
     agent_input: tuple[Any] | None = None  # within a tool, the input that its agent is answering
@@ -148,7 +148,7 @@ class Caller:
         counters = {} if fresh else outer.counters
         shared = outer.door, outer.notices, outer.recorder, outer.log
         origin = self.trail, self.input, outer.allowances, outer.element
-        rest = outer.audience, outer.in_loop, outer.turn, outer.agent_input
+        rest = outer.events, outer.in_loop, outer.turn, outer.agent_input
         return Context(*shared, f"{path}/", counters, *origin, *rest)
 
     async def commit(self, fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
@@ -204,10 +204,9 @@ class Caller:
         if number is None:  # `context.number`, without the cost of a call
             counters = context.counters
             counters[self.path] = (number := counters.get(self.path, 0)) + 1
-        site = self.site = Site(self.name, self.path, number)
-        if type(request) is ModelCall:
-            site._listener, site._element = voice, context.element
-            site._allowance = context.allowances.of(self.input)
+        allowance = context.allowances.of(self.input) if type(request) is ModelCall else None
+        record = CallRecord(context.events, voice, allowance, context.element)
+        site = self.site = Site(self.name, self.path, number, record)
         try:
             return await context.door.call(site, request)
         except RunError as error:

@@ -7,10 +7,10 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import attrs
 
+from .._events import Voice
 from ..door import Request, Site
 from ..stm import Tx
 from ._context import Context, Trail
-from ._events import Voice
 
 T = TypeVar("T")
 

@@ -10,13 +10,14 @@ from typing import Any
 import attrs
 import trio
 
-from .._doors import open_door, workflow_span
+from .._allowance import Allowances
+from .._doors import open_door
+from .._events import RunWork
 from .._util import open_plain_nursery
 from ..agents import AsyncAgent
 from ..agents._log import body_of
 from ..door import Door
 from ..errors import RunError
-from ._allowance import Allowances
 from ._batch import Batch
 from ._context import Context
 from ._engine import Run, open_run, partnerless, step_private, stuck_error
@@ -80,7 +81,7 @@ class Network(Graph):
                 context.door.admit(1)
                 line, allowances = next(lines), Allowances(self._plan.stated_calls)
                 its_own = attrs.evolve(context, input=line, turn=line, allowances=allowances)
-                with workflow_span(context.door, self._name) as span, span.current():
+                with RunWork(self._name).begin(context.events.instruments) as work, work.current():
                     state, outputs = await step_private(self._plan, its_own, state, body_of(input))
                     if places := partnerless(state.stuck):
                         error = stuck_error(places)

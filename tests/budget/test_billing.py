@@ -196,7 +196,7 @@ def test_a_loop_through_nested_lists_gets_their_allowance_once():
 
 
 def test_each_inner_list_has_its_own_allowance(monkeypatch):
-    monkeypatch.setattr("kernel.net._allowance.CALLS_PER_INPUT", 1)
+    monkeypatch.setattr("kernel._allowance.CALLS_PER_INPUT", 1)
     source = LOOP.partition("let main")[0].replace("fan", "main")
     lists = [["x"] * 6] * 6
     assert frontend.compile(source).call_sync(lists, script=ECHO) == [lists]

@@ -7,7 +7,7 @@ import trio
 
 from kernel._doors.budget import Budget
 from kernel._providers.prices import Prices
-from kernel.door import Door, Model, ModelCall, Reply, Site, Usage
+from kernel.door import Charge, Door, Model, ModelCall, Reply, Site, Usage
 from kernel.errors import BudgetSpent, RunError
 from tests.cli.harness import plumb
 from tests.support.server import Say, Status
@@ -83,7 +83,7 @@ def test_a_missing_or_bad_price_is_refused_before_the_run(run, server, prices, w
 )
 def test_known_models_are_priced_with_their_cache(model, cost):
     usage = Usage(10_000, cached_tokens=2000, cache_write_tokens=2000, output_tokens=1000)
-    assert Prices.load(None).cost(model, usage) == pytest.approx(cost)
+    assert Prices.load(None).cost(Charge(model, usage, False)) == pytest.approx(cost)
 
 
 class Stub(Door):

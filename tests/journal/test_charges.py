@@ -2,8 +2,7 @@
 
 import trio
 
-from kernel._charges import Charge
-from kernel.door import Door, Model, ModelCall, Reply, Site, Usage
+from kernel.door import Charge, Door, Model, ModelCall, Reply, Site, Usage
 from kernel.journal._facade import Recorder, charges, open_store, to_json
 
 MOST = Charge("m", Usage(100, 0, 100, 50), True)
@@ -11,8 +10,8 @@ REAL = Charge("m", Usage(10, 2, 3, 5), False)
 
 
 async def reserve(site):
-    id = site._ledger.add(MOST)
-    await site._ledger.sync()
+    id = site.record.ledger.add(MOST)
+    await site.record.ledger.sync()
     return id
 
 
@@ -20,8 +19,8 @@ class Requests(Door):
     """Makes a request that is billed, one that is free, and one that is never settled."""
 
     async def call(self, site, request):
-        site._ledger.settle(await reserve(site), REAL)
-        site._ledger.settle(await reserve(site), None)
+        site.record.ledger.settle(await reserve(site), REAL)
+        site.record.ledger.settle(await reserve(site), None)
         await reserve(site)
         return Reply("", usage=REAL.usage)
 

@@ -8,7 +8,7 @@ import pytest
 
 import frontend
 from kernel._providers import Prices
-from kernel.door import Usage
+from kernel.door import Charge, Usage
 from tests.cli.harness import plumb
 from tests.journal.commands import ECHO, run, sql
 from tests.support.server import Say, Server
@@ -65,8 +65,8 @@ def test_the_table_and_the_page_use_the_price_of_the_endpoint_that_was_asked(pro
     model, endpoint = "deepseek/deepseek-chat", "https://openrouter.ai/api/v1"
     sql(f"UPDATE charges SET model = '{model}', endpoint = '{endpoint}'")
     usage = Usage(*sql("SELECT * FROM charges")[0][3:7])
-    price = Prices.load(None).cost(model, usage, endpoint)
-    assert price not in (None, Prices.load(None).cost(model, usage))
+    price = Prices.load(None).cost(Charge(model, usage, False, endpoint))
+    assert price not in (None, Prices.load(None).cost(Charge(model, usage, False)))
     journal = frontend.Journal("j")
     assert journal.usage()["main"]["cost"] == story(journal)["steps"][0]["cost"]
     assert journal.usage()["main"]["cost"] == pytest.approx(price)

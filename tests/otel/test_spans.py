@@ -8,8 +8,8 @@ from opentelemetry import trace
 
 import frontend
 from kernel._doors import open_door
-from kernel._doors.spans import spans_of
 from kernel.agents.llm import model_agent
+from kernel.door import events_of
 from tests.stages.playing import ECHO, after, fail, perform, use
 from tests.support.server import Say, Status
 
@@ -231,7 +231,7 @@ async def test_a_simulated_run_has_none(spans):
 
 async def test_without_a_provider_no_door_is_added():
     async with open_door() as door:
-        assert spans_of(door) is None
+        assert not events_of(door).instruments
 
 
 def test_a_run_does_not_import_opentelemetry():

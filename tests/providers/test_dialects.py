@@ -38,14 +38,14 @@ class Talk:
     async def hear(self, kind, text):
         self.heard.append((kind, text))
 
-    async def retract(self):
+    def retract(self):
         self.heard.append("retracted")
 
     async def __call__(self, *answers, turn=("hi",), output=STRING, tools=(), **model):
         self.answers += answers
         model = Model(**{"provider": "openai", "model": "m", "endpoint": URL, **model})
         site = Site("a", "a", 0)
-        site._listener = self
+        site.record.voice = self
         with wired(self.respond):
             return await self.providers.call(ModelCall(model, None, turn, (), output, tools), site)
 
@@ -104,7 +104,7 @@ async def test_the_default_length_yields_to_the_server(talk, message, first, lat
 
 @pytest.mark.parametrize(
     "setting",
-    [{"max_tokens": 9000}, {"_length_is_given": True}, {"temperature": 0.5}, {"api": "chat"}],
+    [{"max_tokens": 9000}, {"is_length_given": True}, {"temperature": 0.5}, {"api": "chat"}],
 )
 async def test_the_users_own_setting_is_never_changed(talk, setting):
     words = {"temperature": "temperature is not supported", "api": "use /v1/responses"}

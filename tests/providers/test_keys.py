@@ -71,7 +71,7 @@ async def test_each_run_decides_anew_whether_the_user_chose_the_endpoint(
 )
 def test_an_endpoint_is_known_in_any_spelling(url, is_own):
     foreign = is_foreign("openai", url, "http://gate.example/mine")
-    assert bool(address(Model("openai", "m", url, _is_foreign=foreign)).key) == is_own
+    assert bool(address(Model("openai", "m", url, is_foreign=foreign)).key) == is_own
 
 
 async def test_a_redirect_takes_nothing_to_another_origin(ask, provider, server):

@@ -31,7 +31,7 @@ class Heard(list):
         self.append(text)
         await trio.lowlevel.checkpoint()
 
-    async def retract(self):
+    def retract(self):
         self.clear()
 
 
@@ -43,7 +43,7 @@ async def ask_a_failing_server(provider, api, seen):
     async def ask(door, *numbers):
         for number in numbers:
             question, site, end = f"question {number}", Site("a", "a", number), "cancelled"
-            site._listener = heard = random.choice([None, Heard()])
+            site.record.voice = heard = random.choice([None, Heard()])
             with trio.move_on_after(random.choice([0.01, 1, 99, 99, 99, 99])):
                 try:
                     reply = await door.call(site, ModelCall(model, 0, (question,)))

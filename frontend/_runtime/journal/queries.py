@@ -99,9 +99,9 @@ def _entry(recording: Recording, run: int, log: Log[Any], id: int) -> dict[str, 
     sender, body = log[id].sender, log[id].body
     if type(body) is tuple:
         return {"sender": sender, "path": f"input {run + body[0] + 1}", "value": body[1]}
-    if body is None or body._receipt is None:
+    if body is None or body.record.receipt is None:
         return None
-    (call,) = calls(recording.store, body._receipt[0], body._receipt[0])
+    (call,) = calls(recording.store, body.record.receipt[0], body.record.receipt[0])
     return {"sender": sender, "path": call.path, "value": call.said}
 
 

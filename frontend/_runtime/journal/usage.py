@@ -61,7 +61,7 @@ def spending_by_call(store: Store, prices: Prices) -> dict[int, Spending]:
     cost, found = lru_cache(4096)(prices_of(store, prices).cost), dict[int, Spending]()
     for call, charge in charges(store):
         spending = found.setdefault(call, Spending(calls=1))
-        tally = Tally(1, charge.usage, cost(charge.model, charge.usage, charge.endpoint))
+        tally = Tally(1, charge.usage, cost(charge))
         if charge.is_assumed:
             spending.assumed += tally
         else:

@@ -12,13 +12,13 @@ import msgspec
 import trio
 
 from kernel._doors import Budget, Script, Terminal, Watch
+from kernel._events import Audience
 from kernel._providers import Prices
-from kernel.door import MAY_HAVE_RUN, Door, InFront, Question, Request, Site
+from kernel.door import Door, InFront, Question, Request, Site
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError, Suspended
 from kernel.journal import JournalError
 from kernel.journal._facade import Outcomes, Store, charges, is_same, open_store, to_json
 from kernel.net._engine import Notices
-from kernel.net._events import Audience
 
 from ..._compiler import Files
 from ..assembly import Runner, open_cache, open_doors
@@ -259,7 +259,7 @@ class Conversation:
             outputs = error.outputs = msgspec.to_builtins(error.outputs)
             if isinstance(error, OperatorNeeded):
                 status = "waiting"
-            elif MAY_HAVE_RUN in str(error):  # a new turn would repeat the finished calls too
+            elif error.may_have_run:  # a new turn would repeat the finished calls too
                 status = "stopped"
             elif not isinstance(error, Suspended):
                 status = "failed"

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from itertools import count
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import attrs
 import trio
 
 from kernel._doors import Watch
+from kernel._events import Instrument
 from kernel._util import open_plain_nursery
-from kernel.door import Door, InFront, ModelCall, Request, Site
+from kernel.door import CallWork, ModelWork, subscribe
 
 _HEARTBEAT = 2.0  # seconds; many clients give up on a call that is silent for a minute
 
@@ -20,7 +22,9 @@ Report: TypeAlias = Callable[[float, float | None, str], Awaitable[None]]
 
 
 @attrs.define(eq=False, repr=False)
-class _Progress:
+class _Progress(Instrument):
+    follows = ModelWork, CallWork
+
     finished: int = 0
     working: list[str] = attrs.Factory(list)
     changed: trio.Event = attrs.Factory(trio.Event)
@@ -33,22 +37,14 @@ class _Progress:
             waits = f"; waiting for {', '.join(dict.fromkeys(self.working))}" * bool(self.working)
             await report(number, None, f"model calls finished: {self.finished}{waits}")
 
-
-class _Counting(InFront):
-    def __init__(self, inner: Door, progress: _Progress) -> None:
-        super().__init__(inner)
-        self._progress = progress
-
-    async def call(self, site: Site, request: Request) -> Any:
-        progress = self._progress
-        progress.working.append(site.name)
-        try:
-            return await self.inner.call(site, request)
-        finally:
-            progress.working.remove(site.name)
-            if isinstance(request, ModelCall):
-                progress.finished += 1
-                progress.changed.set()
+    @contextmanager
+    def during(self, work: ModelWork | CallWork) -> Iterator[None]:
+        self.working.append(work.site.name)
+        yield
+        self.working.remove(work.site.name)
+        if isinstance(work, ModelWork):
+            self.finished += 1
+            self.changed.set()
 
 
 @asynccontextmanager
@@ -57,5 +53,5 @@ async def reporting(report: Report) -> AsyncIterator[Watch]:
     progress = _Progress()
     async with open_plain_nursery() as nursery:
         nursery.start_soon(progress.keep_reporting, report)
-        yield lambda door: _Counting(door, progress)
+        yield partial(subscribe, progress)
         nursery.cancel_scope.cancel()

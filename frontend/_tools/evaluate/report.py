@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from kernel._providers import total_cost
 from kernel._types import preview
 
 from ..._compiler import printable
-from ..._runtime import Record, record_as_json, total_cost
+from ..._runtime import Record, record_as_json
 from ..tables import aligned, dollars
 from .intervals import Interval, of_difference, of_mean
 from .trial import NO_SCORE, Result

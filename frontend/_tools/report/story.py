@@ -12,7 +12,7 @@ import attrs
 
 from kernel._providers import Prices
 from kernel.agents import Log
-from kernel.door import Site
+from kernel.door import CallRecord, Site
 from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Stuck, Suspended
 from kernel.journal._facade import calls, run_inputs
 from kernel.net._context import ExpressionFailed
@@ -98,7 +98,7 @@ class _Run:
                 case int(number), _:  # a transaction that is tried again posts its input again
                     self._posts.append(self._inputs[number])
                     continue
-                case Site(_receipt=(call, _)):
+                case Site(record=CallRecord(receipt=(call, _))):
                     place = self._calls[call]
                 case Site() if id(post.body) in questions:
                     place = self._calls[questions[id(post.body)]]

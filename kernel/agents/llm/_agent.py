@@ -9,9 +9,9 @@ from typing import Any
 
 import attrs
 
-from ..._doors import agent_span, of_input, of_output, open_door
+from ..._doors import open_door
 from ..._util import History
-from ...door import Door, Model, ModelCall, Reply, Site, ToolCall, ToolResult
+from ...door import Door, Model, ModelCall, Reply, Site, ToolCall, ToolResult, TurnWork
 from ...errors import RunError
 from .._log import body_of
 from .._moore import AsyncAgent
@@ -48,10 +48,10 @@ def model_agent(
         async with open_door() if door is None else nullcontext(door) as opened:
             opened.admit(1)
             host = _Host(name, opened, numbers)
-            with agent_span(opened, name, name, model, settings.output) as span, span.current():
-                span.show(of_input, value)
+            work = TurnWork(name, name, model, value, settings.output)
+            with work.begin(opened._events.instruments), work.current():
                 turn = await take_turn(settings, model, history, value, host)
-                span.show(of_output, turn.output)
+                work.end(turn.output)
         return history.add(turn.messages), [turn.output]
 
     return AsyncAgent(step)

@@ -49,7 +49,7 @@ async def take_turn(
     kept = sent
     retries = tool_calls = 0
     while True:
-        request = ModelCall(model, value, sent, history, settings.output, tools, _message=worded)
+        request = ModelCall(model, value, sent, history, settings.output, tools, message=worded)
         reply = await host.call(request)
         stored = attrs.evolve(reply, detached=True) if retries else reply
         failure: RunError | None = None

@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 import attrs
 import trio
 
-from ..._doors import workflow_span
+from ..._allowance import Allowances
+from ..._events import RunWork
 from ..._util import open_plain_nursery
 from ...errors import RunError
 from ...poles import In, Out, Poles
 from ...stm import Tx, atomically_nowait
-from .._allowance import Allowances
 from .._context import Caller, Context, Trail
 from .._host import START, Origin
 from .._plan import MAP, Plan
@@ -291,9 +291,9 @@ async def open_run(
         instance.ready += atomically_nowait(instance.start, carry.before if carry else None)
     except RunError as error:
         atomically_nowait(instance.fail, error, START)
-    with workflow_span(context.door, plan.name, context.prefix) as span:
+    with RunWork(plan.name, context.prefix).begin(context.events.instruments) as work:
         async with open_plain_nursery() as nursery:
-            with span.current():
+            with work.current():
                 workers = Workers(instance, nursery)
             inlet = RunIn(
                 instance, workers, plan.cyclic and not overlap, carry.line if carry else 1
@@ -309,4 +309,4 @@ async def open_run(
                     instance.report_drops()
         if (failure := instance.failure.value) is not None and not outlet._reported:
             raise failure
-        span.end(outlet._reported)
+        work.end(error=outlet._reported)

@@ -57,7 +57,7 @@ class Function(Queued):
             (input,) = context.agent_input or (argument,)
             function = self._with_call(call := Call(os.urandom(16).hex(), copied(input)))
         return FunctionCall(
-            function, argument, self.check, self._is_async, self._repeatable, _call=call
+            function, argument, self.check, self._is_async, self._repeatable, call=call
         )
 
     @disable_ki_protection

@@ -9,17 +9,16 @@ from typing import Any, TypeAlias
 import attrs
 import msgspec
 
-from ..._doors import agent_span, of_input, of_output, spans_of
+from ..._events import Voice
 from ..._providers import refuses_temperature
 from ..._types import Json
 from ..._util import History
 from ...agents.llm._memory import most_recent, read_memory, write_memory
 from ...agents.llm._settings import Settings
 from ...agents.llm._turn import take_turn
-from ...door import Message, Model, ModelCall, Reply, Server, Site, ToolCall, ToolResult
+from ...door import Message, Model, ModelCall, Reply, Server, Site, ToolCall, ToolResult, TurnWork
 from ...errors import RunError, Suspended
 from ...stm import Tx
-from .._events import Voice
 from .._graph import Queued, Stepper
 from .._host import Entry, Host, Inbox, Sends
 from .function import Function
@@ -89,8 +88,8 @@ class ModelNode(Queued):
 
     def _stepper(self, host: Host) -> Stepper:
         answer: _Answer = self._ask_model if self.stand_in is None else self.stand_in._stepper(host)
-        if spans_of(host.context.door) is not None:
-            answer = partial(self._in_span, answer)
+        if host.context.events.follows(TurnWork):
+            answer = partial(self._in_view, answer)
         if "ctrl_in" in host.inbox or self.max_messages is not None:
             return partial(self._screen, answer)
         return answer
@@ -110,13 +109,12 @@ class ModelNode(Queued):
             host.state = attrs.evolve(state, answered=state.answered + 1)
         return answer(host, value)
 
-    async def _in_span(self, answer: _Answer, host: Host, value: Json) -> Sends:
+    async def _in_view(self, answer: _Answer, host: Host, value: Json) -> Sends:
         model = host.state.model if self.stand_in is None else None
-        span = agent_span(host.context.door, host.name, host.path, model, self.settings.output)
-        with span, span.current():
-            span.show(of_input, value)
+        work = TurnWork(host.name, host.path, model, value, self.settings.output)
+        with work.begin(host.context.events.instruments), work.current():
             sends = await answer(host, value)
-            span.show(of_output, sends[0][1])
+            work.end(sends[0][1])
             return sends
 
     async def _ask_model(self, host: Host, value: Json) -> Sends:
@@ -127,8 +125,7 @@ class ModelNode(Queued):
             tools = await list_tools(host, self.tools, self.servers, state.model.timeout)
             state = host.state = attrs.evolve(state, tools=tools)
         assert state.tools is not None
-        audience = host.context.audience
-        voice = None if audience is None else Voice(audience, host.name, host.path)
+        voice = host.context.events.voice(host.name, host.path)
         around = _TurnHost(host, value, state.tools, voice)
         specs = tuple(tool.spec for tool in state.tools.values())
         try:
@@ -137,9 +134,11 @@ class ModelNode(Queued):
             if isinstance(error, RunError):
                 error._calls = error._calls or around.unusable
                 if not isinstance(error, Suspended):
-                    host.context.door._turn_failed(around.at_fault)
+                    for site in around.at_fault:
+                        if site.record.forget is not None:
+                            site.record.forget()
             if voice is not None and not isinstance(error, Suspended):
-                voice.take_back()
+                voice.retract()
             raise
         if not self.settings.amnesiac:
             history = most_recent(state.history.add(turn.messages), self.settings.max_history)
@@ -234,7 +233,7 @@ class _TurnHost:
         assert self.host.site is not None
         self.answered.append(self.host.site)
         if self.voice is not None:
-            await self.voice.end_call(reply)
+            await self.voice.end_call(reply.thinking, reply.text)
         return reply
 
     async def use(self, calls: tuple[ToolCall, ...]) -> tuple[ToolResult, ...]:
@@ -253,7 +252,7 @@ class _TurnHost:
         if last or self.unusable or not reply.tool_calls:
             self.unusable.append(self.host.site)
         if self.voice is not None and (last or reply.fault or not reply.tool_calls):
-            self.voice.take_back()
+            self.voice.retract()
         if last and (recorder := self.host.context.recorder) is not None:
             recorder.gave_up(self.unusable)
         await self.host.emit(self.telemetry(reply, last=last))

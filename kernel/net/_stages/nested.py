@@ -8,13 +8,13 @@ from typing import Any
 
 import attrs
 
+from ..._events import Provisional
 from ..._types import preview
 from ...agents import AsyncAgent
 from ...errors import BudgetSpent, RunError, Suspended
 from ...race import race_first
 from .._context import Context
 from .._engine import Snapshot, fresh_job, gather, partnerless, step_private, stuck_error
-from .._events import Provisional
 from .._graph import Queued
 from .._host import Host
 from .._network import Network
@@ -178,20 +178,21 @@ def _stated_calls(network: Network, in_loop: bool) -> int:
 
 def _provisional(host: Host, path: str) -> Context:
     context = host.within(path, fresh=False)
-    if context.audience is not None:
-        context.audience = Provisional(context.audience)
+    if context.events.audience is not None:
+        context.events = Provisional(context.events)
     return context
 
 
 def _retract(context: Context) -> None:
-    if isinstance(context.audience, Provisional):
-        context.audience.retract_all()
+    if isinstance(context.events, Provisional):
+        context.events.retract_all()
 
 
 def _all_failed(host: Host, failures: list[RunError]) -> RunError:
     first, *others = (error.reason for error in failures)
     message = "\n  ".join([f"{host}: every racer failed", *map(str, failures)])
     error = RunError(message, "error" if set(others) - {first} else first)
+    error.may_have_run = any(failure.may_have_run for failure in failures)
     error._calls = [site for failure in failures for site in failure._calls]
     error._trail = tuple(post for failure in failures for post in failure._trail)
     return error

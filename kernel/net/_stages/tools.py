@@ -10,11 +10,10 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from ..._doors import FunctionFailed, Span, tool_span
+from ..._doors import FunctionFailed
 from ..._providers import as_text
 from ..._types import STRING, Field, Json, Misfit, Record, Type, checker, preview
 from ...door import (
-    MAY_HAVE_RUN,
     ListTools,
     Question,
     Server,
@@ -22,6 +21,7 @@ from ...door import (
     Tool,
     ToolCall,
     ToolResult,
+    ToolWork,
 )
 from ...errors import RunError, Suspended
 from ...stm import Tx
@@ -75,7 +75,7 @@ async def list_tools(
 ) -> dict[str, AnyTool]:
     tools = {tool.spec.name: tool for tool in own}
     caller = Caller(host.context, host.name, f"{host.path}/<mcp>")
-    repeatable = {name for server in servers for name in server._repeatable}
+    repeatable = {name for server in servers for name in server.repeatable}
     for server in servers:
         for spec in await caller.call(ListTools(server, timeout)):
             name = spec.name
@@ -97,8 +97,9 @@ async def use_tools(
     with ExitStack() as unanswered:
         for place, call in enumerate(calls):
             tool = tools.get(call.name)
-            span = tool_span(host.context.door, call, None if tool is None else tool.spec)
-            serving.spans.append(unanswered.enter_context(span))
+            work = ToolWork(host.name, host.path, call, None if tool is None else tool.spec)
+            serving.work.append(unanswered.enter_context(work))
+            work.begin(host.context.events.instruments)
             await serving.start(place, tools)
         await gather(host, serving.jobs, len(serving.jobs))
         while serving.awaited:
@@ -113,16 +114,16 @@ class _Serving:
     calls: tuple[ToolCall, ...]
     input: Json  # the agent's
     results: dict[int, ToolResult] = attrs.Factory(dict)
-    spans: list[Span] = attrs.Factory(list)
+    work: list[ToolWork] = attrs.Factory(list)
     jobs: list[Callable[[], Awaitable[None]]] = attrs.Factory(list)
     awaited: dict[str, tuple[str, int, Type]] = attrs.Factory(dict)  # by id: port, place, type
 
     def _set(self, place: int, content: Json, is_error: bool = False) -> None:
         self.results[place] = ToolResult(self.calls[place].id, content, is_error)
-        self.spans[place].end_tool(content, is_error)
+        self.work[place].end(self.results[place])
 
     def _add_job(self, place: int, job: Callable[..., Awaitable[None]], *args: object) -> None:
-        self.jobs.append(partial(self.spans[place].around, partial(job, place, *args)))
+        self.jobs.append(partial(self.work[place].around, partial(job, place, *args)))
 
     def _within(self, path: str) -> Context:
         context = self.host.within(path, fresh=True)
@@ -206,7 +207,7 @@ class _Serving:
             result: ToolResult = await caller.call(request)
             self._set(place, result.content, result.is_error)
         except RunError as error:
-            if MAY_HAVE_RUN not in str(error):  # the server has failed, which no model can mend
+            if not error.may_have_run:  # the server has failed, which no model can mend
                 raise
             self._fail(place, error)
         self.host.trail += caller.trail
