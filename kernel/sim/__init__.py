@@ -4,9 +4,8 @@ from ._errors import Deadlock, ScheduleFailure, SimulationError
 from ._exhaustive import Exhaustive
 from ._explore import Exploration, explore, outcomes, replay, simulate
 from ._hosts import open_host, partition
-from ._pct import PCT
-from ._random import Random
 from ._schedule import Schedule, schedules
+from ._strategies import PCT, Random
 
 __all__ = [
     "PCT",

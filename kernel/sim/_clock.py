@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import count
 
 import attrs
@@ -78,13 +78,11 @@ class Clock:
         return creeps and deadline <= self.now + within_rounds * _ROUND
 
 
-def hold_back_timeouts(
-    deadline: float, tasks: dict[trio.lowlevel.Task, Tracked]
-) -> Iterable[tuple[trio.lowlevel.Task, Tracked]]:
+def hold_back_timeouts(deadline: float, tasks: dict[trio.lowlevel.Task, Tracked]) -> None:
     """Make a step of each timeout that is due along with a deadline of a task outside it.
 
-    trio fires all that are due before it runs any task, so a timeout would win every tie. Gives
-    each task that fires one, with a task inside that timeout.
+    trio fires all that are due before it runs any task, so a timeout would win every tie. The task
+    that fires one is added to `tasks`.
     """
     if not _trio.is_shared(deadline):
         return
@@ -103,7 +101,8 @@ def hold_back_timeouts(
 
     for scope in sorted(timeouts, key=place):
         scope.deadline = _just_after(deadline)
-        yield trio.lowlevel.spawn_system_task(fire, scope, name=_trio.TIMEOUT), first[scope]
+        task = trio.lowlevel.spawn_system_task(fire, scope, name=_trio.TIMEOUT)
+        tasks[task] = first[scope].child(task)
 
 
 def _just_after(time: float) -> float:

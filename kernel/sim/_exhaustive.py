@@ -6,13 +6,14 @@ pair of conflicting steps that nothing else orders is a race, and earns a run th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import final
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import Any, final
 
 import attrs
 
+from ..stm import TVar
 from ._errors import SimulationError
-from ._steps import Abandon, Ready, Scheduler, Step, TaskId
+from ._steps import Abandon, Ready, Scheduler, Step, TaskId, Tracked
 
 _REDUCED = "reduce=True assumes that plain code between transactions shares no Python object"
 _SEEDED = "the numbers from random come from one seed"
@@ -54,32 +55,29 @@ class _Search(Scheduler):
     def assumption(self) -> str | None:
         return "; ".join([_REDUCED] * self.reduces + [_SEEDED] * self._has_sampled) or None
 
-    def begin(self) -> bool:
-        return not self._exhausted
+    def begin(self) -> Scheduler | None:
+        return None if self._exhausted else self
 
     def choose(self, ready: Ready, steps: Sequence[Step]) -> int:
         return self.draw(ready.options(), steps)
 
     def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> int:
-        return options.index(self._next(options, steps))
-
-    def _next(self, ready: tuple[TaskId, ...], steps: Sequence[Step]) -> TaskId:
         if len(steps) < len(self._path):
-            if ready != self._path[len(steps)].ready:
+            if options != self._path[len(steps)].ready:
                 raise SimulationError(
                     "the same schedule gave two different runs: make all state inside the "
                     "function, and seed its randomness"
                 )
-            return self._path[len(steps)].chosen
+            return options.index(self._path[len(steps)].chosen)
         asleep = {}
         if steps and self.reduces:
             earlier = self._path[-1].asleep
             asleep = {task: step for task, step in earlier.items() if not step.conflicts(steps[-1])}
-        awake = [task for task in ready if task not in asleep]
+        awake = [task for task in options if task not in asleep]
         if not awake:
             raise Abandon
-        self._path.append(_Choice(ready, awake[0], asleep))
-        return awake[0]
+        self._path.append(_Choice(options, awake[0], asleep))
+        return options.index(awake[0])
 
     def end(self, steps: Sequence[Step]) -> None:
         del self._path[len(steps) :]
@@ -134,3 +132,45 @@ class _Search(Scheduler):
         if not any(task in choice.wanted or task in choice.asleep for task in starters):
             possible = [task for task in starters if task in choice.ready]
             choice.wanted += possible[:1] or choice.ready
+
+
+@attrs.define
+class Footprints:
+    """Fills in `reads`, `writes` and `opaque` for the steps of one run."""
+
+    _names: dict[TVar[Any], Hashable] = attrs.Factory(dict)
+    _read: set[TVar[Any]] = attrs.Factory(set)
+    _changed: set[TVar[Any]] = attrs.Factory(set)
+
+    def made(self, variable: TVar[Any], maker: Tracked) -> None:
+        """Name a variable in a way that is the same under every schedule."""
+        maker.made += 1
+        self._names[variable] = (maker.id, maker.made)
+
+    def begin(self, tracked: Tracked) -> None:
+        # To leave or to join a variable's waiters decides who goes next, so it counts as a write.
+        self._read, self._changed = set(), set(tracked.waits_on)
+
+    def saw(self, reads: Collection[TVar[Any]], writes: list[TVar[Any]]) -> None:
+        self._read.update(reads)
+        self._changed.update(writes)
+
+    def finish(self, step: Step, tracked: Tracked, others: Iterable[Tracked]) -> None:
+        self._changed.update(tracked.waits_on)
+        step.reads = set(map(self._name, self._read))
+        step.writes = writes = set(map(self._name, self._changed))
+        # Of two steps that could wake a task, it matters which one does.
+        writes.update(t.id for t in others if not self._changed.isdisjoint(t.waits_on))
+        if tracked.waits_on:  # and of two that block, the first is served first, on any variable
+            writes.add("the order of waiters")
+        began_in_stm, first = tracked.paused_in_stm, tracked.last_step is None
+        if tracked.has_ended:
+            nursery = tracked.task.parent_nursery
+            cancelled = nursery is not None and nursery.cancel_scope.cancel_called  # by its error?
+            step.opaque |= cancelled or not began_in_stm
+        else:
+            tracked.paused_in_stm = tracked.is_in_stm()
+            step.opaque |= not (tracked.paused_in_stm and (began_in_stm or first))
+
+    def _name(self, variable: TVar[Any]) -> Hashable:
+        return self._names.get(variable, variable)  # one made before the run is its own name

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from itertools import cycle
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Literal, NoReturn, TypeVar, overload
 
 import attrs
@@ -13,14 +11,12 @@ from .._util import leaves
 from ._clock import SLACK
 from ._errors import ScheduleFailure, SimulationError, StalledFailure
 from ._exhaustive import Exhaustive
-from ._interrupt import Interrupting
-from ._pct import PCT
-from ._random import Random
 from ._report import Narrator
 from ._schedule import Schedule, Token, decode, encode
 from ._shrink import Following, shrink
-from ._steps import Abandon, Outcome, Ready, Scheduler, Step, TaskId
-from ._world import World
+from ._steps import Abandon, Outcome, Scheduler
+from ._strategies import PCT, Mix, Random
+from ._world import World, simulating
 
 T = TypeVar("T")
 
@@ -43,12 +39,7 @@ class Exploration:
 class _Qualified(set[Any]):
     """Outcomes that rest on an assumption."""
 
-    def __init__(self, results: Iterable[Any], assumption: str) -> None:
-        super().__init__(results)
-        self.assumption = assumption
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Qualified, (set(self), self.assumption)
+    assumption: str
 
     def __repr__(self) -> str:
         return f"{set(self)} ({self.assumption})"
@@ -66,6 +57,7 @@ class _Test:
         return World(scheduler, self.max_steps, self.slack).run(self.fn)
 
 
+@simulating
 def simulate(
     fn: Callable[[], Awaitable[T]],
     seed: int = 0,
@@ -86,6 +78,7 @@ def simulate(
     return result
 
 
+@simulating
 def explore(
     fn: Callable[[], Awaitable[object]],
     runs: int = 1000,
@@ -111,15 +104,13 @@ def explore(
     if runs < 1:
         raise ValueError(f"explore needs at least 1 run, not {runs}")
     if strategy is None:
-        mix: list[Random | PCT] = [Random(), PCT(2), PCT(1), Random(), PCT(3)]
-        turns = cycle([s._scheduler(seed * len(mix) + n) for n, s in enumerate(mix)])
-        scheduler: Scheduler = _Mix(turns, Interrupting(random.Random(f"interrupt {seed}")))
+        scheduler: Scheduler = Mix(seed)
     elif isinstance(strategy, Random | PCT | Exhaustive):
         scheduler = strategy._scheduler(seed)
     else:
         raise TypeError(f"a strategy is Random(), PCT(depth) or Exhaustive(), not {strategy!r}")
     made, test = 0, _Test(fn, max_steps, slack)
-    for made, outcome in enumerate(_runs(test, scheduler, runs), 1):
+    for made, outcome in _runs(test, scheduler, runs):
         if _has_failed(outcome):
             _report(test, outcome, made, shrink)
     return Exploration(made, not scheduler.begin(), scheduler.assumption())
@@ -149,6 +140,7 @@ def outcomes(
 ) -> set[T | type[BaseException]]: ...
 
 
+@simulating
 def outcomes(
     fn: Callable[[], Awaitable[Any]],
     *,
@@ -169,7 +161,7 @@ def outcomes(
     """
     scheduler, results = Exhaustive(reduce)._scheduler(0), set[Any]()
     test = _Test(fn, max_steps, slack)
-    for number, outcome in enumerate(_runs(test, scheduler, runs), 1):
+    for number, outcome in _runs(test, scheduler, runs):
         if _has_failed(outcome):
             if not errors:
                 _report(test, outcome, number, None)
@@ -182,22 +174,23 @@ def outcomes(
                     f"outcomes needs a hashable result, with tuples for lists: {outcome.result!r}"
                 ) from None
     if scheduler.begin():
-        raise SimulationError(
-            f"there are more than {runs} schedules: make the test smaller, use explore, or, "
-            "if its tasks share only variables and trio's primitives, pass reduce=True"
-            if not reduce
-            else f"there are more than {runs} schedules: make the test smaller, or use explore"
-        )
-    return _Qualified(results, assumed) if (assumed := scheduler.assumption()) else results
+        hint = ", or, if its tasks share only variables and trio's primitives, pass reduce=True"
+        remedy = f"make the test smaller, {'or use explore' if reduce else 'use explore' + hint}"
+        raise SimulationError(f"there are more than {runs} schedules: {remedy}")
+    if assumed := scheduler.assumption():
+        results = _Qualified(results)
+        results.assumption = assumed
+    return results
 
 
+@simulating
 def replay(fn: Callable[[], Awaitable[T]], token: str) -> T:
     """Make the token's run again. It blocks the thread, and returns or raises what `fn` does.
 
     Raises `SimulationError` if the token is damaged, or the code now takes other steps.
     """
     made = decode(token)
-    outcome = _again(fn, made)
+    outcome = _again(fn, made, None)
     if isinstance(outcome.error, SimulationError) and not outcome.steps:
         raise outcome.error  # it could not even start
     found = len(outcome.steps), outcome.digest, outcome.overran
@@ -210,22 +203,19 @@ def replay(fn: Callable[[], Awaitable[T]], token: str) -> T:
     return result
 
 
-def _again(
-    fn: Callable[[], Awaitable[Any]], made: Token, narrator: Narrator | None = None
-) -> Outcome:
-    return World(made.schedule._scheduler(), made.length, made.slack, narrator, is_replay=True).run(
-        fn
-    )
+def _again(fn: Callable[[], Awaitable[Any]], made: Token, narrator: Narrator | None) -> Outcome:
+    scheduler = made.schedule._scheduler()
+    return World(scheduler, made.length, made.slack, narrator, is_replay=True).run(fn)
 
 
-def _runs(test: _Test, scheduler: Scheduler, most: int) -> Iterator[Outcome]:
-    for _ in range(most):
-        if not scheduler.begin():
+def _runs(test: _Test, scheduler: Scheduler, most: int) -> Iterator[tuple[int, Outcome]]:
+    for number in range(1, most + 1):
+        if (current := scheduler.begin()) is None:
             return
-        outcome = test.run(scheduler)
+        outcome = test.run(current)
         if isinstance(outcome.error, SimulationError):
             raise outcome.error
-        yield outcome
+        yield number, outcome
         scheduler.end(outcome.steps[: _horizon(outcome)])
 
 
@@ -273,26 +263,3 @@ def _report(test: _Test, failed: Outcome, runs: int, effort: int | None) -> NoRe
         )
     kind = StalledFailure if failed.overran else ScheduleFailure
     raise kind("\n\n".join(lines), token, narrator.text(), runs) from outcome.error
-
-
-@attrs.define
-class _Mix(Scheduler):
-    _turns: Iterator[Scheduler]
-    _interrupting: Interrupting
-    _current: Scheduler = attrs.Factory(Scheduler)
-
-    def begin(self) -> bool:
-        if self._current is not self._interrupting and self._interrupting.begin():
-            self._current = self._interrupting
-            return True
-        self._current = next(self._turns)
-        return self._current.begin()
-
-    def choose(self, ready: Ready, steps: Sequence[Step]) -> int:
-        return self._current.choose(ready, steps)
-
-    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> int:
-        return self._current.draw(options, steps)
-
-    def end(self, steps: Sequence[Step]) -> None:
-        self._interrupting.end(steps)

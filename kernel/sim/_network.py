@@ -11,9 +11,11 @@ from ipaddress import IPv4Address, ip_address
 from typing import Any, NoReturn, Protocol, TypeAlias
 
 import attrs
+import trio
 
 Socket: TypeAlias = Any  # of `_tcp`, which is built on this module
 
+_DELAY = 1e-5  # seconds: less than a real step takes, so late packets add up to no false timeout
 _FIRST_ADDRESS = IPv4Address("10.0.0.1")
 _LOOPBACK = ("127.0.0.1", "::1")
 ANY = ("0.0.0.0", "::")
@@ -22,10 +24,16 @@ _getaddrinfo, _getnameinfo = _socket.getaddrinfo, _socket.getnameinfo  # given o
 
 
 class World(Protocol):
-    """What the network needs of its run."""
+    """What the network and threads need of their run."""
+
+    network: Network
+    progress: int
 
     def current_time(self) -> float: ...
+    def pass_time(self, until: float) -> None: ...
     def choose(self, what: str, n: int) -> int: ...
+    def stall(self, senders: dict[Socket, float]) -> list[Socket]: ...
+    def stop(self, verdict: BaseException) -> None: ...
     def tell(self, text: str) -> None: ...
     def refuse(self, message: str) -> NoReturn: ...
     def start_unscheduled(self, fn: Callable[[], Awaitable[None]]) -> bool: ...
@@ -57,6 +65,8 @@ class Network:
         self.partitions: list[set[str]] = []  # each holds the addresses on one side
         self.sockets: list[Socket] = []
         self.sending: dict[Socket, None] = {}  # those with packets on their way
+        self._late: dict[Socket, float] = {}  # since when the next packet of each has been late
+        self._is_carrying = False
         self._leases: dict[str, str] = {}
         self._last_port = 32767
 
@@ -83,6 +93,19 @@ class Network:
         """Pass on each packet that can now arrive."""
         for sender in list(self.sending):
             sender.flush()
+
+    def delay(self, sender: Socket) -> None:
+        """Have it `go_on` a moment later, or after some near deadlines, as the schedule chooses."""
+        self._late.setdefault(sender, self.world.current_time())
+        self._is_carrying = self._is_carrying or self.world.start_unscheduled(self._carry)
+
+    async def _carry(self) -> None:
+        while self._late:
+            await trio.sleep(_DELAY)
+            for sender in self.world.stall(self._late):
+                del self._late[sender]
+                sender.go_on()
+        self._is_carrying = False
 
     # Name look-ups, with the signatures of the standard library.
 

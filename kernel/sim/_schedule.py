@@ -5,7 +5,8 @@ from __future__ import annotations
 import base64
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, final
 
 import attrs
@@ -35,13 +36,19 @@ class Schedule:
         return _Switching(list(reversed(self.switches)))
 
 
+def ranked(ranks: Iterable[int]) -> Schedule:
+    """The schedule that takes these ranks, at the steps that have a choice."""
+    taken = [(-1, 0), *((place, rank) for place, rank in enumerate(ranks) if rank)]
+    return Schedule(tuple((b - a - 1, rank) for (a, _), (b, rank) in pairwise(taken)))
+
+
 @attrs.define
 class _Switching(Scheduler):
     _pending: list[tuple[int, int]]
     _passed: int = 0
 
     def choose(self, ready: Ready, steps: Sequence[Step]) -> int:
-        return self._among(ready.width)
+        return self._among(ready.size + ready.may_skip)
 
     def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> int:
         return self._among(len(options))
@@ -78,13 +85,7 @@ class Token:
 
 
 def encode(outcome: Outcome, slack: float) -> str:
-    switches, passed = [], 0
-    for step in outcome.steps:
-        if step.rank:
-            switches.append((passed, step.rank))
-            passed = 0
-        elif step.width > 1:
-            passed += 1
+    switches = ranked(step.rank for step in outcome.steps if step.width > 1).switches
     fields = [len(outcome.steps), outcome.digest, slack, switches, *[1] * outcome.overran]
     text = json.dumps(fields, separators=(",", ":"))
     packed = base64.urlsafe_b64encode(zlib.compress(text.encode()))

@@ -10,6 +10,7 @@ from itertools import count, groupby
 import attrs
 
 from .._util import leaves
+from ._schedule import ranked
 from ._steps import DATA, SKIP, Outcome, Ready, Scheduler, Step, TaskId
 
 _EFFORT = 60_000  # steps that each of the two searches may spend
@@ -35,19 +36,6 @@ class Following(Scheduler):
         return 0
 
 
-@attrs.define
-class _Ranked(Scheduler):
-    """Takes these ranks, and then the default."""
-
-    _ranks: Iterator[int]
-
-    def choose(self, ready: Ready, steps: Sequence[Step]) -> int:
-        return next(self._ranks, 0) % ready.width
-
-    def draw(self, options: tuple[TaskId, ...], steps: Sequence[Step]) -> int:
-        return next(self._ranks, 0) % len(options)
-
-
 def shrink(failed: Outcome, run: Callable[[Scheduler], Outcome], most_runs: int | None) -> Outcome:
     """Simplify greedily, then search all that have fewer preemptions, as far as effort allows."""
     kind, runs = _kind(failed.error), 0
@@ -70,7 +58,8 @@ def shrink(failed: Outcome, run: Callable[[Scheduler], Outcome], most_runs: int 
 
     while pending and effort > 0 and runs != most_runs and pending[0][0] < best.preemptions:
         preemptions, _, before, steps, place, rank = heapq.heappop(pending)
-        outcome, runs = run(_Ranked(iter([*(s.rank for s in steps[:place]), rank]))), runs + 1
+        schedule = ranked([*(step.rank for step in steps[:place] if step.width > 1), rank])
+        outcome, runs = run(schedule._scheduler()), runs + 1
         effort -= len(outcome.steps) + 1
         if _kind(outcome.error) == kind:
             return min(outcome, best, key=_size)

@@ -1,6 +1,6 @@
-"""Functions that a run replaces under every name that a module has for them.
+"""How a run replaces functions and methods.
 
-A stand-in acts only in the threads of the simulation. To any other it is the real function.
+A stand-in acts only in the threads of the simulation. To any other it is the real thing.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -24,9 +24,33 @@ _EXEMPT = (
 
 class _Here(threading.local):
     run: Any = None  # the simulation that this thread belongs to
+    thread: Any = None  # its record of this thread, unless that is the loop's
 
 
 here = _Here()
+
+
+class Patches(ExitStack):
+    """Changes to classes and modules, until its block ends."""
+
+    def put(self, owner: object, name: str, value: object) -> None:
+        real = getattr(owner, name)
+        if name in vars(owner):
+            self.callback(setattr, owner, name, real)
+        else:
+            self.callback(delattr, owner, name)
+        setattr(owner, name, value)
+
+    def intercept(self, owner: object, name: str, first: Callable[..., object]) -> None:
+        """Call `first` with the run and the arguments, and the real method if that gives None."""
+        member = getattr(owner, name)
+        real: Any = member.fset if isinstance(member, property) else member
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = None if here.run is None else first(here.run, *args, **kwargs)
+            return real(*args, **kwargs) if result is None else result
+
+        self.put(owner, name, member.setter(call) if isinstance(member, property) else call)
 
 
 @attrs.define(eq=False)
@@ -48,7 +72,7 @@ class _StandIn:
 
 @attrs.define(eq=False)
 class StandIns:
-    """Each module is searched once, so that a run pays only for the names that it replaces."""
+    """Functions to replace under every name that a module has. Each module is searched once."""
 
     _by_id: dict[int, _StandIn] = attrs.Factory(dict)
     _searched: set[str] = attrs.Factory(set)
@@ -60,17 +84,15 @@ class StandIns:
         self._by_id[id(real)] = _StandIn(real, simulated)
 
     @contextmanager
-    def in_place(self, run: object) -> Iterator[None]:
+    def in_place(self) -> Iterator[None]:
         if len(sys.modules) != self._modules:
             self._search()
         try:
-            here.run = run
             for names, name, real, stand_in in self._places:
                 if names.get(name) is real:  # or else the test has a mock there
                     names[name] = stand_in
             yield
         finally:
-            here.run = None
             for names, name, real, stand_in in self._places:
                 if names.get(name) is stand_in:
                     names[name] = real

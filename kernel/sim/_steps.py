@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Hashable, Sequence, Set
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import attrs
@@ -20,6 +21,8 @@ TaskId: TypeAlias = tuple[int, ...]
 DATA = -1
 # So is a skip of the clock to the next deadline, while tasks can run.
 SKIP: TaskId = (-2,)
+
+_TICKET = attrgetter("ticket")
 
 
 @attrs.define(eq=False)
@@ -42,6 +45,10 @@ class Tracked:
     def has_ended(self) -> bool:
         return self.task.coro.cr_frame is None
 
+    def child(self, task: Task) -> Tracked:
+        self.spawned += 1
+        return Tracked((*self.id, self.spawned - 1), task)
+
     def is_in_stm(self) -> bool:
         return any(_trio.waits_in(self.task, stm.__name__))
 
@@ -55,51 +62,29 @@ class Ready:
     """
 
     tasks: dict[TaskId, Tracked] = attrs.Factory(dict)
+    queue: list[Tracked] = attrs.Factory(list)  # the same, by ticket
     arrivals: list[TaskId] = attrs.Factory(list)  # since the last choice
+    first: int = 0  # the place in the queue of rank 0
     size: int = 0  # the tasks on offer
     may_skip: bool = False
-    _queue: list[Tracked] = attrs.Factory(list)
-    _tickets: list[int] = attrs.Factory(list)
-    _issued: int = 0
-    _first: int = 0  # the place in the queue of rank 0
 
-    @property
-    def width(self) -> int:
-        return self.size + self.may_skip
-
-    @property
-    def oldest(self) -> Tracked:
-        return self._queue[0]
-
-    def add(self, tracked: Tracked) -> None:
-        tracked.ticket = self._issued = self._issued + 1
-        self.tasks[tracked.id] = tracked
-        self.arrivals.append(tracked.id)
-        self._queue.append(tracked)
-        self._tickets.append(tracked.ticket)
-
-    def offer(self, first: Tracked | None, size: int, may_skip: bool) -> None:
-        self._first = 0 if first is None else bisect_left(self._tickets, first.ticket)
-        self.size, self.may_skip = size, may_skip
+    def place_of(self, tracked: Tracked) -> int:
+        return bisect_left(self.queue, tracked.ticket, key=_TICKET)
 
     def options(self) -> tuple[TaskId, ...]:
-        tasks = (self._queue[self._place(rank)].id for rank in range(self.size))
-        return (*tasks, SKIP) if self.may_skip else tuple(tasks)
+        tasks = [tracked.id for tracked in self.queue[: self.size]]
+        return (tasks.pop(self.first), *tasks, *[SKIP] * self.may_skip)
 
     def rank_of(self, task: TaskId) -> int | None:
         if (tracked := self.tasks.get(task)) is None:
             return self.size if task == SKIP and self.may_skip else None
-        place = bisect_left(self._tickets, tracked.ticket)
-        rank = 0 if place == self._first else place + (place < self._first)
+        place = self.place_of(tracked)
+        rank = 0 if place == self.first else place + (place < self.first)
         return rank if rank < self.size else None
 
     def take(self, rank: int) -> Tracked:
-        place = self._place(rank)
-        del self._tickets[place]
-        return self.tasks.pop(self._queue.pop(place).id)
-
-    def _place(self, rank: int) -> int:
-        return rank - (rank <= self._first) if rank else self._first
+        place = rank - (rank <= self.first) if rank else self.first
+        return self.tasks.pop(self.queue.pop(place).id)
 
 
 @attrs.define(eq=False)
@@ -169,9 +154,9 @@ class Scheduler:
         """What the claim to have tried every schedule rests on."""
         return None
 
-    def begin(self) -> bool:
-        """Prepare for another run. False if there is none left to make."""
-        return True
+    def begin(self) -> Scheduler | None:
+        """Prepare for another run, and give its scheduler. None if there is none left to make."""
+        return self
 
     def choose(self, ready: Ready, steps: Sequence[Step]) -> int:
         """Pick the rank of the next step."""

@@ -1,4 +1,4 @@
-"""TCP in memory, as Linux shows it to a non-blocking `socket.socket`.
+"""TCP in memory, as Linux shows it to a non-blocking `socket.socket`, and trio's sockets on that.
 
 A connection is two sockets. Each sends packets that arrive in order, or wait: for their delay to
 pass, for a partition to heal, or for a host to start.
@@ -12,18 +12,20 @@ import socket
 import struct
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
-from functools import partial
-from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+import attrs
 import trio
 
 from ._network import ANY, Machine, Network
 
-_DELAY = 1e-5  # seconds: less than a real step takes, so late packets add up to no false timeout
+_T = TypeVar("_T")
+
+_CONNECT_TIMEOUT = 127  # seconds, after which Linux stops sending SYN
 _BUFFERS = (256 * 1024, 16 * 1024)  # the bytes that may be sent and not yet read
-_MOST_CUTS = 128
+_WIDEST_CHOICE = 128
 
 _REUSEADDR = socket.SOL_SOCKET, socket.SO_REUSEADDR
 _REUSEPORT = socket.SOL_SOCKET, getattr(socket, "SO_REUSEPORT", -1)
@@ -36,6 +38,7 @@ class _Flag(Enum):
     SYN = auto()
     FIN = auto()
     RST = auto()
+    GAP = auto()  # no packet: those behind it are late
 
 
 def error(number: int) -> OSError:
@@ -57,13 +60,21 @@ class Socket:
         self._remote = "", 0
         self._peer: Socket | None = None
         self._backlog: deque[Socket] | None = None  # not None once it listens
-        self._outbox: deque[tuple[float, bytes | _Flag]] = deque()  # each with its time to arrive
+        self._outbox: deque[bytes | _Flag] = deque()
         self._inbox = bytearray()
         self._unread = self._capacity = self._error = 0
         self._got_fin = self._reset = self._shut_for_reading = False
         self._pipe: tuple[int, int] | None = None
         self._pipe_is_full = False
         network.sockets.append(self)
+
+    @classmethod
+    def open(cls, network: Network, family: int, type: int, proto: int) -> Socket:
+        type &= ~(getattr(socket, "SOCK_NONBLOCK", 0) | getattr(socket, "SOCK_CLOEXEC", 0))
+        if family not in (socket.AF_INET, socket.AF_INET6) or type != socket.SOCK_STREAM:
+            kind = f"{socket.AddressFamily(family).name}, {socket.SocketKind(type).name}"
+            network.world.refuse(f"UDP, raw and Unix sockets cannot be simulated ({kind}): use TCP")
+        return cls(network, network.here(), family, proto)
 
     def __repr__(self) -> str:
         return f"{self.machine.name}:{self._local[1]}"
@@ -127,19 +138,19 @@ class Socket:
         found = self.network.getaddrinfo(host or None, port, self.family, self.type, 0, flags)
         return found[0][4][0].removeprefix("::ffff:"), port
 
-    def _covers(self, address: str) -> bool:
-        if self._local[0] == "::":
+    def _covers(self, bound: str, address: str) -> bool:
+        if bound == "::":
             return ":" in address or not self._options.get(_V6ONLY)
-        return self._local[0] == address or (self._local[0] == "0.0.0.0" and ":" not in address)
+        return bound == address or (bound == "0.0.0.0" and ":" not in address)
 
-    def _check_free(self) -> None:
-        for other in self.machine.ports.get(self._local[1], ()):
-            if other is not self and (
-                self._covers(other._local[0]) or other._covers(self._local[0])
-            ):
-                ways = (_REUSEPORT, _REUSEADDR) if other._backlog is None else (_REUSEPORT,)
-                if not any(self._options.get(way) and other._options.get(way) for way in ways):
-                    raise error(errno.EADDRINUSE)
+    def _check_free(self, address: str, port: int) -> None:
+        for other in self.machine.ports.get(port, ()):
+            theirs = other._local[0]
+            overlaps = self._covers(address, theirs) or other._covers(theirs, address)
+            ways = (_REUSEPORT, _REUSEADDR) if other._backlog is None else (_REUSEPORT,)
+            shares = any(self._options.get(way) and other._options.get(way) for way in ways)
+            if other is not self and overlaps and not shares:
+                raise error(errno.EADDRINUSE)
 
     def _take(self, address: str, port: int) -> None:
         self._local = address, port or self.network.free_port(self.machine)
@@ -151,11 +162,7 @@ class Socket:
             raise error(errno.EINVAL)
         if not self.machine.has(address):
             raise error(errno.EADDRNOTAVAIL)
-        unbound, self._local = self._local, (address, port)
-        try:
-            self._check_free()
-        finally:
-            self._local = unbound
+        self._check_free(address, port)
         self._take(address, port)
 
     # Making connections.
@@ -166,7 +173,7 @@ class Socket:
             raise error(errno.EINVAL)
         if not self._local[1]:
             self._take(*self._local)
-        self._check_free()
+        self._check_free(*self._local)
         self._backlog = self._backlog or deque()
         self.network.deliver()
 
@@ -196,14 +203,11 @@ class Socket:
         self._remote, self.connecting = (address, port), True
         self._post(_Flag.SYN)
 
-    def finish_connecting(self) -> None:
-        if self._peer is None:
-            raise error(errno.ETIMEDOUT if self.connecting else errno.ECONNREFUSED)
-
     def _find_listener(self, machine: Machine) -> Socket | None:
         address, port = self._remote
         bound = machine.ports.get(port, ())
-        return next((s for s in bound if s._backlog is not None and s._covers(address)), None)
+        listeners = (sock for sock in bound if sock._backlog is not None)
+        return next((sock for sock in listeners if sock._covers(sock._local[0], address)), None)
 
     def _admit(self, client: Socket) -> None:
         assert self._backlog is not None
@@ -257,30 +261,36 @@ class Socket:
             taken = bytes(octets[: (self._capacity or _BUFFERS[0]) - self._unread])
         if taken:
             self._unread += len(taken)
-            ends = self._choose_pieces(len(taken))
-            for delays, (start, end) in enumerate(pairwise([0, *ends])):
-                if end:
-                    self._post(taken[start:end], delays)
+            start = 0
+            for cut in self._choose_cuts(len(taken)):
+                self._post(*[taken[start:cut]] * bool(cut), _Flag.GAP)
+                start = cut
+            self._post(taken[start:])
         return len(taken)
 
-    def _choose_pieces(self, size: int) -> list[int]:
-        """Where each piece of a write ends. The first, which may be empty, arrives at once."""
+    def _choose_cuts(self, size: int) -> list[int]:
+        """Where to cut a write. Its first piece, which may be empty, arrives at once."""
         world = self.network.world
         way = world.choose("", 2 if size == 1 else 3 if size <= 8 else 5)
         if not way:
-            return [size]
+            return []
         # The ends of a long write get extra tries, as lengths and delimiters are there.
         ends = [self._choose_cut(0, size) if way == 2 else {1: 0, 3: 1, 4: size - 1}[way]]
         while ends[-1] and size - ends[-1] > 1 and world.choose("", 2):
             ends.append(self._choose_cut(ends[-1], size))
         so_far = ", then ".join(map(str, ends))
         world.tell(f"{so_far} of {size} bytes reach {self._peer}, the rest later")
-        return [*ends, size]
+        return ends
 
     def _choose_cut(self, start: int, end: int) -> int:
-        places = end - start - 1
-        cuts = min(places, _MOST_CUTS)
-        return start + 1 + self.network.world.choose("", cuts) * places // cuts
+        """Any place between the two, by as many choices as that takes."""
+        start, places = start + 1, end - start - 1
+        while places > 1:
+            parts = min(places, _WIDEST_CHOICE)
+            part = self.network.world.choose("", parts)
+            low, high = places * part // parts, places * (part + 1) // parts
+            start, places = start + low, high - low
+        return start
 
     def _happens(self, what: str) -> bool:
         if chosen := bool(self.network.world.choose("", 2)):
@@ -342,35 +352,35 @@ class Socket:
         if not self.sent_fin and self._peer is not None:
             self.sent_fin = True
             matters = self.machine.up and not self._peer.closed and not self._outbox
-            self._post(_Flag.FIN, matters and self._happens("has its end of file delayed"))
+            is_late = matters and self._happens("has its end of file delayed")
+            self._post(*[_Flag.GAP] * is_late, _Flag.FIN)
 
     # Packets.
 
-    def _post(self, packet: bytes | _Flag, delays: int = 0) -> None:
-        if not self.machine.up:
-            return
-        world = self.network.world
-        due = world.current_time()
-        if delays and world.start_unscheduled(partial(self._flush_at, due + delays * _DELAY)):
-            due += delays * _DELAY
-        self._outbox.append((due, packet))
-        self.network.sending[self] = None
-        self.flush()
+    def _post(self, *packets: bytes | _Flag) -> None:
+        if self.machine.up:
+            self._outbox += packets
+            self.network.sending[self] = None
+            self.flush()
 
-    async def _flush_at(self, due: float) -> None:
-        await trio.sleep_until(due)
-        self.flush()
+    def go_on(self) -> None:
+        if self._outbox and self._outbox[0] is _Flag.GAP:
+            self._outbox.popleft()
+            self.flush()
 
     def flush(self) -> None:
         """Deliver the packets that can arrive now."""
         network, outbox = self.network, self._outbox
-        while outbox and outbox[0][0] <= network.world.current_time():
+        while outbox:
+            if outbox[0] is _Flag.GAP:
+                network.delay(self)
+                return
             peer = self._peer
             target = peer.machine if peer else network.machines.get(self._remote[0], self.machine)
             if not network.connects(self.machine, target):
                 return
             if peer is not None:
-                peer._receive(outbox.popleft()[1])
+                peer._receive(outbox.popleft())
                 continue
             listener = None if self.closed else self._find_listener(target)
             if listener is not None:
@@ -382,8 +392,7 @@ class Socket:
             outbox.clear()
             self.connecting = False
             self._notify()
-        if not outbox:
-            network.sending.pop(self, None)
+        network.sending.pop(self, None)
 
     def _receive(self, packet: bytes | _Flag) -> None:
         if self._reset:
@@ -454,3 +463,101 @@ class Socket:
         for is_ready, ready in self._waiting.items():
             if is_ready() or self.closed or not self.machine.up:
                 ready.set()
+
+
+@attrs.frozen
+class Provider(trio.abc.SocketFactory, trio.abc.HostnameResolver):
+    _network: Network
+
+    def socket(self, family: int = socket.AF_INET, type: int = 1, proto: int = 0) -> TrioSocket:
+        return TrioSocket(Socket.open(self._network, family, type, proto))
+
+    async def getaddrinfo(self, *args: Any, **kwargs: Any) -> Any:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        found = self._network.getaddrinfo(*args, **kwargs)
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        return [(socket.AddressFamily(f), socket.SocketKind(t), *rest) for f, t, *rest in found]
+
+    async def getnameinfo(self, sockaddr: Any, flags: int) -> tuple[str, str]:
+        await trio.lowlevel.checkpoint()
+        return self._network.getnameinfo(sockaddr, flags)
+
+
+class TrioSocket(trio.socket.SocketType):
+    """Its checkpoints are those of trio's own sockets, so it is cancelled where they are."""
+
+    def __init__(self, sock: Socket) -> None:
+        self._sock = sock  # anyio reads this attribute of trio's sockets
+
+    def __getattribute__(self, name: str) -> Any:
+        """What it would only inherit is that of the plain socket, which refuses what it lacks."""
+        is_own = name.startswith("_") or name in vars(TrioSocket)
+        return object.__getattribute__(self, name) if is_own else getattr(self._sock, name)
+
+    def __repr__(self) -> str:
+        return f"<simulated socket {self._sock}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._sock.close()
+
+    did_shutdown_SHUT_WR = property(lambda self: self._sock.sent_fin)
+
+    async def _when(self, is_ready: Callable[[], bool], call: Callable[[], _T], flags: int) -> _T:
+        if flags & socket.MSG_OOB:
+            self._sock.network.world.refuse("urgent data (MSG_OOB) cannot be simulated")
+        await trio.lowlevel.checkpoint_if_cancelled()
+        blocked = False
+        try:
+            return call()
+        except BlockingIOError:
+            blocked = True
+        finally:
+            if not blocked:
+                await trio.lowlevel.cancel_shielded_checkpoint()
+        while True:
+            await self._sock.wait(is_ready)
+            with suppress(BlockingIOError):  # another task took what was ready
+                return call()
+
+    async def bind(self, address: Any) -> None:
+        await trio.lowlevel.checkpoint()
+        self._sock.bind(address)
+
+    async def connect(self, address: Any) -> None:
+        sock = self._sock
+        try:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            sock.start_connecting(address)
+            if sock.connecting:
+                with trio.move_on_after(_CONNECT_TIMEOUT):
+                    await sock.wait(sock.is_writable)
+            else:
+                await trio.lowlevel.checkpoint()
+            if sock._peer is None:
+                raise error(errno.ETIMEDOUT if sock.connecting else errno.ECONNREFUSED)
+        except (trio.Cancelled, TimeoutError):
+            sock.close()
+            raise
+
+    async def accept(self) -> tuple[TrioSocket, Any]:
+        sock, address = await self._when(self._sock.is_readable, self._sock.take_connection, 0)
+        return TrioSocket(sock), address
+
+    async def wait_writable(self) -> None:
+        await self._sock.wait(self._sock.is_writable)
+
+    async def send(self, bytes: Any, flags: int = 0, /) -> int:
+        return await self._when(self._sock.is_writable, lambda: self._sock.write(bytes), flags)
+
+    async def recv(self, buflen: int, flags: int = 0, /) -> bytes:
+        sock = self._sock
+        return await self._when(sock.is_readable, lambda: sock.read(buflen, flags), flags)
+
+    async def recv_into(self, buffer: Any, nbytes: int = 0, flags: int = 0) -> int:
+        with memoryview(buffer) as view, view.cast("B") as octets:
+            data = await self.recv(nbytes or len(octets), flags)
+            octets[: len(data)] = data
+        return len(data)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import inspect
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from collections.abc import Iterator
+from functools import cache
 from random import Random
-from types import CoroutineType, FrameType, GeneratorType
+from types import FrameType
 from typing import Any
 
 import trio
 from trio.lowlevel import Task
 
 from ._errors import SimulationError
+from ._stand_ins import Patches, here
 
 TIMEOUT = "<timeout>"  # the name of a task that fires one
 
@@ -37,9 +36,6 @@ _PRIMITIVES = (
     trio.lowlevel.RunVar,
 )
 
-# The patches below are process-wide, so simulations take turns. Other threads' runs are unaffected.
-_one_at_a_time = threading.RLock()
-
 
 def unsupported(cause: object) -> SimulationError:
     return SimulationError(
@@ -49,60 +45,40 @@ def unsupported(cause: object) -> SimulationError:
 
 
 class _Shuffler(Random):
-    def __init__(self, arrange: Callable[[list[Task]], None]) -> None:
-        super().__init__()
-        self._arrange = arrange
-        self._thread = threading.get_ident()
-
     def shuffle(self, x: Any) -> None:
-        if threading.get_ident() == self._thread:
-            self._arrange(x)
+        if here.run is not None and here.thread is None:
+            here.run.arrange(x)
         else:
             super().shuffle(x)
 
 
-@contextmanager
-def take_over(
-    arrange: Callable[[list[Task]], None],
-    notice: Callable[[], None] | None = None,
-) -> Iterator[None]:
-    """In this thread, let `arrange` edit each batch of runnable tasks.
+def take_over(patches: Patches) -> None:
+    """Have the run `arrange` each batch of tasks, and hear as a scope is `timed` or `cancelled`.
 
-    A batch comes in the order that its tasks were spawned, and runs from its end. `notice` is
-    called before each plain method and each setter of trio's primitives.
+    A batch comes in the order that its tasks were spawned, and runs from its end. `cancelled` gets
+    trio's word for the source: "explicit", "deadline", "nursery" and so on.
     """
-    thread = threading.get_ident()
 
-    def preceded(by: Callable[[], None], function: Any) -> Any:
-        if isinstance(function, property):
-            return function.setter(preceded(by, function.fset))
+    def adding(run: Any, _: object, deadline: float, scope: trio.CancelScope) -> None:
+        if here.thread is None:
+            run.timed(deadline, scope)
 
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if threading.get_ident() == thread:
-                by()
-            return function(*args, **kwargs)
+    def cancelling(run: Any, scope: trio.CancelScope, reason: Any) -> None:
+        if here.thread is None and reason and not scope._cancel_called:
+            run.cancelled(scope, reason.source)
 
-        return wrapper
-
-    def patch(owner: object, name: str, change: Callable[[Any], object]) -> None:
-        before = getattr(owner, name)
-        undo.callback(setattr, owner, name, before)
-        setattr(owner, name, change(before))
-
-    with _one_at_a_time, ExitStack() as undo:
-        try:
-            patch(sys.modules[_RUN], "_ALLOW_DETERMINISTIC_SCHEDULING", lambda _: True)
-            patch(sys.modules[_RUN], "_r", lambda _: _Shuffler(arrange))
-        except (KeyError, AttributeError) as error:
-            raise unsupported(error) from error
-        if notice is not None:
-            for owner, name in _plain_methods():
-                patch(owner, name, partial(preceded, notice))
-        yield
+    try:
+        patches.put(sys.modules[_RUN], "_ALLOW_DETERMINISTIC_SCHEDULING", True)
+        patches.put(sys.modules[_RUN], "_r", _Shuffler())
+        patches.intercept(sys.modules[_RUN].Deadlines, "add", adding)
+        patches.intercept(trio.CancelScope, "_cancel", cancelling)
+    except (KeyError, AttributeError) as error:
+        raise unsupported(error) from error
 
 
 @cache
-def _plain_methods() -> list[tuple[type, str]]:
+def plain_methods() -> list[tuple[type, str]]:
+    """The methods and setters of trio's primitives that are no checkpoints."""
     return [
         (owner, name)
         for owner in dict.fromkeys(base for kind in _PRIMITIVES for base in kind.__mro__)
@@ -120,7 +96,8 @@ def probe() -> None:
         for name in "start_thread_soon", "_send_message_to_trio", "PARENT_TASK_DATA":
             getattr(sys.modules[_THREADS], name)
         scopes_due(next_deadline())
-        list(scopes_around(trio.lowlevel.current_task()))
+        list(scopes_around(task := trio.lowlevel.current_task()))
+        is_runnable(task)
     except (AttributeError, TypeError) as error:
         raise unsupported(error) from error
 
@@ -141,19 +118,12 @@ def waits_in(task: Task, modules: str | tuple[str, ...]) -> Iterator[FrameType]:
             yield frame
 
 
+def is_runnable(task: Task) -> bool:
+    return task._next_send_fn is not None
+
+
 def does_io(task: Task) -> bool:
-    # Asked after every step, and far faster than `waits_in` for a chain of coroutines.
-    awaited: Any = task.coro
-    while type(awaited) is CoroutineType:
-        if (frame := awaited.cr_frame) and frame.f_globals.get("__name__", "").startswith(_IO):
-            return True
-        awaited = awaited.cr_await
-    return type(awaited) is not GeneratorType and any(waits_in(task, _IO))
-
-
-def real_socket_calls() -> tuple[type, str]:
-    """The method through which trio's own sockets send, receive and accept."""
-    return sys.modules["trio._socket"]._SocketType, "_nonblocking_helper"
+    return any(waits_in(task, _IO))
 
 
 def waits_for_children(task: Task) -> bool:
@@ -165,12 +135,8 @@ def is_a_sleep(scope: trio.CancelScope) -> bool:
     """Whether the scope is that of a sleep or a `Timer`, and so no timeout."""
     status: Any = scope._cancel_status
     tasks = status._tasks if status and not status._children else ()
-    return any(sleeps_until(task, scope.deadline) for task in tasks)
-
-
-def sleeps_until(task: Task, deadline: float) -> bool:
-    """Whether the task's innermost scope is that of a sleep or a `Timer`, which ends then."""
-    return any(frame.f_locals.get("deadline") == deadline for frame in waits_in(task, _SLEEPS))
+    frames = (frame for task in tasks for frame in waits_in(task, _SLEEPS))
+    return any(frame.f_locals.get("deadline") == scope.deadline for frame in frames)
 
 
 def is_shared(deadline: float) -> bool:
@@ -206,40 +172,6 @@ def tasks_in(scope: trio.CancelScope) -> Iterator[Task]:
 def wakes_cancelled(task: Task) -> bool:
     """Whether the task's next step starts with `Cancelled`."""
     return isinstance(getattr(task._next_send, "error", None), trio.Cancelled)
-
-
-@contextmanager
-def watch_scopes(
-    timed: Callable[[float, trio.CancelScope], None],
-    cancelled: Callable[[trio.CancelScope, str], None],
-) -> Iterator[None]:
-    """Within `take_over`, call these before a scope gets a deadline, and before it is cancelled.
-
-    `cancelled` gets trio's word for the source: "explicit", "deadline", "nursery" and so on.
-    """
-    thread = threading.get_ident()
-    scopes: Any = trio.CancelScope
-    try:
-        deadlines = sys.modules[_RUN].Deadlines
-        add, cancel = deadlines.add, scopes._cancel
-    except AttributeError as error:
-        raise unsupported(error) from error
-
-    def adding(self: object, deadline: float, scope: trio.CancelScope) -> None:
-        if threading.get_ident() == thread:
-            timed(deadline, scope)
-        add(self, deadline, scope)
-
-    def cancelling(scope: trio.CancelScope, reason: Any) -> None:
-        if threading.get_ident() == thread and reason and not scope._cancel_called:
-            cancelled(scope, reason.source)
-        cancel(scope, reason)
-
-    deadlines.add, scopes._cancel = adding, cancelling
-    try:
-        yield
-    finally:
-        deadlines.add, scopes._cancel = add, cancel
 
 
 def scopes_around(task: Task) -> Iterator[trio.CancelScope]:

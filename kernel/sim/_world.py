@@ -6,14 +6,21 @@ checkpoint is a choice: those of `atomically`, and those of trio's own primitive
 
 from __future__ import annotations
 
+import ctypes
 import inspect
 import math
+import sys
+import threading
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import ExitStack
-from typing import Any, NoReturn
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import wraps
+from itertools import count
+from random import Random
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import trio
-from trio.lowlevel import Task
+from trio.lowlevel import Task, TrioToken
 
 from .._threads import local
 from .._util import leaves
@@ -21,16 +28,54 @@ from ..stm import TVar
 from . import _trio
 from ._clock import Clock, hold_back_timeouts
 from ._errors import Deadlock, SimulationError
-from ._footprints import Footprints
+from ._exhaustive import Footprints
 from ._isolation import isolate
-from ._network import Network
+from ._network import Network, running_on
 from ._report import Narrator, calling_line, describe_deadlock, source_line
-from ._stdlib import simulated
-from ._steps import DATA, SKIP, Abandon, Outcome, Ready, Scheduler, Step, Tracked
+from ._stand_ins import Patches, here
+from ._stdlib import stand_ins
+from ._steps import DATA, SKIP, Abandon, Outcome, Ready, Scheduler, Step, TaskId, Tracked
+from ._tcp import Provider, Socket
 from ._threads import Threads
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _PATIENCE = 1000  # steps that a runnable task waits at most, so that a spinning one cannot hang
 _OVERTIME = 10  # times `max_steps`, for a loop that polls until a deadline
+
+_one_at_a_time = threading.RLock()  # as the patches are process-wide
+
+
+def simulating(entry: Callable[P, T]) -> Callable[P, T]:
+    """Give a function the patches that all of its runs need, and hide its caller's error.
+
+    A run that saw that in `sys.exc_info()` could take other steps when replayed in an `except`.
+    """
+
+    def patched(*args: P.args, **kwargs: P.kwargs) -> T:
+        with _one_at_a_time, Patches() as patches:
+            _trio.take_over(patches)
+            isolate(patches)
+            patches.intercept(
+                TrioToken, "run_sync_soon", lambda run, *a, **kw: run.threads.soon(*a, **kw)
+            )
+            return entry(*args, **kwargs)
+
+    @wraps(entry)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if trio.lowlevel.in_trio_run() or here.run is not None:
+            raise SimulationError("a simulation is a trio run of its own: call it from plain code")
+        try:
+            raise LookupError
+        except LookupError:  # leaving this block puts the caller's error back
+            ctypes.pythonapi.PyErr_SetHandledException(ctypes.py_object(None))
+            if sys.exception() is None:
+                return patched(*args, **kwargs)
+            with ThreadPoolExecutor(1) as pool:  # it is handled outside a generator, out of reach
+                return pool.submit(copy_context().run, lambda: patched(*args, **kwargs)).result()
+
+    return call
 
 
 def current() -> World:
@@ -61,6 +106,9 @@ class World(trio.abc.Clock):
         self._may_go_on = not is_replay  # past `max_steps`, once
         self._skipped_at = -1
         self._epoch = self._began = self._count = self._digest = self._touched = self._unwound = 0
+        self.progress = self.looks = 0  # steps; and looks at the clock in this one
+        self.random: Random | None = None
+        self._tickets = count()
         self._overran = self._has_deadlines = False
         self._stalled_at: int | None = None
         self._steps: list[Step] = []
@@ -80,7 +128,9 @@ class World(trio.abc.Clock):
         async def main() -> Any:
             with self._scope:
                 _trio.probe()
-                stand_ins.enter_context(isolate(self.network))
+                trio.socket.set_custom_socket_factory(provider := Provider(self.network))
+                trio.socket.set_custom_hostname_resolver(provider)
+                running_on.set(self.network.home)
                 root, init = trio.lowlevel.current_task(), trio.lowlevel.current_root_task()
                 assert init is not None
                 self._trios_own = {init}.union(*(n.child_tasks for n in init.child_nurseries))
@@ -94,14 +144,10 @@ class World(trio.abc.Clock):
 
         if not callable(fn):
             raise TypeError("a simulation takes an async function: pass `fn`, not `fn()`")
-        if trio.lowlevel.in_trio_run():
-            raise SimulationError("a simulation is a trio run of its own: call it from plain code")
         result, error, state = None, None, local.state
-        notice = None if self._footprints is None else self._notice_primitive
-        with ExitStack() as stand_ins:  # for all that a run replaces, until it ends
-            stand_ins.enter_context(_trio.take_over(self._arrange, notice))
-            stand_ins.enter_context(simulated(self, self.threads))
-            stand_ins.enter_context(_trio.watch_scopes(self._timed, self._cancelled))
+        with stand_ins.in_place(), Patches() as patches:
+            for owner, name in _trio.plain_methods() if self._footprints else ():
+                patches.intercept(owner, name, World._notice_primitive)
             state.hook = self
             try:
                 result = trio.run(main, clock=self)
@@ -110,7 +156,10 @@ class World(trio.abc.Clock):
                     raise
                 error = raised
             finally:
-                state.hook = None
+                state.hook = here.run = None
+                self.threads.join()
+                for sock in self.network.sockets:
+                    sock.close_pipe()
         error = self._verdict or error
         digest = self._digest + self._touched
         return Outcome(result, error, self._steps, digest, self._overran, self._stalled_at)
@@ -124,23 +173,36 @@ class World(trio.abc.Clock):
             return 0
         tracked, step, _ = self._running
         step.opaque = True
-        options = tuple((DATA, value, *tracked.id) for value in range(n))
+        value = self._draw(tracked.id, n, is_sample)
+        if value and what:
+            self.tell(f"{what}: choice {value} of 0 to {n - 1}")
+        return value
+
+    def _draw(self, asker: TaskId, n: int, is_sample: bool = False) -> int:
+        options = tuple((DATA, value, *asker) for value in range(n))
         try:
             value = self._scheduler.draw(options, self._steps)
         except (Abandon, SimulationError) as verdict:
             self.stop(verdict)
             return 0
-        self._record(
-            Step(options[value], value, n, False, self._epoch, [], opaque=True, is_sample=is_sample)
-        )
-        if value and what:
-            self.tell(f"{what}: choice {value} of 0 to {n - 1}")
+        step = Step(options[value], value, n, False, self._epoch, [], is_sample=is_sample)
+        step.opaque = True
+        self._record(step)
         return value
 
-    @property
-    def progress(self) -> int:
-        """A number that changes with each step."""
-        return self._began + self._unwound
+    def stall(self, senders: dict[Socket, float]) -> list[Socket]:
+        """Of senders whose packets have been late since those times, the ones that go on now.
+
+        If none does, the clock skips, so delay takes no more from a long timeout than skips may.
+        """
+        deadline = _trio.next_deadline()
+        if self._verdict or self._ready.tasks or not self._clock.may_skip_to(deadline):
+            return list(senders)
+        oldest = deadline - self._clock.slack
+        going = [s for s, since in senders.items() if since < oldest or not self._draw(SKIP, 2)]
+        if not going:
+            self._skip(f", with packets from {', '.join(map(str, senders))} on their way")
+        return going
 
     def tell(self, text: str) -> None:
         """Add a line to the report, if one is being written."""
@@ -165,7 +227,7 @@ class World(trio.abc.Clock):
     # The clock. trio asks how long to sleep exactly when it has no task to run.
 
     def start_clock(self) -> None:
-        pass
+        here.run = self  # not sooner, as trio first makes real sockets to wake itself
 
     def current_time(self) -> float:
         return self._clock.now
@@ -187,7 +249,7 @@ class World(trio.abc.Clock):
         if self._verdict is not None:
             self._force_unwinding()
         elif deadline < math.inf:
-            self._hold_back_timeouts(deadline)
+            hold_back_timeouts(deadline, self._tasks)
             self._clock.jump_to(deadline)
             self._epoch += 1
             self._last = None  # it blocked, so to run another first preempts nothing
@@ -196,19 +258,15 @@ class World(trio.abc.Clock):
             self.stop(Deadlock(describe_deadlock(cause, self._tasks.values())))
         return 0
 
-    def _hold_back_timeouts(self, deadline: float) -> None:
-        for task, inside in hold_back_timeouts(deadline, self._tasks):
-            self._track(task, inside)
-
     # Cancel scopes.
 
-    def _timed(self, deadline: float, scope: trio.CancelScope) -> None:
+    def timed(self, deadline: float, scope: trio.CancelScope) -> None:
         self._has_deadlines = True
         self._clock.protect(deadline, scope)
         if self._narrator is not None and self._running is not None:
             self._narrator.timed(scope, self._running[0])
 
-    def _cancelled(self, scope: trio.CancelScope, source: str) -> None:
+    def cancelled(self, scope: trio.CancelScope, source: str) -> None:
         if self._verdict is not None:
             return
         if source == "deadline":
@@ -216,7 +274,7 @@ class World(trio.abc.Clock):
             if self._narrator and scope.deadline > -math.inf and not _trio.is_a_sleep(scope):
                 self._narrator.timed_out(scope, self._clock.now)
         elif self._running is not None and source in ("explicit", "nursery"):
-            self.threads.doom_crashed()  # a host that crashes cancels its scope
+            self.threads.doom(is_over=False)  # a host that crashes cancels its scope
             tracked, step, _ = self._running
             if any(task is not tracked.task for task in _trio.tasks_in(scope)):
                 step.cancels_after = tracked.steps
@@ -252,18 +310,19 @@ class World(trio.abc.Clock):
         if self._footprints is not None:
             self._footprints.saw(reads, writes)
 
-    def _notice_primitive(self) -> None:
+    def _notice_primitive(self, *_: object, **__: object) -> None:
         if self._running is not None:
             self._running[1].opaque = True
 
     # The schedule.
 
-    def _arrange(self, batch: list[Task]) -> None:
+    def arrange(self, batch: list[Task]) -> None:
         if self._running is not None:
             self._finish_step()
-        cause, self._just_ran = self._just_ran, None
+        ready, cause, self._just_ran = self._ready, self._just_ran, None
+        self.progress, self.looks = self.progress + 1, 0
         if self._verdict is not None:
-            batch += [tracked.task for tracked in self._ready.tasks.values()]
+            batch += [tracked.task for tracked in ready.queue]
             self._ready = Ready()
             self._unwound += 1
             if self._unwound > _PATIENCE:
@@ -273,21 +332,18 @@ class World(trio.abc.Clock):
         for task in runnable:
             tracked = self._tasks.get(task)
             if tracked is None and cause and task not in self._trios_own:
-                tracked = self._track(task, cause)
+                tracked = self._tasks[task] = cause.child(task)
             if tracked is None:
                 batch.append(task)
                 continue
             if cause is not None and cause.last_step is not None:
                 tracked.after.append(cause.last_step)
-            tracked.ready_since = self._count
-            self._ready.add(tracked)
-        if self._ready.tasks and not batch:  # trio's own tasks go first
+            tracked.ready_since, tracked.ticket = self._count, next(self._tickets)
+            ready.tasks[tracked.id] = tracked
+            ready.queue.append(tracked)
+            ready.arrivals.append(tracked.id)
+        if ready.tasks and not batch:  # trio's own tasks go first
             self._start_step(batch)
-
-    def _track(self, task: Task, parent: Tracked) -> Tracked:
-        self._tasks[task] = Tracked((*parent.id, parent.spawned), task)
-        parent.spawned += 1
-        return self._tasks[task]
 
     def _start_step(self, batch: list[Task]) -> None:
         if self._max_steps is not None and self._count >= self._max_steps:
@@ -295,18 +351,31 @@ class World(trio.abc.Clock):
             if not (self._may_go_on and self._clock.is_creeping_to(_trio.next_deadline(), limit)):
                 return self._overrun()
             self._max_steps, self._may_go_on = self._max_steps + limit, False
-        ready, staying = self._ready, self._offer()
+        ready, last, runnable = self._ready, self._last, len(self._ready.queue)
+        since = ready.queue[0].ready_since
+        if self._count - since > _PATIENCE + runnable:
+            staying, ready.size, ready.may_skip = False, 1, False
+        else:
+            staying, ready.size = last is not None and last.id in ready.tasks, runnable
+            # Between two looks at its clock, trio runs every task that is runnable.
+            ready.may_skip = (
+                self._has_deadlines
+                and (since > self._skipped_at or self._count == self._skipped_at)
+                and self._clock.may_skip_to(_trio.next_deadline())
+            )
+        ready.first = ready.place_of(last) if last and staying else 0
         try:
             rank = self._scheduler.choose(ready, self._steps)
         except (Abandon, SimulationError) as verdict:
             return self.stop(verdict)
         ready.arrivals.clear()
+        width = ready.size + ready.may_skip
         if rank == ready.size:
-            return self._skip(Step(SKIP, rank, ready.width, staying, self._epoch, [], True))
-        crept = self._clock.creep(len(ready.tasks))
+            self._record(Step(SKIP, rank, width, staying, self._epoch, [], True, opaque=True))
+            return self._skip(", before the next step")
         self._last = tracked = ready.take(rank)
-        step = Step(tracked.id, rank, ready.width, staying, self._epoch, tracked.after)
-        step.may_skip, step.opaque = ready.may_skip, ready.may_skip or crept
+        step = Step(tracked.id, rank, width, staying, self._epoch, tracked.after, ready.may_skip)
+        step.opaque = self._clock.creep(runnable) or ready.may_skip
         if self._footprints is not None:
             self._footprints.begin(tracked)
         tracked.after, tracked.waits_on = [], []
@@ -317,30 +386,12 @@ class World(trio.abc.Clock):
             self._narrator.begin(step, tracked, self._clock.now)
         return batch.append(tracked.task)
 
-    def _offer(self) -> bool:
-        """Set out the options for a step. True if the task of the last one can go on."""
-        ready, last = self._ready, self._last
-        size, since = len(ready.tasks), ready.oldest.ready_since
-        if self._count - since > _PATIENCE + size:
-            ready.offer(None, 1, False)
-            return False
-        # Between two looks at its clock, trio runs every task that is runnable.
-        is_fair = since > self._skipped_at or self._count == self._skipped_at
-        staying = last is not None and last.id in ready.tasks
-        may_skip = (
-            self._has_deadlines and is_fair and self._clock.may_skip_to(_trio.next_deadline())
-        )
-        ready.offer(last if staying else None, size, may_skip)
-        return staying
-
-    def _skip(self, step: Step) -> None:
-        step.opaque = True
-        self._record(step)
+    def _skip(self, how: str) -> None:
         self._skipped_at = self._count
-        self._hold_back_timeouts(deadline := _trio.next_deadline())
+        hold_back_timeouts(deadline := _trio.next_deadline(), self._tasks)
         self._clock.skip_to(deadline)
         if self._narrator is not None:
-            self._narrator.at(deadline, ", before the next step")
+            self._narrator.at(deadline, how)
 
     def _finish_step(self) -> None:
         if self._running is None:
@@ -353,11 +404,12 @@ class World(trio.abc.Clock):
                 step.after += self._exits.pop(nursery, ())
         if tracked.waits_on and not tracked.is_in_stm():
             tracked.waits_on = []  # it was `atomically_nowait` that retried
-        if tracked.has_ended:
+        is_runnable = _trio.is_runnable(task)  # as it mostly is, which saves a look at its frames
+        if not is_runnable and tracked.has_ended:
             del self._tasks[task]
             if self._max_steps is not None:
                 self._exits.setdefault(task.parent_nursery, []).append(self._began)
-        elif not tracked.waits_on and _trio.does_io(task):
+        elif not is_runnable and not tracked.waits_on and _trio.does_io(task):
             remedy = "use a channel, or a stream from trio.testing"
             self.stop(
                 SimulationError(f"real I/O cannot be simulated: {remedy}, at {source_line(task)}")
@@ -401,7 +453,7 @@ class World(trio.abc.Clock):
         if self._verdict is None:
             self._verdict = verdict
             self._scope.cancel()
-            self.threads.doom()
+            self.threads.doom(is_over=True)
 
     def _force_unwinding(self) -> None:
         """Take down the shields of tasks that block or spin behind them."""

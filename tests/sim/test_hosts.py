@@ -315,6 +315,59 @@ def test_a_close_with_unread_input_may_lose_a_long_answer():
     assert {sim.simulate(heard, seed) for seed in range(30)} == {True, False}
 
 
+@pytest.mark.parametrize(
+    ("timeout", "slack", "expected"),
+    [(0.01, 0.1, {b"a", None}), (0.01, 0, {b"a"}), (0.2, 0.1, {b"a"})],
+)
+@pytest.mark.parametrize("pause", [0, 0.001])
+def test_delay_alone_can_fire_a_short_timeout(timeout, slack, expected, pause):
+    async def main():
+        client, server = await pair()
+        await client.send_all(b"a")
+        await trio.sleep(pause)
+        with trio.move_on_after(timeout):
+            return await server.receive_some()
+
+    assert sim.outcomes(main, slack=slack) == expected
+
+
+def test_delays_do_not_add_up_to_a_generous_timeout_and_they_replay():
+    async def chat(late):
+        client, server = await pair()
+        with trio.fail_after(1):
+            for _ in range(60):
+                await client.send_all(b"x")
+                with trio.move_on_after(0.05):
+                    await server.receive_some()
+                    continue
+                await server.receive_some()
+                late()
+
+    def fail():
+        raise KeyError
+
+    sim.explore(partial(chat, int), runs=10)
+    with pytest.raises(sim.ScheduleFailure) as caught:
+        sim.explore(partial(chat, fail), shrink=20)
+    with pytest.raises(KeyError):
+        sim.replay(partial(chat, fail), caught.value.token)
+
+
+def test_a_long_write_is_cut_at_every_place():
+    async def first_piece(size):
+        client, server = await pair()
+        await client.send_all(bytes(size))
+        return len(await server.receive_some())
+
+    # After the choice to cut comes that of a 128th of the write, and then that of a place in it.
+    def cut(part, place):
+        return sim.Schedule(((0, 2), (0, part), *[(0, place)] * place))
+
+    schedules = [cut(part, place) for part in range(1, 128) for place in (0, 1)]
+    found = {sim.simulate(partial(first_piece, 257), schedule=s) for s in schedules}
+    assert found == set(range(3, 257))
+
+
 def test_late_packets_do_not_add_up_to_a_timeout():
     async def chat():
         client, server = await pair()

@@ -1,11 +1,16 @@
 """Nothing leaves a simulation. The tests aim only at their own listener, and at reserved names."""
 
+import _socket
 import os
 import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from multiprocessing.pool import ThreadPool
+from socket import gethostbyname
+from types import FunctionType
 
 import pytest
 import trio
@@ -50,6 +55,30 @@ def test_a_real_listener_is_out_of_reach(listener):
         listener.accept()
 
 
+def test_a_started_pool_and_a_bare_socket_are_no_way_out(listener):
+    address = listener.getsockname()
+    with ThreadPoolExecutor(1) as executor, ThreadPool(1) as pool:
+        executor.submit(int).result()
+        refused(lambda: executor.submit(socket.create_connection, address), "pools")
+        refused(lambda: pool.apply(socket.create_connection, [address]), "pools")
+    refused(lambda: _socket.socket().connect(address), "real I/O")
+    with socket.socket() as earlier:
+        refused(lambda: _socket.socket.connect(earlier, address), "real I/O")
+    with pytest.raises(BlockingIOError):
+        listener.accept()
+
+
+def test_a_look_up_is_simulated_under_an_imported_name_and_refused_under_a_stored_one():
+    async def main():
+        assert gethostbyname is not stored
+        return gethostbyname("localhost")
+
+    stored = gethostbyname
+    assert sim.simulate(main) == "127.0.0.1"
+    refused(lambda: stored("localhost"), "look-up")
+    refused(lambda: socket.gethostbyname_ex("localhost"), "look-up")
+
+
 def test_a_connection_from_before_the_run_carries_nothing(listener):
     with socket.create_connection(listener.getsockname()) as client:
         listener.setblocking(True)
@@ -68,7 +97,9 @@ def test_names_are_looked_up_in_the_simulation_alone(monkeypatch):
         assert flags & socket.AI_NUMERICHOST
         return real(host, port, family, type, proto, flags)
 
-    monkeypatch.setattr(_network, "_getaddrinfo", only_numbers)
+    as_network = globals() | {"__name__": _network.__name__}  # which alone may call the real one
+    spy = FunctionType(only_numbers.__code__, as_network, closure=only_numbers.__closure__)
+    monkeypatch.setattr(_network, "_getaddrinfo", spy)
 
     async def main():
         async with sim.open_host("db.test", trio.sleep_forever):

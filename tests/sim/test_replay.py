@@ -233,3 +233,24 @@ def test_a_seed_refuses_a_real_model():
         frontend.compile(FAN).call_sync(
             1, seed=1, provider="openai", model="m", endpoint="http://127.0.0.1:9"
         )
+
+
+def test_a_run_does_not_see_the_error_that_its_caller_is_handling():
+    async def check():
+        if sys.exception() is None:
+            await trio.lowlevel.checkpoint()
+        raise KeyError
+
+    def in_a_generator(token):
+        yield replay(check, token)
+
+    try:
+        explore(check)
+    except ScheduleFailure as failure:
+        with pytest.raises(KeyError):
+            replay(check, failure.token)
+        with pytest.raises(KeyError):
+            next(in_a_generator(failure.token))
+        assert sys.exception() is failure
+    else:
+        pytest.fail("no failure was found")

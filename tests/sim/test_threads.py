@@ -19,7 +19,7 @@ from kernel.sim import (
     Exhaustive,
     ScheduleFailure,
     SimulationError,
-    _baton,
+    _threads,
     explore,
     open_host,
     outcomes,
@@ -39,8 +39,8 @@ def no_thread_outlives_a_run():
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(_baton, "_LOOK", 0.02)
-    monkeypatch.setattr(_baton, "_BUSY", 15)
+    monkeypatch.setattr(_threads, "_LOOK", 0.02)
+    monkeypatch.setattr(_threads, "_BUSY", 15)
 
 
 def in_threads(*functions):

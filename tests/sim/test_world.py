@@ -2,6 +2,7 @@ import random
 import threading
 from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -12,6 +13,7 @@ from trio._core import _run
 from benchmarks.bugs import locks_in_opposite_order, lost_update, together
 from kernel import TVar, atomically
 from kernel.sim import PCT, Deadlock, Exhaustive, SimulationError, _trio, explore, simulate
+from kernel.sim._stand_ins import Patches, here
 from kernel.stm import _simulated
 
 
@@ -208,7 +210,7 @@ def test_a_trio_run_in_another_thread_is_unaffected():
     [
         lambda patch: patch.delattr(_run, "_ALLOW_DETERMINISTIC_SCHEDULING"),
         lambda patch: patch.delattr(_threads, "start_thread_soon"),
-        lambda patch: patch.setattr(_trio, "_Shuffler", lambda arrange: random.Random(0)),
+        lambda patch: patch.setattr(_trio, "_Shuffler", random.Random),
         lambda patch: patch.setattr(_trio, "_runner", object),
     ],
 )
@@ -221,7 +223,7 @@ def test_a_trio_whose_private_parts_have_changed_gets_a_clear_error(change, monk
 # Each of these holds a private part of trio. If one fails, mend kernel/sim/_trio.py.
 
 
-def test_trio_hands_over_each_batch_in_order_of_spawning_and_runs_it_from_the_end():
+def test_trio_hands_over_each_batch_in_order_of_spawning_and_runs_it_from_the_end(monkeypatch):
     batches, order = [], []
 
     async def note(name):
@@ -232,7 +234,11 @@ def test_trio_hands_over_each_batch_in_order_of_spawning_and_runs_it_from_the_en
             for name in "abc":
                 nursery.start_soon(note, name, name=name)
 
-    with _trio.take_over(lambda batch: batches.append([t.name for t in batch])):
+    run = SimpleNamespace(arrange=lambda batch: batches.append([t.name for t in batch]))
+    run.timed = run.cancelled = lambda *_: None
+    monkeypatch.setattr(here, "run", run)
+    with Patches() as patches:
+        _trio.take_over(patches)
         trio.run(main)
     assert ["a", "b", "c"] in [[name for name in names if len(name) == 1] for names in batches]
     assert order == ["c", "b", "a"]
@@ -258,5 +264,6 @@ async def test_trio_shows_sleeps_and_shared_deadlines(mock_clock):
             nursery.start_soon(trio.sleep, 7)
             await trio.testing.wait_all_tasks_blocked()
             assert _trio.is_shared(7) == shared
-        assert [_trio.sleeps_until(task, 7) for task in nursery.child_tasks] == [True, True]
+        innermost = [next(_trio.scopes_around(task)) for task in nursery.child_tasks]
+        assert list(map(_trio.is_a_sleep, innermost)) == [True, True]
         nursery.cancel_scope.cancel()
