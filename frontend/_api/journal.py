@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
 
+from kernel._doors import read_answer
 from kernel._providers import Prices
+from kernel._types import checker
 from kernel.errors import InputError
 
 from .._runtime import (
     Recording,
     ancestry,
-    answer_text,
-    answer_value,
     early_stop,
     list_questions,
     open_recording,
+    put_answer,
     recorded_outputs,
     usage_by_agent,
 )
 from .bridge import run_apart
 
 T = TypeVar("T")
+_Prices: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
 @attrs.frozen
@@ -37,9 +39,11 @@ class Journal:
 
     path: str | os.PathLike[str]
 
-    def _read(self, query: Callable[[Recording], Awaitable[T]]) -> T:
+    def _with(
+        self, query: Callable[[Recording], Awaitable[T]], mode: Literal["read", "write"] = "read"
+    ) -> T:
         async def main() -> T:
-            async with open_recording(self.path) as recording:
+            async with open_recording(self.path, mode) as recording:
                 return await query(recording)
 
         return run_apart(main)
@@ -49,28 +53,26 @@ class Journal:
 
         If it stopped at a bad line, raises `InputError`. Either error has the outputs as `outputs`.
         """
-        return self._read(recorded_outputs)
+        return self._with(recorded_outputs)
 
     def questions(self) -> list[dict[str, Any]]:
         """The questions that wait for an answer.
 
         Each has `id`, `agent`, `path`, `question`, `type`, and any `value` to show.
         """
-        return self._read(list_questions)
+        return self._with(list_questions)
 
     def answer(self, id: str | int, value: Any) -> None:
         """Record an answer, for the run to go on with when it is started again.
 
         Raises `InputError` if no question `id` is open, or the answer does not fit.
         """
-        run_apart(lambda: answer_value(self.path, str(id), value))
+        self._with(lambda it: put_answer(it, str(id), lambda q: checker(q.type)(value)), "write")
 
     def _answer_text(self, id: str, text: str) -> None:
-        run_apart(lambda: answer_text(self.path, id, text))
+        self._with(lambda it: put_answer(it, id, lambda q: read_answer(text, q.type)), "write")
 
-    def usage(
-        self, prices: str | os.PathLike[str] | Mapping[str, Any] | None = None
-    ) -> dict[str, dict[str, Any]]:
+    def usage(self, prices: _Prices = None) -> dict[str, dict[str, Any]]:
         """By agent: `calls`, `input_tokens`, `output_tokens`, and `cost`, or None if unknown.
 
         Those are as reported. An agent whose requests had no reported usage also has `assumed`,
@@ -78,31 +80,30 @@ class Journal:
         One that had replies from the cache has their number as `from_cache`, and not in `calls`.
         `prices` go before those that the run had.
         """
-        table = Prices.load(prices)
-        return self._read(lambda recording: usage_by_agent(recording, table))
+        return self._summary(prices)[0]
 
-    def _summary(self, prices: str | None) -> tuple[dict[str, dict[str, Any]], str]:
+    def _summary(self, prices: _Prices) -> tuple[dict[str, dict[str, Any]], str]:
         """The usage, and a sentence on any bad input or budget that the run ended with."""
         table = Prices.load(prices)
 
         async def query(recording: Recording) -> tuple[dict[str, dict[str, Any]], str]:
-            usage, stop = await usage_by_agent(recording, table), early_stop(recording.store)
+            usage, stop = usage_by_agent(recording.store, table), early_stop(recording.store)
             if not isinstance(stop, InputError):
                 return usage, f"The run stopped at its budget: {stop}" if stop else ""
             if recording.header.each:  # a batch goes on past them
                 return usage, f"The batch had bad input: {stop}"
             return usage, f"The run stopped at a bad line: {stop}"
 
-        return self._read(query)
+        return self._with(query)
 
     def why(self, number: int) -> list[dict[str, Any]]:
         """The inputs and calls that led to an output, counted from 1, and last the output itself.
 
         Each has `sender`, `path` and `value`. Raises `InputError` if there is no such output.
         """
-        return self._read(lambda recording: ancestry(recording, number))
+        return self._with(lambda recording: ancestry(recording, number))
 
-    def html(self, prices: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> str:
+    def html(self, prices: _Prices = None) -> str:
         """One self-contained page: the graph, a timeline, each call, and each output's ancestry.
 
         `prices` are as for `usage`.
@@ -110,4 +111,4 @@ class Journal:
         from .._tools.report import page
 
         table = Prices.load(prices)
-        return self._read(lambda recording: page(recording, table))
+        return self._with(lambda recording: page(recording, table))

@@ -6,20 +6,17 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
-    AsyncExitStack,
     asynccontextmanager,
     contextmanager,
 )
 from typing import Any, TypeVar, Unpack
 
 import attrs
-import msgspec
 import trio
 
 from kernel._doors import Watch
 from kernel._events import Audience, Event
 from kernel.agents import AsyncAgent
-from kernel.agents._log import body_of
 from kernel.errors import SettingsError
 from kernel.net._batch import Progress
 from kernel.stm import _simulated
@@ -39,11 +36,9 @@ from .._runtime import (
     call_once,
     collect_records,
     no_progress,
-    open_cache,
-    open_doors,
+    open_agent,
     open_local,
     pump,
-    through_cache,
 )
 from .bridge import Portal, Work, current_portal, enter_from_sync, run_from_sync, simulate_from_trio
 from .chat import Chat, SyncChat, Turns
@@ -241,18 +236,8 @@ class Program:
             raise SettingsError("an agent's steps are its caller's: journal and each need a run")
         options.pop("jobs", None)  # ignored, as an agent is no batch
         settings = RunSettings.of(options, on_callers_loop=True)
-        program = self._for(options)
-        network = program.prepare(settings).network
-        async with AsyncExitStack() as stack:
-            settings = stack.enter_context(open_cache(settings))
-            door = through_cache(await stack.enter_async_context(open_doors(settings)), settings)
-            agent = await stack.enter_async_context(network.open_agent(door=door))
-
-            async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
-                state, outputs = await agent.step(state, program.accept(body_of(input)))
-                return state, msgspec.to_builtins(outputs)
-
-            yield AsyncAgent(step)
+        async with open_agent(self._for(options), settings) as agent:
+            yield agent
 
 
 def _simulated_if_seeded(

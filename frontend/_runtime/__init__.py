@@ -5,27 +5,26 @@ from typing import TYPE_CHECKING
 from kernel._util import late_names
 
 if TYPE_CHECKING:
-    from .assembly import assemble, open_cache, open_doors, open_local, through_cache
+    from .assembly import assemble, open_agent, open_cache, open_doors, open_local
     from .audience import Agents, Speakers, bound_for_output
     from .compiled import Compiled
     from .feed import Feed, open_feed
     from .inputs import Chunk, InputReader, Inputs, Lines, Place, Single, count_lines
+    from .journal.durable import DurableRunner
     from .journal.ending import early_stop
     from .journal.header import Header
     from .journal.queries import (
         ancestry,
-        answer_text,
-        answer_value,
         list_questions,
+        put_answer,
         recorded_outputs,
     )
     from .journal.replay import Recording, Replayed, open_recording
-    from .journal.spent import spent_by_run
-    from .journal.usage import Spending, spending_by_call, usage_by_agent
+    from .journal.usage import Spending, spending_by_call, spent_by_run, usage_by_agent
     from .loops import OnAsyncio, hub
     from .python import Imports
     from .records import Failure, Record, Spent
-    from .running import Running, call_once, collect_records, no_progress, start_batch
+    from .running import Runner, Running, call_once, collect_records, no_progress, start_batch
     from .session.conversation import Conversation, open_conversation
     from .settings import Options, RunSettings, TemporalTarget
     from .streams import OutputEvents, Receiver, RecordLines, Sink, pump, record_as_json
@@ -33,7 +32,7 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
     __getattr__, __dir__ = late_names(
         __name__,
         {
-            ".assembly": ["assemble", "open_cache", "open_doors", "open_local", "through_cache"],
+            ".assembly": ["assemble", "open_cache", "open_doors", "open_local", "open_agent"],
             ".audience": ["Agents", "Speakers", "bound_for_output"],
             ".compiled": ["Compiled"],
             ".feed": ["Feed", "open_feed"],
@@ -49,19 +48,25 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
             ".journal.header": ["Header"],
             ".journal.queries": [
                 "ancestry",
-                "answer_text",
-                "answer_value",
+                "put_answer",
                 "list_questions",
                 "recorded_outputs",
             ],
             ".journal.replay": ["Recording", "Replayed", "open_recording"],
-            ".journal.usage": ["Spending", "spending_by_call", "usage_by_agent"],
+            ".journal.usage": ["Spending", "spending_by_call", "spent_by_run", "usage_by_agent"],
             ".journal.ending": ["early_stop"],
             ".loops": ["OnAsyncio", "hub"],
-            ".journal.spent": ["spent_by_run"],
+            ".journal.durable": ["DurableRunner"],
             ".records": ["Failure", "Record", "Spent"],
             ".python": ["Imports"],
-            ".running": ["Running", "call_once", "collect_records", "no_progress", "start_batch"],
+            ".running": [
+                "Runner",
+                "Running",
+                "call_once",
+                "collect_records",
+                "no_progress",
+                "start_batch",
+            ],
             ".session.conversation": ["Conversation", "open_conversation"],
             ".settings": ["Options", "RunSettings", "TemporalTarget"],
             ".streams": [
@@ -80,6 +85,7 @@ __all__ = [
     "Chunk",
     "Compiled",
     "Conversation",
+    "DurableRunner",
     "Failure",
     "Feed",
     "Header",
@@ -97,6 +103,7 @@ __all__ = [
     "Recording",
     "Replayed",
     "RunSettings",
+    "Runner",
     "Running",
     "Single",
     "Sink",
@@ -105,8 +112,6 @@ __all__ = [
     "Spent",
     "TemporalTarget",
     "ancestry",
-    "answer_text",
-    "answer_value",
     "assemble",
     "bound_for_output",
     "call_once",
@@ -116,6 +121,7 @@ __all__ = [
     "hub",
     "list_questions",
     "no_progress",
+    "open_agent",
     "open_cache",
     "open_conversation",
     "open_doors",
@@ -123,11 +129,11 @@ __all__ = [
     "open_local",
     "open_recording",
     "pump",
+    "put_answer",
     "record_as_json",
     "recorded_outputs",
     "spending_by_call",
     "spent_by_run",
     "start_batch",
-    "through_cache",
     "usage_by_agent",
 ]

@@ -1,7 +1,8 @@
-"""One interface for a run and a batch."""
+"""The runner, and one interface for the run or the batch that it starts."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
@@ -11,10 +12,14 @@ import attrs
 import msgspec
 import trio
 
+from kernel._doors import Samples
+from kernel._events import Audience
 from kernel._providers import Prices
 from kernel._types import copied
 from kernel._util import open_plain_nursery
-from kernel.errors import InputError, OperatorNeeded, RunError, Suspended
+from kernel.agents import Log
+from kernel.door import Door, events_of
+from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Suspended
 from kernel.net import Run
 from kernel.net._batch import (
     BadInput,
@@ -28,10 +33,11 @@ from kernel.net._batch import (
     Recorded,
     open_batch,
 )
-from kernel.net._engine import RunIn, RunOut
+from kernel.net._engine import Carry, Context, Notices, RunIn, RunOut, open_run
 from kernel.net._network import run_all
+from kernel.net._plan import Plan
 
-from .records import Record, Spent, recording
+from .records import Counting, Record, Spent, recording
 from .settings import RunSettings
 
 _JOBS = 8
@@ -79,6 +85,95 @@ class Running:
 
 def no_progress(done: int, failed: int) -> None:
     pass
+
+
+@attrs.frozen(eq=False, repr=False)
+class Runner:
+    """Runs one plan behind one door. A batch maps `run` over its inputs, and a chat folds it.
+
+    A run's `number` counts the inputs of a batch from 0, and `line` is where its input was read.
+    With a `state` it is a turn: it starts from `state.before`, and leaves `state.after`.
+    """
+
+    plan: Plan
+    door: Door
+    settings: RunSettings
+    notices: Notices = attrs.Factory(Notices)
+    audience: Audience | None = None
+    spent: defaultdict[int, Spent] = attrs.Factory(lambda: defaultdict(Spent))  # for records
+    samples: Samples = attrs.Factory(Samples)
+
+    def open(
+        self, number: int = 0, line: int = 0, state: Carry | None = None
+    ) -> AbstractAsyncContextManager[Run]:
+        context = self._context(self._door_of(number), number, state)
+        return open_run(self.plan, context, overlap=self.settings.overlap, carry=state)
+
+    async def run(
+        self, value: Any, number: int, line: int, state: Carry | None = None
+    ) -> list[Any]:
+        """Run on one input, and return the outputs."""
+        async with self.open(number, line, state) as run:
+            return await run_all(run, [value])
+
+    async def job(
+        self, number: int, line: int, value: Any, state: Carry | None = None
+    ) -> list[Any]:
+        """`run`, for one input of many. The default budget fails it, and lets the others go on."""
+        try:
+            return await self.run(value, number, line, state)
+        except BudgetSpent as spent:
+            if not spent._by_default:
+                raise
+            error = RunError(str(spent), "limit")
+            error.outputs = spent.outputs
+            raise error from None
+
+    @asynccontextmanager
+    async def start(self, progress: Progress = no_progress) -> AsyncIterator[Running]:
+        """Open a batch if the settings say `each`, and else a single run."""
+        try:
+            if self.settings.each:
+                async with self._start_batch(progress) as batch:
+                    yield batch
+            else:
+                async with self.open() as run:
+                    yield Running(run)
+        finally:
+            self.notices.report_counts()
+
+    def enter(self, number: int, value: Any) -> int:
+        """Tell the cache of a batch's next input, and return its number."""
+        if self.settings.cache is not None and not isinstance(value, BadInput):
+            self.samples.enter(number, value)
+        return number
+
+    def _start_batch(self, progress: Progress) -> AbstractAsyncContextManager[Running]:
+        return start_batch(self.job, self.settings, progress, check=self.enter, spent=self.spent)
+
+    def _door_of(self, number: int) -> Door:
+        return through_cache(self.door, self.settings, self.samples, number)
+
+    def _context(
+        self, door: Door, number: int, state: Carry | None, log: Log[Any] | None = None
+    ) -> Context:
+        prefix = f"input[{number + 1}]/" if self.settings.each else ""
+        counters = {} if state is None else state.counters
+        counting = [Counting(self.spent[number])] if self.settings.records else []
+        events = events_of(door).plus(*counting, audience=self.audience)
+        return Context(door, self.notices, None, log, prefix, counters, events=events)
+
+
+def through_cache(
+    door: Door, settings: RunSettings, samples: Samples | None = None, number: int = 0
+) -> Door:
+    """The door for one run, given settings from `open_cache`."""
+    if settings.cache is None:
+        return door
+    from kernel._doors import Cache, Cached
+
+    assert isinstance(settings.cache, Cache)
+    return Cached(door, settings.cache, settings.replies, samples, number)
 
 
 @asynccontextmanager

@@ -1,5 +1,21 @@
-"""Durable runs: what passed the door and the order of commits, in one SQLite file."""
+"""Durable runs: what passed the door and the order of commits, in a store."""
 
-from ._file import JournalError
+from ._order import Unfinished as Unfinished
+from ._recorder import Recorder as Recorder
+from ._recorder import require_same_input as require_same_input
+from ._recorder import warn_of_fewer_inputs as warn_of_fewer_inputs
+from ._schema import FORMAT as FORMAT
+from ._schema import Change as Change
+from ._sqlite import open_mirrored_store as open_mirrored_store
+from ._sqlite import open_store as open_store
+from ._store import Attempt as Attempt
+from ._store import JournalError
+from ._store import Store as Store
+from ._store import Turn as Turn
+from ._store import convert as convert
+from ._store import from_json as from_json
+from ._store import is_same as is_same
+from ._store import to_json as to_json
+from ._watch import open_recorded_run as open_recorded_run
 
 __all__ = ["JournalError"]

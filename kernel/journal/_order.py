@@ -7,8 +7,7 @@ from weakref import WeakValueDictionary
 
 from ..errors import Suspended
 from ..stm import TVar, Tx
-from ._file import JournalError
-from ._store import Store, from_json
+from ._store import JournalError, Store, from_json
 
 
 class Unfinished(Suspended):
@@ -65,8 +64,8 @@ class Order:
 
     def _read(self) -> Iterator[str]:
         store, run, cut, start = self._store, self._run, self._cut, 0
-        sql = "SELECT start, paths FROM commits WHERE run = ? AND start >= ? ORDER BY start LIMIT 1"
-        while rows := store.query(sql, run, start):
+        rest = "AND run = ? AND start >= ? ORDER BY start LIMIT 1"
+        while rows := store.select("start, paths", "commits", rest, run, start):
             paths = from_json(rows[0][1], list[str])
             if rows[0][0] != start or not paths:
                 raise store.damaged(f"commit {start} is missing")

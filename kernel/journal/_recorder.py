@@ -11,38 +11,36 @@ from contextlib import nullcontext
 from typing import Any
 
 import attrs
-import msgspec
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
 from .._grace import Grace
 from .._providers import model_name
-from .._types import marked, preview
+from .._types import Json, preview
 from ..door import (
+    Charge,
     Door,
     FunctionCall,
     InFront,
+    ListTools,
     ModelCall,
     Question,
+    Reply,
     Request,
     ServerCall,
     Site,
+    Tool,
+    ToolResult,
+    Usage,
 )
 from ..errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from ..stm import Tx, atomically
-from ._codec import describe, read_result
 from ._failures import Failures
-from ._file import JournalError
-from ._ledger import CallLedger
 from ._order import Order, Unfinished
-from ._schema import ENDING
-from ._store import Store, from_json, to_json
+from ._store import FREE, JournalError, Store, from_json, is_same, to_json
 
 _MAX_PENDING = 1000  # unwritten changes, beyond which an input waits for the disk
-_ROWS = (
-    "SELECT id, path, status, result, spoilt, key, kind, request "
-    "FROM calls LEFT JOIN effects ON id = call"
-)
+_ROW = "id, path, status, result, spoilt, key, kind, request"
 _MAY_HAVE_RUN = "was interrupted, and may have run"  # ends the stored failure of such a call
 _EFFECTS = "function", "tool"  # the kinds of call that may change the world
 
@@ -70,6 +68,31 @@ class _Row:
         return not (request.repeatable or has_same_key)
 
 
+@attrs.frozen(eq=False, repr=False)
+class _Ledger:
+    """What each request of one call cost: stored before it is sent, and settled afterwards."""
+
+    _store: Store
+    _call: int
+
+    def add(self, charge: Charge) -> int:
+        self.settle(id := self._store.new_id("charges"), charge)
+        return id
+
+    def waive(self) -> None:
+        self.add(Charge(FREE, Usage(), False))
+
+    async def sync(self) -> None:
+        await self._store.sync()
+
+    def settle(self, id: int, charge: Charge | None) -> None:
+        if charge is None:
+            self._store.put("drop charge", id)
+        else:
+            row = charge.model, *attrs.astuple(charge.usage), int(charge.is_assumed)
+            self._store.put("charge", id, self._call, *row, charge.endpoint)
+
+
 class Recorder(InFront):
     """Gives a recorded result in place of a call, and records the result of any other.
 
@@ -81,8 +104,7 @@ class Recorder(InFront):
         self._store = store
         self._run = run
         self._writes = writes
-        sql = "SELECT cut, message FROM runs LEFT JOIN stops USING (run) WHERE run = ?"
-        known = store.query(sql, run) if run < store.runs else []
+        known = store.select("cut, stop", "runs", "AND run = ?", run) if run < store.runs else []
         if not known and writes:
             store.put("run", run, line)
         self._known = bool(known)
@@ -111,22 +133,17 @@ class Recorder(InFront):
         They are the finished ones, and the latest attempt at each call that may have an effect.
         """
         unplaced: dict[tuple[str, str], list[_Row]] = defaultdict(list)
-        for columns in self._store.query(
-            f"{_ROWS} WHERE run = ? AND (number IS NULL OR position > ?) AND ("
-            "  status = 'done' AND NOT spoilt"
-            f" OR kind IN {_EFFECTS} AND (effects.call NOT NULL OR number NOT NULL)"
-            ") ORDER BY id",
-            self._run,
-            cut,
-        ):
+        rest = (
+            "AND run = ? AND (number IS NULL OR position > ?) AND "
+            f"(status = 'done' AND spoilt = 0 OR kind IN {_EFFECTS} AND replaced = 0) ORDER BY id"
+        )
+        for columns in self._store.select(_ROW, "calls", rest, self._run, cut):
             row = _Row(*columns)
             unplaced[_place(row.path, row.kind), row.request].append(row)
         return unplaced
 
     def _input(self, number: int) -> list[Any]:
-        sql = "SELECT value FROM inputs WHERE run = ? AND number = ?"
-        rows = self._store.query(sql, self._run, number) if self._known else []
-        return [self._store.load(text) for (text,) in rows]
+        return self._store.input(self._run, number) if self._known else []
 
     async def offer(self, number: int, value: Any) -> None:
         self.user_acted.set()
@@ -175,16 +192,13 @@ class Recorder(InFront):
     def _set_stop(self, message: str | None) -> None:
         if self._writes and message != self.stop:
             self.stop = message
-            if message is None:
-                self._store.put("drop stop", self._run)
-            else:
-                self._store.put("stop", self._run, message)
+            self._store.put("stop", self._run, message)
 
     def _go_on(self) -> None:
         """Forget how the last process ended, as this one has gone further."""
         if self._writes:
             self._set_stop(None)
-            self._store.set_meta(ENDING, None)
+            self._store.set("ending", None)
 
     async def call(self, site: Site, request: Request) -> Any:
         self._failures.close(site.path)  # a caller that goes on has dealt with its tools' failures
@@ -223,7 +237,7 @@ class Recorder(InFront):
                 raise
         if not self._writes:
             raise self._end_of_replay(site, request, row)
-        kind, details = describe(request)
+        kind, details = _describe(request)
         asked = self._store.dump(details)
         row = row or self._take_unplaced(site, kind, asked)
         if row and self._has_result(row):
@@ -247,8 +261,8 @@ class Recorder(InFront):
         # A call that starts after the recorded order has no row, whatever its number.
         if self.order.is_recording:
             return None
-        sql = f"{_ROWS} WHERE run = ? AND path = ? AND number = ?"
-        rows = self._store.query(sql, self._run, site.path, site.index)
+        rest = "AND run = ? AND path = ? AND number = ?"
+        rows = self._store.select(_ROW, "calls", rest, self._run, site.path, site.index)
         return _Row(*rows[0]) if rows else None
 
     def _take_unplaced(self, site: Site, kind: str, asked: str) -> _Row | None:
@@ -261,7 +275,7 @@ class Recorder(InFront):
     def _interrupted(self, site: Site, request: Request, row: _Row) -> RunError:
         """Record a call that may have had its effect as a failure, and name it."""
         what = request.call.name if isinstance(request, ServerCall) else "the call"
-        error = RunError(f"{what} on {preview(describe(request)[1]['input'])} {_MAY_HAVE_RUN}")
+        error = RunError(f"{what} on {preview(_describe(request)[1]['input'])} {_MAY_HAVE_RUN}")
         error.may_have_run = True
         self._go_on()
         self._store.put("interrupted", to_json({"message": str(error), "reason": "error"}), row.id)
@@ -289,7 +303,7 @@ class Recorder(InFront):
             error.may_have_run = str(error).endswith(_MAY_HAVE_RUN)
             self._call_failed(site, request, error, self.order.position, is_new=False)
             raise error
-        result = read_result(self._store, describe(request)[0], row.result)
+        result = _read_result(self._store, _describe(request)[0], row.result)
         if self._writes and isinstance(request, ModelCall):
             self.inner._answered(site, request, result)
         return result
@@ -306,22 +320,20 @@ class Recorder(InFront):
     async def _call_and_record(
         self, site: Site, request: Request, asked: str, position: int, row: _Row | None
     ) -> Any:
-        store, started, kind = self._store, time.time(), describe(request)[0]
+        store, started, kind = self._store, time.time(), _describe(request)[0]
         # A question keeps its id until it is answered. Another attempt keeps its own row, and cost.
         if row and not row.must_redo and (row.status == "suspended" or kind == "question"):
             id = row.id
         else:
-            id = store.new_id()
+            id = store.new_id("calls")
             if row is not None:
-                store.put("place", None, position, row.id)
+                store.put("replace", row.id)
         model = model_name(request.model) if isinstance(request, ModelCall) else None
         if model is not None:
-            site.record.ledger = CallLedger.open(store, id)
+            site.record.ledger = _Ledger(store, id)
         place = self._run, site.path, site.index, position
         self._go_on()
-        store.put("start", id, *place, kind, site.name, model, asked, started)
-        if kind in _EFFECTS:
-            self._note_effect(id, request, row)
+        store.put("begin", id, *place, kind, site.name, model, asked, started, _key(request, row))
 
         def finish(status: str, result: Any) -> None:
             store.put("finish", time.time() - started, status, store.dump(result), id)
@@ -353,14 +365,37 @@ class Recorder(InFront):
         finish("done", result)
         return result
 
-    def _note_effect(self, id: int, request: Request, earlier: _Row | None) -> None:
-        """Make `id` the latest attempt at its call. It inherits the key of an earlier one."""
-        call = request.call if isinstance(request, FunctionCall) else None
-        if earlier is not None:
-            self._store.put("drop effect", earlier.id)
-            if call is not None:
-                call.key = earlier.key or call.key
-        self._store.put("effect", id, call and call.key)
+
+def _key(request: Request, earlier: _Row | None) -> str | None:
+    """The key that a function is given. A repeat inherits that of the earlier attempt."""
+    if not isinstance(request, FunctionCall) or (call := request.call) is None:
+        return None
+    call.key = (earlier and earlier.key) or call.key
+    return call.key
+
+
+def _describe(request: Request) -> tuple[str, Json]:
+    """Return a request's kind and details. A history is never stored: a replay rebuilds it."""
+    match request:
+        case ModelCall(input=input, turn=turn, history=history):
+            since = {"step": len(turn) // 2, "told": turn[-1]} if len(turn) > 1 else {}
+            if request.message is not None:
+                since["message"] = request.message
+            return "model", {"input": input, "history": len(history), **since}
+        case FunctionCall(argument=argument):
+            return "function", {"input": argument}
+        case Question(prompt=prompt, about=about):
+            return "question", {"prompt": prompt, **({"input": about[0]} if about else {})}
+        case ListTools():
+            return "tools", {}
+        case ServerCall(call=call):
+            return "tool", {"tool": call.name, "input": call.input}
+
+
+def _read_result(store: Store, kind: str, text: str) -> Any:
+    if kind == "tools":
+        return tuple(Tool(**tool) for tool in from_json(text))
+    return store.load(text, {"model": Reply, "tool": ToolResult}.get(kind, Any))
 
 
 def _place(path: str, kind: str) -> str:
@@ -371,11 +406,6 @@ def _place(path: str, kind: str) -> str:
 def warn_of_fewer_inputs(count: int) -> None:
     message = "the journal has more inputs than the %d given, and the run includes them"
     logging.getLogger("plumb").warning(message, count)
-
-
-def is_same(first: Any, second: Any) -> bool:
-    one, other = (msgspec.json.encode(marked(value), order="sorted") for value in (first, second))
-    return one == other
 
 
 def require_same_input(store: Store, number: int, recorded: Any, given: Any) -> None:

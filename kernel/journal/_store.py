@@ -1,28 +1,46 @@
-"""The SQLite file. Changes queue in memory, and reach the disk in order, many to one `fsync`."""
+"""The record of one journal or conversation, whatever database holds it."""
 
 from __future__ import annotations
 
 import json
-import os
-import sqlite3
-import threading
-from base64 import b64decode
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, closing, nullcontext, suppress
-from functools import cache
-from typing import Any, Literal, TypeAlias
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import cache, lru_cache
+from typing import Any, Literal, Protocol
 
+import attrs
 import msgspec
 import trio
 
-from .._types import MARK, files_in, marked, unmarked
-from .._util import in_own_thread, leaves, open_plain_nursery
-from ._file import DAMAGED, JournalError, connect, holds_session, sole_writer, translating_errors
-from ._schema import CHANGES, FILES, FORMAT, SESSION, migrate
+from .._types import MARK, Json, files_in, marked, unmarked
+from .._util import leaves, open_plain_nursery
+from ..door import Charge, Usage
+from ..errors import SettingsError
+from ._schema import TOKENS, TURN, Change
 
-# The name of a statement in `CHANGES`, and its parameters. A list among them is stored as JSON.
-Change: TypeAlias = tuple[str, tuple[Any, ...]]
-Mirror: TypeAlias = Callable[[list[Change]], Awaitable[None]]
+DAMAGED = "the journal {} is damaged: {}. Go back to a copy, or name a new journal"
+FREE = ""  # in a charge, for its model: a cache answered the call
+
+_ATTEMPT = "run, path, kind, name, model, started, seconds, status, request, result"
+_PAGE = 256  # rows that are read at once
+_MAX_OUTPUTS = 1 << 20  # characters. Longer outputs are not stored, and a resume replays their run
+
+
+class JournalError(SettingsError):
+    """The journal cannot be used for this run, or cannot be written. What it held is intact."""
+
+
+class _Unreadable(Exception):
+    """Stored JSON is invalid. `Store.open` turns this into an error that names the journal."""
+
+
+class Backend(Protocol):
+    """A database with the tables of `SCHEMA`. Its faults are `JournalError`."""
+
+    def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]: ...
+
+    async def write(self, changes: list[Change], chat: str) -> None:
+        """Make all of the changes durable, or none."""
 
 
 def to_json(value: Any) -> str:
@@ -31,10 +49,6 @@ def to_json(value: Any) -> str:
     except UnicodeEncodeError:  # half a surrogate pair, as in an error that quotes a file's name
         text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
         return text.encode(errors="replace").decode()
-
-
-class _Unreadable(Exception):
-    """Stored JSON is invalid. `open_store` turns this into an error that names the journal."""
 
 
 def from_json(text: str, type: Any = Any) -> Any:
@@ -51,17 +65,87 @@ def convert(value: Any, type: Any) -> Any:
         raise _Unreadable(error) from None
 
 
-def printed(text: str) -> Any:
+def is_same(first: Any, second: Any) -> bool:
+    one, other = (msgspec.json.encode(marked(value), order="sorted") for value in (first, second))
+    return one == other
+
+
+def as_stored(parameters: Sequence[Any], chat: str) -> list[Any]:
+    """A change's parameters, for its statement."""
+    return [to_json(each) if type(each) is list else each for each in parameters] + [chat]
+
+
+def _printed(text: str) -> Any:
     """Read what `Store.dump` wrote, with each file as it prints."""
     return unmarked(from_json(text), None) if MARK in text else from_json(text)
 
 
+@attrs.frozen
+class Attempt:
+    """One attempt at a call to the outside, for those who read a journal."""
+
+    id: int
+    run: int  # in a batch, the number of its input, from 0
+    path: str
+    kind: str  # "model", "function", "question", "tool" or "tools"
+    name: str
+    model: str | None
+    started: float  # in seconds since the epoch
+    seconds: float | None
+    status: str  # "done", "failed", "cancelled", "suspended", or "started" if it never ended
+    _request: str
+    _result: str | None
+
+    @property
+    def request(self) -> Json:
+        return _printed(self._request)
+
+    @property
+    def result(self) -> Json:
+        return _printed(self._result or "null")
+
+    @property
+    def said(self) -> Json:
+        """The gist of the result: for a model, its text or its tool calls."""
+        result = self.result
+        if self.status != "done":
+            return self.status + (f": {result['message']}" if result else "")
+        if self.kind != "model":
+            return result
+        with suppress(ValueError, RecursionError):
+            if result["text"].startswith(("{", "[")):
+                return msgspec.json.decode(result["text"])
+        return result["tool_calls"] or result["text"]
+
+
+@attrs.frozen
+class Turn:
+    """What a run has more if it is a turn of a conversation.
+
+    An `open` turn is running, or was killed. A `stopped` one was cancelled, or met a budget. One
+    that has had a question for the operator is `waiting` until it is `done`, or has `failed`.
+    """
+
+    run: int
+    program: int
+    base: int | None  # the turn whose state it starts from
+    counters: str  # of each path's calls, at its start
+    status: Literal["open", "stopped", "waiting", "failed", "done"]
+    counters_after: str
+    state: str | None = None
+
+
 class Store:
-    def __init__(self, connection: sqlite3.Connection, name: str, mirror: Mirror | None) -> None:
+    """Changes queue in memory, and reach the database in order, many to one commit.
+
+    A read sees what has been written, and not what is pending.
+    """
+
+    def __init__(self, backend: Backend, name: str, chat: str, is_session: bool) -> None:
         self.name = name
-        self._connection = connection
-        self._mirror = mirror
-        self._connection_lock = threading.Lock()
+        self.is_session = is_session
+        self._backend = backend
+        self._chat = chat
         self._flushing = trio.Lock()
         self._dirty = trio.Event()
         self._broken: JournalError | None = None
@@ -69,65 +153,59 @@ class Store:
         self._open_chunks: dict[int, list[str]] = {}
         self._queued = self._written = 0
         self._digests: set[str] = set()  # of the files that this process has stored
-        self._format: int = self.query("PRAGMA user_version")[0][0]
-        self.is_session = self.query("PRAGMA application_id")[0][0] == SESSION
-        self.meta: dict[str, str] = dict(self.query("SELECT key, value FROM meta"))
-        # How many there were when the store was opened.
-        self.calls: int = self.query("SELECT coalesce(max(id), 0) FROM calls")[0][0]
-        self.runs: int = self.query("SELECT coalesce(max(run) + 1, 0) FROM runs")[0][0]
-        self._last_id: int = self.calls
-        self._last_charge: int = self.query("SELECT coalesce(max(id), 0) FROM charges")[0][0]
+        self._meta: dict[str, str] = dict(self.select("key, value", "meta"))
+        # How many there were when the store was opened, and the turns begun since.
+        self.runs: int = self._one("coalesce(max(run) + 1, 0)", "runs")
+        self._last_id = {t: self._one("coalesce(max(id), 0)", t) for t in ("calls", "charges")}
 
-    def query(self, sql: str, *parameters: Any) -> list[Any]:
-        """Run a query. It sees what has been written, and not what is pending."""
-        with self._connection_lock, translating_errors(self.name):
-            return self._connection.execute(sql, parameters).fetchall()
-
-    def scan(self, sql: str, after: int = -1) -> Iterator[Any]:
-        """Yield a query's rows, a page at a time. Its parameter is the last row's first column."""
-        while rows := self.query(sql, after):
-            yield from rows
-            after = rows[-1][0]
-
-    def dump(self, value: Any) -> str:
-        """JSON for a value that may hold files. Their content is stored apart, once."""
-        if not (files := files_in(value)):
-            return to_json(value)
-        for file in files:
-            if file._digest not in self._digests:
-                self._digests.add(file._digest)
-                self.put("file", file._digest, file.data)
-        return to_json(marked(value))
-
-    def load(self, text: str, type: Any = Any) -> Any:
-        """Read what `dump` wrote."""
-        if MARK not in text or not self.query("SELECT 1 FROM sqlite_master WHERE name = 'files'"):
-            return from_json(text, type)
-        return convert(unmarked(from_json(text), cache(self._content)), type)
-
-    def _content(self, digest: str) -> bytes | None:
-        rows = self.query("SELECT content FROM files WHERE digest = ?", digest)
-        return rows[0][0] if rows else None
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, backend: Backend, name: str, chat: str = "", *, is_session: bool = False
+    ) -> AsyncIterator[Store]:
+        """Write changes as they come, as the next `sync` may be minutes away, and on leaving."""
+        store = cls(backend, name, chat, is_session)
+        try:
+            async with open_plain_nursery() as nursery:
+                nursery.start_soon(store._keep_writing)
+                yield store
+                nursery.cancel_scope.cancel()
+        except (_Unreadable, BaseExceptionGroup) as error:
+            # Many tasks can meet one fault at once, and nurseries then raise a group.
+            first, *_ = errors = list(leaves(error))
+            if not all(isinstance(each, JournalError | _Unreadable) for each in errors):
+                raise
+            raise store.damaged(first) if isinstance(first, _Unreadable) else first from None
+        finally:
+            if store._broken is None:
+                with trio.CancelScope(shield=True):
+                    await store.sync()
 
     def damaged(self, how: object) -> JournalError:
         return JournalError(DAMAGED.format(self.name, how))
 
-    def new_id(self) -> int:
-        self._last_id += 1
-        return self._last_id
+    # Rows and changes. Only this package uses these, but for `sync`.
 
-    def new_charge_id(self) -> int:
-        self._last_charge += 1
-        return self._last_charge
+    def select(self, columns: str, table: str, rest: str = "", *parameters: Any) -> list[Any]:
+        """`rest` goes on from a `WHERE` that picks this conversation's rows."""
+        sql = f"SELECT {columns} FROM {table} WHERE chat = ? {rest}"
+        return self._backend.query(sql, (self._chat, *parameters))
 
-    def set_meta(self, key: str, value: Any) -> None:
-        """Store a value under `key`. `None` removes it."""
-        if value is not None:
-            if self.meta.get(key) != (text := to_json(value)):
-                self.meta[key] = text
-                self.put("set meta", key, text)
-        elif self.meta.pop(key, None) is not None:
-            self.put("drop meta", key)
+    def _one(self, column: str, table: str, rest: str = "", *parameters: Any) -> Any:
+        rows = self.select(column, table, rest, *parameters)
+        return rows[0][0] if rows else None
+
+    def _scan(self, key: str, columns: str, table: str) -> Iterator[Any]:
+        """Yield all rows in the order of `key`, which is their first column."""
+        first, rest = -(1 << 62), f"AND {key} >= ? ORDER BY {key} LIMIT {_PAGE}"
+        while rows := self.select(f"{key}, {columns}", table, rest, first):
+            yield from rows
+            first = rows[-1][0] + 1
+
+    def new_id(self, table: Literal["calls", "charges"]) -> int:
+        id: int = max(self._last_id[table], 0) + 1
+        self._last_id[table] = id
+        return id
 
     def put(self, change: str, *parameters: Any) -> None:
         self._pending.append((change, parameters))
@@ -146,108 +224,202 @@ class Store:
         return self._queued - self._written
 
     async def sync(self) -> None:
-        """Return once all that has been put so far is on the disk."""
+        """Return once all that has been put so far is durable."""
         goal = self._queued
         if self._written >= goal:
             return
         async with self._flushing:
-            if self._written < goal:
-                batch, count = self._take_pending()
-                # A cancellation here would lose the batch, and leave a gap in the record.
+            if self._written >= goal:
+                return
+            if self._broken is not None:
+                raise self._broken
+            batch, count = self._pending, self._queued
+            self._pending, self._open_chunks = [], {}
+            # A batch that is lost would leave a gap in the record, so nothing may follow it.
+            self._broken = JournalError(f"cannot write the journal {self.name}")
+            try:
                 with trio.CancelScope(shield=True):
-                    if self._mirror is not None:
-                        self._broken = JournalError("the journal's mirror has failed")
-                        await self._mirror(batch)
-                        self._broken = None
-                    if self._mirror is not None:
-                        self.write(batch)
-                    else:
-                        await in_own_thread(self.write, batch)
-                self._written = count
-
-    def _take_pending(self) -> tuple[list[Change], int]:
-        if self._broken is not None:
-            raise self._broken
-        batch, self._pending, self._open_chunks = self._pending, [], {}
-        return batch, self._queued
-
-    def write(self, batch: list[Change]) -> None:
-        try:
-            with self._connection_lock, translating_errors(self.name), self._connection:
-                self._connection.execute("BEGIN")
-                if self._format < FORMAT:
-                    migrate(self._connection, self._format)
-                    self._format = FORMAT
-                for change, parameters in batch:
-                    values = [to_json(p) if type(p) is list else p for p in parameters]
-                    if change == "file":
-                        self._connection.execute(FILES)
-                        if isinstance(values[1], str):  # a mirror has kept it as JSON
-                            values[1] = b64decode(values[1])
-                    self._connection.execute(CHANGES[change], values)
-        except JournalError as error:
-            self._broken = error  # nothing later may be written
-            raise
+                    await self._backend.write(batch, self._chat)
+            except JournalError as error:
+                self._broken = error
+                raise
+            self._broken, self._written = None, count
 
     async def _keep_writing(self) -> None:
-        """Write changes as they come, as the next `sync` may be minutes away."""
         while True:
             await self._dirty.wait()
             self._dirty = trio.Event()
             await self.sync()
 
+    # Values
 
-@asynccontextmanager
-async def open_store(
-    path: str | os.PathLike[str] | None,
-    mode: Literal["create", "write", "read"],
-    mirror: Mirror | None = None,
-    restore: list[Change] | None = None,
-    *,
-    is_session: bool = False,
-) -> AsyncIterator[Store]:
-    """Open a store. With no `path` it is in memory: `restore` fills it and `mirror` saves it.
+    def dump(self, value: Any) -> str:
+        """JSON for a value that may hold files. Their content is stored apart, once."""
+        if not (files := files_in(value)):
+            return to_json(value)
+        for file in files:
+            if file._digest not in self._digests:
+                self._digests.add(file._digest)
+                self.put("file", file._digest, file.data)
+        return to_json(marked(value))
 
-    To read or write, the file may be of either kind, unless `is_session` is set.
-    """
-    is_session = is_session or (path is not None and mode != "create" and holds_session(path))
-    async with (
-        sole_writer(path) if path is not None and is_session and mode != "read" else nullcontext(),
-        _open_store(path, mode, mirror, restore, is_session) as store,
-    ):
-        yield store
+    def load(self, text: str, type: Any = Any) -> Any:
+        """Read what `dump` wrote."""
+        if MARK not in text or not self.select("1", "files", "LIMIT 1"):
+            return from_json(text, type)
+        content = cache(lambda digest: self._one("content", "files", "AND digest = ?", digest))
+        return convert(unmarked(from_json(text), content), type)
+
+    def get(self, key: str, type: Any = Any) -> Any:
+        """What was `set` under `key`, or `None`."""
+        return from_json(self._meta[key], type) if key in self._meta else None
+
+    def set(self, key: str, value: Any) -> None:
+        """Store a value under `key`. `None` removes it."""
+        if value is not None:
+            if self._meta.get(key) != (text := to_json(value)):
+                self._meta[key] = text
+                self.put("set meta", key, text)
+        elif self._meta.pop(key, None) is not None:
+            self.put("drop meta", key)
+
+    # Runs
+
+    def input(self, run: int, number: int = 0) -> list[Any]:
+        """A list of that input, or an empty one."""
+        rows = self.select("value", "inputs", "AND run = ? AND number = ?", run, number)
+        return [self.load(text) for (text,) in rows]
+
+    def printed_inputs(self, run: int) -> tuple[int, list[Any]]:
+        """A run's line, and its inputs with each file as it prints."""
+        rows = self.select("value", "inputs", "AND run = ? ORDER BY number", run)
+        return self._one("line", "runs", "AND run = ?", run) or 0, [_printed(v) for (v,) in rows]
+
+    def lines(self, first: int = 0) -> Iterator[tuple[int, int]]:
+        """The number and line of each earlier run from `first` on. A bad input has left a gap."""
+        table, rest = "runs JOIN inputs USING (chat, run)", "AND run >= ? ORDER BY run LIMIT 1"
+        while first < self.runs and (rows := self.select("run, line", table, rest, first)):
+            if (first := rows[0][0] + 1) <= self.runs:
+                yield rows[0]
+
+    def stop(self, run: int) -> str | None:
+        """If a budget ended the run, why."""
+        message: str | None = self._one("stop", "runs", "AND run = ?", run)
+        return message
+
+    def put_outcome(
+        self, run: int, count: int | None, outputs: list[Any] | None = None, notices: Any = None
+    ) -> None:
+        """Store how many outputs a run gave, and if it finished, those and its notices.
+
+        It is a cache: a run with no `count` is replayed.
+        """
+        if outputs is not None and len(text := to_json(outputs)) <= _MAX_OUTPUTS:
+            self.put("outcome", run, count, text, notices and to_json(notices))
+        else:
+            self.put("outcome", run, count, None, None)
+
+    def output_counts(self) -> Iterator[tuple[int, int | None]]:
+        return self._scan("run", "count", "runs")
+
+    def finished(self, runs: range) -> dict[int, tuple[str, list[Any], Any]]:
+        """The input as JSON, the outputs and the notices of those that have them stored."""
+        table = "runs JOIN inputs USING (chat, run)"
+        rest = "AND run >= ? AND run < ? AND outputs IS NOT NULL"
+        end = min(runs.stop, self.runs)
+        rows = self.select("run, value, outputs, notices", table, rest, runs.start, end)
+        return {
+            run: (value, from_json(outputs, list), notices and from_json(notices))
+            for run, value, outputs, notices in rows
+        }
+
+    # Calls
+
+    def calls(self) -> Iterator[Attempt]:
+        """Yield the calls, in the order in which they started."""
+        return (Attempt(*row) for row in self._scan("id", _ATTEMPT, "calls"))
+
+    def call(self, id: int) -> Attempt | None:
+        rows = self.select(f"id, {_ATTEMPT}", "calls", "AND id = ?", id)
+        return Attempt(*rows[0]) if rows else None
+
+    def result(self, id: int) -> str:
+        """A finished call's result, as `dump` wrote it."""
+        return str(self._one("result", "calls", "AND id = ?", id))
+
+    def put_answer(self, id: int, value: Any) -> None:
+        self.put("finish", 0, "done", self.dump(value), id)
+
+    def runs_with_questions(self, first: int) -> list[int]:
+        """The runs from `first` on that have a question with no answer."""
+        rest = "AND run >= ? AND kind = 'question' AND status != 'done' ORDER BY run"
+        return [run for (run,) in self.select("DISTINCT run", "calls", rest, first)]
+
+    def models_heard(self) -> list[str]:
+        rest = "AND model IS NOT NULL AND status = 'done'"
+        return [name for (name,) in self.select("DISTINCT model", "calls", rest)]
+
+    def charges(self, *, only_sent: bool = False) -> Iterator[tuple[int, Charge]]:
+        """Yield each charge, after the id of its call. A reservation that is unsettled is assumed.
+
+        `only_sent` leaves out those for which the journal cannot say that there was a request.
+        """
+        columns = f"call, model, assumed, endpoint, {', '.join(TOKENS.split())}"
+        for _, call, model, assumed, *rest in self._scan("id", columns, "charges"):
+            if model != FREE and not (only_sent and assumed == 2):
+                yield call, _charge(model, assumed, *rest)
+
+    # Turns
+
+    def turn(self, run: int) -> Turn:
+        rest = "AND run = ? AND status IS NOT NULL"
+        if not (rows := self.select(", ".join(TURN.split()), "runs", rest, run)):
+            raise self.damaged(f"turn {run + 1} is missing")
+        return Turn(*rows[0])
+
+    def last_turn(self) -> Turn | None:
+        return self.turn(self.runs - 1) if self.runs else None
+
+    async def begin_turn(self, header: Any, value: Any) -> Turn:
+        """Add a turn, which goes on from the last one that is done."""
+        last, run = self.last_turn(), self.runs
+        if last is not None and self.get("program", type(header)) == header:
+            program = last.program
+        else:
+            self.put("program", program := run, to_json(header))
+            self.set("program", header)
+        base = None if last is None else last.run if last.status == "done" else last.base
+        counters = "{}" if last is None else last.counters_after
+        self.set("ending", None)
+        self.put("run", run, run + 1)
+        self.put("input", run, 0, self.dump(value))
+        turn = self.put_turn(Turn(run, program, base, counters, "open", counters))
+        await self.sync()
+        self.runs += 1
+        return turn
+
+    def put_turn(self, turn: Turn, **changes: Any) -> Turn:
+        turn = attrs.evolve(turn, **changes)
+        self.put("turn", *attrs.astuple(turn))
+        return turn
+
+    def program(self, turn: Turn, type: Any) -> Any:
+        """The header that a turn began with."""
+        return from_json(self._one("header", "programs", "AND id = ?", turn.program), type)
+
+    def exchanges(self, path: str, first: int, end: int) -> list[Any]:
+        rest = "AND path = ? AND number >= ? AND number < ? ORDER BY number"
+        if len(rows := self.select("messages", "exchanges", rest, path, first, end)) != end - first:
+            raise self.damaged(f"the history of {path} is incomplete")
+        return [self.load(text, list) for (text,) in rows]
+
+    def count_exchanges(self, path: str) -> int:
+        return int(self._one("coalesce(max(number) + 1, 0)", "exchanges", "AND path = ?", path))
+
+    def put_exchange(self, path: str, number: int, messages: Any) -> None:
+        self.put("exchange", path, number, self.dump(messages))
 
 
-@asynccontextmanager
-async def _open_store(
-    path: str | os.PathLike[str] | None,
-    mode: str,
-    mirror: Mirror | None,
-    restore: list[Change] | None,
-    is_session: bool,
-) -> AsyncIterator[Store]:
-    name = "in memory" if path is None else os.fspath(path)
-    with translating_errors(name, "session" if is_session else "journal"):
-        connection = connect(path, mode, is_session)
-    with closing(connection):
-        if restore:
-            Store(connection, name, None).write(restore)
-        store = Store(connection, name, mirror)
-        try:
-            async with open_plain_nursery() as nursery:
-                nursery.start_soon(store._keep_writing)
-                yield store
-                nursery.cancel_scope.cancel()
-        except (_Unreadable, BaseExceptionGroup) as error:
-            # Many tasks can meet one fault at once, and nurseries then raise a group.
-            first, *_ = errors = list(leaves(error))
-            if not all(isinstance(each, JournalError | _Unreadable) for each in errors):
-                raise
-            raise store.damaged(first) if isinstance(first, _Unreadable) else first from None
-        finally:
-            if mode != "read" and store._broken is None:
-                with trio.CancelScope(shield=True):
-                    await store.sync()
-                if not is_session:
-                    with suppress(sqlite3.Error):  # at rest it can then be read anywhere
-                        connection.execute("PRAGMA journal_mode = DELETE")
+@lru_cache(1024)
+def _charge(model: str, assumed: int, endpoint: str | None, *tokens: int) -> Charge:
+    return Charge(model, Usage(*tokens), bool(assumed), endpoint)

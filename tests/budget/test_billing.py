@@ -15,7 +15,7 @@ import frontend
 from frontend._runtime import RunSettings
 from frontend._runtime.assembly import assemble
 from kernel.errors import BudgetSpent, RunError
-from kernel.journal._facade import charges, open_store
+from kernel.journal import open_mirrored_store
 from kernel.sim import simulate
 from tests.support.wire import URL, chat, messages, refusal, responses, use, wired
 
@@ -88,7 +88,7 @@ async def live(program, options, changes, seconds):
             flushed.extend(batch)
 
     async with (
-        open_store(None, "create", flush, changes) as store,
+        open_mirrored_store(changes, flush) as store,
         assemble(program.prepare(options).plan, options, store=store, has_servers=False) as runner,
     ):
         with life, suppress(RunError):
@@ -98,8 +98,8 @@ async def live(program, options, changes, seconds):
 
 
 async def charged(changes):
-    async with open_store(None, "create", None, changes) as store:
-        return sum(c.usage.input_tokens + c.usage.output_tokens for _, c in charges(store))
+    async with open_mirrored_store(changes) as store:
+        return sum(c.usage.input_tokens + c.usage.output_tokens for _, c in store.charges())
 
 
 @settings(max_examples=40)

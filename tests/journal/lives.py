@@ -10,14 +10,13 @@ import trio
 import trio.testing
 
 import frontend
-from frontend._runtime import RunSettings
-from frontend._runtime.assembly import Runner
+from frontend._runtime import DurableRunner, RunSettings
 from frontend._runtime.journal.header import Header
 from frontend._runtime.journal.replay import Recording
 from kernel._types.model import STRING
 from kernel.door import Door, Question, Reply, ToolCall
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError
-from kernel.journal._store import open_store
+from kernel.journal import open_mirrored_store
 from kernel.sim import simulate
 
 INPUTS = [1, 2, 3, 4]
@@ -224,15 +223,15 @@ class Bench:
     def run(self, changes, world):
         async def main():
             life = Life()
-            async with open_store(None, "create", life.flush, changes) as store:
-                runner = Runner(self._plan, world, store, self._settings)
+            async with open_mirrored_store(changes, life.flush) as store:
+                runner = DurableRunner(self._plan, world, self._settings, store=store)
                 return await life.pump(runner.start(), INPUTS)
 
         return self._run(main)
 
     def replay(self, changes):
         async def main():
-            async with open_store(None, "create", None, changes) as store:
+            async with open_mirrored_store(changes) as store:
                 compiled = program(self.name)._compiled
                 header = Header.of(compiled, self._settings)
                 recording = Recording(store, header, compiled, self._plan)

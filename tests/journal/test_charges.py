@@ -3,7 +3,7 @@
 import trio
 
 from kernel.door import Charge, Door, Model, ModelCall, Reply, Site, Usage
-from kernel.journal._facade import Recorder, charges, open_store, to_json
+from kernel.journal import Recorder, open_mirrored_store, to_json
 
 MOST = Charge("m", Usage(100, 0, 100, 50), True)
 REAL = Charge("m", Usage(10, 2, 3, 5), False)
@@ -27,8 +27,8 @@ class Requests(Door):
 
 def stored(changes):
     async def main():
-        async with open_store(None, "create", None, changes) as store:
-            return list(charges(store))
+        async with open_mirrored_store(changes) as store:
+            return list(store.charges())
 
     return trio.run(main)
 
@@ -40,7 +40,7 @@ def flushes_of_a_call(before=()):
         flushes.append(changes)
 
     async def main():
-        async with open_store(None, "create", mirror, list(before)) as store:
+        async with open_mirrored_store(list(before), mirror) as store:
             recorder = Recorder(Requests(), store, 1, 0, writes=True)
             await recorder.call(Site("a", "a", 0), ModelCall(Model(model="m"), "", ("",)))
 
@@ -63,6 +63,6 @@ def test_a_mirror_of_format_1_has_charges_derived_from_its_calls_beside_the_new_
         old.append(("start", (id, 0, "a", id, 0, "model", "a", "m", "{}", 0)))
         old.append(("finish", (0, status, result, id)))
     derived = [(1, REAL), *[(id, Charge("m", Usage(), True)) for id in (2, 3, 4)]]
-    assert stored(old) == derived
+    assert stored(old)[::-1] == derived
     new = [change for flush in flushes_of_a_call(old) for change in flush]
-    assert stored(old + new) == [(6, REAL), (6, MOST), *derived]
+    assert stored(old + new) == [*derived[::-1], (6, REAL), (6, MOST)]

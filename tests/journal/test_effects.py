@@ -260,7 +260,7 @@ def test_a_tools_call_is_never_the_models_to_give(bound):
     program.call_sync(1, script={"main": [use(*calls), 1]}, bind={"refund": bound}, journal="j")
     [(told,)] = sql("SELECT request FROM calls ORDER BY id DESC LIMIT 1")
     assert "(the arguments are order)" in told
-    assert sql("SELECT key FROM effects ORDER BY call")[0][0] in told
+    assert sql("SELECT key FROM calls WHERE kind = 'function' ORDER BY id")[0][0] in told
 
 
 @pytest.mark.parametrize("tool", ['"shop:pay"', "paying", "paying_many"])

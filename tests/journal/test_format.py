@@ -99,6 +99,6 @@ def test_a_killed_run_of_format_3_has_its_key_and_its_interrupted_call():
     def keyed(value, call: frontend.Call):
         return call.key
 
-    key = sql("SELECT key FROM effects WHERE key NOT NULL", "format-3.journal")[0][0]
+    key = sql("SELECT key FROM calls WHERE key NOT NULL", "format-3.journal")[0][0]
     options = {"journal": "format-3.journal", "bind": {"keyed": keyed, "plain": str}}
     assert frontend.load("format-3.plumb").call_sync(1, **options) == [[key, "error"]]

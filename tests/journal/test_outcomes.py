@@ -27,10 +27,13 @@ def test_a_resume_runs_the_failed_input_between_finished_ones_and_refuses_a_chan
 def test_an_input_with_no_stored_outputs_is_replayed_and_then_has_them(program):
     program(SOME)
     first = run({"a": [ECHO]}, "--each")
-    stored = sql("SELECT * FROM outcomes")
-    sql("DELETE FROM outcomes WHERE run = 1")
+    stored = sql("SELECT run, count, outputs, notices FROM runs")
+    sql("UPDATE runs SET count = NULL, outputs = NULL, notices = NULL WHERE run = 1")
     assert frontend.Journal("j").why(2)[0]["value"] == 3
-    assert (run({}, "--each"), sql("SELECT * FROM outcomes")) == (first, stored)
+    assert (run({}, "--each"), sql("SELECT run, count, outputs, notices FROM runs")) == (
+        first,
+        stored,
+    )
 
 
 def test_a_resume_repeats_what_finished_inputs_said_on_standard_error(program):

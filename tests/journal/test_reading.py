@@ -133,7 +133,7 @@ def test_why_gives_the_inputs_and_calls_behind_one_output_and_no_others(program,
 def test_a_run_that_stopped_before_it_took_a_recorded_input_replays_with_its_outputs(program):
     program("let main : !int -> !int = map(. * 2)")
     run({})
-    sql("INSERT INTO inputs VALUES (0, 3, '4')")
+    sql("INSERT INTO inputs VALUES (0, 3, '4', '')")
     with pytest.raises(frontend.RunError, match="unfinished") as raised:
         frontend.Journal("j").replay()
     assert raised.value.outputs == [2, 4, 6]

@@ -46,7 +46,7 @@ def test_a_change_is_refused_and_the_old_command_still_works(file, inputs, flags
     first, before = run(SCRIPT, *each), contents()
     if file:
         original = Path(file).read_text()
-        Path(file).write_text(original + "# More.")
+        Path(file).write_text(original.replace("a * b", "b * a").replace("brief", "kind"))
     assert_refused(run(SCRIPT, *each, *flags, inputs=inputs), message, suggests_a_cache=bool(file))
     assert contents() == before
     if file:

@@ -22,7 +22,10 @@ JOURNALS = [
     for name, case in CASES.items()
     for ending in ["finished", "killed", *["stopped"] * bool(case.stopped_by)]
 ]
-FINISHED_CALLS = "SELECT * FROM calls WHERE status = 'done' ORDER BY id"
+FINISHED_CALLS = (
+    "SELECT id, run, path, number, position, kind, name, model, request, started, seconds, result, "
+    "spoilt FROM calls WHERE status = 'done' ORDER BY id"
+)
 
 
 @pytest.fixture(params=JOURNALS)

@@ -201,8 +201,8 @@ def test_ten_thousand_calls_make_few_elements_and_any_can_be_found(page):
     same = "run, position, kind, name, model, request, status, result"
     alter(f"""
         WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 9999)
-        INSERT INTO calls (path, started, seconds, {same})
-        SELECT 'each[' || i || ']/a', started + i, 8, {same} FROM calls, n
+        INSERT INTO calls (id, path, started, seconds, {same})
+        SELECT i + 1, 'each[' || i || ']/a', started + i, 8, {same} FROM calls, n
     """)
     page.visit(write_page())
     assert totals(page)["Model calls"] == "10,000"

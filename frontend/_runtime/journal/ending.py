@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import attrs
 
-from kernel.errors import BudgetSpent, InputError, RunError, Stuck, Suspended
-from kernel.journal._facade import ENDING, Store, Unfinished, from_json
+from kernel.errors import BudgetSpent, RunError, Stuck, Suspended
+from kernel.journal import Store, Unfinished
 from kernel.net._batch import Batch
 
 from ..inputs import BadLine
@@ -24,8 +24,7 @@ class Ending:
 
     @classmethod
     def read(cls, store: Store) -> Ending:
-        ending: Ending = from_json(store.meta.get(ENDING, "{}"), cls)
-        return ending
+        return store.get("ending", cls) or cls()
 
     def error(self) -> BadLine | BudgetSpent | None:
         if not self.reason:
@@ -41,12 +40,12 @@ def record_ending(store: Store, running: Running) -> Iterator[None]:
         ends = running.ends
         stop = ends.outlet._batch.stop.value if isinstance(ends, Batch) else None
         is_spent = isinstance(stop, BudgetSpent)
-        store.set_meta(ENDING, Ending("limit", str(stop), running.bad_inputs) if is_spent else None)
+        store.set("ending", Ending("limit", str(stop), running.bad_inputs) if is_spent else None)
 
     try:
         yield
     except BadLine as error:
-        store.set_meta(ENDING, Ending("input", str(error), running.bad_inputs))
+        store.set("ending", Ending("input", str(error), running.bad_inputs))
         raise
     except RunError:
         record_limit()
@@ -54,17 +53,14 @@ def record_ending(store: Store, running: Running) -> Iterator[None]:
     record_limit()
 
 
-def record_bad_line(store: Store, error: InputError) -> None:
-    store.set_meta(ENDING, Ending("input", str(error)))
-
-
 def early_stop(store: Store) -> BadLine | BudgetSpent | None:
     """The bad input or the budget that the last process ended with, if either."""
     ending = Ending.read(store)
     if ending.reason == "input" and ending.bad_inputs:
         return BadLine("\n".join(message for *_, message in ending.bad_inputs))
-    sql = "SELECT message FROM stops JOIN runs USING (run) WHERE line = 0"
-    return ending.error() or next((BudgetSpent(message) for (message,) in store.query(sql)), None)
+    is_single = next(store.lines(), None) == (0, 0)
+    stop = store.stop(0) if is_single else None
+    return ending.error() or (None if stop is None else BudgetSpent(stop))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -13,18 +14,22 @@ import attrs
 from kernel._providers import endpoint_of, model_name
 from kernel._types import preview
 from kernel.door import Model
-from kernel.journal import JournalError
-from kernel.journal._facade import Store, from_json, open_store, to_json
+from kernel.errors import SettingsError
+from kernel.journal import JournalError, Store, open_store
 
-from ..._compiler import Choices
+from ..._compiler import Choices, CompileError, Files, all_graphs, ir
 from ..compiled import Compiled
+from ..lower import Lowered
 from ..settings import RunSettings
+from .sameness import is_same_graph
 
 _CACHE_HINT = "\nhint: with --cache FILE, a run after an edit pays only for the calls that differ"
 
 
 @attrs.frozen
 class Header:
+    """Stored as JSON, under the names of these fields."""
+
     name: str
     files: dict[str, Any]
     provider: str
@@ -47,32 +52,43 @@ class Header:
         )
 
     @classmethod
-    def read(cls, store: Store) -> Header | None:
-        rows = store.query("SELECT value FROM meta WHERE key = 'program'")
-        return from_json(rows[0][0], cls) if rows else None
-
-    @classmethod
-    def required(cls, store: Store) -> Header:
-        if (header := cls.read(store)) is None:
-            why = "its run stopped before it began"
-            raise JournalError(f"the journal {store.name} is empty: {why}")
-        return header
-
-    @classmethod
     async def at(cls, path: str | os.PathLike[str]) -> Header | None:
         """The header of the journal at `path`, if there is one. A run reports what is wrong."""
         with suppress(JournalError):
             async with open_store(path, "read") as store:
-                return cls.read(store)
+                header: Header | None = store.get("program", cls)
+                return header
         return None
 
+    def compiled(self, folder: Path | None = None) -> Compiled:
+        """The program. Its Python is imported from `folder`, if its main file is there now."""
+        files = Files.from_bundle(self.files, os.curdir)
+        return Compiled.load(self.name, files.moved(self.name, folder) if folder else files)
+
     def _texts(self) -> dict[str, str]:
-        """The files, keyed by names that do not depend on the current folder."""
-        folder = os.path.dirname(self.name) or "."
-        return {
-            "" if name == self.name else os.path.relpath(name, folder): text.replace("\r\n", "\n")
-            for name, text in self.files["texts"].items()
+        return {self._key(k): text.replace("\r\n", "\n") for k, text in self.files["texts"].items()}
+
+    def _key(self, name: str) -> str:
+        """A name for a file that does not depend on the current folder."""
+        key = os.path.relpath(name, os.path.dirname(self.name) or ".")
+        return "" if key == os.path.basename(self.name) else key
+
+    def _compiles_as(self, now: Header, changed: list[str]) -> bool:
+        """Whether `now` gives the same graph and prompts, in the edition that a resume uses."""
+        edition = Files.from_bundle(self.files, os.curdir).edition
+        try:
+            graph = self.compiled().graph
+            other = attrs.evolve(now, files=now.files | {"edition": edition}).compiled().graph
+        except (CompileError, SettingsError):
+            return False
+        prompts = {
+            self._key(os.path.join(os.path.dirname(node.span.file), name))
+            for each in all_graphs(graph)
+            for node in each.nodes
+            if isinstance(node.stage, ir.Agent)
+            for name in node.stage.settings.get("prompts", ())
         }
+        return prompts.isdisjoint(changed) and is_same_graph(graph, other)
 
     def difference(self, now: Header) -> str | None:
         """Say why a run with the header `now` cannot resume this one, if it cannot."""
@@ -82,17 +98,21 @@ class Header:
         return self.edit(now) or self.settings_difference(now)
 
     def edit(self, now: Header) -> str | None:
-        """Say which file or constant has changed, if one has."""
-        texts = now._texts()
-        for name, text in self._texts().items():
-            if texts[name] != text if name in texts else text not in texts.values():
-                return f"{name or 'the program'} has changed"
+        """Say which file or constant has changed, if the program is not the same for it."""
         then, chosen = self._choices(), now._choices()
         for name in {**then.set, **chosen.set}:
             if name not in then.set:
                 return f"it was recorded without --set {name}"
             if name not in chosen.set or then.set[name] != chosen.set[name]:
                 return f"it was recorded with {name} set to {preview(then.set[name])}"
+        texts = now._texts()
+        changed = [
+            name
+            for name, text in self._texts().items()
+            if (texts[name] != text if name in texts else text not in texts.values())
+        ]
+        if changed and not self._compiles_as(now, changed):
+            return f"{changed[0] or 'the program'} has changed"
         return None
 
     def _choices(self) -> Choices:
@@ -111,33 +131,31 @@ class Header:
 
 
 @asynccontextmanager
-async def open_for_run(
-    path: str | os.PathLike[str], header: Header, models: Iterable[Model], *, has_cache: bool
-) -> AsyncIterator[Store]:
-    """Create a journal, or open one whose header matches."""
-    async with open_store(path, "create") as store:
-        if (recorded := Header.read(store)) is None:
-            store.put("meta", "program", to_json(header))
+async def open_journal(
+    program: Compiled, settings: RunSettings
+) -> AsyncIterator[tuple[Store, Lowered]]:
+    """Create the settings' journal, or open one whose header matches. Gives the network too."""
+    assert settings.journal is not None
+    header = Header.of(program, settings)
+    async with open_store(settings.journal, "create") as store:
+        if (recorded := store.get("program", Header)) is None:
+            store.set("program", recorded := header)
         elif difference := recorded.difference(header):
-            hint = _CACHE_HINT if recorded.edit(header) and not has_cache else ""
+            hint = _CACHE_HINT if recorded.edit(header) and settings.cache is None else ""
             raise JournalError(
-                f"cannot resume from the journal {path}: {difference}. "
+                f"cannot resume from the journal {store.name}: {difference}. "
                 f"Put that back, or name a new journal{hint}"
             )
-        _note_models(store, models)
-        yield store
+        lowered = program.as_recorded(recorded.files).prepare(settings)
+        _note_models(store, lowered.models)
+        yield store, lowered
 
 
 def _note_models(store: Store, models: Iterable[Model]) -> None:
     """Warn if the journal holds replies of a model that this run would not ask."""
     now = {(model_name(model), endpoint_of(model)) for model in models}
-    sql = "SELECT DISTINCT model FROM calls WHERE model IS NOT NULL AND status = 'done'"
-    if "models" in store.meta:
-        then = set(from_json(store.meta["models"], list[tuple[str, str]]))
-    else:  # format 1 has no endpoints
-        then = {(name, dict(now).get(name, "")) for (name,) in store.query(sql)}
-    if not store.query(f"{sql} LIMIT 1"):
-        then = set()
+    heard, noted = store.models_heard(), store.get("models", set[tuple[str, str]])
+    then = (heard and noted) or {(name, dict(now).get(name, "")) for name in heard}
     if others := then - now:
         moved = {name for name, _ in others} & {name for name, _ in now}
         was, will = (
@@ -152,4 +170,4 @@ def _note_models(store: Store, models: Iterable[Model]) -> None:
             will or "a model",
         )
     if then | now != then:
-        store.set_meta("models", sorted(then | now))
+        store.set("models", sorted(then | now))

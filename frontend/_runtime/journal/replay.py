@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import heapq
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from functools import partial
 from typing import Any, Literal, NoReturn
 
 import attrs
@@ -16,21 +16,20 @@ from kernel._util import open_plain_nursery
 from kernel.agents import Log
 from kernel.door import Door, Request, Site
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Suspended
-from kernel.journal._facade import Recorder, Store, Unfinished, open_store
+from kernel.journal import JournalError, Recorder, Store, Unfinished, open_store
+from kernel.net._batch import BadInput
 from kernel.net._engine import Carry, Notices
 from kernel.net._graph import Stage
 from kernel.net._network import run_all
 from kernel.net._plan import Plan
 
-from ..._compiler import Files, ir
-from ..assembly import assemble
+from ..._compiler import ir
 from ..compiled import Compiled
 from ..running import Running, no_progress, start_batch
 from ..session.state import State
-from ..session.turns import Turn
 from ..settings import RunSettings
-from .batch import replayed_inputs
-from .ending import repeat_ending
+from .durable import DurableRunner
+from .ending import Ending, repeat_ending
 from .header import Header
 
 
@@ -65,29 +64,35 @@ class Recording:
     notices: Notices = attrs.Factory(Notices)
     _of_turns: dict[int, Recording] = attrs.Factory(dict)  # a session's, by their programs' ids
 
-    @property
-    def first_open_run(self) -> int:
-        """No run before this one can go on."""
-        return self.store.runs - 1 if self.store.is_session else 0
+    @classmethod
+    def of(cls, store: Store, header: Header | None = None) -> Recording:
+        """`header` is for a store that holds none, or another."""
+        if (header := header or store.get("program", Header)) is None:
+            raise JournalError(
+                f"the journal {store.name} is empty: its run stopped before it began"
+            )
+        program, bound = header.compiled(), header.bound
 
-    @asynccontextmanager
-    async def _open_run(
+        def skip_import(node: ir.Node) -> Stage | None:
+            is_code = isinstance(node.stage, ir.Python) and node.name not in bound
+            return net.Function(_never) if is_code else None
+
+        return cls(store, header, program, program.lower(_settings(header), skip_import).plan)
+
+    def _open_run(
         self, recorder: Recorder, number: int, log: Log[Any] | None = None
-    ) -> AsyncIterator[net.Run]:
-        its, carry = self._of_turn(number) if self.store.is_session else (self, None)
-        settings = _settings(its.header)
-        async with (
-            assemble(its.plan, settings, door=recorder, notices=self.notices) as runner,
-            attrs.evolve(runner, carry=carry).open_recorded(recorder, number, log) as run,
-        ):
-            yield run
+    ) -> AbstractAsyncContextManager[net.Run]:
+        store = self.store
+        its, state = self._of_turn(number) if store.is_session else (self, None)
+        runner = DurableRunner(its.plan, recorder, _settings(its.header), self.notices, store=store)
+        return runner.open_recorded(recorder, number, state, log)
 
     def _of_turn(self, number: int) -> tuple[Recording, Carry]:
         """A turn has the program that began it, and starts from what the turns before it left."""
-        turn = Turn.read(self.store, number)
+        turn = self.store.turn(number)
         if (its := self._of_turns.get(turn.program)) is None:
-            header = turn.header(self.store)
-            its = self if header == self.header else _recording(self.store, header)
+            header = self.store.program(turn, Header)
+            its = self if header == self.header else Recording.of(self.store, header)
             self._of_turns[turn.program] = its
         return its, State(self.store).load(turn, its.plan, its.program.graph)
 
@@ -151,8 +156,15 @@ class Recording:
             error.outputs = replayed.outputs
             raise error
 
-        recorded = partial(replayed_inputs, self.store)
-        return start_batch(job, _settings(self.header), no_progress, recorded)
+        return start_batch(job, _settings(self.header), no_progress, self._inputs)
+
+    def _inputs(self, first: int) -> Iterator[tuple[int, Any]]:
+        """The line of each input, in the order that they came, with its run or why it has none."""
+        stored = Ending.read(self.store).bad_inputs
+        bad = ((before, line, BadInput(message)) for before, line, message in stored)
+        good = ((run, line, run) for run, line in self.store.lines(first))
+        for _, line, input in heapq.merge(bad, good, key=lambda each: each[0]):
+            yield line, input
 
 
 def _ending(recorder: Recorder, error: RunError | None) -> RunError | None:
@@ -181,18 +193,4 @@ async def open_recording(
     path: str | os.PathLike[str], mode: Literal["read", "write"] = "read"
 ) -> AsyncIterator[Recording]:
     async with open_store(path, mode) as store:
-        yield recording_of(store)
-
-
-def recording_of(store: Store) -> Recording:
-    return _recording(store, Header.required(store))
-
-
-def _recording(store: Store, header: Header) -> Recording:
-    program = Compiled.load(header.name, Files.from_bundle(header.files, os.curdir))
-
-    def skip_import(node: ir.Node) -> Stage | None:
-        is_code = isinstance(node.stage, ir.Python) and node.name not in header.bound
-        return net.Function(_never) if is_code else None
-
-    return Recording(store, header, program, program.lower(_settings(header), skip_import).plan)
+        yield Recording.of(store)

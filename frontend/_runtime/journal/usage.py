@@ -7,13 +7,29 @@ from functools import lru_cache
 from typing import Any
 
 import attrs
+import msgspec
 
+from kernel._doors import Budget
 from kernel._providers import Prices
 from kernel.door import Usage
-from kernel.journal._facade import Store, charges, unmetered_calls
+from kernel.journal import Store
 
-from .prices import prices_of
-from .replay import Recording
+from ..records import Spent
+from ..settings import RunSettings
+
+
+def go_on_spending(budget: Budget, store: Store, settings: RunSettings) -> None:
+    """Charge a new budget with the store's calls, and keep the run's prices for later readers.
+
+    Earlier prices stay, as a resume may no longer name a model that they were for.
+    """
+    if given := Prices.load(settings.prices).content:
+        store.set("prices", _prices(store) | msgspec.to_builtins(given, enc_hook=dict))
+    budget._charge(store.charges())
+
+
+def _prices(store: Store) -> dict[str, Any]:
+    return store.get("prices", dict[str, Any]) or {}
 
 
 @attrs.frozen
@@ -27,13 +43,8 @@ class Tally:
     def __add__(self, other: Tally) -> Tally:
         if not self.requests or not other.requests:
             return self if self.requests else other
-        a, b = self.usage, other.usage
-        usage = Usage(
-            a.input_tokens + b.input_tokens,
-            a.cached_tokens + b.cached_tokens,
-            a.cache_write_tokens + b.cache_write_tokens,
-            a.output_tokens + b.output_tokens,
-        )
+        pairs = zip(attrs.astuple(self.usage), attrs.astuple(other.usage), strict=True)
+        usage = Usage(*map(sum, pairs))
         cost = None if self.cost is None or other.cost is None else self.cost + other.cost
         return Tally(self.requests + other.requests, usage, cost)
 
@@ -58,8 +69,9 @@ def spending_by_call(store: Store, prices: Prices) -> dict[int, Spending]:
 
     Requests are priced singly, as rates have tiers.
     """
-    cost, found = lru_cache(4096)(prices_of(store, prices).cost), dict[int, Spending]()
-    for call, charge in charges(store):
+    cost = lru_cache(4096)(Prices.load(_prices(store) | (prices.content or {})).cost)
+    found: dict[int, Spending] = {}
+    for call, charge in store.charges(only_sent=True):
         spending = found.setdefault(call, Spending(calls=1))
         tally = Tally(1, charge.usage, cost(charge))
         if charge.is_assumed:
@@ -69,25 +81,19 @@ def spending_by_call(store: Store, prices: Prices) -> dict[int, Spending]:
     return found
 
 
-async def usage_by_agent(recording: Recording, prices: Prices) -> dict[str, dict[str, Any]]:
-    store = recording.store
-    # Format 1 does not say whether a failed or interrupted call was sent, so those are not counted.
-    sql = (
-        "SELECT id, name, status FROM calls WHERE model IS NOT NULL "
-        "AND (id > ? OR status IN ('done', 'cancelled')) ORDER BY id"
-    )
+def usage_by_agent(store: Store, prices: Prices) -> dict[str, dict[str, Any]]:
     by_call, agents = spending_by_call(store, prices), defaultdict[str, Spending](Spending)
-    for id, name, status in store.query(sql, unmetered_calls(store)):
-        if (call := by_call.get(id)) is not None:
-            agent = agents[name]
+    for made in store.calls():
+        if (call := by_call.get(made.id)) is not None:
+            agent = agents[made.name]
             agent.calls += 1
             agent.reported += call.reported
             if call.assumed.cost is None:  # the model has no price, so do not show it as free
                 agent.reported += Tally(1, cost=None)
-            if call.assumed.usage != Usage():  # format 1 has no worst case
+            if call.assumed.usage != Usage():  # there may be no worst case
                 agent.assumed += call.assumed
-        elif status == "done":  # only the cache gives a reply with no charge
-            agents[name].from_cache += 1
+        elif made.model is not None and made.status == "done":  # a reply with no charge
+            agents[made.name].from_cache += 1
     return {name: _row(spending) for name, spending in agents.items()}
 
 
@@ -98,3 +104,21 @@ def _row(spending: Spending) -> dict[str, Any]:
     if spending.from_cache:
         row["from_cache"] = spending.from_cache
     return row
+
+
+def spent_by_run(store: Store) -> defaultdict[int, Spent]:
+    """What each input has cost so far. Its time is that in which any of its calls was under way."""
+    found: defaultdict[int, Spent] = defaultdict(Spent)
+    charges = defaultdict(list)
+    for id, charge in store.charges():
+        charges[id].append(charge)
+    ends: dict[int, float] = {}
+    for call in store.calls():
+        spent = found[call.run]
+        spent.calls += call.id in charges
+        spent.charges += [charge for charge in charges.pop(call.id, ()) if not charge.is_assumed]
+        if call.seconds is not None:
+            counted_to = max(call.started, ends.get(call.run, 0))
+            ends[call.run] = max(counted_to, call.started + call.seconds)
+            spent.seconds += ends[call.run] - counted_to
+    return found

@@ -16,21 +16,19 @@ from kernel._events import Audience
 from kernel._providers import Prices
 from kernel.door import Door, InFront, Question, Request, Site
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError, Suspended
-from kernel.journal import JournalError
-from kernel.journal._facade import Outcomes, Store, charges, is_same, open_store, to_json
+from kernel.journal import JournalError, Store, Turn, is_same, open_store, to_json
 from kernel.net._engine import Notices
 
-from ..._compiler import Files
-from ..assembly import Runner, open_cache, open_doors
+from ..assembly import open_cache, open_doors
 from ..compiled import Compiled
-from ..journal.ending import record_bad_line
+from ..journal.durable import DurableRunner
+from ..journal.ending import Ending
 from ..journal.header import Header
-from ..journal.prices import keep_prices
 from ..journal.queries import list_questions, put_answer
-from ..journal.replay import recording_of
+from ..journal.replay import Recording
+from ..journal.usage import go_on_spending
 from ..settings import RunSettings
 from .state import State
-from .turns import Turn
 
 _NOT_WITH_SESSION = {
     "each": "--each: its inputs are turns of one conversation",
@@ -52,7 +50,7 @@ async def open_conversation(
     retired: dict[str, Callable[..., Any]] = {}
     if _has_begun(path):
         try:
-            async with open_store(path, "read", is_session=True) as store:
+            async with open_store(path, "read", chat="") as store:
                 retired = _retired(program, settings, store)
         except JournalError:
             if _has_begun(path):  # else SQLite has just undone a creation that was killed
@@ -80,10 +78,10 @@ def _retired(
     program: Compiled, settings: RunSettings, store: Store
 ) -> dict[str, Callable[..., Any]]:
     """The functions for names that an edit has removed, but an unfinished turn has bound."""
-    if (last := Turn.last(store)) is None or last.status == "done":
+    if (last := store.last_turn()) is None or last.status == "done":
         return {}
     gone = [name for name in settings.bind if not program.can_bind(name)]
-    return {name: settings.bind[name] for name in gone if name in last.header(store).bound}
+    return {name: settings.bind[name] for name in gone if name in store.program(last, Header).bound}
 
 
 class _AskingTheOperator(InFront):
@@ -114,14 +112,16 @@ class Conversation:
         """Run a turn on a checked value, or go on with the last one if that had the same value."""
 
         async def work(store: Store) -> list[Any]:
-            last, header, outputs = Turn.last(store), self._header(), []
+            last, header, outputs = store.last_turn(), self._header(), []
             if last is not None and last.status not in ("done", "failed"):
-                if is_same(last.input(store), value) and self._can_go_on(store, last, header):
+                if is_same(store.input(last.run)[0], value) and self._can_go_on(
+                    store, last, header
+                ):
                     return await self._run(store, last, audience)
                 if last.status == "waiting":
                     outputs = await self._finish_first(store, last)
             try:
-                turn = await Turn.begin(store, header, value)
+                turn = await store.begin_turn(header, value)
                 return outputs + await self._run(store, turn, audience)
             except RunError as error:
                 error.outputs = outputs + error.outputs
@@ -136,12 +136,12 @@ class Conversation:
         not_open = InputError(f"no question {id} is open in the session {self._path}")
 
         async def work(store: Store) -> list[Any]:
-            last = Turn.last(store)
+            last = store.last_turn()
             if last is None or last.status == "done":
                 raise not_open
             self._program_of(store, last)  # refused now, it records no answer
-            await put_answer(recording_of(store), id, read, again=True)
-            last = last.put(store, status="waiting")
+            await put_answer(Recording.of(store), id, read, again=True)
+            last = store.put_turn(last, status="waiting")
             await store.sync()
             return await self._run(store, last, audience)
 
@@ -153,7 +153,7 @@ class Conversation:
         """Go on with a turn that has had a question, if there is one."""
 
         async def work(store: Store) -> list[Any]:
-            last = Turn.last(store)
+            last = store.last_turn()
             if last is None or last.status != "waiting":
                 return []
             return await self._run(store, last, audience)
@@ -164,7 +164,7 @@ class Conversation:
         """Note that the inputs ended at a bad line. The next turn clears the note."""
 
         async def work(store: Store) -> list[Any]:
-            record_bad_line(store, bad_line)
+            store.set("ending", Ending("input", str(bad_line)))
             return []
 
         if _has_begun(self._path):
@@ -175,15 +175,15 @@ class Conversation:
         await trio.lowlevel.checkpoint()
         if not _has_begun(self._path):
             return []
-        async with open_store(self._path, "read", is_session=True) as store:
-            return await list_questions(recording_of(store)) if store.runs else []
+        async with open_store(self._path, "read", chat="") as store:
+            return await list_questions(Recording.of(store)) if store.runs else []
 
     async def _alone(self, work: Callable[[Store], Awaitable[list[Any]]]) -> list[Any]:
         if not self._is_closed:
             with trio.CancelScope() as scope:
                 self._under_way[scope] = trio.Event()
                 try:
-                    async with open_store(self._path, "create", is_session=True) as store:
+                    async with open_store(self._path, "create", chat="") as store:
                         outputs = await work(store)
                         scope.shield = True  # a turn that is saved cannot count as cancelled
                     return outputs
@@ -205,7 +205,7 @@ class Conversation:
 
     def _can_go_on(self, store: Store, last: Turn, header: Header) -> bool:
         """After an edit, a turn that was stopped on purpose starts again, and any other goes on."""
-        recorded = last.header(store)
+        recorded: Header = store.program(last, Header)
         if last.status == "open":
             return recorded.settings_difference(self._as_it_began(recorded)[1]) is None
         return last.status == "waiting" or recorded.difference(header) is None
@@ -227,16 +227,14 @@ class Conversation:
         return settings, Header.of(self._program, settings)
 
     def _program_of(self, store: Store, turn: Turn) -> tuple[Compiled, RunSettings]:
-        header = turn.header(store)
+        header = store.program(turn, Header)
         if header.difference(self._header()) is None:
             return self._program.as_recorded(header.files), self._settings
         settings, now = self._as_it_began(header)
         if difference := header.settings_difference(now):
             raise JournalError(f"cannot finish the last turn of {store.name}: {difference}")
         # Its Python is imported from where the program is now, whatever the current folder was.
-        here = (self._program.files.folder / self._program.name).parent
-        files = Files.from_bundle(header.files, os.curdir).moved(header.name, here)
-        program = Compiled.load(header.name, files)
+        program = header.compiled((self._program.files.folder / self._program.name).parent)
         program.prepare(settings)
         return program, settings
 
@@ -245,14 +243,17 @@ class Conversation:
         plan, notices = program.prepare(settings).plan, self._notices
         state = State(store, lambda what: notices.once(f"the session has dropped {what}"))
         carry = state.load(turn, plan, program.graph)
-        keep_prices(store, settings)
-        runner = Runner(plan, self._budget(store), store, settings, notices, audience, carry)
+        # The limits that are given cover the whole conversation. The default is each turn's.
+        limits = settings.max_calls, settings.max_tokens, settings.max_cost
+        budget = Budget(self._door, *limits, Prices.load(settings.prices))
+        go_on_spending(budget, store, settings)
+        runner = DurableRunner(plan, budget, settings, notices, audience, store=store)
         if turn.status == "stopped":
-            turn = turn.put(store, status="open")
+            turn = store.put_turn(turn, status="open")
         status = "waiting" if turn.status == "waiting" else "stopped"
         saved, outputs = None, []
         try:
-            outputs = await runner.run_alone(turn.run, turn.run + 1, turn.input(store))
+            outputs = await runner.job(turn.run, turn.run + 1, store.input(turn.run)[0], carry)
             assert carry.after is not None
             status, saved = "done", state.save(carry.after, plan)
         except RunError as error:
@@ -265,16 +266,7 @@ class Conversation:
                 status = "failed"
             raise
         finally:
-            turn.put(store, status=status, counters_after=to_json(carry.counters), state=saved)
-            Outcomes(store).put_count(turn.run, len(outputs))
+            store.put_turn(turn, status=status, counters_after=to_json(carry.counters), state=saved)
+            store.put_outcome(turn.run, len(outputs), outputs if saved else None)
         copies: list[Any] = msgspec.to_builtins(outputs)
         return copies
-
-    def _budget(self, store: Store) -> Budget:
-        """The limits that are given cover the whole conversation. The default is each turn's."""
-        given = self._settings
-        budget = Budget(
-            self._door, given.max_calls, given.max_tokens, given.max_cost, Prices.load(given.prices)
-        )
-        budget._charge(charges(store))
-        return budget

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -14,7 +13,7 @@ from kernel._types import Misfit, Tuple, Type, checker, preview
 from kernel._util import History
 from kernel.agents.llm._memory import detached, most_recent
 from kernel.door import Attached, Message, Reply, ToolResult
-from kernel.journal._facade import Store, convert, from_json
+from kernel.journal import Store, Turn, convert, from_json
 from kernel.net._engine import Carry, Snapshot, contents_of, entries_of
 from kernel.net._host import START, Entry, Origin
 from kernel.net._plan import Exchange, NodePlan, Plan, QueuePlan
@@ -22,13 +21,14 @@ from kernel.net._stages import ModelNode, ModelState
 from kernel.policies import Latest
 
 from ..._compiler import ir, private_graphs
-from .turns import Turn
+from .binding import binding
 
 _Exchange: TypeAlias = tuple[Message, ...]
 _STORED_EXCHANGE = tuple[str | Reply | tuple[ToolResult, ...], ...]
 _CONTROLLED = "model", "temperature", "effort"
 
 
+# These two are stored as JSON, under the names of their fields.
 @attrs.frozen
 class _Agent:
     exchanges: tuple[int, int]  # the range of their numbers
@@ -59,7 +59,7 @@ class State:
     def load(self, turn: Turn, plan: Plan, graph: ir.Graph) -> Carry:
         snapshot = None
         if turn.base is not None:
-            saved = self._store.load(Turn.read(self._store, turn.base).state or "", _Instance)
+            saved = self._store.load(self._store.turn(turn.base).state or "", _Instance)
             snapshot = self._load(saved, plan, graph, "")
         return Carry(turn.run + 1, snapshot, from_json(turn.counters, dict[str, int]))
 
@@ -127,25 +127,13 @@ class State:
         if stage.settings.amnesiac and not saved.amnesiac and end > first:
             self._lose(f"the history of {path}, which is amnesiac now")
             first = end
-        sql = "SELECT messages FROM exchanges WHERE path = ? AND number >= ? AND number < ?"
-        rows = self._store.query(f"{sql} ORDER BY number", path, first, end)
-        if len(rows) != end - first:
-            raise self._store.damaged(f"the history of {path} is incomplete")
-        exchanges = [self._load_exchange(text) for (text,) in rows]
+        exchanges = [_exchange(*messages) for messages in self._store.exchanges(path, first, end)]
         self._loaded[path] = exchanges, first
-        if saved.binding != _binding(stage):
+        if saved.binding != binding(stage):
             exchanges = [*map(detached, exchanges)]
         history = most_recent(History(reversed(exchanges)), stage.settings.max_history)
         model = attrs.evolve(stage.settings.model, **saved.settings)
         return ModelState(model, history, saved.paused, saved.answered)
-
-    def _load_exchange(self, text: str) -> _Exchange:
-        """Only the first message can have files. msgspec cannot tell that one from a reply."""
-        first, *others = self._store.load(text, list)
-        if isinstance(first, dict) and "files" in first:
-            message = Attached(first["text"], tuple(first["files"]))
-            return message, *convert(others, _STORED_EXCHANGE)
-        return tuple(convert([first, *others], _STORED_EXCHANGE))
 
     def _save(self, snapshot: Snapshot, plan: Plan, prefix: str) -> _Instance:
         saved = _Instance()
@@ -184,7 +172,7 @@ class State:
         numbers = self._save_history([*reversed(state.history)], path)
         return _Agent(
             numbers,
-            _binding(stage),
+            binding(stage),
             settings,
             state.paused,
             state.answered,
@@ -193,16 +181,22 @@ class State:
 
     def _save_history(self, exchanges: list[_Exchange], path: str) -> tuple[int, int]:
         """Where a history goes on from the one that was loaded, only its new end is stored."""
-        sql = "SELECT coalesce(max(number) + 1, 0) FROM exchanges WHERE path = ?"
-        ((end,),) = self._store.query(sql, path)
+        end = self._store.count_exchanges(path)
         loaded, first = self._loaded.get(path, ([], 0))
         start = next((i for i, old in enumerate(loaded) if exchanges and old is exchanges[0]), None)
         kept = [] if start is None or first + len(loaded) != end else loaded[start:]
         if kept != exchanges[: len(kept)]:
             kept = []
         for number, exchange in enumerate(exchanges[len(kept) :], end):
-            self._store.put("exchange", path, number, self._store.dump(exchange))
+            self._store.put_exchange(path, number, exchange)
         return end - len(kept), end - len(kept) + len(exchanges)
+
+
+def _exchange(first: Any, *others: Any) -> _Exchange:
+    """Only the first message can have files. msgspec cannot tell that one from a reply."""
+    if isinstance(first, dict) and "files" in first:
+        return Attached(first["text"], tuple(first["files"])), *convert(others, _STORED_EXCHANGE)
+    return tuple(convert([first, *others], _STORED_EXCHANGE))
 
 
 def _key(queue: QueuePlan) -> str:
@@ -229,13 +223,6 @@ def _kept_plans(node: NodePlan) -> list[tuple[str, Plan]]:
         case net.Race(networks=networks):
             return [(f"{node.node.path}[{i}]", racer._plan) for i, racer in enumerate(networks)]
     return []
-
-
-def _binding(stage: ModelNode) -> str:
-    model, settings = stage.settings.model, stage.settings
-    parts = model.provider, model.model, model.prompt, settings.output
-    tools = [tool.spec for tool in stage.tools], stage.servers
-    return hashlib.sha256(repr((parts, tools)).encode()).hexdigest()[:16]
 
 
 def _left_in(saved: _Instance, prefix: str) -> Iterator[str]:

@@ -16,11 +16,11 @@ from kernel._types import unmarked
 from kernel._util import open_plain_nursery
 from kernel.door import Door, Question, Site
 from kernel.errors import OperatorNeeded, RunError, SettingsError
-from kernel.journal._facade import Change, Store, open_store
+from kernel.journal import Change, Store, open_mirrored_store
 from kernel.net._plan import Plan
 
 from ..._compiler import CompileError
-from ..._runtime import assemble, spent_by_run
+from ..._runtime import DurableRunner, spent_by_run
 from .budget import SharedBudget
 from .connection import Connection
 from .mailbox import Mailbox
@@ -101,7 +101,7 @@ class Attempts:
 
         with trio.CancelScope() as scope:
             async with (
-                open_store(None, "create", mirror, changes) as store,
+                open_mirrored_store(changes, mirror) as store,
                 open_plain_nursery() as nursery,
             ):
                 if isinstance(door, SharedBudget):
@@ -120,13 +120,12 @@ class Attempts:
 
 
 async def _run(plan: Plan, door: Door, store: Store, ticket: Ticket) -> Outcome:
-    async with assemble(plan, ticket.job.settings, store=store, door=door) as runner:
-        try:
-            value = unmarked(ticket.value, ticket.files.get) if ticket.files else ticket.value
-            outputs = await runner.run_alone(ticket.number, ticket.line, value)
-            outcome = Outcome("done", outputs)
-        except RunError as error:
-            outcome = Outcome.of(error)
+    runner = DurableRunner(plan, door, ticket.job.settings, store=store)
+    try:
+        value = unmarked(ticket.value, ticket.files.get) if ticket.files else ticket.value
+        outcome = Outcome("done", await runner.job(ticket.number, ticket.line, value))
+    except RunError as error:
+        outcome = Outcome.of(error)
     runner.notices.report_counts()
     await store.sync()  # a query sees only what has been written
     spent = attrs.evolve(spent_by_run(store)[ticket.number], seconds=0)  # the submitter times it

@@ -10,7 +10,7 @@ import msgspec
 
 from kernel._types import marked
 from kernel.errors import BudgetSpent, OperatorNeeded, Reason, RunError, SettingsError
-from kernel.journal._facade import FORMAT
+from kernel.journal import FORMAT
 
 from ..._runtime import Header, RunSettings, Spent
 

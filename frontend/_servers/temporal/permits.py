@@ -13,7 +13,7 @@ from kernel._doors import MADE_UP, variables_of
 from kernel._providers import address, base_url, require
 from kernel.door import InFront, ListTools, Model, Request, ServerCall, Site
 from kernel.errors import SettingsError
-from kernel.journal._facade import FORMAT
+from kernel.journal import FORMAT
 from kernel.net._plan import Plan
 
 from ..._compiler import Files, ir

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import attrs
 from temporalio.client import WorkflowExecutionStatus
 
+from kernel._doors import read_answer
 from kernel.errors import InputError
-from kernel.journal._facade import open_store, to_json
+from kernel.journal import open_mirrored_store
 
-from ..._runtime import TemporalTarget, answer_text, list_questions, open_recording
+from ..._runtime import Recording, TemporalTarget, list_questions, put_answer
 from .connection import Connection, open_connection
 from .messages import Ticket
 from .record import Record
@@ -40,7 +39,7 @@ async def list_remote_questions(target: TemporalTarget) -> list[dict[str, Any]]:
                 run := await connection.loop.run(_waiting_run, connection, id, wait=False)
             ) is not None:
                 async with _open_copy(connection, run) as (ticket, journal):
-                    for question in await _questions(journal):
+                    for question in await list_questions(journal):
                         found.append(
                             question | {"id": f"{id}:{question['id']}", "line": ticket.line}
                         )
@@ -53,11 +52,11 @@ async def answer_remote_question(target: TemporalTarget, question: str, text: st
         # Another answer to the same input may come first, and then this one follows it.
         while id and (run := await connection.loop.run(_waiting_run, connection, id, wait=True)):
             async with _open_copy(connection, run) as (ticket, journal):
-                if number not in [q["id"] for q in await _questions(journal)]:
+                if number not in [q["id"] for q in await list_questions(journal)]:
                     break
-                await answer_text(journal, number, text)
-                async with open_store(journal, "read") as store:
-                    ((value,),) = store.query("SELECT result FROM calls WHERE id = ?", int(number))
+                await put_answer(journal, number, lambda asked: read_answer(text, asked.type))
+                await journal.store.sync()
+                value = journal.store.result(int(number))
             ticket = attrs.evolve(ticket, previous=run.run, answer=(int(number), value))
             # A later run may have finished meanwhile. Resuming this one would undo its work.
             is_latest = run == await connection.loop.run(_waiting_run, connection, id, wait=False)
@@ -90,18 +89,11 @@ async def _waiting_run(connection: Connection, id: str, *, wait: bool) -> _Sourc
 
 
 @asynccontextmanager
-async def _open_copy(connection: Connection, source: _Source) -> AsyncIterator[tuple[Ticket, Path]]:
-    """Copy the run's record to an ordinary journal, whose replay gives each question's type."""
+async def _open_copy(
+    connection: Connection, source: _Source
+) -> AsyncIterator[tuple[Ticket, Recording]]:
+    """Open the run's record as a journal, whose replay gives each question's type."""
     record = Record(connection.client, source.workflow, source.run)
     ticket, changes = await connection.loop.run(record.read)
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "journal")
-        header = "meta", ("program", to_json(ticket.job.header))
-        async with open_store(path, "create", restore=[header, *changes]):
-            pass
-        yield ticket, path
-
-
-async def _questions(journal: Path) -> list[dict[str, Any]]:
-    async with open_recording(journal) as recording:
-        return await list_questions(recording)
+    async with open_mirrored_store(changes) as store:
+        yield ticket, Recording.of(store, ticket.job.header)

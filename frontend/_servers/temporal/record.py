@@ -16,7 +16,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from kernel.errors import RunError
-from kernel.journal._facade import Change
+from kernel.journal import Change
 
 from .messages import PAYLOAD_BYTES, Ticket
 from .runs import open_run

@@ -174,10 +174,8 @@ async def _run(
     @asynccontextmanager
     async def start() -> AsyncIterator[Running]:
         plan = variant.program.prepare(variant.settings).plan
-        async with (
-            runtime.assemble(plan, variant.settings, door=door) as runner,
-            runner.start(progress) as running,
-        ):
+        runner = runtime.Runner(plan, door, variant.settings)
+        async with runner.start(progress) as running:
             if variant.settings.cache is not None:  # or a case might take a later one's replies
                 for value in values:
                     with suppress(InputError):

@@ -11,7 +11,7 @@ from string import Template
 
 from kernel._providers import Prices
 from kernel._util import inert
-from kernel.journal._facade import to_json
+from kernel.journal import to_json
 
 from ..._runtime import Recording
 from ..picture import draw

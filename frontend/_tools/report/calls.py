@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from kernel._util import inert
-from kernel.journal._facade import Call
+from kernel.journal import Attempt
 
 from ..._runtime import Spending
 from .texts import readable
@@ -19,7 +19,7 @@ Step: TypeAlias = dict[str, Any]
 
 
 def call_steps(
-    made: Sequence[Call], spent: Mapping[int, Spending], *, each: bool
+    made: Sequence[Attempt], spent: Mapping[int, Spending], *, each: bool
 ) -> tuple[list[Step], list[Stretch]]:
     """`made` is sorted by start time, and `spent` is by id."""
     spans = [(call.started, call.started + max(call.seconds or 0, 0)) for call in made]
@@ -38,7 +38,7 @@ def call_steps(
     return steps, stretches
 
 
-def _call(call: Call, spent: Spending | None, each: bool) -> Step:
+def _call(call: Attempt, spent: Spending | None, each: bool) -> Step:
     step = {
         "kind": call.kind,
         "name": inert(call.name),
@@ -69,13 +69,13 @@ def _spending(spent: Spending, *, has_reply: bool) -> Step:
     return {}
 
 
-def _status(call: Call) -> str:
+def _status(call: Attempt) -> str:
     if call.status == "suspended":
         return "waiting" if call.kind == "question" else "held back"
     return "interrupted" if call.status == "started" else call.status
 
 
-def _parts(call: Call) -> Iterator[tuple[str, Any]]:
+def _parts(call: Attempt) -> Iterator[tuple[str, Any]]:
     """The call's labelled texts. What came of it is first, as an input may be pages long."""
     if call.status == "done":
         yield "Reply" if call.kind == "model" else "Output", call.said

@@ -14,7 +14,6 @@ from kernel._providers import Prices
 from kernel.agents import Log
 from kernel.door import CallRecord, Site
 from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Stuck, Suspended
-from kernel.journal._facade import calls, run_inputs
 from kernel.net._context import ExpressionFailed
 
 from ..._runtime import Recording, Replayed, early_stop, spending_by_call
@@ -33,13 +32,13 @@ _ENDINGS = {
 async def page_data(recording: Recording, prices: Prices) -> dict[str, Any]:
     """Build the data. Calls are the first steps, by start time."""
     store, each = recording.store, recording.header.each
-    made = sorted(calls(store), key=lambda call: call.started)
+    made = sorted(store.calls(), key=lambda call: call.started)
     steps, stretches = call_steps(made, spending_by_call(store, prices), each=each)
     places = {call.id: place for place, call in enumerate(made)}
     is_alone = each or store.is_session  # each input has a run to itself
     firsts = {}
     for number in range(store.runs):
-        line, values = run_inputs(store, number)
+        line, values = store.printed_inputs(number)
         if each and not values:  # the gap that a bad input has left
             continue
         run = _Run(steps, places, is_alone)

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from kernel._util import inert
-from kernel.journal._facade import from_json, to_json
+from kernel.journal import from_json, to_json
 
 _DEEPEST = 24  # what lies deeper is shown as JSON
 
