@@ -6,7 +6,7 @@ from .._util import late_names
 from .account import Account, Amounts, Ask, Grant
 from .budget import Budget, limits_by_flag
 from .mcp import open_servers, variables_of
-from .output_file import open_output, refuse_to_displace, refuse_to_replace
+from .output_file import open_output, refuse_to_replace
 from .python import ArgumentsMisfit, FunctionFailed, function_failed, result_misfits
 from .samples import Samples
 from .script import MADE_UP, Script, text_of
@@ -15,8 +15,12 @@ from .terminal import Terminal, read_answer, read_typed, unattended
 
 if TYPE_CHECKING:
     from .cache import Cache, Cached
-else:  # Only a run with a cache needs sqlite3.
-    __getattr__, __dir__ = late_names(__name__, {".cache": ["Cache", "Cached"]})
+    from .database import application_of, connect, identify, open_or_copy, refuse_to_displace
+else:  # Only a run with a cache or a journal needs sqlite3.
+    _OF_DATABASES = ["application_of", "connect", "identify", "open_or_copy", "refuse_to_displace"]
+    __getattr__, __dir__ = late_names(
+        __name__, {".cache": ["Cache", "Cached"], ".database": _OF_DATABASES}
+    )
 
 __all__ = [
     "MADE_UP",
@@ -34,9 +38,13 @@ __all__ = [
     "Script",
     "Terminal",
     "Watch",
+    "application_of",
+    "connect",
     "function_failed",
+    "identify",
     "limits_by_flag",
     "open_door",
+    "open_or_copy",
     "open_output",
     "open_servers",
     "read_answer",

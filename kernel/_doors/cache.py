@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
+import sqlite3
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from hashlib import sha256
+from pathlib import Path
 
 import attrs
 import msgspec
@@ -16,23 +19,128 @@ import trio
 
 from .._providers import charge_of, endpoint_of, model_name
 from .._types import files_in, json_schema, marked
+from .._util import create_private
 from ..door import Attached, Charge, Door, Message, ModelCall, Reply, Site, ToolResult
-from ..errors import RunError
+from ..errors import RunError, SettingsError
 from .budget import ModelDoor
-from .cache_file import CacheFile
-from .samples import Asker, Samples
+from .database import connect, identify, open_or_copy, refuse_to_displace
+from .samples import Asker, Sample, Samples
 from .script import Script
+
+FORMAT = 1
+_APPLICATION = 0x506C6D63  # "Plmc"
+_BUSY_SECONDS = 30  # another process holds the lock only for one row
+
+# An id is never used again, as a run remembers those that it has been given.
+_SCHEMA = (
+    "CREATE TABLE replies (id INTEGER PRIMARY KEY AUTOINCREMENT, "
+    "request BLOB NOT NULL, asker TEXT NOT NULL, reply TEXT NOT NULL)",
+    "CREATE INDEX replies_by_request ON replies (request)",
+    f"PRAGMA application_id = {_APPLICATION}",
+    f"PRAGMA user_version = {FORMAT}",
+)
 
 
 class Cache:
-    """An open cache, which any number of runs on one event loop may share."""
+    """A SQLite file of replies, by the hash of their request. Runs and processes may share it.
+
+    Once it is open, a fault of the file costs only savings: it warns once, and misses.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.file = CacheFile(path)
+        """Raises `SettingsError` if the file cannot be made, or is something else."""
         self.hits: Counter[Charge] = Counter()
+        self._name, self._has_warned = os.fspath(path), False
+        refuse_to_displace(path)
+        create_private(path)  # SQLite gives its -wal and -shm files the same mode
+        with ExitStack() as stack:
+            try:
+                self._connection = open_or_copy(stack, self._name, partial(self._open, stack))
+            except (sqlite3.Error, OSError) as error:
+                raise SettingsError(_why_unusable(self._name, error)) from None
+            self.close = stack.pop_all().close
 
-    def close(self) -> None:
-        self.file.close()
+    def _open(self, stack: ExitStack, path: str | os.PathLike[str]) -> sqlite3.Connection:
+        """Only a new file needs the write lock, so one that is locked or read-only still hits."""
+        connection = stack.enter_context(closing(connect(Path(path).absolute(), _BUSY_SECONDS)))
+        connection.text_factory = bytes  # so that a damaged text spoils only its own row
+        execute = connection.execute
+        self._is_writable = path == self._name and os.access(path, os.W_OK)
+        if not self._is_writable:  # a reply that went into a copy would be lost in silence
+            execute("PRAGMA query_only = ON")
+        if (found := identify(connection, path)) is None:
+            execute("BEGIN IMMEDIATE")
+            if (found := identify(connection, path)) is None:
+                for statement in _SCHEMA:
+                    execute(statement)
+            execute("COMMIT")
+        application, version = found or (_APPLICATION, FORMAT)
+        if application != _APPLICATION:
+            raise SettingsError(f"{self._name} is not a cache: name one, or a new file")
+        if version > FORMAT:
+            raise SettingsError(
+                f"the cache {self._name} has format {version}, and this release reads up to "
+                f"{FORMAT}: upgrade plumb-kernel"
+            )
+        with suppress(sqlite3.OperationalError):  # another process is making the same change
+            execute("PRAGMA journal_mode = WAL")
+        execute("PRAGMA synchronous = NORMAL")
+        return connection
+
+    def samples(self, request: bytes) -> list[Sample]:
+        """The id and asker of each reply to a request, oldest first."""
+        sql = "SELECT id, CAST(asker AS TEXT) FROM replies WHERE request = ? ORDER BY id"
+        with self._tolerating_faults():
+            rows = self._connection.execute(sql, [request]).fetchall()
+            return [(id, Asker.parse((text or b"").decode(errors="replace"))) for id, text in rows]
+        return []
+
+    def reply(self, id: int) -> Reply | None:
+        sql = "SELECT CAST(reply AS TEXT) FROM replies WHERE id = ?"
+        with self._tolerating_faults(), suppress(msgspec.DecodeError, UnicodeDecodeError):
+            for (text,) in self._connection.execute(sql, [id]).fetchall():
+                return msgspec.json.decode(text or b"", type=Reply)
+        return None
+
+    def add(self, request: bytes, asker: Asker, reply: Reply) -> int | None:
+        row = request, str(asker), msgspec.json.encode(reply).decode()
+        with self._tolerating_faults():
+            return self._connection.execute(
+                "INSERT INTO replies VALUES (NULL, ?, ?, ?)", row
+            ).lastrowid
+        return None
+
+    def reassign(self, id: int, asker: Asker) -> None:
+        sql = "UPDATE replies SET asker = ? WHERE id = ?"
+        if self._is_writable:  # a hit in a read-only cache is no fault
+            with self._tolerating_faults():
+                self._connection.execute(sql, [str(asker), id])
+
+    def remove(self, id: int) -> None:
+        with self._tolerating_faults():
+            self._connection.execute("DELETE FROM replies WHERE id = ?", [id])
+
+    @contextmanager
+    def _tolerating_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if not self._has_warned:
+                self._has_warned = True
+                message = "the cache %s has failed, so some calls may be paid for again: %s"
+                logging.getLogger("plumb").warning(message, self._name, error)
+                # A wait blocks the whole run, so a lock that is never released gets only one.
+                with suppress(sqlite3.Error):
+                    self._connection.execute("PRAGMA busy_timeout = 0")
+
+
+def _why_unusable(path: str, error: Exception) -> str:
+    match getattr(error, "sqlite_errorcode", None):
+        case sqlite3.SQLITE_CORRUPT:
+            return f"the cache {path} is damaged: delete it to start afresh"
+        case sqlite3.SQLITE_CANTOPEN:
+            return f"cannot open the cache {path}: {error}"
+    return f"cannot use {path} as a cache: {error}"
 
 
 class Cached(ModelDoor):
@@ -48,7 +156,7 @@ class Cached(ModelDoor):
     ) -> None:
         """The runs of a batch share their `samples`, and each has its `number` there."""
         super().__init__(inner)
-        self._cache, self._file, self._script = cache, cache.file, script
+        self._cache, self._script = cache, script
         self._samples = samples or Samples()
         self._input = self._samples.start(number)
 
@@ -58,23 +166,23 @@ class Cached(ModelDoor):
         for id, last, reply in self._free(key, asker):
             self._take(site, id)
             if last != asker:  # a resume skips finished inputs, so only the file can say this
-                self._file.reassign(id, asker)
+                self._cache.reassign(id, asker)
             return self._hit(site, request, reply)
         fresh: Reply = await self.inner.call(site, request)
-        if fresh.stop in ("end", "tools") and (new := self._file.add(key, asker, fresh)):
+        if fresh.stop in ("end", "tools") and (new := self._cache.add(key, asker, fresh)):
             self._take(site, new)
         return fresh
 
     def _free(self, key: bytes, asker: Asker) -> Iterator[tuple[int, Asker, Reply]]:
-        for id, last in self._samples.free(key, asker, self._file.samples):
-            if (reply := self._file.reply(id)) is None:
+        for id, last in self._samples.free(key, asker, self._cache.samples):
+            if (reply := self._cache.reply(id)) is None:
                 self._samples.used.add(id)
             else:
                 yield id, last, reply
 
     def _take(self, site: Site, id: int) -> None:
         self._samples.used.add(id)
-        site.record.forget = partial(self._file.remove, id)
+        site.record.forget = partial(self._cache.remove, id)
 
     def _hit(self, site: Site, request: ModelCall, reply: Reply) -> Reply:
         self._cache.hits[charge_of(request.model, reply.usage)] += 1

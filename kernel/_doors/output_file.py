@@ -8,9 +8,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from io import FileIO
-from pathlib import Path
 from typing import Literal, TypeAlias
 
 from .._util import create_private
@@ -55,25 +54,12 @@ def refuse_to_replace(path: _Path | None, kind: _Kind, reads: Iterable[_Path | i
     raise SettingsError(f"the {kind} {path} would overwrite {what}: name another file")
 
 
-def refuse_to_displace(database: _Path) -> None:
-    """Raise `SettingsError` if another database has a name that this one uses and deletes."""
-    for suffix in "-journal", "-wal", "-lock":  # to look into "-shm" would drop its locks
-        if _is_database(other := os.path.realpath(database) + suffix):
-            raise SettingsError(f"to use {database} would delete {other}: rename one of them")
-
-
 def _is_database(path: str) -> bool:
-    """SQLite does the reading, as to close the file would drop this process's locks on it."""
-    if not (os.path.isfile(path) and os.path.getsize(path) > 1):  # SQLite takes these for empty
+    if not os.path.isfile(path):  # most runs then never load SQLite
         return False
-    import sqlite3
+    from .database import application_of
 
-    address = f"{Path(path).as_uri()}?immutable=1"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as connection:
-        connection.execute("PRAGMA writable_schema = ON")  # a writer may be adding pages
-        connection.execute("PRAGMA application_id")
-        return True
-    return False
+    return application_of(path) is not None
 
 
 def _is_empty_or(kind: _Kind, path: _Path) -> bool:

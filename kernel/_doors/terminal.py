@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import select
-from collections.abc import Iterator
+import socket
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from typing import TypeVar
 
+import attrs
 import msgspec
 import trio
 
@@ -16,7 +21,8 @@ from .._util import inert, per_loop
 from ..door import Question, Site
 from ..errors import InputError, OperatorNeeded
 from ..stm import _simulated
-from .tty import Tty, wait_ready
+
+T = TypeVar("T")
 
 _REMEDY = "run it at a terminal, answer from a --script, or use --journal and `plumb answer`"
 _WORDS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
@@ -47,7 +53,7 @@ async def read_typed() -> bytes:
     It reads in no thread, because one that was blocked in `read` would take the next answer.
     """
     while True:
-        await wait_ready(0)
+        await _wait_ready(0)
         async with _keyboard_lock():
             if select.select([0], [], [], 0)[0]:
                 try:
@@ -70,7 +76,7 @@ class Terminal:
                 raise
 
 
-def _open() -> Tty:
+def _open() -> _Tty:
     if _unattended.get():
         why = "a server has no terminal to ask at: answer from a --script, or use `plumb run`"
         raise OperatorNeeded(f"stuck with 1 question, and {why}")
@@ -79,13 +85,13 @@ def _open() -> Tty:
         raise OperatorNeeded(f"stuck with 1 question, and {why}")
     try:
         # Open the terminal anew, so that making it non-blocking affects no other stream.
-        return Tty(os.open("/dev/tty", os.O_RDWR | os.O_NONBLOCK))
+        return _Tty(os.open("/dev/tty", os.O_RDWR | os.O_NONBLOCK))
     except OSError:
         why = f"no terminal to ask at: {_REMEDY}"
         raise OperatorNeeded(f"stuck with 1 question, and {why}") from None
 
 
-async def _take_answer(terminal: trio.abc.Stream, type: Type) -> Json:
+async def _take_answer(terminal: _Tty, type: Type) -> Json:
     while True:
         await terminal.send_all(b"> ")
         line = b""
@@ -118,7 +124,7 @@ def read_answer(text: str, type: Type) -> Json:
     return check(readings[0])
 
 
-def _close_question(terminal: Tty, words: bytes) -> None:
+def _close_question(terminal: _Tty, words: bytes) -> None:
     """Discard half-typed input, which would leak into the next answer, and print `words`."""
     import termios
 
@@ -137,3 +143,62 @@ def _show(site: Site, question: Question) -> str:
     type = question.type
     form = "" if type is STRING else " [y/n]" if type is BOOL else f" [{show(type)}]"
     return "\n".join([f"\n{site.path} asks:", *shown, f"{question.prompt}{form}\n"])
+
+
+@attrs.frozen
+class _Tty(trio.abc.AsyncResource):
+    """A terminal that is open without blocking."""
+
+    fd: int
+
+    async def send_all(self, data: bytes) -> None:
+        unsent = bytearray(data)
+        while unsent:
+            del unsent[: await self._attempt(lambda: os.write(self.fd, unsent), writing=True)]
+
+    async def receive_some(self) -> bytes:
+        return await self._attempt(lambda: os.read(self.fd, 1 << 16), writing=False)
+
+    async def aclose(self) -> None:
+        trio.lowlevel.notify_closing(self.fd)
+        os.close(self.fd)
+
+    async def _attempt(self, act: Callable[[], T], *, writing: bool) -> T:
+        await trio.lowlevel.checkpoint()
+        while True:
+            try:
+                return act()
+            except BlockingIOError:
+                await _wait_ready(self.fd, writing=writing)
+            except OSError as error:
+                raise trio.BrokenResourceError from error
+
+
+async def _wait_ready(fd: int, *, writing: bool = False) -> None:
+    """Wait until the terminal can be read, or written. The kqueue of macOS refuses /dev/tty."""
+    try:
+        await (trio.lowlevel.wait_writable if writing else trio.lowlevel.wait_readable)(fd)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        await _select_in_thread(fd, writing)
+
+
+async def _select_in_thread(fd: int, writing: bool) -> None:
+    """Closing one end of a socket pair wakes the other, so a cancelled wait frees its thread."""
+    ours, theirs = socket.socketpair()
+    readers, writers = ([], [fd]) if writing else ([fd], [])
+    failures: list[Exception] = []
+
+    def block() -> None:
+        with theirs:
+            try:
+                select.select([theirs.fileno(), *readers], writers, [])
+            except (OSError, ValueError) as error:
+                failures.append(error)
+
+    with ours:
+        threading.Thread(target=block, name="plumb terminal", daemon=True).start()
+        await trio.lowlevel.wait_readable(ours)
+    if failures:
+        raise trio.BrokenResourceError from failures[0]

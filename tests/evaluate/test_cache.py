@@ -1,6 +1,9 @@
+import ctypes
 import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 import time
 from contextlib import closing
 from itertools import count
@@ -9,6 +12,10 @@ from pathlib import Path
 import pytest
 
 import frontend
+from kernel._doors.cache import _hash
+from kernel._doors.script import Script
+from kernel._types import STRING, Field, File, Record
+from kernel.door import Attached, Model, ModelCall, Reply, Site, Tool, ToolCall, ToolResult
 from tests.cli.harness import plumb, spawn
 from tests.support.server import Say, Status
 
@@ -258,13 +265,62 @@ def test_a_damaged_row_is_one_miss(model, text):
 
 def test_a_locked_cache_still_hits_and_is_waited_for_once(model, monkeypatch):
     model.run(ONE, ["old"], *CACHE)
-    monkeypatch.setattr("kernel._doors.cache_file._BUSY_SECONDS", 0.2)
+    monkeypatch.setattr("kernel._doors.cache._BUSY_SECONDS", 0.2)
     with closing(sqlite3.connect("c.db")) as connection:
         connection.execute("BEGIN IMMEDIATE")
         started = time.monotonic()
         result, asked = model.run(ONE, ["old", *map(str, range(40))], "--each", *CACHE)
         assert time.monotonic() - started < 40 * 0.2
     assert (result.code, len(asked), result.err.count("database is locked")) == (0, 40, 1)
+
+
+def obey_file_modes():
+    if os.geteuid() == 0:
+        ctypes.CDLL(None).prctl(24, 1, 0, 0, 0)  # PR_CAPBSET_DROP, of CAP_DAC_OVERRIDE
+
+
+def test_a_cache_in_a_read_only_folder_hits_and_says_that_it_keeps_nothing(tmp_path):
+    (folder := tmp_path / "mounted").mkdir()
+    (source := tmp_path / "p.plumb").write_text(ONE)
+    args = "run", str(source), "--provider", "random", "--text", "--each"
+    args += "--cache", str(folder / "c.db")
+    first = plumb(*args, stdin="old\n")
+    (folder / "c.db").chmod(0o444)
+    folder.chmod(0o555)
+    try:
+        again = subprocess.run(
+            [sys.executable, "-m", "frontend", *args],
+            input="old\nnew\n",
+            capture_output=True,
+            text=True,
+            preexec_fn=obey_file_modes,
+        )
+    finally:
+        folder.chmod(0o755)
+    assert (again.returncode, again.stdout.startswith(first.out)) == (0, True)
+    assert "cache: 1 hit," in again.stderr and "may be paid for again" in again.stderr
+    assert os.listdir(folder) == ["c.db"]
+
+
+def test_every_part_of_a_key_is_encoded_as_in_format_1():
+    file, extra = File("a.png", "image/png", b"x"), {"z": 1, "a": {"y": 1, "b": 2}}
+    url = "http://127.0.0.1:1/v1"
+    turn = (
+        Attached("t", (file,)),
+        Reply("t", "tools", (ToolCall("1", "n", {"z": 1, "a": 2}),), native=[{"k": 1}]),
+        (ToolResult("1", ["w", file]), ToolResult("2", "e", True)),
+    )
+    request = ModelCall(
+        Model("openai", "m", url, "p", 0.5, "low", 3, 10, api="chat", extra=extra),
+        "x",
+        turn,
+        [("h", Reply("y"))],
+        Record((Field("q", STRING),)),
+        (Tool("n", "d", {"type": "object"}),),
+    )
+    script = Script.load({"a": [{"$repeat": {"$after": 1.5, "reply": {"z": 1, "a": 2}}}]})
+    key = _hash(request, script.pick(Site("a", "a", 0)).encoded())
+    assert key.hex() == "46007634ca141ac8e0a4bdf2ec58e2182d1e1fde10147e67ab3ff23144fbd697"
 
 
 def test_a_journal_speaks_of_the_cache_and_of_another_model(model):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import frontend
-from kernel._doors.cache_file import CacheFile
+from kernel._doors.cache import Cache
 from tests.evaluate.test_cache import CACHE, ONE, TWO, VOTERS, numbered
 
 # Every input comes to the same request, and its reply to a request of that input's own.
@@ -84,13 +84,13 @@ def test_a_variant_takes_no_sample_from_a_later_case(model):
 
 
 def test_the_rows_read_grow_only_as_the_equal_inputs_do(monkeypatch):
-    read, samples = [], CacheFile.samples
+    read, samples = [], Cache.samples
 
     def counting(*args):
         read.extend(rows := samples(*args))
         return rows
 
-    monkeypatch.setattr(CacheFile, "samples", counting)
+    monkeypatch.setattr(Cache, "samples", counting)
     for calls in 1, 0:
         records = frontend.compile(ONE).map_sync(["q"] * 200, provider="random", cache="c.db")
         assert {record.calls for record in records} == {calls}
