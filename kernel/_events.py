@@ -88,7 +88,8 @@ class Work:
             for instrument in instruments:
                 if type(self) in instrument.follows:
                     self._followers = self._followers or ExitStack()
-                    self._followers.enter_context(instrument.during(self))
+                    (during := instrument.during(self)).__enter__()
+                    self._followers.callback(during.__exit__, None, None, None)
         except BaseException as error:
             self.end(error=error)
             raise
