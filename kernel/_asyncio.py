@@ -1,19 +1,22 @@
 """How a blocked transaction sleeps under asyncio. Only asyncio's own tasks import this."""
 
-from __future__ import annotations
-
 import asyncio
-from functools import partial
 from typing import Any
 
 from ._threads import now
 from ._waiters import PENDING, Waiter
 
+_owed: dict[Any, tuple[int, tuple[Any, ...]]] = {}  # cancellations by task, for one turn
+
 
 class AsyncioWaiter(Waiter):
     _woken: asyncio.Future[None]
 
-    checkpoint = partial(asyncio.sleep, 0)
+    @staticmethod
+    async def checkpoint() -> None:
+        if _owed and (message := _take_owed(asyncio.current_task())) is not None:
+            raise asyncio.CancelledError(*message)  # before a new timeout takes it for its own
+        await asyncio.sleep(0)
 
     @property
     def is_cancelled(self) -> bool:  # type: ignore[override]
@@ -32,7 +35,8 @@ class AsyncioWaiter(Waiter):
                 raise
             # The commit came first, so the task gets its result, and is cancelled where it next
             # waits. Cancelled at once, a task that now returns the result would lose it.
-            loop.call_soon(_cancel_again, task, requests, cancelled.args)
+            _owed[task] = requests, cancelled.args[:1]
+            loop.call_soon(_cancel_again, task)
         finally:
             if alarm is not None:
                 alarm.cancel()
@@ -42,7 +46,12 @@ class AsyncioWaiter(Waiter):
             self._woken.set_result(None)
 
 
-def _cancel_again(task: asyncio.Task[Any], requests: int, message: tuple[Any, ...]) -> None:
+def _take_owed(task: Any) -> tuple[Any, ...] | None:
     """A timeout whose block has ended meanwhile has withdrawn its request."""
-    if task.cancelling() > requests and task.cancel(*message[:1]):
+    owed = _owed.pop(task, None)
+    return owed[1] if owed and task.cancelling() > owed[0] else None
+
+
+def _cancel_again(task: asyncio.Task[Any]) -> None:
+    if (message := _take_owed(task)) is not None and task.cancel(*message):
         task.uncancel()  # it is still the same request

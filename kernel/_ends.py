@@ -8,7 +8,6 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import nullcontext
 from inspect import iscoroutine, iscoroutinefunction
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
@@ -62,9 +61,8 @@ def suffix(outlet: Out[Any], g: Callable[[Any], Any]) -> BaseOut[Any]:
     again. Unless `g` is async, an outlet that has `read` keeps it, and there `g` is part of the
     transaction.
     """
-    if iscoroutinefunction(g):
-        return Suffixed(outlet, g, TSemaphore(1, name="suffix"))
-    return _TxSuffixed(outlet, g) if isinstance(outlet, TxOut) else Suffixed(outlet, g)
+    is_tx = isinstance(outlet, TxOut) and not iscoroutinefunction(g)
+    return (_TxSuffixed if is_tx else Suffixed)(outlet, g)
 
 
 class BaseIn(SendChannel[A]):
@@ -177,8 +175,8 @@ class Prefixed(BaseIn[C]):
 class Suffixed(BaseOut[D]):
     _outlet: Out[Any]
     _g: Callable[[Any], Any]
-    # Receives take turns at an async `g`, or one could sleep at `_outlet` while a value is held.
-    _turn: TSemaphore | nullcontext[None] = attrs.Factory(nullcontext)
+    # Receives take turns, or one could sleep at `_outlet` while a value is held.
+    _turn: TSemaphore = attrs.Factory(lambda: TSemaphore(1, name="suffix"))
     _held: deque[Any] = attrs.Factory(deque)  # what cancelled receives had taken
 
     async def receive(self) -> D:

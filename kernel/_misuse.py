@@ -1,7 +1,5 @@
 """The errors for wrong uses of the STM. Each names its remedy."""
 
-from __future__ import annotations
-
 from inspect import getcoroutinelocals, iscoroutinefunction
 from typing import Any
 

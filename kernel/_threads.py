@@ -3,11 +3,10 @@
 A *run* is a trio run, known by its token, or an asyncio loop.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Collection
 from typing import Any, Protocol
 
@@ -28,6 +27,7 @@ class Hook(Protocol):
 class ThreadState:
     tx: Any = None  # the attempt that is under way
     hook: Hook | None = None
+    acting: deque[Any] = attrs.Factory(deque)  # served waiters whose `on_commit` calls are due
 
 
 class _Local(threading.local):

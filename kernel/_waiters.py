@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from bisect import bisect_left, insort
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import copy_context
 from itertools import count
@@ -14,12 +14,6 @@ from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 PENDING: Any = object()
 
 _tickets = count()
-
-
-class _Queue(OrderedDict["Waiter", int]):
-    """Waiters, with their tickets, that saw the same object in a variable."""
-
-    is_sorted = True  # only a waiter that has come to read other variables joins out of turn
 
 
 class Waiter:
@@ -39,30 +33,30 @@ class Waiter:
         self.deadline: float | None = None
         self.seen: dict[Any, object] = {}  # by variable. It keeps each value's `id` unique
         self.task: Any = None
-        self.is_due = False  # the commit that is being served has it in line
-        self._is_asleep = False
+        self.is_due = self._is_asleep = False  # due: the commit being served has it in line
 
     def join(self, variables: Iterable[Any]) -> None:
-        """Wait on just these variables, as they are now."""
-        before, self.seen = self.seen, {}
+        """Wait on these variables as they are now, with the others that saw the same objects."""
         for variable in variables:
             value = self.seen[variable] = variable._value
-            if before and before.get(variable, PENDING) is value:
-                continue
             if (queues := variable._waiters) is None:
                 queues = variable._waiters = {}
-            if (queue := queues.get(key := id(value))) is None:
-                queue = queues[key] = _Queue()
+            if (queue := queues.get(id(value))) is None:
+                queues[id(value)] = [(self.ticket, self)]
                 variable._queues += 1
-                self.lags = not (before or variable._queues % 16)
-            elif self.ticket < next(reversed(queue)).ticket:
-                queue.is_sorted = False
-            queue[self] = self.ticket
-        for variable, value in before.items():
-            if not self.seen or self.seen.get(variable, PENDING) is not value:
-                del (queue := variable._waiters[key := id(value)])[self]
-                if not queue:
-                    del variable._waiters[key]
+                self.lags = not variable._queues % 16
+            else:
+                insort(queue, (self.ticket, self))
+
+    def leave(self) -> dict[Any, object]:
+        """Stop waiting, and return what it had seen."""
+        seen, self.seen = self.seen, {}
+        for variable, value in seen.items():
+            if len(queue := variable._waiters[id(value)]) == 1:
+                del variable._waiters[id(value)]
+            else:
+                del queue[0 if queue[0][1] is self else bisect_left(queue, (self.ticket,))]
+        return seen
 
     def sleep(self) -> Awaitable[object]:
         """Sleep until `wake` or the deadline. `Cancelled` is raised only if there is no result."""
@@ -85,13 +79,20 @@ class Waiter:
         self._is_asleep = False
         return Abort.SUCCEEDED
 
+    def fail(self, error: BaseException, handled: BaseException | None) -> None:
+        """Keep `error`, without the link that Python gave it to what the committer is handling."""
+        self.result, self.error, link = None, error, error
+        while link.__context__ not in (None, handled):
+            link = link.__context__
+        link.__context__ = None
+
     def wake(self) -> None:
         if self._is_asleep:
             self._is_asleep = False
             reschedule(self.task)
 
 
-def oldest_stale(variable: Any) -> Waiter | None:
+def oldest_stale(variable: Any) -> Any:
     """The oldest waiter that saw another object in the variable than it holds now.
 
     Without the queues by object, to learn that a channel is empty again for each of a thousand
@@ -99,12 +100,6 @@ def oldest_stale(variable: Any) -> Waiter | None:
     """
     oldest, current = None, id(variable._value)
     for seen, queue in variable._waiters.items():
-        if seen != current:
-            if not queue.is_sorted:
-                for waiter in sorted(queue, key=queue.get):
-                    queue.move_to_end(waiter)
-                queue.is_sorted = True
-            first: Waiter = next(iter(queue))
-            if oldest is None or first.ticket < oldest.ticket:
-                oldest = first
-    return oldest
+        if seen != current and (oldest is None or queue[0] < oldest):
+            oldest = queue[0]
+    return oldest and oldest[1]

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from heapq import heappop, heappush
 from inspect import iscoroutinefunction
+from sys import exception
 from types import CoroutineType
 from typing import Any, Generic, NoReturn, TypeVar, TypeVarTuple, final
 
@@ -240,7 +241,8 @@ def _serve(
     `due` is a heap with the oldest such waiter of each variable. No other is looked at, as that one
     may well put back what the others saw. A waiter's commit changes more, and so the loop goes on.
     """
-    acting = []
+    # An action may commit, and so begin another chain: the outermost call runs the actions of all.
+    acting, is_outermost, handled = state.acting, not state.acting, exception()
     while True:
         for variable in changed:
             if variable._waiters and (waiter := oldest_stale(variable)) and not waiter.is_due:
@@ -249,9 +251,8 @@ def _serve(
         if not due:
             break
         _, waiter = heappop(due)
-        waiter.is_due, changed = False, waiter.seen
+        waiter.is_due, changed = False, waiter.leave()
         if waiter.is_cancelled:
-            waiter.join(())
             continue
         tx = Tx(waiter.run)
         try:
@@ -262,8 +263,7 @@ def _serve(
                 _block(waiter, tx)
                 continue
         except BaseException as error:
-            waiter.result, waiter.error = None, error
-        waiter.join(())
+            waiter.fail(error, handled)
         waiter.wake()
         changed.update(tx._undo)
         if tx._actions:
@@ -272,11 +272,13 @@ def _serve(
         if first is not None and first._actions:
             first._act()
     finally:
-        for waiter, tx in acting:
+        while is_outermost and acting:
+            waiter, tx = acting[0]
             try:
                 waiter.context.run(tx._act)
             except BaseException as error:
-                waiter.error = error
+                waiter.fail(error, handled)
+            acting.popleft()
 
 
 def _block(waiter: Waiter, tx: Tx) -> None:
@@ -288,10 +290,7 @@ def _block(waiter: Waiter, tx: Tx) -> None:
 
 @disable_ki_protection
 def _interruptible(fn: Callable[..., T], tx: Tx, args: tuple[Any, ...]) -> T:
-    # A call with `*` takes the interpreter's slow way, and most have no argument or one.
-    if not args:
-        return fn(tx)
-    return fn(tx, args[0]) if len(args) == 1 else fn(tx, *args)
+    return fn(tx, *args) if args else fn(tx)  # a call with `*` takes the interpreter's slow way
 
 
 def atomically(fn: Callable[[Tx, *Args], T], *args: *Args) -> Coroutine[Any, Any, T]:
@@ -340,8 +339,7 @@ async def _atomically(fn: Callable[..., T], args: tuple[Any, ...]) -> T:
             if waiter.result is PENDING:  # its timer has fired, or has changed
                 _serve(state, {}, [(waiter.ticket, waiter)])
     finally:
-        if waiter.seen:
-            waiter.join(())
+        waiter.leave()
     if waiter.lags and kind is Waiter and state.hook is None:
         await cancel_shielded_checkpoint()
     if waiter.error is not None:

@@ -80,3 +80,21 @@ def test_a_waiter_of_a_closed_loop_takes_nothing():
     loop.close()
     atomically_nowait(box.set, "value")
     assert (box.value, waiter.done()) == ("value", False)
+
+
+def test_a_timeout_that_is_due_does_not_absorb_a_cancellation_that_is_owed():
+    box = TVar(None)
+
+    async def work():
+        await atomically(take, box)
+        async with asyncio.timeout(0):
+            await atomically(take, box)
+
+    async def main():
+        task = await blocked(work())
+        atomically_nowait(box.set, 1)
+        task.cancel()
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    assert asyncio.run(main())
