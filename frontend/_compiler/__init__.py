@@ -18,16 +18,15 @@ from .diagnostics import (
 
 if TYPE_CHECKING:
     from . import ir
-    from .analysis.carrying import carries_values
     from .analysis.flow import all_graphs, private_graphs
-    from .analysis.growing import growing_ports
+    from .analysis.runs import carries_values, growing_ports
     from .analysis.walks import components
     from .check.ends import Stream
     from .check.scope import Definition, Scope
     from .check.settings import SETTINGS
     from .check.types import BUILT_IN_TYPES
     from .choices import Choices, Written
-    from .expressions import Context, TypeTest, compile_constant, text_matching
+    from .expressions import Context
     from .expressions.names import Named, field_names, inside
     from .expressions.narrow import fields_of
     from .expressions.operations import FUNCTIONS, item_type
@@ -46,11 +45,10 @@ else:  # `import frontend` needs only the diagnostics.
     __getattr__, __dir__ = late_names(
         __name__,
         {
-            ".analysis.carrying": ["carries_values"],
             ".analysis.flow": ["all_graphs", "private_graphs"],
-            ".analysis.growing": ["growing_ports"],
+            ".analysis.runs": ["carries_values", "growing_ports"],
             ".analysis.walks": ["components"],
-            ".expressions": ["Context", "TypeTest", "compile_constant", "text_matching"],
+            ".expressions": ["Context"],
             ".choices": ["Choices", "Written"],
             ".check.scope": ["Definition", "Scope"],
             ".check.settings": ["SETTINGS"],
@@ -96,7 +94,6 @@ __all__ = [
     "Source",
     "Span",
     "Stream",
-    "TypeTest",
     "Typing",
     "Written",
     "all_graphs",
@@ -104,7 +101,6 @@ __all__ = [
     "carries_values",
     "collector_paused",
     "columns",
-    "compile_constant",
     "compile_graph",
     "components",
     "concrete",
@@ -124,7 +120,6 @@ __all__ = [
     "private_graphs",
     "read",
     "read_program",
-    "text_matching",
     "tokens",
     "tree",
 ]

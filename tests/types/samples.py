@@ -6,7 +6,8 @@ from functools import cache
 
 from hypothesis import strategies as st
 
-from frontend._compiler.expressions import Context, compile_condition
+from frontend._compiler.expressions import Context
+from frontend._compiler.values import compile_condition
 from kernel._types import File, Known, Map, Misfit, Where, checker, fits, marked, where, widened
 from kernel._types.model import (
     BOOL,

@@ -6,17 +6,14 @@ from collections.abc import Iterator
 
 from .. import ir as ir
 from ..diagnostics import CompileError, Diagnostic, Span
+from ..values.search import Search
 from .deadlock import deadlocks
-from .fields import unread_fields
-from .flow import Flow, private_graphs
-from .futile import futile_tests
-from .gap import gaps
-from .loops import endless_loops
+from .filters import gaps, unpaired_barriers
+from .flow import Flow, inner_graphs
+from .loops import endless_loops, queue_faults
 from .protocols import protocol_faults
-from .queues import queue_faults
-from .search import Search
-from .unpaired import unpaired_barriers
-from .unused import unused_agents
+from .unused import futile_tests, unread_fields, unused_agents
+from .walks import components
 
 
 def analyse(main: ir.Graph) -> tuple[Diagnostic, ...]:
@@ -33,8 +30,8 @@ def analyse(main: ir.Graph) -> tuple[Diagnostic, ...]:
 
 def _diagnose(main: ir.Graph) -> Iterator[Diagnostic]:
     yield from main.warnings
-    flows: dict[ir.Graph, Flow] = {}
-    _gather(main, flows)
+    # Each private graph comes before any graph that runs it.
+    flows = {graph: Flow(graph) for (graph,) in components([main], inner_graphs)}
     search = Search()
     for flow in flows.values():
         yield from (faults := list(protocol_faults(flow)))
@@ -48,12 +45,3 @@ def _diagnose(main: ir.Graph) -> Iterator[Diagnostic]:
         yield from unpaired_barriers(flow, search)
     yield from unread_fields(main, flows)
     yield from endless_loops(flows.values())
-
-
-def _gather(graph: ir.Graph, flows: dict[ir.Graph, Flow]) -> None:
-    """Add each private graph before any graph that runs it."""
-    if graph not in flows:
-        for node in graph.nodes:
-            for private in private_graphs(node.stage):
-                _gather(private, flows)
-        flows[graph] = Flow(graph)

@@ -12,7 +12,7 @@ from .. import ir as ir
 from ..diagnostics import Diagnostic
 from ..ports import CONTROL_IN, CONTROL_OUT
 from .flow import Flow, closing_wire, show_loop
-from .walks import components, loop_from, reach
+from .walks import components, loop_from, walk
 
 _TURN = "<turn>"
 
@@ -66,7 +66,7 @@ def deadlocks(flow: Flow) -> Iterator[Diagnostic]:
                 rule_at(wire.source).feeds.append((rule, name))
     _fire(turns[node] for node in (flow.graph.input, *flow.nodes(ir.Initial)))
     finishing = {rule.node for rule in steps.values() if rule.fires and rule.ends_a_round}
-    needed = reach((turns[node] for node in (flow.graph.output, *flow.nodes(ir.Barrier))), before)
+    needed = set(walk((turns[n] for n in (flow.graph.output, *flow.nodes(ir.Barrier))), before))
     # Causes come first, and each is then taken as mended, so that its effects are not reported.
     pending = [rules]
     while pending:

@@ -1,206 +1,239 @@
-"""Filters as tests of a stream's values: what they read, and which constants they know."""
+"""`warning[gap]` and `warning[unpaired]`: values that filters let through, or hold back."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import islice
-from typing import assert_never
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import takewhile
 
 import attrs
 
-from kernel._types import (
-    Atom,
-    Json,
-    Known,
-    List,
-    Map,
-    Record,
-    Text,
-    Tuple,
-    Type,
-    Union,
-    Variable,
-    Where,
-    parts,
-)
+from kernel._types import Type, preview
 
 from .. import ir as ir
-from ..diagnostics import CompileError
-from ..expressions import Context, TypeTest, compile_constant
-from ..syntax import tree
-from .flow import Flow, is_relay
+from ..diagnostics import Diagnostic
+from ..expressions import spelling
+from ..values.search import Search, Test
+from .flow import Flow, carries_data, is_relay
+from .walks import walk
 
-_COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
-_LOOK_BACK = 64
-_LONGEST = 10_000  # of a string or list that is made up to have a length
-_MOST_PARTS = 2_000  # of the type in an `is`, which may be exponentially large as a tree
-
-
-@attrs.frozen
-class Test:
-    """A filter, and what the ports on the way to it do to a value."""
-
-    filter: ir.Filter
-    vias: tuple[ir.Function, ...]
-
-    def passes(self, value: Json) -> bool:
-        for via in self.vias:
-            value = via(value)
-        return bool(self.filter.function(value))
+_LOOK_BACK = 64  # for the filters before a stream
+_LONGEST_SIDE = 256  # from a barrier back to its fork
+_LISTED = 8
+# Streams that merge are each followed down the same wires, so some limit must keep that linear.
+_STEPS_PER_WIRE = 64
 
 
 @attrs.frozen
-class Stream:
+class _Stream:
     """The values of `type` that pass every guard, and then go through `vias`."""
 
     type: Type
     guards: tuple[Test, ...] = ()
     vias: tuple[ir.Function, ...] = ()
 
-    def along(self, wires: Sequence[ir.Wire]) -> Stream:
+    def along(self, wires: Sequence[ir.Wire]) -> _Stream:
         """What is left after these wires, and the relays and filters that they lead to."""
         guards, vias = self.guards, self.vias
         for wire in wires:
             vias += (wire.via,) if wire.via else ()
             if isinstance(stage := wire.target.node.stage, ir.Filter):
-                guards += (Test(stage, vias),)
-        return Stream(self.type, guards, vias)
+                guards += (Test(stage.expression, (*vias, stage.function)),)
+        return _Stream(self.type, guards, vias)
 
 
-def stream_at(flow: Flow, port: ir.Port) -> Stream | None:
+def _stream_at(flow: Flow, port: ir.Port) -> _Stream | None:
     """What leaves the port, given the filters before it. None if that is too far to look."""
     wires: list[ir.Wire] = []
-    while keeps_values(node := port.node) and len(flow.entering[node]) == 1:
+    while _keeps_values(node := port.node) and len(flow.entering[node]) == 1:
         if len(wires) == _LOOK_BACK:
             return None
         wires += flow.entering[node]
         port = wires[-1].source
-    if isinstance(node.stage, ir.Filter):
-        return Stream(node.stage.input_type, (Test(node.stage, ()),)).along(wires[::-1])
-    return Stream(node.outputs[port.name]).along(wires[::-1])
+    if isinstance(stage := node.stage, ir.Filter):
+        guard = Test(stage.expression, (stage.function,))
+        return _Stream(stage.input_type, (guard,)).along(wires[::-1])
+    return _Stream(node.outputs[port.name]).along(wires[::-1])
 
 
-def keeps_values(node: ir.Node) -> bool:
+def _keeps_values(node: ir.Node) -> bool:
     return is_relay(node) or isinstance(node.stage, ir.Filter)
 
 
+def gaps(flow: Flow, search: Search) -> Iterator[Diagnostic]:
+    filters = flow.nodes(ir.Filter)
+    if len(filters) < 2:
+        return
+
+    def relays_before(node: ir.Node) -> list[ir.Node]:
+        return [wire.source.node for wire in flow.entering[node] if is_relay(wire.source.node)]
+
+    def data_before(node: ir.Node) -> list[ir.Node]:
+        sources = (wire.source.node for wire in flow.entering[node] if carries_data(wire))
+        return [source for source in sources if not isinstance(source.stage, ir.Barrier)]
+
+    splitter = _Splitter(
+        flow,
+        set(walk(filters, relays_before)),
+        set(walk([flow.graph.output], data_before)),
+        _STEPS_PER_WIRE * len(flow.graph.wires),
+    )
+    for port in dict.fromkeys(wire.source for wire in flow.graph.wires):
+        if port.node is flow.graph.input or not is_relay(port.node):
+            branches = splitter.branches(port)
+            if len(branches) > 1 and (stream := _stream_at(flow, port)):
+                yield from _gap(stream, branches, search)
+
+
 @attrs.define(eq=False, repr=False)
-class Probe:
-    """What tests ask about one place in a value."""
+class _Splitter:
+    flow: Flow
+    filtering: set[ir.Node]  # filters, and the relays that lead straight to one
+    delivering: set[ir.Node]  # those whose data reaches the output with no barrier to wait at
+    steps: int
 
-    constants: list[Json] = attrs.Factory(list)
-    parts: dict[str | int, Probe] = attrs.Factory(dict)
-    whole: bool = False  # all that lies inside it matters too
-    lengths: list[int] = attrs.Factory(list)  # those that are worth trying
+    def branches(self, port: ir.Port) -> list[tuple[ir.Wire, ...]]:
+        """The way to each filter on the port's stream, or none if its values go on unfiltered.
 
-    def at(self, step: str | int) -> Probe:
-        return self.parts.setdefault(step, Probe())
+        Of the wires before the last, a way keeps only those that change a value.
+        """
+        leaving = self.flow.leaving
+        ways: list[tuple[ir.Wire, ...]] = [(wire,) for wire in self.flow.out_of(port)]
+        found, seen = [], set()
+        for way in ways:
+            wire = way[-1]
+            node = wire.target.node
+            self.steps -= len(way)
+            if self.steps < 0:
+                return []
+            if node not in self.filtering:
+                if node in self.delivering and (
+                    wire.target.name == "in" or isinstance(node.stage, ir.Protocol)
+                ):
+                    return []
+            elif node not in seen:
+                seen.add(node)
+                if is_relay(node):
+                    before = way if wire.via else way[:-1]
+                    ways += [(*before, following) for following in leaving[node]]
+                else:
+                    found.append(way)
+        return found
 
-    def note(self, expr: tree.Expr) -> bool:
-        """Take in a condition. False if it does more than compare fields with constants."""
-        match expr:
-            case tree.Unary(operator="not"):
-                return self.note(expr.operand)
-            case tree.Binary(operator="and" | "or"):
-                return self.note(expr.left) & self.note(expr.right)
-            case tree.If():
-                return self.note(expr.condition) & self.note(expr.then) & self.note(expr.otherwise)
-            case tree.Binary(operator=operator) if operator in _COMPARISONS:
-                for field, other in (expr.left, expr.right), (expr.right, expr.left):
-                    if (constant := _constant(other)) and (place := self._place(field)):
-                        place.add_constant(*constant)
-                        return True
-                    if constant and (place := self._measured(field)):
-                        place.lengths += _lengths_near(*constant)
-                        return True
-            case TypeTest() if place := self._place(expr.operand):
-                place.add_type(expr.tested)
-                return True
-            case _ if place := self._place(expr):
-                place.add_constant(True)
-                return True
-        return bool(_constant(expr))
 
-    def add_constant(self, value: Json) -> None:
-        self.constants.append(value)
-        if isinstance(value, dict | list):
-            self.whole = True
-            for step, part in value.items() if isinstance(value, dict) else enumerate(value):
-                self.at(step).add_constant(part)
+def _gap(stream: _Stream, ways: list[tuple[ir.Wire, ...]], search: Search) -> Iterator[Diagnostic]:
+    ways.sort(key=lambda way: way[-1].span.start)
+    tests = [stream.along(way).guards[-1] for way in ways]
+    if not all(test.probe for test in tests):
+        return
+    example = search.find(stream.type, stream.guards, tests)
+    if example and _differ(stream, tests, search):
+        shown = _shown([way[-1].target.node for way in ways])
+        yield Diagnostic(
+            "gap",
+            f"the value {preview(example.value)} passes none of the filters that split this stream",
+            ways[0][-1].span,
+            "\n".join(
+                [
+                    *(f"it fails {one}" for one in shown),
+                    "widen one; or to drop such values on purpose, add `filter(...) ; discard`",
+                ]
+            ),
+            "warning",
+        )
 
-    def add_type(self, type: Type) -> None:
-        pending = [(self, type)]
-        for probe, type in islice(pending, _MOST_PARTS):
-            probe.whole = True
-            match type:
-                case Text(value):
-                    probe.add_constant(value)
-                case Union(options):
-                    pending += [(probe, option) for option in options]
-                case Record(fields):
-                    pending += [(probe.at(field.name), field.type) for field in fields]
-                case List() | Tuple():
-                    pending += [(probe.at(n), item) for n, item in enumerate(parts(type))]
-                case Where(base, condition):
-                    probe.note(condition.syntax)
-                    pending.append((probe, base))
-                case Atom() | Map() | Known() | Variable():
-                    pass
-                case _:
-                    assert_never(type)
 
-    def copy(self) -> Probe:
-        parts = {step: part.copy() for step, part in self.parts.items()}
-        return Probe([*self.constants], parts, self.whole, [*self.lengths])
+def _differ(stream: _Stream, tests: list[Test], search: Search) -> bool:
+    """Filters that pass the same values select them for several readers, and split nothing."""
+    return any(
+        search.find(stream.type, (*stream.guards, passed), [failed])
+        for other in tests[1:]
+        for passed, failed in ((other, tests[0]), (tests[0], other))
+    )
 
-    def has_lengths(self) -> bool:
-        return bool(self.lengths) or any(part.has_lengths() for part in self.parts.values())
 
-    def _measured(self, expr: tree.Expr) -> Probe | None:
-        match expr:
-            case tree.Call(function=tree.Name(text="length"), arguments=[argument]):
-                return self._place(argument)
+def unpaired_barriers(flow: Flow, search: Search) -> Iterator[Diagnostic]:
+    for node in flow.graph.nodes:
+        if isinstance(kind := node.stage, ir.Barrier) and not (kind.matched or kind.arrival):
+            found = (_compare(flow, search, *fork) for fork in _forks(flow, node))
+            if diagnostic := next(filter(None, found), None):
+                yield diagnostic
+
+
+def _forks(flow: Flow, barrier: ir.Node) -> Iterator[tuple[list[ir.Wire], list[ir.Wire]]]:
+    """Pairs of ways from one port to two sides of the barrier, with no merge on either."""
+    ways = [wires for wires in flow.awaited(barrier).values() if len(wires) == 1]  # backwards
+    passed: dict[ir.Port, tuple[list[ir.Wire], int]] = {}
+    apart = len(ways)
+    # In step, so that two short branches meet without a walk up all that lies before them.
+    for length in range(1, _LONGEST_SIDE):
+        if apart < 2 or not ways:
+            return
+        for way in ways:
+            port = way[-1].source
+            other, end = passed.setdefault(port, (way, length))
+            if other is not way:
+                apart -= 1
+                yield other[:end][::-1], way[::-1]
+            elif end == length and port.name == "out" and port.node is not barrier:
+                wires = next(iter(flow.awaited(port.node).values()), [])
+                way += wires if len(wires) == 1 else []
+        ways = [way for way in ways if len(way) > length]
+
+
+def _compare(
+    flow: Flow, search: Search, one: list[ir.Wire], other: list[ir.Wire]
+) -> Diagnostic | None:
+    if _conditions_on(one) == _conditions_on(other):
         return None
+    lone = "a value that passes only one side"
+    direct = [list(takewhile(lambda w: _keeps_values(w.target.node), way)) for way in (one, other)]
+    stream = _stream_at(flow, one[0].source)
+    if stream and _filters_on([*direct[0], *direct[1]]) == _filters_on([*one, *other]):
+        left, right = (stream.along(way) for way in direct)
+        own = len(stream.guards)
+        if all(test.is_exact for test in left.guards[own:] + right.guards[own:]):
+            examples = (
+                search.find(stream.type, passing.guards, [test])
+                for passing, failing in ((left, right), (right, left))
+                for test in failing.guards[own:]
+            )
+            if (example := next(filter(None, examples), None)) is None:
+                return None
+            lone = f"{lone}, such as {preview(example.value)},"
+    shown = {way[-1].target.name: ", ".join(_shown(_filters_on(way))) for way in (one, other)}
+    sides = [f"`{name}` is behind {filters or 'no filter'}" for name, filters in shown.items()]
+    return Diagnostic(
+        "unpaired",
+        "the sides of this barrier come from one source through different filters",
+        max((way[-1].span for way in (one, other)), key=lambda span: span.start),
+        "\n".join(
+            [
+                *sorted(sides),
+                f"{lone} has no partner, and is stuck",
+                "filter before the split or after the barrier; to take either side, use `merge`",
+                "`barrier(matched)` drops such a value, and `barrier(arrival)` pairs across inputs",
+            ]
+        ),
+        "warning",
+    )
 
-    def _place(self, expr: tree.Expr) -> Probe | None:
-        match expr:
-            case tree.This():
-                return self
-            case tree.Variable():
-                return self.at(expr.name)
-            case tree.Access() if owner := self._place(expr.target):
-                return owner.at(expr.field.text)
-            case tree.Index(index=tree.Literal(value=int() | str() as i)) if owner := self._place(
-                expr.target
-            ):
-                return owner.at(i)
-            case tree.Binary(operator="??") if _constant(expr.right):
-                return self._place(expr.left)
-        return None
+
+def _filters_on(way: Sequence[ir.Wire]) -> list[ir.Node]:
+    return [wire.target.node for wire in way if isinstance(wire.target.node.stage, ir.Filter)]
 
 
-def is_searchable(test: Test) -> bool:
-    return Probe().note(test.filter.expression)
+def _conditions_on(way: Sequence[ir.Wire]) -> set[Hashable]:
+    """Each filter, with whoever made the values that it judges: two agents may answer apart."""
+    found: set[Hashable] = set()
+    maker = None
+    for node in (wire.target.node for wire in way):
+        if isinstance(node.stage, ir.Filter):
+            found.add((spelling(node.stage.expression), maker))
+        elif not _keeps_values(node) and not isinstance(node.stage, ir.Map | ir.Barrier):
+            maker = node
+    return found
 
 
-def is_exact(test: Test) -> bool:
-    """Whether a search that finds nothing proves that there is nothing."""
-    probe = Probe()
-    return probe.note(test.filter.expression) and not probe.has_lengths()
-
-
-def _lengths_near(constant: Json) -> list[int]:
-    middle = int(constant) if isinstance(constant, int | float) else 0
-    return [0, *(n for n in (middle, middle + 1, middle - 1) if 0 < n <= _LONGEST)]
-
-
-def _constant(expr: tree.Expr) -> list[Json]:
-    """The value of the expression, alone in a list, or nothing if it is not a constant."""
-    if isinstance(expr, tree.Literal):
-        return [expr.value]
-    if isinstance(expr, tree.This | tree.Variable):
-        return []
-    try:
-        return [compile_constant(expr, Context())[1]]
-    except CompileError:
-        return []
+def _shown(filters: Sequence[ir.Node]) -> list[str]:
+    shown = [f"`{' '.join(n.span.text[:200].split())}` ({n.span.where})" for n in filters[:_LISTED]]
+    return shown + [f"{len(filters) - _LISTED} more"] * (len(filters) > _LISTED)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from .. import ir as ir
+from .walks import walk
 
 _LISTED = 8
 
@@ -31,6 +32,13 @@ class Flow:
         for wire in self.graph.wires:
             wires.setdefault(wire.target, []).append(wire)
         return wires
+
+    def after(self, node: ir.Node) -> list[ir.Node]:
+        return [wire.target.node for wire in self.leaving[node]]
+
+    def reached(self, start: ir.Node, until: ir.Node) -> set[ir.Node]:
+        """The nodes that a value from `start` may come to before it is at `until`."""
+        return set(walk([start], lambda node: (n for n in self.after(node) if n is not until)))
 
     def nodes(self, stage: type[ir.Stage]) -> list[ir.Node]:
         return [node for node in self.graph.nodes if isinstance(node.stage, stage)]
@@ -104,17 +112,10 @@ def _depth(wire: ir.Wire) -> int:
     return sum(a == b for a, b in zip(*ends, strict=False))
 
 
-def show_filters(filters: Sequence[ir.Node]) -> list[str]:
-    shown = [f"`{' '.join(n.span.text[:200].split())}` ({n.span.where})" for n in filters[:_LISTED]]
-    return shown + [f"{len(filters) - _LISTED} more"] * (len(filters) > _LISTED)
+def inner_graphs(graph: ir.Graph) -> list[ir.Graph]:
+    return [inner for node in graph.nodes for inner in private_graphs(node.stage)]
 
 
 def all_graphs(graph: ir.Graph) -> list[ir.Graph]:
     """The graph, and each private one inside it, once."""
-    graphs, seen = [graph], {graph}
-    for each in graphs:
-        for inner in (inner for node in each.nodes for inner in private_graphs(node.stage)):
-            if inner not in seen:
-                seen.add(inner)
-                graphs.append(inner)
-    return graphs
+    return list(walk([graph], inner_graphs))

@@ -13,7 +13,6 @@ from .. import ir as ir
 from ..diagnostics import CompileError, Diagnostic, Span, error
 from ..ports import CONTROL_IN, CONTROL_OUT
 from .flow import Flow
-from .walks import reach
 
 _ANSWERS = {"in": "out", CONTROL_IN: CONTROL_OUT}  # each message gets exactly one
 _ASKS = {"tool_in": "tool_out", "oitl_in": "oitl_out"}  # here an agent speaks first
@@ -123,23 +122,14 @@ class _Checker:
                 if isinstance(node.stage, ir.Pass) and node.stage.word == "input"
                 if self._peer(node) == peer
             ]
-        if len(inputs) != 1 or peer is graph or last.node not in self._behind(first.node):
+        behind = self.flow.reached(first.node, until=self.node)
+        if len(inputs) != 1 or peer is graph or last.node not in behind:
             name = self.node.name
             message = f"`{name}` sends to {_spelt(first)}, but is answered by {_spelt(last)}"
             raise error(
                 "protocol", message, self.flow.out_of(last)[0].span, "both must be its peer"
             )
         return inputs[0]
-
-    def _behind(self, start: ir.Node) -> set[ir.Node]:
-        """The nodes that a message may reach before it comes back to the protocol."""
-
-        def after(node: ir.Node) -> list[ir.Node]:
-            return [
-                w.target.node for w in self.flow.leaving[node] if w.target.node is not self.node
-            ]
-
-        return reach([start], after)
 
     def _on_the_way(self, node: ir.Node) -> ir.Node:
         match node.stage:

@@ -8,15 +8,16 @@ from typing import TypeVar
 V = TypeVar("V")
 
 
-def reach(starts: Iterable[V], after: Callable[[V], Iterable[V]]) -> set[V]:
-    reached = set(starts)
-    pending = list(reached)
-    while pending:
-        for vertex in after(pending.pop()):
-            if vertex not in reached:
-                reached.add(vertex)
-                pending.append(vertex)
-    return reached
+def walk(starts: Iterable[V], after: Callable[[V], Iterable[V]]) -> Iterator[V]:
+    """The starts and all that they lead to, each once, the nearest first."""
+    pending = list(dict.fromkeys(starts))
+    seen = set(pending)
+    for vertex in pending:
+        yield vertex
+        for following in after(vertex):
+            if following not in seen:
+                seen.add(following)
+                pending.append(following)
 
 
 def components(vertices: Iterable[V], after: Callable[[V], Iterable[V]]) -> Iterator[list[V]]:

@@ -32,10 +32,11 @@ from kernel._types import (
 )
 
 from ..diagnostics import Diagnostic, Span, error
-from ..expressions import Constants, Context, compile_condition, inside, no_constants
+from ..expressions import Constants, Context, inside, no_constants
 from ..ports import MESSAGE, REASON
 from ..syntax import tree
 from ..syntax.limits import too_deep
+from ..values import compile_condition
 from .order import dependency_order
 from .report import Report
 

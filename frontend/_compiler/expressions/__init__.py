@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from functools import cached_property
 
 import attrs
 
-from kernel._types import NEVER, Condition, Json, Type, nesting, show, widened
+from kernel._types import NEVER, Json, Type, widened
 
 from ..diagnostics import Diagnostic, error
 from ..syntax import tree
 from .constants import FAILURES, check_patterns, known, with_constants
 from .emit import function_of
-from .guess import Guesser
 from .infer import Inference
 from .names import (
     UNKNOWN,
     Constant,
     Constants,
-    Named,
     Resolve,
     Resolver,
     TypeTest,
@@ -31,8 +28,6 @@ from .names import (
     spelling,
 )
 from .narrow import THIS, Scope
-from .patterns import text_matching
-from .runtime import to_json
 from .typed_tree import Typing
 
 __all__ = [
@@ -43,7 +38,6 @@ __all__ = [
     "TypeTest",
     "Typed",
     "Typing",
-    "compile_condition",
     "compile_constant",
     "compile_filter",
     "compile_map",
@@ -51,10 +45,7 @@ __all__ = [
     "inside",
     "no_constants",
     "spelling",
-    "text_matching",
 ]
-
-_STRING_OR_GAP = r'(?s)(""".*?"""|"(?:\\.|[^"\\])*")|(?:\s|#[^\n]*|\(\*.*?\*\))+'
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -120,35 +111,8 @@ def compile_constant(expr: tree.Expr, context: Context) -> tuple[Type, Json]:
     return known(typing.type, lambda: value), value
 
 
-def compile_condition(expr: tree.Expr, base: Type, context: Context) -> Condition:
-    """The condition of `base where expr`. A value on which it fails does not meet it."""
-    typed = compile_filter(expr, base, context)
-    test = typed.function if has_value(typed.expression) else lambda _: True
-
-    def holds(value: Json) -> bool:
-        try:
-            return bool(test(value))
-        except FAILURES:
-            return False
-
-    meanings, depth = {}, 1
-    for node in inside(typed.expression):
-        if isinstance(node, Named) and has_value(node):
-            meanings[node.name] = to_json(node.value)
-        elif isinstance(node, TypeTest):
-            meanings[_one_line(node.type)] = show(node.tested)
-            depth = max(depth, 1 + expr.depth + nesting(node.tested))
-    legend = ", ".join(f"{name} = {text}" for name, text in meanings.items() if name != text)
-    key, guess = spelling(typed.expression), Guesser(typed.typing)
-    return Condition(key, _one_line(expr), legend, depth, holds, guess, typed.expression)
-
-
 def _start(expr: tree.Expr, input: Type | None, context: Context) -> tuple[Typing, Scope]:
     errors: list[Diagnostic] = []
     typing = Typing(Resolver(context.resolve, context.constants, errors).resolved(expr), errors)
     context.note(expr, typing, input)
     return typing, {} if input is None else {THIS: widened(input)}
-
-
-def _one_line(syntax: tree.Syntax) -> str:
-    return re.sub(_STRING_OR_GAP, lambda found: found[1] or " ", syntax.span.text)

@@ -11,10 +11,10 @@ import attrs
 from kernel._types import Json, Record, Union, shapes, union
 
 from ..._compiler import ir, tree
+from ..._compiler.values.solve import Aim
 from ..._runtime import Compiled
 from .author import Improviser
 from .shrink import shrink
-from .solve import Aim
 from .survey import survey
 from .trial import Result, Sandbox, Trial
 

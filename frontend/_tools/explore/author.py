@@ -12,9 +12,9 @@ from kernel._types import STRING, Json, Misfit, make_value
 from kernel.door import ModelCall, Question, Site
 from kernel.errors import Reason
 
-from .solve import Aim, pins_of
+from ..._compiler.values.solve import Aim, pins_of
+from ..._compiler.values.terms import Origin, Slot
 from .survey import Survey
-from .terms import Origin, Slot
 from .trial import Line
 
 _FREE_CALLS = 30  # in one run; later ones try to end it

@@ -21,8 +21,8 @@ from kernel._types import (
 from kernel.errors import Reason, SettingsError
 
 from ..._compiler import ir, private_graphs
-from .solve import Aim, both, distinct, neighbours, solve
-from .terms import MOST_PARTS, Constant, Origin, Reader, Shape, Slot, Term, part, parts_in
+from ..._compiler.values.solve import MOST_PARTS, Aim, Solver, both, distinct, neighbours, parts_in
+from ..._compiler.values.terms import Constant, Origin, Reader, Shape, Slot, Term, part
 
 _MOST_PER_WIRE = 12  # this limit also ends the survey of a loop
 _MOST_GUARDS = 6
@@ -101,6 +101,7 @@ class _Surveyor:
         self.paths: set[str] = set()
         self.guarded: set[str] = set()
         self.discards: set[ir.Node] = set()
+        self._solver = Solver()
         self._indexed: set[tuple[ir.Graph, bool]] = set()
         # The output of a private process leads to a port "done" of each node that runs it.
         self._wires: dict[ir.Port, dict[ir.Port, int]] = defaultdict(dict)
@@ -146,7 +147,7 @@ class _Surveyor:
                 self._send(node, self._read(stage, flow), guards)
             case ir.Filter():
                 # Go on even if the filter looks impossible: a counter starts as a constant.
-                passing = both(guards, solve(self._read(stage, flow), True))
+                passing = both(guards, self._solver.solve(self._read(stage, flow), True))
                 self._send(node, term, passing or guards)
             case ir.Barrier():
                 for terms, joint in self._meet(port, flow, list(node.inputs)):
@@ -199,7 +200,7 @@ class _Surveyor:
         term = reader.read(stage.expression, {".": flow.term})
         for test in [*reader.tests, *[term] * isinstance(stage, ir.Filter)]:
             for truth in True, False:
-                self.aims += both(flow.guards, solve(test, truth))
+                self.aims += both(flow.guards, self._solver.solve(test, truth))
         return term
 
     def _reply(self, node: ir.Node, guards: list[Aim]) -> None:

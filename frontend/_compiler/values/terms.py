@@ -4,35 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from random import Random
 from typing import Literal, TypeAlias
 
 import attrs
 
-from kernel._types import (
-    Json,
-    Misfit,
-    Path,
-    Type,
-    layers,
-    make_value,
-    memoised,
-    options,
-    parts,
-)
+from kernel._types import Json, Path, Type
 
-from ..._compiler import CompileError, Context, Span, TypeTest, compile_constant, tree
+from ..diagnostics import CompileError, Span
+from ..expressions import Context, TypeTest, compile_constant
+from ..expressions.constants import is_constant
+from ..syntax import tree
 
 # Maps in a row can double a term each. Past these sizes it is given up as unknown.
 _MOST_OPERATIONS = 2000
 _DEEPEST = 120
 _LONGEST_CONSTANT = 10_000
-MOST_PARTS = 10_000  # of a type whose values are made up
 
 
 @attrs.frozen
 class Origin:
-    """Something that the explorer makes up. `name` is a node's path, or a tool's name."""
+    """Something that is made up. `name` is a node's path, or a tool's name."""
 
     kind: Literal["input", "reply", "tool", "failure"]
     name: str
@@ -45,12 +36,12 @@ class Slot:
     path: Path = ()
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Constant:
-    value: Json
+    value: Json  # or a type, as the second operand of "is"
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Shape:
     """A record or a list with these parts, and otherwise those of `rest`."""
 
@@ -58,7 +49,7 @@ class Shape:
     rest: Term = None
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Operation:
     name: str  # an operator, a function, "if", or "for" (of an item, its source and its condition)
     operands: tuple[Term, ...]
@@ -73,14 +64,12 @@ def operation(name: str, *operands: Term) -> Term:
     inner = [operand for operand in operands if isinstance(operand, Operation)]
     size = 1 + sum(operand.size for operand in inner)
     depth = 1 + max((operand.depth for operand in inner), default=0)
-    return (
-        Operation(name, operands, size, depth)
-        if size < _MOST_OPERATIONS and depth < _DEEPEST
-        else None
-    )
+    is_small = size < _MOST_OPERATIONS and depth < _DEEPEST
+    return Operation(name, operands, size, depth) if is_small else None
 
 
 def part(term: Term, step: str | int) -> Term:
+    """A field or an item. That of an operation is only a guess."""
     while isinstance(term, Shape):
         if step in term.parts:
             return term.parts[step]
@@ -91,21 +80,22 @@ def part(term: Term, step: str | int) -> Term:
         case Constant(value):
             with suppress(LookupError, TypeError):
                 return Constant(value[step])
-        case Operation("for", (item, _, _)):
+        case Operation("for", (item, _, _)) | Operation("split", (item, _)):
             return item
         case Operation("if", (condition, then, otherwise)):
             return operation("if", condition, part(then, step), part(otherwise, step))
-        case Operation("??" | "split", (value, _)):
-            return value if term.name == "split" else part(value, step)
+        case Operation("??", (value, _)):
+            return part(value, step)
     return None
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Reader:
     """Reads expressions as terms, and notes what is worth making true or false on the way."""
 
-    constants: list[Json]
+    constants: list[Json] = attrs.Factory(list)
     tests: list[Term] = attrs.Factory(list)
+    has_guessed: bool = False  # then a term may not mean just what its expression does
 
     def read(self, expr: tree.Expr, scope: Mapping[str, Term]) -> Term:
         """`scope` has the value under ".", and the variables of comprehensions."""
@@ -116,18 +106,17 @@ class Reader:
                 return self._constant(value)
             case tree.Variable(name=name):
                 return scope[name] if name in scope else part(scope["."], name)
+            case _ if is_constant(expr):
+                return self._computed(expr)
             case tree.Access():
-                return part(self.read(expr.target, scope), expr.field.text)
+                return self._part(self.read(expr.target, scope), expr.field.text)
             case tree.Index():
                 return self._index(self.read(expr.target, scope), self.read(expr.index, scope))
             case tree.RecordExpr():
                 fields = {entry.name.text: self.read(entry.value, scope) for entry in expr.entries}
-                values = _values(*fields.values())
-                return (
-                    Shape(dict(fields.items()))
-                    if values is None
-                    else Constant(dict(zip(fields, values, strict=True)))
-                )
+                if (values := _values(*fields.values())) is None:
+                    return Shape(dict(fields.items()))
+                return Constant(dict(zip(fields, values, strict=True)))
             case tree.ListExpr() | tree.TupleExpr():
                 items = [self.read(item, scope) for item in expr.items]
                 values = _values(*items)
@@ -140,12 +129,8 @@ class Reader:
             case tree.If():
                 branches = self.read(expr.then, scope), self.read(expr.otherwise, scope)
                 return operation("if", self._test(expr.condition, scope), *branches)
-            case tree.Is():
-                assert isinstance(expr, TypeTest)
-                operand = self.read(expr.operand, scope)
-                for layer in (layer for one in options(expr.tested) for layer in layers(one)):
-                    self._test(layer.condition.syntax, {".": operand})
-                return operation("is", operand, Constant(_samples(expr.tested)))
+            case TypeTest():
+                return operation("is", self.read(expr.operand, scope), Constant(expr.tested))
             case tree.Interpolation():
                 text: Term = Constant("")
                 for piece in expr.parts:
@@ -162,6 +147,7 @@ class Reader:
             case tree.Call():
                 arguments = [self.read(argument, scope) for argument in expr.arguments]
                 return self._apply(expr, expr.function.text, *arguments)
+        return None
 
     def _test(self, expr: tree.Expr, scope: Mapping[str, Term]) -> Term:
         self.tests.append(test := self.read(expr, scope))
@@ -173,43 +159,34 @@ class Reader:
         self.constants.append(value)
         return Constant(value)
 
-    def _index(self, target: Term, index: Term) -> Term:
-        if isinstance(index, Constant) and isinstance(index.value, str):
-            return part(target, index.value)
-        if not isinstance(target, Shape):
-            self.tests.append(operation("=", operation("length", target), index))
-        if isinstance(index, Constant) and isinstance(index.value, int):
-            return part(target, index.value)
-        return part(target, 0)
-
-    def _apply(self, expr: tree.Unary | tree.Binary | tree.Call, name: str, *terms: Term) -> Term:
-        if (values := _values(*terms)) is None:
-            return operation(name, *terms)
-        operands = tuple(_written(value, expr.span) for value in values)
-        closed: tree.Expr
-        if isinstance(expr, tree.Call):
-            closed = attrs.evolve(expr, arguments=operands)
-        else:
-            closed = (tree.Unary, tree.Binary)[len(operands) - 1](expr.span, name, *operands)
+    def _computed(self, expr: tree.Expr) -> Term:
         try:
-            return self._constant(compile_constant(closed, Context())[1])
+            return self._constant(compile_constant(expr, Context())[1])
         except CompileError:
             return None
 
+    def _part(self, target: Term, step: str | int) -> Term:
+        self.has_guessed |= isinstance(target, Operation)
+        return part(target, step)
 
-def _samples(type: Type) -> list[Json]:
-    """A value of each alternative that is small enough to make."""
-    found = []
-    for option in options(type):
-        with suppress(Misfit):
-            if parts_in(option) <= MOST_PARTS:
-                found.append(make_value(option, Random(0)))
-    return found
+    def _index(self, target: Term, index: Term) -> Term:
+        step = index.value if isinstance(index, Constant) else None
+        if not isinstance(step, str) and not isinstance(target, Shape):
+            self.tests.append(operation("=", operation("length", target), index))
+        if isinstance(step, str) or (isinstance(step, int) and step >= 0):
+            return self._part(target, step)
+        self.has_guessed = True
+        return part(target, 0)
 
-
-@memoised
-def parts_in(type: Type) -> int:
-    return max((1 + sum(map(parts_in, parts(option))) for option in options(type)), default=1)
+    def _apply(self, expr: tree.Unary | tree.Binary | tree.Call, name: str, *terms: Term) -> Term:
+        """The language itself works out an operation on constants, whichever it is."""
+        if (values := _values(*terms)) is None:
+            return operation(name, *terms)
+        operands = tuple(_written(value, expr.span) for value in values)
+        if isinstance(expr, tree.Call):
+            return self._computed(attrs.evolve(expr, arguments=operands))
+        kind = tree.Unary if isinstance(expr, tree.Unary) else tree.Binary
+        return self._computed(kind(expr.span, name, *operands))
 
 
 def _values(*terms: Term) -> list[Json] | None:
