@@ -5,7 +5,8 @@ from __future__ import annotations
 from itertools import count
 from typing import Any, Generic, TypeVar, final, overload
 
-from ._channel import ChannelIn, ChannelOut, End, Queue, outside_transaction, refuse_write
+from ._channel import ChannelIn, ChannelOut, outside_transaction
+from ._queue import End, Queue, refuse_write
 from ._tmap import TMap
 from .policies import Linear, Policy, SingleSlot
 from .stm import TVar, Tx

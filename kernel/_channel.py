@@ -1,22 +1,21 @@
-"""Channels: a transactional queue, whose policy keeps the values, and handles on its two ends."""
+"""Channels: handles on the two ends of a queue."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
-from typing import Any, Generic, Literal, NoReturn, Self, TypeAlias, TypeVar, final, overload
+from typing import Any, Generic, NoReturn, Self, TypeVar, final, overload
 
 import attrs
 import trio
 
 from ._ends import TxIn, TxOut, TxPoles, close_regardless
+from ._queue import End, Queue
 from ._threads import local
 from .policies import Latest, Linear, Policy
 from .stm import TVar, Tx, atomically, atomically_nowait
 
 A = TypeVar("A")
 P = TypeVar("P", bound=Policy, covariant=True)
-
-End: TypeAlias = Literal["inlet", "outlet"]
 
 
 @attrs.frozen
@@ -33,74 +32,6 @@ class ChannelStatistics:
     capacity: int | None
     dropped: int
     closed: bool
-
-
-class Queue:
-    """The variables that the two ends of a channel share."""
-
-    def __init__(self, policy: Policy, name: str) -> None:
-        if not isinstance(policy, Policy):
-            raise TypeError(f"expected a policy, such as Linear() or Bounded(8), not {policy!r}")
-        self.policy, self.name = policy, name
-        self.capacity = policy._capacity
-        # The contents are (the policy's storage, size, the closed ends). A commit runs only the
-        # waiters that saw another object than it leaves. So with one object for empty, a message
-        # runs one reader of any number.
-        self.empty: tuple[Any, int, str] = (None, 0, "")
-        seeded = (policy._push(None, policy.seed), 1, "") if isinstance(policy, Latest) else None
-        self.contents = TVar(seeded or self.empty, name)
-        # These exist only under the policies that need them. A blocked writer reads `writable`
-        # alone, so the traffic of a full queue does not run it.
-        blocks = self.capacity is not None and not policy._drops
-        self.writable = TVar[bool | None](True, f"{name}.writable") if blocks else None
-        self._no: Literal[False] | None = False  # what `writable` holds when full
-        self.dropped = TVar(0, f"{name}.dropped") if policy._drops else None
-        self.unread = TVar(False, f"{name}.unread") if seeded else None  # a read takes nothing
-
-    def drop_oldest(self, tx: Tx, items: Any) -> Any:
-        if self.unread is not None and not self.unread.get(tx):
-            self.unread.set(tx, True)
-        elif self.dropped is not None:
-            self.dropped.set(tx, self.dropped.get(tx) + 1)
-        return self.policy._pop(items)[1]
-
-    def close(self, tx: Tx, end: End) -> None:
-        items, size, closed = self.contents.get(tx)
-        if end == "outlet" or self.unread is not None:
-            items, size = None, 0
-        if end not in closed:
-            self.contents.set(tx, (items, size, closed + end))
-            self.set_writable(tx, True)  # for the blocked writers to be refused
-
-    def rerun_blocked(self, tx: Tx, end: End) -> None:
-        """Give those who are blocked at `end` another object that means the same."""
-        items, size, closed = self.contents.get(tx)
-        self.empty = (*self.empty,)
-        self.contents.set(tx, (items, size, closed) if size or closed else self.empty)
-        if end == "inlet" and self.writable is not None and not self.writable.get(tx):
-            self._no = None
-            self.set_writable(tx, False)
-
-    def statistics(self) -> ChannelStatistics:
-        _, size, closed = self.contents.value
-        dropped = 0 if self.dropped is None else self.dropped.value
-        return ChannelStatistics(size, self.capacity, dropped, bool(closed))
-
-    def set_writable(self, tx: Tx, writable: bool) -> None:
-        if self.writable is not None:
-            self.writable.set(tx, writable or self._no)
-
-
-def refuse_write(closed: str) -> NoReturn:
-    if "inlet" in closed:
-        raise trio.ClosedResourceError("this channel's inlet is closed")
-    raise trio.BrokenResourceError("this channel's outlet is closed")
-
-
-def _ended(closed: str) -> Exception:
-    if "outlet" in closed:
-        return trio.ClosedResourceError("this channel's outlet is closed")
-    return trio.EndOfChannel()
 
 
 def outside_transaction(fn: Callable[[Tx], A], remedy: str) -> A:
@@ -153,7 +84,10 @@ class _Handle:
 
     def statistics(self) -> ChannelStatistics:
         """The whole channel's state, as seen from outside a transaction. Never blocks."""
-        return self._queue.statistics()
+        queue = self._queue
+        _, size, closed = queue.contents.value
+        dropped = 0 if queue.dropped is None else queue.dropped.value
+        return ChannelStatistics(size, queue.capacity, dropped, bool(closed))
 
     def _open_queue(self, tx: Tx) -> Queue:
         if self._share is not None and not self._share.is_open.get(tx):
@@ -203,18 +137,7 @@ class ChannelIn(_Handle, TxIn[A]):
         Raises `trio.ClosedResourceError` if this handle is closed, and `trio.BrokenResourceError`
         if the outlet is.
         """
-        queue = self._queue if self._share is None else self._open_queue(tx)
-        if queue.writable is not None and not queue.writable.get(tx):
-            tx.retry()
-        items, size, closed = queue.contents.get(tx)
-        if closed:
-            refuse_write(closed)
-        items = queue.policy._push(items, value)  # before any change, as it may raise
-        if size == queue.capacity:  # so the policy drops values, or the write would have retried
-            items = queue.drop_oldest(tx, items)
-        elif (size := size + 1) == queue.capacity:
-            queue.set_writable(tx, False)
-        queue.contents.set(tx, (items, size, ""))
+        (self._queue if self._share is None else self._open_queue(tx)).write(tx, value)
 
     def close(self, tx: Tx) -> None:
         """Close this handle. The last one ends the stream. Never retries.
@@ -238,26 +161,12 @@ class ChannelOut(_Handle, TxOut[A]):
         Raises `trio.EndOfChannel` after the last, and `trio.ClosedResourceError` if this handle is
         closed.
         """
-        queue = self._queue if self._share is None else self._open_queue(tx)
-        items, size, closed = queue.contents.get(tx)
-        if not size:
-            raise _ended(closed) if closed else tx.retry()
-        value: A
-        value, items = queue.policy._pop(items)
-        if queue.unread is not None:
-            queue.unread.set(tx, False)
-            return value
-        queue.contents.set(tx, (items, size - 1, closed) if items or closed else queue.empty)
-        if size == queue.capacity:
-            queue.set_writable(tx, True)
+        value: A = (self._queue if self._share is None else self._open_queue(tx)).read(tx)
         return value
 
     def peek(self, tx: Tx) -> A:
         """Like `read`, but leave the value where it is. Retries and raises as `read` does."""
-        items, size, closed = self._open_queue(tx).contents.get(tx)
-        if not size:
-            raise _ended(closed) if closed else tx.retry()
-        value: A = self._queue.policy._pop(items)[0]
+        value: A = self._open_queue(tx).first(tx)
         return value
 
     def size(self, tx: Tx) -> int:
@@ -265,22 +174,11 @@ class ChannelOut(_Handle, TxOut[A]):
 
         It is 0 for a closed outlet, but a closed one among clones raises `ClosedResourceError`.
         """
-        return self._open_queue(tx).contents.get(tx)[1]
+        return self._open_queue(tx).size(tx)
 
     def drain(self, tx: Tx) -> list[A]:
         """Take all that there is, in order. Never retries, and raises what `size` does."""
-        queue = self._open_queue(tx)
-        items, size, closed = queue.contents.get(tx)
-        values = []
-        while items:
-            value, items = queue.policy._pop(items)
-            values.append(value)
-        if queue.unread is not None:
-            queue.unread.set(tx, False)
-        elif size:
-            queue.contents.set(tx, (None, 0, closed) if closed else queue.empty)
-            queue.set_writable(tx, True)
-        return values
+        return self._open_queue(tx).drain(tx)
 
     def __anext__(self) -> Coroutine[Any, Any, A]:
         return atomically(self._read_or_stop)

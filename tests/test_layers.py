@@ -4,6 +4,7 @@ Imports inside functions and under `TYPE_CHECKING` count like any other.
 """
 
 import ast
+import re
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from importlib import import_module
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from frontend._compiler.ports import AGENT_INPUTS, AGENT_OUTPUTS
-from kernel.net._stages import ModelNode
+from kernel.agents.llm import ModelNode
 
 ROOT = Path(__file__).parent.parent
 
@@ -36,7 +37,6 @@ WITH_A_FACADE = [
     "kernel._types",
     "kernel._util",
     "kernel.net._engine",
-    "kernel.net._stages",
 ]
 
 
@@ -100,6 +100,12 @@ def test_other_packages_import_only_what_a_facade_lists(package, importer):
     }
     assert strays == set()
     exec(f"from {package} import *", {})  # each lazy name resolves
+
+
+def test_the_engine_names_no_model_tool_or_file():
+    names = {name for m, pairs in imports().items() if within(m, "kernel.net") for _, name in pairs}
+    assert "Door" in names
+    assert not [name for name in names if re.search("Model|Reply|Tool|Server|Voice|File", name)]
 
 
 def test_the_compiler_and_the_kernel_give_an_agent_the_same_ports():

@@ -15,20 +15,18 @@ import msgspec
 from kernel import net
 from kernel._providers import is_foreign
 from kernel._types import JSON, NO_STRINGS, Type, checker, within_limits
-from kernel.agents.llm._settings import Settings
-from kernel.door import Model, Server, Tool
-from kernel.errors import SettingsError
-from kernel.net._graph import Stage
-from kernel.net._plan import Plan
-from kernel.net._stages import (
+from kernel.agents.llm import (
     AnyTool,
     FunctionTool,
-    Human,
     ModelNode,
     OperatorTool,
     ProcessTool,
+    Settings,
     WiredTool,
 )
+from kernel.door import Model, Server, Tool
+from kernel.errors import SettingsError
+from kernel.net import Human, Plan, Stage
 
 from .._compiler import CompileError, Files, growing_ports, ir
 from .names import Target

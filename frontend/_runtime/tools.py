@@ -18,9 +18,10 @@ import attrs
 
 from kernel._doors import ArgumentsMisfit
 from kernel._types import JSON, Json, Misfit, checker, preview, to_plain
+from kernel.agents.llm import FunctionTool
 from kernel.door import Call, Tool
 from kernel.errors import SettingsError
-from kernel.net._stages import Function, FunctionTool
+from kernel.net import Function
 
 from .annotations import Converter, converter, is_pydantic
 from .libraries import is_for_trio

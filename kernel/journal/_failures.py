@@ -9,8 +9,8 @@ from collections.abc import Iterable
 import attrs
 
 from ..door import Site
+from ..net import Each, With
 from ..net._plan import Plan
-from ..net._stages import Each, With
 from ._store import Store
 
 _MAX_RECENT = 1000  # failed calls to remember, in case one of them ends the run

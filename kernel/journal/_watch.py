@@ -85,7 +85,7 @@ async def _detect_divergence(run: Run, recorder: Recorder, order: Order) -> None
 
 def _waits_for_user(run: Run, order: Order) -> bool:
     inlet, closed = run.inlet, run.inlet._closed.value
-    if closed == "outlet" or inlet._instance.output.backlog.value:
+    if closed == "outlet" or not inlet._instance.has_room.value:
         return True
     if isinstance(reader := inlet._instance.context.events.audience, _Reader) and reader.holds_back:
         return True

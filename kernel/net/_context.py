@@ -12,12 +12,11 @@ import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled, disable_ki_protection
 
 from .._allowance import Allowance, Allowances
-from .._events import Events, Voice
+from .._events import Events
 from ..agents import Log, Post
-from ..door import CallRecord, Door, ModelCall, Request, Site
+from ..door import CallRecord, Door, Request, Site
 from ..errors import RunError
-from ..stm import Tx, _simulated, atomically_nowait
-from ._waiting import in_own_task
+from ..stm import Tx, _simulated, atomically, atomically_nowait
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -124,6 +123,28 @@ class Context:
         return self.post("join", trail, None) if len(trail) > 1 else trail
 
 
+async def _in_own_task(fn: Callable[..., T], *args: Any) -> T:
+    """Like `atomically`, but another task's commit only wakes this one, which then commits itself.
+
+    A journal's order also covers what a task does right after its commit, such as to cancel others.
+    Were waiters served by the committer, a replay would make later commits before that.
+    """
+    tried = False
+
+    def first_attempt(tx: Tx) -> Any:
+        nonlocal tried
+        was_tried, tried = tried, True
+        return _BLOCKED if was_tried else fn(tx, *args)
+
+    while (result := await atomically(first_attempt)) is _BLOCKED:
+        await checkpoint_if_cancelled()
+        try:
+            return atomically_nowait(fn, *args)
+        except trio.WouldBlock:
+            tried = False
+    return result  # type: ignore[no-any-return]
+
+
 class Caller:
     """Commits and calls outside under one path, which is how a journal knows them."""
 
@@ -140,6 +161,7 @@ class Caller:
 
     @property
     def input(self) -> int:
+        """The line of the run's input that it works for."""
         return self.context.input or 0
 
     def within(self, path: str, *, fresh: bool) -> Context:
@@ -154,7 +176,7 @@ class Caller:
     async def commit(self, fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
         """Like `atomically`, but lets other tasks run only now and then, and never afterwards.
 
-        So what the caller does next, up to its next `await`, has the commit's place in the order.
+        So the commit's place in a journal also holds for what the caller does before its next wait.
         """
         body: Callable[..., T] = fn
         arguments: tuple[Any, ...] = args
@@ -166,7 +188,8 @@ class Caller:
         except trio.WouldBlock:
             result = _BLOCKED
         if result is _BLOCKED:
-            result = await in_own_task(body, *arguments)
+            wait = atomically if self.context.recorder is None else _in_own_task
+            result = await wait(body, *arguments)
         if isinstance(result, ExpressionFailed):
             raise result
         return result
@@ -195,7 +218,7 @@ class Caller:
 
     @disable_ki_protection
     async def call(
-        self, request: Request, number: int | None = None, voice: Voice | None = None
+        self, request: Request, number: int | None = None, record: CallRecord | None = None
     ) -> Any:
         """Ask the door. Callers that share a path must each give the call's `number`."""
         context = self.context
@@ -204,9 +227,7 @@ class Caller:
         if number is None:  # `context.number`, without the cost of a call
             counters = context.counters
             counters[self.path] = (number := counters.get(self.path, 0)) + 1
-        allowance = context.allowances.of(self.input) if type(request) is ModelCall else None
-        record = CallRecord(context.events, voice, allowance, context.element)
-        site = self.site = Site(self.name, self.path, number, record)
+        site = self.site = Site(self.name, self.path, number, record or CallRecord(context.events))
         try:
             return await context.door.call(site, request)
         except RunError as error:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import attrs
 
-from .._events import Voice
-from ..door import Request, Site
 from ..stm import Tx
-from ._context import Context, Trail
+from ._context import Caller, Context, Trail
 
 T = TypeVar("T")
 
@@ -42,41 +40,28 @@ class Inbox(Protocol):
     def take(self, tx: Tx) -> Entry | None: ...
 
 
-class Host(Protocol):
-    """One node of a running network. Its `str` names the node for a message."""
+class Host(Caller):
+    """Where a stage works. This one has no wires; the engine's is a node of a running network."""
 
-    name: str
-    path: str
-    context: Context
-    state: Any  # the stage's own. It is replaced, never mutated, so that it can be saved
-    trail: Trail  # of the value in hand, and of the calls made for it
-    site: Site | None  # of the last call
-    waits_for: str  # for the report of a stuck run
+    __slots__ = ("inbox", "state", "waits_for")
 
-    @property
-    def inbox(self) -> Mapping[str, Inbox]:
-        """The input ports that are wired."""
+    def __init__(self, context: Context, name: str, path: str) -> None:
+        super().__init__(context, name, path)
+        self.inbox: dict[str, Inbox] = {}  # the input ports that are wired
+        self.state: Any = None  # the stage's own. It is replaced, never mutated, so it can be saved
+        self.waits_for = ""  # for the report of a stuck run
 
-    @property
-    def input(self) -> int:
-        """The line of the run's input that the value in hand descends from, or `START`."""
+    def is_wired(self, output: str) -> bool:
+        return False
 
-    def is_wired(self, output: str) -> bool: ...
-
-    def call(self, request: Request, *, voice: Voice | None = None) -> Awaitable[Any]:
-        """Ask the door. `voice` hears a model's reply as it is written."""
-
-    def emit(self, *sends: tuple[str, Any]) -> Awaitable[None]:
+    async def emit(self, *sends: tuple[str, Any]) -> None:
         """Deliver values from these ports, in one transaction."""
+        await self.emit_or(sends, Tx.retry)
 
-    def emit_or(self, send: tuple[str, Any], fn: Callable[[Tx], T]) -> Awaitable[T | None]:
+    async def emit_or(self, sends: Sends, fn: Callable[[Tx], T]) -> T | None:
         """Like `emit`, but if a queue is full and `fn` can commit, give its result instead."""
+        return None
 
-    def until(self, fn: Callable[[Tx], T]) -> Awaitable[T]:
+    async def until(self, fn: Callable[[Tx], T]) -> T:
         """Commit `fn`, which may retry until a value comes to the inbox."""
-
-    def mark(self, what: str) -> Awaitable[None]:
-        """Give the next act a place in a journal's order."""
-
-    def within(self, path: str, *, fresh: bool) -> Context:
-        """The context for a private instance."""
+        return await self.commit(fn)

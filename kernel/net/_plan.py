@@ -29,7 +29,7 @@ from ._graph import (
     Queued,
     Wire,
 )
-from ._host import Sends
+from ._host import START, Origin, Sends
 
 MAP: Final = "map"
 FILTER: Final = "filter"
@@ -84,9 +84,16 @@ class QueuePlan:
     gives_line: bool  # false for a barrier's side whose values serve other inputs than their own
 
     @cached_property
-    def bound(self) -> int | None:
-        """To wait for a partner that never comes would hold up later inputs behind the writer."""
-        return None if self.policy._drops or self.can_be_stuck else self.policy._capacity
+    def name(self) -> str:
+        return f"{self.port.node.path}@{self.port.name}"
+
+    @cached_property
+    def kept_by(self) -> Policy:
+        """The policy for its entries."""
+        if isinstance(self.policy, Latest):
+            return Latest((self.policy.seed, Origin(START, START, (), [])))
+        # To wait for a partner that never comes would hold up later inputs behind the writer.
+        return Linear() if self.can_be_stuck and not self.policy._drops else self.policy
 
     @property
     def can_be_stuck(self) -> bool:
@@ -102,7 +109,9 @@ class QueuePlan:
     def is_tracked(self) -> bool:
         """Whether it notes itself in the `reached` of each delivery that enters it."""
         samples = self.join is not None and self.join.samples
-        return samples or self.bound is not None or (self.has_siblings and not self.policy._drops)
+        if samples or self.policy._drops:
+            return samples
+        return self.has_siblings or self.kept_by != Linear()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -112,6 +121,11 @@ class NodePlan:
     inputs: dict[str, int]  # only the ports that are wired
     outputs: dict[str, Hop | None]
     has_one_plain_queue: bool  # its only wired port is the main one, and that is linear
+
+    @cached_property
+    def status(self) -> str:
+        """The name of its variable."""
+        return f"{self.node.path}.status"
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -38,7 +38,7 @@ def test_a_check_imports_nothing_that_runs_a_program():
 
 def test_a_scripted_run_imports_no_protocol_and_no_other_feature():
     protocols = {f"kernel._providers.{name}" for name in ("endpoint", "encoding")}
-    unused = {"kernel.agents._meeting", "kernel.agents._seat", "kernel.net._stages.nested"}
+    unused = {"kernel.agents._meeting", "kernel.agents._seat", "kernel.net._nested"}
     unneeded = LIBRARIES | FEATURES | protocols | unused
     assert not unneeded & imported_by("run", "review.plumb", *SCRIPTED)
 

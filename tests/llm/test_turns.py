@@ -2,10 +2,9 @@ import pytest
 import trio
 
 from kernel._types.model import INT
-from kernel.agents.llm._settings import Settings
+from kernel.agents.llm import ModelNode, Settings
 from kernel.door import Door, Reply, ToolCall
 from kernel.errors import RunError
-from kernel.net._stages.model import ModelNode
 from tests.llm.watching import ECHO, one_agent, watch
 from tests.net.running import chain, drive
 

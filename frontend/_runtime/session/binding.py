@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 
 from kernel._types import Atom, Field, List, Map, Record, Text, Tuple, Union, Where
+from kernel.agents.llm import ModelNode
 from kernel.door import Server, Tool
-from kernel.net._stages import ModelNode
 
 
 def binding(stage: ModelNode) -> str:

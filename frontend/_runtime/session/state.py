@@ -11,13 +11,12 @@ from kernel import net
 from kernel._steps import END, PLACE
 from kernel._types import Misfit, Tuple, Type, checker, preview
 from kernel._util import History
-from kernel.agents.llm._memory import detached, most_recent
+from kernel.agents.llm import ModelNode, ModelState, detached, most_recent
 from kernel.door import Attached, Message, Reply, ToolResult
 from kernel.journal import Store, Turn, convert, from_json
-from kernel.net._engine import Carry, Snapshot, contents_of, entries_of
+from kernel.net._engine import Carry, Snapshot
 from kernel.net._host import START, Entry, Origin
 from kernel.net._plan import Exchange, NodePlan, Plan, QueuePlan
-from kernel.net._stages import ModelNode, ModelState
 from kernel.policies import Latest
 
 from ..._compiler import ir, private_graphs
@@ -75,8 +74,8 @@ class State:
             entries = self._load_queue(saved, queue, typed.get(queue.port.node.path), prefix)
             if queue.is_matched:
                 for line in {origin.line for _, origin in entries}:
-                    unmatched[line, index] = contents_of([e for e in entries if e[1].line == line])
-            queues.append(contents_of([] if queue.is_matched else entries))
+                    unmatched[line, index] = [e for e in entries if e[1].line == line]
+            queues.append([] if queue.is_matched else entries)
         states = [self._load_node(saved, n, typed.get(n.node.path), prefix) for n in plan.nodes]
         for what in _left_in(saved, prefix):
             self._lose(f"{what}, as the program has no such place now")
@@ -103,8 +102,6 @@ class State:
             for value, _ in entries[:-kept]:
                 self._lose(f"{preview(value)} at {prefix}{key}, whose buffer is smaller now")
             entries = entries[-kept:]
-        if isinstance(queue.policy, Latest) and not entries:
-            return [(queue.policy.seed, Origin(START, START, (), []))]
         return entries
 
     def _load_node(
@@ -142,7 +139,7 @@ class State:
             *((index, contents) for (_, index), contents in snapshot.unmatched.items()),
         ]:
             queue = plan.queues[index]
-            entries = [(origin.line, value) for value, origin in entries_of(contents)]
+            entries = [(origin.line, value) for value, origin in contents]
             is_seed = isinstance(queue.policy, Latest) and entries == [(START, queue.policy.seed)]
             if entries and not is_seed:
                 saved.queues.setdefault(_key(queue), []).extend(entries)

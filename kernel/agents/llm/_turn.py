@@ -1,100 +1,260 @@
-"""One turn of a model agent: calls, tools and repairs, until there is an output."""
+"""A model as an agent. One step is a turn: calls, tools and repairs, until there is an output."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
 
 import attrs
+import msgspec
 
-from ..._providers import as_text, dumps, read_reply
-from ..._types import Json, files_in, preview
-from ...door import Attached, Message, Model, ModelCall, Reply, Tool, ToolCall, ToolResult
-from ...errors import RunError
-from ._settings import Settings
+from ..._allowance import Allowances
+from ..._doors import open_door
+from ..._events import Voice
+from ..._providers import as_text, dumps, read_reply, refuses_temperature
+from ..._types import STRING, Json, Type, files_in, preview
+from ..._util import History
+from ...door import (
+    Attached,
+    CallRecord,
+    Door,
+    Message,
+    Model,
+    ModelCall,
+    Reply,
+    Site,
+    ToolResult,
+    TurnWork,
+)
+from ...errors import RunError, Suspended
+from ...net import Context, Host, Sends
+from .._log import body_of
+from .._moore import AsyncAgent
+from ._memory import most_recent
+from ._tools import AnyTool, use_tools
 
 _LONGEST_QUOTE = 600  # characters of a reply, in a message
 
 
-class Host(Protocol):
-    """Makes a turn's model calls and tool calls for it. Its `str` names the agent."""
-
-    async def call(self, request: ModelCall) -> Reply: ...
-
-    async def use(self, calls: tuple[ToolCall, ...]) -> tuple[ToolResult, ...]: ...
-
-    async def report(self, reply: Reply, *, last: bool) -> None:
-        """Called with every reply but the one that the turn returns."""
-
-
 @attrs.frozen
-class Turn:
-    output: Json
-    reply: Reply
-    messages: tuple[Message, ...]  # for the history: no failed attempt is among them
+class Settings:
+    model: Model = attrs.field(factory=Model)
+    output: Type = STRING
+    max_retries: int = 3
+    amnesiac: bool = False
+    max_tool_calls: int = 25
+    max_history: int | None = None
+    message: Callable[[Json], Json] | None = None  # words each input for the model
 
 
-async def take_turn(
-    settings: Settings,
-    model: Model,
-    history: Sequence[tuple[Message, ...]],
-    value: Json,
+@attrs.define(eq=False, repr=False)  # never mutated; a frozen class is slow to make
+class ModelState:
+    model: Model
+    history: History[tuple[Message, ...]] = attrs.Factory(History)
+    paused: bool = False
+    answered: int = 0
+    tools: Mapping[str, AnyTool] | None = None  # once they have been listed
+
+
+def model_agent(
+    name: str,
+    model: Model = Model(),  # noqa: B008
+    *,
+    output: Any = str,
+    max_retries: int = 3,
+    door: Door | None = None,
+) -> AsyncAgent[Sequence[Any], Any, Any]:
+    """An agent that answers each input with one value of type `output`, a Python annotation.
+
+    Its state is its conversation: start it with `()`. Given a `Post`, it reads the body. Agents
+    with the same `door` share its script, budget and connections; without one, each turn opens its
+    own.
+
+    Raises `TypeError` if `output` has no JSON schema. A step blocks until the model has answered,
+    and sends a reply that does not fit back up to `max_retries` times. It raises `RunError` if the
+    call fails or no reply fits, and `BudgetSpent` if the door's budget has no room.
+    """
+    from ..._types import from_annotation
+
+    settings = Settings(model, from_annotation(output), max_retries)
+    counters: dict[str, int] = {}
+
+    async def step(history: Sequence[Any], input: Any) -> tuple[Sequence[Any], list[Any]]:
+        async with open_door() if door is None else nullcontext(door) as opened:
+            opened.admit(1)
+            allowances = Allowances(1 + max_retries + settings.max_tool_calls)
+            host = Host(Context(opened, counters=counters, allowances=allowances), name, name)
+            host.state = ModelState(model, History.of(history))
+            answer = partial(take_turn, settings)
+            (_, value), _ = await in_view(answer, settings.output, True, host, body_of(input))
+        return host.state.history, [value]
+
+    return AsyncAgent(step)
+
+
+async def in_view(
+    answer: Callable[[Host, Json], Awaitable[Sends]],
+    output: Type,
+    is_model: bool,
     host: Host,
-    tools: tuple[Tool, ...] = (),
-) -> Turn:
-    """Call the model until it gives an output. `history` is never changed, even on failure."""
-    worded = _worded(settings, value, host)
-    text, files = as_text(value) if worded is None else worded, files_in(value)
-    sent: tuple[Message, ...] = (Attached(text, files) if files else text,)
-    kept = sent
-    retries = tool_calls = 0
-    while True:
-        request = ModelCall(model, value, sent, history, settings.output, tools, message=worded)
-        reply = await host.call(request)
-        stored = attrs.evolve(reply, detached=True) if retries else reply
-        failure: RunError | None = None
-        complaint = None
-        if reply.stop == "refused":
-            failure = RunError(f"{host}: the model refused: {reply.fault or reply.text}", "refused")
-        elif reply.stop == "cut":
-            why = reply.fault or f"it reached max_tokens ({model.max_tokens})"
-            failure = RunError(f"{host}: the reply was cut off: {why}", "invalid")
-        elif reply.tool_calls and not reply.fault:
-            tool_calls += len(reply.tool_calls)
-            if tool_calls > (most := settings.max_tool_calls):
-                failure = RunError(f"{host}: reached max_tool_calls ({most}) on one input", "limit")
-        else:
+    value: Json,
+) -> Sends:
+    """Answer as work that instruments can follow."""
+    model = host.state.model if is_model else None
+    work = TurnWork(host.name, host.path, model, value, output)
+    with work.begin(host.context.events.instruments), work.current():
+        sends = await answer(host, value)
+        work.end(sends[0][1])
+        return sends
+
+
+async def take_turn(settings: Settings, host: Host, value: Json) -> Sends:
+    """Answer `value`, with an output and its telemetry. Only then does `host.state` move on."""
+    state: ModelState = host.state
+    turn = _Turn(settings, host, host.context.events.voice(host.name, host.path))
+    try:
+        output, reply, messages = await turn.run(state, value)
+    except BaseException as error:
+        turn.end_with(error)
+        raise
+    if not settings.amnesiac:
+        history = most_recent(state.history.add(messages), settings.max_history)
+        host.state = ModelState(state.model, history, state.paused, state.answered, state.tools)
+    return ("out", output), turn.telemetry(reply, last=True)
+
+
+def refuse_temperature(host: Host, model: Model) -> str | None:
+    if reason := refuses_temperature(model):
+        host.context.notices.once(f"temperature is ignored: {reason}")
+    return reason
+
+
+@attrs.define(eq=False, repr=False)
+class _Turn:
+    settings: Settings
+    host: Host
+    voice: Voice | None
+    unusable: list[Site | None] = attrs.Factory(list)  # the calls from the first bad reply on
+    answered: list[Site] = attrs.Factory(list)
+    # What a cache must forget if the turn fails. If it gives up, that is every reply. If it fails
+    # for another reason, that is the bad ones since the last good one, as a server may refuse them.
+    at_fault: list[Site] = attrs.Factory(list)
+
+    async def run(self, state: ModelState, value: Json) -> tuple[Json, Reply, tuple[Message, ...]]:
+        """Returns the output, its reply, and the messages for the history: no failed attempt."""
+        settings, model, tools = self.settings, state.model, state.tools or {}
+        specs = tuple([tool.spec for tool in tools.values()])
+        worded = self._worded(value)
+        text, files = as_text(value) if worded is None else worded, files_in(value)
+        sent: tuple[Message, ...] = (Attached(text, files) if files else text,)
+        kept = sent
+        retries = tool_calls = 0
+        while True:
+            reply = await self._call(
+                ModelCall(model, value, sent, state.history, settings.output, specs, message=worded)
+            )
+            stored = attrs.evolve(reply, detached=True) if retries else reply
+            if reply.stop == "refused":
+                why = f"the model refused: {reply.fault or reply.text}"
+                raise await self._give_up(reply, why, "refused")
+            if reply.stop == "cut":
+                why = reply.fault or f"it reached max_tokens ({model.max_tokens})"
+                raise await self._give_up(reply, f"the reply was cut off: {why}", "invalid")
+            if reply.tool_calls and not reply.fault:
+                if (tool_calls := tool_calls + len(reply.tool_calls)) > settings.max_tool_calls:
+                    why = f"reached max_tool_calls ({settings.max_tool_calls}) on one input"
+                    raise await self._give_up(reply, why, "limit")
+                results = await self._use(reply, tools, value)
+                sent, kept = (*sent, reply, results), (*kept, stored, results)
+                continue
             try:
-                return Turn(read_reply(reply, settings.output), reply, (*kept, stored))
+                return read_reply(reply, settings.output), reply, (*kept, stored)
             except ValueError as error:
                 complaint = error
-            retries += 1
-            if retries > settings.max_retries:
+            if (retries := retries + 1) > settings.max_retries:
                 attempts = f"{retries} attempt{'s' * (retries > 1)}"
-                message = f"{host}: gave up after {attempts}; the reply does not fit: {complaint}"
-                failure = RunError(message + _quoted(reply.text), "invalid")
-        await host.report(reply, last=failure is not None)
-        if failure is not None:
-            raise failure
-        if complaint is None:
-            results = await host.use(reply.tool_calls)
-            sent, kept = (*sent, reply, results), (*kept, stored, results)
-        else:
-            again = f"That reply cannot be used: {complaint}. Answer again, in the required form."
-            if reply.tool_calls:  # every call needs a result, even one that was never run
-                sent += (
-                    reply,
-                    tuple(ToolResult(call.id, again, True) for call in reply.tool_calls),
-                )
-            else:
-                sent += (reply, again)
+                why = f"gave up after {attempts}; the reply does not fit: {complaint}"
+                raise await self._give_up(reply, why + _quoted(reply.text), "invalid")
+            sent += (reply, await self._send_back(reply, complaint))
 
+    def _worded(self, value: Json) -> str | None:
+        try:
+            return as_text(self.settings.message(value)) if self.settings.message else None
+        except (ArithmeticError, IndexError) as error:
+            message = f"{self.host}: its `message` failed on {preview(value)}: {error}"
+            raise RunError(message) from error
 
-def _worded(settings: Settings, value: Json, host: Host) -> str | None:
-    try:
-        return as_text(settings.message(value)) if settings.message else None
-    except (ArithmeticError, IndexError) as error:
-        raise RunError(f"{host}: its `message` failed on {preview(value)}: {error}") from error
+    async def _call(self, request: ModelCall) -> Reply:
+        context = self.host.context
+        allowance = context.allowances.of(self.host.input)
+        record = CallRecord(context.events, self.voice, allowance, context.element)
+        reply: Reply = await self.host.call(request, record=record)
+        assert self.host.site is not None
+        self.answered.append(self.host.site)
+        if self.voice is not None:
+            await self.voice.end_call(reply.thinking, reply.text)
+        return reply
+
+    # What becomes of a reply that is not the answer.
+
+    async def _use(
+        self, reply: Reply, tools: Mapping[str, AnyTool], value: Json
+    ) -> tuple[ToolResult, ...]:
+        self.at_fault.clear()
+        if self.unusable:
+            self.unusable.append(self.host.site)
+        await self.host.emit(self.telemetry(reply, last=False))
+        if self.voice is not None:
+            for call in reply.tool_calls:
+                await self.voice.use(call.name, msgspec.to_builtins(call.input))
+        return await use_tools(self.host, tools, reply.tool_calls, value)
+
+    async def _send_back(self, reply: Reply, complaint: object) -> Message:
+        self.at_fault.append(self.answered[-1])
+        if self.unusable or not reply.tool_calls:
+            self.unusable.append(self.host.site)
+        self._retract()
+        await self.host.emit(self.telemetry(reply, last=False))
+        again = f"That reply cannot be used: {complaint}. Answer again, in the required form."
+        # Every call needs a result, even one that was never run.
+        return tuple(ToolResult(call.id, again, True) for call in reply.tool_calls) or again
+
+    async def _give_up(self, reply: Reply, why: str, reason: Any) -> RunError:
+        self.at_fault[:] = self.answered
+        self.unusable.append(self.host.site)
+        self._retract()
+        if (recorder := self.host.context.recorder) is not None:
+            recorder.gave_up(self.unusable)
+        await self.host.emit(self.telemetry(reply, last=True))
+        return RunError(f"{self.host}: {why}", reason)
+
+    def end_with(self, error: BaseException) -> None:
+        if isinstance(error, RunError):
+            error._calls = error._calls or self.unusable
+        if isinstance(error, Suspended):
+            return
+        for site in self.at_fault if isinstance(error, RunError) else ():
+            if site.record.forget is not None:
+                site.record.forget()
+        self._retract()
+
+    def _retract(self) -> None:
+        if self.voice is not None:
+            self.voice.retract()
+
+    def telemetry(self, reply: Reply, *, last: bool) -> tuple[str, Json]:
+        return "telemetry", {
+            "agent": self.host.name,
+            "model": reply.model,
+            "input_tokens": reply.usage.input_tokens,
+            "output_tokens": reply.usage.output_tokens,
+            "cached_tokens": reply.usage.cached_tokens,
+            "seconds": reply.seconds,
+            "last": last,
+            **({"thinking": reply.thinking} if reply.thinking else {}),
+        }
 
 
 def _quoted(text: str) -> str:

@@ -3,7 +3,6 @@
 from .._context import Context, Notices
 from .instance import Carry, Snapshot, partnerless, stuck_error
 from .private import fresh_job, gather, step_private
-from .queues import contents_of, entries_of
 from .run import Run, RunIn, RunOut, open_run
 
 __all__ = [
@@ -14,8 +13,6 @@ __all__ = [
     "RunIn",
     "RunOut",
     "Snapshot",
-    "contents_of",
-    "entries_of",
     "fresh_job",
     "gather",
     "open_run",

@@ -13,11 +13,11 @@ from ...stm import TVar, Tx
 from .._context import Context, Trail
 from .._host import START, Entry, Origin
 from .._plan import Join, Plan
-from .activity import Activity
-from .queues import Contents, Queue
+from .queues import Activity, PortQueue
 
 # By the line of an input, and the index of a barrier's side in the plan.
-Unmatched: TypeAlias = dict[tuple[int, int], Contents]
+Unmatched: TypeAlias = dict[tuple[int, int], list[Entry]]
+_Groups: TypeAlias = dict[tuple[int, Join], list[PortQueue]]  # by line: a queue for each side
 
 _FEW = 64  # groups of queues that are not worth a sweep
 REMEDY = "barrier(matched) drops a value with no partner, and barrier(arrival) pairs across inputs"
@@ -42,7 +42,7 @@ class Partnerless(str):
     """Describes stuck values that no later input can free."""
 
 
-def pair(tx: Tx, sides: Sequence[Queue], cause: Origin, context: Context) -> Entry | None:
+def pair(tx: Tx, sides: Sequence[PortQueue], cause: Origin, context: Context) -> Entry | None:
     """Take a value from each side of a barrier, if each has one."""
     for side in sides:
         if not side.size(tx):
@@ -79,31 +79,31 @@ class Matcher:
     """
 
     def __init__(
-        self, activity: Activity, plan: Plan, fixed: Sequence[Queue], context: Context
+        self, activity: Activity, plan: Plan, fixed: Sequence[PortQueue], context: Context
     ) -> None:
         self._activity = activity
         self._plan = plan
         self._context = context
         self._fixed = fixed  # the instance's own queues: those of these sides stay empty
         # Empty queues mean nothing, so they are added in place. Only a sweep replaces the dict.
-        self._groups: TVar[dict[tuple[int, Join], list[Queue]]] = activity.variable({}, "unmatched")
+        self._groups: TVar[_Groups] = activity.variable({}, "unmatched")
         self._dropped: TVar[Counter[str]] = activity.variable(Counter(), "dropped")
         self.lone: TVar[dict[int, Lone]] = activity.variable({}, "lone")  # by side
         self._lone_lines: set[int] = set()  # only beside a log, which grows with the input anyway
         self._most = _FEW
 
-    def sides(self, tx: Tx, join: Join, line: int) -> list[Queue]:
+    def sides(self, tx: Tx, join: Join, line: int) -> list[PortQueue]:
         """The queue for this input at each side. A `Latest` side has one for all inputs."""
         groups = self._groups.get(tx)
         if (sides := groups.get((line, join))) is None:
             plans = self._plan.queues
             sides = groups[line, join] = [
-                Queue(self._activity, plans[i], line) if plans[i].is_matched else self._fixed[i]
+                PortQueue(self._activity, plans[i], line) if plans[i].is_matched else self._fixed[i]
                 for i in join.sides
             ]
         return sides
 
-    def _held(self, tx: Tx) -> list[tuple[Join, int, Queue]]:
+    def _held(self, tx: Tx) -> list[tuple[Join, int, PortQueue]]:
         """Each queue of one input that has a value, after the index of its side in the plan."""
         return [
             (join, index, queue)
@@ -126,12 +126,12 @@ class Matcher:
             elif join.drops:
                 dropped[f"{_named(join)} dropped values that had no partner"] += queue.discard(tx)
             elif turn is not None and line < turn:  # to fail this turn would fail each later one
-                what = f"an earlier turn's values, starting with {preview(queue.first(tx))}"
+                what = f"an earlier turn's values, starting with {preview(queue.first(tx)[0])}"
                 dropped[f"{_named(join)} had no partner for {what}, so dropped"] += queue.discard(
                     tx
                 )
             else:
-                _tally(lone, index, Lone(queue.discard(tx), line, queue.first(tx)))
+                _tally(lone, index, Lone(queue.discard(tx), line, queue.first(tx)[0]))
                 if self._context.log is not None:
                     self._lone_lines.add(line)
         self._groups.set(tx, kept)
@@ -144,7 +144,7 @@ class Matcher:
         yield from map(Partnerless, self._describe(self.lone.get(tx)))
         waiting: dict[int, Lone] = {}
         for _, index, queue in self._held(tx):
-            _tally(waiting, index, Lone(queue.size(tx), queue.line, queue.first(tx)))
+            _tally(waiting, index, Lone(queue.size(tx), queue.line, queue.first(tx)[0]))
         yield from self._describe(waiting)
 
     def _describe(self, sides: dict[int, Lone]) -> Iterator[str]:
@@ -164,10 +164,10 @@ class Matcher:
             self._context.notices.count(what, count)
 
     def save(self, tx: Tx) -> Unmatched:
-        return {(queue.line, index): queue.contents.get(tx) for _, index, queue in self._held(tx)}
+        return {(queue.line, index): queue.values(tx) for _, index, queue in self._held(tx)}
 
     def restore(self, tx: Tx, saved: Unmatched) -> None:
-        for (line, index), contents in saved.items():
+        for (line, index), entries in saved.items():
             join = self._plan.queues[index].join
             assert join is not None
-            self.sides(tx, join, line)[join.sides.index(index)].contents.set(tx, contents)
+            self.sides(tx, join, line)[join.sides.index(index)].restore(tx, entries)

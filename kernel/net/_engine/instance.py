@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
@@ -9,26 +10,31 @@ from typing import Any, Protocol
 
 import attrs
 
+from ..._queue import Queue
 from ...errors import RunError, Stuck, Suspended
-from ...policies import Latest
+from ...policies import Bounded, Latest
 from ...stm import Tx
 from .._context import Context, Trail
-from .._host import START, Origin
-from .._plan import Exchange, Hop, Join, Plan, QueuePlan
-from .activity import Activity
+from .._host import START, Entry, Origin
+from .._plan import Exchange, Hop, Join, Plan
 from .barriers import REMEDY, Lone, Matcher, Partnerless, Unmatched, pair, unpaired
 from .protocols import drop_after_end, left_in, moves
-from .queues import Contents, LatestQueue, NodeQueue, Outputs, Queue, Ready
+from .queues import Activity, NodeQueue, PortQueue, Ready
 from .routes import follow, route
+
+# Unread outputs hold every delivery back. A journal's order could not be followed with fewer.
+_OUTPUTS = Bounded(256)
+_PRIVATE_OUTPUTS = Bounded(sys.maxsize)  # they are read only when the instance is quiet
 
 
 class _Node(Protocol):
     state: Any
     origin: Origin | None
+    line: int
 
     def cancel_step(self) -> None: ...
 
-    def lines_in_hand(self, tx: Tx) -> list[int]: ...
+    def has_value(self, tx: Tx) -> bool: ...
 
     def stuck(self, tx: Tx) -> Iterator[str]: ...
 
@@ -37,7 +43,7 @@ class _Node(Protocol):
 class Snapshot:
     """All that a quiet instance holds."""
 
-    queues: list[Contents]
+    queues: list[list[Entry]]
     unmatched: Unmatched
     states: list[Any]
     stuck: list[str]
@@ -70,6 +76,7 @@ class Instance(Activity):
     __slots__ = (
         "_late",
         "context",
+        "has_room",
         "matcher",
         "nodes",
         "output",
@@ -77,6 +84,7 @@ class Instance(Activity):
         "private",
         "queues",
         "ready",
+        "trails",
     )
 
     def __init__(self, plan: Plan, context: Context, *, private: bool) -> None:
@@ -84,8 +92,14 @@ class Instance(Activity):
         self.plan = plan
         self.context = context
         self.private = private
-        self.output = Outputs(self, holds_back=not private)  # a private one is read when quiet
-        self.queues: list[Any] = [_kind_of(queue)(self, queue) for queue in plan.queues]
+        self.output = Queue(_PRIVATE_OUTPUTS if private else _OUTPUTS, self.prefix + "output")
+        assert self.output.writable is not None
+        self.has_room = self.output.writable
+        # The trail of each output, where a run has a log.
+        self.trails = None if context.log is None else Queue(_PRIVATE_OUTPUTS, "trails")
+        self.queues: list[Any] = [
+            (NodeQueue if queue.join is None else PortQueue)(self, queue) for queue in plan.queues
+        ]
         self.matcher = Matcher(self, plan, self.queues, context) if plan.matches else None
         self._late = self.variable(Counter[str](), "late") if plan.has_protocols else None
         self.nodes: list[_Node] = []
@@ -97,8 +111,8 @@ class Instance(Activity):
             return self.deliver(tx, [*self.plan.starts.values()], Origin(START, START, (), []))
         for node, state in zip(self.nodes, snapshot.states, strict=True):
             node.state = state
-        for queue, contents in zip(self.queues, snapshot.queues, strict=True):
-            queue.contents.set(tx, contents)  # `crowds` holds no input back from a quiet instance
+        for queue, entries in zip(self.queues, snapshot.queues, strict=True):
+            queue.restore(tx, entries)
         if self.matcher is not None:
             self.matcher.restore(tx, snapshot.unmatched)
             self.matcher.lone.set(tx, snapshot.lone)
@@ -106,16 +120,15 @@ class Instance(Activity):
 
     def save(self, tx: Tx, trail: Trail) -> Snapshot:
         stuck = list(self.stuck(tx))  # first, as it sweeps
-        queues = [queue.contents.get(tx) for queue in self.queues]
+        queues = [queue.values(tx) for queue in self.queues]
         unmatched = {} if self.matcher is None else self.matcher.save(tx)
         lone = {} if self.matcher is None else self.matcher.lone.get(tx)
         states = [node.state for node in self.nodes]
         return Snapshot(queues, unmatched, states, stuck, trail, (), lone)
 
-    @property
-    def is_in_mid_step(self) -> bool:
+    def is_in_mid_step(self, tx: Tx) -> bool:
         """Whether a node has a value in hand. Half a step cannot be saved."""
-        return any(node.origin is not None for node in self.nodes)
+        return any(node.has_value(tx) for node in self.nodes)
 
     def sweep(self, tx: Tx) -> None:
         """Between deliveries, clear away the values at barriers whose partners cannot come."""
@@ -124,8 +137,8 @@ class Instance(Activity):
 
     def _live_lines(self, tx: Tx) -> list[int]:
         queues = (queue for queue in self.queues if queue.gives_line)
-        queued = [line for queue in queues for line in queue.lines(tx)]
-        return queued + [line for node in self.nodes for line in node.lines_in_hand(tx)]
+        queued = [origin.line for queue in queues for _, origin in queue.values(tx)]
+        return queued + [node.line for node in self.nodes if node.has_value(tx)]
 
     def lines_left(self, tx: Tx) -> set[int]:
         return {*self._live_lines(tx), *(self.matcher.lines(tx) if self.matcher else ())}
@@ -189,7 +202,7 @@ class Instance(Activity):
             assert self._late is not None
             self._late.set(tx, self._late.get(tx) + dropped)
 
-    def _sides(self, tx: Tx, join: Join, line: int) -> list[Queue]:
+    def _sides(self, tx: Tx, join: Join, line: int) -> list[PortQueue]:
         if self.matcher is not None and join.by_input:
             return self.matcher.sides(tx, join, line)
         return [self.queues[index] for index in join.sides]
@@ -213,14 +226,8 @@ class Instance(Activity):
             if plan.join is None or size <= plan.seeded or isinstance(plan.policy, Latest):
                 continue
             if isinstance(plan.join, Exchange):
-                yield from left_in(plan.join, plan.port.name, queue.first(tx), size)
+                yield from left_in(plan.join, plan.port.name, queue.first(tx)[0], size)
             else:
-                yield unpaired(plan.join, plan.port.name, size, queue.first(tx))
+                yield unpaired(plan.join, plan.port.name, size, queue.first(tx)[0])
         for live in self.nodes:
             yield from live.stuck(tx)
-
-
-def _kind_of(plan: QueuePlan) -> type[Queue]:
-    if plan.join is None:
-        return NodeQueue
-    return LatestQueue if isinstance(plan.policy, Latest) else Queue

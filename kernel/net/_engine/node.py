@@ -10,12 +10,11 @@ import trio
 
 from ...errors import RunError, Suspended
 from ...stm import TVar, Tx, atomically, atomically_nowait
-from .._context import RESTED, Caller, Context
-from .._host import START, Entry, Origin, Sends
+from .._context import RESTED, Context
+from .._host import START, Entry, Host, Origin, Sends
 from .._plan import NodePlan, Plan
-from .activity import BUSY, IDLE, STOPPED, WAITING
 from .instance import Instance
-from .queues import NodeQueue, Ready
+from .queues import BUSY, IDLE, STOPPED, WAITING, Ready
 from .routes import follow, routes_of
 
 T = TypeVar("T")
@@ -28,7 +27,7 @@ def new_instance(plan: Plan, context: Context, *, private: bool) -> Instance:
     return instance
 
 
-class LiveNode(Caller):
+class LiveNode(Host):
     """The `Host` that a stage sees, and the transactions that move it from value to value."""
 
     __slots__ = (
@@ -37,16 +36,13 @@ class LiveNode(Caller):
         "_routes",
         "_status",
         "_take",
-        "inbox",
-        "next_line",
+        "line",
         "origin",
         "owner",
         "runs_users_code",
         "scope",
-        "state",
         "step",
         "variables",
-        "waits_for",
     )
 
     def __init__(self, instance: Instance, plan: NodePlan) -> None:
@@ -55,8 +51,7 @@ class LiveNode(Caller):
         self._instance = instance
         self._plan = plan
         self._routes = routes_of(instance.plan, plan)
-        self._status: TVar[str] = instance.variable(IDLE, plan.node.path, ".status")
-        self.inbox: dict[str, NodeQueue] = {}
+        self._status: TVar[str] = instance.variable(IDLE, plan.status)
         for port, index in plan.inputs.items():
             queue = self.inbox[port] = instance.queues[index]
             # Bounded, lossy and control queues, and journals, need the take as a separate event.
@@ -64,8 +59,7 @@ class LiveNode(Caller):
             queue.attach(self, self._status, hands_over)
         self.state = plan.stage._start()
         self.origin: Origin | None = None  # of the value in hand
-        self.next_line = START  # of the value that it was last given for a coming step
-        self.waits_for = ""
+        self.line = START  # of the last value that it was given or took
         self.scope: trio.CancelScope | None = None  # of the worker that runs it
         self.owner: Any = None  # the worker that it keeps to itself, if any
         self.runs_users_code = plan.stage._runs_users_code
@@ -94,7 +88,7 @@ class LiveNode(Caller):
         instance = self._instance
         woken: list[Ready] = []
         if sends:
-            if instance.output.backlog.get(tx):
+            if not instance.has_room.get(tx):
                 tx.retry()
             origin = self.origin
             assert origin is not None
@@ -108,7 +102,7 @@ class LiveNode(Caller):
         if (entry := self._take(tx)) is None:
             self._status.set(tx, IDLE)
         else:
-            self.next_line = entry[1].line
+            self.line = entry[1].line
             woken.append((self, entry))
         if len(woken) != 1:
             instance.add_busy(tx, len(woken) - 1)
@@ -139,14 +133,12 @@ class LiveNode(Caller):
         origin, cutoff = entry[1], self._instance.cutoff
         if cutoff is not None and origin.input >= cutoff:
             return False
-        self.origin, self.trail = origin, origin.trail
+        self.origin, self.trail, self.line = origin, origin.trail, origin.line
         return True
 
-    def lines_in_hand(self, tx: Tx) -> list[int]:
-        """The lines of the values that it may yet send on, and perhaps of one that it has sent."""
-        if self._status.get(tx) is IDLE:
-            return []
-        return [self.next_line if self.origin is None else self.origin.line]
+    def has_value(self, tx: Tx) -> bool:
+        """Whether it works on a value of `line`. Unlike `origin`, this is true to each commit."""
+        return self._status.get(tx) is not IDLE
 
     # Waiting in the middle of a step.
 
@@ -159,17 +151,11 @@ class LiveNode(Caller):
         tx.check(self._status.get(tx) is BUSY)
         return tx.or_else(fn, self._rest)
 
-    async def emit(self, *sends: tuple[str, Any]) -> None:
-        await self._emit(sends, Tx.retry)
-
-    async def emit_or(self, send: tuple[str, Any], fn: Callable[[Tx], T]) -> T | None:
-        return await self._emit((send,), fn)
-
-    async def _emit(self, sends: Sends, instead: Callable[[Tx], T]) -> T | None:
+    async def emit_or(self, sends: Sends, fn: Callable[[Tx], T]) -> T | None:
         self.waits_for = "room in a full buffer"
         if not any(self.is_wired(port) for port, _ in sends):
             return None
-        while (done := await self.commit(self._deliver_or_rest, sends, instead)) is RESTED:
+        while (done := await self.commit(self._deliver_or_rest, sends, fn)) is RESTED:
             pass
         self._instance.ready += done[0]  # this worker runs them, or hands them on if it sleeps
         return done[1]
@@ -179,7 +165,7 @@ class LiveNode(Caller):
     ) -> tuple[list[Ready], T | None]:
         instance = self._instance
         # A slow consumer is outside the network, so a node that waits for it still counts as busy.
-        tx.check(not instance.output.backlog.get(tx) and self._status.get(tx) is BUSY)
+        tx.check(instance.has_room.get(tx) and self._status.get(tx) is BUSY)
         assert self.origin is not None
         origin = Origin(self.origin.input, self.origin.line, self.trail, [])
         moves = [(self._plan.outputs[port], value) for port, value in sends]
@@ -240,8 +226,7 @@ class LiveNode(Caller):
 
     def stuck(self, tx: Tx) -> Iterator[str]:
         waiting = self.inbox["in"].size(tx) if "in" in self.inbox else 0
-        count = waiting + (self.origin is not None)
-        if count:
-            why = "is paused" if self.origin is None else f"waits for {self.waits_for}"
+        if count := waiting + self.has_value(tx):
+            why = f"waits for {self.waits_for}" if self.has_value(tx) else "is paused"
             yield f"{self} {why}, with {count} value{'s' * (count > 1)}"
         yield from self._plan.stage._stuck(self)

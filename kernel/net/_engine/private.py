@@ -12,11 +12,10 @@ from typing import Any, TypeVar
 
 from ..._util import open_plain_nursery
 from ...errors import RunError, Suspended
-from ...stm import Tx, atomically_nowait
+from ...stm import Tx, atomically, atomically_nowait
 from .._context import Caller, Context
 from .._host import Host, Origin
 from .._plan import Plan
-from .._waiting import in_own_task
 from .instance import Snapshot, stuck_error
 from .node import new_instance
 from .queues import Ready
@@ -42,11 +41,11 @@ async def step_private(
         tx.check(instance.quiet.get(tx))
         if (failure := instance.failure.get(tx)) is not None:
             raise failure
-        if instance.is_in_mid_step:
+        if instance.is_in_mid_step(tx):
             raise stuck_error(instance.stuck(tx))
-        batches = instance.output.drain(tx)
-        trail = context.join(tuple(post for _, trail in batches for post in trail))
-        return instance.save(tx, trail), [output for outputs, _ in batches for output in outputs]
+        trails = instance.trails.drain(tx) if instance.trails else ()
+        trail = context.join(tuple(post for trail in trails for post in trail))
+        return instance.save(tx, trail), instance.output.drain(tx)
 
     async with open_plain_nursery() as nursery:
         workers = Workers(instance, nursery)
@@ -55,7 +54,7 @@ async def step_private(
             workers.dispatch(
                 await Caller(context, "input", f"{context.prefix}<input>").commit(feed)
             )
-            result = await in_own_task(finish)
+            result = await atomically(finish)
         finally:
             workers.stop()
     instance.report_drops()

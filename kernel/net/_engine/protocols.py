@@ -11,11 +11,11 @@ from ...stm import Tx
 from .._context import ExpressionFailed
 from .._host import Origin
 from .._plan import Exchange, Hop
-from .queues import Queue
+from .queues import PortQueue
 
 
 def moves(
-    tx: Tx, exchange: Exchange, queues: Sequence[Queue], cause: Origin
+    tx: Tx, exchange: Exchange, queues: Sequence[PortQueue], cause: Origin
 ) -> Iterator[tuple[Hop | None, object, Origin]]:
     """Take each step that is due, and yield the values that are to go on."""
     place = queues[exchange.queues[PLACE]]
@@ -33,7 +33,7 @@ def moves(
             yield exchange.routes[move.port if move.word == "recv" else "out"], value, origin
 
 
-def drop_after_end(tx: Tx, exchange: Exchange, queues: Sequence[Queue]) -> Counter[str]:
+def drop_after_end(tx: Tx, exchange: Exchange, queues: Sequence[PortQueue]) -> Counter[str]:
     """Empty the ports of a protocol that has ended, and count the values for a warning."""
     dropped: Counter[str] = Counter()
     if _state(tx, exchange, queues) == END:
@@ -43,13 +43,13 @@ def drop_after_end(tx: Tx, exchange: Exchange, queues: Sequence[Queue]) -> Count
     return dropped
 
 
-def _state(tx: Tx, exchange: Exchange, queues: Sequence[Queue]) -> str:
+def _state(tx: Tx, exchange: Exchange, queues: Sequence[PortQueue]) -> str:
     entry = queues[exchange.queues[PLACE]].peek(tx)
     return exchange.start if entry is None else str(entry[0])
 
 
 def _due(
-    tx: Tx, exchange: Exchange, choices: Sequence[Move], queues: Sequence[Queue]
+    tx: Tx, exchange: Exchange, choices: Sequence[Move], queues: Sequence[PortQueue]
 ) -> Move | None:
     answer = queues[exchange.queues["in"]].peek(tx)
     for move in choices:

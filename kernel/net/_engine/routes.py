@@ -76,7 +76,10 @@ class _Writer:
             kind, result = hop.kind, f"v{self._hops}"
             join = self.plan.queues[hop.what].join if kind is ENQUEUE else None
             if kind is OUTPUT:
-                add(f"instance.output.put(tx, [{value}], {origin}.trail)")
+                add(
+                    f"instance.output.write(tx, {value}, False)",
+                    f"if instance.trails: instance.trails.write(tx, {origin}.trail)",
+                )
             elif kind is ENQUEUE and join is None:
                 add(f"queues[{self._name(hop.what)}].put(tx, {value}, {origin}, woken)")
             elif self._hops > _MOST_HOPS:

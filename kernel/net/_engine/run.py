@@ -14,11 +14,10 @@ from ..._events import RunWork
 from ..._util import open_plain_nursery
 from ...errors import RunError
 from ...poles import In, Out, Poles
-from ...stm import Tx, atomically_nowait
-from .._context import Caller, Context, Trail
+from ...stm import Tx, atomically, atomically_nowait
+from .._context import Caller, Context
 from .._host import START, Origin
 from .._plan import MAP, Plan
-from .._waiting import in_own_task
 from .instance import Carry, Instance, partnerless, stuck_error
 from .node import new_instance
 from .queues import Ready
@@ -56,7 +55,7 @@ class RunIn(In[Any]):
             await trio.lowlevel.checkpoint()
         while sent < len(values):
             if recorder is None:
-                count, error = await in_own_task(self._admit_freely, values, lines, sent)
+                count, error = await atomically(self._admit_freely, values, lines, sent)
             else:
                 async with self._offering:  # one to a commit: a replay cannot know of batches
                     atomically_nowait(self._require_open)
@@ -134,7 +133,7 @@ class RunIn(In[Any]):
 
     def _pass_straight(self, tx: Tx, values: Sequence[Any]) -> int:
         """Where only maps and filters lie before the output, take a whole batch through at once."""
-        if (hops := self._instance.plan.straight) is None:
+        if (hops := self._instance.plan.straight) is None or self._instance.trails:
             return 0
         passing = values
         try:
@@ -147,14 +146,13 @@ class RunIn(In[Any]):
                     passing = [value for value in passing if function(value)]
         except Exception:
             return 0  # one by one, then, to find the value that fails
-        if passing := list(passing):
-            self._instance.output.put(tx, passing, ())
+        self._instance.output.extend(tx, passing)
         return len(values)
 
     def _has_room(self, tx: Tx) -> bool:
         instance = self._instance
         if not (self._one_at_a_time or instance.crowds.get(tx)) or instance.quiet.get(tx):
-            return not instance.output.backlog.get(tx)
+            return bool(instance.has_room.get(tx))
         return False
 
     def _progress(self) -> tuple[int, set[int]]:
@@ -193,38 +191,42 @@ class RunOut(Out[Any]):
         self._has_ended = False  # its reader has been given the end, or the failure
 
     async def receive(self) -> Any:
-        return (await self._hand_over(await in_own_task(self._read, False)))[0]
+        return (await self._hand_over(await atomically(self._read, False)))[0]
 
     async def receive_batch(self) -> list[Any]:
         """Wait for an output, and take all that there are."""
-        return await self._hand_over(await in_own_task(self._read, True))
+        return await self._hand_over(await atomically(self._read, True))
 
     async def drain(self) -> list[Any]:
         """Take the outputs that have not been read, even after the run was interrupted."""
-        return await self._hand_over(atomically_nowait(self._instance.output.drain))
+        return await self._hand_over(atomically_nowait(self._take, True))
 
-    async def _hand_over(self, batches: list[tuple[list[Any], Trail]]) -> list[Any]:
+    def _take(self, tx: Tx, everything: bool) -> list[Any]:
+        instance = self._instance
+        values = instance.output.drain(tx) if everything else [instance.output.read(tx)]
+        if instance.trails:
+            for value in values:
+                instance.context.post("output", instance.trails.read(tx), (None, value))
+        return values
+
+    async def _hand_over(self, values: list[Any]) -> list[Any]:
         context = self._instance.context
-        values = batches[0][0] if len(batches) == 1 else [v for batch, _ in batches for v in batch]
         if context.recorder is not None and values:
             with trio.CancelScope(shield=True):  # they have been taken, and must not be lost
                 await context.recorder.sync()
-        if context.log is not None:
-            for (value,), trail in batches:
-                context.post("output", trail, (None, value))
         context.door.emitted(values)
         return values
 
-    def _read(self, tx: Tx, everything: bool) -> list[tuple[list[Any], Trail]]:
-        instance, output = self._instance, self._instance.output
+    def _read(self, tx: Tx, everything: bool) -> list[Any]:
+        instance = self._instance
         is_ending = instance.is_ending.get(tx)
         if is_ending and self._inlet._closed.get(tx) == "outlet":
             raise trio.ClosedResourceError("this run has been stopped")
-        if batches := output.drain(tx) if everything else output.take(tx):
-            return batches
+        if instance.output.size(tx):
+            return self._take(tx, everything)
         tx.check(is_ending and instance.quiet.get(tx))
         failure = instance.failure.get(tx)
-        if failure is None and self._carry is not None and not instance.is_in_mid_step:
+        if failure is None and self._carry is not None and not instance.is_in_mid_step(tx):
             after = instance.save(tx, ())
             if places := partnerless(after.stuck):
                 failure = stuck_error(places)
@@ -244,7 +246,7 @@ class RunOut(Out[Any]):
             tx.check(news or instance.quiet.get(tx))
             return news
 
-        return await in_own_task(has_news)
+        return await atomically(has_news)
 
     def _stop(self) -> None:
         atomically_nowait(self._inlet._close, "outlet")

@@ -10,11 +10,12 @@ ties those to a task. So once such code has slept, its node keeps that worker to
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from contextvars import copy_context
 from operator import call
 from typing import Any
 
+import attrs
 import trio
 from trio.lowlevel import (
     Abort,
@@ -33,7 +34,8 @@ from .._context import STREAK
 from .instance import Instance
 from .node import LiveNode
 from .queues import Ready
-from .watched import Watched
+
+_UNSTARTED = object()
 
 
 class Workers:
@@ -98,7 +100,7 @@ class _Worker:
 
     _node: LiveNode
     _task: Task
-    enter: Any
+    enter: Any  # calls a function, under the context variables that the node is to see
 
     def __init__(self, pool: Workers) -> None:
         self._pool = pool
@@ -158,16 +160,16 @@ class _Worker:
                 self.enter = variables.run
             try:
                 if pool.is_recorded:
-                    await Watched(node.work_in_order(), self)
+                    await _Watched(node.work_in_order(), self)
                     continue
                 sends = None
                 if entry and node.begin(entry) and (step := node.step(node, entry[0])):
-                    try:  # by hand, as most steps end here and need no `Watched`
+                    try:  # by hand, as most steps end here and need no `_Watched`
                         request = self.enter(step.send, None)
                     except StopIteration as stop:
                         sends = stop.value
                     else:
-                        sends = await Watched(step, self, request)
+                        sends = await _Watched(step, self, request)
                     await checkpoint_if_cancelled()
                 try:
                     ready += self.enter(atomically_nowait, node.advance, sends)
@@ -175,11 +177,12 @@ class _Worker:
                 except trio.WouldBlock:
                     pass
                 if sends:  # a queue is full
-                    await Watched(node.emit(*sends), self)
+                    await _Watched(node.emit(*sends), self)
+                    await checkpoint_if_cancelled()  # or the next node's step would be cancelled
                     ready.append((node, None))
                 node.origin = None
             except RunError as error:
-                await Watched(node.fail(error), self)
+                await _Watched(node.fail(error), self)
                 return
 
     async def _wait_until_given(self) -> bool:
@@ -209,3 +212,46 @@ class _Worker:
         pool.dispatch()
         await checkpoint()
         pool.on_their_way -= not self._is_owned
+
+
+@attrs.define(eq=False, repr=False)
+class _Watched:
+    """Awaits a coroutine, and tells the worker each time that it suspends.
+
+    It shows the coroutine's frames as its own, for trio's and the simulator's reports.
+    """
+
+    _coroutine: Any
+    _worker: _Worker
+    _request: object = _UNSTARTED  # what it has asked of trio, if it has been started
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        return self  # type: ignore[return-value]  # it has a generator's methods
+
+    def __next__(self) -> object:
+        if self._request is _UNSTARTED:
+            return self.send(None)
+        request, self._request = self._request, _UNSTARTED
+        self._worker.about_to_sleep()
+        return request
+
+    def send(self, value: object) -> object:
+        request = self._worker.enter(self._coroutine.send, value)
+        self._worker.about_to_sleep()
+        return request
+
+    def throw(self, *error: object) -> object:
+        request = self._worker.enter(self._coroutine.throw, *error)
+        self._worker.about_to_sleep()
+        return request
+
+    def close(self) -> None:
+        self._coroutine.close()
+
+    @property
+    def cr_frame(self) -> object:
+        return self._coroutine.cr_frame
+
+    @property
+    def cr_await(self) -> object:
+        return self._coroutine.cr_await

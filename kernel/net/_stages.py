@@ -1,4 +1,4 @@
-"""Nodes that run Python code."""
+"""Stages that wait for a function, an agent or a person."""
 
 from __future__ import annotations
 
@@ -10,14 +10,16 @@ from typing import Any
 import attrs
 from trio.lowlevel import disable_ki_protection
 
-from ..._doors import function_failed, result_misfits
-from ..._types import copied
-from ...agents._moore import AnyAgent, listed
-from ...door import Call, FunctionCall
-from ...errors import RunError
-from .._context import Context, blame
-from .._graph import Queued
-from .._host import Host, Sends
+from .._doors import function_failed, result_misfits
+from .._types import Misfit, Type, checker, copied
+from ..agents._moore import AnyAgent, listed
+from ..door import Call, FunctionCall, Question
+from ..errors import RunError
+from ._context import Context, blame
+from ._graph import Queued
+from ._host import Host, Sends
+
+_ATTEMPTS = 4  # for a script; a terminal asks again by itself until the answer fits
 
 
 @attrs.frozen
@@ -102,3 +104,20 @@ class Step(Queued):
             raise RunError(f"{host}: {type(error).__name__}: {error}") from error
         for output in outputs:
             await host.emit(("out", output))
+
+
+@attrs.frozen(eq=False, repr=False)
+class Human(Queued):
+    prompt: str
+    type: Type
+
+    async def _step(self, host: Host, value: Any) -> None:
+        for _ in range(_ATTEMPTS):
+            answer = await host.call(Question(self.prompt, self.type, (value,)))
+            try:
+                answer = checker(self.type)(answer)
+            except Misfit as misfit:
+                complaint = str(misfit)
+            else:
+                return await host.emit(("out", answer))
+        raise RunError(f"{host}: no answer fits, after {_ATTEMPTS}: {complaint}", "invalid")

@@ -24,12 +24,8 @@ from ...door import (
     ToolWork,
 )
 from ...errors import RunError, Suspended
+from ...net import Caller, Context, Function, Host, Network, Origin, blame, fresh_job, gather
 from ...stm import Tx
-from .._context import Caller, Context, blame
-from .._engine import fresh_job, gather
-from .._host import Host, Origin
-from .._network import Network
-from .function import Function
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -167,7 +163,7 @@ class _Serving:
 
     async def _ask(self, port: str, request: Json) -> None:
         """Send a request. Earlier answers may fill a buffer on its way, so take those meanwhile."""
-        while answer := await self.host.emit_or((port, request), self.take_answer):
+        while answer := await self.host.emit_or(((port, request),), self.take_answer):
             self.accept(*answer)
 
     async def _run_process(self, place: int, job: Callable[[], Awaitable[Any]]) -> None:

@@ -8,16 +8,16 @@ from typing import Any
 
 import attrs
 
-from ..._events import Provisional
-from ..._types import preview
-from ...agents import AsyncAgent
-from ...errors import BudgetSpent, RunError, Suspended
-from ...race import race_first
-from .._context import Context
-from .._engine import Snapshot, fresh_job, gather, partnerless, step_private, stuck_error
-from .._graph import Queued
-from .._host import Host
-from .._network import Network
+from .._events import Provisional
+from .._types import preview
+from ..agents import AsyncAgent
+from ..errors import BudgetSpent, RunError, Suspended
+from ..race import race_first
+from ._context import Context
+from ._engine import Snapshot, fresh_job, gather, partnerless, step_private, stuck_error
+from ._graph import Queued
+from ._host import Host
+from ._network import Network
 
 
 @attrs.frozen

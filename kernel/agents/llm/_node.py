@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, TypeAlias
 
 import attrs
-import msgspec
 
-from ..._events import Voice
-from ..._providers import refuses_temperature
 from ..._types import Json
-from ..._util import History
-from ...agents.llm._memory import most_recent, read_memory, write_memory
-from ...agents.llm._settings import Settings
-from ...agents.llm._turn import take_turn
-from ...door import Message, Model, ModelCall, Reply, Server, Site, ToolCall, ToolResult, TurnWork
-from ...errors import RunError, Suspended
+from ...door import Server, TurnWork
+from ...net import Entry, Function, Host, Inbox, Queued, Sends, Stepper
 from ...stm import Tx
-from .._graph import Queued, Stepper
-from .._host import Entry, Host, Inbox, Sends
-from .function import Function
-from .tools import AnyTool, ProcessTool, list_tools, use_tools
+from ._memory import read_memory, write_memory
+from ._tools import AnyTool, ProcessTool, list_tools
+from ._turn import ModelState, Settings, in_view, refuse_temperature, take_turn
 
 _Answering: TypeAlias = Coroutine[Any, Any, Sends]
 _Answer: TypeAlias = Callable[[Host, Any], _Answering]
@@ -32,15 +24,6 @@ _Answer: TypeAlias = Callable[[Host, Any], _Answering]
 class _Control:
     message: dict[str, Json]
     then: tuple[Json] | None = None  # the value that was sent with it, if that is taken too
-
-
-@attrs.define(eq=False, repr=False)  # never mutated; a frozen class is slow to make
-class ModelState:
-    model: Model
-    history: History[tuple[Message, ...]] = attrs.Factory(History)
-    paused: bool = False
-    answered: int = 0
-    tools: Mapping[str, AnyTool] | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -89,7 +72,7 @@ class ModelNode(Queued):
     def _stepper(self, host: Host) -> Stepper:
         answer: _Answer = self._ask_model if self.stand_in is None else self.stand_in._stepper(host)
         if host.context.events.follows(TurnWork):
-            answer = partial(self._in_view, answer)
+            answer = partial(in_view, answer, self.settings.output, self.stand_in is None)
         if "ctrl_in" in host.inbox or self.max_messages is not None:
             return partial(self._screen, answer)
         return answer
@@ -109,41 +92,14 @@ class ModelNode(Queued):
             host.state = attrs.evolve(state, answered=state.answered + 1)
         return answer(host, value)
 
-    async def _in_view(self, answer: _Answer, host: Host, value: Json) -> Sends:
-        model = host.state.model if self.stand_in is None else None
-        work = TurnWork(host.name, host.path, model, value, self.settings.output)
-        with work.begin(host.context.events.instruments), work.current():
-            sends = await answer(host, value)
-            work.end(sends[0][1])
-            return sends
-
     async def _ask_model(self, host: Host, value: Json) -> Sends:
         state: ModelState = host.state
         if state.model.temperature is not None:
-            _refuse_temperature(host, state.model)
+            refuse_temperature(host, state.model)
         if state.tools is None:  # listed once: a conversation's thinking is bound to its tools
             tools = await list_tools(host, self.tools, self.servers, state.model.timeout)
-            state = host.state = attrs.evolve(state, tools=tools)
-        assert state.tools is not None
-        voice = host.context.events.voice(host.name, host.path)
-        around = _TurnHost(host, value, state.tools, voice)
-        specs = tuple(tool.spec for tool in state.tools.values())
-        try:
-            turn = await take_turn(self.settings, state.model, state.history, value, around, specs)
-        except BaseException as error:
-            if isinstance(error, RunError):
-                error._calls = error._calls or around.unusable
-                if not isinstance(error, Suspended):
-                    for site in around.at_fault:
-                        if site.record.forget is not None:
-                            site.record.forget()
-            if voice is not None and not isinstance(error, Suspended):
-                voice.retract()
-            raise
-        if not self.settings.amnesiac:
-            history = most_recent(state.history.add(turn.messages), self.settings.max_history)
-            host.state = attrs.evolve(state, history=history)
-        return ("out", turn.output), around.telemetry(turn.reply, last=True)
+            host.state = attrs.evolve(state, tools=tools)
+        return await take_turn(self.settings, host, value)
 
     def _control(self, host: Host, message: dict[str, Json]) -> Json:
         state: ModelState = host.state
@@ -154,7 +110,7 @@ class ModelNode(Queued):
         if self.stand_in is None:
             changes = {field: given[key] for key, field in _SETTERS.items() if key in given}
         answer: dict[str, Json] = {"ok": True, "note": ""}
-        if "temperature" in changes and (reason := _refuse_temperature(host, state.model)):
+        if "temperature" in changes and (reason := refuse_temperature(host, state.model)):
             del changes["temperature"]
             answer = {"ok": False, "note": reason}
         host.state = ModelState(
@@ -174,12 +130,6 @@ _SETTERS = {"set_temp": "temperature", "set_model": "model", "set_effort": "effo
 
 async def _send(port: str, value: Json) -> Sends:
     return ((port, value),)
-
-
-def _refuse_temperature(host: Host, model: Model) -> str | None:
-    if reason := refuses_temperature(model):
-        host.context.notices.once(f"temperature is ignored: {reason}")
-    return reason
 
 
 def _take_control_or_data(
@@ -212,62 +162,3 @@ def _data_goes_first(tx: Tx, control: Inbox, data: Inbox) -> bool:
     return (
         data in reached and (next := data.peek(tx)) is not None and next[1].reached is not reached
     )
-
-
-@attrs.frozen(eq=False, repr=False)
-class _TurnHost:
-    """A turn's way out, by the node's door and ports."""
-
-    host: Host
-    input: Json
-    tools: Mapping[str, AnyTool]
-    voice: Voice | None
-    unusable: list[Site | None] = attrs.Factory(list)  # the calls from the first bad reply on
-    answered: list[Site] = attrs.Factory(list)
-    # What a cache must forget if the turn fails. If it gives up, that is every reply. If it fails
-    # for another reason, that is the bad ones since the last good one, as a server may refuse them.
-    at_fault: list[Site] = attrs.Factory(list)
-
-    async def call(self, request: ModelCall) -> Reply:
-        reply: Reply = await self.host.call(request, voice=self.voice)
-        assert self.host.site is not None
-        self.answered.append(self.host.site)
-        if self.voice is not None:
-            await self.voice.end_call(reply.thinking, reply.text)
-        return reply
-
-    async def use(self, calls: tuple[ToolCall, ...]) -> tuple[ToolResult, ...]:
-        if self.voice is not None:
-            for call in calls:
-                await self.voice.use(call.name, msgspec.to_builtins(call.input))
-        return await use_tools(self.host, self.tools, calls, self.input)
-
-    async def report(self, reply: Reply, *, last: bool) -> None:
-        if last:
-            self.at_fault[:] = self.answered
-        elif reply.fault or not reply.tool_calls:
-            self.at_fault.append(self.answered[-1])
-        else:
-            self.at_fault.clear()
-        if last or self.unusable or not reply.tool_calls:
-            self.unusable.append(self.host.site)
-        if self.voice is not None and (last or reply.fault or not reply.tool_calls):
-            self.voice.retract()
-        if last and (recorder := self.host.context.recorder) is not None:
-            recorder.gave_up(self.unusable)
-        await self.host.emit(self.telemetry(reply, last=last))
-
-    def telemetry(self, reply: Reply, *, last: bool) -> tuple[str, Json]:
-        return "telemetry", {
-            "agent": self.host.name,
-            "model": reply.model,
-            "input_tokens": reply.usage.input_tokens,
-            "output_tokens": reply.usage.output_tokens,
-            "cached_tokens": reply.usage.cached_tokens,
-            "seconds": reply.seconds,
-            "last": last,
-            **({"thinking": reply.thinking} if reply.thinking else {}),
-        }
-
-    def __str__(self) -> str:
-        return str(self.host)
