@@ -302,9 +302,9 @@ class Store:
             if (first := rows[0][0] + 1) <= self.runs:
                 yield rows[0]
 
-    def stop(self, run: int) -> str | None:
-        """If a budget ended the run, why."""
-        message: str | None = self._one("stop", "runs", "AND run = ?", run)
+    def stop(self) -> str | None:
+        """If the store has a single run and a budget ended it, why."""
+        message: str | None = self._one("stop", "runs", "AND run = 0 AND line = 0")
         return message
 
     def put_outcome(

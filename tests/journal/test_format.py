@@ -102,3 +102,14 @@ def test_a_killed_run_of_format_3_has_its_key_and_its_interrupted_call():
     key = sql("SELECT key FROM calls WHERE key NOT NULL", "format-3.journal")[0][0]
     options = {"journal": "format-3.journal", "bind": {"keyed": keyed, "plain": str}}
     assert frontend.load("format-3.plumb").call_sync(1, **options) == [[key, "error"]]
+
+
+def test_a_session_of_format_3_replays_and_goes_on_with_its_history_and_its_binding():
+    verdicts = [{"score": n, "tags": ["x"] * (n - 1)} for n in (1, 2, 3)]
+    assert [first for first, _ in frontend.Journal("format-3.session").replay()] == verdicts[:2]
+    program = frontend.load("format-3-session.plumb")
+    with program.session_sync("format-3.session", script={"judge": verdicts}) as chat:
+        assert chat.send(3)[0][0] == verdicts[2]
+    states = [json.loads(state) for (state,) in sql("SELECT state FROM runs", "format-3.session")]
+    before, after = (state["agents"]["judge"] for state in states[1:])
+    assert (after["exchanges"], after["binding"]) == ([0, 3], before["binding"])

@@ -11,6 +11,7 @@ import trio
 
 import frontend
 from frontend import BudgetSpent, InputError, Journal, OperatorNeeded, RunError, SettingsError
+from kernel.journal import Store
 from tests.support.server import Say, Server, Status
 
 CHAT = 'let main : !string -> !string = agent { prompt: "Be brief.", SETTINGS }'
@@ -342,3 +343,21 @@ def test_the_stored_fixture_goes_on(file):
             with pytest.raises(OperatorNeeded):
                 chat.send("d")
     assert [*map(said, server.requests)] == [["a", "one", "c", "three", "d"]]
+
+
+async def test_a_cancellation_that_comes_as_a_turn_is_saved_does_not_lose_its_outputs(
+    file, monkeypatch
+):
+    put_turn, outputs = Store.put_turn, None
+
+    def cancel_when_done(store, turn, **changes):
+        if changes.get("status") == "done":
+            scope.cancel()
+        return put_turn(store, turn, **changes)
+
+    monkeypatch.setattr(Store, "put_turn", cancel_when_done)
+    async with agent().session(file, script={"main": ["one", "two"]}) as chat:
+        with trio.CancelScope() as scope:
+            outputs = await chat.send("a")
+    assert scope.cancel_called
+    assert outputs == Journal(file).replay() == ["one"]

@@ -58,9 +58,7 @@ def early_stop(store: Store) -> BadLine | BudgetSpent | None:
     ending = Ending.read(store)
     if ending.reason == "input" and ending.bad_inputs:
         return BadLine("\n".join(message for *_, message in ending.bad_inputs))
-    is_single = next(store.lines(), None) == (0, 0)
-    stop = store.stop(0) if is_single else None
-    return ending.error() or (None if stop is None else BudgetSpent(stop))
+    return ending.error() or (BudgetSpent(stop) if (stop := store.stop()) else None)
 
 
 @contextmanager
