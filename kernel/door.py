@@ -230,6 +230,10 @@ class Call:
     input: Json
 
 
+# Awaits an async function on another loop than the run's.
+Relay: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
+
+
 @attrs.define
 class FunctionCall:
     """A request to call `function` on `argument`. Its result is the function's.
@@ -246,6 +250,7 @@ class FunctionCall:
     is_async: bool = False
     repeatable: bool = False
     call: Call | None = attrs.field(default=None, kw_only=True, repr=False)
+    _relay: Relay | None = attrs.field(default=None, kw_only=True, repr=False, alias="_relay")
 
 
 @attrs.frozen

@@ -125,7 +125,7 @@ MEMBERS = {
     "Schedule": "switches",
     "Diagnostic": "code hint message render severity span",
     "Journal": "answer html path questions replay usage why",
-    "Program": """call call_asyncio call_sync map map_sync open open_agent session session_sync
+    "Program": """call call_sync map map_sync open open_agent session session_sync
         stream""",
     "Record": "calls cost error input input_tokens line output_tokens outputs seconds",
     "Failure": "message reason",

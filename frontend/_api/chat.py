@@ -13,8 +13,9 @@ from kernel._doors import unattended
 from kernel._events import Audience, Event, Output
 from kernel._types import checker
 
+from .._loops import Work
 from .._runtime import Agents, Compiled, RunSettings, Speakers
-from .bridge import Portal, Work, run_from_sync
+from .bridge import Block, Portal, SyncPortal
 from .events import open_events, open_events_sync
 
 if TYPE_CHECKING:
@@ -78,7 +79,8 @@ class Chat:
         `InputError` at once. Leaving the block cancels an unfinished turn. `agents` is as for
         `Program.stream`.
         """
-        return open_events(self._portal, self._turns.stream(value, agents))
+        produce = self._turns.stream(value, agents)
+        return Block(lambda portal: open_events(portal, produce), self._portal)
 
     async def questions(self) -> list[dict[str, Any]]:
         """The questions that wait, as `Journal.questions` gives them.
@@ -102,19 +104,20 @@ class SyncChat:
     """A `Chat` for plain code, whose methods block the thread. `Program.session_sync` gives one."""
 
     _turns: Turns
+    _portal: SyncPortal
 
     def send(self, value: Any) -> list[Any]:
         """Run one turn, and return its outputs. Blocks and raises as `Chat.send` does."""
-        return run_from_sync(self._turns.send(value))
+        return self._portal.run(self._turns.send(value))
 
     def stream(self, value: Any, *, agents: Agents = ()) -> AbstractContextManager[Iterator[Event]]:
         """Run one turn, with `with`. Its iterator blocks and raises as `Chat.stream`'s does."""
-        return open_events_sync(self._turns.stream(value, agents))
+        return open_events_sync(self._portal, self._turns.stream(value, agents))
 
     def questions(self) -> list[dict[str, Any]]:
         """The questions that wait. Blocks and raises as `Chat.questions` does."""
-        return run_from_sync(self._turns.conversation.questions)
+        return self._portal.run(self._turns.conversation.questions)
 
     def answer(self, id: str | int, value: Any) -> list[Any]:
         """Answer a question, and finish its turn. Blocks and raises as `Chat.answer` does."""
-        return run_from_sync(partial(self._turns.answer, id, value))
+        return self._portal.run(partial(self._turns.answer, id, value))

@@ -11,7 +11,7 @@ import attrs
 from kernel._events import Audience, Event
 
 from .._runtime import Feed, open_feed
-from .bridge import Portal, enter_from_sync, run_from_sync
+from .bridge import Portal, SyncPortal
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -37,15 +37,18 @@ class _Events:
 async def open_events(
     portal: Portal, produce: Callable[[Audience], Awaitable[object]]
 ) -> AsyncIterator[AsyncIterator[Event]]:
-    async with portal.enter(open_feed(produce)) as feed:
+    """For a `Block`."""
+    async with open_feed(produce) as feed:
         yield _Events(feed, portal)
 
 
 @contextmanager
-def open_events_sync(produce: Callable[[Audience], Awaitable[object]]) -> Iterator[Iterator[Event]]:
+def open_events_sync(
+    portal: SyncPortal, produce: Callable[[Audience], Awaitable[object]]
+) -> Iterator[Iterator[Event]]:
     def events() -> Iterator[Event]:
-        while batch := run_from_sync(feed.receive_batch):
+        while batch := portal.run(feed.receive_batch):
             yield from batch
 
-    with enter_from_sync(open_feed(produce)) as feed:
+    with portal.enter(open_feed(produce)) as feed:
         yield events()

@@ -23,7 +23,7 @@ from .._runtime import (
     recorded_outputs,
     usage_by_agent,
 )
-from .bridge import run_apart
+from .bridge import SyncPortal
 
 T = TypeVar("T")
 _Prices: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -46,7 +46,7 @@ class Journal:
             async with open_recording(self.path, mode) as recording:
                 return await query(recording)
 
-        return run_apart(main)
+        return SyncPortal.apart().run(main)
 
     def replay(self) -> list[Any]:
         """The recorded outputs. If the run failed or is unfinished, raises `RunError`.

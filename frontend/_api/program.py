@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
+    AbstractContextManager,
     asynccontextmanager,
-    contextmanager,
 )
+from functools import partial
 from typing import Any, TypeVar, Unpack
 
 import attrs
@@ -22,6 +23,7 @@ from kernel.net._batch import Progress
 from kernel.stm import _simulated
 
 from .._compiler import Choices, Diagnostic, Files
+from .._loops import Work
 from .._runtime import (
     Agents,
     Chunk,
@@ -40,7 +42,7 @@ from .._runtime import (
     open_local,
     pump,
 )
-from .bridge import Portal, Work, current_portal, enter_from_sync, run_from_sync, simulate_from_trio
+from .bridge import Block, Portal, SyncPortal, current_portal, simulate_from_trio
 from .chat import Chat, SyncChat, Turns
 from .checked import CheckedIn, CheckedOut, CheckedRun
 from .events import open_events
@@ -69,8 +71,7 @@ class Program:
     def _for(self, options: Options) -> Compiled:
         return self._compiled.with_constants(options.get("set"))
 
-    @asynccontextmanager
-    async def open(self, **options: Unpack[Options]) -> AsyncIterator[CheckedRun]:
+    def open(self, **options: Unpack[Options]) -> AbstractAsyncContextManager[CheckedRun]:
         """Start a run that takes many inputs, with `async with`. It gives `Poles`.
 
         `inlet.send` blocks while the run is full, and raises `InputError` for a value that does not
@@ -80,43 +81,35 @@ class Program:
 
         Leaving the block cancels whatever is unfinished.
         """
-        portal, program = current_portal(), self._for(options)
-        opening = open_program(program, RunSettings.of(options, on_callers_loop=True), portal.watch)
-        async with portal.enter(opening) as run:
-            yield CheckedRun(CheckedIn(run, program.accept, portal), CheckedOut(run, portal))
+
+        @asynccontextmanager
+        async def opening(portal: Portal) -> AsyncIterator[CheckedRun]:
+            async with open_program(program, settings) as run:
+                yield CheckedRun(CheckedIn(run, program.accept, portal), CheckedOut(run, portal))
+
+        program, settings = self._for(options), RunSettings.of(options)
+        # Under trio the run's tasks are the caller's, so that Ctrl-C in one of them ends the block.
+        return opening(Portal()) if trio.lowlevel.in_trio_task() else Block(opening)
 
     async def call(self, value: Any, **options: Unpack[Options]) -> list[Any]:
         """Run once, on one input. Blocks until the run has ended, and returns the outputs.
 
-        Async functions run on the caller's loop. Raises `InputError` if `value` does not fit, and
-        `RunError` if the run fails.
+        Raises `InputError` if `value` does not fit, and `RunError` if the run fails.
         """
-        portal = current_portal()
-        return await portal.run(self._call(value, options, portal))
+        return await current_portal().run(self._call(value, options))
 
     def call_sync(self, value: Any, **options: Unpack[Options]) -> list[Any]:
         """`call`, from plain code, asyncio or a notebook.
 
         It blocks the thread until the run has ended, and raises what `call` does.
         """
-        return run_from_sync(self._call(value, options))
+        return SyncPortal().run(self._call(value, options))
 
-    async def call_asyncio(self, value: Any, **options: Unpack[Options]) -> list[Any]:
-        """`call` for an asyncio task, but with async stages and bound functions under trio.
-
-        Blocks and raises as `call` does. Under trio it raises `RuntimeError`.
-        """
-        if trio.lowlevel.in_trio_task():
-            raise RuntimeError("call_asyncio needs asyncio: under trio, `await program.call(...)`")
-        return await current_portal().run(self._call(value, options))
-
-    def _call(self, value: Any, options: Options, portal: Portal | None = None) -> Work[list[Any]]:
-        """With a `portal`, async functions run on its loop, except in a simulation."""
+    def _call(self, value: Any, options: Options) -> Work[list[Any]]:
         program = self._for(options)
-        value = program.accept(value)
-        settings = RunSettings.of(options, on_callers_loop=portal is not None)
+        value, settings = program.accept(value), RunSettings.of(options)
         return _simulated_if_seeded(
-            lambda watch: call_once(open_program(program, settings, watch), value), settings, portal
+            lambda: call_once(open_program(program, settings), value), settings
         )
 
     async def map(self, values: Iterable[Any], **options: Unpack[Options]) -> list[Record]:
@@ -126,36 +119,28 @@ class Program:
         has an `error` in its record. What stops the batch, such as `BudgetSpent`, is raised with
         the records so far as `outputs`. Raises `TypeError` if `values` is one string or mapping.
         """
-        portal = current_portal()
-        return await portal.run(self._map(values, options, portal))
+        return await current_portal().run(self._map(values, options))
 
     def map_sync(self, values: Iterable[Any], **options: Unpack[Options]) -> list[Record]:
         """`map`, from plain code, asyncio or a notebook.
 
         It blocks the thread until the batch has ended, and raises what `map` does.
         """
-        return run_from_sync(self._map(values, options))
+        return SyncPortal().run(self._map(values, options))
 
-    def _map(
-        self, values: Iterable[Any], options: Options, portal: Portal | None = None
-    ) -> Work[list[Record]]:
+    def _map(self, values: Iterable[Any], options: Options) -> Work[list[Record]]:
         if isinstance(values, str | bytes | Mapping):
             raise TypeError(f"map takes many values, not one {type(values).__name__}: use a list")
         program, inputs = self._for(options), list(values)
-        settings = RunSettings.of({**options, "each": True}, on_callers_loop=portal is not None)
-        settings = attrs.evolve(settings, records=True)
+        settings = attrs.evolve(RunSettings.of({**options, "each": True}), records=True)
         return _simulated_if_seeded(
-            lambda watch: collect_records(
-                open_program(program, settings, watch), program.accept, inputs
-            ),
+            lambda: collect_records(open_program(program, settings), program.accept, inputs),
             settings,
-            portal,
         )
 
-    @asynccontextmanager
-    async def stream(
+    def stream(
         self, value: Any, *, agents: Agents = (), **options: Unpack[Options]
-    ) -> AsyncIterator[AsyncIterator[Event]]:
+    ) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
         """Run once, on one input, with `async with`. It gives an async iterator of events.
 
         The events are `Text`, `Thinking`, `Retracted`, `ToolUse` and `Output`. The iterator blocks
@@ -167,57 +152,46 @@ class Program:
         Entering raises `InputError` if `value` does not fit, and `SettingsError` for an unknown
         agent. If the run fails, the iterator raises `RunError` after the last event.
         """
-        portal, program = current_portal(), self._for(options)
-        settings = RunSettings.of(options, on_callers_loop=True)
+        return Block(partial(self._stream, value, agents, options))
+
+    def _stream(
+        self, value: Any, agents: Agents, options: Options, portal: Portal
+    ) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
+        program, settings = self._for(options), RunSettings.of(options)
         value, speakers = program.accept(value), Speakers.of(program, settings, agents)
         if settings.temporal is None:
             program.prepare(settings)
 
         async def produce(audience: Audience) -> None:
             heard = speakers.heard_by(audience)
-            async with open_program(program, settings, portal.watch, audience=heard) as running:
+            async with open_program(program, settings, audience=heard) as running:
                 await pump(running, Single(Chunk([value], [1])), OutputEvents(audience))
 
-        async with open_events(portal, produce) as events:
-            yield events
+        return open_events(portal, produce)
 
-    @asynccontextmanager
-    async def session(
+    def session(
         self, path: str | os.PathLike[str], **options: Unpack[Options]
-    ) -> AsyncIterator[Chat]:
+    ) -> AbstractAsyncContextManager[Chat]:
         """Go on with the conversation in the file `path`, with `async with`. It gives a `Chat`.
 
         The first turn creates the file. Raises `SettingsError` if the file is no session, or with
         the options `each`, `journal` or `overlap`. Leaving the block cancels any turn, and waits
         for it to stop.
         """
-        portal = current_portal()
-        async with portal.enter(self._open_turns(path, options, portal)) as turns:
-            yield Chat(turns, portal)
+        program, settings = self._for(options), RunSettings.of(options)
+        return Block(
+            lambda portal: _open_chat(program, settings, path, partial(Chat, portal=portal))
+        )
 
-    @contextmanager
     def session_sync(
         self, path: str | os.PathLike[str], **options: Unpack[Options]
-    ) -> Iterator[SyncChat]:
+    ) -> AbstractContextManager[SyncChat]:
         """`session`, for plain code, with `with`. It gives a `SyncChat`.
 
-        Entering and leaving block the thread, and raise what `session` does. Entering raises
-        `RuntimeError` in an async function that `call_sync` or another session runs.
+        Entering and leaving block the thread, and raise what `session` does.
         """
-        with enter_from_sync(self._open_turns(path, options)) as turns:
-            yield SyncChat(turns)
-
-    @asynccontextmanager
-    async def _open_turns(
-        self, path: str | os.PathLike[str], options: Options, portal: Portal | None = None
-    ) -> AsyncIterator[Turns]:
-        from .._runtime import open_conversation
-
-        settings = RunSettings.of(options, on_callers_loop=portal is not None)
-        watch = portal.watch if portal else None
-        program = self._for(options)
-        async with open_conversation(program, settings, path, watch) as conversation:
-            yield Turns(conversation, program, settings)
+        program, settings, portal = self._for(options), RunSettings.of(options), SyncPortal()
+        return portal.enter(_open_chat(program, settings, path, partial(SyncChat, portal=portal)))
 
     @asynccontextmanager
     async def open_agent(
@@ -235,22 +209,28 @@ class Program:
         if options.get("journal") is not None or options.get("each"):
             raise SettingsError("an agent's steps are its caller's: journal and each need a run")
         options.pop("jobs", None)  # ignored, as an agent is no batch
-        settings = RunSettings.of(options, on_callers_loop=True)
+        settings = RunSettings.of(options)
         async with open_agent(self._for(options), settings) as agent:
             yield agent
 
 
-def _simulated_if_seeded(
-    run: Callable[[Watch | None], Awaitable[T]], settings: RunSettings, portal: Portal | None
-) -> Work[T]:
-    watch = portal.watch if portal and settings.seed is None else None
+@asynccontextmanager
+async def _open_chat(
+    program: Compiled,
+    settings: RunSettings,
+    path: str | os.PathLike[str],
+    chat: Callable[[Turns], T],
+) -> AsyncIterator[T]:
+    from .._runtime import open_conversation
 
-    async def work() -> T:
-        if settings.seed is not None and not _simulated():
-            return await simulate_from_trio(work, settings.seed)
-        return await run(watch)
+    async with open_conversation(program, settings, path, None) as conversation:
+        yield chat(Turns(conversation, program, settings))
 
-    return work
+
+def _simulated_if_seeded(run: Work[T], settings: RunSettings) -> Work[T]:
+    if settings.seed is None or _simulated():
+        return run
+    return partial(simulate_from_trio, run, settings.seed)
 
 
 def open_program(

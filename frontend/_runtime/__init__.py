@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     )
     from .journal.replay import Recording, Replayed, open_recording
     from .journal.usage import Spending, spending_by_call, spent_by_run, usage_by_agent
-    from .loops import OnAsyncio, hub
     from .python import Imports
     from .records import Failure, Record, Spent
     from .running import Runner, Running, call_once, collect_records, no_progress, start_batch
@@ -55,7 +54,6 @@ else:  # A check needs no engine, and a run without a journal does not need sqli
             ".journal.replay": ["Recording", "Replayed", "open_recording"],
             ".journal.usage": ["Spending", "spending_by_call", "spent_by_run", "usage_by_agent"],
             ".journal.ending": ["early_stop"],
-            ".loops": ["OnAsyncio", "hub"],
             ".journal.durable": ["DurableRunner"],
             ".records": ["Failure", "Record", "Spent"],
             ".python": ["Imports"],
@@ -93,7 +91,6 @@ __all__ = [
     "InputReader",
     "Inputs",
     "Lines",
-    "OnAsyncio",
     "Options",
     "OutputEvents",
     "Place",
@@ -118,7 +115,6 @@ __all__ = [
     "collect_records",
     "count_lines",
     "early_stop",
-    "hub",
     "list_questions",
     "no_progress",
     "open_agent",

@@ -24,15 +24,16 @@ from kernel.agents.llm import (
     Settings,
     WiredTool,
 )
-from kernel.door import Model, Server, Tool
+from kernel.door import Model, Relay, Server, Tool
 from kernel.errors import SettingsError
 from kernel.net import Human, Plan, Stage
 
 from .._compiler import CompileError, Files, growing_ports, ir
+from .._loops import to_asyncio
 from .names import Target
 from .python import Finder, Imports, identity
 from .settings import RunSettings
-from .signatures import with_call
+from .signatures import is_async, with_call
 
 Override: TypeAlias = Callable[[ir.Node], Stage | None]
 
@@ -52,7 +53,7 @@ def lowering_key(settings: RunSettings) -> object:
     """The settings that `lower` reads. Settings with equal keys give the same network."""
     models = settings.provider, settings.model, settings.endpoint, settings.scripted
     bound = {name: identity(function) for name, function in settings.bind.items()}
-    return bound, models, settings.on_callers_loop
+    return bound, models, settings.loop
 
 
 def lower(
@@ -165,7 +166,13 @@ class _Lowering:
             checker(output, is_result=True),
             _repeatable=repeatable or self.repeatable,
             _with_call=with_call(function),
+            _is_async=is_async(function),
+            _relay=self._relay,
         )
+
+    @property
+    def _relay(self) -> Relay | None:
+        return to_asyncio if self.settings.loop == "asyncio" else None
 
     def _folder(self, node: ir.Node) -> Path:
         return self.files.folder_of(node.span.file)
@@ -223,7 +230,7 @@ class _Lowering:
             find,
             self.bound.get(tool),
             self._warn,
-            self.settings.on_callers_loop,
+            self._relay,
             repeatable or self.repeatable,
         )
 

@@ -10,10 +10,13 @@ from itertools import combinations
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 import attrs
+import trio
 
 from kernel._doors import Script
 from kernel._providers import Prices
 from kernel.errors import SettingsError
+
+from .._loops import Library
 
 if TYPE_CHECKING:
     from kernel._doors import Cache
@@ -41,6 +44,7 @@ class Options(TypedDict, total=False):
     max_cost: float | None
     prices: _Path | Mapping[str, Any] | None
     max_in_flight: int | None
+    loop: Library | None
     seed: int | None
     temporal: str | None
     namespace: str | None
@@ -104,11 +108,14 @@ class RunSettings:
     task_queue: str | None = None
     batch: str | None = None
     span_content: bool | None = None
-    on_callers_loop: bool = False  # async tools run there, and not on a loop chosen for them
+    loop: Library = "trio"  # of the user's async functions
 
     @classmethod
-    def of(cls, options: Options, *, on_callers_loop: bool = False) -> RunSettings:
-        """Check a caller's options. The environment gives the default provider, model and URL."""
+    def of(cls, options: Options) -> RunSettings:
+        """Check a caller's options. The environment gives the default provider, model and URL.
+
+        Call it in the caller's own task, whose library is the default `loop`.
+        """
         if unknown := options.keys() - Options.__optional_keys__:
             known = ", ".join(sorted(Options.__optional_keys__))
             raise TypeError(f"unknown option {min(unknown)!r}; the options are {known}")
@@ -123,9 +130,17 @@ class RunSettings:
             given[key] = given.get(key) or os.environ.get(f"PLUMB_{key.upper()}") or None
         if given.get("prices") is not None:  # read once, as it may be a pipe
             given["prices"] = Prices.load(given["prices"]).content
-        return cls(**given, on_callers_loop=on_callers_loop)
+        is_trio = trio.lowlevel.in_trio_task() or given.get("seed") is not None
+        given["loop"] = given.get("loop") or ("trio" if is_trio else "asyncio")
+        if options.get("loop") and given.get("temporal"):
+            raise SettingsError("--temporal does not go with --loop: give that to `plumb worker`")
+        return cls(**given)
 
     def __attrs_post_init__(self) -> None:
+        if self.loop not in ("asyncio", "trio"):
+            raise SettingsError(f'loop is "asyncio" or "trio", not {self.loop!r}')
+        if self.loop == "asyncio" and self.seed is not None:
+            raise SettingsError("--seed does not go with --loop asyncio: the simulator is trio's")
         if self.jobs is not None and not self.each:
             raise SettingsError("--jobs goes with --each")
         if self.records and not self.each:

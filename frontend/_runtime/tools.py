@@ -19,13 +19,11 @@ import attrs
 from kernel._doors import ArgumentsMisfit
 from kernel._types import JSON, Json, Misfit, checker, preview, to_plain
 from kernel.agents.llm import FunctionTool
-from kernel.door import Call, Tool
+from kernel.door import Call, Relay, Tool
 from kernel.errors import SettingsError
 from kernel.net import Function
 
 from .annotations import Converter, converter, is_pydantic
-from .libraries import is_for_trio
-from .loops import on_spare_asyncio
 from .signatures import Signature, by_keyword, is_async
 
 _json = checker(JSON)
@@ -50,23 +48,14 @@ class _Argument:
 
 @attrs.frozen(eq=False, repr=False)
 class ToolFunction:
-    """Calls `function` with a model's arguments.
-
-    A call gives the converted result, or else a coroutine. For the caller's loop, that awaits
-    nothing but the function. Otherwise it is for trio, and relays what is written for asyncio.
-    """
+    """Calls `function` with a model's arguments. It gives the converted result, or a coroutine."""
 
     function: Callable[..., Any]
     _arguments: Mapping[str, _Argument]
-    _on_callers_loop: bool
 
     def __call__(self, given: Json, /, **calls: Call) -> Any:
         result = self.function(**self._convert(given), **calls)
-        if not inspect.isawaitable(result):
-            return to_plain(result)
-        if self._on_callers_loop or is_for_trio(result):
-            return _finish(result)
-        return on_spare_asyncio(_finish(result))
+        return _finish(result) if inspect.isawaitable(result) else to_plain(result)
 
     def _convert(self, given: Json) -> dict[str, Any]:
         if not isinstance(given, dict):
@@ -100,7 +89,7 @@ def function_tool(
     find: Callable[[], Callable[..., Any]],
     bound: Callable[..., Any] | None,
     warn: Callable[[str], None],
-    on_callers_loop: bool,
+    relay: Relay | None,
     repeatable: bool,
 ) -> FunctionTool:
     """The tool that calls `bound`, or else the function that `find` imports."""
@@ -121,13 +110,14 @@ def function_tool(
         what = name if bound is None else f"the function bound to {name}"
         raise SettingsError(f"{where}: {what} cannot be a tool: {error}") from None
     spec = Tool(name, own.description or (named() or own).description, _schema(arguments))
-    call = ToolFunction(function, arguments, on_callers_loop)
+    call = ToolFunction(function, arguments)
     stage = Function(
         call,
         checker(JSON, is_result=True),
         _repeatable=repeatable,
         _with_call=by_keyword(call, calls) if calls else None,
         _is_async=is_async(function),
+        _relay=relay,
     )
     return FunctionTool(spec, stage)
 

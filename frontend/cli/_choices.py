@@ -1,4 +1,4 @@
-"""`--main` and `--set`, which every command that compiles a program takes."""
+"""`--main` and `--set`, which every command that compiles a program takes, and `--loop`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,12 @@ from typing import Any
 import click
 
 from .._compiler import Choices, Files, Written
+
+loop_option = click.option(
+    "--loop",
+    type=click.Choice(["asyncio", "trio"]),
+    help="What async stages and tools are written for. Default: asyncio.",
+)
 
 
 def choice_options(command: Callable[..., None]) -> Callable[..., None]:

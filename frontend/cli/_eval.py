@@ -28,7 +28,7 @@ from ._stdio import Stdout
 
 _FLAGS = (
     "jobs cache provider model endpoint script trace "
-    "max_calls max_tokens max_cost prices max_in_flight"
+    "max_calls max_tokens max_cost prices max_in_flight loop"
 )
 
 

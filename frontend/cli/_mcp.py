@@ -22,7 +22,9 @@ from ._signals import interruptible
 from ._stdio import OutputClosed, Stdout
 from ._terminal import say
 
-_FLAGS = "provider model endpoint script cache max_calls max_tokens max_cost prices max_in_flight"
+_FLAGS = (
+    "provider model endpoint script cache max_calls max_tokens max_cost prices max_in_flight loop"
+)
 
 
 @click.command("mcp", params=[flag for flag in _run.command.params if flag.name in _FLAGS.split()])

@@ -39,7 +39,7 @@ from .._runtime import (
 )
 from ._advice import LongMemory, cache_with_summary
 from ._chat import chat, take_turns
-from ._choices import choice_options
+from ._choices import choice_options, loop_option
 from ._events import Printer, Typist
 from ._live import open_view
 from ._reading import reading_options
@@ -98,6 +98,7 @@ from ._terminal import say
     type=click.IntRange(min=1),
     help="The most requests open at one endpoint. Default: 16.",
 )
+@loop_option
 @click.option("--seed", metavar="N", type=int, help="Run in the simulator, in virtual time.")
 @click.option("--temporal", metavar="ADDRESS", help="With --each: run on `plumb worker`s.")
 @temporal_options

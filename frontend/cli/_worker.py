@@ -5,7 +5,9 @@ from __future__ import annotations
 import click
 import trio
 
+from .._loops import Library
 from .._runtime import TemporalTarget
+from ._choices import loop_option
 from ._signals import interruptible
 from ._temporal_flags import temporal_options
 from ._terminal import say
@@ -40,6 +42,7 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--allow-env", metavar="NAME", multiple=True, help="A variable that a job may name, for a key."
 )
+@loop_option
 def command(
     temporal: str,
     namespace: str | None,
@@ -50,6 +53,7 @@ def command(
     allow_python: tuple[str, ...],
     allow_mcp: tuple[str, ...],
     allow_env: tuple[str, ...],
+    loop: Library | None,
 ) -> None:
     """Run the inputs that `plumb run --each --temporal` submits.
 
@@ -58,7 +62,7 @@ def command(
     from .._servers.temporal import Permits, serve
 
     target = TemporalTarget(temporal, namespace, task_queue)
-    permits = Permits.of(allow_python, allow_mcp, allow_endpoint, allow_env)
+    permits = Permits.of(allow_python, allow_mcp, allow_endpoint, allow_env, loop or "asyncio")
 
     async def run() -> None:
         with interruptible():

@@ -7,7 +7,14 @@ from .account import Account, Amounts, Ask, Grant
 from .budget import Budget, limits_by_flag
 from .mcp import open_servers, variables_of
 from .output_file import open_output, refuse_to_replace
-from .python import ArgumentsMisfit, FunctionFailed, function_failed, result_misfits
+from .python import (
+    ArgumentsMisfit,
+    FunctionFailed,
+    function_failed,
+    is_failure,
+    may_be_ctrl_c,
+    result_misfits,
+)
 from .samples import Samples
 from .script import MADE_UP, Script, text_of
 from .stack import Outside, Watch, open_door
@@ -42,7 +49,9 @@ __all__ = [
     "connect",
     "function_failed",
     "identify",
+    "is_failure",
     "limits_by_flag",
+    "may_be_ctrl_c",
     "open_door",
     "open_or_copy",
     "open_output",

@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+import re
+import signal
+import threading
+from collections.abc import Callable
+from functools import partial
 from types import CoroutineType
 from typing import Any
 
 import trio
 
 from .._types import copied
-from .._util import in_own_thread, per_loop
+from .._util import in_own_thread, leaves, per_loop
 from ..door import FunctionCall
-from ..errors import RunError
+from ..errors import RunError, Suspended
 
 _MOST_THREADS = 1000  # for the plain functions of all runs on one event loop
+
+# What each library says when a function that is written for it runs on the other's loop.
+_MISSES_ITS_LOOP = {
+    "asyncio": "no running event loop|no current event loop|received unrecognized yield message",
+    "trio": "must be called from async context|Task got bad yield|'RunContext' object has no attr",
+}
 
 
 class FunctionFailed(RunError):
     """The user's function raised. Its exception is the `__cause__`."""
+
+
+class WrongLoop(Suspended):
+    """The user's function is written for the other event loop. No model or `try` can mend that."""
 
 
 class ArgumentsMisfit(Exception):
@@ -24,27 +39,37 @@ class ArgumentsMisfit(Exception):
 
 
 async def call_function(request: FunctionCall) -> Any:
-    function, argument = request.function, request.argument
+    function, argument, relay = request.function, request.argument, request._relay
     if request.check is not None and type(argument) in (dict, list):
         argument = copied(argument)  # a copy, as other nodes hold the same value
+    work, other_loop = partial(function, argument), None
     try:
-        if request.is_async:
-            result = function(argument)
-        else:
+        if not request.is_async:
             # A thread cannot be stopped. One that is abandoned, as a race's loser, frees its place.
             async with _places():
-                result = await in_own_thread(lambda: [function(argument)], abandon_on_cancel=True)
-            result = result[0]  # boxed, as trio refuses a thread that returns a coroutine
-        if type(result) is CoroutineType:
-            result = await result
+                (result,) = await in_own_thread(_boxed, work, abandon_on_cancel=True)
+        if request.is_async or type(result) is CoroutineType:
+            start: Callable[[], Any] = work if request.is_async else lambda: result
+            other_loop = "asyncio" if relay is None else "trio"
+            result = await (start() if relay is None else relay(start))
     except ArgumentsMisfit as misfit:
         raise RunError(f"the arguments do not fit: {misfit}", "invalid") from None
-    except (Exception, SystemExit) as error:
-        raise function_failed(error) from error
+    except BaseException as error:
+        if not is_failure(error):
+            raise
+        raise function_failed(error, other_loop) from error
     try:
         return result if request.check is None else request.check(result)
     except ValueError as error:
         raise result_misfits(error) from None
+
+
+def _boxed(work: Callable[[], Any]) -> list[Any]:
+    """In a list, as trio refuses a thread that returns a coroutine."""
+    try:
+        return [work()]
+    except (KeyboardInterrupt, GeneratorExit) as error:  # here they can only be the function's own
+        raise RuntimeError(f"it raised {error!r}") from error
 
 
 @per_loop
@@ -52,11 +77,36 @@ def _places() -> trio.CapacityLimiter:
     return trio.CapacityLimiter(_MOST_THREADS)
 
 
-def function_failed(error: BaseException) -> FunctionFailed:
+def is_failure(error: BaseException) -> bool:
+    """Whether a function has failed with this, even by `sys.exit`, and was not stopped by it."""
+    return not any(
+        isinstance(leaf, trio.Cancelled | GeneratorExit) or may_be_ctrl_c(leaf)
+        for leaf in leaves(error)
+    )
+
+
+def may_be_ctrl_c(error: BaseException) -> bool:
+    """Only the main thread gets one. Under `asyncio.run` or a server, it cancels instead."""
+    return (
+        isinstance(error, KeyboardInterrupt)
+        and threading.current_thread() is threading.main_thread()
+        and (
+            trio.lowlevel.in_trio_run()
+            or signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
+    )
+
+
+def function_failed(error: BaseException, other_loop: str | None) -> RunError:
+    """`other_loop` is the library that an async function did not run under."""
     message = f"{type(error).__name__}: {error}"
-    if message == "RuntimeError: no running event loop":
-        message += "\nhint: async functions run under trio; for asyncio, call `asyncio.run` in"
-        message += " a plain function"
+    if other_loop is not None and any(
+        isinstance(leaf, RuntimeError | TypeError | AttributeError)
+        and re.search(_MISSES_ITS_LOOP[other_loop], str(leaf))
+        for leaf in leaves(error)
+    ):
+        hint = f'give --loop {other_loop}, or from Python loop="{other_loop}"'
+        return WrongLoop(f"the function is written for {other_loop} ({message})\nhint: {hint}")
     return FunctionFailed(message)
 
 

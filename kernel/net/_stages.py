@@ -10,10 +10,10 @@ from typing import Any
 import attrs
 from trio.lowlevel import disable_ki_protection
 
-from .._doors import function_failed, result_misfits
+from .._doors import function_failed, is_failure, result_misfits
 from .._types import Misfit, Type, checker, copied
 from ..agents._moore import AnyAgent, listed
-from ..door import Call, FunctionCall, Question
+from ..door import Call, FunctionCall, Question, Relay
 from ..errors import RunError
 from ._context import Context, blame
 from ._graph import Queued
@@ -37,6 +37,7 @@ class Function(Queued):
     _with_call: Callable[[Call], Callable[[Any], Any]] | None = attrs.field(
         default=None, kw_only=True, repr=False, alias="_with_call"
     )
+    _relay: Relay | None = attrs.field(default=None, kw_only=True, repr=False, alias="_relay")
     _is_async: bool = attrs.field(kw_only=True, repr=False, alias="_is_async")
 
     @_is_async.default
@@ -47,7 +48,7 @@ class Function(Queued):
 
     def _stepper(self, host: Host) -> Callable[[Host, Any], Coroutine[Any, Any, Sends]]:
         is_unobserved = host.context.log is None and host.context.door._only_runs_functions()
-        is_direct = self._is_async and is_unobserved and self._with_call is None
+        is_direct = self._is_async and is_unobserved and not (self._with_call or self._relay)
         return self._step_directly if is_direct else self._step
 
     async def _step(self, host: Host, value: Any) -> Sends:
@@ -59,7 +60,13 @@ class Function(Queued):
             (input,) = context.agent_input or (argument,)
             function = self._with_call(call := Call(os.urandom(16).hex(), copied(input)))
         return FunctionCall(
-            function, argument, self.check, self._is_async, self._repeatable, call=call
+            function,
+            argument,
+            self.check,
+            self._is_async,
+            self._repeatable,
+            call=call,
+            _relay=self._relay,
         )
 
     @disable_ki_protection
@@ -70,8 +77,10 @@ class Function(Queued):
             value = copied(value)
         try:
             result = await self.function(value)
-        except (Exception, SystemExit) as error:
-            raise blame(host, function_failed(error)) from error
+        except BaseException as error:
+            if not is_failure(error):
+                raise
+            raise blame(host, function_failed(error, "asyncio")) from error
         try:
             return (("out", result if check is None else check(result)),)
         except ValueError as error:

@@ -5,10 +5,8 @@ import contextvars
 import subprocess
 import sys
 import textwrap
-import threading
 
 import pytest
-import trio
 
 import frontend
 from frontend import Output, RunError, SettingsError, Text
@@ -120,7 +118,6 @@ def test_asyncio_and_plain_code_share_one_connection(monkeypatch, tmp_path):
         options = {"endpoint": server.url, "max_calls": 1}
         assert ONE.call_sync("a", **options) == ["ok"]
         assert asyncio.run(ONE.call("a", **options)) == ["ok"]
-        assert asyncio.run(ONE.call_asyncio("a", **options)) == ["ok"]
         with ONE.session_sync(tmp_path / "c.db", **options) as chat, chat.stream("a") as events:
             assert [*map(type, events)] == [Text, Text, Output]
         assert len(server._connections) == 1
@@ -131,51 +128,6 @@ def test_an_async_function_can_call_another_program_and_block():
         return ONE.call_sync(value, bind={"main": str.upper})[0]
 
     assert ONE.call_sync("a", bind={"main": outer}) == ["A"]
-
-
-async def for_asyncio() -> str:
-    await asyncio.sleep(0)
-    return threading.current_thread().name
-
-
-async def for_trio() -> str:
-    await trio.sleep(0)
-    return threading.current_thread().name
-
-
-async def through_asyncio_helper() -> str:
-    return await for_asyncio()
-
-
-async def through_trio_helper() -> str:
-    return await for_trio()
-
-
-def wrapped(function):
-    async def wrapper():
-        return await function()
-
-    return wrapper
-
-
-@pytest.mark.parametrize(
-    ("tool", "thread"),
-    [
-        (for_asyncio, "plumb asyncio"),
-        (for_trio, "plumb"),
-        (lambda: for_asyncio(), "plumb asyncio"),
-        (lambda: for_trio(), "plumb"),
-        (through_asyncio_helper, "plumb asyncio"),
-        (through_trio_helper, "plumb"),
-        (wrapped(for_asyncio), "plumb asyncio"),
-        (wrapped(for_trio), "plumb"),
-    ],
-)
-def test_with_no_loop_of_the_callers_a_tool_gets_the_one_it_is_written_for(tool, thread, tmp_path):
-    program = frontend.compile('let main : !string -> !string = agent { tools: ["app:tool"] }')
-    script = {"main": [{"$tools": [{"name": "tool"}]}, "done"]}
-    program.call_sync("a", script=script, bind={"tool": tool}, trace=tmp_path / "trace")
-    assert f'"tool_results":["{thread}"]' in (tmp_path / "trace").read_text()
 
 
 def test_a_forked_child_works_and_nothing_keeps_the_interpreter_alive():

@@ -17,7 +17,7 @@ def test_the_runs_of_many_asyncio_tasks_are_under_way_at_once():
         return text
 
     async def main():
-        calls = [program.call_asyncio(str(n), bind={"a": meet}) for n in range(40)]
+        calls = [program.call(str(n), bind={"a": meet}) for n in range(40)]
         return await asyncio.gather(*calls)
 
     program = one_agent()
@@ -29,14 +29,15 @@ def test_the_runs_of_many_asyncio_tasks_are_under_way_at_once():
 )
 def test_an_error_reaches_the_asyncio_task_as_itself(value, reply, error):
     with pytest.raises(error):
-        asyncio.run(one_agent().call_asyncio(value, script={"a": [reply]}))
+        asyncio.run(one_agent().call(value, script={"a": [reply]}))
 
 
 @pytest.mark.parametrize("seed", [None, 1])
 def test_a_cancelled_asyncio_task_ends_after_its_run_however_often_it_is_cancelled(seed):
     async def main():
         loop, stages = asyncio.get_running_loop(), asyncio.Queue()
-        may_end, ended = threading.Event(), []
+        may_end, ended = threading.Lock(), []  # an `Event` would wait in virtual time
+        may_end.acquire()
 
         async def endless(_):
             loop.call_soon_threadsafe(stages.put_nowait, "started")
@@ -45,15 +46,17 @@ def test_a_cancelled_asyncio_task_ends_after_its_run_however_often_it_is_cancell
                     await trio.sleep(1)
             finally:
                 loop.call_soon_threadsafe(stages.put_nowait, "stopping")
-                ended.append(may_end.wait(30))
+                ended.append(may_end.acquire(timeout=30))
 
-        task = asyncio.create_task(one_agent().call_asyncio("x", bind={"a": endless}, seed=seed))
+        task = asyncio.create_task(
+            one_agent().call("x", bind={"a": endless}, seed=seed, loop="trio")
+        )
         for stage in "started", "stopping":
             assert await stages.get() == stage
             task.cancel()
         await asyncio.sleep(0)
         assert not task.done()
-        may_end.set()
+        may_end.release()
         await asyncio.wait([task])
         assert task.cancelled() and ended == [True]
 
@@ -64,7 +67,7 @@ def test_an_asyncio_task_can_be_cancelled_as_its_run_starts():
     async def main():
         script = {"a": [{"$after": 500, "reply": "late"}]}
         async with asyncio.timeout(0):
-            await one_agent().call_asyncio("x", script=script)
+            await one_agent().call("x", script=script)
 
     with pytest.raises(TimeoutError):
         asyncio.run(main())
@@ -92,7 +95,7 @@ def test_a_bound_function_sees_its_callers_context():
 
     async def main():
         user.set("Ada")
-        return program.call_sync("x", bind=bind), await program.call_asyncio("x", bind=bind)
+        return program.call_sync("x", bind=bind), await program.call("x", bind=bind)
 
     assert asyncio.run(main()) == (["Ada"], ["Ada"])
 
@@ -105,8 +108,3 @@ def test_open_agent_says_that_it_needs_trio():
 def test_call_names_the_remedy_in_plain_code():
     with pytest.raises(RuntimeError, match="call_sync"):
         one_agent().call("x").send(None)
-
-
-async def test_call_asyncio_names_the_remedy_under_trio():
-    with pytest.raises(RuntimeError, match=r"program\.call\("):
-        await one_agent().call_asyncio("x")

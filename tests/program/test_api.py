@@ -89,7 +89,7 @@ def test_ctrl_c_stops_call_sync_and_its_run(monkeypatch):
 
     monkeypatch.setattr("frontend._api.bridge.wait", interrupted_wait)
     with pytest.raises(KeyboardInterrupt):
-        one_agent().call_sync("x", bind={"a": forever})
+        one_agent().call_sync("x", bind={"a": forever}, loop="trio")
     assert ended == ["x"]
 
 

@@ -6,7 +6,7 @@ import gc
 import trio
 from temporalio.client import WorkflowUpdateRPCTimeoutOrCancelledError
 
-from frontend._servers.temporal.connection import _open_loop
+from frontend._servers.temporal.connection import Loop
 
 
 async def test_a_cancelled_update_logs_no_traceback(caplog):
@@ -19,9 +19,8 @@ async def test_a_cancelled_update_logs_no_traceback(caplog):
         except asyncio.CancelledError as error:  # as the SDK does
             raise WorkflowUpdateRPCTimeoutOrCancelledError from error
 
-    async with _open_loop() as loop:
-        with scope:
-            await loop.run(update)
-        await loop.run(asyncio.sleep, 0)
+    with scope:
+        await Loop().run(update)
+    await Loop().run(asyncio.sleep, 0)
     gc.collect()
     assert not caplog.records

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine
-from concurrent.futures import Future
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import cache
-from typing import Any, ParamSpec, TypeVar
+from functools import cache, partial
+from typing import ParamSpec, TypeVar
 
 import attrs
-import trio
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, RPCTimeoutOrCancelledError
+from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RetryConfig, RPCError
 
-from kernel._util import leaves, open_plain_nursery
+from kernel._util import leaves
 from kernel.errors import SettingsError
 
+from ..._loops import Home, on_asyncio, serve_asyncio
 from ..._runtime import TemporalTarget
 
 T = TypeVar("T")
@@ -31,33 +30,14 @@ GRACE_SECONDS = 10  # seconds that a last message may take, once its sender has 
 _CONNECTING = 10  # seconds
 
 
-@attrs.frozen
+# Not the loop of users' functions, as one that blocks would hold up the heartbeats.
+_home = Home("plumb temporal", serve_asyncio)
+
+
 class Loop:
-    _loop: asyncio.AbstractEventLoop
-
-    async def run(
-        self, fn: Callable[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
+    def run(self, fn: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         """Await an asyncio function from trio. A cancellation is passed on."""
-
-        async def call() -> T:
-            try:
-                return await fn(*args, **kwargs)
-            except RPCTimeoutOrCancelledError:
-                # The SDK turns a cancellation into this, and asyncio would log it as unhandled.
-                if (task := asyncio.current_task()) and task.cancelling():
-                    raise asyncio.CancelledError from None
-                raise
-
-        await trio.lowlevel.checkpoint_if_cancelled()
-        token, done = trio.lowlevel.current_trio_token(), trio.Event()
-        future = asyncio.run_coroutine_threadsafe(call(), self._loop)
-        future.add_done_callback(lambda _: token.run_sync_soon(done.set))
-        try:
-            await done.wait()
-        finally:
-            future.cancel()
-        return future.result()
+        return on_asyncio(_home.get(), partial(fn, *args, **kwargs))
 
 
 @attrs.frozen
@@ -76,9 +56,8 @@ class Connection:
 async def open_connection(target: TemporalTarget) -> AsyncIterator[Connection]:
     """Within the block, a request that the server refuses is a `SettingsError`."""
     try:
-        async with _open_loop() as loop:
-            client = await loop.run(_connect, target)
-            yield Connection(loop, client, target.task_queue or "plumb")
+        client = await (loop := Loop()).run(_connect, target)
+        yield Connection(loop, client, target.task_queue or "plumb")
     except (RPCError, ExceptionGroup) as error:
         first = next(leaves(error))  # many inputs fail at once with the same fault
         if isinstance(first, RPCError):
@@ -86,29 +65,6 @@ async def open_connection(target: TemporalTarget) -> AsyncIterator[Connection]:
         if isinstance(first, SettingsError):
             raise first from None
         raise
-
-
-@asynccontextmanager
-async def _open_loop() -> AsyncIterator[Loop]:
-    loop, ended = asyncio.new_event_loop(), Future[None]()
-
-    async def idle() -> None:
-        await asyncio.wrap_future(ended)
-
-    def host() -> None:
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(idle())
-
-    async def keep() -> None:
-        with trio.CancelScope(shield=True):  # cancelled tasks still have things to send
-            await trio.to_thread.run_sync(host, limiter=trio.CapacityLimiter(1))
-
-    async with open_plain_nursery() as nursery:
-        nursery.start_soon(keep)
-        try:
-            yield Loop(loop)
-        finally:
-            ended.set_result(None)
 
 
 @cache

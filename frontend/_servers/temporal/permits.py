@@ -17,6 +17,7 @@ from kernel.journal import FORMAT
 from kernel.net._plan import Plan
 
 from ..._compiler import Files, ir
+from ..._loops import Library
 from ..._runtime import Compiled, Imports
 from .messages import Job
 
@@ -27,6 +28,7 @@ class Permits:
     servers: list[list[str]]  # a command and its arguments, or a URL alone
     endpoints: set[tuple[str, str]]  # the provider, and its form of the URL
     variables: frozenset[str] = frozenset()  # of the environment
+    loop: Library = "asyncio"  # of the functions
 
     @classmethod
     def of(
@@ -35,6 +37,7 @@ class Permits:
         mcp: Iterable[str],
         endpoints: Iterable[str],
         variables: Iterable[str] = (),
+        loop: Library = "asyncio",
     ) -> Permits:
         try:
             servers = [shlex.split(server) for server in mcp]
@@ -47,6 +50,7 @@ class Permits:
             servers,
             {(p, base_url(p, url.strip())) for url in endpoints for p in ("anthropic", "openai")},
             frozenset(variables),
+            loop,
         )
 
     def plan(self, job: Job) -> Plan:
@@ -55,7 +59,8 @@ class Permits:
             raise SettingsError("it comes from another release of plumb-kernel: install the same")
         files = Files.from_bundle(job.header.files, Path.cwd())
         program = Compiled.load(job.header.name, files)
-        lowered = program.lower(job.settings, self._check_node, self._find)
+        settings = attrs.evolve(job.settings, loop=self.loop)
+        lowered = program.lower(settings, self._check_node, self._find)
         for model in lowered.models:
             if model.provider not in MADE_UP:
                 self._check_model(model)

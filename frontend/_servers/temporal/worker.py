@@ -75,7 +75,8 @@ async def serve(
 
 
 async def _each(method: Callable[[Worker], Awaitable[None]], workers: list[Worker]) -> None:
-    await asyncio.gather(*map(method, workers))
+    # Cancelled, a worker would go on waiting for a server that may be gone.
+    await asyncio.shield(asyncio.gather(*map(method, workers)))
 
 
 async def _make_workers(

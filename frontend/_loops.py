@@ -1,0 +1,248 @@
+"""The bridge between event loops.
+
+A `Job` takes work to a trio loop, and `on_asyncio` takes it to an asyncio one. Either way, all that
+the work raises comes back to its sender and never reaches the loop, which others share. A `Home` is
+a loop of the process's own, for a sender that has none of the right kind.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from contextvars import Context, ContextVar, copy_context
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
+
+import attrs
+import outcome
+import trio
+from trio.lowlevel import TrioToken
+
+from kernel._doors import may_be_ctrl_c
+from kernel._grace import Grace
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Task
+
+T = TypeVar("T")
+Library: TypeAlias = Literal["asyncio", "trio"]
+Work: TypeAlias = Callable[[], Awaitable[T]]
+
+
+def soon(token: TrioToken, function: Callable[[], object]) -> None:
+    """From any thread, have a trio loop call `function`, unless that loop has ended."""
+    with suppress(trio.RunFinishedError):
+        token.run_sync_soon(function)
+
+
+# To trio.
+
+
+@attrs.define(eq=False, repr=False)
+class Job(Generic[T]):
+    """Work for a trio loop, which any thread can cancel, even before it starts."""
+
+    _work: Work[T]
+    result: Future[T] = attrs.Factory(Future)  # set only once the work has stopped
+    was_cancelled: bool = False  # its result is then a `ClosedResourceError`
+    _grace: Grace = attrs.Factory(Grace)
+    _token: TrioToken | None = None
+    _stop: Callable[[], None] | None = None
+
+    def start(self, token: TrioToken, loop: Callable[[], AbstractEventLoop] | None = None) -> None:
+        """It has the caller's context variables, and gives asyncio functions to `loop()`."""
+        context = copy_context()
+        if loop is not None:
+            context.run(_loop_for_functions.set, loop)
+        token.run_sync_soon(partial(trio.lowlevel.spawn_system_task, self.main, context=context))
+
+    def cancel(self, *, with_grace: bool = False) -> None:
+        # This sets its field and then reads the other, as `main` does, so one of them stops it.
+        self._stop = self._grace.stop if with_grace else self._grace.scope.cancel
+        if self._token is not None and not self.result.done():
+            soon(self._token, self._stop)
+
+    async def main(self) -> None:
+        self._token = trio.lowlevel.current_trio_token()
+        if self._stop is not None:
+            self._stop()
+        try:
+            with self._grace.open():
+                self.result.set_result(await self._work())
+        except BaseException as error:
+            # A `Cancelled` that comes this far says that the loop itself is ending.
+            if BaseExceptionGroup("", [error]).split(trio.Cancelled)[1] is not None:
+                self.result.set_exception(error)
+        if not self.result.done():
+            self.was_cancelled = True
+            self.result.set_exception(trio.ClosedResourceError("the run has been cancelled"))
+
+
+# To asyncio.
+
+
+async def on_asyncio(loop: AbstractEventLoop, work: Work[T]) -> T:
+    """From trio, await `work` in a task of `loop`. A cancellation reaches it, and waits for it."""
+    ended = trio.Event()
+    wake = partial(soon, trio.lowlevel.current_trio_token(), ended.set)
+    result: outcome.Outcome[T] = outcome.Error(RuntimeError("its asyncio task was stopped"))
+    task: Task[None]
+    was_disturbed = True
+
+    async def main() -> None:
+        nonlocal result, was_disturbed
+        result = await outcome.acapture(work)  # asyncio lets a `SystemExit` stop the whole loop
+        was_disturbed = task.cancelling() > 0
+        if isinstance(result, outcome.Error) and may_be_ctrl_c(result.error):
+            raise result.error
+
+    def start() -> None:
+        nonlocal task
+        task = loop.create_task(main())
+        task.add_done_callback(lambda _: wake())
+
+    await trio.lowlevel.checkpoint_if_cancelled()
+    forget = at_close(loop, wake)
+    try:
+        loop.call_soon_threadsafe(start)
+        await ended.wait()
+    except BaseException as error:
+        with suppress(RuntimeError), trio.CancelScope(shield=True):  # the loop may have closed
+            loop.call_soon_threadsafe(lambda: task.cancel())
+            await ended.wait()
+        if was_disturbed or not isinstance(error, trio.Cancelled):
+            raise  # Otherwise the work had finished, and its result must not be lost.
+    finally:
+        forget(None)
+    if isinstance(result, outcome.Error) and isinstance(result.error, _STOPS_TRIO):
+        raise RuntimeError(f"it raised {result.error!r}") from result.error
+    return result.unwrap()
+
+
+_STOPS_TRIO = KeyboardInterrupt, GeneratorExit, trio.Cancelled
+_at_close: weakref.WeakKeyDictionary[AbstractEventLoop, dict[Callable[[], None], None]]
+_at_close = weakref.WeakKeyDictionary()
+
+
+def watch_for_close(loop: AbstractEventLoop) -> None:
+    """Make `at_close` work for a loop. Call it in the loop's own thread.
+
+    asyncio announces no closing, but it drops its timers then. So the loop gets a timer that never
+    fires, and that nothing else refers to.
+    """
+    if loop not in _at_close:
+        callbacks = _at_close[loop] = {}
+
+        def never() -> None: ...
+
+        def closed() -> None:
+            for callback in callbacks.copy():  # oldest first, so a job before its functions
+                callback()
+
+        loop.call_later(math.inf, never, context=Context())
+        weakref.finalize(never, closed).atexit = False
+
+
+def at_close(loop: AbstractEventLoop, callback: Callable[[], None]) -> Callable[[object], None]:
+    """Have the thread that closes `loop` call `callback`. Returns a callback that undoes this."""
+    callbacks = _at_close[loop]
+    callbacks[callback] = None
+    return lambda _: callbacks.pop(callback)
+
+
+# The process's own loops.
+
+
+class Home(Generic[T]):
+    """A loop in a daemon thread, which starts on first use. A forked child starts its own.
+
+    `serve` runs the loop for good, and gives its argument the loop's handle.
+    """
+
+    def __init__(self, name: str, serve: Callable[[Callable[[T], None]], object]) -> None:
+        self._name, self._serve = name, serve
+        # A child keeps its parent's loop alive: to finalise it would close what both have open.
+        self._inherited: list[Future[T] | None] = []
+        self._handle: Future[T] | None = None
+        self._start_afresh()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._inherited.append(self._handle)
+        self._handle, self._lock, self._is_blocked = None, threading.Lock(), False
+
+    def get(self) -> T:
+        with self._lock:
+            if self._handle is None:
+                handle = Future[T]()
+                main = partial(Context().run, self._main, handle)
+                threading.Thread(target=main, name=self._name, daemon=True).start()
+                self._handle = handle
+        return self._handle.result()
+
+    def _main(self, handle: Future[T]) -> None:
+        _this_thread.home = self, handle
+        self._serve(handle.set_result)
+
+    def free(self) -> Home[T]:
+        """This loop, or a stand-in while one of its functions is `blocking` it."""
+        return self._stand_in.free() if self._is_blocked or self is current_home() else self
+
+    @cached_property
+    def _stand_in(self) -> Home[T]:
+        return Home(self._name, self._serve)
+
+
+_this_thread = threading.local()
+
+
+def current_home() -> Home[Any] | None:
+    home, handle = getattr(_this_thread, "home", (None, None))
+    return home if home is not None and home._handle is handle else None  # not so after a fork
+
+
+@contextmanager
+def blocking() -> Iterator[None]:
+    """This thread waits for a run. If it has a `Home`'s loop, new runs must not wait for that."""
+    if (home := current_home()) is None:
+        yield
+        return
+    home._is_blocked = True
+    try:
+        yield
+    finally:
+        home._is_blocked = False
+
+
+def serve_trio(ready: Callable[[TrioToken], None]) -> None:
+    async def main() -> None:
+        ready(trio.lowlevel.current_trio_token())
+        await trio.sleep_forever()
+
+    trio.run(main)
+
+
+def serve_asyncio(ready: Callable[[AbstractEventLoop], None]) -> None:
+    import asyncio
+
+    watch_for_close(loop := asyncio.new_event_loop())
+    ready(loop)
+    while True:  # a function may stop the loop, or start a task that exits
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
+trio_home = Home("plumb", serve_trio)
+asyncio_home = Home("plumb asyncio", serve_asyncio)
+_loop_for_functions: ContextVar[Callable[[], AbstractEventLoop]] = ContextVar("loop")
+
+
+def to_asyncio(work: Work[T]) -> Awaitable[T]:
+    """Await a user's function on the asyncio loop of the run's caller, or else on the process's."""
+    return on_asyncio(_loop_for_functions.get(asyncio_home.get)(), work)
