@@ -8,7 +8,7 @@ and is the only subscriber that may hold a run back.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, TypeVar
 
 import attrs
@@ -81,25 +81,29 @@ class Work:
     error: BaseException | None = None
     # An instrument may set this, to make its own state current in each task that does the work.
     current: Callable[[], AbstractContextManager[object]] = nullcontext
-    _followers: ExitStack | None = None
+    _followers: tuple[AbstractContextManager[object], ...] = ()  # the latest first
 
     def begin(self, instruments: Iterable[Instrument]) -> Self:
         try:
             for instrument in instruments:
                 if type(self) in instrument.follows:
-                    self._followers = self._followers or ExitStack()
                     (during := instrument.during(self)).__enter__()
-                    self._followers.callback(during.__exit__, None, None, None)
+                    self._followers = during, *self._followers
         except BaseException as error:
             self.end(error=error)
             raise
         return self
 
     def end(self, result: Any = None, error: BaseException | None = None) -> None:
-        """Only the first call counts."""
-        if (followers := self._followers) is not None:
-            self.result, self.error, self._followers = result, error, None
-            followers.close()
+        """Only the first call counts. Every instrument learns of it, even if another raises."""
+        while self._followers:
+            self.result, self.error = result, error
+            during, self._followers = self._followers[0], self._followers[1:]
+            try:
+                during.__exit__(None, None, None)
+            except BaseException:
+                self.end(result, error)
+                raise
 
     async def around(self, job: Callable[[], Awaitable[T]]) -> T:
         """Run `job` as a part of the work, which ends here only if the job raises."""
@@ -109,11 +113,6 @@ class Work:
         except BaseException as error:
             self.end(error=error)
             raise
-
-    async def do(self, job: Callable[[], Awaitable[T]]) -> T:
-        """Run `job` as the whole of the work."""
-        self.end(result := await self.around(job))
-        return result
 
     def __enter__(self) -> Self:
         return self

@@ -26,7 +26,8 @@ def cache_with_summary(settings: RunSettings) -> Iterator[RunSettings]:
             yield settings
         finally:
             if not isinstance(cache := settings.cache, str | os.PathLike | None):
-                hits, saved = cache.hits.total(), Prices.load(settings.prices).total(cache.hits)
+                hits, prices = cache.hits.total(), Prices.load(settings.prices)
+                saved = prices.total(cache.hits.elements())
                 tokens = sum(
                     count * (hit.usage.input_tokens + hit.usage.output_tokens)
                     for hit, count in cache.hits.items()

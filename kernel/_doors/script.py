@@ -104,8 +104,10 @@ class Script:
         return entry
 
     def key(self, site: Site) -> str | None:
-        keys = site.path, site.name, site.name.rpartition(".")[2]
-        return next((key for key in keys if key in self._entries), None)
+        for key in site.path, site.name:
+            if key in self._entries:
+                return key
+        return key if (key := site.name.rpartition(".")[2]) in self._entries else None
 
     def pick(self, site: Site) -> _Entry:
         if (key := self.key(site)) is None:

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
-from functools import partial
 from typing import Any, TypeAlias
 
 import attrs
@@ -129,8 +128,11 @@ class Outside(Door):
             ModelWork(site, request) if isinstance(request, ModelCall) else CallWork(site, request)
         )
         # The run has this door's instruments too, unless a user's own `Door` has hidden them.
-        work.begin(dict.fromkeys(self._events.instruments + events.instruments))
-        return await work.do(partial(self._carry_out, site, request))
+        with work.begin(dict.fromkeys(self._events.instruments + events.instruments)):
+            with work.current():
+                result = await self._carry_out(site, request)
+            work.end(result)
+        return result
 
     def _carry_out(self, site: Site, request: Request) -> Awaitable[Any]:
         if isinstance(request, FunctionCall):

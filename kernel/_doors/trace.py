@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-import attrs
 import msgspec
 import trio
 
@@ -48,10 +47,10 @@ class Trace(Instrument):
         )
         yield
         if (reply := work.result) is not None:
-            self._write("reply", **who, **_outcome(request, reply), **attrs.asdict(reply.usage))
+            self._write("reply", **who, **_outcome(request, reply), **_tokens(reply.usage))
         elif isinstance(work.error, RunError | trio.Cancelled):
             why = str(work.error) if isinstance(work.error, RunError) else "cancelled"
-            self._write("reply", **who, error=why, **attrs.asdict(Usage()))
+            self._write("reply", **who, error=why, **_tokens(Usage()))
 
     def _write(self, event: str, **fields: Any) -> None:
         line = {"event": event, "time": round(trio.current_time() - self._start, 6), **fields}
@@ -60,6 +59,15 @@ class Trace(Instrument):
             self._file.write(f"{text}\n".encode())
         except OSError as error:
             raise Suspended(f"cannot write the trace: {error.strerror}") from None
+
+
+def _tokens(usage: Usage) -> dict[str, int]:
+    return {
+        "input_tokens": usage.input_tokens,
+        "cached_tokens": usage.cached_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+        "output_tokens": usage.output_tokens,
+    }
 
 
 def _outcome(request: ModelCall, reply: Reply) -> dict[str, Any]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import groupby
 from typing import Annotated, Any
 
 import attrs
@@ -93,9 +93,9 @@ class Prices:
             raise SettingsError(f"{label}: {error}\nhint: write the like of {example}") from None
         return cls(dict(content), table)
 
-    def total(self, charges: Iterable[Charge] | Counter[Charge]) -> float | None:
-        """The cost of them all. Equal ones are priced once."""
-        costs = ((self.cost(charge), count) for charge, count in Counter(charges).items())
+    def total(self, charges: Iterable[Charge]) -> float | None:
+        """The cost of them all. A look-up is slow, so a row of equal charges gets only one."""
+        costs = ((self.cost(charge), len([*row])) for charge, row in groupby(charges))
         return total_cost(cost and cost * count for cost, count in costs)
 
     def cost(self, charge: Charge) -> float | None:
