@@ -34,11 +34,13 @@ class RunError(Exception):
     `may_have_run`, a journal has found a call interrupted, which may have had its effect.
     """
 
-    def __init__(self, message: str, reason: Reason = "error") -> None:
+    def __init__(
+        self, message: str, reason: Reason = "error", *, may_have_run: bool = False
+    ) -> None:
         super().__init__(message)
         self.reason: Reason = reason
         self.outputs: list[Any] = []
-        self.may_have_run = False
+        self.may_have_run = may_have_run
         self._calls: list[Any] = []  # the sites of the calls that would have to be made again
         self._trail: tuple[int, ...] = ()  # in a run with a log, the posts that led to it
 
@@ -55,11 +57,14 @@ class Suspended(RunError):
 
 
 class BudgetSpent(Suspended):
-    """The run's budget has no room for another model call."""
+    """The run's budget has no room for another model call.
+
+    With `by_default`, it is the limit that each input has when no other is given.
+    """
 
     def __init__(self, message: str, reason: Reason = "limit") -> None:
         super().__init__(message, reason)
-        self._by_default = False  # in a batch, the default budget is each input's own
+        self.by_default = False
 
 
 class OperatorNeeded(Suspended):

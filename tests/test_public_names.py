@@ -181,7 +181,7 @@ def test_the_members_of_public_classes_are_these():
         (Network(), "input output"),
         (ScheduleFailure(""), "runs token trace"),
         (frontend.RunError(""), "may_have_run outputs reason"),
-        (frontend.BudgetSpent(""), "may_have_run outputs reason"),
+        (frontend.BudgetSpent(""), "by_default may_have_run outputs reason"),
         (frontend.CompileError([]), "diagnostics"),
         (frontend.compile(IDENTITY), "warnings"),
     ],

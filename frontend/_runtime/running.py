@@ -123,7 +123,7 @@ class Runner:
         try:
             return await self.run(value, number, line, state)
         except BudgetSpent as spent:
-            if not spent._by_default:
+            if not spent.by_default:
                 raise
             error = RunError(str(spent), "limit")
             error.outputs = spent.outputs

@@ -18,7 +18,7 @@ from .python import (
 from .samples import Samples
 from .script import MADE_UP, Script, text_of
 from .stack import Outside, Watch, open_door
-from .terminal import Terminal, read_answer, read_typed, unattended
+from .terminal import ask_at_terminal, read_answer, read_typed, unattended
 
 if TYPE_CHECKING:
     from .cache import Cache, Cached
@@ -43,9 +43,9 @@ __all__ = [
     "Outside",
     "Samples",
     "Script",
-    "Terminal",
     "Watch",
     "application_of",
+    "ask_at_terminal",
     "connect",
     "function_failed",
     "identify",

@@ -81,7 +81,7 @@ class Budget(ModelDoor):
         # By model: the most tokens that its server has added to a prompt, beyond our bound.
         self._overheads: dict[tuple[str | None, str | None], int] = {}
 
-    def _charge(self, charges: Iterable[tuple[int, Charge]]) -> None:
+    def count_earlier(self, charges: Iterable[tuple[int, Charge]]) -> None:
         """Count earlier processes' requests, by their calls' ids. The default limit does not."""
         if not self._limits and not self._counts_calls:
             return
@@ -126,7 +126,7 @@ class Budget(ModelDoor):
             while allowance.parent is not None:
                 allowance = allowance.parent
             error = _out_of_calls(allowance.most, " (the default for each input)")
-            error._by_default = True
+            error.by_default = True
             raise error
 
     # A budget whose account is kept in another process overrides the next three methods.

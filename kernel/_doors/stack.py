@@ -32,7 +32,7 @@ from .mcp import Servers, open_servers
 from .output_file import open_output
 from .python import call_function
 from .script import Script, random_reply
-from .terminal import Terminal
+from .terminal import ask_at_terminal
 from .trace import Trace
 
 Watch: TypeAlias = Callable[[Door], Door]
@@ -102,7 +102,6 @@ class Outside(Door):
     _seed: int | None
     _providers: Providers
     _servers: Servers | None
-    _terminal: Terminal = attrs.Factory(Terminal)
     _events: Events = attrs.Factory(Events)
 
     def admit(self, count: int) -> None:
@@ -149,7 +148,7 @@ class Outside(Door):
             case Question() if script is not None and (request.about or script.key(site)):
                 return script.answer(site, request)
             case Question():
-                return self._terminal.ask(site, request)
+                return ask_at_terminal(site, request)
         assert self._servers is not None
         if isinstance(request, ListTools):
             return self._servers.list_tools(request)

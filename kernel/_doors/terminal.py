@@ -62,18 +62,17 @@ async def read_typed() -> bytes:
                     raise InputError(f"cannot read standard input: {error.strerror}") from None
 
 
-class Terminal:
-    async def ask(self, site: Site, question: Question) -> Json:
-        async with _keyboard_lock(), _open() as terminal:
-            try:
-                await terminal.send_all(inert(_show(site, question)).encode())
-                return await _take_answer(terminal, question.type)
-            except (EOFError, trio.BrokenResourceError):
-                _close_question(terminal, b"\n")
-                raise OperatorNeeded(f"stuck with 1 question, left unanswered: {_REMEDY}") from None
-            except trio.Cancelled:
-                _close_question(terminal, b"\nThe question is withdrawn.\n")
-                raise
+async def ask_at_terminal(site: Site, question: Question) -> Json:
+    async with _keyboard_lock(), _open() as terminal:
+        try:
+            await terminal.send_all(inert(_show(site, question)).encode())
+            return await _take_answer(terminal, question.type)
+        except (EOFError, trio.BrokenResourceError):
+            _close_question(terminal, b"\n")
+            raise OperatorNeeded(f"stuck with 1 question, left unanswered: {_REMEDY}") from None
+        except trio.Cancelled:
+            _close_question(terminal, b"\nThe question is withdrawn.\n")
+            raise
 
 
 def _open() -> _Tty:

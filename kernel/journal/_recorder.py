@@ -41,7 +41,6 @@ from ._store import FREE, JournalError, Store, from_json, is_same, to_json
 
 _MAX_PENDING = 1000  # unwritten changes, beyond which an input waits for the disk
 _ROW = "id, path, status, result, spoilt, key, kind, request"
-_MAY_HAVE_RUN = "was interrupted, and may have run"  # ends the stored failure of such a call
 _EFFECTS = "function", "tool"  # the kinds of call that may change the world
 
 
@@ -275,10 +274,12 @@ class Recorder(InFront):
     def _interrupted(self, site: Site, request: Request, row: _Row) -> RunError:
         """Record a call that may have had its effect as a failure, and name it."""
         what = request.call.name if isinstance(request, ServerCall) else "the call"
-        error = RunError(f"{what} on {preview(_describe(request)[1]['input'])} {_MAY_HAVE_RUN}")
-        error.may_have_run = True
+        input = preview(_describe(request)[1]["input"])
+        message = f"{what} on {input} was interrupted, and may have run"
+        error = RunError(message, may_have_run=True)
         self._go_on()
-        self._store.put("interrupted", to_json({"message": str(error), "reason": "error"}), row.id)
+        stored = {"message": message, "reason": "error", "may_have_run": True}
+        self._store.put("interrupted", to_json(stored), row.id)
         site.record.receipt = row.id, self.order.position
         self._call_failed(site, request, error, self.order.position, is_new=True)
         then = "" if self.is_caught(site.path) else "; the next resume repeats it"
@@ -300,7 +301,6 @@ class Recorder(InFront):
         site.record.receipt = row.id, self.order.position
         if row.status == "failed":
             error = RunError(**from_json(row.result))
-            error.may_have_run = str(error).endswith(_MAY_HAVE_RUN)
             self._call_failed(site, request, error, self.order.position, is_new=False)
             raise error
         result = _read_result(self._store, _describe(request)[0], row.result)

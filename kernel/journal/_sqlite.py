@@ -6,7 +6,6 @@ A journal's file has one user at a time. A session's has one writer, and any num
 from __future__ import annotations
 
 import os
-import shutil
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
@@ -19,14 +18,13 @@ from contextlib import (
     suppress,
 )
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
 import attrs
 import trio
 
-from .._doors import refuse_to_displace
+from .._doors import application_of, connect, identify, open_or_copy, refuse_to_displace
 from .._util import create_private, in_own_thread, per_loop
 from ._migrations import migrate, restore
 from ._schema import CHANGES, FORMAT, Change
@@ -72,7 +70,7 @@ async def open_mirrored_store(
     changes: list[Change], mirror: _Mirror | None = None
 ) -> AsyncIterator[Store]:
     """A store in memory that starts with `changes`. A later one is durable once `mirror` has it."""
-    with closing(_connect(":memory:")) as connection:
+    with closing(connect(":memory:")) as connection:
         migrate(connection)
         restore(connection, changes)
         async with Store.open(_Sqlite(connection, "in memory", mirror), "in memory") as store:
@@ -90,7 +88,7 @@ async def open_store(
     name = os.fspath(path)
     if mode != "create" and not os.path.exists(path):
         raise JournalError(f"there is no journal {name}")
-    is_session = chat is not None or _holds_session(path)
+    is_session = chat is not None or application_of(path) == _SESSION
     if is_session and chat is None and mode == "create":
         raise JournalError(f"{name} is a session: go on with it by --session, or name another file")
     refuse_to_displace(path)
@@ -106,26 +104,18 @@ async def open_store(
                 yield store
 
 
-def _connect(path: _Path, wait: float = 0) -> sqlite3.Connection:
-    return sqlite3.connect(path, wait, isolation_level=None, check_same_thread=False)
-
-
 def _begin(
     stack: ExitStack, path: _Path, is_session: bool, begin: str, may_be_new: bool = False
 ) -> tuple[sqlite3.Connection, int]:
     """Begin a transaction on a file of the right kind. Returns its format too: 0 if it is new."""
-    connection = _connect(Path(path).absolute(), _BUSY_SECONDS * is_session)
+    connection = connect(Path(path).absolute(), _BUSY_SECONDS * is_session)
     stack.callback(connection.close)
     if not is_session:  # the lock is then held until the process closes the file, or dies
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
     connection.execute(begin)
-    application, version, tables = connection.execute(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
-        "FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    # SQLite takes a file of one byte for an empty one.
-    is_new = not (application or version or tables or 0 < os.path.getsize(path) < 512)
-    if not (is_new and may_be_new) and application != (_SESSION if is_session else _JOURNAL):
+    wanted = _SESSION if is_session else _JOURNAL
+    application, version = identify(connection, path) or (wanted if may_be_new else 0, 0)
+    if application != wanted:
         raise sqlite3.DatabaseError("file is not a database")
     if version > FORMAT:
         raise JournalError(
@@ -137,20 +127,11 @@ def _begin(
 
 def _for_reading(stack: ExitStack, path: str, is_session: bool) -> sqlite3.Connection:
     """One view of the file, or of a copy where reading would need a write."""
-    try:
-        connection, version = _begin(stack, path, is_session, "BEGIN")
-    except sqlite3.OperationalError as error:  # a write-ahead log needs files beside it
-        real = os.path.realpath(path)
-        can_write = os.access(real, os.W_OK) and os.access(os.path.dirname(real), os.W_OK)
-        if can_write or error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-            raise
-        copy = os.path.join(stack.enter_context(TemporaryDirectory()), "copy")
-        for suffix in "", "-wal", "-journal":
-            with suppress(FileNotFoundError):
-                shutil.copyfile(real + suffix, copy + suffix)
-        connection, version = _begin(stack, copy, is_session, "BEGIN")
+    connection, version = open_or_copy(
+        stack, path, lambda file: _begin(stack, file, is_session, "BEGIN")
+    )
     if version < FORMAT:
-        scratch = stack.enter_context(closing(_connect("")))  # a file that SQLite deletes
+        scratch = stack.enter_context(closing(connect("")))  # a file that SQLite deletes
         connection.backup(scratch)
         (connection := scratch).execute("BEGIN")
         migrate(connection)
@@ -180,17 +161,6 @@ def _fold_log(connection: sqlite3.Connection) -> None:
     with suppress(sqlite3.Error):
         connection.rollback()
         connection.execute("PRAGMA journal_mode = DELETE")
-
-
-def _holds_session(path: _Path) -> bool:
-    """It takes no lock. SQLite does the reading, as to close the file would drop SQLite's locks."""
-    if not os.path.isfile(path):
-        return False
-    address = f"{Path(path).absolute().as_uri()}?immutable=1"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as connection:
-        connection.execute("PRAGMA writable_schema = ON")  # a writer may be adding pages
-        return bool(connection.execute("PRAGMA application_id").fetchone()[0] == _SESSION)
-    return False
 
 
 @per_loop

@@ -319,3 +319,16 @@ def test_sigterm_lets_a_stage_finish_and_records_its_result():
         process.stdin.write(b"x")
         assert process.wait(30) == 130
     assert plumb("run", "p.plumb", "--input", 1, "--journal", "j").values == [2]
+
+
+def test_a_failure_is_no_interruption_for_quoting_the_words_of_one():
+    def pay(value):
+        if value == 1:
+            raise ValueError("another run's call was interrupted, and may have run")
+        return value
+
+    program = frontend.compile('let main : !int -> !int = python { call: "shop:pay" }')
+    with program.session_sync("s", bind={"main": pay}) as chat:
+        with pytest.raises(RunError) as raised:
+            chat.send(1)
+        assert (raised.value.may_have_run, chat.send(2)) == (False, [2])

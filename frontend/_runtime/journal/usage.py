@@ -25,7 +25,7 @@ def go_on_spending(budget: Budget, store: Store, settings: RunSettings) -> None:
     """
     if given := Prices.load(settings.prices).content:
         store.set("prices", _prices(store) | msgspec.to_builtins(given, enc_hook=dict))
-    budget._charge(store.charges())
+    budget.count_earlier(store.charges())
 
 
 def _prices(store: Store) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import attrs
 import msgspec
 import trio
 
-from kernel._doors import Budget, Script, Terminal, Watch
+from kernel._doors import Budget, Script, Watch, ask_at_terminal
 from kernel._events import Audience
 from kernel._providers import Prices
 from kernel.door import Door, InFront, Question, Request, Site
@@ -93,7 +93,7 @@ class _AskingTheOperator(InFront):
 
     def call(self, site: Site, request: Request) -> Awaitable[Any]:
         if isinstance(request, Question) and self._script.key(site) is None:
-            return Terminal().ask(site, request)
+            return ask_at_terminal(site, request)
         return self.inner.call(site, request)
 
 

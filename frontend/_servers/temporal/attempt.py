@@ -10,12 +10,12 @@ import msgspec
 import trio
 from temporalio.activity import Info
 
-from kernel._doors import Budget, Outside, Script, Terminal, open_servers
+from kernel._doors import Budget, Outside, Script, open_servers, unattended
 from kernel._providers import Prices, Providers
 from kernel._types import unmarked
 from kernel._util import open_plain_nursery
-from kernel.door import Door, Question, Site
-from kernel.errors import OperatorNeeded, RunError, SettingsError
+from kernel.door import Door
+from kernel.errors import RunError, SettingsError
 from kernel.journal import Change, Store, open_mirrored_store
 from kernel.net._plan import Plan
 
@@ -32,11 +32,6 @@ from .runs import open_run, terminate
 from .waiting import SUFFIX
 
 _JOBS_KEPT = 32
-
-
-class _NoOperator(Terminal):
-    async def ask(self, site: Site, question: Question) -> None:
-        raise OperatorNeeded("a worker asks nobody")
 
 
 class Attempts:
@@ -64,9 +59,10 @@ class Attempts:
         except (SettingsError, CompileError, msgspec.DecodeError) as error:
             return Outcome("refused", message=str(error))
         async with open_servers() as servers:
-            door = InWorkerFolder(Outside(script, None, self._providers, servers, _NoOperator()))
+            door = InWorkerFolder(Outside(script, None, self._providers, servers))
             try:
-                return await self._resume(plan, door, ticket, info)
+                with unattended():
+                    return await self._resume(plan, door, ticket, info)
             except RunError as error:  # the history is full
                 return Outcome.of(error)
 
