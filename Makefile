@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint grammar check-install bench bench-libraries
+.PHONY: demo test lint check-install bench bench-libraries
 
 demo: $(VENV)/.installed
 	$(BIN)/plumb run examples/review/review.plumb --text \
@@ -17,9 +17,6 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/plumb fmt --check $(wildcard examples/*.plumb examples/*/*.plumb)
 	$(BIN)/mypy --strict kernel frontend _plumb_pytest.py
 	$(BIN)/lint-imports
-
-grammar: $(VENV)/.installed-dev
-	$(BIN)/python -m frontend._compiler.syntax.generate
 
 .PHONY: vscode test-vscode
 

@@ -7,8 +7,14 @@ from pathlib import Path
 
 from frontend._compiler.check.types import _ATOMS
 from frontend._compiler.expressions.operations import FUNCTIONS
-from frontend._compiler.syntax.terminals import spellings
-from frontend._compiler.syntax.tokens import BARE_STAGES, BODIES, STAGES
+from frontend._compiler.syntax.tokens import (
+    BARE_STAGES,
+    BODIES,
+    DECLARATIONS,
+    EXPRESSION_WORDS,
+    RESERVED,
+    STAGES,
+)
 
 GRAMMAR = Path(__file__).parent.parent / "editors/vscode/plumb.tmLanguage.json"
 
@@ -32,4 +38,6 @@ def test_the_grammar_highlights_the_words_that_the_compiler_knows():
     assert words.pop("support.type") == {*_ATOMS, "file"}
     assert words["keyword.other.stage"] == {*STAGES, *BARE_STAGES}
     assert words["keyword.other.body"] == {*BODIES}
-    assert set().union(*words.values()) == {word for word in spellings() if word.isidentifier()}
+    others = {"plumb", "where", "send", "recv", "as", "loop", "end"}
+    keywords = {*DECLARATIONS, *RESERVED, *BODIES, *EXPRESSION_WORDS, *others}
+    assert set().union(*words.values()) == keywords

@@ -36,11 +36,18 @@ if TYPE_CHECKING:
     from .modules import read_program
     from .phases import compile_graph, examine
     from .ports import SIDE_PORTS
-    from .syntax import concrete, tree
-    from .syntax.desugar import EXPRESSION_WORDS, desugar
+    from .syntax import tree
     from .syntax.limits import INPUT_BYTES, SOURCE_BYTES
-    from .syntax.parser import normalised, read
-    from .syntax.tokens import BODIES, LETTER, RESERVED, Lexeme, tokens
+    from .syntax.parser import File, normalised, read, read_source, source_of
+    from .syntax.tokens import (
+        BODIES,
+        DECLARATIONS,
+        EXPRESSION_WORDS,
+        LETTER,
+        RESERVED,
+        Lexeme,
+        lexeme,
+    )
 else:  # `import frontend` needs only the diagnostics.
     __getattr__, __dir__ = late_names(
         __name__,
@@ -63,17 +70,25 @@ else:  # `import frontend` needs only the diagnostics.
             ".files": ["Files", "decode_source"],
             ".phases": ["compile_graph", "examine"],
             ".ports": ["SIDE_PORTS"],
-            ".syntax": ["concrete", "tree"],
-            ".syntax.desugar": ["EXPRESSION_WORDS", "desugar"],
-            ".syntax.parser": ["normalised", "read"],
+            ".syntax": ["tree"],
+            ".syntax.parser": ["File", "normalised", "read", "read_source", "source_of"],
             ".syntax.limits": ["INPUT_BYTES", "SOURCE_BYTES"],
-            ".syntax.tokens": ["BODIES", "LETTER", "RESERVED", "Lexeme", "tokens"],
+            ".syntax.tokens": [
+                "BODIES",
+                "DECLARATIONS",
+                "EXPRESSION_WORDS",
+                "LETTER",
+                "RESERVED",
+                "Lexeme",
+                "lexeme",
+            ],
         },
     )
 
 __all__ = [
     "BODIES",
     "BUILT_IN_TYPES",
+    "DECLARATIONS",
     "EXPRESSION_WORDS",
     "FUNCTIONS",
     "INPUT_BYTES",
@@ -87,6 +102,7 @@ __all__ = [
     "Context",
     "Definition",
     "Diagnostic",
+    "File",
     "Files",
     "Lexeme",
     "Named",
@@ -103,9 +119,7 @@ __all__ = [
     "columns",
     "compile_graph",
     "components",
-    "concrete",
     "decode_source",
-    "desugar",
     "did_you_mean",
     "equal",
     "examine",
@@ -115,11 +129,13 @@ __all__ = [
     "inside",
     "ir",
     "item_type",
+    "lexeme",
     "normalised",
     "printable",
     "private_graphs",
     "read",
     "read_program",
-    "tokens",
+    "read_source",
+    "source_of",
     "tree",
 ]

@@ -10,20 +10,15 @@ import attrs
 from kernel.errors import SettingsError
 
 from .diagnostics import CompileError, error
-from .editions import migrated
+from .editions import migrated, respaced
 from .files import Files
 from .syntax import tree
-from .syntax.desugar import desugar
 from .syntax.limits import SOURCE_BYTES, too_long
-from .syntax.parser import MOST_ERRORS, read
+from .syntax.parser import normalised, read
 
 
 def parse(text: str, file: str) -> tree.Module:
-    """Raises `CompileError`, with the first syntax error of each declaration."""
-    module, problems = desugar(read(text, file))
-    if problems:
-        raise CompileError(problems[:MOST_ERRORS])
-    return module
+    return read(text, file).sound()
 
 
 def read_program(
@@ -65,6 +60,8 @@ class _Reader:
                 self.size += len(text.encode(errors="replace"))
                 if self.modules and self.size > SOURCE_BYTES:
                     text = ""  # it is about to be refused, and parsing it would take seconds
+                if self.files.edition <= 2:
+                    text = respaced(normalised(text))
                 module = self.parse(text, name)
                 self.modules.append(migrated(module) if self.files.edition == 1 else module)
                 self._parsed[name] = self.modules[-1]

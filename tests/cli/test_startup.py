@@ -13,7 +13,7 @@ import kernel.net
 REVIEW = Path(__file__).parents[2] / "examples" / "review"
 SCRIPTED = "--text", "--input-file", "input.txt", "--script", "script.json"
 
-LIBRARIES = {"anthropic", "genai_prices", "lark", "mcp", "openai", "rich", "sqlite3"}
+LIBRARIES = {"anthropic", "genai_prices", "mcp", "openai", "rich", "sqlite3"}
 FEATURES = {"frontend._tools.explore", "frontend._tools.picture", "kernel.journal", "kernel.sim"}
 LISTING = """
 import atexit, sys

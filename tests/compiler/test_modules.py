@@ -140,11 +140,3 @@ def test_sealed_source_cannot_reach_the_disk():
     source = 'let main : !int -> !int = agent { prompts: ["m.plumb"] }'
     with pytest.raises(SettingsError, match="not sent"):
         Program(Files.sealed({"p": source}), "p").call_sync(1, script={})
-
-
-def test_a_chain_may_start_with_a_bracket_that_touches_a_modules_process(tmp_path):
-    (tmp_path / "m.plumb").write_text("let p : !{ x: int } -> !{ x: int } = id")
-    (tmp_path / "a.plumb").write_text(
-        "use m let main : !{ x: int } -> !int = plumb(i, o) { i ; m.p(m.p.x ; o) }"
-    )
-    assert frontend.load(tmp_path / "a.plumb").call_sync({"x": 1}) == [1]

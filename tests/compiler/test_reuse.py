@@ -61,7 +61,7 @@ def errors(source):
         ("input ; split(odd) ; (show ⊗ inc) ; merge ; output", 2, 3),
         ("spawn twice(inc)(input, output)", 1, 3),
         ("spawn pair(input, output)", 1, [1, 1]),
-        ("input ; inc(inc) ; output", 1, 2),  # a plain name, and then a new chain
+        ("input ; inc (inc) ; output", 1, 2),  # a name, and then a new chain
     ],
 )
 def test_a_use_stands_wherever_a_process_may(text, given, expected):

@@ -106,17 +106,29 @@ def test_a_rendered_error_is_short_and_holds_no_control_character():
 
 
 @pytest.mark.parametrize(
-    ("source", "rules"),
+    ("source", "sound_and_damaged"),
     [
         (
             '# one\ntype A = ( int )  (* two *)\nconst c = f"{ 1 }{{" # end',
-            "type_declaration const",
+            [2, 0],
         ),
-        ("type A = int\ntype B = { a: \nlet p : !A -> !A = id\n", "type_declaration broken let"),
-        ('let p = "\n\nconst c = 1 (* open', "broken broken"),
+        ("type A = int\ntype B = { a: \nlet p : !A -> !A = id\n", [2, 1]),
+        ('let p = "\n\nconst c = 1 (* open', [0, 2]),
     ],
 )
-def test_the_lossless_tree_spells_its_source_whatever_the_errors(source, rules):
+def test_the_lossless_tree_spells_its_source_whatever_the_errors(source, sound_and_damaged):
     file = read(source, "p.plumb")
-    assert "".join(token.before + token for token in file.tokens()) == source
-    assert [getattr(each, "rule", "broken") for each in file.declarations] == rules.split()
+    assert "".join(token.before + token for token in file.tokens) == source
+    assert [len(file.module.declarations), len(file.damage)] == sound_and_damaged
+
+
+@pytest.mark.parametrize(
+    ("source", "names"),
+    [
+        ('let p : !int -> !int = plumb(i, "o" 1 +) { i ; ; ) }', ["p"]),
+        ("let p<T, : !\ntype A = { a: , b }\nconst c = [1 2", ["p", "A", "c"]),
+        ('const c = f"{\nprotocol P = { "x" send', ["c", "P"]),
+    ],
+)
+def test_a_damaged_declaration_is_read_as_far_as_it_goes(source, names):
+    assert [each.name.text for each in read(source, "p").salvaged().declarations] == names

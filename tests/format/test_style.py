@@ -6,7 +6,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from frontend._compiler import CompileError, Span, desugar, read
+from frontend._compiler import CompileError, Span, read
 from frontend._tools.format import format_source
 from tests.compiler.support import graph, wires
 from tests.compiler.test_mangled import PROGRAM
@@ -30,7 +30,7 @@ def meaning(text):
             return tuple(map(plain, node))
         return None if isinstance(node, Span) else node
 
-    return plain(desugar(read(text, "p.plumb"))[0])
+    return plain(read(text, "p.plumb").sound())
 
 
 def shape(text):
@@ -39,20 +39,20 @@ def shape(text):
 
 
 def comments(text):
-    gaps = "".join(token.before + "\n" for token in read(text, "p.plumb").tokens())
+    gaps = "".join(token.before + "\n" for token in read(text, "p.plumb").tokens)
     return re.findall(r"#[^\n]*|\(\*.*?\*\)", gaps, re.DOTALL)
 
 
 def words(text):
-    return [*read(text, "p.plumb").tokens()]
+    return [*read(text, "p.plumb").tokens]
 
 
 def respaced(text, random, fillers):
     """Other white space in each gap that has no comment or empty line, and is in no f-string."""
     parts, depth, last = [], 0, ""
-    for number, token in enumerate(read(text, "p.plumb").tokens()):
+    for number, token in enumerate(read(text, "p.plumb").tokens):
         gap = token.before
-        must_touch = token.type == "KEY" or (not gap and (token in ("(", ".") or last == "."))
+        must_touch = not gap and (token in ("(", ".") or last == ".")
         if not (depth or must_touch or gap.strip() or "\n\n" in gap):
             gap = random.choice(fillers).format(number)
         depth += (token.type == "F_START") - (token.type == "F_END")
@@ -93,7 +93,6 @@ def test_the_compiled_graph_is_the_same(random):
     ("chains", "lines"),
     [
         ("a;b (c;d)", ["a ; b", "(c ; d)"]),
-        ("a;b(c;d)", ["a ; b", "(c ; d)"]),
         ("a;b( c )", ["a ; b(c)"]),
         ("a;barrier (matched);b", ["a ; barrier(matched) ; b"]),
         ("a;barrier (arrival);b", ["a ; barrier(arrival) ; b"]),
@@ -108,9 +107,10 @@ def test_a_bracket_touches_a_name_only_if_it_holds_arguments(chains, lines):
     assert [line.strip() for line in text.splitlines()[1:-1]] == lines
 
 
-def test_a_space_stays_where_the_parse_depends_on_it():
+def test_a_call_in_a_signature_is_no_body_once_its_bracket_touches_it():
     text = "let main : !int -> !int where . = round (.) + 0 = id\n"
-    assert formatted(text.replace(" : ", ":")) == text
+    assert formatted(text) == text.replace("round ", "round")
+    assert meaning(formatted(text)) == meaning(text)
 
 
 @pytest.mark.parametrize(

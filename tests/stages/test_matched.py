@@ -48,14 +48,13 @@ def test_other_arguments_are_refused_with_the_usage(arguments):
 
 
 @pytest.mark.parametrize("gap", ["", " ", "\n"])
-def test_a_process_named_matched_still_starts_a_chain(gap):
+def test_a_process_named_matched_does_not_hide_that_kind_of_barrier(gap):
     source = f"""
     let main : !int -> !int = plumb(input, output) {{
-      input ; matched
-      input ; (id * id) ; barrier{gap}(matched) ; output
+      input ; (matched * id) ; barrier{gap}(matched) ; map(.[0] + .[1]) ; output
       let matched : !int -> !int = map(. + 1)
     }}"""
-    assert play(source, [1]).values == [2]
+    assert play(source, [1]).values == [3]
 
 
 @pytest.mark.parametrize("format", FORMATS)

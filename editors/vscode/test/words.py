@@ -8,9 +8,8 @@ from frontend._compiler import read
 
 KINDS = {
     "NAME": "name",
-    "GENERIC": "name",
     "NUMBER": "number",
-    **dict.fromkeys(["STRING", "KEY", "F_START", "F_TEXT", "F_END"], "string"),
+    **dict.fromkeys(["STRING", "F_START", "F_TEXT", "F_END"], "string"),
 }
 
 
@@ -18,7 +17,7 @@ def words(path: str) -> list[tuple[int, int, str, str]]:
     """The line and column of each token that is no sign, both from 0, its text and its kind."""
     return [
         (token.span.line - 1, token.span.column - 1, token, KINDS.get(token.type, "keyword"))
-        for token in read(Path(path).read_text("utf-8"), path).tokens()
+        for token in read(Path(path).read_text("utf-8"), path).tokens
         if (token.type in KINDS or token.isidentifier()) and not token.startswith("\n")
     ]
 

@@ -17,7 +17,6 @@ from kernel._types import NEVER, Type, Variable, fits, infer, substitute, variab
 from ..diagnostics import CompileError, Span, error
 from ..expressions import Constant
 from ..syntax import tree
-from ..syntax.desugar import joined
 from ..syntax.tokens import RESERVED
 from .constants import conform, evaluate
 from .instances import refuse_unless_closed
@@ -42,7 +41,7 @@ def find_process(
 
 def bare_use(parts: Sequence[tree.Name]) -> tree.Call:
     """A generic process that has only type parameters needs no brackets."""
-    name = joined(parts)
+    name = tree.joined(parts)
     return tree.Call(name.span, name, ())
 
 
@@ -54,9 +53,8 @@ def generic_of(call: tree.Call, scope: Scope) -> Definition:
         raise scope.report.again()
     parameters, found = generic.let.parameters, len(call.arguments)
     if not generic.is_generic:
-        raise error(
-            "config", f"`{name.text}` takes no arguments", call.span, "write its name alone"
-        )
+        hint = "write its name alone, and a space before a `(` that starts a new chain"
+        raise error("config", f"`{name.text}` takes no arguments", call.span, hint)
     if found != len(parameters):
         message = f"`{name.text}` takes {count(len(parameters), 'argument')}, but is given {found}"
         names = ", ".join(parameter.name.text for parameter in parameters)

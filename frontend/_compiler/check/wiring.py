@@ -17,7 +17,6 @@ from kernel._types import NEVER, STRING, Type
 from ..diagnostics import CompileError, Span, did_you_mean, error
 from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN, CONTROL_OUT
 from ..syntax import tree
-from ..syntax.desugar import select
 from .ends import UNKNOWN, Inlet, Stream, Wires
 from .generics import bare_use, generic_of, use
 from .instances import is_latest, misplaced_latest, not_a_process, refuse_side_ports
@@ -107,7 +106,7 @@ class _Walk:
                 call, group = self._bare_use(element), next(groups)
                 streams = self._use(call, group) if call else self._mention(element, group)
                 fields = () if element.port else self.scope.split(element.parts)[1]
-                rest = tuple(map(select, fields))
+                rest = tuple(map(tree.select, fields))
         for following in rest:
             self.report.note(following, streams)
             streams = self.feed(following, self._meet(streams, following))

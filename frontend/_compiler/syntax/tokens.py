@@ -1,15 +1,9 @@
-"""Cuts source into words, numbers, strings and signs.
-
-Lark's own lexers are not used: they match a keyword at the start of a longer word, and `\\w`
-leaves out the vowel marks of many scripts.
-"""
+"""Cuts source into words, numbers, strings and signs."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice, repeat
 
 from ..diagnostics import CompileError, Source, Span, error
 
@@ -17,7 +11,15 @@ STAGES = ("map", "filter", "initial", "buffer", "each", "race", "with", "try")
 BARE_STAGES = ("id", "copy", "discard", "merge", "barrier")
 BODIES = ("agent", "python", "human", "tool")
 RESERVED = frozenset({"let", "spawn", *STAGES, *BARE_STAGES})
+DECLARATIONS = ("let", "type", "const", "protocol", "use")
+# In an expression, none of these can be a bare name.
+EXPRESSION_WORDS = frozenset(
+    {"true", "false", "null", "not", "and", "or", "if", "then", "else", "is", "for", "in"}
+)
+COMPARISONS = ("=", "==", "!=", "<", "<=", ">", ">=", "is")
+CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 
+# `\w` leaves out the vowel marks of many scripts.
 LETTER = r"(?:\w|[^\x00-\x7f\s→⊗])"
 _TOKEN = re.compile(
     rf"""
@@ -56,7 +58,7 @@ _STRAY = {
 
 class Lexeme(str):
     __slots__ = ("gap", "span", "type")
-    type: str  # its terminal in the grammar
+    type: str  # a group of `_TOKEN` or `_IN_TEXT`; the parser makes some names a KEYWORD
     span: Span
     gap: int  # where the token before it ends
 
@@ -98,18 +100,6 @@ def tokens(source: Source, start: int) -> Iterator[Lexeme]:
             within.pop()
         gap = at
         yield token
-
-
-def ahead(token: Lexeme) -> Iterator[Lexeme]:
-    """The tokens after this one, and then empty ones. An error is left for the parser to meet."""
-    source, end = token.span.source, token.span.end
-    with suppress(CompileError):
-        yield from tokens(source, end)
-    yield from repeat(lexeme("$END", Span(source, end, end), end))
-
-
-def following(token: Lexeme, count: int) -> list[Lexeme]:
-    return list(islice(ahead(token), count))
 
 
 def _on_one_line(within: list[Lexeme]) -> bool:

@@ -1,12 +1,13 @@
 """The syntax tree. Every node starts with its span, and compares by identity.
 
-No tree is deeper than the nesting limit, so recursion over one is safe.
+A node's span covers its tokens, with any parentheses around them, so the formatter needs no other
+tree. No tree is deeper than the nesting limit, so recursion over one is safe.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -267,6 +268,8 @@ class Chain(Syntax):
 
 @attrs.frozen(eq=False, repr=False)
 class Tensor(Syntax):
+    """`(a ⊗ b)`, or a lone chain in parentheses."""
+
     branches: tuple[Element, ...]
 
 
@@ -374,9 +377,12 @@ class Use(Syntax):
         return os.path.splitext(os.path.basename(self.target))[0]
 
 
+Declaration: TypeAlias = Let | TypeDeclaration | Const | Protocol | Use
+
+
 @attrs.frozen(eq=False, repr=False)
 class Module(Syntax):
-    declarations: tuple[Let | TypeDeclaration | Const | Protocol | Use, ...]
+    declarations: tuple[Declaration, ...]
 
     @property
     def uses(self) -> list[Use]:
@@ -384,3 +390,26 @@ class Module(Syntax):
 
 
 Used: TypeAlias = Mapping[Use, Module | CompileError]  # what each leads to, or why it does not
+
+
+def nodes_in(fields: Iterable[object]) -> Iterator[Syntax]:
+    for field in fields:
+        if isinstance(field, Syntax):
+            yield field
+        elif isinstance(field, tuple):
+            yield from nodes_in(field)
+
+
+def children(node: Syntax) -> Iterator[Syntax]:
+    return nodes_in(attrs.astuple(node, recurse=False))
+
+
+def select(field: Name) -> Stage:
+    """The `map(.field)` that `.field` stands for."""
+    argument = Argument(field.span, None, Access(field.span, This(field.span), field))
+    return Stage(field.span, "map", (argument,))
+
+
+def joined(names: Sequence[Name]) -> Name:
+    """`module.name` as one name, whatever stands between its parts in the source."""
+    return Name(names[0].span.to(names[-1].span), ".".join(name.text for name in names))

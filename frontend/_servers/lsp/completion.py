@@ -8,8 +8,15 @@ import attrs
 
 from kernel._types import show_key
 
-from ..._compiler import EXPRESSION_WORDS, LETTER, CompileError, inside, normalised, tree
-from .mending import DECLARATIONS, mended
+from ..._compiler import (
+    DECLARATIONS,
+    EXPRESSION_WORDS,
+    LETTER,
+    CompileError,
+    inside,
+    normalised,
+    tree,
+)
 from .parsing import parse
 from .program import Program
 from .symbols import Symbol, keywords
@@ -38,11 +45,11 @@ def complete(workspace: Workspace, file: str, offset: int) -> Offer:
         for each in parsed.damage
     ):
         return Offer(start, [(word, word.name) for word in keywords(DECLARATIONS)])
-    module = mended(parsed, (start, start + len(_HOLE)))
+    module = parsed.salvaged()
     if not _names_the_hole(module, start):  # it is in a string or a comment
         return Offer(start, [])
     program = Program.check(
-        file, workspace.sources(), workspace.parses, _outline(module, start), mend=True
+        file, workspace.sources(), workspace.parses, _outline(module, start), salvage=True
     )
     found: dict[str, tuple[Symbol, str]] = {}
     for site in program.sites:
@@ -56,7 +63,7 @@ def complete(workspace: Workspace, file: str, offset: int) -> Offer:
             found.setdefault(symbol.name, (symbol, _spelling(symbol, is_bare)))
         if table and table[0].kind == "setting":  # `{ name }` is also a value, but seldom meant so
             break
-    return Offer(start, [choice for name, choice in found.items() if name != _HOLE])
+    return Offer(start, [choice for name, choice in found.items() if name not in ("", _HOLE)])
 
 
 def _spelling(symbol: Symbol, is_bare: bool) -> str:

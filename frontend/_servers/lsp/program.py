@@ -15,6 +15,7 @@ from ..._compiler import (
     LETTER,
     CompileError,
     Diagnostic,
+    File,
     Files,
     Source,
     Span,
@@ -23,8 +24,7 @@ from ..._compiler import (
     tree,
 )
 from .facts import Facts
-from .mending import mended
-from .parsing import Parsed, parse
+from .parsing import parse
 from .sites import Site, sites_of
 
 _DECLARED = re.compile(
@@ -74,7 +74,7 @@ def real(name: str) -> str:
 class Program:
     file: str
     sources: Sources
-    parses: dict[str, Parsed]  # by file
+    parses: dict[str, File]  # by file
     module: tree.Module
     used: tree.Used
     _diagnose: Callable[[], tuple[Diagnostic, ...]]
@@ -85,22 +85,22 @@ class Program:
         cls,
         file: str,
         sources: Sources,
-        earlier: Mapping[str, Parsed],
+        earlier: Mapping[str, File],
         root: tree.Module | None = None,
         *,
-        mend: bool = False,
+        salvage: bool = False,
     ) -> Program:
-        """Declarations with syntax errors are left out, or else mended.
+        """Declarations with syntax errors are left out, or else salvaged.
 
         `earlier` has parses of other versions of the files. `root` stands for the file's own tree.
         """
-        parses: dict[str, Parsed] = {}
+        parses: dict[str, File] = {}
 
         def tree_of(text: str, name: str) -> tree.Module:
             if root and name == file:
                 return root
             parses[name] = parse(text, name, earlier.get(name))
-            return mended(parses[name]) if mend else parses[name].module
+            return parses[name].salvaged() if salvage else parses[name].module
 
         empty = tree.Module(Span(Source(file, ""), 0, 0), ())
         try:
@@ -118,10 +118,9 @@ class Program:
 
     @cached_property
     def sites(self) -> list[Site]:
-        """Those of its own file, without any that mending has made up."""
-        text = self.module.span.source.text
+        """Those of its own file, without those that are still to be written."""
         found = sites_of(self.module, Facts.of(self.notes, self.used))
-        return [site for site in found if text.startswith(site.span.text, site.span.start)]
+        return [site for site in found if site.span.text]
 
     @cached_property
     def diagnostics(self) -> list[Diagnostic]:

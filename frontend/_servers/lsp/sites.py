@@ -134,7 +134,7 @@ class _Walk:
             case tree.WhereType():
                 yield from chain(self._type(syntax.base), self._expression(syntax.condition))
             case _:
-                yield from chain.from_iterable(map(self._type, _parts(syntax)))
+                yield from chain.from_iterable(map(self._type, tree.children(syntax)))
 
     # Wiring
 
@@ -154,7 +154,7 @@ class _Walk:
                     yield from self._wire(element, following)
                 yield from self._element(elements[-1])
             case _:
-                yield from chain.from_iterable(map(self._element, _parts(syntax)))
+                yield from chain.from_iterable(map(self._element, tree.children(syntax)))
 
     def _wire(self, left: tree.Syntax, right: tree.Syntax) -> Iterator[Site]:
         if (types := self.facts.wires.get(right)) is not None:
@@ -267,7 +267,7 @@ class _Walk:
                 yield _site(syntax.function, symbols.functions)
                 yield from chain.from_iterable(map(self._expression, syntax.arguments))
             case _:
-                yield from chain.from_iterable(map(self._expression, _parts(syntax)))
+                yield from chain.from_iterable(map(self._expression, tree.children(syntax)))
 
     def _record(self, syntax: tree.RecordExpr, wanted: Type) -> Iterator[Site]:
         made = self.facts.type_of(syntax)
@@ -339,10 +339,5 @@ def _value_of(entry: tree.Entry, sites: Iterable[Site]) -> Iterable[Site]:
 def _words(span: Span) -> list[tree.Name]:
     """The names and `;`s in a span, which may also hold brackets and comments."""
     found = _WORD.finditer(span.source.text, span.start, span.end)
-    return [tree.Name(Span(span.source, *word.span()), word[1]) for word in found if word[1]]
-
-
-def _parts(syntax: tree.Syntax) -> Iterator[tree.Syntax]:
-    for value in attrs.astuple(syntax, recurse=False):
-        parts = value if isinstance(value, tuple) else (value,)
-        yield from (part for part in parts if isinstance(part, tree.Syntax))
+    words = [tree.Name(Span(span.source, *word.span()), word[1]) for word in found if word[1]]
+    return words or [tree.Name(Span(span.source, span.start, span.start), "")]

@@ -10,8 +10,7 @@ import attrs
 
 from kernel.errors import SettingsError
 
-from ..._compiler import CompileError
-from .parsing import Parsed
+from ..._compiler import CompileError, File
 from .program import Program, Sources, real
 
 
@@ -20,7 +19,7 @@ class Workspace:
     """A file is known by its real path. A buffer that has none is known by its URI."""
 
     buffers: dict[str, str] = attrs.Factory(dict)
-    parses: dict[str, Parsed] = attrs.Factory(dict)  # the latest of each file in use
+    parses: dict[str, File] = attrs.Factory(dict)  # the latest of each file in use
     _programs: dict[tuple[str, bool], Program] = attrs.Factory(dict)
 
     def close(self, file: str) -> None:
@@ -37,12 +36,12 @@ class Workspace:
 
     def checked(self, file: str) -> Program:
         """The program as it is written. It is the same object until one of its files changes."""
-        return self._program(file, mend=False)
+        return self._program(file, salvage=False)
 
     def understood(self, file: str) -> Program:
-        """The program with its syntax errors mended as far as they can be."""
+        """The program with what can be saved of each declaration that has a syntax error."""
         program = self.checked(file)
-        return self._program(file, mend=True) if program.is_damaged else program
+        return self._program(file, salvage=True) if program.is_damaged else program
 
     def mentioning(self, word: str, folders: Iterable[str], beside: str) -> Iterator[str]:
         """The files that hold `word`: open ones, those under `folders`, and those beside one."""
@@ -57,12 +56,12 @@ class Workspace:
             except (CompileError, SettingsError):  # it is not text, so it mentions nothing
                 continue
 
-    def _program(self, file: str, *, mend: bool) -> Program:
-        program = self._programs.get((file, mend))
+    def _program(self, file: str, *, salvage: bool) -> Program:
+        program = self._programs.get((file, salvage))
         if program is None or not program.sources.would_read_the_same(self.sources()):
-            program = Program.check(file, self.sources(), self.parses, mend=mend)
+            program = Program.check(file, self.sources(), self.parses, salvage=salvage)
             if file in self.buffers:
-                self._programs[file, mend] = program
+                self._programs[file, salvage] = program
                 self.parses |= program.parses
         return program
 

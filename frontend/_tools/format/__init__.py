@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..._compiler import CompileError, collector_paused, concrete, desugar, read
+from ..._compiler import collector_paused, read
 from .pieces import pieces
 from .printer import printed
 
@@ -19,19 +19,6 @@ def format_source(text: str, file: str) -> str:
 
     A byte-order mark stays, and lines end as the last line of the text does.
     """
-    tree = read(text, file)
-    if problems := desugar(tree)[1]:
-        raise CompileError(problems)
     endings = re.findall("\r\n?|\n", text)
     newline = "\r\n" if endings[-1:] == ["\r\n"] else "\n"
-    # A space can decide a parse: `f (x)` in the condition that ends a signature is a call, and
-    # `f(x)` there may be the body. So the result is read back, and such spaces stay if it differs.
-    for keep_apart in (False, True):
-        result = printed(pieces(tree, endings, keep_apart), newline)
-        if _terminals(read(result, file)) == _terminals(tree):
-            return _BOM * text.startswith(_BOM) + result
-    return text
-
-
-def _terminals(tree: concrete.File) -> list[tuple[str, str]]:
-    return [(token.type, token) for token in tree.tokens()]
+    return _BOM * text.startswith(_BOM) + printed(pieces(read(text, file), endings), newline)

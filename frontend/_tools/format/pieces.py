@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 import attrs
 
-from ..._compiler import Lexeme, Span, concrete
-from .style import Close, Gap, Item, Open, layout, statements
+from ..._compiler import File, Lexeme, Span
+from .style import Close, Gap, Item, Open, Style, statements
 
 CLOSERS = (")", "]", "}")
 _COMMENT = re.compile(r"(\s*)(\#[^\n]*|\(\*.*?\*\))", re.DOTALL)
@@ -30,41 +29,24 @@ class Piece:
     opens: tuple[Group, ...] = ()
 
 
-def pieces(tree: concrete.File, endings: list[str], keep_apart: bool) -> list[Piece]:
-    """`endings` are the text's own line endings, which the tree has lost.
-
-    With `keep_apart`, tokens touch only if they touch in the source.
-    """
-    row = _Row(endings)
-    for item in _items(tree):
-        if isinstance(item, Gap):
-            row.gap = item
-        elif isinstance(item, Open):
-            row.opening.append(Group(item.indent))
-        elif isinstance(item, Close):
-            row.close()
-        else:
-            if keep_apart and item.before and row.gap is Gap.GLUE:
-                row.gap = Gap.SPACE
-            row.add(item)
-    return row.pieces
-
-
-def _items(tree: concrete.File) -> Iterator[Lexeme | Gap | Open | Close]:
-    """A row of operators nests as deep as it is long, so this does not recurse."""
-    declarations = [each for each in tree.declarations if isinstance(each, concrete.Branch)]
-    left: list[Item] = [tree.end, Gap.HARD, *reversed([*statements([*declarations])])]
+def pieces(file: File, endings: list[str]) -> list[Piece]:
+    """`endings` are the text's own line endings, which the tree has lost."""
+    row, tokens = _Row(endings), file.tokens
+    left: list[Item] = [tokens[-1], Gap.HARD, *reversed([*statements(file.sound().declarations)])]
+    style = Style(tokens)
     while left:
-        if not isinstance(item := left.pop(), concrete.Branch):
-            yield item
-        elif item.rule == "interpolation":  # its holes are part of the string
-            first, *_, last = item.tokens()
-            span = first.span.to(last.span)
-            whole = Lexeme(span.text)
-            whole.span, whole.gap = span, first.gap
-            yield whole
-        else:
-            left += reversed([*layout(item)])
+        match item := left.pop():
+            case Lexeme():
+                row.add(item)
+            case Gap():
+                row.gap = item
+            case Open():
+                row.opening.append(Group(item.indent))
+            case Close():
+                row.close()
+            case _:
+                left += reversed([*style.layout(item)])
+    return row.pieces
 
 
 @attrs.define

@@ -1,15 +1,16 @@
-"""The style: where each rule of the grammar has spaces, and where its lines may break."""
+"""The style: where each kind of node has spaces, and where its lines may break."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from itertools import pairwise
 from typing import TypeAlias
 
 import attrs
 
-from ..._compiler import Lexeme, columns, concrete
+from ..._compiler import Lexeme, columns, lexeme, tree
 
 INDENT = 2
 _SHORT_NAME = 8  # up to this width, a chain's later lines have their `;` under the first
@@ -39,61 +40,125 @@ class Close:
     """Ends the innermost group."""
 
 
-Part: TypeAlias = concrete.Branch | Lexeme
+Part: TypeAlias = tree.Syntax | Lexeme
 Item: TypeAlias = Part | Gap | Open | Close
 
-_CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
-_HUGGED = ("record_expr", "list_expr", "comprehension", "string", "interpolation")
-_ROWS = ("either", "both", "default", "sum", "sum_type", "streams", "session", "where_type")
-# The rules in which a round or square bracket touches the word before it.
-_APPLIED = ("stage", "application", "call", "module_call", "index", "plumb", "spawn")
+_OPENINGS = ("(", "[", "{", "<")
+_HUGGED = (tree.RecordExpr, tree.ListExpr, tree.Comprehension, tree.Interpolation)
+_ROWS = {"or": "or", "and": "and", "??": "??", "+": "+", "-": "+"}  # by operator
+# The nodes in which a round or square bracket touches the word before it.
+_APPLIED = (tree.Stage, tree.Call, tree.Index, tree.Plumb, tree.Spawn)
 
 
-def layout(branch: concrete.Branch) -> Iterator[Item]:
-    """The branch's own parts, with gaps and groups. Of two gaps in a row, the later counts."""
-    parts = branch.parts
-    match branch.rule:
-        case "let":
-            yield from _let(parts)
-        case "type_declaration" | "const" | "protocol":
-            yield from (Open(), *parts[:-1], Gap.HANG, parts[-1], Close())
-        case "plumb":
-            brace = parts.index("{")  # type: ignore[arg-type]
-            yield from _bracketed("plumb", parts[:brace])
-            yield from (Open(), parts[brace], Gap.GLUE)
-            yield from statements(parts[brace + 1 : -1])
-            yield from (Gap.HARD if parts[brace + 2 :] else Gap.GLUE, parts[-1], Close())
-        case "chain":
-            name = sum(map(columns, _tokens(parts[0]))) if _rule(parts[0]) == "path" else 0
-            yield from _row(parts, name + 1 if 0 < name <= _SHORT_NAME else INDENT)
-        case rule if rule in _ROWS:
-            yield from _row(parts, INDENT)
-        case "conditional":
-            yield from _conditional(branch)
-        case "field" if isinstance(parts[-1], Lexeme):  # it has a description
-            yield from (Open(), *_spaced(parts[:-1]), Gap.HANG, parts[-1], Close())
-        case "unary" | "stream" if parts[0] != "not":
-            yield from (parts[0], Gap.GLUE, parts[1])
-        case "own_field":
-            yield from (parts[0], Gap.GLUE, parts[1])
-        case "binary" | "this":
-            yield from parts
-        case rule:
-            yield from _bracketed(rule, parts)
+class Style:
+    def __init__(self, tokens: list[Lexeme]) -> None:
+        self._tokens = tokens
+        self._starts = [token.span.start for token in tokens]
+
+    def _between(self, start: int, end: int) -> list[Lexeme]:
+        return self._tokens[bisect_left(self._starts, start) : bisect_left(self._starts, end)]
+
+    def _parts(self, node: tree.Syntax) -> list[Part]:
+        """Its children and its own tokens, in order."""
+        at, parts = node.span.start, list[Part]()
+        for child in sorted(tree.children(node), key=lambda child: child.span.start):
+            parts += *self._between(at, child.span.start), child
+            at = child.span.end
+        return [*parts, *self._between(at, node.span.end)]
+
+    def layout(self, node: tree.Syntax) -> Iterable[Item]:
+        """The node's parts, with gaps and groups. Of two gaps in a row, the later counts."""
+        first = self._tokens[bisect_left(self._starts, node.span.start)]
+        return [first] if first.span == node.span else self._laid(node, self._parts(node))
+
+    def _laid(self, node: tree.Syntax, parts: list[Part]) -> Iterator[Item]:
+        match node:
+            case _ if _is_parenthesised(node, parts):
+                closing = parts[-2:] if parts[-2] == "," else parts[-1:]
+                inside = self._laid(node, parts[1 : -len(closing)])
+                comma = (Gap.GLUE, closing[0]) if closing[1:] else ()
+                yield from (Open(), parts[0], Gap.SOFT, *inside, *comma, Gap.SOFT)
+                yield from (parts[-1], Close())
+            case tree.Let():
+                yield from _let(parts)
+            case tree.TypeDeclaration() | tree.Const() | tree.Protocol():
+                yield from (Open(), *parts[:-1], Gap.HANG, parts[-1], Close())
+            case tree.Plumb():
+                brace = parts.index("{")  # type: ignore[arg-type]
+                yield from _bracketed(node, parts[:brace])
+                yield from (Open(), parts[brace], Gap.GLUE, *statements(node.statements))
+                yield from (Gap.HARD if node.statements else Gap.GLUE, parts[-1], Close())
+            case tree.Chain(elements=(first, *_)) if parts[1] == ";":
+                is_path = isinstance(first, tree.Reference) and not first.port
+                name = sum(map(columns, self._between(first.span.start, first.span.end * is_path)))
+                yield from _row(parts, name + 1 if 0 < name <= _SHORT_NAME else INDENT)
+            case tree.Binary() if node.operator in _ROWS:
+                yield from _row(self._operands(_ROWS[node.operator], parts), INDENT)
+            case tree.SumType() | tree.WhereType() | tree.Session() | tree.TupleType() if (
+                parts[0] != "("
+            ):
+                yield from _row(parts, INDENT)
+            case tree.If():
+                yield from self._conditional(parts)
+            case tree.FieldType() if isinstance(parts[-1], Lexeme):  # it has a description
+                yield from (Open(), *_spaced(parts[:-1]), Gap.HANG, parts[-1], Close())
+            case tree.Unary() | tree.StreamType() | tree.Access() if len(parts) == 2:
+                yield from (parts[0], Gap.SPACE if parts[0] == "not" else Gap.GLUE, parts[1])
+            case tree.Interpolation():  # its holes are part of the string
+                quote = parts[0]
+                assert isinstance(quote, Lexeme)
+                yield lexeme("STRING", quote.span.to(parts[-1].span), quote.gap)
+            case tree.Binary():
+                yield from parts
+            case _:
+                yield from _bracketed(node, parts)
+
+    def _operands(self, row: str, parts: list[Part]) -> list[Part]:
+        """The tree groups a row of operators in pairs, and this undoes that."""
+        flat: list[Part] = []
+        for part in parts:
+            is_same = isinstance(part, tree.Binary) and _ROWS.get(part.operator) == row
+            inner = self._bare(part) if is_same else None
+            flat += self._operands(row, inner) if inner else [part]
+        return flat
+
+    def _conditional(self, parts: list[Part] | None) -> Iterator[Item]:
+        yield Open()
+        while parts:
+            word, condition, then, value, otherwise, last = parts
+            yield from (Open(), word, condition, Gap.FILL, then, value, Close())
+            yield from (Gap.LINE, otherwise)
+            parts = self._bare(last) if isinstance(last, tree.If) else None
+        yield from (last, Close())
+
+    def _bare(self, node: Part) -> list[Part] | None:
+        """Its parts, unless it is in parentheses."""
+        assert isinstance(node, tree.Syntax)
+        parts = self._parts(node)
+        return None if parts[0] == "(" else parts
 
 
-def statements(parts: list[Part]) -> Iterator[Item]:
-    for part in parts:
-        yield from (Gap.HARD, Open(), part, Close())
+def _is_parenthesised(node: tree.Syntax, parts: list[Part]) -> bool:
+    """Whether its first bracket is there only to group."""
+    if parts[0] != "(" or isinstance(node, tree.Tensor):
+        return False
+    is_tuple = isinstance(node, tree.TupleType | tree.TupleExpr)
+    return not is_tuple or parts[1] == "(" or any(part in ("⊗", "*") for part in parts)
+
+
+def statements(nodes: Iterable[tree.Syntax]) -> Iterator[Item]:
+    for node in nodes:
+        yield from (Gap.HARD, Open(), node, Close())
 
 
 def _let(parts: list[Part]) -> Iterator[Item]:
     word, name, *generic, colon, takes, arrow, gives, equals, body = parts
     yield from (Open(), Open(2 * INDENT), word, name)
-    for part in generic:
-        yield from (Gap.GLUE, part)
+    split = next((i for i, part in enumerate(generic) if part == "("), len(generic))
+    for bracket in filter(None, (generic[:split], generic[split:])):
+        yield from (Gap.GLUE, *_bracketed(None, bracket))
     yield from (Gap.FILL if generic else Gap.SPACE, colon, takes, Gap.FILL, arrow, gives, equals)
-    has_braces = _rule(body) in ("plumb", "configured")
+    has_braces = isinstance(body, tree.Plumb | tree.Configured)
     yield from (Close(), Gap.HANG if has_braces else Gap.FILL, Open(), body, Close(), Close())
 
 
@@ -101,33 +166,26 @@ def _row(parts: list[Part], indent: int) -> Iterator[Item]:
     """Operands with signs between them. A line that goes on starts with its sign."""
     yield from (Open(indent), parts[0])
     for sign, operand in zip(parts[1::2], parts[2::2], strict=True):
-        yield from (Gap.HANG if _rule(operand) == "choice" else Gap.FILL, sign, operand)
+        yield from (Gap.HANG if isinstance(operand, tree.Choice) else Gap.FILL, sign, operand)
     yield Close()
 
 
-def _conditional(branch: Part) -> Iterator[Item]:
-    yield Open()
-    while isinstance(branch, concrete.Branch) and branch.rule == "conditional":
-        word, condition, then, value, otherwise, branch = branch.parts
-        yield from (Open(), word, condition, Gap.FILL, then, value, Close(), Gap.LINE, otherwise)
-    yield from (branch, Close())
-
-
-def _bracketed(rule: str, parts: list[Part]) -> Iterator[Item]:
-    """Any other rule. If its last part is a bracket, it holds a list."""
-    opening = next((i for i, part in enumerate(parts) if part in _CLOSERS), None)
+def _bracketed(node: tree.Syntax | None, parts: list[Part]) -> Iterator[Item]:
+    """Any other node. If its last part is a bracket, it holds a list."""
+    opening = next((i for i, part in enumerate(parts) if part in _OPENINGS), None)
     if opening is None:
         yield from _spaced(parts)
         return
     bracket, *inside, closer = parts[opening:]
+    is_tight = not inside or isinstance(node, tree.Index | tree.Plumb)
     yield from _spaced(parts[:opening])
-    if rule in _APPLIED:
+    if isinstance(node, _APPLIED):
         yield Gap.GLUE
-    if rule == "map_type":
+    if isinstance(node, tree.MapType):
         left, key, right, *rest = inside
         yield from (bracket, Gap.GLUE, left, Gap.GLUE, key, Gap.GLUE, *_spaced([right, *rest]))
         yield from (Gap.GLUE, closer)
-    elif not inside or rule in ("index", "plumb") or (len(inside) == 1 and _hugs(rule, inside[0])):
+    elif is_tight or (len(inside) == 1 and _hugs(node, inside[0])):
         yield from (Open(), bracket, Gap.GLUE, *_spaced(inside), Gap.GLUE, closer, Close())
     else:
         edge = Gap.LINE if bracket == "{" else Gap.SOFT
@@ -136,13 +194,15 @@ def _bracketed(rule: str, parts: list[Part]) -> Iterator[Item]:
         yield from (Open(), bracket, edge, *_spaced(inside, Gap.LINE), edge, closer, Close())
 
 
-def _hugs(rule: str, part: Part) -> bool:
+def _hugs(node: tree.Syntax | None, part: Part) -> bool:
     """Whether the only thing in a bracket starts and ends on the bracket's lines: `map({`."""
-    if rule == "list_type":
+    if isinstance(node, tree.ListType):
         return True
-    if isinstance(part, concrete.Branch) and part.rule == "argument" and len(part.parts) == 1:
-        (part,) = part.parts
-    return rule in _APPLIED and _rule(part) in _HUGGED
+    if isinstance(part, tree.Argument) and not part.label:
+        part = part.value
+    is_text = isinstance(part, tree.Literal) and isinstance(part.value, str)
+    is_bare = part.span.source.text[part.span.start] != "("
+    return isinstance(node, _APPLIED) and is_bare and (is_text or isinstance(part, _HUGGED))
 
 
 def _spaced(parts: list[Part], between: Gap = Gap.SPACE) -> Iterator[Item]:
@@ -154,11 +214,3 @@ def _spaced(parts: list[Part], between: Gap = Gap.SPACE) -> Iterator[Item]:
         elif last == "," or part in ("⊗", "*", "for", "if"):
             yield between
         yield part
-
-
-def _rule(part: Part) -> str:
-    return part.rule if isinstance(part, concrete.Branch) else ""
-
-
-def _tokens(part: Part) -> Iterator[Lexeme]:
-    return part.tokens() if isinstance(part, concrete.Branch) else iter([part])

@@ -1,0 +1,84 @@
+"""Says in words what the parser looked for, and what the writer may have meant."""
+
+from __future__ import annotations
+
+import re
+
+from ..diagnostics import CompileError, did_you_mean, error
+from .tokens import BARE_STAGES, BODIES, BRACES, CLOSERS, COMPARISONS, STAGES, Lexeme
+
+BODY = ", ".join(f"`{word}`" for word in BODIES)
+_PHRASES = {  # in the order of a message, each with the words that it covers
+    "an expression": ("true", "false", "null", "not", "if"),
+    "a type": (),
+    "an operator": ("and", "or", "is"),
+    "a stage": (*STAGES, *BARE_STAGES),
+    BODY: BODIES,
+    "a name": (),
+    "a string": (),
+}
+_LOCAL = r"\b(const|protocol) +\w+ *$"
+
+
+def unexpected(
+    token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme]
+) -> CompileError:
+    wanted = [phrase for phrase in _PHRASES if phrase in expected]
+    *others, final = wanted + [f"`{sign}`" for sign in sorted(expected - _PHRASES.keys())]
+    choices = f"{', '.join(others)} or {final}" if others else final
+    hint = _hint(token, last, expected, [each for each in unclosed if each is not token])
+    return error("syntax", f"expected {choices}, found {_describe(token)}", token.span, hint)
+
+
+def _describe(token: Lexeme) -> str:
+    if token.type in ("STRING", "F_START"):
+        return "a string"
+    return f"`{token[:40]}`" if token else "the end of the file"
+
+
+def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme]) -> str:
+    """The first habit that explains the mistake. Another habit is one more `if`."""
+    if any(opening.type == "F_START" for opening in unclosed[-2:]):
+        return BRACES
+    if token == "=" and unclosed and (local := re.search(_LOCAL, _line_before(token))):
+        return f"a `{local[1]}` stands at the top of a file, outside every process"
+    if "as" in expected and token in ("|", "+", "where"):
+        return "put this step's type in parentheses: `(A | B) as name`"
+    if "as" in expected:
+        return "a dot follows each step, and a protocol ends with `. loop` or `. end`"
+    if token == "," and {"⊗", ";"} <= expected and unclosed[-1].before:
+        return "the arguments of a process touch its name, as in `name(a, b)`"
+    if token in (";", "⊗", "@") and "an operator" in expected and _is_in_a_use(unclosed):
+        return "a `(` that touches a name holds arguments: put a space before it for a new chain"
+    if last in STAGES and last.type == "KEYWORD":
+        return f"`{last}` is a stage, and is written `{last}(...)`"
+    if last == ";":
+        return "`;` goes between two elements; a chain needs nothing at its end"
+    if token in ("⊗", "*") and "spawn" in expected:
+        return "a tensor goes in parentheses: `(a ⊗ b)`"
+    if token in (".", "/") and "use" in expected and last.type == "NAME" and not unclosed:
+        return 'a path goes between quotes: `use "lib/name.plumb"`'
+    if token == "!" and "an expression" in expected:
+        return "write `not`"
+    if token in COMPARISONS and "and" in expected:
+        return "comparisons do not chain: join them with `and`"
+    if token.startswith("/") and "an operator" not in expected:
+        return "a comment starts with `#`"
+    if token == "=" and ":" in expected:
+        return f"write `{last}: ...`" if "," in expected else f"write `let {last} : !A -> !B = ...`"
+    if last == "." and token.type == "NAME" and "an operator" in expected:
+        return f"a field is written `.{token}`"
+    ending = not token or token in (")", "]", "}", ";", "let")
+    if ending and unclosed and token != (closer := CLOSERS.get(bracket := unclosed[-1])):
+        return f"the `{bracket}` on line {bracket.span.line} has no `{closer}` yet"
+    words = [word for each in sorted(expected) for word in _PHRASES.get(each, [each])]
+    return did_you_mean(token, filter(str.isidentifier, words)) if token.type == "NAME" else ""
+
+
+def _is_in_a_use(unclosed: list[Lexeme]) -> bool:
+    word = re.search(r"\w*$", _line_before(unclosed[-1])[-20:]) if unclosed else None
+    return unclosed[-2:] == ["{", "("] and word is not None and word[0] not in ("", *STAGES)
+
+
+def _line_before(token: Lexeme) -> str:
+    return token.span.source.text[token.span.start - token.span.column + 1 : token.span.start]
