@@ -15,6 +15,7 @@ from inspect import Parameter
 from typing import Any
 
 import attrs
+from pydantic.fields import FieldInfo
 
 from kernel._doors import ArgumentsMisfit
 from kernel._types import JSON, Json, Misfit, checker, preview, to_plain
@@ -23,7 +24,7 @@ from kernel.door import Call, Relay, Tool
 from kernel.errors import SettingsError
 from kernel.net import Function
 
-from .annotations import Converter, converter, is_pydantic
+from .annotations import Converter, converter
 from .signatures import Signature, by_keyword, is_async
 
 _json = checker(JSON)
@@ -167,7 +168,7 @@ def _arguments(
 
 
 def _argument(source: Signature, name: str, default: Any) -> _Argument:
-    if type(default).__name__ == "FieldInfo" and is_pydantic(default):
+    if isinstance(default, FieldInfo):
         raise TypeError("its default is a `Field`: write `Annotated[T, Field(...)]`")
     return _Argument(converter(source.annotation(name), name), default)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
-import zlib
+import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from functools import lru_cache
+from io import BytesIO
 from itertools import chain
 
 import attrs
@@ -19,9 +19,8 @@ _IMAGE_TOKENS_4O_MINI = 50_000  # it has cheap tokens, and counts more of them
 _PAGE_TEXT_TOKENS = 3_000
 _BYTES_PER_PAGE = 2_000  # assumed for a PDF whose pages cannot be counted
 _MOST_PAGES = 600  # assumed likewise
-_MOST_INFLATED = 32 << 20
-_PAGE = re.compile(rb"/Type\s*/Page\b")
-_OBJECT_STREAM = re.compile(rb"/ObjStm\b.{0,500}?stream\r?\n", re.DOTALL)
+
+logging.getLogger("pypdf").addHandler(logging.NullHandler())  # or it prints what it mends
 
 
 def files_of(message: Message | ToolResult) -> tuple[File, ...]:
@@ -77,16 +76,15 @@ def file_bound(file: File, model: Model) -> int:
     label = 32 + len(dumps(file.name).encode())
     if file._is_text:
         return label + file.size
-    return label + (image if file._is_image else (image + _PAGE_TEXT_TOKENS) * _pages(file.data))
+    return label + (image if file._is_image else (image + _PAGE_TEXT_TOKENS) * _pages(file))
 
 
-def _pages(data: bytes) -> int:
-    count, room, view = len(_PAGE.findall(data)), _MOST_INFLATED, memoryview(data)
-    for start in _OBJECT_STREAM.finditer(data):
-        with suppress(zlib.error):
-            piece = view[start.end() : start.end() + (1 << 18)]
-            objects = zlib.decompressobj().decompress(piece, room)
-            count += len(_PAGE.findall(objects))
-            if not (room := room - len(objects)):
-                break
-    return count or min(len(data) // _BYTES_PER_PAGE + 1, _MOST_PAGES)
+@lru_cache(maxsize=4)  # each request of a conversation holds its files again
+def _pages(file: File) -> int:
+    from pypdf import PdfReader
+
+    try:
+        count = len(PdfReader(BytesIO(file.data)).pages)
+    except Exception:  # a damaged file raises all kinds, and the provider may read it yet
+        count = 0
+    return count or min(file.size // _BYTES_PER_PAGE + 1, _MOST_PAGES)

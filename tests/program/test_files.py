@@ -1,9 +1,9 @@
 """The type `file`: where one may come from, and what a model, a journal and a budget make of it."""
 
+import io
 import json
 import os
 import sqlite3
-import zlib
 from base64 import b64encode
 from contextlib import closing
 from dataclasses import dataclass
@@ -318,12 +318,18 @@ def test_the_budget_reserves_for_a_file(name, server):
     assert len(server.bodies) == 1
 
 
-def test_a_pdf_is_reserved_for_by_its_pages_even_compressed_ones():
+def test_a_pdf_is_reserved_for_by_its_pages_or_else_by_its_size():
     def pages(data):
         return file_bound(File("a", "application/pdf", data), Model()) // 8000
 
-    packed = zlib.compress(b"<</Type/Page>>" * 6 + b"<</Type/Pages>>")
-    assert pages(PDF + b"<</Type/ObjStm>>\nstream\n" + packed + b"\nendstream") == 7
+    from pypdf import PdfWriter
+
+    writer, saved = PdfWriter(), io.BytesIO()
+    for _ in range(7):
+        writer.add_blank_page(100, 100)
+    writer.add_metadata({"/Title": "/Type /Page"})
+    writer.write(saved)
+    assert pages(saved.getvalue()) == 7
     assert pages(b"%PDF-" + b"?" * 9000) == 5
 
 

@@ -13,7 +13,7 @@ import sys
 import threading
 from datetime import date
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, TypedDict
 from unittest.mock import AsyncMock, Mock
 
 import attrs
@@ -161,6 +161,51 @@ async def test_objects_are_converted_on_the_way_in_and_out():
         jsonschema.validate({**arguments, "order": {**order, "buyer": {}}}, tool.input)
 
 
+class Stop(TypedDict):
+    nights: Annotated[int, msgspec.Meta(ge=1)]
+    note: NotRequired[str]
+
+
+class Leg(msgspec.Struct):
+    stop: Stop
+    seats: dict[int, bool] = {}
+
+
+@attrs.frozen
+class Trip:
+    """A journey."""
+
+    _legs: tuple[Leg, ...]
+    ticket: bytes = b""
+    fare: float = 1.5
+
+
+async def test_each_kind_of_record_is_built_and_checked_at_any_depth():
+    def f(trip: Trip | Item):
+        return trip == Trip((Leg({"nights": 2}, {7: True}),), b"hi")
+
+    def trip(**stop):
+        return {"trip": {"legs": [{"stop": stop, "seats": {"7": True}}], "ticket": "aGk="}}
+
+    tool, results = await use_bound(f, trip(nights=2), trip(nights=0), trip(nights=True), trip())
+    assert [result is True or result[0] for result in results] == [True, *["error"] * 3]
+    schema = tool.input["properties"]["trip"]["anyOf"][0]
+    assert (schema["description"], schema["required"]) == ("A journey.", ["legs"])
+    assert schema["properties"]["fare"] == {"type": "number", "default": 1.5}
+
+
+async def test_the_schemas_of_plain_types_are_those_in_stored_cache_keys():
+    def f(a: list[str], b: dict, c: date | None, d: list): ...
+
+    tool, _ = await use_bound(f)
+    assert [*map(json.dumps, tool.input["properties"].values())] == [
+        '{"type": "array", "items": {"type": "string"}}',
+        '{"type": "object"}',
+        '{"anyOf": [{"type": "string", "format": "date"}, {"type": "null"}]}',
+        '{"type": "array"}',
+    ]
+
+
 async def test_recursive_types_keep_their_definitions():
     def f(a: Tree, b: PydanticTree):
         return [type(a.children[0]).__name__, type(b.children[0]).__name__]
@@ -190,7 +235,8 @@ async def test_descriptions_limits_and_defaults_reach_the_model():
     assert c == {"type": "integer", "description": "The third", "maximum": 9, "default": 2}
     assert (d["description"], d["default"]) == ("The fourth", "s")
     assert tool.input["required"] == ["a"]
-    problems = "at b: Expected `int` >= 0; at c: Input should be less than or equal to 9"
+    problems = "at b: Input should be greater than or equal to 0; at c: Input should be less than"
+    problems += " or equal to 9"
     misfit = "error", f"f: the arguments do not fit: {problems}"
     assert results == [[0, 1, 2, "s"], [0, 1, 2, None], misfit]
 
@@ -199,8 +245,8 @@ async def test_descriptions_limits_and_defaults_reach_the_model():
     ("arguments", "problem"),
     [
         ({}, "items is missing"),
-        ({"items": None}, "at items: Expected `array`, got `null`"),
-        ({"items": [{"size": "m"}]}, "at items[0].size: Invalid enum value 'm'"),
+        ({"items": None}, "at items: Input should be a valid array"),
+        ({"items": [{"size": "m"}]}, "at items[0].size: Input should be 's' or 'l'"),
         ({"items": [], "buyer": {"name": "A"}}, "at buyer.born: Field required"),
         ({"items": [], "by": 1}, 'unknown argument "by" (the arguments are items, buyer)'),
         ([], "expected an object, found []"),
@@ -330,7 +376,7 @@ async def test_a_lambda_works_without_the_named_module_and_a_real_run_warns(capl
 def positional(n: int, /): ...
 def unresolved(n: Context): ...
 def with_field(n: int = pydantic.Field(1)): ...
-def ambiguous(n: Item | Tree): ...
+def handle(n: list[sqlite3.Connection]): ...
 def generator():
     yield
 
@@ -347,7 +393,7 @@ def generator():
         ("shop:total", positional, "`n`: it is positional-only"),
         ("shop:total", unresolved, "`n`: 'Context' cannot be evaluated"),
         ("shop:total", with_field, r"`n`: its default is a `Field`"),
-        ("shop:total", ambiguous, "`n`: Type unions may not contain more than one"),
+        ("shop:total", handle, r"`n`: JSON cannot give a list\[sqlite3.Connection"),
         ("shop:total", generator, "it is a generator"),
         ("shop:total", max, "its signature cannot be read"),
     ],
@@ -406,15 +452,14 @@ async def test_an_exception_in_a_tools_process_is_logged_too(caplog):
     assert "the tool t raised" in record.message
 
 
-def test_pydantic_is_not_imported_for_other_types(clerk, tmp_path):
-    clerk("shop:total")
+def test_pydantic_is_imported_only_for_python_tools():
     code = """if True:
         import sys, frontend
-        script = {"main": [{"$tools": [{"name": "total", "input": {"prices": []}}]}, "done"]}
-        frontend.load("p.plumb").call_sync("go", script=script)
-        assert "shop" in sys.modules and "pydantic" not in sys.modules
+        program = frontend.compile("let main : !string -> !string = agent {}")
+        program.call_sync("go", script={"main": ["done"]})
+        assert "pydantic" not in sys.modules
     """
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 async def test_a_waiting_question_is_found_without_the_module(clerk, tmp_path):
