@@ -3,7 +3,7 @@
 from ._errors import Deadlock, ScheduleFailure, SimulationError
 from ._exhaustive import Exhaustive
 from ._explore import Exploration, explore, outcomes, replay, simulate
-from ._hosts import open_host, partition
+from ._network import open_host, partition
 from ._schedule import Schedule, schedules
 from ._strategies import PCT, Random
 

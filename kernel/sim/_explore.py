@@ -111,7 +111,7 @@ def explore(
         raise TypeError(f"a strategy is Random(), PCT(depth) or Exhaustive(), not {strategy!r}")
     made, test = 0, _Test(fn, max_steps, slack)
     for made, outcome in _runs(test, scheduler, runs):
-        if _has_failed(outcome):
+        if not isinstance(outcome.error, Abandon | None):
             _report(test, outcome, made, shrink)
     return Exploration(made, not scheduler.begin(), scheduler.assumption())
 
@@ -162,7 +162,7 @@ def outcomes(
     scheduler, results = Exhaustive(reduce)._scheduler(0), set[Any]()
     test = _Test(fn, max_steps, slack)
     for number, outcome in _runs(test, scheduler, runs):
-        if _has_failed(outcome):
+        if not isinstance(outcome.error, Abandon | None):
             if not errors:
                 _report(test, outcome, number, None)
             results.update(map(type, leaves(outcome.error)))
@@ -216,30 +216,21 @@ def _runs(test: _Test, scheduler: Scheduler, most: int) -> Iterator[tuple[int, O
         if isinstance(outcome.error, SimulationError):
             raise outcome.error
         yield number, outcome
-        scheduler.end(outcome.steps[: _horizon(outcome)])
-
-
-def _has_failed(outcome: Outcome) -> bool:
-    return outcome.error is not None and not isinstance(outcome.error, Abandon)
-
-
-def _horizon(outcome: Outcome) -> int | None:
-    """How many steps are enough to show a stall. The rest of such a run is only its heartbeat."""
-    return None if outcome.stalled_at is None else 2 * outcome.stalled_at + 20
+        scheduler.end(outcome.steps[: outcome.horizon])
 
 
 def _simplest(test: _Test, failed: Outcome, most_runs: int | None) -> Outcome:
-    length = min(_horizon(failed) or test.max_steps, test.max_steps)
+    length = min(failed.horizon or test.max_steps, test.max_steps)
     run = attrs.evolve(test, max_steps=length).run
-    if failed.stalled_at is None:
+    if failed.horizon is None:
         return shrink(failed, run, most_runs)
     start = run(Following([step.task for step in failed.steps[:length]]))
-    if start.stalled_at is None:
+    if start.horizon is None:
         return failed
     best = shrink(start, run, most_runs)
     # A task may seem stalled in a short run, and yet go on in a long one.
     whole = test.run(Following([step.task for step in best.steps]))
-    return best if whole.stalled_at is not None else start
+    return best if whole.horizon is not None else start
 
 
 def _report(test: _Test, failed: Outcome, runs: int, effort: int | None) -> NoReturn:

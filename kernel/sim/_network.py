@@ -1,17 +1,25 @@
-"""The machines of one simulated run: their names, their addresses, and who can reach whom."""
+"""The machines of one simulated run: their names, their crashes, and who can reach whom."""
 
 from __future__ import annotations
 
 import _socket
+import inspect
+import re
 import socket
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from ipaddress import IPv4Address, ip_address
 from typing import Any, NoReturn, Protocol, TypeAlias
 
 import attrs
-import trio
+import trio.testing
+from trio import Cancelled
+
+from .._util import leaves, open_plain_nursery
+from ._errors import SimulationError
+from ._stand_ins import here
 
 Socket: TypeAlias = Any  # of `_tcp`, which is built on this module
 
@@ -48,6 +56,7 @@ class Machine:
     up: bool = True
     booting: bool = False  # so a connection waits for its listener, instead of being refused
     ports: dict[int, list[Socket]] = attrs.Factory(dict)
+    sockets: list[Socket] = attrs.Factory(list)
 
     def has(self, address: str) -> bool:
         return address in (self.address, *ANY) or ip_address(address).is_loopback
@@ -73,9 +82,11 @@ class Network:
     def here(self) -> Machine:
         return running_on.get(self.home)
 
-    def lease(self, name: str) -> str:
-        """The address for a name, the same each time."""
-        return self._leases.setdefault(name, str(_FIRST_ADDRESS + 1 + len(self._leases)))
+    def add_machine(self, name: str) -> Machine:
+        """A name has the same address each time."""
+        address = self._leases.setdefault(name, str(_FIRST_ADDRESS + 1 + len(self._leases)))
+        self.machines[address] = Machine(name, address)
+        return self.machines[address]
 
     def free_port(self, machine: Machine) -> int:
         while True:
@@ -139,11 +150,134 @@ class Network:
         return str(self.getaddrinfo(host, None, socket.AF_INET)[0][4][0])
 
     def _addresses(self, name: str) -> tuple[Any, ...]:
-        name = canonical(name)
+        name = _canonical(name)
         if name in self.names:
             return (self.names[name],)
         return _LOOPBACK if name == "localhost" else ()
 
 
-def canonical(name: str) -> str:
+def _canonical(name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a host is given by its name, such as 'db', not by {name!r}")
     return name.encode("idna").decode().lower().removesuffix(".")
+
+
+def current() -> World:
+    """The run that this thread is simulating. Raises `SimulationError` outside one."""
+    world: World | None = here.run
+    if world is None or here.thread is not None:
+        raise SimulationError("this works only in a simulation: use simulate or explore")
+    return world
+
+
+@attrs.define(eq=False, repr=False)
+class Host:
+    """A simulated machine, from `open_host`."""
+
+    _network: Network
+    _nursery: trio.Nursery
+    _name: str
+    _serve: Callable[[], Awaitable[object]]
+    _is_open: bool = True
+    _machine: Machine = attrs.field(init=False)
+    _scope: trio.CancelScope = attrs.field(init=False)
+
+    def crash(self) -> None:
+        """Cut the host off, and then cancel its tasks. Its peers hear nothing, not even a close.
+
+        Errors from its clean-up are dropped. If it is already down, this does nothing.
+        """
+        if not self._is_open:
+            raise SimulationError(f"the block of host {self._name!r} has ended")
+        if self._machine.up:
+            self._network.world.tell(f"{self._name} crashes")
+            self._machine.up = False
+            self._scope.cancel()
+            for sock in self._machine.sockets:
+                sock.lose_power()
+
+    def restart(self) -> None:
+        """Run `serve()` again, after a crash if the host is up.
+
+        An old connection is reset once its peer sends on it. A peer that only reads hears nothing.
+        """
+        self.crash()
+        self._network.world.tell(f"{self._name} restarts")
+        crashed = self._machine
+        self._boot()
+        for sock in crashed.sockets:
+            sock.forget(self._machine)
+        self._network.deliver()
+
+    def _boot(self) -> None:
+        network = self._network
+        machine = self._machine = network.add_machine(self._name)
+        machine.booting = network.world.start_unscheduled(partial(self._finish_booting, machine))
+        self._scope = trio.CancelScope()
+        self._nursery.start_soon(self._run, machine, self._scope, name=self._name)
+
+    async def _finish_booting(self, machine: Machine) -> None:
+        await trio.testing.wait_all_tasks_blocked()
+        machine.booting = False
+        self._network.deliver()
+
+    async def _run(self, machine: Machine, scope: trio.CancelScope) -> None:
+        running_on.set(machine)
+        try:
+            with scope:
+                if not inspect.isawaitable(serving := self._serve()):
+                    raise TypeError(f"{self._serve!r} is not async: define it with `async def`")
+                await serving
+        except BaseException as error:
+            if machine.up or not all(isinstance(e, Exception | Cancelled) for e in leaves(error)):
+                raise
+
+    def _close(self) -> None:
+        """Close what it has left open, as the end of a process does."""
+        del self._network.names[self._name]
+        for sock in self._machine.sockets:
+            sock.close()
+
+
+@asynccontextmanager
+async def open_host(name: str, serve: Callable[[], Awaitable[object]]) -> AsyncIterator[Host]:
+    """Run `serve()` as a machine with that name, and with its own ports and localhost.
+
+    Until the new host has had the chance to listen, a connection to it waits. An error in `serve`
+    is raised here. Leaving the block cancels `serve`, and closes the host's sockets.
+    """
+    network, name = current().network, _canonical(name)
+    if name == "localhost" or not re.fullmatch(r"(?![\d.]+$)[\w.-]+", name):
+        raise ValueError(f"{name!r} cannot name a host: use a name such as 'db' or 'api.test'")
+    if name in network.names:
+        raise ValueError(f"a host named {name!r} is already open")
+    if not callable(serve):
+        raise TypeError("open_host takes an async function: pass `serve`, not `serve()`")
+    async with AsyncExitStack() as last, open_plain_nursery() as nursery:
+        host = Host(network, nursery, name, serve)
+        host._boot()
+        network.names[name] = host._machine.address
+        last.callback(host._close)
+        try:
+            yield host
+        finally:
+            host._is_open = False
+        nursery.cancel_scope.cancel()
+
+
+@contextmanager
+def partition(name: str, *names: str) -> Iterator[None]:
+    """Separate these hosts from all the rest. Packets between the two sides wait until it ends."""
+    network, side = current().network, [_canonical(each) for each in (name, *names)]
+    for each in side:
+        if each not in network.names:
+            raise ValueError(f"no open host is named {each!r}: there are {list(network.names)}")
+    addresses = {network.names[each] for each in side}
+    network.world.tell(f"a partition cuts off {', '.join(side)}")
+    network.partitions.append(addresses)
+    try:
+        yield
+    finally:
+        network.world.tell(f"the partition of {', '.join(side)} heals")
+        network.partitions.remove(addresses)
+        network.deliver()

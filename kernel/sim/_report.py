@@ -10,6 +10,8 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from functools import partial
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
@@ -23,13 +25,8 @@ from ._steps import Step, Tracked
 
 _MOST_LINES = 200
 _PLUMBING = (
-    "trio.",
-    "outcome.",
-    "contextlib.",
-    "threading.",
-    "kernel.stm.",
-    "kernel._waiters.",
-    "kernel.sim.",
+    *("trio.", "outcome.", "contextlib.", "threading."),
+    *("kernel.stm.", "kernel._waiters.", "kernel.sim."),
 )
 _STDLIB = os.path.join(sysconfig.get_path("stdlib"), ""), "<frozen "
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -44,16 +41,10 @@ def source_line(task: Task) -> str:
     return innermost(reversed(list(task.iter_await_frames())))
 
 
-def _running_line(task: Task) -> str:
-    """Where the task, which is the current one, is now."""
-    frames = list(traceback.walk_stack(sys._getframe()))
-    root = next((i for i, (frame, _) in enumerate(frames) if frame is task.coro.cr_frame), -1)
-    return innermost(frames[: root + 1])
-
-
 def calling_line() -> str:
-    """Where this thread is now."""
-    return innermost(traceback.walk_stack(sys._getframe()))
+    """Where the current task, or this thread, is now."""
+    frames = traceback.walk_stack(sys._getframe())
+    return innermost(takewhile(lambda pair: pair[0].f_code is not trio.run.__code__, frames))
 
 
 def innermost(frames: Iterable[tuple[FrameType, int]]) -> str:
@@ -78,16 +69,12 @@ def _task_label(tracked: Tracked) -> str:
     return f"{name}[{'.'.join(map(str, tracked.id))}]" if tracked.id else "main"
 
 
-@attrs.define
-class _Labels:
-    _unnamed: dict[TVar[Any], str] = attrs.Factory(dict)
-
-    def __call__(self, variable: TVar[Any]) -> str:
-        return variable.name or self._unnamed.setdefault(variable, f"var{len(self._unnamed) + 1}")
+def _label(unnamed: dict[TVar[Any], str], variable: TVar[Any]) -> str:
+    return variable.name or unnamed.setdefault(variable, f"var{len(unnamed) + 1}")
 
 
 def describe_deadlock(cause: str, blocked: Iterable[Tracked]) -> str:
-    label, lines = _Labels(), [cause]
+    label, lines = partial(_label, {}), [cause]
     for tracked in blocked:
         lines.append(f"  {_task_label(tracked)} at {source_line(tracked.task)}")
         if tracked.waits_on:
@@ -99,7 +86,7 @@ def describe_deadlock(cause: str, blocked: Iterable[Tracked]) -> str:
 class Narrator:
     """Writes down a run: each transaction and its line, and the line that other steps reach."""
 
-    _label: _Labels = attrs.Factory(_Labels)
+    _unnamed: dict[TVar[Any], str] = attrs.Factory(dict)
     _lines: list[str] = attrs.Factory(list)
     _heading: str = ""  # the last one, which is not repeated
     _step_is_shown: bool = False
@@ -127,7 +114,7 @@ class Narrator:
 
     def timed(self, scope: trio.CancelScope, by: Tracked) -> None:
         if by.task.name != _trio.TIMEOUT:
-            self._set_at[scope] = f"{_task_label(by)} {_running_line(by.task)}"
+            self._set_at[scope] = f"{_task_label(by)} {calling_line()}"
 
     def timed_out(self, scope: trio.CancelScope, time: float) -> None:
         self._cancelled_by[scope] = "a timeout"
@@ -139,7 +126,7 @@ class Narrator:
     def cancelled(self, scope: trio.CancelScope, by: Tracked, explicitly: bool) -> None:
         name = _task_label(by)
         self._cancelled_by[scope] = name if explicitly else f"an error in {name}"
-        self._head(f"{name} ends" if by.has_ended else f"{name} {_running_line(by.task)}")
+        self._head(f"{name} ends" if by.has_ended else f"{name} {calling_line()}")
         what = "cancels a scope" if explicitly else "raises, which cancels a nursery"
         self._lines.append(f"    {what}")
 
@@ -153,7 +140,7 @@ class Narrator:
             parts.append(f"writes {', '.join(map(self._show, written))}")
         if parts:
             is_running = tracked.task is current_task()  # or else a commit is serving it
-            line = (_running_line if is_running else source_line)(tracked.task)
+            line = calling_line() if is_running else source_line(tracked.task)
             self._head(f"{_task_label(tracked)} {line}")
             self._lines.append(f"    {'; '.join(parts)}")
 
@@ -176,7 +163,7 @@ class Narrator:
             self._heading = heading
 
     def _show(self, variable: TVar[Any]) -> str:
-        return f"{self._label(variable)}={reprlib.repr(variable._value)}"
+        return f"{_label(self._unnamed, variable)}={reprlib.repr(variable._value)}"
 
     def text(self) -> str:
         left_out = len(self._lines) - _MOST_LINES

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
@@ -70,18 +70,15 @@ class _StandIn:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)
 
 
-@attrs.define(eq=False)
 class StandIns:
     """Functions to replace under every name that a module has. Each module is searched once."""
 
-    _by_id: dict[int, _StandIn] = attrs.Factory(dict)
-    _searched: set[str] = attrs.Factory(set)
-    _modules: int = 0  # how many there were at the last search
-    _places: list[tuple[dict[str, Any], str, object, _StandIn]] = attrs.Factory(list)
-
-    def add(self, real: Callable[..., Any], simulated: Callable[..., Any]) -> None:
-        """`simulated` is given the run, and then the arguments of the call."""
-        self._by_id[id(real)] = _StandIn(real, simulated)
+    def __init__(self, pairs: Iterable[tuple[Callable[..., Any], Callable[..., Any]]]) -> None:
+        """The second of each pair is given the run, and then the arguments of the first."""
+        self._by_id = {id(real): _StandIn(real, simulated) for real, simulated in pairs}
+        self._searched: set[str] = set()
+        self._modules = 0  # how many there were at the last search
+        self._places: list[tuple[dict[str, Any], str, object, _StandIn]] = []
 
     @contextmanager
     def in_place(self) -> Iterator[None]:

@@ -126,12 +126,12 @@ class Step:
 
 @attrs.define
 class Outcome:
-    result: Any
-    error: BaseException | None
-    steps: list[Step]
-    digest: int  # of who ran, and how much each step touched
-    overran: bool  # it was stopped at the most steps allowed
-    stalled_at: int | None = None  # it overran, and some tasks were blocked from this step on
+    result: Any = None
+    error: BaseException | None = None
+    steps: list[Step] = attrs.Factory(list)
+    digest: int = 0  # of who ran, and how much each step touched
+    overran: bool = False  # it was stopped at the most steps allowed
+    horizon: int | None = None  # if some tasks had stalled, the steps that are enough to show it
 
     @property
     def preemptions(self) -> int:

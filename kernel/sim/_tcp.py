@@ -67,6 +67,7 @@ class Socket:
         self._pipe: tuple[int, int] | None = None
         self._pipe_is_full = False
         network.sockets.append(self)
+        machine.sockets.append(self)
 
     @classmethod
     def open(cls, network: Network, family: int, type: int, proto: int) -> Socket:
@@ -203,10 +204,8 @@ class Socket:
         self._remote, self.connecting = (address, port), True
         self._post(_Flag.SYN)
 
-    def _find_listener(self, machine: Machine) -> Socket | None:
-        address, port = self._remote
-        bound = machine.ports.get(port, ())
-        listeners = (sock for sock in bound if sock._backlog is not None)
+    def _find_listener(self, address: str, port: int, machine: Machine) -> Socket | None:
+        listeners = (sock for sock in machine.ports.get(port, ()) if sock._backlog is not None)
         return next((sock for sock in listeners if sock._covers(sock._local[0], address)), None)
 
     def _admit(self, client: Socket) -> None:
@@ -315,7 +314,8 @@ class Socket:
         for waiting in self._backlog or ():
             waiting.abort()
             waiting.close()
-        if self._inbox or self._lingers_for_no_time():
+        lingers, seconds = struct.unpack("ii", self._options.get(_LINGER, bytes(8)))
+        if self._inbox or (lingers and not seconds):
             self.abort()
         elif self._peer is not None and not self._reset:
             self._send_fin()
@@ -343,10 +343,6 @@ class Socket:
             peer._peer = stranger
             if peer._options.get(_KEEPALIVE) or not peer.is_writable():  # so it sends probes
                 stranger.abort()
-
-    def _lingers_for_no_time(self) -> bool:
-        on, seconds = struct.unpack("ii", self._options.get(_LINGER, bytes(8)))
-        return bool(on and not seconds)
 
     def _send_fin(self) -> None:
         if not self.sent_fin and self._peer is not None:
@@ -382,7 +378,7 @@ class Socket:
             if peer is not None:
                 peer._receive(outbox.popleft())
                 continue
-            listener = None if self.closed else self._find_listener(target)
+            listener = None if self.closed else self._find_listener(*self._remote, target)
             if listener is not None:
                 listener._admit(self)
             elif target.booting and target is not self.machine:
@@ -432,18 +428,13 @@ class Socket:
         if self.closed:
             return -1
         self._pipe = self._pipe or os.pipe()
-        self._mirror()
+        self._notify()
         return self._pipe[0]
 
     def close_pipe(self) -> None:
         for end in self._pipe or ():
             os.close(end)
         self._pipe = None
-
-    def _mirror(self) -> None:
-        if self._pipe is not None and self._pipe_is_full != self.is_readable():
-            self._pipe_is_full = not self._pipe_is_full
-            os.write(self._pipe[1], b".") if self._pipe_is_full else os.read(self._pipe[0], 1)
 
     async def wait(self, is_ready: Callable[[], bool]) -> None:
         """Wait until `is_readable` or `is_writable`."""
@@ -459,7 +450,9 @@ class Socket:
             raise trio.ClosedResourceError("another task closed this socket")
 
     def _notify(self) -> None:
-        self._mirror()
+        if self._pipe is not None and self._pipe_is_full != self.is_readable():
+            self._pipe_is_full = not self._pipe_is_full
+            os.write(self._pipe[1], b".") if self._pipe_is_full else os.read(self._pipe[0], 1)
         for is_ready, ready in self._waiting.items():
             if is_ready() or self.closed or not self.machine.up:
                 ready.set()

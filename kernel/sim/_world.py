@@ -20,7 +20,7 @@ from random import Random
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import trio
-from trio.lowlevel import Task, TrioToken
+from trio.lowlevel import Task
 
 from .._threads import local
 from .._util import leaves
@@ -29,11 +29,10 @@ from . import _trio
 from ._clock import Clock, hold_back_timeouts
 from ._errors import Deadlock, SimulationError
 from ._exhaustive import Footprints
-from ._isolation import isolate
+from ._isolation import isolate, stand_ins
 from ._network import Network, running_on
 from ._report import Narrator, calling_line, describe_deadlock, source_line
 from ._stand_ins import Patches, here
-from ._stdlib import stand_ins
 from ._steps import DATA, SKIP, Abandon, Outcome, Ready, Scheduler, Step, TaskId, Tracked
 from ._tcp import Provider, Socket
 from ._threads import Threads
@@ -57,9 +56,6 @@ def simulating(entry: Callable[P, T]) -> Callable[P, T]:
         with _one_at_a_time, Patches() as patches:
             _trio.take_over(patches)
             isolate(patches)
-            patches.intercept(
-                TrioToken, "run_sync_soon", lambda run, *a, **kw: run.threads.soon(*a, **kw)
-            )
             return entry(*args, **kwargs)
 
     @wraps(entry)
@@ -76,13 +72,6 @@ def simulating(entry: Callable[P, T]) -> Callable[P, T]:
                 return pool.submit(copy_context().run, lambda: patched(*args, **kwargs)).result()
 
     return call
-
-
-def current() -> World:
-    """The run that this thread is simulating. Raises `SimulationError` outside one."""
-    if not isinstance(world := local.state.hook, World):
-        raise SimulationError("this works only in a simulation: use simulate or explore")
-    return world
 
 
 class World(trio.abc.Clock):
@@ -109,9 +98,9 @@ class World(trio.abc.Clock):
         self.progress = self.looks = 0  # steps; and looks at the clock in this one
         self.random: Random | None = None
         self._tickets = count()
-        self._overran = self._has_deadlines = False
-        self._stalled_at: int | None = None
-        self._steps: list[Step] = []
+        self._has_deadlines = False
+        self._outcome = Outcome()
+        self._steps = self._outcome.steps
         self._tasks: dict[Task, Tracked] = {}
         self._ready = Ready()
         self._running: tuple[Tracked, Step, list[trio.Nursery]] | None = None
@@ -144,25 +133,24 @@ class World(trio.abc.Clock):
 
         if not callable(fn):
             raise TypeError("a simulation takes an async function: pass `fn`, not `fn()`")
-        result, error, state = None, None, local.state
+        outcome, state = self._outcome, local.state
         with stand_ins.in_place(), Patches() as patches:
             for owner, name in _trio.plain_methods() if self._footprints else ():
                 patches.intercept(owner, name, World._notice_primitive)
             state.hook = self
             try:
-                result = trio.run(main, clock=self)
+                outcome.result = trio.run(main, clock=self)
             except BaseException as raised:
                 if any(isinstance(leaf, KeyboardInterrupt | SystemExit) for leaf in leaves(raised)):
                     raise
-                error = raised
+                outcome.error = raised
             finally:
                 state.hook = here.run = None
                 self.threads.join()
                 for sock in self.network.sockets:
                     sock.close_pipe()
-        error = self._verdict or error
-        digest = self._digest + self._touched
-        return Outcome(result, error, self._steps, digest, self._overran, self._stalled_at)
+        outcome.error, outcome.digest = self._verdict or outcome.error, self._digest + self._touched
+        return outcome
 
     def choose(self, what: str, n: int, *, is_sample: bool = False) -> int:
         """The schedule's choice in `range(n)`, for a small `n`. 0 is the plain one.
@@ -305,10 +293,9 @@ class World(trio.abc.Clock):
             running, self._running = self._running, None  # a value's repr may look at a variable
             self._narrator.touched(tracked, list(reads), writes, retried)
             self._running = running
-        if self._footprints is not None and task is not None:
-            self._footprints.saw((), [*waited_on, *tracked.waits_on])  # as in `Footprints.begin`
         if self._footprints is not None:
-            self._footprints.saw(reads, writes)
+            waits = [*waited_on, *tracked.waits_on] if task else []  # as in `Footprints.begin`
+            self._footprints.saw(reads, writes + waits)
 
     def _notice_primitive(self, *_: object, **__: object) -> None:
         if self._running is not None:
@@ -410,10 +397,8 @@ class World(trio.abc.Clock):
             if self._max_steps is not None:
                 self._exits.setdefault(task.parent_nursery, []).append(self._began)
         elif not is_runnable and not tracked.waits_on and _trio.does_io(task):
-            remedy = "use a channel, or a stream from trio.testing"
-            self.stop(
-                SimulationError(f"real I/O cannot be simulated: {remedy}, at {source_line(task)}")
-            )
+            why = "real I/O cannot be simulated: use a channel, or a stream from trio.testing"
+            self.stop(SimulationError(f"{why}, at {source_line(task)}"))
         if self._footprints is not None:
             step.opaque |= self._clock.is_near(_trio.next_deadline())  # a skip may follow
             self._footprints.finish(step, tracked, self._tasks.values())
@@ -432,7 +417,7 @@ class World(trio.abc.Clock):
 
     def _overrun(self) -> None:
         """Stop at the step limit. A heartbeat keeps a deadlocked run going, so look for one."""
-        self._overran = True
+        self._outcome.overran = True
         stalled = [
             tracked
             for tracked in self._tasks.values()
@@ -442,7 +427,7 @@ class World(trio.abc.Clock):
             and not _trio.waits_for_children(tracked.task)
         ]
         if stalled:
-            self._stalled_at = max(tracked.last_step or 0 for tracked in stalled)
+            self._outcome.horizon = 2 * max(tracked.last_step or 0 for tracked in stalled) + 20
             cause = "these tasks stay blocked, while others keep the run going"
             self.stop(Deadlock(describe_deadlock(cause, stalled)))
         else:

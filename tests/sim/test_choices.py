@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from kernel.sim import PCT, Random, ScheduleFailure, SimulationError, explore, outcomes, replay
-from kernel.sim._world import current
+from kernel.sim._network import current
 
 
 async def two_draw():

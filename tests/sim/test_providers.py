@@ -12,7 +12,7 @@ from kernel._doors.stack import open_door
 from kernel.door import Model, ModelCall, Site
 from kernel.errors import BudgetSpent, RunError
 from kernel.sim import explore, open_host
-from kernel.sim._world import current
+from kernel.sim._network import current
 from tests.support.simulated_server import FAULTS, SimulatedServer, answer_to
 
 PRICES = {"m": {"input": 1_000_000, "output": 3_000_000}}  # $1 and $3 for a token
