@@ -34,6 +34,7 @@ _SIGNALS = "signals cannot be simulated: set a trio.Event where one would arrive
 _real_lock = threading.Lock
 
 _REAL_IO = "real I/O ({}) cannot be simulated: open a TCP connection in the simulation"
+PIPES = "real I/O cannot be simulated: use a channel, or a stream from trio.testing"
 _PROCESS = "subprocesses ({}) cannot be simulated: use sim.open_host"
 _LOOK_UP = "this look-up ({}) cannot be simulated: call socket.getaddrinfo or getnameinfo"
 _EVENTS = {
@@ -49,12 +50,16 @@ _METHODS = "bind", "connect", "connect_ex", "send", "sendall", "sendto", "sendms
 
 def isolate(patches: Patches) -> None:
     _prepare()
+    patches.callback(stand_ins.take_back)
     patches.intercept(socket.socket, "__new__", _new_socket)
     patches.intercept(trio.socket, "from_stdlib_socket", _wrap_socket)
     patches.intercept(TrioToken, "run_sync_soon", partial(_of, "threads", Threads.soon))
     for name in _METHODS:
         if hasattr(socket.socket, name):
             patches.intercept(socket.socket, name, partial(_refuse_real_io, name))
+    if sys.platform != "win32":
+        for name in "send_all", "receive_some":
+            patches.intercept(trio.lowlevel.FdStream, name, partial(_refuse, PIPES))
     for owner, name, message in (
         (vars(trio)["_socket"]._SocketType, "_nonblocking_helper", _REAL_IO.format("trio.socket")),
         (threading.Thread, "start", BARE),
@@ -62,7 +67,11 @@ def isolate(patches: Patches) -> None:
         (Pool, "_check_running", BARE),
         (ProcessPoolExecutor, "submit", _PROCESS.format("ProcessPoolExecutor")),
     ):
-        patches.intercept(owner, name, lambda run, *_, _why=message, **__: run.refuse(_why))
+        patches.intercept(owner, name, partial(_refuse, message))
+
+
+def _refuse(message: str, run: World, *_: object, **__: object) -> None:
+    run.refuse(message)
 
 
 @cache
@@ -197,7 +206,7 @@ def _functions() -> Iterator[tuple[Callable[..., Any], Callable[..., Any]]]:
         yield real, partial(_of, "threads", method)
     for name in "getaddrinfo", "getnameinfo", "gethostbyname":
         yield getattr(_socket, name), partial(_of, "network", getattr(Network, name))
-    yield trio.open_signal_receiver, lambda run, *_: run.refuse(_SIGNALS)
+    yield trio.open_signal_receiver, partial(_refuse, _SIGNALS)
     yield in_own_thread, _in_place
 
 

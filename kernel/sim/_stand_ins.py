@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
@@ -78,21 +78,25 @@ class StandIns:
         self._by_id = {id(real): _StandIn(real, simulated) for real, simulated in pairs}
         self._searched: set[str] = set()
         self._modules = 0  # how many there were at the last search
+        self._are_in_place = False
         self._places: list[tuple[dict[str, Any], str, object, _StandIn]] = []
 
-    @contextmanager
-    def in_place(self) -> Iterator[None]:
+    def put(self) -> None:
+        """Replace them all, until `take_back`. Call it again for modules that are new."""
         if len(sys.modules) != self._modules:
             self._search()
-        try:
-            for names, name, real, stand_in in self._places:
-                if names.get(name) is real:  # or else the test has a mock there
-                    names[name] = stand_in
-            yield
-        finally:
-            for names, name, real, stand_in in self._places:
-                if names.get(name) is stand_in:
-                    names[name] = real
+        elif self._are_in_place:
+            return
+        self._are_in_place = True
+        for names, name, real, stand_in in self._places:
+            if names.get(name) is real:  # or else the test has a mock there
+                names[name] = stand_in
+
+    def take_back(self) -> None:
+        self._are_in_place = False
+        for names, name, real, stand_in in self._places:
+            if names.get(name) is stand_in:
+                names[name] = real
 
     def _search(self) -> None:
         modules = sys.modules.copy()

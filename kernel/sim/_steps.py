@@ -99,6 +99,7 @@ class Step:
     after: list[int]  # the earlier steps that made this one possible, by index
     may_skip: bool = False  # the last option was `SKIP`
     cancels_after: int | None = None  # if it cancels another task: its own task's earlier steps
+    touched: int = 0  # a measure of the reads and writes before it
     reads: Set[Hashable] = frozenset()
     writes: Set[Hashable] = frozenset()
     is_sample: bool = False  # a choice of data, of which one value is enough
@@ -129,13 +130,21 @@ class Outcome:
     result: Any = None
     error: BaseException | None = None
     steps: list[Step] = attrs.Factory(list)
-    digest: int = 0  # of who ran, and how much each step touched
+    touched: int = 0
     overran: bool = False  # it was stopped at the most steps allowed
     horizon: int | None = None  # if some tasks had stalled, the steps that are enough to show it
 
     @property
     def preemptions(self) -> int:
         return sum(step.preempts(step.rank) for step in self.steps)
+
+    @property
+    def digest(self) -> int:
+        """Of who ran, and how much each step touched."""
+        digest = 0
+        for number in (n for step in self.steps for n in (*step.task, step.width, step.touched)):
+            digest = (digest * 1_000_003 + number + 1) % 4_294_967_291
+        return digest + self.touched
 
     def unwrap(self) -> Any:
         if self.error is not None:

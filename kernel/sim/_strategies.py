@@ -100,16 +100,15 @@ class _Priorities(_Uniform):
             heapq.heappush(self._heap, (-self._priorities[task], task))
         if ready.may_skip and self._skips():
             return ready.size
-        if ready.size < len(ready.tasks):
-            return 0  # one has waited too long
+        if ready.size == 1:
+            return 0
         while True:
             priority, task = heapq.heappop(self._heap)
             if -priority == self._priorities[task] and (rank := ready.rank_of(task)) is not None:
                 break
-        if ready.size > 1:
-            if self._choices in self._drops:
-                self._priorities[task] = -1 - self._choices
-            self._choices += 1
+        if self._choices in self._drops:
+            self._priorities[task] = -1 - self._choices
+        self._choices += 1
         return rank
 
 

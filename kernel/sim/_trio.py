@@ -19,7 +19,6 @@ from ._stand_ins import Patches, here
 TIMEOUT = "<timeout>"  # the name of a task that fires one
 
 _RUN, _THREADS = "trio._core._run", "trio._threads"
-_IO = ("trio._core._io_", "trio._unix_pipes", "trio._windows_pipes")
 _SLEEPS = ("trio._timeouts", "kernel._waiters")
 
 # Tasks can share state through the plain methods of these, with no checkpoint to show it.
@@ -98,6 +97,7 @@ def probe() -> None:
         scopes_due(next_deadline())
         list(scopes_around(task := trio.lowlevel.current_task()))
         is_runnable(task)
+        does_io(task)
     except (AttributeError, TypeError) as error:
         raise unsupported(error) from error
 
@@ -123,7 +123,7 @@ def is_runnable(task: Task) -> bool:
 
 
 def does_io(task: Task) -> bool:
-    return any(waits_in(task, _IO))
+    return getattr(task._abort_func, "__module__", "").startswith("trio._core._io_")
 
 
 def waits_for_children(task: Task) -> bool:

@@ -29,7 +29,7 @@ from . import _trio
 from ._clock import Clock, hold_back_timeouts
 from ._errors import Deadlock, SimulationError
 from ._exhaustive import Footprints
-from ._isolation import isolate, stand_ins
+from ._isolation import PIPES, isolate, stand_ins
 from ._network import Network, running_on
 from ._report import Narrator, calling_line, describe_deadlock, source_line
 from ._stand_ins import Patches, here
@@ -94,7 +94,7 @@ class World(trio.abc.Clock):
         self._clock = Clock(slack)
         self._may_go_on = not is_replay  # past `max_steps`, once
         self._skipped_at = -1
-        self._epoch = self._began = self._count = self._digest = self._touched = self._unwound = 0
+        self._epoch = self._began = self._count = self._touched = self._unwound = 0
         self.progress = self.looks = 0  # steps; and looks at the clock in this one
         self.random: Random | None = None
         self._tickets = count()
@@ -134,7 +134,8 @@ class World(trio.abc.Clock):
         if not callable(fn):
             raise TypeError("a simulation takes an async function: pass `fn`, not `fn()`")
         outcome, state = self._outcome, local.state
-        with stand_ins.in_place(), Patches() as patches:
+        stand_ins.put()
+        with Patches() as patches:
             for owner, name in _trio.plain_methods() if self._footprints else ():
                 patches.intercept(owner, name, World._notice_primitive)
             state.hook = self
@@ -149,7 +150,7 @@ class World(trio.abc.Clock):
                 self.threads.join()
                 for sock in self.network.sockets:
                     sock.close_pipe()
-        outcome.error, outcome.digest = self._verdict or outcome.error, self._digest + self._touched
+        outcome.error, outcome.touched = self._verdict or outcome.error, self._touched
         return outcome
 
     def choose(self, what: str, n: int, *, is_sample: bool = False) -> int:
@@ -391,14 +392,12 @@ class World(trio.abc.Clock):
                 step.after += self._exits.pop(nursery, ())
         if tracked.waits_on and not tracked.is_in_stm():
             tracked.waits_on = []  # it was `atomically_nowait` that retried
-        is_runnable = _trio.is_runnable(task)  # as it mostly is, which saves a look at its frames
-        if not is_runnable and tracked.has_ended:
+        if not _trio.is_runnable(task) and tracked.has_ended:  # the first is quicker to tell
             del self._tasks[task]
             if self._max_steps is not None:
                 self._exits.setdefault(task.parent_nursery, []).append(self._began)
-        elif not is_runnable and not tracked.waits_on and _trio.does_io(task):
-            why = "real I/O cannot be simulated: use a channel, or a stream from trio.testing"
-            self.stop(SimulationError(f"{why}, at {source_line(task)}"))
+        elif _trio.does_io(task):
+            self.stop(SimulationError(f"{PIPES}, at {source_line(task)}"))
         if self._footprints is not None:
             step.opaque |= self._clock.is_near(_trio.next_deadline())  # a skip may follow
             self._footprints.finish(step, tracked, self._tasks.values())
@@ -410,8 +409,7 @@ class World(trio.abc.Clock):
         self._count += 1
         if self._max_steps is not None:
             self._steps.append(step)
-            for number in (*step.task, step.width, self._touched):
-                self._digest = (self._digest * 1_000_003 + number + 1) % 4_294_967_291
+            step.touched = self._touched
 
     # Ending early.
 

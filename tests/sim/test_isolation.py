@@ -79,6 +79,16 @@ def test_a_look_up_is_simulated_under_an_imported_name_and_refused_under_a_store
     refused(lambda: socket.gethostbyname_ex("localhost"), "look-up")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no FdStream")
+def test_a_pipe_is_refused_even_when_it_would_not_block():
+    reading, writing = os.pipe()
+    stream = trio.lowlevel.FdStream(writing)
+    refused(lambda: stream.send_all(b"x"), "real I/O")
+    stream.close()
+    with open(reading, "rb") as pipe:
+        assert pipe.read() == b""
+
+
 def test_a_connection_from_before_the_run_carries_nothing(listener):
     with socket.create_connection(listener.getsockname()) as client:
         listener.setblocking(True)
