@@ -12,6 +12,7 @@ from typing import Any, final
 import attrs
 
 from ..stm import TVar
+from . import _trio
 from ._errors import SimulationError
 from ._steps import Abandon, Ready, Scheduler, Step, TaskId, Tracked
 
@@ -164,7 +165,7 @@ class Footprints:
         if tracked.waits_on:  # and of two that block, the first is served first, on any variable
             writes.add("the order of waiters")
         began_in_stm, first = tracked.paused_in_stm, tracked.last_step is None
-        if tracked.has_ended:
+        if _trio.has_ended(tracked.task):
             nursery = tracked.task.parent_nursery
             cancelled = nursery is not None and nursery.cancel_scope.cancel_called  # by its error?
             step.opaque |= cancelled or not began_in_stm

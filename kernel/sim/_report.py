@@ -126,7 +126,7 @@ class Narrator:
     def cancelled(self, scope: trio.CancelScope, by: Tracked, explicitly: bool) -> None:
         name = _task_label(by)
         self._cancelled_by[scope] = name if explicitly else f"an error in {name}"
-        self._head(f"{name} ends" if by.has_ended else f"{name} {calling_line()}")
+        self._head(f"{name} ends" if _trio.has_ended(by.task) else f"{name} {calling_line()}")
         what = "cancels a scope" if explicitly else "raises, which cancels a nursery"
         self._lines.append(f"    {what}")
 
@@ -151,7 +151,7 @@ class Narrator:
     def finish(self, tracked: Tracked) -> None:
         if tracked.task.name == _trio.TIMEOUT:
             return
-        if not tracked.has_ended:
+        if not _trio.has_ended(tracked.task):
             self._head(f"{_task_label(tracked)} {source_line(tracked.task)}")
         elif not self._step_is_shown:
             self._head(f"{_task_label(tracked)} ends")

@@ -41,10 +41,6 @@ class Tracked:
     waits_on: list[stm.TVar[Any]] = attrs.Factory(list)
     paused_in_stm: bool = False
 
-    @property
-    def has_ended(self) -> bool:
-        return self.task.coro.cr_frame is None
-
     def child(self, task: Task) -> Tracked:
         self.spawned += 1
         return Tracked((*self.id, self.spawned - 1), task)

@@ -66,6 +66,7 @@ def take_over(patches: Patches) -> None:
         if here.thread is None and reason and not scope._cancel_called:
             run.cancelled(scope, reason.source)
 
+    probe.cache_clear()
     try:
         patches.put(sys.modules[_RUN], "_ALLOW_DETERMINISTIC_SCHEDULING", True)
         patches.put(sys.modules[_RUN], "_r", _Shuffler())
@@ -88,15 +89,15 @@ def plain_methods() -> list[tuple[type, str]]:
     ]
 
 
+@cache
 def probe() -> None:
-    """In a run, try the private parts that the functions below read."""
+    """In the first run after `take_over`, try the private parts that the functions below read."""
     try:
         someone_waits_for_idle()
         for name in "start_thread_soon", "_send_message_to_trio", "PARENT_TASK_DATA":
             getattr(sys.modules[_THREADS], name)
         scopes_due(next_deadline())
         list(scopes_around(task := trio.lowlevel.current_task()))
-        is_runnable(task)
         does_io(task)
     except (AttributeError, TypeError) as error:
         raise unsupported(error) from error
@@ -118,8 +119,8 @@ def waits_in(task: Task, modules: str | tuple[str, ...]) -> Iterator[FrameType]:
             yield frame
 
 
-def is_runnable(task: Task) -> bool:
-    return task._next_send_fn is not None
+def has_ended(task: Task) -> bool:
+    return task._cancel_status is None
 
 
 def does_io(task: Task) -> bool:

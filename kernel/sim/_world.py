@@ -151,6 +151,7 @@ class World(trio.abc.Clock):
                 for sock in self.network.sockets:
                     sock.close_pipe()
         outcome.error, outcome.touched = self._verdict or outcome.error, self._touched
+        del self._outcome, self._steps, self._exits  # trio's cycles keep this object for a while
         return outcome
 
     def choose(self, what: str, n: int, *, is_sample: bool = False) -> int:
@@ -392,7 +393,7 @@ class World(trio.abc.Clock):
                 step.after += self._exits.pop(nursery, ())
         if tracked.waits_on and not tracked.is_in_stm():
             tracked.waits_on = []  # it was `atomically_nowait` that retried
-        if not _trio.is_runnable(task) and tracked.has_ended:  # the first is quicker to tell
+        if _trio.has_ended(task):
             del self._tasks[task]
             if self._max_steps is not None:
                 self._exits.setdefault(task.parent_nursery, []).append(self._began)
