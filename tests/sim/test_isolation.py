@@ -84,7 +84,7 @@ def test_a_pipe_is_refused_even_when_it_would_not_block():
     reading, writing = os.pipe()
     stream = trio.lowlevel.FdStream(writing)
     refused(lambda: stream.send_all(b"x"), "real I/O")
-    stream.close()
+    trio.run(stream.aclose)
     with open(reading, "rb") as pipe:
         assert pipe.read() == b""
 
