@@ -12,11 +12,10 @@ from ..ir import Graph
 from ..syntax import tree
 from .bodies import check_body
 from .expand import Expansion, refuse_if_too_large
-from .instances import standalone
 from .modules import declare_modules
 from .order import dependency_order
 from .report import Report, listing
-from .scope import Definition, Scope, signature
+from .scope import Definition, Scope, signature, standalone
 from .template import Template
 
 

@@ -13,8 +13,7 @@ from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN
 from ..syntax import tree
 from .ends import refuse_unknown_controls
 from .generics import expect_signature, find_process, use
-from .instances import refuse_unless_closed, standalone
-from .scope import Definition, Ports
+from .scope import Definition, Ports, refuse_unless_closed, standalone
 from .settings import CALL, read_settings
 from .stages import add_stage
 from .template import End, GraphOf, Instance, Leaf, Recipe, Template

@@ -19,9 +19,8 @@ from ..expressions import Constant
 from ..syntax import tree
 from ..syntax.tokens import RESERVED
 from .constants import conform, evaluate
-from .instances import refuse_unless_closed
 from .report import Report, count
-from .scope import Definition, Ports, Scope, describe_shape, name_in
+from .scope import Definition, Ports, Scope, describe_shape, name_in, refuse_unless_closed
 
 _Pairs: TypeAlias = list[tuple[Type, Type]]  # a declared type, and the actual one in its place
 _Side: TypeAlias = Sequence[Type | None]

@@ -33,8 +33,7 @@ from ..expressions import UNKNOWN, Typed, compile_constant, compile_filter, comp
 from ..ports import REASON
 from ..syntax import tree
 from .generics import find_process
-from .instances import labels_of, standalone
-from .scope import Definition, Scope
+from .scope import Definition, Scope, labels_of, standalone
 from .settings import POSITIVE, read_value
 from .template import Leaf, Recipe, Template
 from .types import shallow

@@ -17,15 +17,21 @@ from kernel._types import NEVER, STRING, Type
 from ..diagnostics import CompileError, Span, did_you_mean, error
 from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN, CONTROL_OUT
 from ..syntax import tree
-from .ends import UNKNOWN, Inlet, Stream, Wires
+from .ends import UNKNOWN, Inlet, Slot, Stream, Wires, share_out
 from .generics import bare_use, generic_of, use
-from .instances import is_latest, misplaced_latest, not_a_process, refuse_side_ports
 from .report import count, listing
-from .scope import Definition, Scope, describe_shape
+from .scope import (
+    Definition,
+    Scope,
+    describe_shape,
+    is_latest,
+    misplaced_latest,
+    not_a_process,
+    refuse_side_ports,
+)
 from .stages import add_stage
 from .template import End, Instance, Template
 from .types import spell
-from .widths import Slot, share_out
 
 _SLOTS = {
     "merge": Slot(2, stretches=True),

@@ -13,14 +13,12 @@ from ..._compiler import (
     EXPRESSION_WORDS,
     LETTER,
     CompileError,
-    inside,
     normalised,
     tree,
 )
 from .parsing import parse
-from .program import Program
 from .symbols import Symbol, keywords
-from .workspace import Workspace
+from .workspace import Program, Workspace
 
 _HOLE = "_0cursor0_"
 _WORD = re.compile(f"{LETTER}*")
@@ -45,12 +43,8 @@ def complete(workspace: Workspace, file: str, offset: int) -> Offer:
         for each in parsed.damage
     ):
         return Offer(start, [(word, word.name) for word in keywords(DECLARATIONS)])
-    module = parsed.salvaged()
-    if not _names_the_hole(module, start):  # it is in a string or a comment
-        return Offer(start, [])
-    program = Program.check(
-        file, workspace.sources(), workspace.parses, _outline(module, start), salvage=True
-    )
+    module = _outline(parsed.salvaged(), start)
+    program = Program.check(file, workspace.sources(), workspace.parses, module, salvage=True)
     found: dict[str, tuple[Symbol, str]] = {}
     for site in program.sites:
         if site.name != _HOLE or site.span.start != start:
@@ -91,9 +85,3 @@ def _outline(module: tree.Module, at: int) -> tree.Module:
 def _word_length(text: str, at: int) -> int:
     word = _WORD.match(text, at)
     return len(word[0]) if word else 0
-
-
-def _names_the_hole(module: tree.Module, start: int) -> bool:
-    around = tuple(each for each in module.declarations if each.span.start <= start < each.span.end)
-    names = (node for node in inside(around) if isinstance(node, tree.Name | tree.Variable))
-    return any(name.span.start <= start < name.span.end for name in names)

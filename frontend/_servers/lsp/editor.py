@@ -16,13 +16,11 @@ from kernel.errors import SettingsError
 from ..._compiler import CompileError, Diagnostic, Span
 from ..._tools.format import format_source
 from .completion import complete
-from .program import Program, real
-from .references import mentions, places, site_at
-from .rename import rename, renameable
+from .references import mentions, places, rename, renameable, site_at
 from .sites import Site
 from .symbols import Kind, Symbol
 from .text import Text
-from .workspace import Workspace
+from .workspace import Program, Workspace, real
 
 _KINDS: dict[Kind, lsp.CompletionItemKind] = {
     "stream": lsp.CompletionItemKind.Variable,

@@ -19,10 +19,9 @@ from kernel._types import forget_memos
 
 from ..._compiler import collector_paused
 from .editor import Editor, file_of
-from .program import Program
-from .rename import Refused
+from .references import Refused
 from .wire import Reader, Writer
-from .workspace import Workspace
+from .workspace import Program, Workspace
 
 _REQUESTS: dict[str, tuple[Callable[[Editor, Any], object], object]] = {
     lsp.TEXT_DOCUMENT_HOVER: (Editor.hover, None),

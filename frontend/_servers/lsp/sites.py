@@ -16,7 +16,7 @@ import attrs
 from kernel._types import NEVER, Type, Variable, union
 
 from ..._compiler import BODIES, LETTER, RESERVED, Definition, Scope, Span, inside, tree
-from . import describe, symbols
+from . import symbols
 from .facts import Facts
 from .symbols import Symbol, Table
 
@@ -159,7 +159,7 @@ class _Walk:
     def _wire(self, left: tree.Syntax, right: tree.Syntax) -> Iterator[Site]:
         if (types := self.facts.wires.get(right)) is not None:
             for sign in _words(Span(left.span.source, left.span.end, right.span.start)):
-                yield _only(sign.span, Symbol("keyword", ";", partial(describe.side, types)))
+                yield _only(sign.span, symbols.wire(types))
 
     def _reference(self, syntax: tree.Reference) -> Iterator[Site]:
         parts, fields = self.scope.split(syntax.parts)
@@ -203,16 +203,16 @@ class _Walk:
         inputs, outputs = self.facts.stages.get(syntax, ({}, {}))
         is_selection = any(argument.span == syntax.span for argument in syntax.arguments)
         if outputs and not is_selection:
-            text = partial(describe.stage, syntax.word, inputs.values(), outputs.values())
-            yield _only(_words(syntax.span)[0].span, Symbol("keyword", syntax.word, text))
+            stage = symbols.stage(syntax.word, inputs.values(), outputs.values())
+            yield _only(_words(syntax.span)[0].span, stage)
         for argument in syntax.arguments:
             label, value = argument.label, argument.value
             if label and syntax.word == "with":
                 yield self._field(label, outputs.get("out", NEVER))
             if is_selection and isinstance(value, tree.Access):
                 yield self._read(value.field)
-            elif syntax.word in _OPTIONS and not label:
-                yield Site(value.span, value.span.text, _keywords(_OPTIONS[syntax.word]))
+            elif (options := _OPTIONS.get(syntax.word)) and not label:
+                yield Site(value.span, value.span.text, partial(symbols.keywords, options))
             else:
                 yield from self._argument(value, wanted if syntax.word == "map" else NEVER)
 
@@ -242,8 +242,7 @@ class _Walk:
         """`wanted` is the declared type that its value goes to."""
         match syntax:
             case tree.This():
-                text = partial(describe.typed, ".", self.facts.type_of(syntax))
-                yield _only(syntax.span, Symbol("keyword", ".", text))
+                yield _only(syntax.span, symbols.this(self.facts.type_of(syntax)))
             case tree.Variable():
                 yield _site(_words(syntax.span)[0], partial(self._values, syntax))
             case tree.Access(target=tree.Variable() as first) if self._is_in_module(syntax, first):
@@ -325,10 +324,6 @@ def _site(name: tree.Name, table: Callable[[], Table]) -> Site:
 
 def _only(span: Span, symbol: Symbol) -> Site:
     return Site(span, symbol.name, lambda: [symbol])
-
-
-def _keywords(words: Iterable[str]) -> Callable[[], Table]:
-    return partial(symbols.keywords, words)
 
 
 def _value_of(entry: tree.Entry, sites: Iterable[Site]) -> Iterable[Site]:

@@ -1,14 +1,26 @@
-"""The things that a name can stand for, and tables of those that may stand at a place."""
+"""The things that a name can stand for, each described in the notation of the language."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Literal, TypeAlias
 
 import attrs
 
-from kernel._types import Field, Record, Type, shapes, widened
+from kernel._types import (
+    NEVER,
+    Field,
+    Record,
+    Type,
+    options,
+    shapes,
+    show,
+    show_key,
+    union,
+    widened,
+)
 
 from ..._compiler import (
     BUILT_IN_TYPES,
@@ -21,8 +33,15 @@ from ..._compiler import (
     inside,
     tree,
 )
-from . import describe
 from .facts import Facts
+
+_MOST = 2000  # characters of source
+_UNKNOWN = "?"  # a type that has an error
+_NOT_CONSTANTS = {
+    "message": "an expression over the input",
+    "tools": "a list of tools",
+    "process": "the name of a process",
+}
 
 Kind: TypeAlias = Literal[
     "process",
@@ -55,13 +74,44 @@ def keywords(words: Iterable[str]) -> Table:
     return (Symbol("keyword", word, str) for word in sorted(words))
 
 
+def this(type: Type) -> Symbol:
+    return Symbol("keyword", ".", lambda: f". : {_shown(type)}")
+
+
+def wire(types: Iterable[Type]) -> Symbol:
+    return Symbol("keyword", ";", partial(_side, types))
+
+
+def stage(word: str, inputs: Iterable[Type], outputs: Iterable[Type]) -> Symbol:
+    gives = () if word == "discard" else outputs
+    return Symbol("keyword", word, lambda: f"{word} : {_side(inputs)} -> {_side(gives)}")
+
+
 def typed(kind: Kind, name: tree.Name, type: Type | None) -> Symbol:
-    return Symbol(kind, name.text, lambda: describe.typed(name.text, type), (name.span,))
+    return Symbol(kind, name.text, lambda: f"{name.text} : {_shown(type)}", (name.span,))
 
 
 def process(definition: Definition) -> Symbol:
     name = definition.let.name
-    return Symbol("process", name.text, lambda: describe.process(definition), (name.span,))
+    return Symbol("process", name.text, partial(_signature, definition), (name.span,))
+
+
+def _signature(definition: Definition) -> str:
+    """The signature as it is written, and then with its types spelt out if that differs."""
+    let = definition.let
+    if isinstance(let.body, tree.Protocol | tree.Parameter):
+        return _as_written(let.span)
+    written = _as_written(let.span.to(let.outputs.span))
+    if definition.misshapen:
+        return written
+    sides = definition.inputs.values(), definition.outputs.values()
+    if definition.word == "tool":
+        full = " -> ".join(_shown(*types) for types in sides)
+    else:
+        full = " -> ".join(map(_side, sides))
+    body = let.body.function.text if isinstance(let.body, tree.Call) else definition.word
+    is_plain = "".join(full.split()) in "".join(written.split())
+    return f"{written} = {body}" + ("" if is_plain else f"\n# {full}")
 
 
 def processes(scope: Scope | None) -> Table:
@@ -98,47 +148,59 @@ def port_names(protocol: tree.Protocol) -> Iterator[tree.Name]:
 
 
 def _port(kind: Kind, name: str, type: Type | None, declared: tuple[Span, ...]) -> Symbol:
-    return Symbol(kind, name, lambda: describe.port(name, type), declared)
+    return Symbol(kind, name, lambda: f"{name} : {_stream(type)}", declared)
 
 
 def types(module: tree.Module | None) -> Table:
     for each in module.declarations if module else ():
         if isinstance(each, tree.TypeDeclaration):
-            yield _declared("type", each.name, describe.as_written, each.span)
+            yield Symbol("type", each.name.text, partial(_as_written, each.span), (each.name.span,))
 
 
 def built_in_types() -> Table:
     for name, type in BUILT_IN_TYPES.items():
-        yield Symbol("type", name, partial(describe.built_in_type, name, type))
+        text = name if show(type) == name else f"type {name} = {show(type)}"
+        yield Symbol("type", name, partial(str, text))
 
 
 def constants(module: tree.Module | None, scope: Scope | None) -> Table:
     for each in module.declarations if module else ():
         if isinstance(each, tree.Const):
-            found = scope and scope.types.constants(each.name.text)
-            yield _declared("constant", each.name, describe.constant, each, found and found.type)
+            found = scope.types.constants(each.name.text) if scope else None
+            text = partial(_constant, each, found.type if found else None)
+            yield Symbol("constant", each.name.text, text, (each.name.span,))
 
 
-def _declared(kind: Kind, name: tree.Name, text: Callable[..., str], *about: object) -> Symbol:
-    return Symbol(kind, name.text, partial(text, *about), (name.span,))
+def _constant(syntax: tree.Const, type: Type | None) -> str:
+    head = f"const {syntax.name.text} : {_shown(type)}"
+    return f"{_comments_above(syntax.span)}{head} = {_clipped(syntax.value.span.text)}"
 
 
 def modules(module: tree.Module, facts: Facts) -> Table:
     for use in module.uses:
         found = facts.used.get(use)
         declared = (found.span,) if isinstance(found, tree.Module) else ()
-        yield Symbol("module", use.name, partial(describe.as_written, use.span), declared)
+        yield Symbol("module", use.name, partial(_as_written, use.span), declared)
 
 
 def functions() -> Table:
-    return (Symbol("function", name, partial(describe.function, name)) for name in FUNCTIONS)
+    return (Symbol("function", name, partial(_meanings, name)) for name in FUNCTIONS)
+
+
+def _meanings(name: str) -> str:
+    lines = []
+    for meaning in FUNCTIONS[name]:
+        takes = ", ".join(map(show, meaning.parameters))
+        lines.append(f"{name}({takes}) -> {show(meaning.type(meaning.parameters))}")
+    return "\n".join(lines)
 
 
 def settings(word: str, given: Iterable[str] = ()) -> Table:
     """Those that are not among `given`."""
-    for name in SETTINGS[word]:
+    for name, kind in SETTINGS[word].items():
         if name not in given:
-            yield Symbol("setting", name, partial(describe.setting, word, name))
+            text = f"{name}: {kind.description if kind else _NOT_CONSTANTS[name]}"
+            yield Symbol("setting", name, partial(str, text))
 
 
 def fields(owner: Type, facts: Facts, only: str | None = None) -> Table:
@@ -149,7 +211,14 @@ def fields(owner: Type, facts: Facts, only: str | None = None) -> Table:
             found.setdefault(name, []).append(field)
     for name, each in found.items():
         declared = _origins(each, owner, facts) if name == only else ()
-        yield Symbol("field", name, partial(describe.field, each), declared)
+        yield Symbol("field", name, partial(_field, each), declared)
+
+
+def _field(alternatives: list[Field]) -> str:
+    first = alternatives[0]
+    name = show_key(first.name) + "?" * any(each.optional for each in alternatives)
+    said = f" {json.dumps(first.description, ensure_ascii=False)}" if first.description else ""
+    return f"{name}: {_shown(union(each.type for each in alternatives))}{_clipped(said)}"
 
 
 def _origins(wanted: list[Field], owner: Type, facts: Facts) -> tuple[Span, ...]:
@@ -171,3 +240,36 @@ def _origins(wanted: list[Field], owner: Type, facts: Facts) -> tuple[Span, ...]
             if found := [span for span, record in written.get(name, ()) if test(record)]:
                 return tuple(dict.fromkeys(found))
     return ()
+
+
+def _side(types: Iterable[Type | None]) -> str:
+    """One side of a signature, or what crosses a `;`."""
+    streams = list(map(_stream, types))
+    return streams[0] if len(streams) == 1 else f"({', '.join(streams)})"
+
+
+def _as_written(span: Span) -> str:
+    return _comments_above(span) + _clipped(span.text)
+
+
+def _comments_above(span: Span) -> str:
+    text, starts = span.source.text, span.source.line_starts
+    first = last = span.line - 1
+    if text[starts[last] : span.start].strip():
+        return ""
+    while first and text[starts[first - 1] : starts[first]].lstrip().startswith("#"):
+        first -= 1
+    lines = text[starts[first] : starts[last]].split("\n")[:-1]
+    return "".join(f"{_clipped(line.strip())}\n" for line in lines[-20:])
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _MOST else f"{text[:_MOST]}..."
+
+
+def _shown(type: Type | None) -> str:
+    return _UNKNOWN if type is None or type is NEVER else show(type)
+
+
+def _stream(type: Type | None) -> str:
+    return f"!({show(type)})" if type and options(type)[1:] else f"!{_shown(type)}"
