@@ -134,9 +134,10 @@ class Recorder(InFront):
         unplaced: dict[tuple[str, str], list[_Row]] = defaultdict(list)
         rest = (
             "AND run = ? AND (number IS NULL OR position > ?) AND "
-            f"(status = 'done' AND spoilt = 0 OR kind IN {_EFFECTS} AND replaced = 0) ORDER BY id"
+            f"(status = 'done' AND spoilt = 0 OR kind IN {_EFFECTS} AND replaced = 0)"
         )
-        for columns in self._store.select(_ROW, "calls", rest, self._run, cut):
+        # With `ORDER BY id`, the database would go through the calls of every run.
+        for columns in sorted(self._store.select(_ROW, "calls", rest, self._run, cut)):
             row = _Row(*columns)
             unplaced[_place(row.path, row.kind), row.request].append(row)
         return unplaced

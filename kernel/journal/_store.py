@@ -22,6 +22,7 @@ DAMAGED = "the journal {} is damaged: {}. Go back to a copy, or name a new journ
 FREE = ""  # in a charge, for its model: a cache answered the call
 
 _ATTEMPT = "run, path, kind, name, model, started, seconds, status, request, result"
+_INPUT = "(SELECT value FROM inputs i WHERE i.chat = runs.chat AND i.run = runs.run LIMIT 1)"
 _PAGE = 256  # rows that are read at once
 _MAX_OUTPUTS = 1 << 20  # characters. Longer outputs are not stored, and a resume replays their run
 
@@ -297,10 +298,10 @@ class Store:
 
     def lines(self, first: int = 0) -> Iterator[tuple[int, int]]:
         """The number and line of each earlier run from `first` on. A bad input has left a gap."""
-        table, rest = "runs JOIN inputs USING (chat, run)", "AND run >= ? ORDER BY run LIMIT 1"
-        while first < self.runs and (rows := self.select("run, line", table, rest, first)):
-            if (first := rows[0][0] + 1) <= self.runs:
-                yield rows[0]
+        rest = f"AND run >= ? AND run < ? AND EXISTS {_INPUT} ORDER BY run LIMIT 1"
+        while rows := self.select("run, line", "runs", rest, first, self.runs):
+            yield rows[0]
+            first = rows[0][0] + 1
 
     def stop(self) -> str | None:
         """If the store has a single run and a budget ended it, why."""
@@ -324,10 +325,9 @@ class Store:
 
     def finished(self, runs: range) -> dict[int, tuple[str, list[Any], Any]]:
         """The input as JSON, the outputs and the notices of those that have them stored."""
-        table = "runs JOIN inputs USING (chat, run)"
         rest = "AND run >= ? AND run < ? AND outputs IS NOT NULL"
         end = min(runs.stop, self.runs)
-        rows = self.select("run, value, outputs, notices", table, rest, runs.start, end)
+        rows = self.select(f"run, {_INPUT}, outputs, notices", "runs", rest, runs.start, end)
         return {
             run: (value, from_json(outputs, list), notices and from_json(notices))
             for run, value, outputs, notices in rows

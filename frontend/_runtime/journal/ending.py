@@ -18,6 +18,8 @@ from ..running import Running
 
 @attrs.frozen
 class Ending:
+    """Stored as JSON, under the names of these fields."""
+
     reason: str = ""  # "input" or "limit", or empty if the last process did not end early
     message: str = ""
     bad_inputs: list[tuple[int, int, str]] = attrs.Factory(list)  # as `Running` has them

@@ -110,13 +110,11 @@ class Conversation:
 
     async def send(self, value: Any, audience: Audience | None = None) -> list[Any]:
         """Run a turn on a checked value, or go on with the last one if that had the same value."""
-
-        async def work(store: Store) -> list[Any]:
+        async with self._alone() as store:
             last, header, outputs = store.last_turn(), self._header(), []
             if last is not None and last.status not in ("done", "failed"):
-                if is_same(store.input(last.run)[0], value) and self._can_go_on(
-                    store, last, header
-                ):
+                (unfinished,) = store.input(last.run)
+                if is_same(unfinished, value) and self._can_go_on(store, last, header):
                     return await self._run(store, last, audience)
                 if last.status == "waiting":
                     outputs = await self._finish_first(store, last)
@@ -127,15 +125,14 @@ class Conversation:
                 error.outputs = outputs + error.outputs
                 raise
 
-        return await self._alone(work)
-
     async def answer(
         self, id: str, read: Callable[[Question], Any], audience: Audience | None = None
     ) -> list[Any]:
         """Answer a question of the last turn, and finish it. To repeat an answer only finishes."""
         not_open = InputError(f"no question {id} is open in the session {self._path}")
-
-        async def work(store: Store) -> list[Any]:
+        if not _has_begun(self._path):
+            raise not_open
+        async with self._alone() as store:
             last = store.last_turn()
             if last is None or last.status == "done":
                 raise not_open
@@ -145,31 +142,20 @@ class Conversation:
             await store.sync()
             return await self._run(store, last, audience)
 
-        if not _has_begun(self._path):
-            raise not_open
-        return await self._alone(work)
-
     async def finish(self, audience: Audience | None = None) -> list[Any]:
         """Go on with a turn that has had a question, if there is one."""
-
-        async def work(store: Store) -> list[Any]:
-            last = store.last_turn()
-            if last is None or last.status != "waiting":
-                return []
-            return await self._run(store, last, audience)
-
-        return await self._alone(work) if _has_begun(self._path) else []
+        if _has_begun(self._path):
+            async with self._alone() as store:
+                if (last := store.last_turn()) is not None and last.status == "waiting":
+                    return await self._run(store, last, audience)
+        return []
 
     async def stop_at(self, bad_line: InputError) -> None:
         """Note that the inputs ended at a bad line. The next turn clears the note."""
-
-        async def work(store: Store) -> list[Any]:
-            store.set("ending", Ending("input", str(bad_line)))
-            return []
-
         if _has_begun(self._path):
             with suppress(JournalError):  # the bad line is what the user must hear of
-                await self._alone(work)
+                async with self._alone() as store:
+                    store.set("ending", Ending("input", str(bad_line)))
 
     async def questions(self) -> list[dict[str, Any]]:
         await trio.lowlevel.checkpoint()
@@ -178,15 +164,17 @@ class Conversation:
         async with open_store(self._path, "read", chat="") as store:
             return await list_questions(Recording.of(store)) if store.runs else []
 
-    async def _alone(self, work: Callable[[Store], Awaitable[list[Any]]]) -> list[Any]:
+    @asynccontextmanager
+    async def _alone(self) -> AsyncIterator[Store]:
+        """Hold the conversation against other senders. Closing the session cancels the block."""
         if not self._is_closed:
             with trio.CancelScope() as scope:
                 self._under_way[scope] = trio.Event()
                 try:
                     async with open_store(self._path, "create", chat="") as store:
-                        outputs = await work(store)
+                        yield store
                         scope.shield = True  # a turn that is saved cannot count as cancelled
-                    return outputs
+                    return
                 finally:
                     self._under_way.pop(scope).set()
         raise trio.ClosedResourceError("this session is closed")
