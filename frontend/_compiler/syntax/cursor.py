@@ -86,7 +86,7 @@ class Cursor:
 
     def open(self, sign: str) -> None:
         self.unclosed.append(self.token)
-        if len(self.unclosed) > MAX_NESTING and self.token == sign:
+        if len(self.unclosed) > MAX_NESTING:
             raise too_deep(self.token.span)
         self.expect(sign)
 
