@@ -14,15 +14,7 @@ if TYPE_CHECKING:
     from ._api import Chat, File, Journal, Program, SyncChat, compile, load
     from ._runtime import Failure, Record
 else:  # A check needs none of them.
-    __getattr__, __dir__ = late_names(
-        __name__,
-        {
-            "._api": ["Chat", "File", "Journal", "Program", "SyncChat", "compile", "load"],
-            "._runtime": ["Failure", "Record"],
-            "kernel.door": ["Call"],
-            "kernel._events": ["Output", "Retracted", "Text", "Thinking", "ToolUse"],
-        },
-    )
+    __getattr__, __dir__ = late_names(__name__)
 
 __all__ = [
     "BudgetSpent",

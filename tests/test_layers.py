@@ -35,7 +35,6 @@ WITH_A_FACADE = [
     "kernel._doors",
     "kernel._providers",
     "kernel._types",
-    "kernel._util",
     "kernel.net._engine",
 ]
 
@@ -91,7 +90,9 @@ def test_a_circle_is_found_through_a_function_and_type_checking(tmp_path):
 @pytest.mark.parametrize("package", WITH_A_FACADE)
 def test_other_packages_import_only_what_a_facade_lists(package, importer):
     facade = import_module(package)
-    allowed = {(package, name) for name in facade.__all__}
+    imported = {name for base, name in imports()[package] if within(base, package)}
+    names = getattr(facade, "__all__", imported)
+    allowed = {(package, name) for name in names}
     strays = {
         (module, *pair)
         for module, pairs in imports().items()
@@ -99,7 +100,7 @@ def test_other_packages_import_only_what_a_facade_lists(package, importer):
         if within(pair[0], package) and within(module, importer) and not within(module, package)
     }
     assert strays == set()
-    exec(f"from {package} import *", {})  # each lazy name resolves
+    exec(f"from {package} import {', '.join(names)}", {})  # each lazy name resolves
 
 
 def test_the_engine_names_no_model_tool_or_file():

@@ -1,4 +1,6 @@
 """The Python API: `Program` and `Journal`, from any event loop or none."""
+# ruff: noqa: F401
+# mypy: implicit-reexport
 
 from typing import TYPE_CHECKING
 
@@ -10,14 +12,4 @@ if TYPE_CHECKING:
     from .journal import Journal
     from .program import Program, compile, load, open_program
 else:  # A run without a journal does not need sqlite3.
-    __getattr__, __dir__ = late_names(
-        __name__,
-        {
-            ".chat": ["Chat", "SyncChat"],
-            ".file": ["File"],
-            ".journal": ["Journal"],
-            ".program": ["Program", "compile", "load", "open_program"],
-        },
-    )
-
-__all__ = ["Chat", "File", "Journal", "Program", "SyncChat", "compile", "load", "open_program"]
+    __getattr__, __dir__ = late_names(__name__)

@@ -1,4 +1,6 @@
 """The implementations of `Door`, and `open_door`, which stacks them for a run."""
+# ruff: noqa: F401
+# mypy: implicit-reexport
 
 from typing import TYPE_CHECKING
 
@@ -24,44 +26,4 @@ if TYPE_CHECKING:
     from .cache import Cache, Cached
     from .database import application_of, connect, identify, open_or_copy, refuse_to_displace
 else:  # Only a run with a cache or a journal needs sqlite3.
-    _OF_DATABASES = ["application_of", "connect", "identify", "open_or_copy", "refuse_to_displace"]
-    __getattr__, __dir__ = late_names(
-        __name__, {".cache": ["Cache", "Cached"], ".database": _OF_DATABASES}
-    )
-
-__all__ = [
-    "MADE_UP",
-    "Account",
-    "Amounts",
-    "ArgumentsMisfit",
-    "Ask",
-    "Budget",
-    "Cache",
-    "Cached",
-    "FunctionFailed",
-    "Grant",
-    "Outside",
-    "Samples",
-    "Script",
-    "Watch",
-    "application_of",
-    "ask_at_terminal",
-    "connect",
-    "function_failed",
-    "identify",
-    "is_failure",
-    "limits_by_flag",
-    "may_be_ctrl_c",
-    "open_door",
-    "open_or_copy",
-    "open_output",
-    "open_servers",
-    "read_answer",
-    "read_typed",
-    "refuse_to_displace",
-    "refuse_to_replace",
-    "result_misfits",
-    "text_of",
-    "unattended",
-    "variables_of",
-]
+    __getattr__, __dir__ = late_names(__name__)

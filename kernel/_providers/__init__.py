@@ -1,4 +1,6 @@
 """Real models: Anthropic's, and those behind any OpenAI-compatible server."""
+# ruff: noqa: F401
+# mypy: implicit-reexport
 
 from .address import DEFAULT_MODEL, address, base_url, endpoint_of, is_foreign, read_key
 from .connections import Providers, refuses_temperature, require
@@ -7,27 +9,3 @@ from .prose import with_value
 from .size import prompt_bound, prompt_size, reply_bound
 from .speech import split_thinking
 from .text import as_text, dumps, read_reply
-
-__all__ = [
-    "DEFAULT_MODEL",
-    "Prices",
-    "Providers",
-    "address",
-    "as_text",
-    "base_url",
-    "charge_of",
-    "dumps",
-    "endpoint_of",
-    "is_foreign",
-    "model_name",
-    "prompt_bound",
-    "prompt_size",
-    "read_key",
-    "read_reply",
-    "refuses_temperature",
-    "reply_bound",
-    "require",
-    "split_thinking",
-    "total_cost",
-    "with_value",
-]

@@ -13,13 +13,7 @@ if TYPE_CHECKING:
     from ._meeting import Derivation, Meeting, Member, turn
     from ._seat import Seat, batch, port, seat, unbatch
 else:
-    __getattr__, __dir__ = late_names(
-        __name__,
-        {
-            "._meeting": ["Derivation", "Meeting", "Member", "turn"],
-            "._seat": ["Seat", "batch", "port", "seat", "unbatch"],
-        },
-    )
+    __getattr__, __dir__ = late_names(__name__)
 
 __all__ = [
     "Agent",

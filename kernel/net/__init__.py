@@ -27,7 +27,7 @@ from ._stages import Human as Human
 if TYPE_CHECKING:
     from ._nested import Each, Race, Try, With
 else:
-    __getattr__, __dir__ = late_names(__name__, {"._nested": ["Each", "Race", "Try", "With"]})
+    __getattr__, __dir__ = late_names(__name__)
 
 __all__ = [
     "Barrier",

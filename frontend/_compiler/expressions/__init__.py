@@ -1,4 +1,6 @@
 """Expressions: their types, and the Python functions that compute them."""
+# ruff: noqa: F401
+# mypy: implicit-reexport
 
 from __future__ import annotations
 
@@ -29,23 +31,6 @@ from .names import (
 )
 from .narrow import THIS, Scope
 from .typed_tree import Typing
-
-__all__ = [
-    "UNKNOWN",
-    "Constant",
-    "Constants",
-    "Context",
-    "TypeTest",
-    "Typed",
-    "Typing",
-    "compile_constant",
-    "compile_filter",
-    "compile_map",
-    "infer_types",
-    "inside",
-    "no_constants",
-    "spelling",
-]
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -1,4 +1,6 @@
 """An MCP server whose tools are programs."""
+# ruff: noqa: F401
+# mypy: implicit-reexport
 
 from typing import TYPE_CHECKING
 
@@ -7,6 +9,4 @@ from kernel._util import late_names
 if TYPE_CHECKING:
     from .server import make_server
 else:  # The subprocess of `check` imports this package, and does not need the SDK.
-    __getattr__, __dir__ = late_names(__name__, {".server": ["make_server"]})
-
-__all__ = ["make_server"]
+    __getattr__, __dir__ = late_names(__name__)

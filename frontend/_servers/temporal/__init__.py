@@ -1,4 +1,6 @@
 """Batches on Temporal workers. Its SDK needs asyncio, which no other package touches."""
+# ruff: noqa: F401
+# mypy: implicit-reexport
 
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -15,20 +17,4 @@ if TYPE_CHECKING:
     from .submit import open_remote_batch
     from .worker import serve
 else:  # A submitter does not need a worker's modules.
-    __getattr__, __dir__ = late_names(
-        __name__,
-        {
-            ".permits": ["Permits"],
-            ".questions": ["answer_remote_question", "list_remote_questions"],
-            ".submit": ["open_remote_batch"],
-            ".worker": ["serve"],
-        },
-    )
-
-__all__ = [
-    "Permits",
-    "answer_remote_question",
-    "list_remote_questions",
-    "open_remote_batch",
-    "serve",
-]
+    __getattr__, __dir__ = late_names(__name__)
