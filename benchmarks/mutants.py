@@ -23,6 +23,7 @@ import attrs
 import trio
 
 from frontend import CompileError
+from frontend._compiler import all_graphs, ir
 from frontend._compiler.diagnostics import Source, Span
 from frontend._compiler.files import Files
 from frontend._compiler.modules import parse
@@ -180,6 +181,10 @@ def behaviour(program: Compiled, path: Path, command: list[str]) -> tuple[bytes,
         StepLimit(MOST_STEPS),
     )
 
+    # The simulator refuses a subprocess, which a Python stage may start.
+    nodes = (node for graph in all_graphs(program.graph) for node in graph.nodes)
+    is_real = any(isinstance(node.stage, ir.Python) for node in nodes)
+
     async def read() -> bytes:
         return stdin.readline()
 
@@ -193,12 +198,12 @@ def behaviour(program: Compiled, path: Path, command: list[str]) -> tuple[bytes,
             source = Inputs([str(given["--inputs"])], type)
         trio.lowlevel.add_instrument(limit)
         with limit.scope:
-            settings = RunSettings(script=given.get("--script"), seed=0)
+            settings = RunSettings(script=given.get("--script"), seed=None if is_real else 0)
             async with open_local(program, settings) as running:
                 await pump(running, source, Sink(write, text))
 
     try:
-        simulate(run)
+        trio.run(run) if is_real else simulate(run)
     except (RunError, InputError, SettingsError):
         return written.getvalue(), "fails"
     return written.getvalue(), "hangs" if limit.scope.cancel_called else "ends"

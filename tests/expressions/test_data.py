@@ -212,6 +212,12 @@ def test_a_strict_schema_tells_descriptions_and_conditions():
         '{a: int, b: int, c: string} where a > 900 and b > a and not c != "z"',
         '{[string]: int} where .["vat"] != null',
         'string where contains(["de", "fr"], lower(.))',
+        '{[string]: int where . > 1000} where null != .["vat"]',
+        "{a: int, b: int, c: int} where c > b and b > a and a > 900",
+        "{a: int, b: int} where a + b = 1000",
+        "int where . % 100 = 0 and . > 25000",
+        'string where length(split(., " ")) >= 50',
+        "[int] where length([x for x in . if x > 500]) > 0",
     ],
 )
 def test_made_up_values_meet_their_conditions(source):

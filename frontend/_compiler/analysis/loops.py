@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from kernel._buffers import find_cuts, spread_policies
-from kernel.policies import Linear
+from kernel.policies import Bounded, SingleSlot
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic
@@ -49,11 +49,11 @@ def _always_after(flow: Flow, answering: set[ir.Graph], node: ir.Node) -> list[i
 
 
 def queue_faults(flow: Flow) -> Iterator[Diagnostic]:
-    roomy = _never_full(flow.graph)
+    blocking = _blocking(flow.graph)
 
     def after(node: ir.Node) -> list[ir.Node]:
         targets = (wire.target for wire in flow.leaving[node])
-        return [port.node for port in targets if (port.node, port.name) not in roomy]
+        return [port.node for port in targets if (port.node, port.name) in blocking]
 
     for loop in loops(flow.graph.nodes, after):
         yield Diagnostic(
@@ -66,8 +66,8 @@ def queue_faults(flow: Flow) -> Iterator[Diagnostic]:
         )
 
 
-def _never_full(graph: ir.Graph) -> set[tuple[ir.Node, str]]:
-    """The inputs whose queue is unbounded, or drops values, and so never blocks a writer."""
+def _blocking(graph: ir.Graph) -> set[tuple[ir.Node, str]]:
+    """The inputs that can hold up a writer: all but the queues that grow, or drop values."""
     wires = [(wire.source.node, wire.target.node, wire.target.name) for wire in graph.wires]
     fused = [n for n in graph.nodes if is_relay(n) or isinstance(n.stage, ir.Map | ir.Filter)]
     queued = {*graph.nodes} - {*fused}
@@ -75,5 +75,5 @@ def _never_full(graph: ir.Graph) -> set[tuple[ir.Node, str]]:
     policies = spread_policies(wires, buffers, queued)
     queues = [(node, port) for _, node, port in wires if node in queued]
     queues += [wires[cut][1:] for cut in find_cuts(fused, wires)[1]]
-    found = ((queue, policies.get(queue, Linear())) for queue in queues)
-    return {queue for queue, policy in found if policy._drops or policy._capacity is None}
+    roomy = {queue for queue in queues if not isinstance(policies.get(queue), Bounded | SingleSlot)}
+    return {(node, port) for _, node, port in wires} - roomy

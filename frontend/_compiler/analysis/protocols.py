@@ -135,7 +135,7 @@ class _Checker:
         match node.stage:
             case ir.Pass(word="discard"):
                 harm = "drops values"
-            case ir.Buffer() as buffer if buffer.as_policy()._drops:
+            case ir.Buffer(policy="newest" | "swap" | "latest"):
                 harm = "may drop values"
             case ir.Filter():
                 harm = "filters values"

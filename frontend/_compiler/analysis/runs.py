@@ -8,7 +8,7 @@ from kernel._buffers import sides_in_step, spread_seeds
 from kernel._types import any_depth
 
 from .. import ir as ir
-from ..values.solve import parts_in
+from ..values.terms import parts_in
 from .flow import Flow, private_graphs
 from .walks import components, walk
 

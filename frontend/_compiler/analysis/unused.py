@@ -12,6 +12,7 @@ from kernel._types import Record, Tuple, Type, shapes
 from .. import ir as ir
 from ..diagnostics import Diagnostic, Span
 from ..expressions import inside, spelling
+from ..expressions.names import place_of
 from ..syntax import tree
 from .flow import Flow, is_relay, private_graphs
 from .walks import walk
@@ -173,7 +174,7 @@ def _shape_may_hold(shape: Type, path: _Path) -> bool:
 
 def _moved(expr: tree.Expr, path: _Path) -> list[_Path]:
     """Where the field at `path` is in the expression's value."""
-    if (place := _place_of(expr)) is not None:
+    if (place := place_of(expr)) is not None:
         if place[: len(path)] == path:
             raise _Read
         return [path[len(place) :]] if path[: len(place)] == place else []
@@ -193,23 +194,9 @@ def _require_unread(expr: tree.Expr, path: _Path) -> None:
     """An operator or function that is given a whole record may read any of its fields."""
     owners = set()
     for node in inside(expr):
-        if (place := _place_of(node)) is None:
+        if (place := place_of(node)) is None:
             continue
         if node not in owners and place[: len(path)] == path[: len(place)]:
             raise _Read
         if isinstance(node, tree.Access | tree.Index):
             owners.add(node.target)
-
-
-def _place_of(expr: tree.Syntax) -> _Path | None:
-    match expr:
-        case tree.This():
-            return ()
-        case tree.Variable(name=name):
-            return (name,)
-        case tree.Access(_, target, tree.Name(text=step)) | tree.Index(
-            _, target, tree.Literal(value=str(step) | int(step))
-        ):
-            owner = _place_of(target)
-            return None if owner is None or (isinstance(step, int) and step < 0) else (*owner, step)
-    return None

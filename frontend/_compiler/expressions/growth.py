@@ -10,6 +10,7 @@ from kernel._types import BOOL, INT, NUMBER, UNIT, Text, Type, any_depth, shapes
 
 from ..syntax import tree
 from .code import Code, bind, variable
+from .names import place_of
 
 _TALLY = "+"
 
@@ -19,14 +20,14 @@ def may_grow(parts: Sequence[tree.Expr], types: Sequence[Type]) -> bool:
     if any(map(any_depth, types)):
         return True
     large = [part for part, type in zip(parts, types, strict=True) if not _is_small(type)]
-    paths = sorted(path for part in large if (path := _path(part)) is not None)
+    paths = sorted([*map(str, path)] for part in large if (path := place_of(part)) is not None)
     overlap = any(longer[: len(path)] == path for path, longer in pairwise(paths))
     return len(large) > 1 and (overlap or len(paths) < len(large))
 
 
 def only_selects(expr: tree.Comprehension) -> bool:
     """Whether each item is a part of the item that it is made from."""
-    return (_path(expr.item) or ())[:1] == (expr.variable.text,)
+    return (place_of(expr.item) or ())[:1] == (expr.variable.text,)
 
 
 def measured(
@@ -42,17 +43,3 @@ def measured(
 
 def _is_small(type: Type) -> bool:
     return all(one in (BOOL, INT, NUMBER, UNIT) or isinstance(one, Text) for one in shapes(type))
-
-
-def _path(expr: tree.Expr) -> tuple[str, ...] | None:
-    """The steps to the part of the value that the expression reads, if it does nothing else."""
-    match expr:
-        case tree.This():
-            return ()
-        case tree.Variable():
-            return (expr.name,)
-        case tree.Access() if (owner := _path(expr.target)) is not None:
-            return (*owner, expr.field.text)
-        case tree.Index(index=tree.Literal(value=i)) if (owner := _path(expr.target)) is not None:
-            return (*owner, str(i))
-    return None

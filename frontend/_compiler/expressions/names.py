@@ -125,6 +125,21 @@ def inside(syntax: object) -> Iterator[tree.Syntax]:
             pending += reversed(_fields(node).values())
 
 
+def place_of(expr: tree.Syntax) -> tuple[str | int, ...] | None:
+    """The steps to the part of the value that the expression reads, if it does nothing else."""
+    match expr:
+        case tree.This():
+            return ()
+        case tree.Variable(name=name):
+            return (name,)
+        case tree.Access(_, target, tree.Name(text=step)) | tree.Index(
+            _, target, tree.Literal(value=str(step) | int(step))
+        ):
+            owner = place_of(target)
+            return None if owner is None or (isinstance(step, int) and step < 0) else (*owner, step)
+    return None
+
+
 def has_value(syntax: tree.Expr) -> bool:
     """Whether every constant in a resolved expression is known."""
     return not any(isinstance(n, Named) and n.constant.value is UNKNOWN for n in inside(syntax))

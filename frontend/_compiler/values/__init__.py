@@ -8,15 +8,17 @@ for a `Test` that `is_exact`. An operation that none of them knows is left to ch
 from __future__ import annotations
 
 import re
+from functools import cache
+from random import Random
 
-from kernel._types import Condition, Json, Type, nesting, show
+from kernel._types import Condition, Json, Pins, Type, nesting, show
 
 from ..expressions import Context, TypeTest, compile_filter, inside, spelling
 from ..expressions.constants import FAILURES
 from ..expressions.names import Named, has_value
 from ..expressions.runtime import to_json
 from ..syntax import tree
-from .solve import guesser
+from .terms import Origin, Reader, Slot
 
 _STRING_OR_GAP = r'(?s)(""".*?"""|"(?:\\.|[^"\\])*")|(?:\s|#[^\n]*|\(\*.*?\*\))+'
 
@@ -32,6 +34,14 @@ def compile_condition(expr: tree.Expr, base: Type, context: Context) -> Conditio
         except FAILURES:
             return False
 
+    origin = Origin("input", "", base)
+    term = cache(lambda: Reader().read(typed.expression, {".": Slot(origin)}))
+
+    def guess(rng: Random) -> Pins:
+        from .solve import Solver  # most programs are checked without it
+
+        return Solver(rng).guess(term(), origin)
+
     meanings, depth = {}, 1
     for node in inside(typed.expression):
         if isinstance(node, Named) and has_value(node):
@@ -40,7 +50,7 @@ def compile_condition(expr: tree.Expr, base: Type, context: Context) -> Conditio
             meanings[_one_line(node.type)] = show(node.tested)
             depth = max(depth, 1 + expr.depth + nesting(node.tested))
     legend = ", ".join(f"{name} = {text}" for name, text in meanings.items() if name != text)
-    key, guess = spelling(typed.expression), guesser(typed.expression, base)
+    key = spelling(typed.expression)
     return Condition(key, _one_line(expr), legend, depth, holds, guess, typed.expression)
 
 

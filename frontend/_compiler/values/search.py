@@ -6,10 +6,11 @@ class is put to the filters' own functions, so whatever is found is a true examp
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, reduce
-from itertools import chain, islice, product
+from itertools import chain, islice, pairwise, product
 from random import Random
 from typing import TypeAlias, assert_never
 
@@ -19,8 +20,7 @@ from kernel import _types as types
 from kernel._types import JSON, LENGTH, Atom, Field, Json, List, Record, Tuple, Type, options
 
 from ..syntax import tree
-from .solve import COMPARISONS, numbers_near
-from .terms import Constant, Operation, Origin, Reader, Slot, Term
+from .terms import COMPARISONS, Constant, Operation, Origin, Reader, Slot, Term
 
 _STEPS = 100_000  # for one search
 _RESERVE = 500_000  # for a whole program, which also earns `_ALLOWANCE` with each search
@@ -43,15 +43,11 @@ class _Probe:
     def at(self, step: str | int | None) -> _Probe:
         return self.parts.setdefault(step, _Probe())
 
-    def note(self, expr: tree.Expr) -> bool:
+    def note(self, term: Term) -> bool:
         """Take in a condition. False if it does more than compare places with constants."""
-        reader = Reader()
-        return self._note(reader.read(expr, {".": _THIS})) and not reader.has_guessed
-
-    def _note(self, term: Term) -> bool:
         match term:
             case Operation("not" | "and" | "or" | "if", operands):
-                noted = [self._note(operand) for operand in operands]  # each, whatever the rest
+                noted = [self.note(operand) for operand in operands]  # each, whatever the rest
                 return all(noted)
             case Operation("is", (subject, Constant(type))) if place := self._place(subject):
                 place.add_type(type)
@@ -96,7 +92,7 @@ class _Probe:
                 case List() | Tuple():
                     pending += [(probe.at(n), item) for n, item in enumerate(types.parts(type))]
                 case types.Where(base, condition):
-                    probe.note(condition.syntax)
+                    probe.note(_read(condition.syntax)[0])
                     pending.append((probe, base))
                 case Atom() | types.Map() | types.Known() | types.Variable():
                     pass
@@ -133,10 +129,14 @@ class Test:
         return bool(value)
 
     @cached_property
+    def reading(self) -> tuple[Term, bool]:
+        return _read(self.expression)
+
+    @cached_property
     def probe(self) -> _Probe | None:
         """None unless all that it does is to compare places, or their lengths, with constants."""
-        probe = _Probe()
-        return probe if probe.note(self.expression) else None
+        probe, (term, is_faithful) = _Probe(), self.reading
+        return probe if probe.note(term) and is_faithful else None
 
     @property
     def is_exact(self) -> bool:
@@ -181,7 +181,7 @@ class Search:
     def _solutions(self, type: Type, demands: Sequence[_Demand]) -> Iterator[Json]:
         probe = _Probe()
         for test, _ in demands:
-            probe.note(test.expression)
+            probe.note(test.reading[0])
         for option in options(type):
             if isinstance(record := types.unwrapped(option), Record):
                 found = self._records(record, _with_conditions(probe, option), demands)
@@ -314,11 +314,18 @@ class Search:
                 yield types.make_value(type, Random(seed))
 
 
+def _read(condition: tree.Expr) -> tuple[Term, bool]:
+    """Its term, and whether that means just the same."""
+    reader = Reader()
+    return reader.read(condition, {".": _THIS}), not reader.has_guessed
+
+
 def _with_conditions(probe: _Probe, type: Type) -> _Probe:
     """The constants of a type's conditions cut it into classes too."""
     for layer in types.layers(type):
         probe = probe.copy()
-        if not probe.note(layer.condition.syntax):
+        term, is_faithful = _read(layer.condition.syntax)
+        if not (probe.note(term) and is_faithful):
             probe.whole = True
     return probe
 
@@ -326,6 +333,17 @@ def _with_conditions(probe: _Probe, type: Type) -> _Probe:
 def _part(probe: _Probe, step: str | int) -> _Probe:
     part = probe.parts.get(step, _INSIDE if probe.whole else _UNREAD)
     return attrs.evolve(part, whole=True) if probe.whole else part
+
+
+def numbers_near(constants: Sequence[Json]) -> list[float]:
+    """Each number, and a whole number and a fraction from each interval that has them."""
+    cuts = sorted({c for c in constants if type(c) in (int, float)})
+    wholes = [n for cut in cuts for n in (math.ceil(cut) - 1, math.floor(cut) + 1)]
+    found = dict.fromkeys([*cuts, *wholes])
+    for low, high in pairwise(sorted(found)):
+        with suppress(OverflowError):
+            found[types.normal_number((low + min(high, low + 1)) / 2)] = None
+    return [types.normal_number(n) if isinstance(n, float) else n for n in found]
 
 
 def _strings(constants: Sequence[Json]) -> list[str]:

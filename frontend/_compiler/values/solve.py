@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, reduce
-from itertools import islice, pairwise, product
+from functools import reduce
+from itertools import islice, product
 from random import Random
 from typing import TypeAlias
 
@@ -17,8 +16,19 @@ from kernel import _types as types
 from kernel._types import LENGTH, Json, Misfit, Pins, Type, make_value, normal_number, options
 
 from ..expressions.patterns import text_matching
-from ..syntax import tree
-from .terms import Constant, Operation, Origin, Reader, Shape, Slot, Term, part
+from .search import numbers_near
+from .terms import (
+    COMPARISONS,
+    Constant,
+    Operation,
+    Origin,
+    Reader,
+    Shape,
+    Slot,
+    Term,
+    part,
+    parts_in,
+)
 
 Aim: TypeAlias = dict[Slot, Json]
 
@@ -26,21 +36,6 @@ MOST_PARTS = 10_000  # of a type whose values are made up
 _MOST_AIMS = 1000  # for one term
 _FULL_PRODUCT = 36
 _STEPS = (1, 2, 3, 5, 10, 0.001)  # from a constant to a random neighbour
-COMPARISONS: dict[str, Callable[[Json, Json], bool]] = {
-    "=": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-
-
-def guesser(condition: tree.Expr, type: Type) -> Callable[[Random], Pins]:
-    """Random guesses at the parts of a value of `type` that meets the condition."""
-    origin = Origin("input", "", type)
-    term = cache(lambda: Reader().read(condition, {".": Slot(origin)}))
-    return lambda rng: pins_of((Solver(rng).solve(term(), True) or [{}])[0], origin)
 
 
 def pins_of(aim: Aim, origin: Origin) -> Pins:
@@ -68,17 +63,6 @@ def _joined(this: Aim, that: Aim) -> Iterator[Aim]:
         texts = [s for s in clashes if isinstance(this[s], str) and isinstance(that[s], str)]
         if longer := {s: this[s] + that[s] for s in texts if len(this[s] + that[s]) < 200}:
             yield this | that | longer
-
-
-def numbers_near(constants: Sequence[Json]) -> list[float]:
-    """Each number, and a whole number and a fraction from each interval that has them."""
-    cuts = sorted({c for c in constants if type(c) in (int, float)})
-    wholes = [n for cut in cuts for n in (math.ceil(cut) - 1, math.floor(cut) + 1)]
-    found = dict.fromkeys([*cuts, *wholes])
-    for low, high in pairwise(sorted(found)):
-        with suppress(OverflowError):
-            found[normal_number((low + min(high, low + 1)) / 2)] = None
-    return [normal_number(n) if isinstance(n, float) else n for n in found]
 
 
 def neighbours(value: Json) -> list[Json]:
@@ -126,6 +110,10 @@ class Solver:
                     is_test = isinstance(value, bool)
                     return self._outcome(term, value) if is_test else self._undo(term, value)
         return [{}]
+
+    def guess(self, condition: Term, origin: Origin) -> Pins:
+        """Parts of the origin that may make the condition true."""
+        return pins_of((self.solve(condition, True) or [{}])[0], origin)
 
     def _outcome(self, term: Operation, truth: bool) -> list[Aim]:
         if (term, truth) not in self._decided:  # `and` and `or` ask for both outcomes of each side
@@ -314,12 +302,3 @@ def _type_of(slot: Slot) -> Type:
                 inner += types.parts(shape)
         type = types.union(inner)
     return type
-
-
-@types.memoised
-def parts_in(type: Type) -> int:
-    """The size of the type as a tree, by the largest alternative of each sum."""
-    most = 0
-    for option in options(type):
-        most = max(most, sum(map(parts_in, types.parts(option))))
-    return 1 + most

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Literal, TypeAlias
 
 import attrs
 
-from kernel._types import Json, Path, Type
+from kernel._types import Json, Path, Type, memoised, options, parts
 
 from ..diagnostics import CompileError, Span
 from ..expressions import Context, TypeTest, compile_constant
@@ -19,6 +20,15 @@ from ..syntax import tree
 _MOST_OPERATIONS = 2000
 _DEEPEST = 120
 _LONGEST_CONSTANT = 10_000
+_UNFOLDED = tree.Comprehension, tree.If, tree.Is, tree.Interpolation  # not from their parts
+COMPARISONS: dict[str, Callable[[Json, Json], bool]] = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 @attrs.frozen
@@ -106,8 +116,6 @@ class Reader:
                 return self._constant(value)
             case tree.Variable(name=name):
                 return scope[name] if name in scope else part(scope["."], name)
-            case _ if is_constant(expr):
-                return self._computed(expr)
             case tree.Access():
                 return self._part(self.read(expr.target, scope), expr.field.text)
             case tree.Index():
@@ -121,6 +129,8 @@ class Reader:
                 items = [self.read(item, scope) for item in expr.items]
                 values = _values(*items)
                 return Shape(dict(enumerate(items))) if values is None else Constant(values)
+            case _ if isinstance(expr, _UNFOLDED) and is_constant(expr):
+                return self._computed(expr)
             case tree.Comprehension():
                 source = self.read(expr.source, scope)
                 inner = {**scope, expr.variable.text: part(source, 0)}
@@ -147,16 +157,15 @@ class Reader:
             case tree.Call():
                 arguments = [self.read(argument, scope) for argument in expr.arguments]
                 return self._apply(expr, expr.function.text, *arguments)
-        return None
+        return self._computed(expr) if is_constant(expr) else None
 
     def _test(self, expr: tree.Expr, scope: Mapping[str, Term]) -> Term:
         self.tests.append(test := self.read(expr, scope))
         return test
 
     def _constant(self, value: Json) -> Term:
-        if isinstance(value, str | list) and len(value) > _LONGEST_CONSTANT:
-            return None
-        self.constants.append(value)
+        if not _is_long(value):
+            self.constants.append(value)
         return Constant(value)
 
     def _computed(self, expr: tree.Expr) -> Term:
@@ -180,13 +189,26 @@ class Reader:
 
     def _apply(self, expr: tree.Unary | tree.Binary | tree.Call, name: str, *terms: Term) -> Term:
         """The language itself works out an operation on constants, whichever it is."""
-        if (values := _values(*terms)) is None:
+        if (values := _values(*terms)) is None or any(map(_is_long, values)):
             return operation(name, *terms)
         operands = tuple(_written(value, expr.span) for value in values)
         if isinstance(expr, tree.Call):
             return self._computed(attrs.evolve(expr, arguments=operands))
         kind = tree.Unary if isinstance(expr, tree.Unary) else tree.Binary
         return self._computed(kind(expr.span, name, *operands))
+
+
+@memoised
+def parts_in(type: Type) -> int:
+    """The size of the type as a tree, by the largest alternative of each sum."""
+    most = 0
+    for option in options(type):
+        most = max(most, sum(map(parts_in, parts(option))))
+    return 1 + most
+
+
+def _is_long(value: Json) -> bool:
+    return isinstance(value, str | list) and len(value) > _LONGEST_CONSTANT
 
 
 def _values(*terms: Term) -> list[Json] | None:

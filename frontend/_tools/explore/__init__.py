@@ -15,7 +15,7 @@ from ..._compiler.values.solve import Aim
 from ..._runtime import Compiled
 from .author import Improviser
 from .shrink import shrink
-from .survey import survey
+from .survey import Survey
 from .trial import Result, Sandbox, Trial
 
 __all__ = ["Exploration", "Result", "explore"]
@@ -37,7 +37,7 @@ class Exploration:
 def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
     """Makes more than `runs` if that is too few to try each constant once."""
     graph = program.graph
-    found, is_wanted = survey(graph), _selection(graph)
+    found, is_wanted = Survey(graph), _selection(graph)
     sandbox = Sandbox(program, found.discards, MOST_STEPS)
     warnings: dict[str, Result] = {}
 
@@ -57,7 +57,8 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
         return shrink(sandbox, result, graph.input_type, lambda r: verdict(r) == verdict(result))
 
     number, fault = 0, None
-    overlapping = _OVERLAPPING * found.can_strand
+    can_strand = any(isinstance(n.stage, ir.Barrier) and not n.stage.matched for n in graph.nodes)
+    overlapping = _OVERLAPPING * can_strand
     least = len(found.aims) + 2 + overlapping
     plans = islice(_plans(found.aims, runs, overlapping), max(runs, least))
     for number, (aim, inputs, depth) in enumerate(plans, 1):

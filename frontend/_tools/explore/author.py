@@ -86,7 +86,7 @@ class Improviser:
         return rng.choice(aims) if aims and rng.random() < 0.7 else {}
 
     def _value(self, origin: Origin, aim: Aim) -> Json:
-        favourites = self.survey.constants if self.aim is None else ()
+        favourites = self.survey.favourites if self.aim is None else ()
         try:
             return make_value(origin.type, self.rng, pins_of(aim, origin), favourites)
         except Misfit:  # the aim asks for two things that exclude each other

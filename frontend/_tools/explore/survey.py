@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from functools import cached_property, reduce
+from functools import reduce
 from random import Random
 from typing import get_args
 
@@ -21,61 +21,18 @@ from kernel._types import (
 from kernel.errors import Reason, SettingsError
 
 from ..._compiler import ir, private_graphs
-from ..._compiler.values.solve import MOST_PARTS, Aim, Solver, both, distinct, neighbours, parts_in
-from ..._compiler.values.terms import Constant, Origin, Reader, Shape, Slot, Term, part
+from ..._compiler.values.solve import MOST_PARTS, Aim, Solver, both, distinct, neighbours
+from ..._compiler.values.terms import Constant, Origin, Reader, Shape, Slot, Term, part, parts_in
 
 _MOST_PER_WIRE = 12  # this limit also ends the survey of a loop
 _MOST_GUARDS = 6
 _LONG_TEXT = "and on " * 1000  # for the tests on telemetry, which no aim can reach
 
 
-@attrs.frozen
-class Survey:
-    input: Origin
-    aims: list[Aim]  # for each outcome of each test, with what it takes to reach the test
-    endings: list[Aim]  # aims that bring a value to the output
-    constants: list[Json]
-    paths: frozenset[str]  # of the nodes that reply
-    guarded: frozenset[str]  # of those among them that are inside a `try` or a `race`
-    discards: frozenset[ir.Node]  # each `discard` right after a filter
-    can_strand: bool  # a barrier that keeps unpaired values stands where inputs can overlap
-
-    @cached_property
-    def aims_by_origin(self) -> dict[Origin, list[Aim]]:
-        groups = defaultdict(list)
-        for aim in self.aims:
-            for origin in dict.fromkeys(slot.origin for slot in aim):
-                groups[origin].append(aim)
-        return groups
-
-
 @attrs.frozen(eq=False)
 class _Flow:
     term: Term
     guards: list[Aim]  # ways to bring the value this far
-
-
-def survey(graph: ir.Graph) -> Survey:
-    _require_makeable(graph.input_type, graph.input)
-    input = Origin("input", "", graph.input_type)
-    surveyor = _Surveyor()
-    surveyor.index(graph, guarded=False)
-    surveyor.pending.appendleft((ir.Port(graph.input, "in"), _Flow(Slot(input), [{}])))
-    while surveyor.pending:
-        surveyor.arrive(*surveyor.pending.popleft())
-    scalars = [value for value in surveyor.constants if not isinstance(value, list | dict)]
-    near = {repr(n): n for value in [0, "", *scalars] for n in neighbours(value)}
-    arrivals = surveyor.seen[ir.Port(graph.output, "in")]
-    return Survey(
-        input,
-        [aim for aim in distinct(surveyor.aims) if aim],
-        distinct(aim for flow in arrivals for aim in flow.guards) or [{}],
-        [*near.values(), _LONG_TEXT],
-        frozenset(surveyor.paths),
-        frozenset(surveyor.guarded),
-        frozenset(surveyor.discards),
-        any(isinstance(n.stage, ir.Barrier) and not n.stage.matched for n in graph.nodes),
-    )
 
 
 def _require_makeable(type: Type, node: ir.Node) -> None:
@@ -90,23 +47,38 @@ def _require_makeable(type: Type, node: ir.Node) -> None:
             raise SettingsError(f"{node.span.where}: {problem}") from None
 
 
-class _Surveyor:
+class Survey:
     """Breadth first, so that the shortest way to each place is among those that are kept."""
 
-    def __init__(self) -> None:
-        self.pending: deque[tuple[ir.Port, _Flow]] = deque()
-        self.seen: dict[ir.Port, list[_Flow]] = defaultdict(list)
-        self.aims: list[Aim] = []
-        self.constants: list[Json] = []
-        self.paths: set[str] = set()
-        self.guarded: set[str] = set()
-        self.discards: set[ir.Node] = set()
+    def __init__(self, graph: ir.Graph) -> None:
+        _require_makeable(graph.input_type, graph.input)
+        self.input = Origin("input", "", graph.input_type)
+        self.aims: list[Aim] = []  # for each outcome of each test, with what it takes to reach it
+        self.paths: set[str] = set()  # of the nodes that reply
+        self.guarded: set[str] = set()  # of those among them that are inside a `try` or a `race`
+        self.discards: set[ir.Node] = set()  # each `discard` right after a filter
+        self._constants: list[Json] = [0, ""]
         self._solver = Solver()
+        self._pending = deque([(ir.Port(graph.input, "in"), _Flow(Slot(self.input), [{}]))])
+        self._seen: dict[ir.Port, list[_Flow]] = defaultdict(list)
         self._indexed: set[tuple[ir.Graph, bool]] = set()
         # The output of a private process leads to a port "done" of each node that runs it.
         self._wires: dict[ir.Port, dict[ir.Port, int]] = defaultdict(dict)
+        self._index(graph, guarded=False)
+        while self._pending:
+            self._arrive(*self._pending.popleft())
+        self.aims = [aim for aim in distinct(self.aims) if aim]
+        self.aims_by_origin: dict[Origin, list[Aim]] = defaultdict(list)
+        for aim in self.aims:
+            for origin in dict.fromkeys(slot.origin for slot in aim):
+                self.aims_by_origin[origin].append(aim)
+        arrivals = self._seen[ir.Port(graph.output, "in")]  # an ending brings a value that far
+        self.endings = distinct(aim for flow in arrivals for aim in flow.guards) or [{}]
+        scalars = (value for value in self._constants if not isinstance(value, list | dict))
+        near = {repr(n): n for value in scalars for n in neighbours(value)}
+        self.favourites = [*near.values(), _LONG_TEXT]
 
-    def index(self, graph: ir.Graph, guarded: bool) -> None:
+    def _index(self, graph: ir.Graph, guarded: bool) -> None:
         if (graph, guarded) in self._indexed:
             return
         self._indexed.add((graph, guarded))
@@ -129,7 +101,7 @@ class _Surveyor:
             for tool in _typed_tools(stage):
                 _require_makeable(tool.input_type, node)
             for process in private_graphs(stage):
-                self.index(process, guarded or isinstance(stage, ir.Try | ir.Race))
+                self._index(process, guarded or isinstance(stage, ir.Try | ir.Race))
                 self._wires[ir.Port(process.output, "out")].setdefault(ir.Port(node, "done"), 0)
 
     def _send(self, node: ir.Node, term: Term, guards: list[Aim], port: str = "out") -> None:
@@ -137,11 +109,11 @@ class _Surveyor:
         for target, count in targets.items():
             if count < _MOST_PER_WIRE:
                 targets[target] += 1
-                self.pending.append((target, _Flow(term, guards[:_MOST_GUARDS])))
+                self._pending.append((target, _Flow(term, guards[:_MOST_GUARDS])))
 
-    def arrive(self, port: ir.Port, flow: _Flow) -> None:
+    def _arrive(self, port: ir.Port, flow: _Flow) -> None:
         node, term, guards = port.node, flow.term, flow.guards
-        self.seen[port].append(flow)
+        self._seen[port].append(flow)
         match stage := node.stage:
             case ir.Map():
                 self._send(node, self._read(stage, flow), guards)
@@ -155,7 +127,7 @@ class _Surveyor:
             case ir.Protocol():
                 self._take_steps(port, stage, flow)
             case ir.Agent() | ir.Python() | ir.Human():
-                if port.name == next(iter(node.inputs)) and len(self.seen[port]) == 1:
+                if port.name == next(iter(node.inputs)) and len(self._seen[port]) == 1:
                     self._reply(node, guards)
             case ir.With():
                 if port.name != "done":
@@ -184,19 +156,19 @@ class _Surveyor:
         self, port: ir.Port, flow: _Flow, names: list[str]
     ) -> Iterator[tuple[list[Term], list[Aim]]]:
         """A new flow, together with the first at each other port, once they all have one."""
-        sides = [[flow] if n == port.name else self.seen[ir.Port(port.node, n)] for n in names]
+        sides = [[flow] if n == port.name else self._seen[ir.Port(port.node, n)] for n in names]
         if not all(sides):
             return
         firsts = [side[0] for side in sides]
         rows = [firsts]
-        if len(self.seen[port]) == 1:  # the others have been waiting for this one
+        if len(self._seen[port]) == 1:  # the others have been waiting for this one
             for place, side in enumerate(sides):
                 rows += [[*firsts[:place], other, *firsts[place + 1 :]] for other in side[1:]]
         for row in rows:
             yield [each.term for each in row], reduce(both, (each.guards for each in row))
 
     def _read(self, stage: ir.Map | ir.Filter, flow: _Flow) -> Term:
-        reader = Reader(self.constants)
+        reader = Reader(self._constants)
         term = reader.read(stage.expression, {".": flow.term})
         for test in [*reader.tests, *[term] * isinstance(stage, ir.Filter)]:
             for truth in True, False:
