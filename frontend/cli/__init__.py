@@ -14,34 +14,34 @@ from ._report import reporting
 
 __all__ = ["main"]
 
-# Each is the `command` of the module `_NAME`.
-_COMMANDS = [
-    "run",
-    "eval",
-    "check",
-    "fmt",
-    "graph",
-    "explore",
-    "replay",
-    "answer",
-    "show",
-    "worker",
-    "mcp",
-    "lsp",
-]
+# Each is the function of its name in this module.
+_COMMANDS = {
+    "run": "._run",
+    "eval": "._eval",
+    "check": "._sources",
+    "fmt": "._sources",
+    "graph": "._sources",
+    "explore": "._explore",
+    "replay": "._journals",
+    "answer": "._journals",
+    "show": "._journals",
+    "worker": "._worker",
+    "mcp": "._mcp",
+    "lsp": "._sources",
+}
 
 
 class _Plumb(click.Group):
     """Imports a command only when it is asked for, so that none slows another's start."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return _COMMANDS
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
         with collector_paused():
-            command: click.Command = import_module(f"._{cmd_name}", __name__).command
+            command: click.Command = getattr(import_module(_COMMANDS[cmd_name], __name__), cmd_name)
             # Modules last as long as the process, so no collection need walk them, even at exit.
             # A user's own are imported later, and are still finalised.
             gc.freeze()

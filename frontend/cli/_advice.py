@@ -13,7 +13,7 @@ from kernel.door import ModelWork
 from .._compiler import all_graphs, ir
 from .._runtime import RunSettings, open_cache
 from .._tools.tables import dollars
-from ._terminal import say
+from ._stdio import say
 
 _MANY = 10  # inputs
 

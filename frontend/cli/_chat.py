@@ -15,7 +15,7 @@ from kernel.net import Run
 
 from .._runtime import InputReader, Receiver
 from ._events import Typist
-from ._terminal import say
+from ._stdio import say
 
 if TYPE_CHECKING:
     from .._runtime import Conversation

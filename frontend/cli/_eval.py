@@ -19,11 +19,9 @@ from .._runtime import Compiled, Options, RunSettings
 from .._tools.evaluate import NO_SCORE, Evaluation, Variant, as_json, as_table
 from . import _run
 from ._advice import cache_with_summary
-from ._choices import assignments, choice_options
 from ._live import open_view
-from ._reading import reading_options
-from ._report import say_warnings
-from ._signals import interruptible
+from ._options import assignments, choice_options, reading_options
+from ._report import interruptible, say_warnings
 from ._stdio import Stdout
 
 _FLAGS = (
@@ -32,7 +30,7 @@ _FLAGS = (
 )
 
 
-@click.command("eval", params=[flag for flag in _run.command.params if flag.name in _FLAGS.split()])
+@click.command(params=[flag for flag in _run.run.params if flag.name in _FLAGS.split()])
 @click.argument("paths", metavar="PROGRAM...", nargs=-1, required=True)
 @click.option(
     "--cases",
@@ -54,7 +52,7 @@ _FLAGS = (
 @click.option("--min", "least", metavar="X", type=float, help="Exit 3 if a mean is under X.")
 @reading_options
 @choice_options
-def command(
+def eval(
     paths: tuple[str, ...],
     files: Files,
     opener: Opener,

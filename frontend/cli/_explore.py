@@ -13,9 +13,9 @@ from kernel._types import Json, to_url, with_files
 
 from .._compiler import Files
 from .._runtime import Compiled
-from ._choices import choice_options, flags_of
+from ._options import choice_options, flags_of
 from ._report import Exit, say_warnings
-from ._terminal import say
+from ._stdio import say
 
 if TYPE_CHECKING:
     from .._tools.explore import Result
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _SCRIPT_FILE = "explored.json"
 
 
-@click.command("explore")
+@click.command()
 @click.argument("path", metavar="PROGRAM")
 @click.option(
     "--runs",
@@ -34,15 +34,15 @@ _SCRIPT_FILE = "explored.json"
 )
 @click.option("--seed", metavar="N", type=int, default=0, help="Make other choices. Default: 0.")
 @choice_options
-def command(path: str, files: Files, runs: int, seed: int) -> None:
+def explore(path: str, files: Files, runs: int, seed: int) -> None:
     """Look for stuck values and failures, with made-up inputs and replies."""
-    from .._tools.explore import explore
+    from .._tools.explore import explore as find_faults
 
     program = Compiled.load(path, files)
     say_warnings(program)
     name = f"./{path}" if path.startswith("-") else path
     command = shlex.join(["plumb", "run", name, *flags_of(files.choices)])
-    found = explore(program, runs, seed)
+    found = find_faults(program, runs, seed)
     if found.fault is not None:
         say(f"error: {found.fault.message}\n{_evidence(found.fault, command)}")
         sys.exit(Exit.FAILED)

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import (
     AbstractContextManager,
     contextmanager,
@@ -15,6 +15,7 @@ from contextlib import (
     redirect_stdout,
     suppress,
 )
+from typing import Any, TextIO
 
 import attrs
 
@@ -38,7 +39,6 @@ from kernel.errors import RunError
 from .._runtime import RunSettings
 from .._tools.tables import dollars
 from ._stdio import Stdout
-from ._terminal import Footer
 
 _FRAME = 0.1  # seconds
 _STYLES = {"calling": "green", "using tools": "cyan", "asking": "yellow", "failed": "red"}
@@ -81,12 +81,67 @@ class _Row:
         return words, _STYLES.get(counts[0][0], "dim")
 
 
+class _Footer:
+    """A terminal's stream, with rows below the cursor that make way for whatever is written.
+
+    `rich.live` hides the cursor and erases upwards from it, which eats what others have written:
+    an echo, a prompt, the next command in a pipeline. Here nothing before the cursor is touched,
+    and no mode is set, so there is nothing to restore however the process ends.
+    """
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._lock = threading.RLock()
+        self._shown = False
+        self._writers = 0
+        self.was_hidden = False  # set at the end of each `aside` block
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        if not text:  # rich writes this after each capture
+            return 0
+        with self.aside():
+            return self._stream.write(text)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Keep the rows off the screen during the block."""
+        with self._lock:
+            self.show([])
+            self._writers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._writers -= 1
+                self.was_hidden = True
+
+    def show(self, rows: Sequence[str]) -> None:
+        """Replace the rows, which must fit the screen with a line to spare."""
+        with self._lock, suppress(OSError):
+            if self._writers or not (rows or self._shown) or self._in_background():
+                return
+            self._shown, height = bool(rows), len(rows) or 1
+            # Scroll first, or the saved position would be that of another line.
+            room = "\x1b[K" + "\x1bD" * height + f"\x1b[{height}A"
+            self._stream.write(room + "\x1b7\x1b[B\r\x1b[J" + "\r\n".join(rows) + "\x1b8")
+            self._stream.flush()
+
+    def _in_background(self) -> bool:
+        try:
+            return os.tcgetpgrp(self._stream.fileno()) != os.getpgrp()
+        except OSError:  # not this process's controlling terminal
+            return False
+
+
 class View(Instrument):
     """The live table. The run only updates counters; another thread prices and draws them."""
 
     follows = ModelWork, CallWork
 
-    def __init__(self, footer: Footer | None, prices: Prices) -> None:
+    def __init__(self, footer: _Footer | None, prices: Prices) -> None:
         self._footer = footer
         self._prices = prices
         self._rows: dict[str, _Row] = {}
@@ -141,7 +196,7 @@ class View(Instrument):
     def _aside(self) -> AbstractContextManager[None]:
         return nullcontext() if self._footer is None else self._footer.aside()
 
-    def _animate(self, footer: Footer, ended: threading.Event, typed: bool) -> None:
+    def _animate(self, footer: _Footer, ended: threading.Event, typed: bool) -> None:
         while not ended.wait(_FRAME):
             if footer.was_hidden:  # the reader of a pipe gets a frame's time to print
                 footer.was_hidden = False
@@ -239,7 +294,7 @@ def open_view(settings: RunSettings, *, typed: bool = False) -> Iterator[View]:
 
     `typed` says that inputs are typed at the terminal, which is left alone while no agent works.
     """
-    footer = Footer(sys.stderr) if os.isatty(2) else None
+    footer = _Footer(sys.stderr) if os.isatty(2) else None
     view = View(footer, Prices.load(settings.prices))
     if footer is None:
         yield view

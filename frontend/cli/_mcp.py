@@ -16,21 +16,19 @@ from kernel.errors import RunError, SettingsError
 from .._compiler import Files
 from .._runtime import Compiled, Options, RunSettings, open_doors
 from . import _run
-from ._choices import choice_options
-from ._report import say_warnings
-from ._signals import interruptible
-from ._stdio import OutputClosed, Stdout
-from ._terminal import say
+from ._options import choice_options
+from ._report import interruptible, say_warnings
+from ._stdio import OutputClosed, Stdout, say
 
 _FLAGS = (
     "provider model endpoint script cache max_calls max_tokens max_cost prices max_in_flight loop"
 )
 
 
-@click.command("mcp", params=[flag for flag in _run.command.params if flag.name in _FLAGS.split()])
+@click.command(params=[flag for flag in _run.run.params if flag.name in _FLAGS.split()])
 @click.argument("paths", metavar="PROGRAM...", nargs=-1)
 @choice_options
-def command(paths: tuple[str, ...], files: Files, **options: Unpack[Options]) -> None:
+def mcp(paths: tuple[str, ...], files: Files, **options: Unpack[Options]) -> None:
     """Serve programs as MCP tools over stdio, with a tool that checks source.
 
     Each call is a fresh run, with a budget of its own.

@@ -1,9 +1,12 @@
-"""Turns each way that a command can end into a message and an exit code."""
+"""Turns each way that a command can end, signals included, into a message and an exit code."""
 
 from __future__ import annotations
 
 import logging
+import os
+import signal
 import sys
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,16 +14,18 @@ from enum import IntEnum
 from types import TracebackType
 from typing import TYPE_CHECKING
 
+import trio
+
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError
 
 from .._compiler import CompileError
 from .._runtime import Imports
-from ._stdio import OutputClosed
-from ._terminal import say
+from ._stdio import OutputClosed, say
 
 if TYPE_CHECKING:
     from .._runtime import Compiled
 
+_ECHO = 1.0  # seconds in which a repeated signal is ignored: `timeout` and `make` forward one
 _MACHINERY = {"frontend", "importlib", "kernel", "outcome", "trio"}
 
 
@@ -102,3 +107,38 @@ def _raised_by_user(error: Exception) -> BaseException | None:
 
 def _module(frames: TracebackType) -> str:
     return str(frames.tb_frame.f_globals.get("__name__"))
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """A signal cancels the block, and `KeyboardInterrupt` follows once that has unwound.
+
+    An exception at an arbitrary point could lose outputs that are being written. A journal's tools
+    and Python stages first get their `Grace`. A later signal ends the process at once, for when the
+    reader has stalled or a stage blocks the event loop.
+    """
+    from kernel._grace import Grace
+
+    grace, token = Grace(), trio.lowlevel.current_trio_token()
+    first: float | None = None
+
+    def handle(*_: object) -> None:
+        nonlocal first
+        if first is None:
+            first = time.monotonic()
+            token.run_sync_soon(grace.stop)
+        elif time.monotonic() - first > _ECHO:
+            os._exit(Exit.INTERRUPTED)
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with grace.open():
+            yield
+    except Exception:
+        if first is None:  # Ctrl-C also ends the reader and any child process, and errors follow
+            raise
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler if first is None else handle)
+    if first is not None:
+        raise KeyboardInterrupt

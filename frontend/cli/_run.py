@@ -39,18 +39,14 @@ from .._runtime import (
 )
 from ._advice import LongMemory, cache_with_summary
 from ._chat import chat, take_turns
-from ._choices import choice_options, loop_option
 from ._events import Printer, Typist
 from ._live import open_view
-from ._reading import reading_options
-from ._report import say_warnings
-from ._signals import interruptible
-from ._stdio import Stdin, Stdout
-from ._temporal_flags import temporal_options
-from ._terminal import say
+from ._options import choice_options, loop_option, reading_options, temporal_options
+from ._report import interruptible, say_warnings
+from ._stdio import Stdout, read_stdin, say
 
 
-@click.command("run")
+@click.command()
 @click.argument("path", metavar="PROGRAM")
 @click.option(
     "--input", metavar="VALUE", help="One input: as it is for !string or !file, else JSON."
@@ -105,7 +101,7 @@ from ._terminal import say
 @click.option("--batch", metavar="NAME", help="With --temporal. A new name starts afresh.")
 @reading_options
 @choice_options
-def command(
+def run(
     path: str,
     files: Files,
     opener: Opener,
@@ -161,8 +157,8 @@ def command(
         reader = Single.of_file(input_file, type, opener)
     else:
         typed = os.isatty(0)
-        read = read_typed if typed and settings.seed is None else Stdin().read
-        reader = Lines(read, type, text=text, opener=opener)
+        read = read_typed if typed and settings.seed is None else read_stdin
+        reader = Lines(read, type, text=text, opener=opener, singly=settings.seed is not None)
         total = _count_stdin(opener.encoding) if shows_bar else None
     refuse_to_replace(settings.trace, "trace", read_files)
     if typed and not text:
@@ -170,7 +166,7 @@ def command(
 
     is_chat = typed and text and not settings.each
 
-    async def run() -> None:
+    async def main() -> None:
         write = view.writer(stdout)
         sink: Receiver = Sink(write, text and not records)
         audience: Audience | None = None
@@ -207,9 +203,9 @@ def command(
     with cache_with_summary(settings) as settings, open_view(settings, typed=typed) as view:
         try:
             if settings.seed is None:
-                trio.run(run)
+                trio.run(main)
             else:
-                _simulate(run, settings.seed)
+                _simulate(main, settings.seed)
         except OperatorNeeded as waiting:
             file = session or settings.journal
             if target is None and file is None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import select
 import sys
-from io import BytesIO
+from contextlib import suppress
 
 import attrs
 
@@ -24,18 +24,9 @@ class OutputClosed(Exception):
     """The reader of standard output has left."""
 
 
-@attrs.define(eq=False, repr=False)
-class Stdin:
-    _ahead: BytesIO = attrs.Factory(BytesIO)
-
-    async def read(self) -> bytes:
-        """Whatever has arrived, as soon as anything has; `b""` at the end."""
-        if not _simulated():
-            return await in_own_thread(_read, abandon_on_cancel=True)
-        if line := self._ahead.readline():  # by lines, so that chunk sizes cannot affect the run
-            return line
-        self._ahead = BytesIO(_read())
-        return self._ahead.readline()
+async def read_stdin() -> bytes:
+    """Whatever has arrived, as soon as anything has; `b""` at the end."""
+    return _read() if _simulated() else await in_own_thread(_read, abandon_on_cancel=True)
 
 
 def _read() -> bytes:
@@ -83,3 +74,10 @@ class Stdout:
                 raise OutputClosed from None
             except OSError as error:
                 raise RunError(f"cannot write the output: {error.strerror}") from None
+
+
+def say(text: str, end: str = "\n") -> None:
+    """Write to standard error. If that is closed, the text is dropped."""
+    if sys.stderr is not None:
+        with suppress(OSError):
+            print(inert(text), end=end, file=sys.stderr, flush=True)

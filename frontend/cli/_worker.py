@@ -7,15 +7,14 @@ import trio
 
 from .._loops import Library
 from .._runtime import TemporalTarget
-from ._choices import loop_option
-from ._signals import interruptible
-from ._temporal_flags import temporal_options
-from ._terminal import say
+from ._options import loop_option, temporal_options
+from ._report import interruptible
+from ._stdio import say
 
 _COUNT = click.IntRange(min=1)
 
 
-@click.command("worker")
+@click.command()
 @click.option("--temporal", metavar="ADDRESS", required=True, help="The server, as HOST:PORT.")
 @temporal_options
 @click.option("--slots", metavar="N", type=_COUNT, default=8, help="Inputs at once. Default: 8.")
@@ -43,7 +42,7 @@ _COUNT = click.IntRange(min=1)
     "--allow-env", metavar="NAME", multiple=True, help="A variable that a job may name, for a key."
 )
 @loop_option
-def command(
+def worker(
     temporal: str,
     namespace: str | None,
     task_queue: str | None,

@@ -3,8 +3,7 @@
 # mypy: implicit-reexport
 
 from .annotations import from_annotation
-from .check import accepts, checker
-from .conditions import layers, unconditioned, where, widened
+from .check import Misfit, accepts, checker
 from .decoding import NOT_TEXT, Decoder
 from .file import (
     FILE_FIELDS,
@@ -21,7 +20,6 @@ from .file import (
 from .file_sources import LOCAL, NO_STRINGS, BadFile, Opener, from_bytes, from_path, to_url
 from .fit import difference, fits, meet, opened, overlaps, projection, values_of
 from .generate import make_value
-from .misfit import Misfit
 from .model import (
     BOOL,
     FILE,
@@ -51,6 +49,7 @@ from .model import (
     Where,
     bare,
     forget_memos,
+    layers,
     memoised,
     narrowed,
     nesting,
@@ -58,13 +57,24 @@ from .model import (
     parts,
     rebuilt,
     shapes,
+    unconditioned,
     union,
     unwrapped,
+    where,
+    widened,
 )
-from .numbers import normal_number
 from .objects import to_plain
 from .reading import NotJson, mistake, parse_json, read_json
 from .schema import described, json_schema, requirement
 from .show import map_hint, preview, show, show_key
-from .size import MAX_BYTES, SHORT, any_depth, require_size, size, tally, within_limits
+from .size import (
+    MAX_BYTES,
+    SHORT,
+    any_depth,
+    normal_number,
+    require_size,
+    size,
+    tally,
+    within_limits,
+)
 from .variables import infer, substitute, variables

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias, assert_never, cast
 
-from .dropped import dropped
 from .file import File, holds_files
 from .file_sources import NO_PATHS, NO_STRINGS, BadFile, Opener
-from .misfit import ABSENT, Misfit, Unmet
 from .model import (
     BOOL,
     FILE,
@@ -36,18 +34,49 @@ from .model import (
     Where,
     memoised,
     options,
+    parts,
     shapes,
+    union,
     unwrapped,
 )
-from .numbers import EXACT, MAX_INT_BITS, normal_number
 from .objects import to_plain
-from .show import map_hint, printable, show_path
+from .show import map_hint, preview, printable, show, show_path
+from .size import EXACT, MAX_INT_BITS, normal_number
 
 # A cache of each sum's result for each container. Without it, nested sums take exponential time.
 # Under the key `Opener` it may have one, and under `File` the files that have been made.
 # It has the key `Path` if the value is a function's result.
 _Tried: TypeAlias = dict[object, Any]
 _Check: TypeAlias = Callable[[Any, _Tried], Json]
+_Path: TypeAlias = tuple[str | int, ...]
+
+ABSENT = object()  # what is found in the place of a missing field
+
+
+class Misfit(ValueError):
+    """A value is not of its type. The text is made on demand: a sum discards most misfits."""
+
+    def __init__(
+        self, expected: Type | str, found: object, path: _Path = (), hint: str = ""
+    ) -> None:
+        self.expected = expected
+        self.found = found
+        self.path = path
+        self.hint = hint
+
+    def __str__(self) -> str:
+        place = f"at {show_path(self.path)}: " if self.path else ""
+        expected = self.expected if isinstance(self.expected, str) else show(self.expected)
+        found = "no such field" if self.found is ABSENT else preview(self.found)
+        hint = f"; {self.hint}" if self.hint else ""
+        return f"{place}expected {expected}, found {found}{hint}"
+
+    def within(self, step: str | int) -> Misfit:
+        return Misfit(self.expected, self.found, (step, *self.path), self.hint)
+
+
+class Unmet(Misfit):
+    """A value has the right shape, but fails a condition."""
 
 
 def checker(
@@ -74,7 +103,7 @@ def checker(
     def check_and_report(value: object) -> Json:
         kept = check(value, {})
         if kept != value:
-            for path in dropped(type, value, kept, ()):
+            for path in _dropped(type, value, kept, ()):
                 on_drop(show_path(path))
         return kept
 
@@ -394,3 +423,32 @@ def _size(value: Json) -> int:
     if isinstance(value, dict):
         return 1 + sum(map(_size, value.values()))
     return 1 + sum(map(_size, value)) if isinstance(value, list) else 1
+
+
+def _dropped(type: Type, value: Any, kept: Json, path: _Path) -> Iterator[_Path]:
+    """Yield the paths of the fields of `value` that `kept` lacks, except null optional ones."""
+    if not isinstance(value, dict | list | tuple):
+        value = to_plain(value)  # the check has read it so
+    if isinstance(kept, list):
+        inner = union(part for option in shapes(type) for part in parts(option))
+        for index, item in enumerate(kept):
+            if item != value[index]:
+                yield from _dropped(inner, value[index], item, (*path, index))
+    elif kept.__class__ is dict:  # not a file
+        named = _named(type)
+        rest = union(shape.value for shape in shapes(type) if isinstance(shape, Map))
+        for name, part in value.items():
+            if name not in kept:
+                if part is not None or name not in named:
+                    yield (*path, name)
+            elif kept[name] != part:
+                yield from _dropped(named.get(name, rest), part, kept[name], (*path, name))
+
+
+@memoised
+def _named(type: Type) -> dict[str, Type]:
+    named: dict[str, Type] = {}
+    for option in shapes(type):
+        for field in option.fields if isinstance(option, Record) else ():
+            named[field.name] = union((named.get(field.name, field.type), field.type))
+    return named

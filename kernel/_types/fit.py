@@ -12,10 +12,8 @@ from typing import TypeAlias, assert_never
 
 import attrs
 
-from .check import accepts, checker
-from .conditions import layers, unconditioned, widened
+from .check import Misfit, accepts, checker
 from .file_sources import NO_STRINGS
-from .misfit import Misfit
 from .model import (
     INT,
     JSON,
@@ -37,13 +35,16 @@ from .model import (
     Variable,
     Where,
     bare,
+    layers,
     memoised,
     narrowed,
     options,
     parts,
     rebuilt,
+    unconditioned,
     union,
     unwrapped,
+    widened,
 )
 from .show import map_hint, printable, show, show_path
 

@@ -9,10 +9,9 @@ from typing import assert_never
 
 import attrs
 
-from .check import accepts, checker
+from .check import Misfit, accepts, checker
 from .file import FILE_FIELDS, File
 from .file_sources import BadFile, sample
-from .misfit import Misfit
 from .model import (
     FILE,
     JSON,

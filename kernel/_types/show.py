@@ -7,8 +7,20 @@ import reprlib
 from collections.abc import Iterable, Iterator
 from typing import assert_never
 
-from .conditions import widened
-from .model import Atom, Known, List, Map, Record, Text, Tuple, Type, Union, Variable, Where
+from .model import (
+    Atom,
+    Known,
+    List,
+    Map,
+    Record,
+    Text,
+    Tuple,
+    Type,
+    Union,
+    Variable,
+    Where,
+    widened,
+)
 
 _TYPE_WIDTH = 240
 _VALUE_WIDTH = 160

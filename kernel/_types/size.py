@@ -6,12 +6,15 @@ are ever encoded: they are within the limit already, which the whole may pass ma
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import msgspec
 
 from .model import JSON, MAX_NESTING, Json, Record, Type, Variable, memoised, parts, shapes
 
+EXACT = 2.0**53
+MAX_INT_BITS = 14_000  # Just under the 4300 digits that Python agrees to write.
 MAX_BYTES = 64 << 20
 SHORT = MAX_BYTES // 6 - 1  # so many characters fit, even if each is written as an escape
 
@@ -82,3 +85,16 @@ def _require_room_above(part: Json) -> None:
         level = list(below.values())
     if level:
         raise OverflowError(f"the value would grow past the nesting limit of {MAX_NESTING} levels")
+
+
+def normal_number(number: float) -> float:
+    """Return the one form that a number has inside a program: `85.0` becomes `85`."""
+    if isinstance(number, int):
+        if number.bit_length() <= MAX_INT_BITS:
+            return number
+    elif number.is_integer():
+        # Beyond this, an int would spell out digits that the float never had.
+        return int(number) if -EXACT <= number <= EXACT else number
+    elif math.isfinite(number):
+        return number
+    raise OverflowError("the number is too large")

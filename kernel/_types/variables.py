@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from .conditions import where, widened
 from .fit import fits, overlaps
 from .model import (
     Known,
@@ -24,6 +23,8 @@ from .model import (
     shapes,
     union,
     unwrapped,
+    where,
+    widened,
 )
 
 

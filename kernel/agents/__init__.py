@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 from .._util import late_names
 from ._bag import Bag
 from ._log import Inbox, Log, Post, post, reply, synthesis
-from ._moore import Agent, AsyncAgent, STMAgent
+from ._moore import Agent, AsyncAgent, STMAgent, branch, selfrec, tape
 from ._settle import settle, settle_frames
-from ._shapes import branch, selfrec, tape
 
 if TYPE_CHECKING:
     from ._meeting import Derivation, Meeting, Member, turn

@@ -11,8 +11,7 @@ import trio
 
 from ._bag import Bag
 from ._log import Inbox, Log, Post, name_set, reply
-from ._moore import AnyAgent, listed
-from ._tasks import Lock, checkpoint
+from ._moore import AnyAgent, Lock, checkpoint, listed
 
 S = TypeVar("S")
 

@@ -5,13 +5,17 @@ States are never mutated, so a step that fails, retries or is cancelled leaves t
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar, final, overload
 
 import attrs
+import trio
+from trio.lowlevel import current_task, enable_ki_protection, in_trio_run
 
-from ..stm import Tx, atomically
-from ._tasks import checkpoint
+from .._tsemaphore import TSemaphore
+from .._util import History
+from ..stm import Tx, atomically, atomically_nowait
 
 S = TypeVar("S")
 A = TypeVar("A")
@@ -168,3 +172,87 @@ def same_kind(*agents: AnyAgent[Any, Any, Any]) -> list[Any]:
     if any(isinstance(agent, STMAgent) for agent in agents):
         return [agent.to_stm() for agent in agents if not isinstance(agent, AsyncAgent)]
     return list(agents)
+
+
+def tape(f: Callable[[Sequence[A]], list[B]]) -> Agent[Sequence[A], A, B]:
+    """A pure agent whose state is its inputs, newest first. Start it with `()`.
+
+    A step outputs `f(history)`, with the current input at index 0. It never blocks, and raises what
+    `f` does.
+    """
+
+    def step(state: Sequence[A], input: A) -> tuple[Sequence[A], list[B]]:
+        history = History.of(state).add(input)
+        return history, f(history)
+
+    return Agent(step)
+
+
+def selfrec(f: Callable[[Sequence[A]], list[A]]) -> Agent[Sequence[A], A, A]:
+    """Like `tape`, but its own outputs join the history too. A step never blocks."""
+
+    def step(state: Sequence[A], input: A) -> tuple[Sequence[A], list[A]]:
+        history = History.of(state).add(input)
+        outputs = listed(f(history))
+        for output in outputs:
+            history = history.add(output)
+        return history, outputs
+
+    return Agent(step)
+
+
+@overload
+def branch(  # type: ignore[overload-overlap]
+    test: Callable[[S], object], a: Agent[S, A, B], b: Agent[S, A, B]
+) -> Agent[S, A, B]: ...
+@overload
+def branch(  # type: ignore[overload-overlap]
+    test: Callable[[S], object], a: SyncAgent[S, A, B], b: SyncAgent[S, A, B]
+) -> STMAgent[S, A, B]: ...
+@overload
+def branch(
+    test: Callable[[S], object], a: AnyAgent[S, A, B], b: AnyAgent[S, A, B]
+) -> AsyncAgent[S, A, B]: ...
+def branch(test: Callable[[S], object], a: Any, b: Any) -> Any:
+    """An agent that steps `a` if `test` holds of the state before the input, and else `b`.
+
+    A step blocks, retries and raises as that of the chosen agent does.
+    """
+    a, b = same_kind(a, b)
+
+    def pick(state: S) -> Any:
+        return a if test(state) else b
+
+    def step(*args: Any) -> Any:
+        return pick(args[-2]).step(*args)  # every kind of step ends in (state, input)
+
+    if isinstance(a, AsyncAgent):
+        return AsyncAgent(Delegating(step, lambda state: [Delegate(pick(state), state)]))
+    return type(a)(step)
+
+
+def checkpoint() -> Awaitable[None]:
+    """Like trio's, but it also works under asyncio."""
+    return trio.lowlevel.checkpoint() if in_trio_run() else atomically(lambda tx: None)
+
+
+class Lock:
+    """One task at a time, on either loop. A holder that would wait for itself gets an error."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._permit = TSemaphore(1, name=f"{name}.lock")
+        self._holder: object = None
+
+    @enable_ki_protection
+    async def __aenter__(self) -> None:
+        task = current_task() if in_trio_run() else sys.modules["asyncio"].current_task()
+        if task is self._holder:
+            raise RuntimeError(f"an agent's step cannot wait for its own {self._name}")
+        await atomically(self._permit.acquire)
+        self._holder = task
+
+    @enable_ki_protection
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._holder = None
+        atomically_nowait(self._permit.release)

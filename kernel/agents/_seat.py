@@ -12,8 +12,7 @@ from .._ends import TxIn, TxOut, TxPoles
 from ..poles import Channel, ChannelIn, ChannelOut, In, Out, Poles, open_channel
 from ..policies import Linear
 from ..stm import TVar, Tx, atomically, atomically_nowait
-from ._moore import AnyAgent, AsyncAgent
-from ._tasks import Lock
+from ._moore import AnyAgent, AsyncAgent, Lock
 
 S = TypeVar("S")
 A = TypeVar("A")

@@ -35,12 +35,9 @@ class Array:
         self._line = self._column = 1
         self._at = 0
 
-    def units(self) -> Iterator[object]:
-        return self._items()
-
     def inputs(self) -> Iterator[Item]:
         parse = Parser(self._type, self._opener).parse
-        for number, item in enumerate(self._items(), 1):
+        for number, item in enumerate(self.units(), 1):
             try:
                 data = item.encode(errors="surrogateescape")
                 if len(data) > INPUT_BYTES:
@@ -50,7 +47,7 @@ class Array:
                 hint = _LIST_HINT * (takes_lists(self._type) and not item.startswith("["))
                 yield BadLine(str(self._error(f"item {number}: {error}{hint}")), number)
 
-    def _items(self) -> Iterator[str]:
+    def units(self) -> Iterator[str]:
         """Yield the text of each item, with `_at` at its start."""
         self._next_mark()
         self._at += 1

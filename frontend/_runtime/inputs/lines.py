@@ -25,8 +25,7 @@ from kernel._types import (
 from kernel.errors import InputError
 
 from ..._compiler import INPUT_BYTES
-from .folders import is_file, read_file
-from .values import TOO_LARGE, BadLine, Chunk, InputReader, Parser, Piece
+from .values import TOO_LARGE, BadLine, Chunk, InputReader, Parser, Piece, is_file, read_file
 
 _LINE_HINT = "each line is one JSON value; use --text for plain text, or --input-file for one value"
 _VALUE_HINT = "only a !string program takes plain text"
@@ -98,8 +97,6 @@ class _Splitter:
 
 @attrs.define(eq=False, repr=False)
 class _LineByLine:
-    """Keeps the files that later lines name from being read all at once."""
-
     _read: Callable[[], Awaitable[bytes]]
     _ahead: BytesIO = attrs.Factory(BytesIO)
 
@@ -111,7 +108,11 @@ class _LineByLine:
 
 
 class Lines(InputReader):
-    """One input from each line that is not blank. `read` gives chunks, and then `b""`."""
+    """One input from each line that is not blank. `read` gives chunks, and then `b""`.
+
+    `singly` takes a line at a time, so that the sizes of chunks cannot affect a simulation. So does
+    a type with files, or those that later lines name would be read all at once.
+    """
 
     def __init__(
         self,
@@ -120,8 +121,9 @@ class Lines(InputReader):
         *,
         text: bool,
         opener: Opener = LOCAL,
+        singly: bool = False,
     ) -> None:
-        self._read = _LineByLine(read).read if holds_files(type) else read
+        self._read = _LineByLine(read).read if singly or holds_files(type) else read
         self._decoder = Decoder("standard input", opener.encoding, text and takes_text(type))
         self._splitter = _Splitter(type, text, opener)
         self._pieces: Iterator[Piece] = iter(())

@@ -20,10 +20,9 @@ from kernel.errors import InputError
 
 from .array import Array
 from .cells import is_tabular, takes_lists
-from .folders import files_at, is_file, read_file
 from .lines import LineFile, as_utf8, takes_text
 from .table import Table
-from .values import BadLine, Chunk, InputReader, Piece, Place, in_chunks
+from .values import BadLine, Chunk, InputReader, Piece, Place, in_chunks, is_file, read_file
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _JSON_LINES = {".jsonl", ".ndjson"}
@@ -161,9 +160,22 @@ class Inputs(InputReader):
 
 
 def _files_at(path: str) -> list[str]:
-    if not (files := [*files_at(path)]):
+    if not (files := [*_walk(path)]):
         _warn_of_empty(path)
     return files
+
+
+def _walk(path: str) -> Iterator[str]:
+    """The path, or the files in a folder and below it, in name order, without hidden ones."""
+    try:
+        entries = sorted(os.scandir(path), key=lambda entry: entry.name)
+    except OSError:  # a file; or a folder that cannot be listed, which reading refuses
+        yield path
+        return
+    for entry in entries:
+        if not entry.name.startswith("."):
+            # A link to a folder may lead back here, so it is not followed. Reading refuses it.
+            yield from [entry.path] if entry.is_symlink() else _walk(entry.path)
 
 
 def _warn_of_empty(path: str) -> None:

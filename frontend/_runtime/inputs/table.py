@@ -14,8 +14,7 @@ from kernel.errors import InputError
 
 from ..._compiler import INPUT_BYTES
 from .cells import ABSENT, Column, field_of, is_tabular, type_of_others
-from .header import Header, Keys, find_header
-from .rows import Row, split_rows
+from .rows import Header, Keys, Row, find_header, split_rows
 from .values import BadLine, Item, warn_of_dropped
 
 _Convert: TypeAlias = Callable[[list[str]], Any]

@@ -1,4 +1,4 @@
-"""From the bytes of one input to a checked value."""
+"""From the bytes of one input, or a file that is one, to a checked value."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ import attrs
 import msgspec
 
 from kernel._types import (
+    FILE,
     MAX_NESTING,
     NOT_TEXT,
+    BadFile,
+    Json,
     Misfit,
     NotJson,
     Opener,
@@ -19,6 +22,7 @@ from kernel._types import (
     checker,
     parse_json,
     preview,
+    shapes,
     show,
 )
 from kernel.errors import InputError
@@ -161,3 +165,14 @@ def _decode_text(data: bytes) -> str:
     if b"\0" in data:  # UTF-16 without a byte-order mark decodes, to nonsense
         raise UnicodeError
     return data.decode()
+
+
+def is_file(type: Type) -> bool:
+    return shapes(type) == (FILE,)
+
+
+def read_file(path: str, type: Type, opener: Opener, line: int = 1) -> Json:
+    try:
+        return checker(type)(opener.read([path]))
+    except (BadFile, Misfit) as why:
+        raise BadLine(f"{path}: {why}", line) from None

@@ -1,11 +1,13 @@
-"""An MCP server whose tools are programs, and `check`."""
+"""An MCP server whose tools are programs, and `check`. It reports progress during each call."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from importlib.metadata import version
-from typing import Any
+from itertools import count
+from typing import Any, TypeAlias
 
 import attrs
 import trio
@@ -13,6 +15,7 @@ from mcp import types
 from mcp.server import Server
 
 from kernel._doors import Watch, unattended
+from kernel._events import Instrument
 from kernel._providers import as_text
 from kernel._types import (
     Field,
@@ -27,13 +30,16 @@ from kernel._types import (
     preview,
     unwrapped,
 )
+from kernel._util import open_plain_nursery
+from kernel.door import CallWork, ModelWork, subscribe
 from kernel.errors import RunError, SettingsError
 
 from ..._compiler import INPUT_BYTES, SOURCE_BYTES
 from ..._runtime import Compiled, RunSettings, call_once, open_local
 from . import check, describe
-from .progress import Report, reporting
 
+_HEARTBEAT = 2.0  # seconds; many clients give up on a call that is silent for a minute
+Report: TypeAlias = Callable[[float, float | None, str], Awaitable[None]]
 _CHECKS_AT_ONCE = 4
 
 
@@ -64,7 +70,7 @@ class _Tool:
             return _failure(f"the arguments do not fit: {misfit}")
         if sum(len(as_text(value).encode()) for value in arguments.values()) > self.most_bytes:
             return _failure(f"the arguments pass the limit of {self.most_bytes >> 20} MiB")
-        async with reporting(report) as watch:
+        async with _reporting(report) as watch:
             result = await self.run(arguments, watch)
         if dropped:
             result.content.append(
@@ -145,3 +151,39 @@ def _failure(message: str) -> types.CallToolResult:
 def _text(text: str) -> types.TextContent:
     # An exception's message, or a file's name, can hold what UTF-8 cannot.
     return types.TextContent(type="text", text=text.encode(errors="backslashreplace").decode())
+
+
+@attrs.define(eq=False, repr=False)
+class _Progress(Instrument):
+    follows = ModelWork, CallWork
+
+    finished: int = 0
+    working: list[str] = attrs.Factory(list)
+    changed: trio.Event = attrs.Factory(trio.Event)
+
+    async def keep_reporting(self, report: Report) -> None:
+        for number in count(1):  # the protocol wants each report to be higher than the last
+            with trio.move_on_after(_HEARTBEAT):
+                await self.changed.wait()
+            self.changed = trio.Event()
+            waits = f"; waiting for {', '.join(dict.fromkeys(self.working))}" * bool(self.working)
+            await report(number, None, f"model calls finished: {self.finished}{waits}")
+
+    @contextmanager
+    def during(self, work: ModelWork | CallWork) -> Iterator[None]:
+        self.working.append(work.site.name)
+        yield
+        self.working.remove(work.site.name)
+        if isinstance(work, ModelWork):
+            self.finished += 1
+            self.changed.set()
+
+
+@asynccontextmanager
+async def _reporting(report: Report) -> AsyncIterator[Watch]:
+    """Report after each model call of the run that has this `Watch`, and between them."""
+    progress = _Progress()
+    async with open_plain_nursery() as nursery:
+        nursery.start_soon(progress.keep_reporting, report)
+        yield partial(subscribe, progress)
+        nursery.cancel_scope.cancel()

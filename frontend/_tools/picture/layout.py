@@ -15,8 +15,7 @@ from typing import NamedTuple, TypeAlias
 import attrs
 
 from ..._compiler import columns
-from .layers import Cell, link, order, spread
-from .ranks import rank
+from .layers import Cell, link, order, rank, spread
 from .sketch import Arrow, Box, Lines, Shape, Sketch
 
 Part: TypeAlias = Shape | Box

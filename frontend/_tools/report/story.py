@@ -17,8 +17,7 @@ from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Stu
 from kernel.net._context import ExpressionFailed
 
 from ..._runtime import Recording, Replayed, early_stop, spending_by_call
-from .calls import Step, call_steps
-from .texts import readable
+from .steps import Step, call_steps, readable
 
 _ENDINGS = {
     OperatorNeeded: "waiting",

@@ -1,4 +1,4 @@
-"""`plumb fmt`."""
+"""The commands that read source and run nothing. Each imports its own tool, for a quick start."""
 
 from __future__ import annotations
 
@@ -7,25 +7,80 @@ import os
 import shutil
 import sys
 import tempfile
+from codecs import BOM_UTF8
 from contextlib import suppress
+from importlib.util import find_spec
 
 import click
+import msgspec
 
 from kernel.errors import SettingsError
 
-from .._compiler import SOURCE_BYTES, CompileError, decode_source
-from .._tools.format import format_source
+from .._compiler import SOURCE_BYTES, CompileError, Files, as_json, compile_graph, decode_source
+from ._options import choice_options
 from ._report import Exit, report
-from ._stdio import Stdout
-from ._terminal import say
-
-_BOM = "\ufeff"
+from ._stdio import OutputClosed, Stdout, say
 
 
-@click.command("fmt")
+@click.command()
+@click.argument("path", metavar="PROGRAM")
+@click.option(
+    "--format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Text on standard error (the default), or one JSON array on standard output.",
+)
+@click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
+@choice_options
+def check(path: str, files: Files, format: str, strict: bool) -> None:
+    """Report a program's errors and warnings, and run nothing."""
+    try:
+        _, diagnostics = compile_graph(files, path)
+    except CompileError as error:
+        diagnostics = error.diagnostics
+    if format == "json":
+        with suppress(OutputClosed):
+            Stdout().write_blocking(msgspec.json.encode([*map(as_json, diagnostics)]) + b"\n")
+    elif diagnostics:
+        say("\n\n".join(diagnostic.render() for diagnostic in diagnostics))
+    if any(strict or diagnostic.severity == "error" for diagnostic in diagnostics):
+        sys.exit(Exit.DOES_NOT_COMPILE)
+
+
+@click.command()
+@click.argument("path", metavar="PROGRAM")
+@click.option(
+    "--format", type=click.Choice(["mermaid", "dot", "svg"]), default="mermaid", show_default=True
+)
+@choice_options
+def graph(path: str, files: Files, format: str) -> None:
+    """Draw a program's wiring, with its types."""
+    from .._tools.picture import draw
+
+    graph, _ = compile_graph(files, path)
+    Stdout().write_blocking(draw(graph, format).encode())
+
+
+@click.command()
+@click.option("--stdio", is_flag=True, expose_value=False, hidden=True)  # some clients add it
+def lsp() -> None:
+    """Serve an editor over stdio, by the Language Server Protocol."""
+    if find_spec("pygls") is None:
+        raise SettingsError("this command needs the extra `lsp`: pip install 'plumb-kernel[lsp]'")
+
+    from .._servers.lsp import serve
+
+    if sys.stdin is None:
+        raise SettingsError("standard input must be open")
+    if sys.stdin.isatty():
+        say("Waiting for an editor on standard input. Ctrl-D ends this.")
+    serve(0, Stdout.claim().write_blocking)
+
+
+@click.command()
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True)
 @click.option("--check", is_flag=True, help="Change nothing; name the files that would change.")
-def command(paths: tuple[str, ...], check: bool) -> None:
+def fmt(paths: tuple[str, ...], check: bool) -> None:
     """Lay programs out in the one style, in place.
 
     The FILE `-` is read from standard input, and written to standard output.
@@ -34,10 +89,12 @@ def command(paths: tuple[str, ...], check: bool) -> None:
 
 
 def _format(path: str, check: bool) -> Exit:
+    from .._tools.format import format_source
+
     name = "<stdin>" if path == "-" else path
     try:
         old = _read(path)
-        mark = _BOM * old.startswith(_BOM.encode())
+        mark = "\ufeff" * old.startswith(BOM_UTF8)
         new = format_source(mark + decode_source(name, old), name).encode()
         if check and new != old:
             say(f"{name} is not formatted")

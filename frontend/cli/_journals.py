@@ -1,11 +1,14 @@
-"""`plumb show`."""
+"""The commands that take a journal."""
 
 from __future__ import annotations
 
+from functools import partial
 from io import BufferedWriter
 from typing import Any
 
 import click
+import msgspec
+import trio
 
 from kernel._doors import open_output
 from kernel._providers import total_cost
@@ -14,16 +17,72 @@ from kernel._util import inert
 from kernel.errors import SettingsError
 
 from .._api import Journal
+from .._runtime import Single, Sink, TemporalTarget, open_recording, pump
 from .._tools.tables import aligned, dollars
-from ._stdio import Stdout
+from ._options import temporal_options
+from ._report import interruptible
+from ._stdio import Stdout, say
 
 
-@click.command("show")
+@click.command()
+@click.argument("journal")
+@click.option("--text", is_flag=True, help="Write strings as plain text.")
+def replay(journal: str, text: bool) -> None:
+    """Print a journal's outputs again, with no model, tool or network."""
+
+    async def print_outputs() -> None:
+        with interruptible():
+            async with open_recording(journal) as recording, recording.open() as run:
+                await pump(run, Single(None), Sink(Stdout().write, text))
+
+    trio.run(print_outputs)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # "-5" is a value
+@click.argument("journal")
+@click.argument("id", required=False)
+@click.argument("value", required=False)
+@click.option("--temporal", is_flag=True, help="JOURNAL is the address of a Temporal server.")
+@temporal_options
+def answer(
+    journal: str,
+    id: str | None,
+    value: str | None,
+    temporal: bool,
+    namespace: str | None,
+    task_queue: str | None,
+) -> None:
+    """List a journal's open questions as JSON Lines, or answer one.
+
+    VALUE is taken as it is if a string is wanted, and else as JSON, or yes or no.
+    """
+    questions, put = Journal(journal).questions, Journal(journal)._answer_text
+    if temporal:
+        from .._servers.temporal import answer_remote_question, list_remote_questions
+
+        target = TemporalTarget(journal, namespace, task_queue)
+        questions = partial(trio.run, list_remote_questions, target)
+
+        def put(id: str, text: str) -> None:
+            trio.run(answer_remote_question, target, id, text)
+
+    elif namespace is not None or task_queue is not None:
+        raise click.UsageError("--namespace and --task-queue go with --temporal")
+    if id is None:
+        Stdout().write_blocking(msgspec.json.Encoder().encode_lines(questions()))
+    elif value is None:
+        raise click.UsageError("give the answer after the question's ID")
+    else:
+        answer(click.format_filename(id), click.format_filename(value))
+        say(f"Question {id} is answered. Repeat the `plumb run` command to go on.")
+
+
+@click.command()
 @click.argument("path", metavar="JOURNAL")
 @click.option("--why", metavar="N", type=int, help="What led to output N, counted from 1.")
 @click.option("--html", metavar="FILE", help="Write the whole run as one self-contained page.")
 @click.option("--prices", metavar="FILE", help="Prices to use in place of the run's, as JSON.")
-def command(path: str, why: int | None, html: str | None, prices: str | None) -> None:
+def show(path: str, why: int | None, html: str | None, prices: str | None) -> None:
     """Print a journal's calls, tokens and cost, by agent."""
     journal = Journal(path)
     if html is not None:

@@ -1,21 +1,29 @@
-"""The page's step for a call: its place on the timeline, its texts, and what it cost."""
+"""The page's steps: a call's cost and place on the timeline, and values as they are shown."""
 
 from __future__ import annotations
 
 import math
 import re
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from heapq import heappop, heappush
 from typing import Any, TypeAlias
 
+import attrs
+import msgspec
+
 from kernel._util import inert
-from kernel.journal import Attempt
+from kernel.journal import Attempt, from_json, to_json
 
 from ..._runtime import Spending
-from .texts import readable
-from .timeline import Stretch, fold, stack
 
 Step: TypeAlias = dict[str, Any]
+Span: TypeAlias = tuple[float, float]  # a start and an end; spans come sorted by start
+_DEEPEST = 24  # what lies deeper is shown as JSON
+_SHORTEST_PAUSE = 0.25  # seconds
+_PAUSE_SHARE = 0.06  # of the busy time: the most that one pause is given
+_PAUSES_SHARE = 0.3  # and all of them together
 
 
 def call_steps(
@@ -87,3 +95,67 @@ def _parts(call: Attempt) -> Iterator[tuple[str, Any]]:
         yield from ((label, note) for label, note in notes.items() if note)
     labels = {"tool": "Tool", "prompt": "Question", "input": "Input", "told": "Then told"}
     yield from ((label, call.request[key]) for key, label in labels.items() if key in call.request)
+
+
+def readable(value: Any, depth: int = 0) -> Any:
+    """A string, a list, `{"fields": [[name, value], ...]}`, or for all else `{"json": text}`.
+
+    Numbers go as text and fields as pairs, since JavaScript would round a long integer and reorder
+    a record's fields.
+    """
+    if isinstance(value, str):
+        return inert(value) if value else {"json": '""'}
+    if not isinstance(value, list | tuple | dict | int | float | None):  # a file, as it prints
+        return readable(from_json(to_json(value)), depth)
+    if value and depth < _DEEPEST:
+        if isinstance(value, dict):
+            return {"fields": [(inert(k), readable(v, depth + 1)) for k, v in value.items()]}
+        if isinstance(value, list | tuple):
+            return [readable(item, depth + 1) for item in value]
+    return {"json": inert(msgspec.json.format(to_json(value), indent=0))}
+
+
+@attrs.define
+class Stretch:
+    """Time that is drawn to scale. Between two lies a pause, such as the wait for a resume."""
+
+    start: float
+    end: float
+    x: float = 0  # where it starts on the axis, which is in seconds
+
+
+def fold(spans: Sequence[Span]) -> tuple[list[Stretch], list[float]]:
+    """Shorten each long time with no call under way. Also returns each span's place on the axis."""
+    busy = sum(stretch.end - stretch.start for stretch in _join(spans, _SHORTEST_PAUSE)[0])
+    stretches, homes = _join(spans, max(_SHORTEST_PAUSE, _PAUSE_SHARE * busy))
+    pause = max(busy, 0.001) * min(_PAUSE_SHARE, _PAUSES_SHARE / max(len(stretches) - 1, 1))
+    x = 0.0
+    for stretch in stretches:
+        stretch.x = x
+        x += stretch.end - stretch.start + pause
+    places = [home.x + (start - home.start) for (start, _), home in zip(spans, homes, strict=True)]
+    return stretches, places
+
+
+def _join(spans: Sequence[Span], within: float) -> tuple[list[Stretch], list[Stretch]]:
+    stretches: list[Stretch] = []
+    homes = []
+    for start, end in spans:
+        if not stretches or start - stretches[-1].end > within:
+            stretches.append(Stretch(start, end))
+        stretches[-1].end = max(stretches[-1].end, end)
+        homes.append(stretches[-1])
+    return stretches, homes
+
+
+def stack(lanes: Sequence[str], spans: Sequence[Span]) -> list[int]:
+    """For each span, the first row of its lane that is free."""
+    taken: dict[str, list[tuple[float, int]]] = defaultdict(list)
+    free: dict[str, list[int]] = defaultdict(list)
+    rows = []
+    for lane, (start, end) in zip(lanes, spans, strict=True):
+        while taken[lane] and taken[lane][0][0] <= start:
+            heappush(free[lane], heappop(taken[lane])[1])
+        rows.append(heappop(free[lane]) if free[lane] else len(taken[lane]))
+        heappush(taken[lane], (end, rows[-1]))
+    return rows
