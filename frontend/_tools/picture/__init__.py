@@ -7,11 +7,11 @@ from .languages import dot, mermaid
 from .sketch import sketch
 from .svg import svg
 
-__all__ = ["draw"]
+__all__ = ["FORMATS", "draw"]
 
-_FORMATS = {"mermaid": mermaid, "dot": dot, "svg": svg}
+FORMATS = {"mermaid": mermaid, "dot": dot, "svg": svg}
 
 
 def draw(graph: ir.Graph, format: str) -> str:
     """In SVG, each node and box has a `data-path`: its path in a trace, without any `[N]`."""
-    return _FORMATS[format](sketch(graph))
+    return FORMATS[format](sketch(graph))
