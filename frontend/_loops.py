@@ -1,6 +1,6 @@
 """The bridge between event loops.
 
-A `Job` takes work to a trio loop, and `on_asyncio` takes it to an asyncio one. Either way, all that
+A `Job` takes work to a trio loop, and a `Remote` takes it to an asyncio one. Either way, all that
 the work raises comes back to its sender and never reaches the loop, which others share. A `Home` is
 a loop of the process's own, for a sender that has none of the right kind.
 """
@@ -11,12 +11,14 @@ import math
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 import attrs
 import outcome
@@ -25,6 +27,7 @@ from trio.lowlevel import TrioToken
 
 from kernel._doors import may_be_ctrl_c
 from kernel._grace import Grace
+from kernel._threads import current_run
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task
@@ -54,8 +57,9 @@ class Job(Generic[T]):
     _token: TrioToken | None = None
     _stop: Callable[[], None] | None = None
 
-    def start(self, token: TrioToken, loop: Callable[[], AbstractEventLoop] | None = None) -> None:
+    def start(self, token: TrioToken, loop: Callable[[], Remote] | None = None) -> None:
         """It has the caller's context variables, and gives asyncio functions to `loop()`."""
+        self.result.set_running_or_notify_cancel()  # only `cancel` stops it
         context = copy_context()
         if loop is not None:
             context.run(_loop_for_functions.set, loop)
@@ -64,8 +68,12 @@ class Job(Generic[T]):
     def cancel(self, *, with_grace: bool = False) -> None:
         # This sets its field and then reads the other, as `main` does, so one of them stops it.
         self._stop = self._grace.stop if with_grace else self._grace.scope.cancel
+        self.tell(self._stop)
+
+    def tell(self, function: Callable[[], object]) -> None:
+        """Have its loop call `function`, if the work is under way."""
         if self._token is not None and not self.result.done():
-            soon(self._token, self._stop)
+            soon(self._token, function)
 
     async def main(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
@@ -86,73 +94,86 @@ class Job(Generic[T]):
 # To asyncio.
 
 
-async def on_asyncio(loop: AbstractEventLoop, work: Work[T]) -> T:
-    """From trio, await `work` in a task of `loop`. A cancellation reaches it, and waits for it."""
-    ended = trio.Event()
-    wake = partial(soon, trio.lowlevel.current_trio_token(), ended.set)
-    result: outcome.Outcome[T] = outcome.Error(RuntimeError("its asyncio task was stopped"))
-    task: Task[None]
-    was_disturbed = True
+class Remote:
+    """An asyncio loop, as other threads reach it."""
 
-    async def main() -> None:
-        nonlocal result, was_disturbed
-        result = await outcome.acapture(work)  # asyncio lets a `SystemExit` stop the whole loop
-        was_disturbed = task.cancelling() > 0
-        if isinstance(result, outcome.Error) and may_be_ctrl_c(result.error):
-            raise result.error
+    _all: ClassVar[WeakKeyDictionary[AbstractEventLoop, Remote]] = WeakKeyDictionary()
 
-    def start() -> None:
-        nonlocal task
-        task = loop.create_task(main())
-        task.add_done_callback(lambda _: wake())
+    def __init__(self, loop: AbstractEventLoop) -> None:
+        self._all[loop] = self
+        self._loop: Callable[[], AbstractEventLoop | None] = weakref.ref(loop)  # `None` if closed
+        self._calls = deque[Callable[[], object]]()
+        self._is_called = False
+        self.at_close: dict[Callable[[], object], None] = {}  # called in order, by whoever closes
 
-    await trio.lowlevel.checkpoint_if_cancelled()
-    forget = at_close(loop, wake)
-    try:
-        loop.call_soon_threadsafe(start)
-        await ended.wait()
-    except BaseException as error:
-        with suppress(RuntimeError), trio.CancelScope(shield=True):  # the loop may have closed
-            loop.call_soon_threadsafe(lambda: task.cancel())
-            await ended.wait()
-        if was_disturbed or not isinstance(error, trio.Cancelled):
-            raise  # Otherwise the work had finished, and its result must not be lost.
-    finally:
-        forget(None)
-    if isinstance(result, outcome.Error) and isinstance(result.error, _STOPS_TRIO):
-        raise RuntimeError(f"it raised {result.error!r}") from result.error
-    return result.unwrap()
-
-
-_STOPS_TRIO = KeyboardInterrupt, GeneratorExit, trio.Cancelled
-_at_close: weakref.WeakKeyDictionary[AbstractEventLoop, dict[Callable[[], None], None]]
-_at_close = weakref.WeakKeyDictionary()
-
-
-def watch_for_close(loop: AbstractEventLoop) -> None:
-    """Make `at_close` work for a loop. Call it in the loop's own thread.
-
-    asyncio announces no closing, but it drops its timers then. So the loop gets a timer that never
-    fires, and that nothing else refers to.
-    """
-    if loop not in _at_close:
-        callbacks = _at_close[loop] = {}
-
+        # asyncio announces no closing, but it drops its timers then. So the loop gets a timer that
+        # never fires, and that nothing else refers to.
         def never() -> None: ...
 
-        def closed() -> None:
-            for callback in callbacks.copy():  # oldest first, so a job before its functions
-                callback()
-
         loop.call_later(math.inf, never, context=Context())
-        weakref.finalize(never, closed).atexit = False
+        weakref.finalize(never, self._closed).atexit = False
 
+    @classmethod
+    def current(cls) -> Remote:
+        loop = current_run()
+        return cls._all.get(loop) or cls(loop)
 
-def at_close(loop: AbstractEventLoop, callback: Callable[[], None]) -> Callable[[object], None]:
-    """Have the thread that closes `loop` call `callback`. Returns a callback that undoes this."""
-    callbacks = _at_close[loop]
-    callbacks[callback] = None
-    return lambda _: callbacks.pop(callback)
+    def _closed(self) -> None:
+        self._loop = lambda: None
+        for callback in self.at_close.copy():
+            callback()
+
+    def soon(self, function: Callable[[], object]) -> None:
+        """Have the loop call `function`, unless it has closed. Calls in a burst wake it once."""
+        self._calls.append(function)
+        if not self._is_called and (loop := self._loop()) is not None:
+            self._is_called = True
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(self._answer, context=Context())
+
+    def _answer(self) -> None:
+        self._is_called = False
+        for _ in range(len(self._calls)):
+            self._calls.popleft()()
+
+    async def run(self, work: Work[T]) -> T:
+        """From trio, await `work` in a task. A cancellation reaches it, and waits for it."""
+        ended, context = trio.Event(), copy_context()
+        wake = partial(soon, trio.lowlevel.current_trio_token(), ended.set)
+        result: outcome.Outcome[T] = outcome.Error(RuntimeError("its asyncio task was stopped"))
+        task: Task[None]
+        has_finished = False
+
+        async def main() -> None:
+            nonlocal result, has_finished
+            result = await outcome.acapture(work)  # asyncio lets a `SystemExit` stop the whole loop
+            has_finished = not task.cancelling()
+            if isinstance(result, outcome.Error) and may_be_ctrl_c(result.error):
+                raise result.error
+
+        def start() -> None:
+            nonlocal task
+            task = context.run(current_run().create_task, main())
+            task.add_done_callback(lambda _: wake())
+
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self.at_close[wake] = None
+        try:
+            if self._loop() is not None:
+                self.soon(start)
+                await ended.wait()
+        except BaseException as error:
+            self.soon(lambda: task.cancel())
+            with trio.CancelScope(shield=True):
+                await ended.wait()
+            if not (has_finished and isinstance(error, trio.Cancelled)):
+                raise  # The result of work that has finished must not be lost.
+        finally:
+            del self.at_close[wake]
+        stops = KeyboardInterrupt, GeneratorExit, trio.Cancelled
+        if isinstance(result, outcome.Error) and isinstance(result.error, stops):
+            raise RuntimeError(f"it raised {result.error!r}") from result.error
+        return result.unwrap()
 
 
 # The process's own loops.
@@ -228,11 +249,10 @@ def serve_trio(ready: Callable[[TrioToken], None]) -> None:
     trio.run(main)
 
 
-def serve_asyncio(ready: Callable[[AbstractEventLoop], None]) -> None:
+def serve_asyncio(ready: Callable[[Remote], None]) -> None:
     import asyncio
 
-    watch_for_close(loop := asyncio.new_event_loop())
-    ready(loop)
+    ready(Remote(loop := asyncio.new_event_loop()))
     while True:  # a function may stop the loop, or start a task that exits
         with suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
@@ -240,9 +260,9 @@ def serve_asyncio(ready: Callable[[AbstractEventLoop], None]) -> None:
 
 trio_home = Home("plumb", serve_trio)
 asyncio_home = Home("plumb asyncio", serve_asyncio)
-_loop_for_functions: ContextVar[Callable[[], AbstractEventLoop]] = ContextVar("loop")
+_loop_for_functions: ContextVar[Callable[[], Remote]] = ContextVar("loop")
 
 
 def to_asyncio(work: Work[T]) -> Awaitable[T]:
     """Await a user's function on the asyncio loop of the run's caller, or else on the process's."""
-    return on_asyncio(_loop_for_functions.get(asyncio_home.get)(), work)
+    return _loop_for_functions.get(asyncio_home.get)().run(work)

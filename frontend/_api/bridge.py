@@ -25,20 +25,19 @@ from kernel._util import in_own_thread, open_plain_nursery
 from .._loops import (
     Home,
     Job,
+    Remote,
     Work,
     asyncio_home,
-    at_close,
     blocking,
     current_home,
     serve_trio,
-    soon,
     trio_home,
-    watch_for_close,
 )
 
 T = TypeVar("T")
 
 _apart = Home("plumb reader", serve_trio)
+_OWN_LOOP = "this would block the session's own loop: use a plain function"
 
 
 class Portal:
@@ -54,31 +53,22 @@ class Portal:
     async def wait(self, job: Job[Any], future: Future[Any]) -> None:
         """Wait for `future`. If cancelled, cancel `job`, and wait for that to stop."""
         try:
-            await _until_under_trio(future)
+            await self._until(future)
         except BaseException:
             job.cancel()
             with trio.CancelScope(shield=True):
-                await _until_under_trio(job.result)
+                await self._until(job.result)
             raise
 
+    def signal(self) -> tuple[Callable[[], object], Callable[[], Awaitable[object]]]:
+        """A function for the run to call, and one with which the caller waits for that."""
+        event = trio.Event()
+        return event.set, event.wait
 
-def _until_under_trio(future: Future[Any]) -> Awaitable[None]:
-    token, event = trio.lowlevel.current_trio_token(), trio.Event()
-    future.add_done_callback(lambda _: soon(token, event.set))
-    return event.wait()
-
-
-def _until_under_asyncio(future: Future[Any]) -> Awaitable[object]:
-    import asyncio
-
-    loop, event = asyncio.get_running_loop(), asyncio.Event()
-
-    def report(_: object) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(event.set)
-
-    future.add_done_callback(report)
-    return event.wait()
+    async def _until(self, future: Future[Any]) -> None:
+        wake, wait = self.signal()
+        future.add_done_callback(lambda _: wake())
+        await wait()
 
 
 class AsyncioPortal(Portal):
@@ -98,22 +88,26 @@ class AsyncioPortal(Portal):
         return job.result.result()
 
     def start(self, job: Job[Any]) -> None:
-        loop = current_run()
-        watch_for_close(loop)
-        job.result.add_done_callback(at_close(loop, job.cancel))
-        job.start(self._home.get(), lambda: loop)
+        remote = Remote.current()
+        remote.at_close[job.cancel] = None
+        job.result.add_done_callback(lambda _: remote.at_close.pop(job.cancel))
+        job.start(self._home.get(), lambda: remote)
 
     async def wait(self, job: Job[Any], future: Future[Any]) -> None:
         from asyncio import CancelledError
 
         try:
-            await _until_under_asyncio(future)
+            await self._until(future)
         except CancelledError:
             job.cancel()
             while not job.result.done():
                 with suppress(CancelledError):
-                    await _until_under_asyncio(job.result)
+                    await self._until(job.result)
             raise
+
+    def signal(self) -> tuple[Callable[[], object], Callable[[], Awaitable[object]]]:
+        event = sys.modules["asyncio"].Event()
+        return partial(Remote.current().soon, event.set), event.wait
 
 
 def current_portal() -> Portal:
@@ -159,19 +153,28 @@ class SyncPortal:
                     self._wait(held.job, held.job.result)
                     held.raise_its_error()
 
+    def signal(self) -> tuple[Callable[[], object], Callable[[], object]]:
+        future = Future[None]()
+        return partial(future.set_result, None), partial(self._until, future)
+
+    def _until(self, future: Future[Any]) -> None:
+        if self._home is current_home():
+            raise RuntimeError(_OWN_LOOP)
+        with blocking():
+            wait([future])
+
     def _start(self, job: Job[Any]) -> None:
         if self._home is current_home():
-            raise RuntimeError("this would block the session's own loop: use a plain function")
+            raise RuntimeError(_OWN_LOOP)
         job.start(self._home.get(), asyncio_home.free().get)
 
     def _wait(self, job: Job[Any], future: Future[Any]) -> None:
-        with blocking():
-            try:
-                wait([future])
-            except BaseException:
-                job.cancel(with_grace=True)
-                job.result.exception()
-                raise
+        try:
+            self._until(future)
+        except BaseException:
+            job.cancel(with_grace=True)
+            self._until(job.result)
+            raise
 
 
 @attrs.define(eq=False, repr=False)
@@ -180,7 +183,7 @@ class _Held(Generic[T]):
 
     _manager: AbstractAsyncContextManager[T]
     entered: Future[T] = attrs.Factory(Future)
-    _left: Future[None] = attrs.Factory(Future)
+    _left: trio.Event = attrs.Factory(trio.Event)
     job: Job[None] = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
@@ -190,7 +193,7 @@ class _Held(Generic[T]):
     async def _hold(self) -> None:
         async with self._manager as value:
             self.entered.set_result(value)
-            await _until_under_trio(self._left)
+            await self._left.wait()
 
     def _never_entered(self, result: Future[None]) -> None:
         if not self.entered.done():
@@ -200,7 +203,7 @@ class _Held(Generic[T]):
         if abruptly:
             self.job.cancel()
         else:
-            self._left.set_result(None)
+            self.job.tell(self._left.set)
 
     def raise_its_error(self) -> None:
         if not self.job.was_cancelled:

@@ -16,7 +16,7 @@ from kernel._types import checker
 from .._loops import Work
 from .._runtime import Agents, Compiled, RunSettings, Speakers
 from .bridge import Block, Portal, SyncPortal
-from .events import open_events, open_events_sync
+from .events import open_events
 
 if TYPE_CHECKING:
     from .._runtime import Conversation
@@ -112,7 +112,7 @@ class SyncChat:
 
     def stream(self, value: Any, *, agents: Agents = ()) -> AbstractContextManager[Iterator[Event]]:
         """Run one turn, with `with`. Its iterator blocks and raises as `Chat.stream`'s does."""
-        return open_events_sync(self._portal, self._turns.stream(value, agents))
+        return self._portal.enter(open_events(self._portal, self._turns.stream(value, agents)))
 
     def questions(self) -> list[dict[str, Any]]:
         """The questions that wait. Blocks and raises as `Chat.questions` does."""

@@ -3,52 +3,119 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, Self
 
 import attrs
+import trio
 
 from kernel._events import Audience, Event
+from kernel._util import open_plain_nursery
+from kernel.errors import RunError
 
-from .._runtime import Feed, open_feed
+from .._loops import soon
 from .bridge import Portal, SyncPortal
+
+_MANY = 256  # unread events that hold each speaker back
+
+
+@attrs.define(eq=False, repr=False)
+class _Feed(Audience):
+    """A run's events, on their way to a reader in any thread.
+
+    A channel belongs to one loop, and to cross to that costs several times what a token does. Here
+    each side signs up to be woken and then looks again, so it needs no lock and misses no change.
+    """
+
+    events: deque[Event] = attrs.Factory(deque)
+    readers: deque[Callable[[], object]] = attrs.Factory(deque)
+    has_ended: bool = False
+    error: BaseException | None = None
+    _speakers: deque[Callable[[], object]] = attrs.Factory(deque)
+
+    def tell(self, event: Event) -> None:
+        self.events.append(event)
+        _wake(self.readers)
+
+    async def wait_for_room(self) -> None:
+        while len(self.events) >= _MANY:
+            room = trio.Event()
+            self._speakers.append(partial(soon, trio.lowlevel.current_trio_token(), room.set))
+            if len(self.events) >= _MANY:
+                await room.wait()
+
+    async def fill(self, produce: Callable[[Audience], Awaitable[object]]) -> None:
+        try:
+            await produce(self)
+        except Exception as error:
+            self.error = error
+        except BaseException:  # so that a stream which is cut short never passes for a whole one
+            self.error = trio.ClosedResourceError("the run has been cancelled")
+            raise
+        finally:
+            self.has_ended = True
+            _wake(self.readers)
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.events) or self.has_ended
+
+    def take(self, end: type[Exception]) -> Event:
+        """After the last event, raise the run's failure once, and then `end`."""
+        if not self.events:
+            error, self.error = self.error, None
+            raise error or end
+        event = self.events.popleft()
+        if len(self.events) <= _MANY // 2:
+            _wake(self._speakers)
+        return event
+
+
+def _wake(sleepers: deque[Callable[[], object]]) -> None:
+    while sleepers:
+        sleepers.popleft()()
 
 
 @attrs.frozen(eq=False, repr=False)
 class _Events:
-    """It takes events by the batch, as each crossing between threads costs more than many do."""
+    """An async iterator, or with a `SyncPortal` a plain one."""
 
-    _feed: Feed
-    _portal: Portal
-    _taken: deque[Event] = attrs.Factory(deque)
+    _feed: _Feed
+    _portal: Any
 
-    def __aiter__(self) -> _Events:
+    def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
-        if not self._taken:
-            self._taken.extend(await self._portal.run(self._feed.receive_batch, self._taken.extend))
-        if not self._taken:
-            raise StopAsyncIteration
-        return self._taken.popleft()
+        while not self._feed.is_ready:
+            wake, wait = self._portal.signal()
+            self._feed.readers.append(wake)
+            if not self._feed.is_ready:
+                await wait()
+        return self._feed.take(StopAsyncIteration)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        while not self._feed.is_ready:
+            wake, wait = self._portal.signal()
+            self._feed.readers.append(wake)
+            if not self._feed.is_ready:
+                wait()
+        return self._feed.take(StopIteration)
 
 
 @asynccontextmanager
 async def open_events(
-    portal: Portal, produce: Callable[[Audience], Awaitable[object]]
-) -> AsyncIterator[AsyncIterator[Event]]:
-    """For a `Block`."""
-    async with open_feed(produce) as feed:
+    portal: Portal | SyncPortal, produce: Callable[[Audience], Awaitable[object]]
+) -> AsyncIterator[_Events]:
+    """Run `produce` during the block. An unread `RunError` is dropped, as unread events are."""
+    async with open_plain_nursery() as nursery:
+        nursery.start_soon((feed := _Feed()).fill, produce)
         yield _Events(feed, portal)
-
-
-@contextmanager
-def open_events_sync(
-    portal: SyncPortal, produce: Callable[[Audience], Awaitable[object]]
-) -> Iterator[Iterator[Event]]:
-    def events() -> Iterator[Event]:
-        while batch := portal.run(feed.receive_batch):
-            yield from batch
-
-    with portal.enter(open_feed(produce)) as feed:
-        yield events()
+        nursery.cancel_scope.cancel()
+    if feed.error is not None and not isinstance(feed.error, RunError | trio.ClosedResourceError):
+        raise feed.error

@@ -13,6 +13,8 @@ import trio
 
 import frontend
 from frontend import RunError, SettingsError
+from frontend._api.bridge import Block, SyncPortal
+from frontend._api.events import open_events
 
 ONE = frontend.compile('let main : !string -> !string = agent { tools: ["app:tool"] }')
 SCRIPT = {"main": [{"$tools": [{"name": "tool"}]}, "done"] * 2}
@@ -158,6 +160,28 @@ def test_a_loop_that_is_closed_under_a_turn_frees_the_session(tmp_path):
     assert asyncio.run(turn(quick)) == ["done"]
     del task
     gc.collect()
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+def test_a_reader_in_another_thread_gets_every_event_and_holds_the_speaker_back(is_async):
+    unread = []
+
+    async def produce(feed):
+        for number in range(5000):
+            feed.tell(number)
+            unread.append(len(feed.events))
+            await feed.wait_for_room()
+
+    async def read():
+        async with Block(lambda portal: open_events(portal, produce)) as events:
+            return [event async for event in events]
+
+    def read_sync():
+        with (portal := SyncPortal()).enter(open_events(portal, produce)) as events:
+            return [*events]
+
+    assert (asyncio.run(read()) if is_async else read_sync()) == [*range(5000)]
+    assert max(unread) <= 256
 
 
 @pytest.mark.parametrize("run", ["asyncio.run(main())", "trio.run(main)"])

@@ -85,6 +85,7 @@ def test_ctrl_c_stops_call_sync_and_its_run(monkeypatch):
     # Not a real signal: CPython misses one that lands just as a thread starts to wait on a lock.
     def interrupted_wait(futures):
         started.wait()
+        monkeypatch.undo()
         raise KeyboardInterrupt
 
     monkeypatch.setattr("frontend._api.bridge.wait", interrupted_wait)

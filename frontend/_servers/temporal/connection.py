@@ -20,7 +20,7 @@ from temporalio.service import RetryConfig, RPCError
 from kernel._util import leaves
 from kernel.errors import SettingsError
 
-from ..._loops import Home, on_asyncio, serve_asyncio
+from ..._loops import Home, serve_asyncio
 from ..._runtime import TemporalTarget
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ _home = Home("plumb temporal", serve_asyncio)
 class Loop:
     def run(self, fn: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
         """Await an asyncio function from trio. A cancellation is passed on."""
-        return on_asyncio(_home.get(), partial(fn, *args, **kwargs))
+        return _home.get().run(partial(fn, *args, **kwargs))
 
 
 @attrs.frozen

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from datetime import timedelta
+from functools import partial
 
 import attrs
 import trio
@@ -14,11 +14,11 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import Worker
 
-from kernel._grace import Grace
 from kernel._providers import Providers
 from kernel._util import open_plain_nursery
 from kernel.errors import RunError, SettingsError
 
+from ..._loops import Job
 from ..._runtime import TemporalTarget
 from .attempt import Attempts
 from .connection import GRACE_SECONDS, Connection, open_connection
@@ -49,8 +49,8 @@ async def serve(
     ):
         await connection.has_workers()  # refuses an unknown namespace, or a wrong key, now
         mailbox = Mailbox()
-        bridge = _Bridge(Attempts(connection, permits, providers, mailbox), nursery)
-        workers = await connection.loop.run(_make_workers, connection, bridge, mailbox, slots)
+        attempts = _Activity(Attempts(connection, permits, providers, mailbox))
+        workers = await connection.loop.run(_make_workers, connection, attempts, mailbox, slots)
         stopped = trio.Event()
 
         async def work() -> None:
@@ -67,7 +67,7 @@ async def serve(
         try:
             ready()
             await trio.sleep_forever()
-        finally:  # the nursery stays open until no activity can start a task in it
+        finally:  # a shutdown cancels the activities, and waits for them
             polling.relative_deadline = GRACE_SECONDS
             with trio.move_on_after(GRACE_SECONDS, shield=True):
                 if not stopped.is_set():
@@ -80,13 +80,13 @@ async def _each(method: Callable[[Worker], Awaitable[None]], workers: list[Worke
 
 
 async def _make_workers(
-    connection: Connection, bridge: _Bridge, mailbox: Mailbox, slots: int
+    connection: Connection, attempts: _Activity, mailbox: Mailbox, slots: int
 ) -> list[Worker]:
     shared = Worker(
         connection.client,
         task_queue=connection.task_queue,
         workflows=[Input, Ledger, Waiting],
-        activities=[bridge.attempt],
+        activities=[attempts.attempt],
         max_concurrent_activities=slots,
         max_heartbeat_throttle_interval=_HEARTBEAT,
         sticky_queue_schedule_to_start_timeout=_HEARTBEAT,  # the wait for a dead worker
@@ -95,29 +95,29 @@ async def _make_workers(
     return [shared, own]
 
 
-class _Bridge:
-    def __init__(self, attempts: Attempts, nursery: trio.Nursery) -> None:
-        self._attempts = attempts
-        self._nursery = nursery
-        self._token = trio.lowlevel.current_trio_token()
+@attrs.frozen
+class _Activity:
+    _attempts: Attempts
+    _token: trio.lowlevel.TrioToken = attrs.Factory(trio.lowlevel.current_trio_token)
 
     @activity.defn(name=ACTIVITY)
     async def attempt(self, ticket: bytes) -> bytes:
-        scope, result = trio.CancelScope(), Future[Outcome | str]()
-        work = self._work, ticket, activity.info(), scope, result
-        self._token.run_sync_soon(self._nursery.start_soon, *work)
-        ended = asyncio.wrap_future(result)
+        job = Job(partial(self._attempts.run, ticket, info := activity.info()))
+        job.start(self._token)
+        ended = asyncio.wrap_future(job.result)
         try:
             while not ended.done():
                 await asyncio.wait([ended], timeout=_HEARTBEAT.total_seconds())
                 if not ended.done():
                     activity.heartbeat()
         except asyncio.CancelledError:
-            self._token.run_sync_soon(scope.cancel)
-            await asyncio.wait([ended])
+            job.cancel(with_grace=True)
+            await asyncio.gather(ended, return_exceptions=True)
             raise
-        if isinstance(outcome := ended.result(), str):
-            raise ApplicationError(outcome)
+        if (fault := ended.exception()) is not None:
+            logging.getLogger("plumb").warning("%s: %r", info.workflow_id, fault)
+            raise ApplicationError(repr(fault))
+        outcome = ended.result()
         try:
             data = pack(outcome, "the outputs of this input")
         except RunError as error:
@@ -128,33 +128,3 @@ class _Bridge:
         # The workflow fails, as only then may another run of it start.
         benign = ApplicationErrorCategory.BENIGN
         raise ApplicationError(outcome.ending, data, non_retryable=True, category=benign)
-
-    async def _work(
-        self,
-        ticket: bytes,
-        info: activity.Info,
-        scope: trio.CancelScope,
-        result: Future[Outcome | str],
-    ) -> None:
-        """Make one attempt. Set `result` to its outcome, or to the reason that it has none."""
-        outcome: Outcome | str = "its worker was stopped"
-        grace = Grace(trio.CancelScope(shield=True))
-
-        async def stop_when_cancelled() -> None:
-            try:
-                with scope:
-                    await trio.sleep_forever()
-            finally:
-                grace.stop()
-
-        try:
-            async with open_plain_nursery() as nursery:
-                nursery.start_soon(stop_when_cancelled)
-                with grace.open():
-                    outcome = await self._attempts.run(ticket, info)
-                scope.cancel()
-        except Exception as error:
-            outcome = repr(error)
-            logging.getLogger("plumb").warning("%s: %s", info.workflow_id, outcome)
-        finally:
-            result.set_result(outcome)
