@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .check.types import BUILT_IN_TYPES
     from .choices import Choices, Written
     from .expressions import Context
-    from .expressions.names import Named, field_names, inside
+    from .expressions.names import Named
     from .expressions.narrow import fields_of
     from .expressions.operations import FUNCTIONS, item_type
     from .expressions.runtime import equal

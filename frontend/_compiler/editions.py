@@ -36,7 +36,7 @@ def respaced(text: str) -> str:
             if is_plain.get(name) and words[end + 1 : end + 2] == ["("]:
                 added[end + 1] = " "
         elif is_plain.get(name) or (name == "barrier" and inside) or {";", "⊗", "@"} & {*inside}:
-            added[start] = " "
+            added[start] = "" if words[start].before else " "
     for at in sorted(added, reverse=True):
         text = text[: words[at].span.start] + added[at] + text[words[at].span.start :]
     return text

@@ -11,7 +11,7 @@ from kernel._types import Record, Tuple, Type, shapes
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic, Span
-from ..expressions import inside, spelling
+from ..expressions import spelling
 from ..expressions.names import place_of
 from ..syntax import tree
 from .flow import Flow, is_relay, private_graphs
@@ -46,7 +46,7 @@ def futile_tests(flow: Flow) -> Iterator[Diagnostic]:
     stages = (node.stage for node in flow.graph.nodes)
     expressions = (stage.expression for stage in stages if isinstance(stage, ir.Map | ir.Filter))
     for expression in dict.fromkeys(expressions):  # instances of one `let` share theirs
-        for node in inside(expression):
+        for node in tree.inside(expression):
             match node:
                 case tree.Binary(_, sign, left, right) if sign in _OUTCOMES and _alike(left, right):
                     message = f"both sides are the same, so this is always {_OUTCOMES[sign]}"
@@ -193,7 +193,7 @@ def _moved(expr: tree.Expr, path: _Path) -> list[_Path]:
 def _require_unread(expr: tree.Expr, path: _Path) -> None:
     """An operator or function that is given a whole record may read any of its fields."""
     owners = set()
-    for node in inside(expr):
+    for node in tree.inside(expr):
         if (place := place_of(node)) is None:
             continue
         if node not in owners and place[: len(path)] == path[: len(place)]:

@@ -26,7 +26,7 @@ from kernel.errors import SettingsError
 
 from ..choices import Written
 from ..diagnostics import Span, error
-from ..expressions import UNKNOWN, Constant, compile_constant, inside
+from ..expressions import UNKNOWN, Constant, compile_constant
 from ..syntax import tree
 from ..syntax.limits import SOURCE_BYTES
 from .order import dependency_order
@@ -78,7 +78,7 @@ class Values:
         return self.computed.get(name)
 
     def _uses(self, syntax: tree.Const) -> list[tuple[str, Span]]:
-        nodes = list(inside(syntax.value))
+        nodes = list(tree.inside(syntax.value))
         bound = {node.variable.text for node in nodes if isinstance(node, tree.Comprehension)}
         names = ((node.name, node.span) for node in nodes if isinstance(node, tree.Variable))
         return [use for use in names if use[0] in self.declared and use[0] not in bound]

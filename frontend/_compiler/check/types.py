@@ -32,7 +32,7 @@ from kernel._types import (
 )
 
 from ..diagnostics import Diagnostic, Span, error
-from ..expressions import Constants, Context, inside, no_constants
+from ..expressions import Constants, Context, no_constants
 from ..ports import MESSAGE, REASON
 from ..syntax import tree
 from ..syntax.limits import too_deep
@@ -249,6 +249,6 @@ def _inside(syntax: tree.TypeSyntax) -> tuple[tree.TypeSyntax, ...]:
 
 def _mentions(syntax: tree.TypeSyntax) -> Iterator[tuple[str, Span]]:
     """The named types in a type, and in the tests of its conditions."""
-    for node in inside(syntax):
+    for node in tree.inside(syntax):
         if isinstance(node, tree.NamedType):
             yield spell(node.parts), node.span

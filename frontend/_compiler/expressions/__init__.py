@@ -24,7 +24,6 @@ from .names import (
     Resolver,
     TypeTest,
     has_value,
-    inside,
     no_constants,
     no_types,
     spelling,

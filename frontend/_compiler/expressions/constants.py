@@ -23,7 +23,7 @@ from kernel._types import (
 from ..diagnostics import Diagnostic
 from ..syntax import tree
 from .emit import function_of
-from .names import has_value, inside
+from .names import has_value
 from .narrow import without
 from .patterns import TooHard, compiled
 from .typed_tree import Typing
@@ -34,9 +34,9 @@ FAILURES = (ArithmeticError, IndexError)  # all that a checked expression can ra
 def is_constant(expr: tree.Expr) -> bool:
     """Whether a resolved expression reads nothing but the variables that it binds itself."""
     bound: set[tree.Syntax] = set()
-    for node in inside(expr):
+    for node in tree.inside(expr):
         if isinstance(node, tree.Comprehension):
-            scope, name = inside((node.item, node.condition)), node.variable.text
+            scope, name = tree.inside((node.item, node.condition)), node.variable.text
             bound.update(n for n in scope if isinstance(n, tree.Variable) and n.name == name)
         elif isinstance(node, tree.This | tree.Variable) and node not in bound:
             return False

@@ -5,8 +5,7 @@ What comes out means the same without a scope, so the analysis and `explore` can
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
-from functools import cache
+from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias, cast
 
 import attrs
@@ -15,8 +14,6 @@ from kernel._types import NEVER, Json, Type, bare
 
 from ..diagnostics import CompileError, Diagnostic, error
 from ..syntax import tree
-
-_LAYOUT = ("span", "depth")
 
 UNKNOWN = ...  # the value of a parameter, while its body is checked where it is written
 
@@ -82,7 +79,7 @@ class Resolver:
         if not isinstance(node, tree.Syntax):
             return node
         changes = {}
-        for name, old in _fields(node).items():
+        for name, old in tree.fields(node).items():
             names = bound
             if isinstance(node, tree.Comprehension) and name != "source":
                 names |= {node.variable.text}
@@ -113,18 +110,6 @@ class Resolver:
             return NEVER
 
 
-def inside(syntax: object) -> Iterator[tree.Syntax]:
-    """Every node of a tree, each before its parts."""
-    pending = [syntax]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, tuple):
-            pending += reversed(node)
-        elif isinstance(node, tree.Syntax):
-            yield node
-            pending += reversed(_fields(node).values())
-
-
 def place_of(expr: tree.Syntax) -> tuple[str | int, ...] | None:
     """The steps to the part of the value that the expression reads, if it does nothing else."""
     match expr:
@@ -142,7 +127,9 @@ def place_of(expr: tree.Syntax) -> tuple[str | int, ...] | None:
 
 def has_value(syntax: tree.Expr) -> bool:
     """Whether every constant in a resolved expression is known."""
-    return not any(isinstance(n, Named) and n.constant.value is UNKNOWN for n in inside(syntax))
+    return not any(
+        isinstance(n, Named) and n.constant.value is UNKNOWN for n in tree.inside(syntax)
+    )
 
 
 def spelling(syntax: object) -> Hashable:
@@ -160,10 +147,10 @@ def spelling(syntax: object) -> Hashable:
             return spelling(syntax.operand), bare(syntax.tested)
         case tree.Comprehension():
             # Inside it, `x` and `.x` differ if `x` is its variable.
-            own = [isinstance(n, tree.Variable) for n in inside(syntax) if _is_read(n)]
-            return tuple(own), *map(spelling, _fields(syntax).values())
+            own = [isinstance(n, tree.Variable) for n in tree.inside(syntax) if _is_read(n)]
+            return tuple(own), *map(spelling, tree.fields(syntax).values())
         case tree.Syntax():
-            return type(syntax), *map(spelling, _fields(syntax).values())
+            return type(syntax), *map(spelling, tree.fields(syntax).values())
         case tuple():
             return tuple(map(spelling, syntax))
     return syntax
@@ -171,14 +158,3 @@ def spelling(syntax: object) -> Hashable:
 
 def _is_read(node: tree.Syntax) -> bool:
     return isinstance(node, tree.Variable | tree.This)
-
-
-def _fields(node: tree.Syntax) -> dict[str, Any]:
-    kind: type = type(node)
-    return {name: getattr(node, name) for name in field_names(kind)}
-
-
-@cache
-def field_names(kind: type) -> list[str]:
-    """Those of a class of nodes, in order, without the two that every node has."""
-    return [field.name for field in attrs.fields(kind) if field.name not in _LAYOUT]

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from functools import cache
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -401,7 +402,30 @@ def nodes_in(fields: Iterable[object]) -> Iterator[Syntax]:
 
 
 def children(node: Syntax) -> Iterator[Syntax]:
-    return nodes_in(attrs.astuple(node, recurse=False))
+    return nodes_in(fields(node).values())
+
+
+def inside(syntax: object) -> Iterator[Syntax]:
+    """Every node of a tree, each before its parts."""
+    pending = [syntax]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, tuple):
+            pending += reversed(node)
+        elif isinstance(node, Syntax):
+            yield node
+            pending += reversed(fields(node).values())
+
+
+def fields(node: Syntax) -> dict[str, Any]:
+    """In order, without the span and the depth that every node has."""
+    kind: type = type(node)
+    return {name: getattr(node, name) for name in field_names(kind)}
+
+
+@cache
+def field_names(kind: type) -> list[str]:
+    return [field.name for field in attrs.fields(kind)[2:]]
 
 
 def select(field: Name) -> Stage:

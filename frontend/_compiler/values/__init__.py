@@ -13,7 +13,7 @@ from random import Random
 
 from kernel._types import Condition, Json, Pins, Type, nesting, show
 
-from ..expressions import Context, TypeTest, compile_filter, inside, spelling
+from ..expressions import Context, TypeTest, compile_filter, spelling
 from ..expressions.constants import FAILURES
 from ..expressions.names import Named, has_value
 from ..expressions.runtime import to_json
@@ -43,7 +43,7 @@ def compile_condition(expr: tree.Expr, base: Type, context: Context) -> Conditio
         return Solver(rng).guess(term(), origin)
 
     meanings, depth = {}, 1
-    for node in inside(typed.expression):
+    for node in tree.inside(typed.expression):
         if isinstance(node, Named) and has_value(node):
             meanings[node.name] = to_json(node.value)
         elif isinstance(node, TypeTest):

@@ -13,7 +13,7 @@ import attrs
 
 from kernel._types import NEVER, Record, Type, shapes, widened
 
-from ..._compiler import Definition, Named, Scope, Span, Stream, Typing, inside, item_type, tree
+from ..._compiler import Definition, Named, Scope, Span, Stream, Typing, item_type, tree
 
 _Ports = Mapping[str, Type]
 
@@ -68,7 +68,7 @@ class Facts:
                 self.wires.setdefault(element, [s.type for s in cast(list[Stream], streams)])
 
     def _add_typing(self, typing: Typing, given: Type) -> None:
-        for node in inside(typing.expression):
+        for node in tree.inside(typing.expression):
             key, found = cast(tree.Expr, node), typing.types.get(cast(tree.Expr, node))
             if found is not None:
                 self.types.setdefault((type(node), node.span), widened(found))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from typing import Any
 
-from ..._compiler import File, Source, Span, field_names, read_source, source_of, tree
+from ..._compiler import File, Source, Span, read_source, source_of, tree
 
 
 def parse(text: str, file: str, earlier: File | None = None) -> File:
@@ -35,7 +35,7 @@ def _common_start(a: str, b: str) -> int:
 def _moved(node: Any, source: Source, shift: int) -> Any:
     """A copy of a tree, with each span `shift` characters later in `source`."""
     parts = []
-    for name in field_names(node.__class__):
+    for name in tree.field_names(node.__class__):
         part = getattr(node, name)
         if isinstance(part, tree.Syntax):
             part = _moved(part, source, shift)

@@ -15,7 +15,7 @@ import attrs
 
 from kernel._types import NEVER, Type, Variable, union
 
-from ..._compiler import BODIES, LETTER, RESERVED, Definition, Scope, Span, inside, tree
+from ..._compiler import BODIES, LETTER, RESERVED, Definition, Scope, Span, tree
 from . import symbols
 from .facts import Facts
 from .symbols import Symbol, Table
@@ -72,7 +72,7 @@ class _Walk:
                 yield from self._argument(syntax.value)
             case tree.Protocol() if definition := self.facts.definitions.get(syntax.name):
                 yield _only(syntax.name.span, symbols.process(definition))
-                for step in inside(syntax):
+                for step in tree.inside(syntax):
                     yield from self._type(step.type) if isinstance(step, tree.Step) else ()
                 for name in symbols.port_names(syntax):
                     yield _site(name, partial(symbols.ports, definition))

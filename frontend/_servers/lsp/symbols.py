@@ -30,7 +30,6 @@ from ..._compiler import (
     Scope,
     Span,
     fields_of,
-    inside,
     tree,
 )
 from .facts import Facts
@@ -137,7 +136,7 @@ def ports(definition: Definition) -> Table:
 
 
 def port_names(protocol: tree.Protocol) -> Iterator[tree.Name]:
-    for node in inside(protocol):
+    for node in tree.inside(protocol):
         match node:
             case tree.Step(alias=tree.Name() as name):
                 yield name
