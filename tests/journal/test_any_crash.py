@@ -69,7 +69,7 @@ def survive(name, seed, simulated, each, troubles):
 
 
 def finished(changes):
-    started = {given[0]: given for change, given in changes if change == "start"}
+    started = {given[0]: given for change, given in changes if change == "begin"}
     return [started[g[3]] for change, g in changes if change == "finish" and g[1] == "done"]
 
 
