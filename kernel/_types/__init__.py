@@ -68,7 +68,6 @@ from .reading import NotJson, mistake, parse_json, read_json
 from .schema import described, json_schema, requirement
 from .show import map_hint, preview, show, show_key
 from .size import (
-    MAX_BYTES,
     SHORT,
     any_depth,
     normal_number,

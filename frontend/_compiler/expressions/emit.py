@@ -1,33 +1,55 @@
-"""Writes the code of an expression that has no errors."""
+"""Makes a sound expression a function, through Python's syntax tree: no text is read as code."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import assert_never
+from itertools import pairwise
+from typing import Any, TypeAlias, assert_never
 
 import attrs
 
-from kernel._types import UNIT, Json, Tuple, accepts, fits, normal_number, shapes, variables
+from kernel._types import (
+    BOOL,
+    INT,
+    NUMBER,
+    UNIT,
+    Json,
+    Text,
+    Tuple,
+    Type,
+    accepts,
+    any_depth,
+    fits,
+    normal_number,
+    shapes,
+    tally,
+    variables,
+)
 
 from ..syntax import tree
-from . import code, growth, runtime
+from . import runtime
+from .names import place_of
 from .narrow import THIS, fields_of
 from .operations import ANY_LIST, confusable
 from .typed_tree import Typing
 
+_Make: TypeAlias = Callable[[list[ast.expr]], ast.expr]
+
 
 def function_of(expr: tree.Expr, typing: Typing) -> Callable[[Json], Json]:
     """The function from the input to the value of `expr`, which is a node of `typing`."""
-    emitter = _Emitter(typing, code.Code())
-    return emitter.code.function(THIS, emitter.emit(expr))
+    emitter = _Emitter(typing)
+    root = ast.fix_missing_locations(ast.Expression(_lambda(THIS, emitter.emit(expr))))
+    made: Callable[[Json], Json] = eval(compile(root, "<expression>", "eval"), emitter.globals)
+    return made
 
 
 @attrs.frozen(eq=False, repr=False)
 class _Emitter:
     typing: Typing
-    code: code.Code
+    globals: dict[str, Any] = attrs.Factory(lambda: {"__builtins__": {}})  # only what it calls
 
     def emit(self, expr: tree.Expr) -> ast.expr:
         types = self.typing.types
@@ -38,13 +60,13 @@ class _Emitter:
                 pieces = [
                     ast.Constant(p) if isinstance(p, str) else self.emit(p) for p in expr.parts
                 ]
-                return self.code.call(runtime.interpolate, *pieces)
+                return self._call(runtime.interpolate, *pieces)
             case tree.This():
-                return code.variable(THIS)
+                return _variable(THIS)
             case tree.Variable(name=name) if expr not in self.typing.owners:
-                return code.variable(name)
+                return _variable(name)
             case tree.Variable(name=name):
-                return self._field(expr, code.variable(THIS), name)
+                return self._field(expr, _variable(THIS), name)
             case tree.Access():
                 return self._field(expr, self.emit(expr.target), expr.field.text)
             case tree.Index():
@@ -71,12 +93,15 @@ class _Emitter:
             case tree.Binary(operator="??"):
                 if not fits(UNIT, types[expr.left]) and not variables(types[expr.left]):
                     return self.emit(expr.left)
-                return code.default(self.emit(expr.left), self.emit(expr.right))
+                # Not `:=`, which Python forbids in the source of a comprehension.
+                value, held = self.emit(expr.left), _variable("?")
+                is_null = ast.Compare(held, [ast.Is()], [ast.Constant(None)])
+                return _bind("?", value, ast.IfExp(is_null, self.emit(expr.right), held))
             case tree.Binary():
                 return self._apply(expr, [expr.left, expr.right])
             case tree.Is():
                 subject, type = self.typing.tests[expr]
-                return self.code.call(partial(accepts, type), self.emit(subject))
+                return self._call(partial(accepts, type), self.emit(subject))
             case tree.Call():
                 return self._apply(expr, expr.arguments)
             case _:
@@ -87,46 +112,92 @@ class _Emitter:
             return ast.Constant(normal_number(value))
         if value is None or isinstance(value, str | int):
             return ast.Constant(value)
-        return self.code.call(lambda: value)
+        return self._call(lambda: value)
 
     def _field(self, expr: tree.Expr, owner: ast.expr, name: str) -> ast.expr:
         fields = [fields_of(shape)[name] for shape in shapes(self.typing.owners[expr])]
-        return code.field(owner, name, any(field.optional for field in fields))
+        if any(field.optional for field in fields):
+            return ast.Call(ast.Attribute(owner, "get", ast.Load()), [ast.Constant(name)], [])
+        return ast.Subscript(owner, ast.Constant(name), ast.Load())
 
     def _index(self, expr: tree.Index) -> ast.expr:
         target, index = self.emit(expr.target), self.emit(expr.index)
         type = self.typing.types[expr.target]
         if not fits(type, ANY_LIST):
-            return self.code.call(dict.get, target, index)
+            return self._call(dict.get, target, index)
         if isinstance(type, Tuple) and isinstance(expr.index, tree.Literal):
             return ast.Subscript(target, index, ast.Load())
-        return self.code.call(runtime.item_at, target, index)
+        return self._call(runtime.item_at, target, index)
 
-    def _whole(
-        self, make: Callable[[list[ast.expr]], ast.expr], parts: Sequence[tree.Expr]
-    ) -> ast.expr:
+    def _whole(self, make: _Make, parts: Sequence[tree.Expr]) -> ast.expr:
         codes, types = list(map(self.emit, parts)), [self.typing.types[part] for part in parts]
-        if growth.may_grow(parts, types):
-            return growth.measured(self.code, make, codes, types)
-        return make(codes)
+        return self._measured(make, codes, types) if _may_grow(parts, types) else make(codes)
 
     def _comprehension(self, expr: tree.Comprehension) -> ast.expr:
-        source, item = self.emit(expr.source), self.emit(expr.item)
-        conditions = [self.emit(expr.condition)] if expr.condition else []
+        name, source, item = expr.variable.text, self.emit(expr.source), self.emit(expr.item)
+        tests = [self.emit(expr.condition)] if expr.condition else []
+        loop = ast.comprehension(_variable(name, ast.Store), _variable("?"), tests, is_async=0)
 
         def make(parts: list[ast.expr]) -> ast.expr:
-            return code.comprehension(parts[0], expr.variable.text, source, conditions)
+            # In a function of its own: Python 3.13 inlines comprehensions, and crashes on a nest.
+            return _bind("?", source, ast.ListComp(parts[0], [loop]))
 
-        if growth.only_selects(expr):
+        if (place_of(expr.item) or ())[:1] == (name,):  # each item is a part of its source
             return make([item])
-        return growth.measured(self.code, make, [item], [self.typing.types[expr.item]])
+        return self._measured(make, [item], [self.typing.types[expr.item]])
+
+    def _measured(self, make: _Make, parts: list[ast.expr], types: list[Type]) -> ast.expr:
+        """What `make` builds of the parts. It fails at the first that takes it past a limit."""
+        add = self._call(tally, ast.Constant(any(map(any_depth, types))))
+        return _bind("+", add, make([ast.Call(_variable("+"), [part], []) for part in parts]))
 
     def _equality(self, expr: tree.Binary) -> ast.expr:
         left, right = self.emit(expr.left), self.emit(expr.right)
         equal: ast.expr = ast.Compare(left, [ast.Eq()], [right])
         if confusable(self.typing.types[expr.left], self.typing.types[expr.right]):
-            equal = self.code.call(runtime.equal, left, right)
+            equal = self._call(runtime.equal, left, right)
         return equal if expr.operator == "=" else ast.UnaryOp(ast.Not(), equal)
 
     def _apply(self, expr: tree.Expr, operands: Sequence[tree.Expr]) -> ast.expr:
-        return self.typing.meanings[expr].apply(self.code, list(map(self.emit, operands)))
+        meaning, codes = self.typing.meanings[expr], list(map(self.emit, operands))
+        if isinstance(action := meaning.action, ast.cmpop):
+            return ast.Compare(codes[0], [action], [codes[1]])
+        if isinstance(action, ast.operator):  # only numbers have these
+            return self._call(normal_number, ast.BinOp(codes[0], action, codes[1]))
+        return self._call(action, *codes)
+
+    def _call(self, function: Callable[..., Json], *arguments: ast.expr) -> ast.expr:
+        name = f"f{id(function)}"
+        self.globals[name] = function
+        return ast.Call(ast.Name(name, ast.Load()), list(arguments), [])
+
+
+def _may_grow(parts: Sequence[tree.Expr], types: Sequence[Type]) -> bool:
+    """Whether a list or record of these parts can be deeper or much larger than their source.
+
+    Most only rearrange a value, and so need not be measured.
+    """
+    if any(map(any_depth, types)):
+        return True
+    large = [part for part, type in zip(parts, types, strict=True) if not _is_small(type)]
+    paths = sorted([*map(str, path)] for part in large if (path := place_of(part)) is not None)
+    overlap = any(longer[: len(path)] == path for path, longer in pairwise(paths))
+    return len(large) > 1 and (overlap or len(paths) < len(large))
+
+
+def _is_small(type: Type) -> bool:
+    return all(one in (BOOL, INT, NUMBER, UNIT) or isinstance(one, Text) for one in shapes(type))
+
+
+def _variable(name: str, context: type[ast.expr_context] = ast.Load) -> ast.Name:
+    """The prefix keeps a program's names apart from Python's and from the globals."""
+    return ast.Name(f"${name}", context())
+
+
+def _bind(name: str, value: ast.expr, body: ast.expr) -> ast.expr:
+    return ast.Call(_lambda(name, body), [value], [])
+
+
+def _lambda(parameter: str, body: ast.expr) -> ast.Lambda:
+    parameters = [ast.arg(_variable(parameter).id)]
+    return ast.Lambda(ast.arguments([], parameters, None, [], [], None, []), body)

@@ -24,7 +24,6 @@ from kernel._types import (
     Type,
     Variable,
     memoised,
-    normal_number,
     options,
     parts,
     rebuilt,
@@ -35,7 +34,6 @@ from kernel._types import (
 )
 
 from . import patterns, runtime
-from .code import Code
 
 ANY_LIST = List(JSON)
 ANY_MAP = Map(JSON)
@@ -53,14 +51,6 @@ class Overload:
 
     def type(self, arguments: Sequence[Type]) -> Type:
         return self.result(arguments) if callable(self.result) else self.result
-
-    def apply(self, code: Code, arguments: Sequence[ast.expr]) -> ast.expr:
-        if isinstance(self.action, ast.cmpop):
-            return ast.Compare(arguments[0], [self.action], [arguments[1]])
-        if isinstance(self.action, ast.operator):
-            result = ast.BinOp(arguments[0], self.action, arguments[1])
-            return code.call(normal_number, result) if self.result in (INT, NUMBER) else result
-        return code.call(self.action, *arguments)
 
 
 def item_type(*lists: Type) -> Type:
