@@ -308,10 +308,20 @@ class Search:
                 assert_never(type)
 
     def _made_up(self, type: Type, count: int) -> Iterator[Json]:
-        with suppress(types.Misfit):
-            for seed in range(count):
-                self._spend(10)
-                yield types.make_value(type, Random(seed))
+        for seed in range(count):
+            self._spend(10)
+            if not (made := _made(type, seed)):
+                return
+            yield made[0]
+
+
+@types.memoised
+def _made(type: Type, seed: int) -> list[Json]:
+    """A value alone in a list, or nothing."""
+    try:
+        return [types.make_value(type, Random(seed))]
+    except types.Misfit:
+        return []
 
 
 def _read(condition: tree.Expr) -> tuple[Term, bool]:

@@ -20,7 +20,6 @@ from kernel._types import Json, Type, to_url, with_files
 from kernel.door import Door, FunctionCall, ListTools, ModelCall, Question, Request, Site
 from kernel.errors import BudgetSpent, RunError, SettingsError, Stuck
 from kernel.net._engine import Notices
-from kernel.net._graph import Stage
 from kernel.sim import simulate
 
 from ..._compiler import CompileError, Files, ir
@@ -102,7 +101,7 @@ class Sandbox:
         self._input_type = program.graph.input_type
         self._max_steps = max_steps
 
-    def _override(self, node: ir.Node) -> Stage | None:
+    def _override(self, node: ir.Node) -> net.Stage | None:
         match node.stage:
             case ir.Python():  # `_Player` makes up the answer to this question
                 return net.Function(lambda value: Question("", node.outputs["out"], (value,)))
