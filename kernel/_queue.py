@@ -67,11 +67,9 @@ class Queue:
         return size
 
     def extend(self, tx: Tx, values: Sequence[Any]) -> None:
-        """Write many without waiting, to an open queue whose policy drops nothing."""
+        """Write many without waiting, to an open queue that keeps all values as they arrive."""
         items, size, _ = self.contents.get(tx)
-        push = self.policy._push
-        for value in values:
-            items = push(items, value)
+        items = self.policy._push_all(items, values)
         self.contents.set(tx, (items, size := size + len(values), ""))
         if self.capacity is not None and size >= self.capacity:
             self.set_writable(tx, False)
@@ -96,16 +94,17 @@ class Queue:
             raise _ended(closed) if closed else tx.retry()
         return self.policy._pop(items)[0]
 
+    def peek(self, tx: Tx) -> Any:
+        """Like `first`, but it gives `None` if there is no value."""
+        return (items := self.contents.get(tx)[0]) and self.policy._pop(items)[0]
+
     def size(self, tx: Tx) -> int:
         return self.contents.get(tx)[1]
 
     def values(self, tx: Tx) -> list[Any]:
         """Like `drain`, but it takes nothing."""
-        items, pop, values = self.contents.get(tx)[0], self.policy._pop, []
-        while items:
-            value, items = pop(items)
-            values.append(value)
-        return values
+        items, size, _ = self.contents.get(tx)
+        return self.policy._values(items, size) if size else []
 
     def drain(self, tx: Tx) -> list[Any]:
         values, closed = self.values(tx), self.contents.get(tx)[2]

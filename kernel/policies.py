@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar, final
 
 import attrs
@@ -23,7 +23,7 @@ class Policy:
     def _capacity(self) -> int | None:
         return 1
 
-    # A policy's storage, `items`, is None when empty. These two calls return new storage, and the
+    # A policy's storage, `items`, is None when empty. These calls return new storage, and the
     # old one stays valid, as a transaction may go back to it. Here it is (first cell, last cell),
     # where a cell is [value, next cell].
 
@@ -38,6 +38,21 @@ class Policy:
     def _pop(self, items: Any) -> tuple[Any, Any]:
         first, last = items
         return first[0], None if first is last else (first[1], last)
+
+    def _push_all(self, items: Any, values: Sequence[Any]) -> Any:
+        if not values:
+            return items
+        cell = last = [values[-1], None]
+        for value in values[-2::-1]:
+            cell = [value, cell]
+        if items is None:
+            return cell, last
+        items[1][1] = cell
+        return items[0], last
+
+    def _values(self, items: Any, size: int) -> list[Any]:
+        cell: Any = [None, items[0]]
+        return [(cell := cell[1])[0] for _ in range(size)]
 
 
 def _size(policy: Policy, _: object, n: int) -> None:
@@ -143,6 +158,10 @@ class Priority(Policy):
     def _pop(self, items: Any) -> tuple[Any, Any]:
         value, tree = _without_least(items[0])
         return value, tree and (tree, items[1])
+
+    def _values(self, items: Any, size: int) -> list[Any]:
+        popped = None, items
+        return [(popped := self._pop(popped[1]))[0] for _ in range(size)]
 
 
 def _insert(tree: Any, leaf: Any) -> Any:

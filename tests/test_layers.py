@@ -35,7 +35,6 @@ WITH_A_FACADE = [
     "kernel._doors",
     "kernel._providers",
     "kernel._types",
-    "kernel.net._engine",
 ]
 
 

@@ -19,7 +19,7 @@ from kernel._doors import Watch
 from kernel._events import Audience, Event
 from kernel.agents import AsyncAgent
 from kernel.errors import SettingsError
-from kernel.net._batch import Progress
+from kernel.net import Progress
 from kernel.stm import _simulated
 
 from .._compiler import Choices, Diagnostic, Files

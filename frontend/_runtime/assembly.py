@@ -23,9 +23,7 @@ from kernel._events import Audience
 from kernel.agents import AsyncAgent
 from kernel.agents._log import body_of
 from kernel.errors import SettingsError
-from kernel.net._batch import Progress
-from kernel.net._engine import Carry, Notices
-from kernel.net._plan import Plan
+from kernel.net import Carry, Notices, Plan, Progress
 from kernel.stm import _simulated
 
 from .compiled import Compiled

@@ -46,7 +46,7 @@ class Lowered:
 
     @property
     def plan(self) -> Plan:
-        return self.network._plan
+        return net.plan_of(self.network)
 
 
 def lowering_key(settings: RunSettings) -> object:
@@ -104,7 +104,7 @@ class _Lowering:
             if isinstance(wire.source.node.stage, ir.Protocol) and wire.source.name != "out":
                 via = _as_step(wire.type, via)
             network.wire(source, target, via=via)
-        network._plan  # noqa: B018  # refuses clashing buffers now, not in the middle of a run
+        net.plan_of(network)  # refuses clashing buffers now, not in the middle of a run
         return network
 
     def _replace_processes(

@@ -13,7 +13,7 @@ from kernel._events import Instrument
 from kernel._providers import Prices, charge_of
 from kernel.door import Charge, ModelWork
 from kernel.errors import Reason, RunError
-from kernel.net._batch import BadInput, Job
+from kernel.net import BadInput, Job
 
 
 @attrs.frozen

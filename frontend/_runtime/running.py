@@ -20,22 +20,27 @@ from kernel._util import open_plain_nursery
 from kernel.agents import Log
 from kernel.door import Door, events_of
 from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Suspended
-from kernel.net import Run
-from kernel.net._batch import (
+from kernel.net import (
     BadInput,
     Batch,
     BatchIn,
     BatchOut,
+    Carry,
     Check,
+    Context,
     Finished,
     Job,
+    Notices,
+    Plan,
     Progress,
     Recorded,
+    Run,
+    RunIn,
+    RunOut,
     open_batch,
+    open_run,
+    run_all,
 )
-from kernel.net._engine import Carry, Context, Notices, RunIn, RunOut, open_run
-from kernel.net._network import run_all
-from kernel.net._plan import Plan
 
 from .records import Counting, Record, Spent, recording
 from .settings import RunSettings
@@ -63,20 +68,15 @@ class Running:
     @property
     def bad_inputs(self) -> list[tuple[int, int, str]]:
         """A batch's so far: the number that each came before, its line and its message."""
-        return self.ends.inlet._batch.bad if isinstance(self.ends, Batch) else []
+        return self.ends.bad_inputs if isinstance(self.ends, Batch) else []
 
     def send(self, values: Sequence[Any], lines: Sequence[int]) -> Awaitable[None]:
         """Send inputs with their line numbers, for messages."""
-        if isinstance(self.ends, Run):
-            return self.ends.inlet._send(values, lines)
         return self.ends.inlet.send_batch(values, lines)
 
     def name_lines(self, place: Callable[[int], object]) -> None:
         """Have messages say `place(line)` for an input's line."""
-        if isinstance(self.ends, Run):
-            self.ends.inlet._instance.context.notices.place = place
-        else:
-            self.ends.inlet._batch.place = place
+        self.ends.inlet.name_lines(place)
 
     def finish(self, *values: Any) -> Awaitable[list[Any]]:
         """Send the last inputs, and return all outputs. A `RunError` carries those before it."""

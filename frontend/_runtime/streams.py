@@ -14,7 +14,7 @@ import trio
 from kernel._events import Audience, Output
 from kernel._util import open_plain_nursery
 from kernel.errors import InputError, RunError, Stuck, Suspended
-from kernel.net._batch import BadInput, Batch
+from kernel.net import BadInput, Batch
 
 from .inputs import BadLine, Chunk, InputReader, Place
 from .records import Record

@@ -9,8 +9,7 @@ from collections.abc import Iterable
 import attrs
 
 from ..door import Site
-from ..net import Each, With
-from ..net._plan import Plan
+from ..net import Each, Plan, With, plan_of
 from ._store import Store
 
 _MAX_RECENT = 1000  # failed calls to remember, in case one of them ends the run
@@ -31,7 +30,7 @@ def is_caught(plan: Plan, path: str) -> bool:
     for node in plan.nodes:
         if around := re.match(rf"{re.escape(node.node.path)}(\[\d+\])?/", path):
             if isinstance(node.stage, Each | With):
-                return is_caught(node.stage.network._plan, path[around.end() :])
+                return is_caught(plan_of(node.stage.network), path[around.end() :])
             return True
     return False
 

@@ -10,8 +10,7 @@ import trio
 
 from .._events import Audience, Event
 from .._util import open_plain_nursery
-from ..net._engine import Carry, Context, Run, open_run
-from ..net._plan import Plan
+from ..net import Carry, Context, Plan, Run, open_run
 from ..stm import _simulated
 from ._failures import is_caught
 from ._order import Order
@@ -32,12 +31,12 @@ async def open_recorded_run(
     ):
         # The simulator detects a deadlock by itself.
         if not recorder.order.caught_up.value and not _simulated():
-            nursery.start_soon(_detect_divergence, run, recorder, recorder.order)
+            nursery.start_soon(_detect_divergence, run, context, recorder, recorder.order)
         try:
             yield run
         finally:
-            if run.outlet._has_ended:
-                recorder.ended(run.outlet._reported)
+            if run.outlet.has_ended:
+                recorder.ended(run.outlet.reported)
         nursery.cancel_scope.cancel()
 
 
@@ -64,7 +63,7 @@ class _Reader:
             self._recorder.user_acted.set()
 
 
-async def _detect_divergence(run: Run, recorder: Recorder, order: Order) -> None:
+async def _detect_divergence(run: Run, context: Context, recorder: Recorder, order: Order) -> None:
     """Raise if the run stalls before the end of the recorded order, unless it awaits its user.
 
     No call starts until the order has caught up, so nothing else can be holding the run back.
@@ -78,15 +77,7 @@ async def _detect_divergence(run: Run, recorder: Recorder, order: Order) -> None
         await wait_all_tasks_blocked()  # another task that waited for this may have moved
         if order.position != position or order.caught_up.value or user_acted.is_set():
             continue
-        if not _waits_for_user(run, order):
+        is_held_back = isinstance(reader := context.events.audience, _Reader) and reader.holds_back
+        if not (is_held_back or run.inlet.waits_for_user(order.next)):
             raise order.diverged()
         await user_acted.wait()
-
-
-def _waits_for_user(run: Run, order: Order) -> bool:
-    inlet, closed = run.inlet, run.inlet._closed.value
-    if closed == "outlet" or not inlet._instance.has_room.value:
-        return True
-    if isinstance(reader := inlet._instance.context.events.audience, _Reader) and reader.holds_back:
-        return True
-    return order.next == inlet._caller.path and not (inlet._offering.locked() or closed)

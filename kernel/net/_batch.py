@@ -181,6 +181,10 @@ class BatchIn(In[Any]):
             await atomically(batch.claim, line, values[place])
             place += 1
 
+    def name_lines(self, place: Callable[[int], object]) -> None:
+        """Have messages say `place(line)` for an input's line."""
+        self._batch.place = place
+
     async def aclose(self) -> None:
         try:
             with suppress(Suspended, trio.ClosedResourceError):
@@ -222,6 +226,15 @@ class BatchOut(Out[Any]):
 class Batch(Poles[Any, Any]):
     inlet: BatchIn
     outlet: BatchOut
+
+    @property
+    def bad_inputs(self) -> list[tuple[int, int, str]]:
+        """Those so far: the number that each came before, its line and its message."""
+        return self.outlet._batch.bad
+
+    @property
+    def stopped_by(self) -> Suspended | None:
+        return self.outlet._batch.stop.value
 
 
 @asynccontextmanager

@@ -123,11 +123,12 @@ class Context:
         return self.post("join", trail, None) if len(trail) > 1 else trail
 
 
-async def _in_own_task(fn: Callable[..., T], *args: Any) -> T:
+async def in_own_task(fn: Callable[..., T], *args: Any) -> T:
     """Like `atomically`, but another task's commit only wakes this one, which then commits itself.
 
     A journal's order also covers what a task does right after its commit, such as to cancel others.
-    Were waiters served by the committer, a replay would make later commits before that.
+    Were waiters served by the committer, a replay would make later commits before that. And the
+    sender of a batch finds room for many values, where the committer would find it for one.
     """
     tried = False
 
@@ -188,7 +189,7 @@ class Caller:
         except trio.WouldBlock:
             result = _BLOCKED
         if result is _BLOCKED:
-            wait = atomically if self.context.recorder is None else _in_own_task
+            wait = atomically if self.context.recorder is None else in_own_task
             result = await wait(body, *arguments)
         if isinstance(result, ExpressionFailed):
             raise result

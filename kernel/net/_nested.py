@@ -14,7 +14,8 @@ from ..agents import AsyncAgent
 from ..errors import BudgetSpent, RunError, Suspended
 from ..race import race_first
 from ._context import Context
-from ._engine import Snapshot, fresh_job, gather, partnerless, step_private, stuck_error
+from ._engine.instance import Snapshot, partnerless, stuck_error
+from ._engine.private import fresh_job, gather, step_private
 from ._graph import Queued
 from ._host import Host
 from ._network import Network

@@ -20,7 +20,9 @@ from ..door import Door
 from ..errors import RunError
 from ._batch import Batch
 from ._context import Context
-from ._engine import Run, open_run, partnerless, step_private, stuck_error
+from ._engine.instance import partnerless, stuck_error
+from ._engine.private import step_private
+from ._engine.run import Run, open_run
 from ._graph import Graph
 from ._plan import Plan
 
@@ -91,6 +93,11 @@ class Network(Graph):
                 return state, outputs
 
             yield AsyncAgent(step)
+
+
+def plan_of(network: Network) -> Plan:
+    """Raises `SettingsError` for a misplaced `Latest` buffer."""
+    return network._plan
 
 
 @asynccontextmanager

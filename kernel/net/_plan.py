@@ -93,7 +93,12 @@ class QueuePlan:
         if isinstance(self.policy, Latest):
             return Latest((self.policy.seed, Origin(START, START, (), [])))
         # To wait for a partner that never comes would hold up later inputs behind the writer.
-        return Linear() if self.can_be_stuck and not self.policy._drops else self.policy
+        return Linear() if self.can_be_stuck and not self.keeps else self.policy
+
+    @property
+    def keeps(self) -> int | None:
+        """How many values it keeps, if it drops older ones."""
+        return self.policy._capacity if self.policy._drops else None
 
     @property
     def can_be_stuck(self) -> bool:
@@ -109,7 +114,7 @@ class QueuePlan:
     def is_tracked(self) -> bool:
         """Whether it notes itself in the `reached` of each delivery that enters it."""
         samples = self.join is not None and self.join.samples
-        if samples or self.policy._drops:
+        if samples or self.keeps:
             return samples
         return self.has_siblings or self.kept_by != Linear()
 
@@ -126,6 +131,9 @@ class NodePlan:
     def status(self) -> str:
         """The name of its variable."""
         return f"{self.node.path}.status"
+
+    def first_state(self) -> Any:
+        return self.stage._start()
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -20,9 +20,7 @@ from kernel.journal import (
     to_json,
     warn_of_fewer_inputs,
 )
-from kernel.net import Run
-from kernel.net._batch import NO_NUMBER, BadInput, Progress
-from kernel.net._engine import Carry, Notices
+from kernel.net import NO_NUMBER, BadInput, Carry, Notices, Progress, Run
 
 from ..running import Runner, Running, no_progress, start_batch
 from .ending import record_ending

@@ -10,7 +10,7 @@ import attrs
 
 from kernel.errors import BudgetSpent, RunError, Stuck, Suspended
 from kernel.journal import Store, Unfinished
-from kernel.net._batch import Batch
+from kernel.net import Batch
 
 from ..inputs import BadLine
 from ..running import Running
@@ -40,7 +40,7 @@ def record_ending(store: Store, running: Running) -> Iterator[None]:
 
     def record_limit() -> None:
         ends = running.ends
-        stop = ends.outlet._batch.stop.value if isinstance(ends, Batch) else None
+        stop = ends.stopped_by if isinstance(ends, Batch) else None
         is_spent = isinstance(stop, BudgetSpent)
         store.set("ending", Ending("limit", str(stop), running.bad_inputs) if is_spent else None)
 

@@ -17,11 +17,7 @@ from kernel.agents import Log
 from kernel.door import Door, Request, Site
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from kernel.journal import JournalError, Recorder, Store, Unfinished, open_store
-from kernel.net._batch import BadInput
-from kernel.net._engine import Carry, Notices
-from kernel.net._graph import Stage
-from kernel.net._network import run_all
-from kernel.net._plan import Plan
+from kernel.net import BadInput, Carry, Notices, Plan, Stage, run_all
 
 from ..._compiler import ir
 from ..compiled import Compiled
@@ -107,7 +103,7 @@ class Recording:
                 try:
                     outputs = await run_all(run, ())
                 finally:
-                    progress = run.inlet._progress()
+                    progress = run.inlet.progress()
         except RunError as error:
             return Replayed(error.outputs, _ending(recorder, error), recorder, *progress)
         return Replayed(outputs, _ending(recorder, None), recorder, *progress)
@@ -139,7 +135,7 @@ class Recording:
         try:
             async with self._open_run(recorder, 0) as run:
                 yield Running(run)
-            error = run.outlet._reported
+            error = run.outlet.reported
         except RunError as raised:
             error = raised
         self.notices.report_counts()

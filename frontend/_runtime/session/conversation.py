@@ -17,7 +17,7 @@ from kernel._providers import Prices
 from kernel.door import Door, InFront, Question, Request, Site
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError, Suspended
 from kernel.journal import JournalError, Store, Turn, is_same, open_store, to_json
-from kernel.net._engine import Notices
+from kernel.net import Notices
 
 from ..assembly import open_cache, open_doors
 from ..compiled import Compiled

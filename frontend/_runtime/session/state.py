@@ -14,9 +14,7 @@ from kernel._util import History
 from kernel.agents.llm import ModelNode, ModelState, detached, most_recent
 from kernel.door import Attached, Message, Reply, ToolResult
 from kernel.journal import Store, Turn, convert, from_json
-from kernel.net._engine import Carry, Snapshot
-from kernel.net._host import START, Entry, Origin
-from kernel.net._plan import Exchange, NodePlan, Plan, QueuePlan
+from kernel.net import START, Carry, Entry, Exchange, NodePlan, Origin, Plan, QueuePlan, Snapshot
 from kernel.policies import Latest
 
 from ..._compiler import ir, private_graphs
@@ -98,7 +96,7 @@ class State:
                 self._lose(f"{preview(value)} at {prefix}{key}, which no longer fits: {misfit}")
             else:
                 entries.append((fitting, Origin(min(line, 0), line, (), [])))
-        if queue.policy._drops and (kept := queue.policy._capacity) and not queue.is_matched:
+        if (kept := queue.keeps) and not queue.is_matched:
             for value, _ in entries[:-kept]:
                 self._lose(f"{preview(value)} at {prefix}{key}, whose buffer is smaller now")
             entries = entries[-kept:]
@@ -117,7 +115,7 @@ class State:
             snapshots.append(inner and self._load(inner, plan, graph, f"{prefix}{key}/"))
         if isinstance(stage, net.Race):
             return tuple(snapshots)
-        return snapshots[0] if snapshots else stage._start()
+        return snapshots[0] if snapshots else node.first_state()
 
     def _load_agent(self, saved: _Agent, stage: ModelNode, path: str) -> ModelState:
         first, end = saved.exchanges
@@ -216,9 +214,11 @@ def _kept_plans(node: NodePlan) -> list[tuple[str, Plan]]:
     """The private instances that a node keeps from value to value, by their paths."""
     match node.stage:
         case net.Try(network=network) | net.With(network=network):
-            return [(node.node.path, network._plan)]
+            return [(node.node.path, net.plan_of(network))]
         case net.Race(networks=networks):
-            return [(f"{node.node.path}[{i}]", racer._plan) for i, racer in enumerate(networks)]
+            return [
+                (f"{node.node.path}[{i}]", net.plan_of(racer)) for i, racer in enumerate(networks)
+            ]
     return []
 
 

@@ -13,7 +13,7 @@ import trio
 
 from kernel._util import open_plain_nursery
 from kernel.errors import Suspended
-from kernel.net._batch import Batch, BatchIn
+from kernel.net import Batch, BatchIn
 
 from .connection import Connection
 from .messages import digest, workflow_id

@@ -17,7 +17,7 @@ from kernel._util import open_plain_nursery
 from kernel.door import Door
 from kernel.errors import RunError, SettingsError
 from kernel.journal import Change, Store, open_mirrored_store
-from kernel.net._plan import Plan
+from kernel.net import Plan
 
 from ..._compiler import CompileError
 from ..._runtime import DurableRunner, spent_by_run

@@ -14,7 +14,7 @@ from kernel._providers import address, base_url, require
 from kernel.door import InFront, ListTools, Model, Request, ServerCall, Site
 from kernel.errors import SettingsError
 from kernel.journal import FORMAT
-from kernel.net._plan import Plan
+from kernel.net import Plan
 
 from ..._compiler import Files, ir
 from ..._loops import Library

@@ -19,8 +19,7 @@ from kernel._doors import limits_by_flag
 from kernel._providers import Prices
 from kernel._types import files_in, marked
 from kernel.errors import RunError, SettingsError
-from kernel.net._batch import Batch, Progress
-from kernel.net._engine import Notices
+from kernel.net import Batch, Notices, Progress
 
 from ..._compiler import ir
 from ..._runtime import Compiled, Header, Running, RunSettings, Spent, TemporalTarget, start_batch

@@ -19,7 +19,7 @@ from kernel._doors import Script, text_of
 from kernel._types import Json, Type, to_url, with_files
 from kernel.door import Door, FunctionCall, ListTools, ModelCall, Question, Request, Site
 from kernel.errors import BudgetSpent, RunError, SettingsError, Stuck
-from kernel.net._engine import Notices
+from kernel.net import Notices
 from kernel.sim import simulate
 
 from ..._compiler import CompileError, Files, ir

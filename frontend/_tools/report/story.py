@@ -14,7 +14,7 @@ from kernel._providers import Prices
 from kernel.agents import Log
 from kernel.door import CallRecord, Site
 from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Stuck, Suspended
-from kernel.net._context import ExpressionFailed
+from kernel.net import ExpressionFailed
 
 from ..._runtime import Recording, Replayed, early_stop, spending_by_call
 from .steps import Step, call_steps, readable

@@ -10,7 +10,7 @@ import attrs
 
 from ..._types import Json
 from ...door import Server, TurnWork
-from ...net import Entry, Function, Host, Inbox, Queued, Sends, Stepper
+from ...net import Entry, Function, Host, Inbox, Origin, Queued, Sends, Stepper, plan_of
 from ...stm import Tx
 from ._memory import read_memory, write_memory
 from ._tools import AnyTool, ProcessTool, list_tools
@@ -51,7 +51,7 @@ class ModelNode(Queued):
     def _stated_calls(self, in_loop: bool) -> int:
         settings = self.settings
         uses = settings.max_tool_calls if self.tools or self.servers else 0
-        plans = [tool.network._plan for tool in self.tools if isinstance(tool, ProcessTool)]
+        plans = [plan_of(tool.network) for tool in self.tools if isinstance(tool, ProcessTool)]
         # Agents that are each other's tools multiply their limits, but not the default ones.
         times = 1 if uses == Settings().max_tool_calls else uses
         inner = times * max((plan.stated_calls for plan in plans), default=0)
@@ -136,29 +136,26 @@ def _take_control_or_data(
     host: Host, control: Inbox, data: Inbox | None, combines: bool, tx: Tx
 ) -> Entry | None:
     """With `combines`, control and the message that it was sent with make one step."""
-    if host.state.paused:
-        data = None
-    if data is not None and _data_goes_first(tx, control, data):
+    if (first := control.peek(tx)) is None:
+        return None if data is None or host.state.paused else data.take(tx)
+    message, origin = first
+    if data is None or host.state.paused or (next := data.peek(tx)) is None:
+        control.take(tx)
+        return _Control(message), origin
+    if _waits_behind(origin, next[1], data):
         return data.take(tx)
-    if (entry := control.take(tx)) is None:
-        return None
-    message, origin = entry
-    if combines and data is not None and "pause" not in message:
-        next = data.peek(tx)
-        if next is not None and next[1] is origin and _data_goes_first(tx, control, data):
+    control.take(tx)
+    if combines and next[1] is origin and "pause" not in message:
+        second = control.peek(tx)
+        if second is None or _waits_behind(second[1], origin, data):
             data.take(tx)
             return _Control(message, (next[0],)), origin
     return _Control(message), origin
 
 
-def _data_goes_first(tx: Tx, control: Inbox, data: Inbox) -> bool:
+def _waits_behind(control: Origin, message: Origin, data: Inbox) -> bool:
     """Control goes first, except that control sent with a message waits for that message's turn.
 
     Otherwise a backlog of messages would all get the setting that was sent with the last of them.
     """
-    if (first := control.peek(tx)) is None:
-        return True
-    reached = first[1].reached
-    return (
-        data in reached and (next := data.peek(tx)) is not None and next[1].reached is not reached
-    )
+    return message.reached is not control.reached and data in control.reached

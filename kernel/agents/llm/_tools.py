@@ -24,7 +24,18 @@ from ...door import (
     ToolWork,
 )
 from ...errors import RunError, Suspended
-from ...net import Caller, Context, Function, Host, Network, Origin, blame, fresh_job, gather
+from ...net import (
+    Caller,
+    Context,
+    Function,
+    Host,
+    Network,
+    Origin,
+    blame,
+    fresh_job,
+    gather,
+    plan_of,
+)
 from ...stm import Tx
 
 
@@ -144,7 +155,7 @@ class _Serving:
         path = f"{path}[{number}]"
         match tool:
             case ProcessTool():
-                job = fresh_job(tool.network._plan, host, self._within(path), input)
+                job = fresh_job(plan_of(tool.network), host, self._within(path), input)
                 self._add_job(place, self._run_process, job)
             case FunctionTool():
                 self._add_job(place, self._call_function, tool, path, input)

@@ -119,9 +119,6 @@ class PortQueue(Queue):
             self._activity.unblock(tx)
         return self.read(tx)  # type: ignore[no-any-return]
 
-    def peek(self, tx: Tx) -> Entry | None:
-        return self.first(tx) if self.size(tx) else None
-
     def restore(self, tx: Tx, entries: list[Entry]) -> None:
         for entry in entries:
             if self.write(tx, entry, False) == self._many:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeAlias
 
@@ -15,7 +15,7 @@ from ..._util import open_plain_nursery
 from ...errors import RunError
 from ...poles import In, Out, Poles
 from ...stm import Tx, atomically, atomically_nowait
-from .._context import Caller, Context
+from .._context import Caller, Context, in_own_task
 from .._host import START, Origin
 from .._plan import MAP, Plan
 from .instance import Carry, Instance, partnerless, stuck_error
@@ -42,20 +42,16 @@ class RunIn(In[Any]):
         self._offering = trio.Lock()
 
     def send(self, value: Any) -> Coroutine[Any, Any, None]:
-        return self._send((value,), ())
+        return self.send_batch((value,))
 
-    async def send_batch(self, values: Sequence[Any]) -> None:
-        """Send each in turn, in as few transactions as there is room for."""
-        await self._send(values, ())
-
-    async def _send(self, values: Sequence[Any], lines: Sequence[int]) -> None:
-        """`lines` says where each value was read, for messages."""
+    async def send_batch(self, values: Sequence[Any], lines: Sequence[int] = ()) -> None:
+        """Send each in turn, as many at once as fit. `lines` says where each was read."""
         recorder, sent = self._instance.context.recorder, 0
         if not values:
             await trio.lowlevel.checkpoint()
         while sent < len(values):
             if recorder is None:
-                count, error = await atomically(self._admit_freely, values, lines, sent)
+                count, error = await in_own_task(self._admit_freely, values, lines, sent)
             else:
                 async with self._offering:  # one to a commit: a replay cannot know of batches
                     atomically_nowait(self._require_open)
@@ -155,16 +151,26 @@ class RunIn(In[Any]):
             return bool(instance.has_room.get(tx))
         return False
 
-    def _progress(self) -> tuple[int, set[int]]:
+    def progress(self) -> tuple[int, set[int]]:
         """How many inputs were taken, and the lines of those with a value still in the network."""
         return self._count.value, atomically_nowait(self._instance.lines_left)
+
+    def name_lines(self, place: Callable[[int], object]) -> None:
+        """Have messages say `place(line)` for an input's line."""
+        self._instance.context.notices.place = place
+
+    def waits_for_user(self, next_commit: str | None) -> bool:
+        """Whether the run must be read or sent to, before the path `next_commit` can commit."""
+        if (closed := self._closed.value) == "outlet" or not self._instance.has_room.value:
+            return True
+        return next_commit == self._caller.path and not (self._offering.locked() or closed)
 
     def _close(self, tx: Tx, end: str) -> None:
         if self._closed.get(tx) != "outlet":
             self._closed.set(tx, end)
             self._instance.is_ending.set(tx, True)
 
-    async def _send_recorded(self) -> None:
+    async def send_recorded(self) -> None:
         if (recorder := self._instance.context.recorder) is not None:
             with suppress(RunError, trio.ClosedResourceError, trio.BrokenResourceError):
                 atomically_nowait(self._require_open)  # or it is the run that left inputs unsent
@@ -174,7 +180,7 @@ class RunIn(In[Any]):
     async def aclose(self) -> None:
         """End the input. A journal adds the inputs that it has recorded and that were not sent."""
         try:
-            await self._send_recorded()
+            await self.send_recorded()
         finally:
             atomically_nowait(self._close, "inlet")
         await trio.lowlevel.checkpoint()
@@ -187,8 +193,8 @@ class RunOut(Out[Any]):
         self._carry = carry
         self._instance = instance
         self._inlet = inlet
-        self._reported: RunError | None = None
-        self._has_ended = False  # its reader has been given the end, or the failure
+        self.reported: RunError | None = None
+        self.has_ended = False  # its reader has been given the end, or the failure
 
     async def receive(self) -> Any:
         return (await self._hand_over(await atomically(self._read, False)))[0]
@@ -234,10 +240,10 @@ class RunOut(Out[Any]):
                 self._carry.after = after
         elif failure is None and (places := list(instance.stuck(tx))):
             failure = stuck_error(places)
-        self._reported, self._has_ended = failure, True
+        self.reported, self.has_ended = failure, True
         raise failure or trio.EndOfChannel
 
-    async def _wait_for_news(self) -> bool:
+    async def wait_for_news(self) -> bool:
         """Wait until there is something to receive, or else until the run is quiet."""
         instance = self._instance
 
@@ -309,6 +315,6 @@ async def open_run(
                 if plan.matches or plan.has_protocols:
                     atomically_nowait(instance.sweep)
                     instance.report_drops()
-        if (failure := instance.failure.value) is not None and not outlet._reported:
+        if (failure := instance.failure.value) is not None and not outlet.reported:
             raise failure
-        work.end(error=outlet._reported)
+        work.end(error=outlet.reported)
