@@ -161,12 +161,12 @@ class ChannelOut(_Handle, TxOut[A]):
         Raises `trio.EndOfChannel` after the last, and `trio.ClosedResourceError` if this handle is
         closed.
         """
-        value: A = (self._queue if self._share is None else self._open_queue(tx)).read(tx)
+        value: A = (self._queue if self._share is None else self._open_queue(tx)).take(tx, True)
         return value
 
     def peek(self, tx: Tx) -> A:
         """Like `read`, but leave the value where it is. Retries and raises as `read` does."""
-        value: A = self._open_queue(tx).first(tx)
+        value: A = self._open_queue(tx).peek(tx, True)
         return value
 
     def size(self, tx: Tx) -> int:

@@ -18,6 +18,7 @@ class Queue:
 
     __slots__ = (
         "_empty",
+        "_mark",
         "_no",
         "_unread",
         "capacity",
@@ -33,6 +34,7 @@ class Queue:
             raise TypeError(f"expected a policy, such as Linear() or Bounded(8), not {policy!r}")
         self.policy, self.name = policy, name
         self.capacity = policy._capacity
+        self._mark = 0  # a size that a subclass wants to hear of, by `_crossed`
         # The contents are (the policy's storage, size, the closed ends). A commit runs only the
         # waiters that saw another object than it leaves. So with one object for empty, a message
         # runs one reader of any number.
@@ -47,8 +49,8 @@ class Queue:
         self.dropped = TVar(0, f"{name}.dropped") if policy._drops else None
         self._unread = TVar(False, f"{name}.unread") if seeded else None  # a read takes nothing
 
-    def write(self, tx: Tx, value: Any, waits: bool = True) -> int:
-        """Returns the new size. Unless it `waits`, it goes past a capacity that would block it."""
+    def write(self, tx: Tx, value: Any, waits: bool = True) -> None:
+        """Unless it `waits`, it goes past a capacity that would block it."""
         if waits and self.writable is not None and not self.writable.get(tx):
             tx.retry()
         items, size, closed = self.contents.get(tx)
@@ -64,7 +66,8 @@ class Queue:
         elif (size := size + 1) == self.capacity:
             self.set_writable(tx, False)
         self.contents.set(tx, (items, size, ""))
-        return size
+        if size == self._mark:
+            self._crossed(tx, 1)
 
     def extend(self, tx: Tx, values: Sequence[Any]) -> None:
         """Write many without waiting, to an open queue that keeps all values as they arrive."""
@@ -74,10 +77,11 @@ class Queue:
         if self.capacity is not None and size >= self.capacity:
             self.set_writable(tx, False)
 
-    def read(self, tx: Tx) -> Any:
+    def take(self, tx: Tx, waits: bool = False) -> Any:
+        """Unless it `waits`, it gives `None` if there is no value."""
         items, size, closed = self.contents.get(tx)
         if not size:
-            raise _ended(closed) if closed else tx.retry()
+            return _wait(tx, closed) if waits else None
         value, items = self.policy._pop(items)
         if self._unread is not None:
             self._unread.set(tx, False)
@@ -85,18 +89,15 @@ class Queue:
         self.contents.set(tx, (items, size - 1, closed) if items or closed else self._empty)
         if size == self.capacity:
             self.set_writable(tx, True)
+        if size == self._mark:
+            self._crossed(tx, -1)
         return value
 
-    def first(self, tx: Tx) -> Any:
-        """Like `read`, but it takes nothing."""
+    def peek(self, tx: Tx, waits: bool = False) -> Any:
         items, size, closed = self.contents.get(tx)
         if not size:
-            raise _ended(closed) if closed else tx.retry()
+            return _wait(tx, closed) if waits else None
         return self.policy._pop(items)[0]
-
-    def peek(self, tx: Tx) -> Any:
-        """Like `first`, but it gives `None` if there is no value."""
-        return (items := self.contents.get(tx)[0]) and self.policy._pop(items)[0]
 
     def size(self, tx: Tx) -> int:
         return self.contents.get(tx)[1]
@@ -137,6 +138,9 @@ class Queue:
         if self.writable is not None:
             self.writable.set(tx, writable or self._no)
 
+    def _crossed(self, tx: Tx, direction: int) -> None:
+        """Learn that `write` has brought the size up to `_mark`, or `take` has brought it below."""
+
 
 def refuse_write(closed: str) -> NoReturn:
     if "inlet" in closed:
@@ -144,7 +148,7 @@ def refuse_write(closed: str) -> NoReturn:
     raise trio.BrokenResourceError("this channel's outlet is closed")
 
 
-def _ended(closed: str) -> Exception:
+def _wait(tx: Tx, closed: str) -> NoReturn:
     if "outlet" in closed:
-        return trio.ClosedResourceError("this channel's outlet is closed")
-    return trio.EndOfChannel()
+        raise trio.ClosedResourceError("this channel's outlet is closed")
+    raise trio.EndOfChannel if closed else tx.retry()

@@ -28,6 +28,7 @@ from kernel.net import (
     Carry,
     Check,
     Context,
+    Controls,
     Finished,
     Job,
     Notices,
@@ -76,7 +77,7 @@ class Running:
 
     def name_lines(self, place: Callable[[int], object]) -> None:
         """Have messages say `place(line)` for an input's line."""
-        self.ends.inlet.name_lines(place)
+        (Controls(self.ends) if isinstance(self.ends, Run) else self.ends.inlet).name_lines(place)
 
     def finish(self, *values: Any) -> Awaitable[list[Any]]:
         """Send the last inputs, and return all outputs. A `RunError` carries those before it."""

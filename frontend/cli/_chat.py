@@ -11,7 +11,7 @@ import trio
 from kernel._events import Audience
 from kernel._util import open_plain_nursery
 from kernel.errors import InputError, RunError, Suspended
-from kernel.net import Run
+from kernel.net import Controls, Run
 
 from .._runtime import InputReader, Receiver
 from ._events import Typist
@@ -25,7 +25,7 @@ async def chat(run: Run, reader: InputReader, sink: Receiver) -> None:
     """Take turns until the input ends. A prompt appears only once the run is quiet."""
 
     async def answer() -> None:
-        while await run.outlet.wait_for_news():
+        while await Controls(run).wait_for_news():
             await sink.send(await run.outlet.receive_batch())
 
     async def repeat() -> None:
@@ -39,7 +39,7 @@ async def chat(run: Run, reader: InputReader, sink: Receiver) -> None:
         sink.is_on = False
     async with open_plain_nursery() as nursery:  # first show the journal's earlier turns
         nursery.start_soon(repeat)
-        await run.inlet.send_recorded()
+        await Controls(run).send_recorded()
         nursery.cancel_scope.cancel()
     await answer()
     if isinstance(sink, Typist):

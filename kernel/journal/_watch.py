@@ -10,7 +10,7 @@ import trio
 
 from .._events import Audience, Event
 from .._util import open_plain_nursery
-from ..net import Carry, Context, Plan, Run, open_run
+from ..net import Carry, Context, Controls, Plan, Run, open_run
 from ..stm import _simulated
 from ._failures import is_caught
 from ._order import Order
@@ -35,8 +35,8 @@ async def open_recorded_run(
         try:
             yield run
         finally:
-            if run.outlet.has_ended:
-                recorder.ended(run.outlet.reported)
+            if Controls(run).has_ended:
+                recorder.ended(Controls(run).failure)
         nursery.cancel_scope.cancel()
 
 
@@ -78,6 +78,6 @@ async def _detect_divergence(run: Run, context: Context, recorder: Recorder, ord
         if order.position != position or order.caught_up.value or user_acted.is_set():
             continue
         is_held_back = isinstance(reader := context.events.audience, _Reader) and reader.holds_back
-        if not (is_held_back or run.inlet.waits_for_user(order.next)):
+        if not (is_held_back or Controls(run).waits_for_user(order.next)):
             raise order.diverged()
         await user_acted.wait()

@@ -24,6 +24,7 @@ from ._engine.instance import Carry as Carry
 from ._engine.instance import Snapshot as Snapshot
 from ._engine.private import fresh_job as fresh_job
 from ._engine.private import gather as gather
+from ._engine.run import Controls as Controls
 from ._engine.run import Run
 from ._engine.run import RunIn as RunIn
 from ._engine.run import RunOut as RunOut

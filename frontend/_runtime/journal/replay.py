@@ -17,7 +17,7 @@ from kernel.agents import Log
 from kernel.door import Door, Request, Site
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from kernel.journal import JournalError, Recorder, Store, Unfinished, open_store
-from kernel.net import BadInput, Carry, Notices, Plan, Stage, run_all
+from kernel.net import BadInput, Carry, Controls, Notices, Plan, Stage, run_all
 
 from ..._compiler import ir
 from ..compiled import Compiled
@@ -103,7 +103,7 @@ class Recording:
                 try:
                     outputs = await run_all(run, ())
                 finally:
-                    progress = run.inlet.progress()
+                    progress = Controls(run).progress()
         except RunError as error:
             return Replayed(error.outputs, _ending(recorder, error), recorder, *progress)
         return Replayed(outputs, _ending(recorder, None), recorder, *progress)
@@ -135,7 +135,7 @@ class Recording:
         try:
             async with self._open_run(recorder, 0) as run:
                 yield Running(run)
-            error = run.outlet.reported
+            error = Controls(run).failure
         except RunError as raised:
             error = raised
         self.notices.report_counts()

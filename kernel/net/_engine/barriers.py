@@ -50,7 +50,7 @@ def pair(tx: Tx, sides: Sequence[PortQueue], cause: Origin, context: Context) ->
     values, input, line = [], START, START
     trail: Trail = ()
     for side in sides:
-        value, origin = side.take(tx)  # type: ignore[misc]  # there is one
+        value, origin = side.take(tx)
         values.append(value)
         trail += origin.trail
         if origin.input > input:
@@ -126,12 +126,12 @@ class Matcher:
             elif join.drops:
                 dropped[f"{_named(join)} dropped values that had no partner"] += queue.discard(tx)
             elif turn is not None and line < turn:  # to fail this turn would fail each later one
-                what = f"an earlier turn's values, starting with {preview(queue.first(tx)[0])}"
+                what = f"an earlier turn's values, starting with {preview(queue.peek(tx)[0])}"
                 dropped[f"{_named(join)} had no partner for {what}, so dropped"] += queue.discard(
                     tx
                 )
             else:
-                _tally(lone, index, Lone(queue.discard(tx), line, queue.first(tx)[0]))
+                _tally(lone, index, Lone(queue.discard(tx), line, queue.peek(tx)[0]))
                 if self._context.log is not None:
                     self._lone_lines.add(line)
         self._groups.set(tx, kept)
@@ -144,7 +144,7 @@ class Matcher:
         yield from map(Partnerless, self._describe(self.lone.get(tx)))
         waiting: dict[int, Lone] = {}
         for _, index, queue in self._held(tx):
-            _tally(waiting, index, Lone(queue.size(tx), queue.line, queue.first(tx)[0]))
+            _tally(waiting, index, Lone(queue.size(tx), queue.line, queue.peek(tx)[0]))
         yield from self._describe(waiting)
 
     def _describe(self, sides: dict[int, Lone]) -> Iterator[str]:

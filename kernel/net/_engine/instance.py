@@ -226,8 +226,8 @@ class Instance(Activity):
             if plan.join is None or size <= plan.seeded or isinstance(plan.policy, Latest):
                 continue
             if isinstance(plan.join, Exchange):
-                yield from left_in(plan.join, plan.port.name, queue.first(tx)[0], size)
+                yield from left_in(plan.join, plan.port.name, queue.peek(tx)[0], size)
             else:
-                yield unpaired(plan.join, plan.port.name, size, queue.first(tx)[0])
+                yield unpaired(plan.join, plan.port.name, size, queue.peek(tx)[0])
         for live in self.nodes:
             yield from live.stuck(tx)

@@ -6,7 +6,6 @@ that it can do nothing. So the count is zero only when nothing can move.
 
 from __future__ import annotations
 
-from math import inf
 from typing import Any, Final, TypeAlias, TypeVar
 
 from ..._queue import Queue
@@ -56,9 +55,6 @@ class Activity:
     def variable(self, value: T, name: str) -> TVar[T]:
         return TVar(value, self.prefix + name)
 
-    def add_crowds(self, tx: Tx, change: int) -> None:
-        self.crowds.set(tx, self.crowds.get(tx) + change)
-
     def add_busy(self, tx: Tx, change: int) -> None:
         before = self._busy.get(tx)
         self._busy.set(tx, before + change)
@@ -92,7 +88,7 @@ class Activity:
 class PortQueue(Queue):
     """A queue of entries, which tells its instance when it is crowded and when it has room."""
 
-    __slots__ = ("_activity", "_is_tracked", "_many", "gives_line", "line", "sampler")
+    __slots__ = ("_activity", "_is_tracked", "gives_line", "line", "sampler")
 
     def __init__(self, activity: Activity, plan: QueuePlan, line: int = START) -> None:
         super().__init__(plan.kept_by, activity.prefix + plan.name)
@@ -100,35 +96,33 @@ class PortQueue(Queue):
         self.gives_line = plan.gives_line
         self.sampler = plan.join if plan.join is not None and plan.join.samples else None
         self._activity, self._is_tracked = activity, plan.is_tracked
-        self._many = _MANY if self.dropped is None else inf
+        if self.dropped is None:
+            self._mark = _MANY
 
     def add(self, tx: Tx, entry: Entry) -> None:
         """Retries if the queue is full, unless this delivery has entered it: that commits whole."""
         enters = self._is_tracked and self not in entry[1].reached
-        if self.write(tx, entry, enters) == self._many:
-            self._activity.add_crowds(tx, 1)
+        self.write(tx, entry, enters)
         if enters:
             entry[1].reached.append(self)
 
-    def take(self, tx: Tx) -> Entry | None:
-        if not (size := self.contents.get(tx)[1]):
-            return None
-        if size == self._many:
-            self._activity.add_crowds(tx, -1)
-        if self.writable is not None:
-            self._activity.unblock(tx)
-        return self.read(tx)  # type: ignore[no-any-return]
-
     def restore(self, tx: Tx, entries: list[Entry]) -> None:
         for entry in entries:
-            if self.write(tx, entry, False) == self._many:
-                self._activity.add_crowds(tx, 1)
+            self.write(tx, entry, False)
 
     def discard(self, tx: Tx) -> int:
         """Give up a queue that nothing will write to again. Returns how many values it held."""
-        if (size := self.size(tx)) >= self._many:
-            self._activity.add_crowds(tx, -1)
-        return size
+        if 0 < self._mark <= self.size(tx):
+            self._crossed(tx, -1)
+        return self.size(tx)
+
+    def set_writable(self, tx: Tx, writable: bool) -> None:
+        super().set_writable(tx, writable)
+        if writable and self.writable is not None:
+            self._activity.unblock(tx)
+
+    def _crossed(self, tx: Tx, direction: int) -> None:
+        self._activity.crowds.modify(tx, lambda count: count + direction)
 
 
 class NodeQueue(PortQueue):

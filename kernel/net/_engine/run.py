@@ -151,26 +151,12 @@ class RunIn(In[Any]):
             return bool(instance.has_room.get(tx))
         return False
 
-    def progress(self) -> tuple[int, set[int]]:
-        """How many inputs were taken, and the lines of those with a value still in the network."""
-        return self._count.value, atomically_nowait(self._instance.lines_left)
-
-    def name_lines(self, place: Callable[[int], object]) -> None:
-        """Have messages say `place(line)` for an input's line."""
-        self._instance.context.notices.place = place
-
-    def waits_for_user(self, next_commit: str | None) -> bool:
-        """Whether the run must be read or sent to, before the path `next_commit` can commit."""
-        if (closed := self._closed.value) == "outlet" or not self._instance.has_room.value:
-            return True
-        return next_commit == self._caller.path and not (self._offering.locked() or closed)
-
     def _close(self, tx: Tx, end: str) -> None:
         if self._closed.get(tx) != "outlet":
             self._closed.set(tx, end)
             self._instance.is_ending.set(tx, True)
 
-    async def send_recorded(self) -> None:
+    async def _send_recorded(self) -> None:
         if (recorder := self._instance.context.recorder) is not None:
             with suppress(RunError, trio.ClosedResourceError, trio.BrokenResourceError):
                 atomically_nowait(self._require_open)  # or it is the run that left inputs unsent
@@ -180,7 +166,7 @@ class RunIn(In[Any]):
     async def aclose(self) -> None:
         """End the input. A journal adds the inputs that it has recorded and that were not sent."""
         try:
-            await self.send_recorded()
+            await self._send_recorded()
         finally:
             atomically_nowait(self._close, "inlet")
         await trio.lowlevel.checkpoint()
@@ -193,8 +179,8 @@ class RunOut(Out[Any]):
         self._carry = carry
         self._instance = instance
         self._inlet = inlet
-        self.reported: RunError | None = None
-        self.has_ended = False  # its reader has been given the end, or the failure
+        self._reported: RunError | None = None
+        self._has_ended = False
 
     async def receive(self) -> Any:
         return (await self._hand_over(await atomically(self._read, False)))[0]
@@ -209,10 +195,10 @@ class RunOut(Out[Any]):
 
     def _take(self, tx: Tx, everything: bool) -> list[Any]:
         instance = self._instance
-        values = instance.output.drain(tx) if everything else [instance.output.read(tx)]
+        values = instance.output.drain(tx) if everything else [instance.output.take(tx)]
         if instance.trails:
             for value in values:
-                instance.context.post("output", instance.trails.read(tx), (None, value))
+                instance.context.post("output", instance.trails.take(tx), (None, value))
         return values
 
     async def _hand_over(self, values: list[Any]) -> list[Any]:
@@ -240,19 +226,8 @@ class RunOut(Out[Any]):
                 self._carry.after = after
         elif failure is None and (places := list(instance.stuck(tx))):
             failure = stuck_error(places)
-        self.reported, self.has_ended = failure, True
+        self._reported, self._has_ended = failure, True
         raise failure or trio.EndOfChannel
-
-    async def wait_for_news(self) -> bool:
-        """Wait until there is something to receive, or else until the run is quiet."""
-        instance = self._instance
-
-        def has_news(tx: Tx) -> bool:
-            news = bool(instance.output.size(tx) or instance.failure.get(tx))
-            tx.check(news or instance.quiet.get(tx))
-            return news
-
-        return await atomically(has_news)
 
     def _stop(self) -> None:
         atomically_nowait(self._inlet._close, "outlet")
@@ -288,6 +263,53 @@ class Run(Poles[Any, Any]):
         return await self.outlet.receive()
 
 
+@attrs.frozen(eq=False, repr=False)
+class Controls:
+    """What a journal and a command may ask of a run, beyond what its user can."""
+
+    _run: Run
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether its reader has been given the end, or `failure`."""
+        return self._run.outlet._has_ended
+
+    @property
+    def failure(self) -> RunError | None:
+        return self._run.outlet._reported
+
+    def progress(self) -> tuple[int, set[int]]:
+        """How many inputs were taken, and the lines of those with a value still in the network."""
+        inlet = self._run.inlet
+        return inlet._count.value, atomically_nowait(inlet._instance.lines_left)
+
+    def name_lines(self, place: Callable[[int], object]) -> None:
+        """Have messages say `place(line)` for an input's line."""
+        self._run.inlet._instance.context.notices.place = place
+
+    def waits_for_user(self, next_commit: str | None) -> bool:
+        """Whether the run must be read or sent to, before the path `next_commit` can commit."""
+        inlet = self._run.inlet
+        if (closed := inlet._closed.value) == "outlet" or not inlet._instance.has_room.value:
+            return True
+        return next_commit == inlet._caller.path and not (inlet._offering.locked() or closed)
+
+    async def send_recorded(self) -> None:
+        """Send the inputs that a journal has recorded, and that have not been sent."""
+        await self._run.inlet._send_recorded()
+
+    async def wait_for_news(self) -> bool:
+        """Wait until there is something to receive, or else until the run is quiet."""
+        instance = self._run.inlet._instance
+
+        def has_news(tx: Tx) -> bool:
+            news = bool(instance.output.size(tx) or instance.failure.get(tx))
+            tx.check(news or instance.quiet.get(tx))
+            return news
+
+        return await atomically(has_news)
+
+
 @asynccontextmanager
 async def open_run(
     plan: Plan, context: Context, *, overlap: bool, carry: Carry | None = None
@@ -315,6 +337,6 @@ async def open_run(
                 if plan.matches or plan.has_protocols:
                     atomically_nowait(instance.sweep)
                     instance.report_drops()
-        if (failure := instance.failure.value) is not None and not outlet.reported:
+        if (failure := instance.failure.value) is not None and not outlet._reported:
             raise failure
-        work.end(error=outlet.reported)
+        work.end(error=outlet._reported)
