@@ -71,6 +71,8 @@ class Queue:
 
     def extend(self, tx: Tx, values: Sequence[Any]) -> None:
         """Write many without waiting, to an open queue that keeps all values as they arrive."""
+        if not values:
+            return
         items, size, _ = self.contents.get(tx)
         items = self.policy._push_all(items, values)
         self.contents.set(tx, (items, size := size + len(values), ""))

@@ -40,8 +40,6 @@ class Policy:
         return first[0], None if first is last else (first[1], last)
 
     def _push_all(self, items: Any, values: Sequence[Any]) -> Any:
-        if not values:
-            return items
         cell = last = [values[-1], None]
         for value in values[-2::-1]:
             cell = [value, cell]

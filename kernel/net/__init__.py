@@ -36,7 +36,6 @@ from ._graph import Stepper as Stepper
 from ._host import START as START
 from ._host import Entry as Entry
 from ._host import Host as Host
-from ._host import Inbox as Inbox
 from ._host import Origin as Origin
 from ._host import Sends as Sends
 from ._network import Network

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import attrs
 import trio
 
+from .._queue import Queue
 from .._util import open_plain_nursery
 from ..errors import OperatorNeeded, RunError, Suspended
 from ..poles import Channel, In, Out, Poles, open_channel
@@ -56,8 +57,7 @@ class _Batch:
         self.number = 0  # for the next input
         self.bad: list[tuple[int, int, str]] = []  # the next number at the time, line and message
         self.claimed: Channel[tuple[int, int, int, Any], Linear] = open_channel(name="batch.inputs")
-        self.outputs: Channel[Any, Linear] = open_channel(name="batch.outputs")
-        self.unread = TVar(0, "batch.unread")
+        self.outputs = Queue(Linear(), "batch.outputs")
         self.finished: dict[int, list[Any]] = {}  # out of turn
         self.working = TVar(0, "batch.working")
         self.released = TVar(0, "batch.released")
@@ -72,7 +72,7 @@ class _Batch:
 
     def wait_for_room(self, tx: Tx) -> None:
         self.require_open(tx)
-        waiting = self.started - self.released.get(tx) + self.unread.get(tx)
+        waiting = self.started - self.released.get(tx) + self.outputs.size(tx)
         tx.check(self.working.get(tx) < self._jobs and waiting < self._jobs * _WINDOW)
 
     def claim(self, tx: Tx, line: int, value: Any) -> None:
@@ -128,23 +128,13 @@ class _Batch:
         self._release(tx)
 
     def _release(self, tx: Tx) -> None:
-        number, unread = self.released.get(tx), self.unread.get(tx)
-        if number not in self.finished:
-            return
-        while number in self.finished:
-            for output in self.finished.pop(number):
-                self.outputs.inlet.write(tx, output)
-                unread += 1
-            number += 1
-        self.released.set(tx, number)
-        self.unread.set(tx, unread)
+        while (number := self.released.get(tx)) in self.finished:
+            self.outputs.extend(tx, self.finished.pop(number))
+            self.released.set(tx, number + 1)
 
     def read(self, tx: Tx, everything: bool) -> list[Any]:
-        if unread := self.unread.get(tx):
-            outlet = self.outputs.outlet
-            outputs = outlet.drain(tx) if everything else [outlet.read(tx)]
-            self.unread.set(tx, unread - len(outputs))
-            return outputs
+        if self.outputs.size(tx):
+            return self.outputs.drain(tx) if everything else [self.outputs.take(tx)]
         stop = self.stop.get(tx)
         tx.check((stop or self.closed.get(tx)) and not self.working.get(tx))
         raise stop or self._verdict()
@@ -161,15 +151,15 @@ class _Batch:
 
 @attrs.frozen(eq=False, repr=False)
 class BatchIn(In[Any]):
-    _batch: _Batch
-    _recorded: Recorded
+    batch: _Batch
+    recorded: Recorded
     _finished: Finished | None = attrs.field(default=None, kw_only=True)
 
     async def send(self, value: Any) -> None:
         await self.send_batch((value,))
 
     async def send_batch(self, values: Sequence[Any], lines: Sequence[int] = ()) -> None:
-        batch, place = self._batch, 0
+        batch, place = self.batch, 0
         while place < len(values):
             if self._finished is not None:
                 await atomically(batch.wait_for_room)
@@ -183,16 +173,16 @@ class BatchIn(In[Any]):
 
     def name_lines(self, place: Callable[[int], object]) -> None:
         """Have messages say `place(line)` for an input's line."""
-        self._batch.place = place
+        self.batch.place = place
 
     async def aclose(self) -> None:
         try:
             with suppress(Suspended, trio.ClosedResourceError):
-                atomically_nowait(self._batch.require_open)  # or it is the batch that left them
-                for line, value in self._recorded(self._batch.number):
+                atomically_nowait(self.batch.require_open)  # or it is the batch that left them
+                for line, value in self.recorded(self.batch.number):
                     await self.send_batch([value], [line])
         finally:
-            atomically_nowait(self._batch.closed.set, True)
+            atomically_nowait(self.batch.closed.set, True)
         await trio.lowlevel.checkpoint()
 
 
@@ -213,7 +203,7 @@ class BatchOut(Out[Any]):
         """After an interruption, the outputs of all finished inputs that have not been read."""
         finished = self._batch.finished
         later = [output for number in sorted(finished) for output in finished.pop(number)]
-        return atomically_nowait(self._batch.outputs.outlet.drain) + later
+        return atomically_nowait(self._batch.outputs.drain) + later
 
     async def aclose(self) -> None:
         self._scope.cancel()

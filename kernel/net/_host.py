@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import attrs
 
+from .._queue import Queue
 from ..stm import Tx
 from ._context import Caller, Context, Trail
 
@@ -30,16 +31,6 @@ Entry: TypeAlias = tuple[Any, Origin]
 Sends: TypeAlias = tuple[tuple[str, Any], ...]  # values by port, for one delivery
 
 
-class Inbox(Protocol):
-    """The queue at one input port. None of these retries."""
-
-    def size(self, tx: Tx) -> int: ...
-
-    def peek(self, tx: Tx) -> Entry | None: ...
-
-    def take(self, tx: Tx) -> Entry | None: ...
-
-
 class Host(Caller):
     """Where a stage works. This one has no wires; the engine's is a node of a running network."""
 
@@ -47,7 +38,7 @@ class Host(Caller):
 
     def __init__(self, context: Context, name: str, path: str) -> None:
         super().__init__(context, name, path)
-        self.inbox: dict[str, Inbox] = {}  # the input ports that are wired
+        self.inbox: dict[str, Queue] = {}  # of entries, at each input port that is wired
         self.state: Any = None  # the stage's own. It is replaced, never mutated, so it can be saved
         self.waits_for = ""  # for the report of a stuck run
 

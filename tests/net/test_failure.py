@@ -1,6 +1,6 @@
 import pytest
 import trio
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from trio.testing import MockClock
 
@@ -67,6 +67,7 @@ async def test_a_worker_that_was_cancelled_still_serves_an_earlier_input(autojum
 
 
 @given(st.lists(st.integers(0, 4), min_size=4, max_size=4), st.integers(0, 4), st.booleans())
+@example([0, 1, 0, 1], 2, True)  # a step is cancelled just after its blocked delivery is served
 def test_all_the_work_on_inputs_before_a_failure_is_output(delays, bad, bounded):
     network = Network()
     middle, last = network.add(worker(delays[0])), network.add(worker(delays[1]))

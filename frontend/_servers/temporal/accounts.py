@@ -85,7 +85,7 @@ class _Gathering(BatchIn):
 @asynccontextmanager
 async def gathering(batch: Batch, finder: AccountFinder) -> AsyncIterator[Batch]:
     """The same batch, which starts no input before `finder` has seen them all."""
-    inlet = _Gathering(batch.inlet._batch, batch.inlet._recorded)
+    inlet = _Gathering(batch.inlet.batch, batch.inlet.recorded)
     async with open_plain_nursery() as nursery:
         nursery.start_soon(inlet._pass_on, batch.inlet, finder)
         yield Batch(inlet, batch.outlet)

@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from ..._queue import Queue
 from ..._types import Json
 from ...door import Server, TurnWork
-from ...net import Entry, Function, Host, Inbox, Origin, Queued, Sends, Stepper, plan_of
+from ...net import Entry, Function, Host, Origin, Queued, Sends, Stepper, plan_of
 from ...stm import Tx
 from ._memory import read_memory, write_memory
 from ._tools import AnyTool, ProcessTool, list_tools
@@ -133,8 +134,8 @@ async def _send(port: str, value: Json) -> Sends:
 
 
 def _take_control_or_data(
-    host: Host, control: Inbox, data: Inbox | None, combines: bool, tx: Tx
-) -> Entry | None:
+    host: Host, control: Queue, data: Queue | None, combines: bool, tx: Tx
+) -> Any:
     """With `combines`, control and the message that it was sent with make one step."""
     if (first := control.peek(tx)) is None:
         return None if data is None or host.state.paused else data.take(tx)
@@ -153,7 +154,7 @@ def _take_control_or_data(
     return _Control(message), origin
 
 
-def _waits_behind(control: Origin, message: Origin, data: Inbox) -> bool:
+def _waits_behind(control: Origin, message: Origin, data: Queue) -> bool:
     """Control goes first, except that control sent with a message waits for that message's turn.
 
     Otherwise a backlog of messages would all get the setting that was sent with the last of them.

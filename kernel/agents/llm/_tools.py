@@ -233,9 +233,8 @@ class _Serving:
         inbox = self.host.inbox
         ports = [port for port in ("tool_in", "oitl_in") if port in inbox and inbox[port].size(tx)]
         tx.check(ports)
-        entry = inbox[ports[0]].take(tx)
-        assert entry is not None
-        return ports[0], *entry
+        answer, origin = inbox[ports[0]].take(tx)
+        return ports[0], answer, origin
 
     def accept(self, port: str, answer: dict[str, Json], origin: Origin) -> None:
         """An answer with an unknown id is another agent's, or that of a cancelled turn."""
