@@ -26,20 +26,22 @@ class Queue:
         "dropped",
         "name",
         "policy",
+        "storage",
         "writable",
     )
 
-    def __init__(self, policy: Policy, name: str) -> None:
+    def __init__(self, policy: Policy, name: str, storage: Policy | None = None) -> None:
         if not isinstance(policy, Policy):
             raise TypeError(f"expected a policy, such as Linear() or Bounded(8), not {policy!r}")
         self.policy, self.name = policy, name
+        self.storage = storage = storage or policy  # it keeps the values, and so gives their order
         self.capacity = policy._capacity
         self._mark = 0  # a size that a subclass wants to hear of, by `_crossed`
         # The contents are (the policy's storage, size, the closed ends). A commit runs only the
         # waiters that saw another object than it leaves. So with one object for empty, a message
         # runs one reader of any number.
         self._empty: tuple[Any, int, str] = (None, 0, "")
-        seeded = (policy._push(None, policy.seed), 1, "") if isinstance(policy, Latest) else None
+        seeded = (storage._push(None, policy.seed), 1, "") if isinstance(policy, Latest) else None
         self.contents = TVar(seeded or self._empty, name)
         # These exist only under the policies that need them. A blocked writer reads `writable`
         # alone, so the traffic of a full queue does not run it.
@@ -56,9 +58,9 @@ class Queue:
         items, size, closed = self.contents.get(tx)
         if closed:
             refuse_write(closed)
-        items = self.policy._push(items, value)  # before any change, as it may raise
+        items = self.storage._push(items, value)  # before any change, as it may raise
         if self.dropped is not None and size == self.capacity:
-            items = self.policy._pop(items)[1]
+            items = self.storage._pop(items)[1]
             if self._unread is None or self._unread.get(tx):
                 self.dropped.set(tx, self.dropped.get(tx) + 1)
             else:
@@ -74,7 +76,7 @@ class Queue:
         if not values:
             return
         items, size, _ = self.contents.get(tx)
-        items = self.policy._push_all(items, values)
+        items = self.storage._push_all(items, values)
         self.contents.set(tx, (items, size := size + len(values), ""))
         if self.capacity is not None and size >= self.capacity:
             self.set_writable(tx, False)
@@ -84,7 +86,7 @@ class Queue:
         items, size, closed = self.contents.get(tx)
         if not size:
             return _wait(tx, closed) if waits else None
-        value, items = self.policy._pop(items)
+        value, items = self.storage._pop(items)
         if self._unread is not None:
             self._unread.set(tx, False)
             return value
@@ -99,7 +101,7 @@ class Queue:
         items, size, closed = self.contents.get(tx)
         if not size:
             return _wait(tx, closed) if waits else None
-        return self.policy._pop(items)[0]
+        return self.storage._first(items)
 
     def size(self, tx: Tx) -> int:
         return self.contents.get(tx)[1]
@@ -107,7 +109,7 @@ class Queue:
     def values(self, tx: Tx) -> list[Any]:
         """Like `drain`, but it takes nothing."""
         items, size, _ = self.contents.get(tx)
-        return self.policy._values(items, size) if size else []
+        return self.storage._values(items, size) if size else []
 
     def drain(self, tx: Tx) -> list[Any]:
         values, closed = self.values(tx), self.contents.get(tx)[2]

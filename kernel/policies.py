@@ -39,6 +39,9 @@ class Policy:
         first, last = items
         return first[0], None if first is last else (first[1], last)
 
+    def _first(self, items: Any) -> Any:
+        return items[0][0]
+
     def _push_all(self, items: Any, values: Sequence[Any]) -> Any:
         cell = last = [values[-1], None]
         for value in values[-2::-1]:
@@ -156,6 +159,9 @@ class Priority(Policy):
     def _pop(self, items: Any) -> tuple[Any, Any]:
         value, tree = _without_least(items[0])
         return value, tree and (tree, items[1])
+
+    def _first(self, items: Any) -> Any:
+        return self._pop(items)[0]
 
     def _values(self, items: Any, size: int) -> list[Any]:
         popped = None, items

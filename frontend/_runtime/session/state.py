@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import attrs
@@ -67,7 +67,8 @@ class State:
     def _load(self, saved: _Instance, plan: Plan, graph: ir.Graph | None, prefix: str) -> Snapshot:
         """It takes from `saved` what it uses."""
         typed = {node.path: node for node in graph.nodes} if graph else {}
-        queues, unmatched = [], {}
+        queues: list[Iterable[Entry]] = []
+        unmatched: dict[tuple[int, int], Iterable[Entry]] = {}
         for index, queue in enumerate(plan.queues):
             entries = self._load_queue(saved, queue, typed.get(queue.port.node.path), prefix)
             if queue.is_matched:

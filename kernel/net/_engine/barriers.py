@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -16,7 +16,7 @@ from .._plan import Join, Plan
 from .queues import Activity, PortQueue
 
 # By the line of an input, and the index of a barrier's side in the plan.
-Unmatched: TypeAlias = dict[tuple[int, int], list[Entry]]
+Unmatched: TypeAlias = dict[tuple[int, int], Iterable[Entry]]
 _Groups: TypeAlias = dict[tuple[int, Join], list[PortQueue]]  # by line: a queue for each side
 
 _FEW = 64  # groups of queues that are not worth a sweep
@@ -164,7 +164,7 @@ class Matcher:
             self._context.notices.count(what, count)
 
     def save(self, tx: Tx) -> Unmatched:
-        return {(queue.line, index): queue.values(tx) for _, index, queue in self._held(tx)}
+        return {(queue.line, index): queue.save(tx) for _, index, queue in self._held(tx)}
 
     def restore(self, tx: Tx, saved: Unmatched) -> None:
         for (line, index), entries in saved.items():

@@ -43,7 +43,7 @@ class _Node(Protocol):
 class Snapshot:
     """All that a quiet instance holds."""
 
-    queues: list[list[Entry]]
+    queues: list[Iterable[Entry]]
     unmatched: Unmatched
     states: list[Any]
     stuck: list[str]
@@ -88,7 +88,7 @@ class Instance(Activity):
     )
 
     def __init__(self, plan: Plan, context: Context, *, private: bool) -> None:
-        super().__init__(context.prefix)
+        super().__init__(context.prefix, private)
         self.plan = plan
         self.context = context
         self.private = private
@@ -120,7 +120,7 @@ class Instance(Activity):
 
     def save(self, tx: Tx, trail: Trail) -> Snapshot:
         stuck = list(self.stuck(tx))  # first, as it sweeps
-        queues = [queue.values(tx) for queue in self.queues]
+        queues = [queue.save(tx) for queue in self.queues]
         unmatched = {} if self.matcher is None else self.matcher.save(tx)
         lone = {} if self.matcher is None else self.matcher.lone.get(tx)
         states = [node.state for node in self.nodes]

@@ -6,10 +6,14 @@ that it can do nothing. So the count is zero only when nothing can move.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any, Final, TypeAlias, TypeVar
+
+import attrs
 
 from ..._queue import Queue
 from ...errors import RunError, Suspended
+from ...policies import Policy
 from ...stm import TVar, Tx, _simulated
 from .._host import START, Entry, Origin
 from .._plan import QueuePlan
@@ -29,6 +33,40 @@ WAITING: Final = "waiting"  # in the middle of a step, for room in a queue or fo
 STOPPED: Final = "stopped"  # in the middle of a step, as the run is suspended
 
 
+class _Forking(Policy):
+    """Storage that nothing mutates, so that many instances can go on from one snapshot of it.
+
+    It is a front, oldest first and never empty, and a back, newest first. Each is (value, rest).
+    """
+
+    def _push(self, items: Any, value: Any) -> Any:
+        return ((value, None), None) if items is None else (items[0], (value, items[1]))
+
+    def _pop(self, items: Any) -> tuple[Any, Any]:
+        (value, front), back = items
+        if front is None:
+            while back is not None:
+                front, back = (back[0], front), back[1]
+        return value, front and (front, back)
+
+    def _values(self, items: Any, size: int) -> list[Any]:
+        popped = None, items
+        return [(popped := self._pop(popped[1]))[0] for _ in range(size)]
+
+
+_FORKING = _Forking()
+
+
+@attrs.frozen(eq=False, repr=False)
+class _Saved:
+    """A private queue's entries. To copy them for each value would make a backlog quadratic."""
+
+    contents: tuple[Any, int, str]
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(_FORKING._values(*self.contents[:2]))
+
+
 class Activity:
     __slots__ = (
         "_busy",
@@ -39,9 +77,11 @@ class Activity:
         "is_ending",
         "prefix",
         "quiet",
+        "storage",
     )
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, private: bool) -> None:
+        self.storage = _FORKING if private else None
         self.prefix = prefix if _simulated() else ""  # of names, which only a simulation shows
         # Waiters read `quiet`, not `_busy`, which changes with most commits.
         self._busy = self.variable(0, "busy nodes")
@@ -91,7 +131,7 @@ class PortQueue(Queue):
     __slots__ = ("_activity", "_is_tracked", "gives_line", "line", "sampler")
 
     def __init__(self, activity: Activity, plan: QueuePlan, line: int = START) -> None:
-        super().__init__(plan.kept_by, activity.prefix + plan.name)
+        super().__init__(plan.kept_by, activity.prefix + plan.name, activity.storage)
         self.line = line  # at a side that is paired by input, of the input whose values it holds
         self.gives_line = plan.gives_line
         self.sampler = plan.join if plan.join is not None and plan.join.samples else None
@@ -106,9 +146,20 @@ class PortQueue(Queue):
         if enters:
             entry[1].reached.append(self)
 
-    def restore(self, tx: Tx, entries: list[Entry]) -> None:
-        for entry in entries:
-            self.write(tx, entry, False)
+    def save(self, tx: Tx) -> Iterable[Entry]:
+        is_shared = self.storage is _FORKING and self.size(tx)
+        return _Saved(self.contents.get(tx)) if is_shared else self.values(tx)
+
+    def restore(self, tx: Tx, entries: Iterable[Entry]) -> None:
+        if not (isinstance(entries, _Saved) and self.storage is _FORKING):
+            for entry in entries:
+                self.write(tx, entry, False)
+            return
+        self.contents.set(tx, entries.contents)
+        if self.capacity is not None and self.size(tx) >= self.capacity:
+            self.set_writable(tx, False)
+        if 0 < self._mark <= self.size(tx):
+            self._crossed(tx, 1)
 
     def discard(self, tx: Tx) -> int:
         """Give up a queue that nothing will write to again. Returns how many values it held."""
