@@ -184,9 +184,9 @@ def test_a_misspelt_form_in_a_script_is_pointed_out(program):
     assert result.err.count("did you mean") == result.err.count('"$repeat"?') == 1
 
 
-def test_a_stage_that_awaits_asyncio_is_told_the_remedy(program):
+def test_a_stage_that_awaits_asyncio_under_trio_is_told_the_remedy(program):
     program('let main : !int -> !int = python { call: "asyncio:sleep" }')
-    assert "run under trio" in plumb("run", "p.plumb", stdin="1\n").err
+    assert "give --loop asyncio" in plumb("run", "p.plumb", "--loop", "trio", stdin="1\n").err
 
 
 def test_the_version_is_the_distributions():
