@@ -27,14 +27,12 @@ if TYPE_CHECKING:
     from .check.scope import Definition, Scope
     from .check.settings import SETTINGS
     from .check.types import BUILT_IN_TYPES
-    from .choices import Choices, Written
     from .expressions import Context
+    from .expressions.infer import Typing
     from .expressions.names import Named
     from .expressions.narrow import fields_of
-    from .expressions.operations import FUNCTIONS, item_type
-    from .expressions.runtime import equal
-    from .expressions.typed_tree import Typing
-    from .files import Files, decode_source
+    from .expressions.operations import FUNCTIONS, equal, item_type
+    from .files import Choices, Files, Written, decode_source
     from .modules import read_program
     from .phases import compile_graph, examine
     from .ports import SIDE_PORTS

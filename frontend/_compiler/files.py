@@ -1,4 +1,4 @@
-"""The files that a program is made of: its source, its modules and its prompts."""
+"""What a program is made of: its source, modules and prompts, and the user's choices."""
 
 from __future__ import annotations
 
@@ -9,12 +9,26 @@ from typing import Any
 
 import attrs
 
+from kernel._types import Json
 from kernel.errors import SettingsError
 
-from .choices import Choices
 from .diagnostics import Source, Span, error
 from .editions import EDITION
 from .syntax.limits import SOURCE_BYTES, too_long
+
+
+class Written(str):
+    """A value from a command line: the type of its constant says how to read it."""
+
+    __slots__ = ()
+
+
+@attrs.frozen
+class Choices:
+    """What a user decides about a program from outside its source."""
+
+    main: str = "main"
+    set: Mapping[str, Json] = attrs.Factory(dict)  # values for constants
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -25,8 +25,8 @@ _COMMANDS = {
     "replay": "._journals",
     "answer": "._journals",
     "show": "._journals",
-    "worker": "._worker",
-    "mcp": "._mcp",
+    "worker": "._serve",
+    "mcp": "._serve",
     "lsp": "._sources",
 }
 

@@ -18,7 +18,18 @@ from .file import (
     with_files,
 )
 from .file_sources import LOCAL, NO_STRINGS, BadFile, Opener, from_bytes, from_path, to_url
-from .fit import difference, fits, meet, opened, overlaps, projection, values_of
+from .fit import (
+    difference,
+    fits,
+    infer,
+    meet,
+    opened,
+    overlaps,
+    projection,
+    substitute,
+    values_of,
+    variables,
+)
 from .generate import make_value
 from .model import (
     BOOL,
@@ -76,4 +87,3 @@ from .size import (
     tally,
     within_limits,
 )
-from .variables import infer, substitute, variables

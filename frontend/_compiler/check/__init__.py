@@ -6,8 +6,8 @@ import attrs
 
 from kernel.errors import SettingsError
 
-from ..choices import Choices
 from ..diagnostics import CompileError, did_you_mean
+from ..files import Choices
 from ..ir import Graph
 from ..syntax import tree
 from .bodies import check_body

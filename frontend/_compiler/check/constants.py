@@ -24,9 +24,9 @@ from kernel._types import (
 )
 from kernel.errors import SettingsError
 
-from ..choices import Written
 from ..diagnostics import Span, error
 from ..expressions import UNKNOWN, Constant, compile_constant
+from ..files import Written
 from ..syntax import tree
 from ..syntax.limits import SOURCE_BYTES
 from .order import dependency_order

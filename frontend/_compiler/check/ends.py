@@ -11,7 +11,7 @@ import attrs
 from kernel._types import NEVER, Record, Type, fits, holds_files, projection, shapes, show
 
 from ..diagnostics import Span
-from ..expressions.runtime import to_json
+from ..expressions.operations import to_json
 from ..ports import CONTROL, CONTROL_IN
 from .report import Report, listing
 from .scope import misplaced_latest

@@ -15,7 +15,7 @@ from ..diagnostics import Diagnostic, error
 from ..syntax import tree
 from .constants import FAILURES, check_patterns, known, with_constants
 from .emit import function_of
-from .infer import Inference
+from .infer import Inference, Typing
 from .names import (
     UNKNOWN,
     Constant,
@@ -29,7 +29,6 @@ from .names import (
     spelling,
 )
 from .narrow import THIS, Scope
-from .typed_tree import Typing
 
 
 @attrs.frozen(eq=False, repr=False)

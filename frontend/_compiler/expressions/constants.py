@@ -23,10 +23,10 @@ from kernel._types import (
 from ..diagnostics import Diagnostic
 from ..syntax import tree
 from .emit import function_of
+from .infer import Typing
 from .names import has_value
 from .narrow import without
 from .patterns import TooHard, compiled
-from .typed_tree import Typing
 
 FAILURES = (ArithmeticError, IndexError)  # all that a checked expression can raise
 

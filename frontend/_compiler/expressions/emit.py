@@ -29,11 +29,10 @@ from kernel._types import (
 )
 
 from ..syntax import tree
-from . import runtime
+from .infer import Typing
 from .names import place_of
 from .narrow import THIS, fields_of
-from .operations import ANY_LIST, confusable
-from .typed_tree import Typing
+from .operations import ANY_LIST, confusable, equal, interpolate, item_at
 
 _Make: TypeAlias = Callable[[list[ast.expr]], ast.expr]
 
@@ -60,7 +59,7 @@ class _Emitter:
                 pieces = [
                     ast.Constant(p) if isinstance(p, str) else self.emit(p) for p in expr.parts
                 ]
-                return self._call(runtime.interpolate, *pieces)
+                return self._call(interpolate, *pieces)
             case tree.This():
                 return _variable(THIS)
             case tree.Variable(name=name) if expr not in self.typing.owners:
@@ -127,7 +126,7 @@ class _Emitter:
             return self._call(dict.get, target, index)
         if isinstance(type, Tuple) and isinstance(expr.index, tree.Literal):
             return ast.Subscript(target, index, ast.Load())
-        return self._call(runtime.item_at, target, index)
+        return self._call(item_at, target, index)
 
     def _whole(self, make: _Make, parts: Sequence[tree.Expr]) -> ast.expr:
         codes, types = list(map(self.emit, parts)), [self.typing.types[part] for part in parts]
@@ -153,10 +152,10 @@ class _Emitter:
 
     def _equality(self, expr: tree.Binary) -> ast.expr:
         left, right = self.emit(expr.left), self.emit(expr.right)
-        equal: ast.expr = ast.Compare(left, [ast.Eq()], [right])
+        same: ast.expr = ast.Compare(left, [ast.Eq()], [right])
         if confusable(self.typing.types[expr.left], self.typing.types[expr.right]):
-            equal = self._call(runtime.equal, left, right)
-        return equal if expr.operator == "=" else ast.UnaryOp(ast.Not(), equal)
+            same = self._call(equal, left, right)
+        return same if expr.operator == "=" else ast.UnaryOp(ast.Not(), same)
 
     def _apply(self, expr: tree.Expr, operands: Sequence[tree.Expr]) -> ast.expr:
         meaning, codes = self.typing.meanings[expr], list(map(self.emit, operands))

@@ -16,7 +16,7 @@ from kernel._types import Condition, Json, Pins, Type, nesting, show
 from ..expressions import Context, TypeTest, compile_filter, spelling
 from ..expressions.constants import FAILURES
 from ..expressions.names import Named, has_value
-from ..expressions.runtime import to_json
+from ..expressions.operations import to_json
 from ..syntax import tree
 from .terms import Origin, Reader, Slot
 

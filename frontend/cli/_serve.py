@@ -1,4 +1,4 @@
-"""`plumb mcp`."""
+"""The commands that run programs for others: a Temporal worker, and an MCP server."""
 
 from __future__ import annotations
 
@@ -14,18 +14,76 @@ from kernel._util import in_own_thread
 from kernel.errors import RunError, SettingsError
 
 from .._compiler import Files
-from .._runtime import Compiled, Options, RunSettings, open_doors
+from .._loops import Library
+from .._runtime import Compiled, Options, RunSettings, TemporalTarget, open_doors
 from . import _run
-from ._options import choice_options
+from ._options import choice_options, loop_option, temporal_options
 from ._report import interruptible, say_warnings
 from ._stdio import OutputClosed, Stdout, say
 
-_FLAGS = (
+_MCP_FLAGS = (
     "provider model endpoint script cache max_calls max_tokens max_cost prices max_in_flight loop"
 )
+_COUNT = click.IntRange(min=1)
 
 
-@click.command(params=[flag for flag in _run.run.params if flag.name in _FLAGS.split()])
+@click.command()
+@click.option("--temporal", metavar="ADDRESS", required=True, help="The server, as HOST:PORT.")
+@temporal_options
+@click.option("--slots", metavar="N", type=_COUNT, default=8, help="Inputs at once. Default: 8.")
+@click.option(
+    "--max-in-flight",
+    metavar="N",
+    type=_COUNT,
+    default=16,
+    help="The most requests open at one endpoint. Default: 16.",
+)
+@click.option(
+    "--allow-endpoint",
+    metavar="URL",
+    multiple=True,
+    help="A model server that jobs may use. As the submitter's --endpoint, it gets this worker's "
+    "key. As an agent's `endpoint`, it gets only what `api_key_env` names.",
+)
+@click.option(
+    "--allow-python", metavar="MODULE:FUNCTION", multiple=True, help="A function for Python stages."
+)
+@click.option(
+    "--allow-mcp", metavar="COMMAND", multiple=True, help="An MCP server's command line, or URL."
+)
+@click.option(
+    "--allow-env", metavar="NAME", multiple=True, help="A variable that a job may name, for a key."
+)
+@loop_option
+def worker(
+    temporal: str,
+    namespace: str | None,
+    task_queue: str | None,
+    slots: int,
+    max_in_flight: int,
+    allow_endpoint: tuple[str, ...],
+    allow_python: tuple[str, ...],
+    allow_mcp: tuple[str, ...],
+    allow_env: tuple[str, ...],
+    loop: Library | None,
+) -> None:
+    """Run the inputs that `plumb run --each --temporal` submits.
+
+    Each --allow flag can be given many times.
+    """
+    from .._servers.temporal import Permits, serve
+
+    target = TemporalTarget(temporal, namespace, task_queue)
+    permits = Permits.of(allow_python, allow_mcp, allow_endpoint, allow_env, loop or "asyncio")
+
+    async def run() -> None:
+        with interruptible():
+            await serve(target, permits, slots, max_in_flight, lambda: say("Waiting for inputs."))
+
+    trio.run(run)
+
+
+@click.command(params=[flag for flag in _run.run.params if flag.name in _MCP_FLAGS.split()])
 @click.argument("paths", metavar="PROGRAM...", nargs=-1)
 @choice_options
 def mcp(paths: tuple[str, ...], files: Files, **options: Unpack[Options]) -> None:
