@@ -24,6 +24,11 @@ let main:!int->!json=plumb(i,o){i;a;filter(.<=most);map({n:.,is_small:. is Small
 """
 
 
+@pytest.fixture(autouse=True)
+def _in_a_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 async def test_conversations_in_one_file_share_nothing():
     for chat, turns in [("ada", 2), ("bob", 1)]:
         async with open_store("chats", "create", chat) as store:
@@ -47,6 +52,7 @@ def obey_modes():
 def test_a_store_in_a_read_only_folder_is_read(name, tmp_path):
     unpack(name)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert tmp_path / STORE in before
     for path in before:
         path.chmod(0o444)
     tmp_path.chmod(0o555)
