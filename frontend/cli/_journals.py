@@ -73,7 +73,7 @@ def answer(
     elif value is None:
         raise click.UsageError("give the answer after the question's ID")
     else:
-        answer(click.format_filename(id), click.format_filename(value))
+        put(click.format_filename(id), click.format_filename(value))
         say(f"Question {id} is answered. Repeat the `plumb run` command to go on.")
 
 
