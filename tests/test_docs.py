@@ -32,7 +32,7 @@ from opentelemetry import trace
 from opentelemetry.util._once import Once
 
 import frontend
-from tests.cli.harness import plumb
+from tests.frontend.cli.harness import plumb
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -8,7 +8,7 @@ import trio.testing
 
 import frontend
 from kernel import sim
-from tests.cli.harness import plumb
+from tests.frontend.cli.harness import plumb
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -75,7 +75,7 @@ def run_example(tmp_path, monkeypatch):
 
 
 def test_every_example_is_in_the_table():
-    served = {"support"}  # tests/embedding/test_support.py runs it
+    served = {"support"}  # tests/frontend/api/embedding/test_support.py runs it
     assert {path.parent.name for path in EXAMPLES.glob("*/*.plumb")} == EXPECTED.keys() | served
 
 

@@ -5,7 +5,7 @@ import json
 
 import attrs
 
-from tests.journal.released.cases import NEVER, REFUSED
+from tests.kernel.journal.released.cases import NEVER, REFUSED
 
 STORE = "store.db"
 MOCK = "$mock"  # in a command, stands for the URL of a model server

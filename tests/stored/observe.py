@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 import frontend
-from tests.cli.harness import plumb
+from tests.frontend.cli.harness import plumb
 from tests.stored.cases import MOCK, QUESTION, STORE
 from tests.support.server import Say, Server
 

@@ -16,12 +16,12 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import frontend
-from tests.cli.harness import spawn
+from tests.frontend.cli.harness import spawn
+from tests.frontend.servers.temporal.conftest import Cluster
 from tests.stored import batches, histories
 from tests.stored.cases import CACHES, JOURNALS, SESSIONS, STORE
 from tests.stored.observe import DATA, PARTS, go_on, model_server, read, take, unpack, write
 from tests.support.cluster import temporal_server
-from tests.temporal.conftest import Cluster
 
 RELEASE = "913a5b0"
 REPEATS = 3  # that must agree on how a store goes on

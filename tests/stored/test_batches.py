@@ -6,11 +6,11 @@ import json
 
 import pytest
 
-from tests.cli.harness import plumb
+from tests.frontend.cli.harness import plumb
+from tests.frontend.servers.temporal.conftest import Cluster, _in_a_fresh_folder, address
 from tests.stored.batches import ASK, BATCHES, CANCELLED, FILES, QUEUE, TWO, said, working
 from tests.stored.histories import restore
 from tests.stored.observe import write
-from tests.temporal.conftest import Cluster, _in_a_fresh_folder, address
 
 __all__ = ["_in_a_fresh_folder", "address"]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import frontend
-from tests.cli.harness import plumb
+from tests.frontend.cli.harness import plumb
 from tests.stored.cases import CACHES, JOURNALS, SESSIONS, STORE, echoing
 from tests.stored.observe import go_on, noted, read, take, unpack, write
 

@@ -97,7 +97,7 @@ const examples = fs
   .readdirSync(path.join(ROOT, "examples"), { recursive: true })
   .filter((name) => name.endsWith(".plumb"))
   .map((name) => path.join("examples", name));
-const script = [path.join(__dirname, "words.py"), "tests/format/styled.plumb", ...examples];
+const script = [path.join(__dirname, "words.py"), "tests/frontend/tools/format/styled.plumb", ...examples];
 const compiled = JSON.parse(execFileSync(process.env.PYTHON ?? "python3", script, { cwd: ROOT }));
 
 for (const [file, words] of Object.entries(compiled)) {

@@ -1,3 +1,0 @@
-from tests.cli.conftest import program
-
-__all__ = ["program"]

@@ -1,0 +1,173 @@
+"""Tools from processes and from the wiring, and the operator."""
+
+import pytest
+
+from kernel.errors import BudgetSpent, Stuck
+from tests.frontend.runtime.stages.playing import ECHO, after, fail, play, use
+
+HELPED = """
+let helper : !int -> !int = agent { ... }
+let p : !int -> !int = plumb(i, o) { i ; %s ; o }
+let t : int -> int = tool { process: p }
+let main : !string -> !string = agent { tools: [t], max_tool_calls: 3 }
+"""
+WIRED = """
+let t : {n: int} -> int = tool { description: "Wired." }
+let relay : !{id: string, input: json} -> !{id: string, input: json} = agent { ... }
+let a : !string -> !string = agent { tools: [t] }
+let main : !string -> !string = plumb(i, o) { i ; a ; o   a@tool_out ; %s ; a@tool_in }
+"""
+
+
+def results(run, agent="main"):
+    assert run.error is None
+    return run.calls(agent, "tool_results")[-1]
+
+
+def test_the_calls_of_one_reply_run_at_once_each_in_a_fresh_instance():
+    script = {"main": [use(("t", 1), ("t", 2), ("t", 3)), "done"], "helper": [after(5)]}
+    run = play(HELPED % "helper", ["x"], script)
+    assert (results(run), run.seconds) == ([1, 2, 3], 5)
+    assert run.calls("helper", "history") == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("stages", "call", "words"),
+    [
+        ("id", ("t", "one"), "do not fit"),
+        ("id", ("nope", 1), "unknown tool"),
+        ("map(1 % .)", ("t", 0), "<source>:3"),
+        ("helper", ("t", 1), "refused"),
+        ("filter(. > 1)", ("t", 1), "0 results"),
+        ("copy ; merge", ("t", 1), "2 results"),
+        ("(id ⊗ filter(. > 1)) ; barrier ; map(0)", ("t", 1), "stuck"),
+    ],
+)
+def test_what_goes_wrong_in_a_call_goes_back_to_the_model(stages, call, words):
+    script = {"main": [use(call), "done"], "helper": [fail("refused")]}
+    (result,) = results(play(HELPED % stages, ["x"], script))
+    assert words in result
+
+
+def test_a_failed_call_leaves_the_others_of_its_reply_running():
+    script = {"main": [use(("t", 0), ("t", 2)), "done"], "helper": [after(1)]}
+    assert results(play(HELPED % "map(5 % .) ; helper", ["x"], script))[1] == 1
+
+
+def test_a_tool_sees_and_gives_only_the_fields_of_its_type():
+    source = """
+    let p : !json -> !{seen: json, secret: int} = map({seen: ., secret: 1})
+    let t : {n: int} -> {seen: json} = tool { process: p }
+    let main : !string -> !string = agent { tools: [t] }"""
+    run = play(source, ["x"], {"main": [use(("t", {"n": 1.0, "extra": 2})), "done"]})
+    assert results(run) == [{"seen": {"n": 1}}]
+
+
+def test_max_tool_calls_counts_for_each_input():
+    turn = [use(("t", 1), ("t", 2)), use(("t", 3)), "done"]
+    run = play(HELPED % "id", ["x", "y", "z"], {"main": [*turn, *turn, *turn[:2], use(("t", 4))]})
+    assert (run.outputs, run.error.reason) == (["done", "done"], "limit")
+    assert "max_tool_calls" in str(run.error)
+    assert run.calls("main", "history") == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+
+
+def test_the_budget_does_not_go_back_to_the_model():
+    script = {"main": [use(("t", 1), ("t", 2)), "done"], "helper": ECHO}
+    run = play(HELPED % "helper", ["x"], script, max_calls=2)
+    assert (type(run.error), run.calls(None, "agent")) == (BudgetSpent, ["main", "helper"])
+
+
+def test_wired_answers_are_matched_by_id_in_any_order():
+    wiring = """(filter(to_json(input) = "{\\"n\\":1}") ; relay ; map({id, content: 10})
+      ⊗ filter(to_json(input) != "{\\"n\\":1}") ; map({id, content: 20})) ; merge"""
+    script = {"a": [use(("t", {"n": 1}), ("t", {"n": 2})), "done"], "relay": [after(1)]}
+    assert results(play(WIRED % wiring, ["x"], script), "a") == [10, 20]
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [('content: "broken", is_error: true', "broken"), ('content: "ten"', "does not fit")],
+)
+def test_a_wired_error_or_misfit_goes_back_to_the_model(answer, words):
+    script = {"a": [use(("t", {"n": 1})), "done"]}
+    assert words in results(play(WIRED % f"map({{id, {answer}}})", ["x"], script), "a")[0]
+
+
+def test_a_second_answer_to_a_call_is_not_taken_for_the_next_call():
+    wiring = "(map({id, content: 1}) ⊗ relay ; map({id, content: 2})) ; merge"
+    call = use(("t", {"n": 1}))
+    script = {"a": [call, after(5, call), "done"], "relay": [{"$repeat": after(1)}]}
+    assert play(WIRED % wiring, ["x"], script).calls("a", "tool_results") == [[], [1], [1]]
+
+
+@pytest.mark.parametrize(
+    "wiring", ['filter(name = "other") ; map({id, content: 1})', 'map({id: "other", content: 1})']
+)
+def test_an_agent_whose_answer_cannot_come_is_stuck(wiring):
+    run = play(WIRED % wiring, ["x", "y"], {"a": [use(("t", {"n": 1}))]})
+    assert isinstance(run.error, Stuck)
+    assert "<source>:4" in str(run.error)
+    assert "tool_in, with 2 values" in str(run.error)
+
+
+@pytest.mark.parametrize(
+    "wiring",
+    ["buffer(single)", "buffer(single) ; relay ; buffer(single)"],
+    ids=["fused", "relayed"],
+)
+def test_the_calls_of_one_reply_pass_a_bounded_buffer(wiring):
+    script = {"a": [use(*[("t", {"n": n}) for n in range(6)]), "done"]}
+    script["relay"] = [{"$repeat": "$echo"}]
+    run = play(WIRED % f"{wiring} ; map({{id, content: 7}})", ["x"], script)
+    assert results(run, "a") == [7] * 6
+
+
+def test_two_agents_can_share_the_wiring_of_a_tool():
+    source = """
+    let t : int -> int = tool { description: "Wired." }
+    let a : !string -> !string = agent { tools: [t] }
+    let b : !string -> !string = agent { tools: [t] }
+    let main : !string -> !(string, string) = plumb(i, o) {
+      i ; (a ⊗ b) ; barrier ; o
+      (a@tool_out ⊗ b@tool_out) ; merge ; map({id, content: input}) ; (a@tool_in ⊗ b@tool_in)
+    }"""
+    run = play(source, ["x"], {"a": [use(("t", 1)), "A"], "b": [after(1, use(("t", 2))), "B"]})
+    assert (results(run, "a"), results(run, "b")) == ([1], [2])
+
+
+def test_a_person_can_be_wired_in_as_the_operator_beside_a_tool():
+    source = """
+    let person : !{question: string} -> !string = human { prompt: "Answer." }
+    let same : !int -> !int = id
+    let t : int -> int = tool { process: same }
+    let a : !string -> !string = agent { operator: true, tools: [t] }
+    let main : !string -> !string = plumb(i, o) {
+      i ; a ; o
+      a@oitl_out ; with(answer: person) ; a@oitl_in
+    }"""
+    calls = ("ask_operator", {"question": "Who?"}), ("t", 1), ("ask_operator", {})
+    run = play(source, ["x"], {"a": [use(*calls), "done"], "person": ["Ada"]})
+    assert results(run, "a")[:2] == ["Ada", 1]
+    assert "question" in results(run, "a")[2]
+
+
+def test_an_agent_has_no_operator_unless_it_asks_for_one():
+    script = {"main": [use(("ask_operator", {"question": "Who?"})), "done"]}
+    assert "unknown tool" in results(play(HELPED % "id", ["x"], script))[0]
+
+
+def test_control_waits_for_the_end_of_a_tool_loop():
+    source = """
+    let helper : !int -> !int = agent { ... }
+    let t : int -> int = tool { process: helper }
+    let a : !string -> !string = agent { tools: [t] }
+    let main : !string -> !json = plumb(i, o) {
+      i ; a
+      a@telemetry ; filter(not last) ; map({set_temp: 0.5, get_memory: true}) ; a@ctrl_in
+      a@ctrl_out.memory ; o
+    }"""
+    run = play(source, ["x", "y"], {"a": [use(("t", 1)), "one", "two"], "helper": [after(1)]})
+    assert run.values == [
+        [{"role": "user", "content": "x"}, {"role": "assistant", "content": "one"}]
+    ]
+    assert run.calls("a", "temperature") == [None, None, 0.5]

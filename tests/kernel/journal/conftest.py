@@ -1,0 +1,3 @@
+from tests.frontend.cli.conftest import program
+
+__all__ = ["program"]
