@@ -48,5 +48,7 @@ if TYPE_CHECKING:
         Lexeme,
         lexeme,
     )
+    from .values.solve import MOST_PARTS, Aim, Solver, both, distinct, neighbours, pins_of
+    from .values.terms import Constant, Origin, Reader, Shape, Slot, Term, part, parts_in
 else:  # `import frontend` needs only the diagnostics.
     __getattr__, __dir__ = late_names(__name__)

@@ -10,8 +10,7 @@ import attrs
 
 from kernel._types import Json, Record, Union, shapes, union
 
-from ..._compiler import ir, tree
-from ..._compiler.values.solve import Aim
+from ..._compiler import Aim, ir, tree
 from ..._runtime import Compiled
 from .author import Improviser
 from .shrink import shrink

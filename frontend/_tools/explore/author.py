@@ -12,8 +12,7 @@ from kernel._types import STRING, Json, Misfit, make_value
 from kernel.door import ModelCall, Question, Site
 from kernel.errors import Reason
 
-from ..._compiler.values.solve import Aim, pins_of
-from ..._compiler.values.terms import Origin, Slot
+from ..._compiler import Aim, Origin, Slot, pins_of
 from .survey import Survey
 from .trial import Line
 

@@ -20,9 +20,24 @@ from kernel._types import (
 )
 from kernel.errors import Reason, SettingsError
 
-from ..._compiler import ir, private_graphs
-from ..._compiler.values.solve import MOST_PARTS, Aim, Solver, both, distinct, neighbours
-from ..._compiler.values.terms import Constant, Origin, Reader, Shape, Slot, Term, part, parts_in
+from ..._compiler import (
+    MOST_PARTS,
+    Aim,
+    Constant,
+    Origin,
+    Reader,
+    Shape,
+    Slot,
+    Solver,
+    Term,
+    both,
+    distinct,
+    ir,
+    neighbours,
+    part,
+    parts_in,
+    private_graphs,
+)
 
 _MOST_PER_WIRE = 12  # this limit also ends the survey of a loop
 _MOST_GUARDS = 6
