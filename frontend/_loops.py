@@ -27,7 +27,7 @@ from trio.lowlevel import TrioToken
 
 from kernel._doors import may_be_ctrl_c
 from kernel._grace import Grace
-from kernel._threads import current_run
+from kernel.stm import current_run
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task

@@ -28,7 +28,8 @@ from trio.lowlevel import (
 )
 
 from . import _misuse
-from ._threads import ThreadState, current_run, goes_on, local, now, publishing, unowned
+from ._threads import ThreadState, goes_on, local, now, publishing, unowned
+from ._threads import current_run as current_run
 from ._waiters import PENDING, Waiter, oldest_stale
 
 __all__ = ["TVar", "Timer", "Tx", "after", "atomically", "atomically_nowait"]
@@ -43,7 +44,7 @@ class _Retry(BaseException):
     """Not an `Exception`, so that a transaction's own handlers let it through."""
 
 
-def _simulated() -> bool:
+def in_simulation() -> bool:
     return local.state.hook is not None
 
 

@@ -19,8 +19,8 @@ import attrs
 import trio
 from trio.lowlevel import TrioToken
 
-from kernel._threads import current_run
 from kernel._util import in_own_thread, open_plain_nursery
+from kernel.stm import current_run
 
 from .._loops import (
     Home,

@@ -20,7 +20,7 @@ from kernel._events import Audience, Event
 from kernel.agents import AsyncAgent
 from kernel.errors import SettingsError
 from kernel.net import Progress
-from kernel.stm import _simulated
+from kernel.stm import in_simulation
 
 from .._compiler import Choices, Diagnostic, Files
 from .._loops import Work
@@ -228,7 +228,7 @@ async def _open_chat(
 
 
 def _simulated_if_seeded(run: Work[T], settings: RunSettings) -> Work[T]:
-    if settings.seed is None or _simulated():
+    if settings.seed is None or in_simulation():
         return run
     return partial(simulate_from_trio, run, settings.seed)
 

@@ -20,11 +20,10 @@ import trio
 
 from kernel._doors import Budget, Watch, open_door
 from kernel._events import Audience
-from kernel.agents import AsyncAgent
-from kernel.agents._log import body_of
+from kernel.agents import AsyncAgent, body_of
 from kernel.errors import SettingsError
 from kernel.net import Carry, Notices, Plan, Progress
-from kernel.stm import _simulated
+from kernel.stm import in_simulation
 
 from .compiled import Compiled
 from .running import Runner, Running, no_progress, through_cache
@@ -116,7 +115,7 @@ def open_cache(settings: RunSettings) -> Iterator[RunSettings]:
 def open_doors(
     settings: RunSettings, watch: Watch | None = None, has_servers: bool = True
 ) -> AbstractAsyncContextManager[Budget]:
-    if settings.seed is not None and not _simulated():
+    if settings.seed is not None and not in_simulation():
         raise SettingsError("an open run can take a seed only inside kernel.sim.simulate")
     return open_door(
         script=settings.replies,
@@ -130,5 +129,5 @@ def open_doors(
         span_content=settings.span_content,
         watch=watch,
         _has_servers=has_servers,
-        _shares=not _simulated(),
+        _shares=not in_simulation(),
     )

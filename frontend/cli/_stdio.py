@@ -15,7 +15,7 @@ import attrs
 
 from kernel._util import in_own_thread, inert
 from kernel.errors import InputError, RunError, SettingsError
-from kernel.stm import _simulated
+from kernel.stm import in_simulation
 
 _CHUNK = 1 << 18  # each costs two hand-overs to a thread
 
@@ -26,7 +26,7 @@ class OutputClosed(Exception):
 
 async def read_stdin() -> bytes:
     """Whatever has arrived, as soon as anything has; `b""` at the end."""
-    return _read() if _simulated() else await in_own_thread(_read, abandon_on_cancel=True)
+    return _read() if in_simulation() else await in_own_thread(_read, abandon_on_cancel=True)
 
 
 def _read() -> bytes:

@@ -19,7 +19,7 @@ from .._types import JSON, Json, Misfit, checker
 from .._util import in_own_thread, leaves, open_plain_nursery
 from ..door import ListTools, Server, ServerCall, Tool, ToolResult
 from ..errors import Reason, RunError, SettingsError
-from ..stm import _simulated
+from ..stm import in_simulation
 from .mcp_results import content_of, hidden
 
 _START_SECONDS = 60
@@ -129,7 +129,7 @@ class Servers:
     @asynccontextmanager
     async def _connected(self, server: Server, timeout: float) -> AsyncIterator[_Connection]:
         """A connection that has been forgotten stays open until its last user leaves."""
-        if _simulated():
+        if in_simulation():
             raise SettingsError(f"{_label(server)} cannot be simulated: leave out --seed")
         connection = self._connections.get(server)
         if connection is None or (server.url and connection.fault):

@@ -26,7 +26,7 @@ from ..door import (
     subscribe,
 )
 from ..errors import SettingsError
-from ..stm import _simulated
+from ..stm import in_simulation
 from .budget import Budget
 from .mcp import Servers, open_servers
 from .output_file import open_output
@@ -84,7 +84,7 @@ async def open_door(
             door: Door = Outside(replies, seed, providers, servers)
             if file is not None:
                 subscribe(Trace(file), door)
-            if "opentelemetry.trace" in sys.modules and not _simulated():  # never load it first
+            if "opentelemetry.trace" in sys.modules and not in_simulation():  # never load it first
                 from .spans import spans_if_set_up
 
                 if spans := spans_if_set_up(span_content):

@@ -20,7 +20,7 @@ from .._types import BOOL, STRING, Json, Type, checker, show
 from .._util import inert, per_loop
 from ..door import Question, Site
 from ..errors import InputError, OperatorNeeded
-from ..stm import _simulated
+from ..stm import in_simulation
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ def _open() -> _Tty:
     if _unattended.get():
         why = "a server has no terminal to ask at: answer from a --script, or use `plumb run`"
         raise OperatorNeeded(f"stuck with 1 question, and {why}")
-    if _simulated():
+    if in_simulation():
         why = "a simulation asks nobody: answer from a --script, or leave out --seed"
         raise OperatorNeeded(f"stuck with 1 question, and {why}")
     try:

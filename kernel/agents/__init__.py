@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from .._util import late_names
 from ._bag import Bag
 from ._log import Inbox, Log, Post, post, reply, synthesis
+from ._log import body_of as body_of
 from ._moore import Agent, AsyncAgent, STMAgent, branch, selfrec, tape
 from ._settle import settle, settle_frames
 

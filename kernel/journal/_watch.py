@@ -11,7 +11,7 @@ import trio
 from .._events import Audience, Event
 from .._util import open_plain_nursery
 from ..net import Carry, Context, Controls, Plan, Run, open_run
-from ..stm import _simulated
+from ..stm import in_simulation
 from ._failures import is_caught
 from ._order import Order
 from ._recorder import Recorder
@@ -30,7 +30,7 @@ async def open_recorded_run(
         open_plain_nursery() as nursery,
     ):
         # The simulator detects a deadlock by itself.
-        if not recorder.order.caught_up.value and not _simulated():
+        if not recorder.order.caught_up.value and not in_simulation():
             nursery.start_soon(_detect_divergence, run, context, recorder, recorder.order)
         try:
             yield run

@@ -16,7 +16,7 @@ from .._events import Events
 from ..agents import Log, Post
 from ..door import CallRecord, Door, Request, Site
 from ..errors import RunError
-from ..stm import Tx, _simulated, atomically, atomically_nowait
+from ..stm import Tx, atomically, atomically_nowait, in_simulation
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -158,7 +158,7 @@ class Caller:
         self.site: Site | None = None  # of its last call
         self.trail = context.trail
         self._streak = 0
-        self._longest_streak = 1 if _simulated() else STREAK
+        self._longest_streak = 1 if in_simulation() else STREAK
 
     @property
     def input(self) -> int:

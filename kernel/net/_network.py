@@ -14,8 +14,7 @@ from .._allowance import Allowances
 from .._doors import open_door
 from .._events import RunWork
 from .._util import open_plain_nursery
-from ..agents import AsyncAgent
-from ..agents._log import body_of
+from ..agents import AsyncAgent, body_of
 from ..door import Door
 from ..errors import RunError
 from ._batch import Batch

@@ -85,7 +85,8 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _EVENTS and here.run is not None:
         is_numeric = sys._getframe(1).f_globals.get("__name__") == Network.__module__
         is_intercepted = event == "socket.__new__" and isinstance(args[0], socket.socket)
-        if not is_numeric and not is_intercepted:
+        is_awaited = _EVENTS[event] is _PROCESS and here.is_in_place  # the whole run waits for it
+        if not (is_numeric or is_intercepted or is_awaited):
             here.run.refuse(_EVENTS[event].format(event))
 
 
@@ -188,7 +189,11 @@ def _of(part: str, method: Callable[..., Any], run: Any, /, *args: Any, **kwargs
 
 async def _in_place(_: Any, function: Callable[..., Any], *args: Any, **__: Any) -> Any:
     """The kernel's own threads await a disk or a pipe, for any real time, and share nothing."""
-    return function(*args)
+    here.is_in_place = True
+    try:
+        return function(*args)
+    finally:
+        here.is_in_place = False
 
 
 def _functions() -> Iterator[tuple[Callable[..., Any], Callable[..., Any]]]:

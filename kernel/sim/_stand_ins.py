@@ -25,6 +25,7 @@ _EXEMPT = (
 class _Here(threading.local):
     run: Any = None  # the simulation that this thread belongs to
     thread: Any = None  # its record of this thread, unless that is the loop's
+    is_in_place = False  # in one of the kernel's own threads, such as a program's plain function
 
 
 here = _Here()

@@ -14,7 +14,7 @@ import attrs
 from ..._queue import Queue
 from ...errors import RunError, Suspended
 from ...policies import Policy
-from ...stm import TVar, Tx, _simulated
+from ...stm import TVar, Tx, in_simulation
 from .._host import START, Entry, Origin
 from .._plan import QueuePlan
 
@@ -82,7 +82,7 @@ class Activity:
 
     def __init__(self, prefix: str, private: bool) -> None:
         self.storage = _FORKING if private else None
-        self.prefix = prefix if _simulated() else ""  # of names, which only a simulation shows
+        self.prefix = prefix if in_simulation() else ""  # of names, which only a simulation shows
         # Waiters read `quiet`, not `_busy`, which changes with most commits.
         self._busy = self.variable(0, "busy nodes")
         self.quiet = self.variable(True, "quiet")

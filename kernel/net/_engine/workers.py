@@ -29,7 +29,7 @@ from trio.lowlevel import (
 )
 
 from ...errors import RunError
-from ...stm import _simulated, atomically_nowait
+from ...stm import atomically_nowait, in_simulation
 from .._context import STREAK
 from .instance import Instance
 from .node import LiveNode
@@ -65,7 +65,7 @@ class Workers:
         self.parked: list[_Worker] = []  # those that may run any node
         self.on_their_way = 0  # how many such workers are runnable, and will look at `ready`
         self.is_recorded = instance.context.recorder is not None
-        self.is_simulated = _simulated()
+        self.is_simulated = in_simulation()
         self.is_stopped = False
 
     @enable_ki_protection

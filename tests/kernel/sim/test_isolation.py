@@ -15,6 +15,7 @@ from types import FunctionType
 import pytest
 import trio
 
+import frontend
 from kernel import sim
 from kernel.sim import _network
 
@@ -165,3 +166,11 @@ def test_other_threads_and_later_code_have_real_sockets(listener):
     assert dict(vars(socket.socket)) == before
     listener.settimeout(5)
     listener.accept()[0].close()
+
+
+def test_a_plain_function_of_a_seeded_program_may_run_a_subprocess():
+    def run(code):
+        return subprocess.run([sys.executable, "-c", f"exit({code})"], timeout=60).returncode
+
+    program = frontend.compile('let main : !int -> !int = python { call: "code:run" }')
+    assert program.call_sync(7, bind={"main": run}, seed=1, provider="random") == [7]

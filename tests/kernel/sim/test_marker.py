@@ -9,7 +9,7 @@ TESTS = """
 import pytest, trio
 from hypothesis import given, settings, strategies as st
 from benchmarks.bugs import lost_update
-from kernel.stm import _simulated
+from kernel.stm import in_simulation
 
 explore = pytest.mark.explore(runs=3)
 made = []
@@ -21,7 +21,7 @@ def seven():
 @explore
 @pytest.mark.parametrize("n", [1, 2])
 async def test_fixtures(seven, n):
-    made.append((seven, n, _simulated()))
+    made.append((seven, n, in_simulation()))
 
 def test_each_ran_three_times():
     assert made == [(7, 1, True)] * 3 + [(7, 2, True)] * 3
@@ -29,25 +29,25 @@ def test_each_ran_three_times():
 @explore
 class TestClass:
     async def test_method(self, seven):
-        assert _simulated() and isinstance(self, TestClass)
+        assert in_simulation() and isinstance(self, TestClass)
 
     def test_plain(self):
-        assert not _simulated()
+        assert not in_simulation()
 
 @pytest.mark.trio
 async def test_unmarked(nursery):
-    assert not _simulated()
+    assert not in_simulation()
 
 @explore
 @pytest.mark.trio
 async def test_both_marks():
-    assert _simulated()
+    assert in_simulation()
 
 @explore
 @settings(max_examples=2, database=None, deadline=None)
 @given(st.booleans())
 async def test_given(flag):
-    assert _simulated()
+    assert in_simulation()
 
 @explore
 async def test_skip():

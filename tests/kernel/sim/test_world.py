@@ -14,7 +14,7 @@ from benchmarks.bugs import locks_in_opposite_order, lost_update, together
 from kernel import TVar, atomically
 from kernel.sim import PCT, Deadlock, Exhaustive, SimulationError, _trio, explore, simulate
 from kernel.sim._stand_ins import Patches, here
-from kernel.stm import _simulated
+from kernel.stm import in_simulation
 
 
 async def through_a_trio_channel():
@@ -179,7 +179,7 @@ def test_trio_is_left_as_it_was_found(fn):
     def look():
         patched = _run._ALLOW_DETERMINISTIC_SCHEDULING, _run._r, _threads.start_thread_soon
         methods = trio.Event.set, trio.CancelScope.deadline, threading.Thread.start
-        return *patched, *methods, _run._r.getstate(), _simulated()
+        return *patched, *methods, _run._r.getstate(), in_simulation()
 
     before = look()
     with suppress(AssertionError, SimulationError, KeyboardInterrupt):
