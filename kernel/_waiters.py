@@ -12,7 +12,6 @@ import trio
 from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 
 PENDING: Any = object()
-
 _tickets = count()
 
 

@@ -74,11 +74,11 @@ from .model import (
     where,
     widened,
 )
+from .notation import map_hint, preview, show, show_key
 from .objects import to_plain
 from .reading import NotJson, mistake, parse_json, read_json
 from .schema import described, json_schema, requirement
-from .show import map_hint, preview, show, show_key
-from .size import (
+from .sizes import (
     SHORT,
     any_depth,
     normal_number,

@@ -39,9 +39,9 @@ from .model import (
     union,
     unwrapped,
 )
+from .notation import map_hint, preview, printable, show, show_path
 from .objects import to_plain
-from .show import map_hint, preview, printable, show, show_path
-from .size import EXACT, MAX_INT_BITS, normal_number
+from .sizes import EXACT, MAX_INT_BITS, normal_number
 
 # A cache of each sum's result for each container. Without it, nested sums take exponential time.
 # Under the key `Opener` it may have one, and under `File` the files that have been made.

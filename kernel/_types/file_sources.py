@@ -13,7 +13,7 @@ import attrs
 
 from .decoding import Decoder
 from .file import File
-from .size import MAX_BYTES
+from .sizes import MAX_BYTES
 
 FILE_BYTES = 20 << 20
 

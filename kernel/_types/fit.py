@@ -49,7 +49,7 @@ from .model import (
     where,
     widened,
 )
-from .show import map_hint, printable, show, show_path
+from .notation import map_hint, printable, show, show_path
 
 _Projection: TypeAlias = Callable[[Json], Json]
 

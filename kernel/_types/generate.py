@@ -33,7 +33,7 @@ from .model import (
     Where,
     memoised,
 )
-from .show import printable
+from .notation import printable
 
 _WORDS = ("amber", "brook", "cedar", "dune", "ember", "fern", "glade", "heath")
 _LONGEST_STRING = 200_000

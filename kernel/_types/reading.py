@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .check import checker
 from .model import JSON, Json
-from .show import preview
+from .notation import preview
 
 # Explanations, keyed by a pattern for the text at which the parser stopped.
 _MISTAKES = {

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from kernel._types.show import show
+from kernel._types.notation import show
 from tests.frontend.compiler.support import codes, graph, main, nodes, wires
 
 F = "let f : !int -> !int = map(. + 1)\n"

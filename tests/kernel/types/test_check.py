@@ -8,7 +8,7 @@ from hypothesis import given
 
 from kernel._types import Misfit, checker
 from kernel._types.model import INT, JSON, Field, Record, Tuple, union
-from kernel._types.show import preview, show
+from kernel._types.notation import preview, show
 from tests.kernel.types.notation import T
 from tests.kernel.types.samples import randoms, some_type, some_value, text
 

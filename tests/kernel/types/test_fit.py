@@ -18,7 +18,7 @@ from kernel._types.model import (
     options,
     union,
 )
-from kernel._types.show import show
+from kernel._types.notation import show
 from tests.kernel.types.notation import T
 from tests.kernel.types.samples import accepts, randoms, similar_type, some_type, some_value, text
 

@@ -17,7 +17,7 @@ from kernel._types.model import (
     options,
     shapes,
 )
-from kernel._types.show import show, show_key
+from kernel._types.notation import show, show_key
 from tests.kernel.types.notation import E, resolve
 
 LITERALS = ["0", "1", "2.0", "0.5", "true", "null", '"x"', '"y"', "[]", "limit"]

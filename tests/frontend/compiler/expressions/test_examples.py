@@ -4,7 +4,7 @@ from frontend._compiler.diagnostics import CompileError
 from frontend._compiler.expressions import Context, compile_constant, compile_filter, compile_map
 from kernel._types import widened
 from kernel._types.model import INT, NEVER
-from kernel._types.show import show
+from kernel._types.notation import show
 from tests.kernel.types.notation import E, T, resolve
 
 ROW = T("{n: int, x: number, s: string, tags: [string], note?: string, j: json, p: (int, string)}")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 
 import frontend
 from kernel._types.model import NEVER, Tuple, union
-from kernel._types.show import show
+from kernel._types.notation import show
 from tests.frontend.compiler.expressions.generate import expressions
 from tests.frontend.compiler.expressions.naive import Failure, evaluate
 from tests.kernel.types.samples import randoms, some_type, some_value, text
