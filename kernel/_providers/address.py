@@ -11,9 +11,9 @@ import attrs
 
 from ..door import Model
 from ..errors import SettingsError
+from .habits import Habits, habits
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
-OPENAI_ITSELF = re.compile(r"https://([\w-]+\.)*api\.openai\.com[:/]", re.I)
 
 _DEFAULT_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 _KEY_VARIABLES = {
@@ -73,6 +73,10 @@ def endpoint_of(model: Model) -> str:
     return base_url(provider, (given or _DEFAULT_URLS[provider]).strip())
 
 
+def habits_of(model: Model) -> Habits:
+    return habits(model.provider, endpoint_of(model), model.model or DEFAULT_MODEL)
+
+
 def is_foreign(provider: str, named: str | None, given: str | None) -> bool:
     """Whether the endpoint that a program has `named` is another than the user has `given`."""
     return bool(named) and not _is_same(provider, named or "", given or "")
@@ -80,8 +84,9 @@ def is_foreign(provider: str, named: str | None, given: str | None) -> bool:
 
 def _is_providers_own(provider: str, url: str) -> bool:
     own = _DEFAULT_URLS[provider], os.environ.get(f"{provider.upper()}_BASE_URL", "")
-    is_regional = provider == "openai" and OPENAI_ITSELF.match(url) is not None
-    return is_regional or any(_is_same(provider, url, other) for other in own)
+    return habits(provider, url, "").is_vendor or any(
+        _is_same(provider, url, other) for other in own
+    )
 
 
 def _is_same(provider: str, *urls: str) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import partial
 
 import attrs
@@ -11,6 +10,7 @@ from .._types import STRING, File, Json
 from ..door import Attached, Message, Model, ModelCall, Reply, Usage
 from ..errors import RunError, SettingsError
 from . import conversation
+from .address import habits_of
 from .attachments import content, files_of
 from .decoder import Decoder, Garbled, RawCall, arguments_text, record, records, text, tokens
 from .dialect import Attempt, Dialect
@@ -25,7 +25,6 @@ _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _MIN_BUDGET = 1024
 _MAX_PAUSES = 8
 _THINKING = ("thinking", "redacted_thinking")
-_VERSION = re.compile(r"claude-[a-z]+-(\d+)(?:-(\d{1,2})(?!\d))?")
 
 
 async def ask(exchange: Exchange) -> Reply:
@@ -45,12 +44,9 @@ def reasoning(model: Model) -> tuple[Json, str | None]:
     """Return the `thinking` and the effort to send, or raise `SettingsError`."""
     if model.effort is not None and model.effort not in _EFFORTS:
         raise SettingsError(f"unknown effort {model.effort!r}: use one of {', '.join(_EFFORTS)}")
-    match = _VERSION.search(model_name(model))
-    version = (int(match[1]), int(match[2] or 0)) if match else (0, 0)
-    budget = model.thinking_budget
-    if version >= (4, 7):
-        # These models refuse a budget, and hide thinking unless asked. From 5 on they always think.
-        thinks = budget or version >= (5, 0)
+    budget, way = model.thinking_budget, habits_of(model).thinking
+    if way != "budget":
+        thinks = budget or way == "always"
         thinking = {"type": "adaptive", "display": "summarized"} if thinks else None
         return thinking, conversation.effort(model)
     if budget and not _MIN_BUDGET <= budget < model.max_tokens:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Literal, TypeAlias
 
 import attrs
 
@@ -13,23 +12,12 @@ from .._types import Json, preview
 from ..door import ModelCall, Reply, ToolCall, Usage
 from . import conversation
 from .failures import Failure
+from .habits import saying
 from .speech import Piece, split_thinking
 from .tools import Toolbox, parse_arguments
 
 _MOST_TOKENS = 10**12
-
-Ending: TypeAlias = Literal["end", "cut", "full", "refused", "malformed", "broke"]
-
-# The reasons to stop, in the words of every protocol and server.
-_ENDINGS: dict[Ending, str] = {
-    "end": "stop end_turn stop_sequence eos eos_token tool_calls tool_use function_call completed",
-    "cut": "length max_tokens max_output_tokens",
-    "full": "model_context_window_exceeded model_length",
-    "refused": "refusal content_filter safety recitation sensitive prohibited_content",
-    "malformed": "malformed_function_call",
-    "broke": "error abort insufficient_system_resource network_error server_timeout",
-}
-_ENDING_OF = {word: ending for ending, words in _ENDINGS.items() for word in words.split()}
+_ENDINGS = "end", "cut", "full", "refused", "malformed", "broke"
 
 
 class Garbled(ValueError):
@@ -145,7 +133,8 @@ class Decoder(ABC):
         reply = Reply(answer, usage=self.usage, model=name, thinking=thinking or thought)
         if not self.stop:
             raise Failure("the stream ended before the reply did")
-        ending = _ENDING_OF.get(self.stop.rpartition(" ")[2].lower())
+        word = self.stop.rpartition(" ")[2]
+        ending = next((ending for ending in _ENDINGS if saying(ending).fullmatch(word)), None)
         if self.refusal or ending == "refused":
             why = self.refusal or f"its reason was {self.stop!r}"
             return attrs.evolve(reply, stop="refused", fault=why)

@@ -15,34 +15,11 @@ from .._types import Json, Type
 from ..door import Model, ModelCall
 from .attachments import has_tool_files, without_tool_files
 from .decoder import Decoder
-from .failures import BLIND
+from .habits import number_in, saying
 from .size import prompt_bound
 
 _DEFAULT_LENGTH = Model().max_tokens
 _SHORTEST = 16  # tokens of reply
-
-_NOT_TAKEN = re.compile(
-    r"unsupported|n[o']t (be )?(support|permit|allow|accept|avail)|unavailable|unknown|unexpected"
-    r"|unrecogni[sz]|extra[ _](input|field|forbid)|instead|deprecated|must be verified|cannot find"
-)
-_RESPONSES = re.compile(
-    r"v1/responses|responses (api|endpoint)"
-    r"|not (supported in|accessible via) the \S*chat/completions endpoint"
-)
-_FORMAT = re.compile(
-    r"response[_ ]format|json[_ ](schema|object|mode)|output_config(?!\.effort)|text\.format"
-    r"|structured output|grammar"
-)
-_THIS_SCHEMA = re.compile(r"invalid schema|too (large|complex|many)|grammar")
-_LENGTH = re.compile(r"max_?(new_|completion_|output_?)?tokens|(in|for) the (completion|output)")
-_CONTEXT = re.compile(
-    r"(?:context (?:length|window|limit|size)(?: is| of| \(|:)|max_model_len=|must be <=|\d > )"
-    r"\s*(\d{3,9})"
-)
-_PROMPT = re.compile(
-    r"(\d{1,9}) (?:in (?:the|your) (?:messages|prompt)|`?inputs?`? tokens|tokens from the input"
-    r"|of text input|\+ \d)"
-)
 
 
 @attrs.frozen
@@ -93,11 +70,11 @@ class Attempt:
 def adapted(dialect: Dialect, asked: ModelCall, attempt: Attempt, refusal: str) -> Dialect | None:
     """The dialect to try next, if the refusal names something that may be changed."""
     refusal = refusal[:10_000].lower()
-    is_not_taken = _NOT_TAKEN.search(refusal)
+    is_not_taken = saying("not_taken").search(refusal)
     may_switch = asked.model.provider == "openai" and asked.model.api is None
-    if may_switch and dialect.api == "chat" and _RESPONSES.search(refusal):
+    if may_switch and dialect.api == "chat" and saying("responses").search(refusal):
         return attrs.evolve(dialect, api="responses")
-    if BLIND.search(refusal):
+    if saying("blind").search(refusal):
         if dialect.is_blind or not has_tool_files(asked):
             return None
         message = "%s takes no images, so it is told only the size of those in tools' results"
@@ -110,28 +87,27 @@ def adapted(dialect: Dialect, asked: ModelCall, attempt: Attempt, refusal: str) 
     if is_chat and is_not_taken and dialect.length_field in refusal and "too large" not in refusal:
         (other,) = {"max_tokens", "max_completion_tokens"} - {dialect.length_field}
         return attrs.evolve(dialect, length_field=other)
-    if _LENGTH.search(refusal) and not _length_is_given(asked.model):
+    if saying("length").search(refusal) and not _length_is_given(asked.model):
         least = _SHORTEST + (asked.model.thinking_budget or 0)
         if shorter := _shortened(dialect, attempt.decoder.request.model.max_tokens, least, refusal):
             return shorter
-    if attempt.has_format and _FORMAT.search(refusal):
+    if attempt.has_format and saying("format").search(refusal):
         if dialect.format_of(asked) == "json_object":
             return attrs.evolve(dialect, format="none")
-        if _THIS_SCHEMA.search(refusal):
+        if saying("this_schema").search(refusal):
             return attrs.evolve(dialect, unenforced=dialect.unenforced | {asked.output})
         return attrs.evolve(dialect, format="json_object")
     return None
 
 
 def _shortened(dialect: Dialect, sent: int, least: int, refusal: str) -> Dialect | None:
-    context, prompt = _CONTEXT.search(refusal), _PROMPT.search(refusal)
+    context, prompt = number_in(refusal, "context_size"), number_in(refusal, "prompt_size")
     if context and (prompt or "context" in refusal):
-        size = int(context[1])
-        room = min(sent - 1, size - int(prompt[1]) if prompt else size // 2)
+        room = min(sent - 1, context - prompt if prompt else context // 2)
         if dialect.room is not None or not prompt:  # the server counts only part of the prompt
             room = min(room, sent // 2)
-        return attrs.evolve(dialect, context=size, room=room) if room >= least else None
-    if re.search(r"too (large|high|big|long)|at most|less than|exceed|range|maximum|<|>", refusal):
+        return attrs.evolve(dialect, context=context, room=room) if room >= least else None
+    if saying("too_long").search(refusal):
         words = re.sub(r'"\w*(code|status|id)": ?("[^"]*"|\d+)', "", refusal)
         numbers = map(int, re.findall(r"(?<![\w.-])\d{3,9}(?![\w-])", words))
         longest = max((number for number in numbers if number < sent), default=sent // 2)

@@ -12,19 +12,9 @@ from typing import Literal
 import attrs
 
 from .._types import Json
+from .habits import saying
 
 _PASSING_STATUSES = (408, 409)
-_PASSING = re.compile("api_error|overloaded|server_error|internal|timeout|unavailable", re.I)
-_THROTTLED = re.compile("rate_?limit|too_many_requests|resource_exhausted", re.I)
-# The model takes no images.
-BLIND = re.compile(
-    r"image input is not supported|not a multimodal model|image_url is only supported"
-    r"|(?:not support|that support) (?:image|vision|multimodal)|unsupported content\[\]\.type",
-    re.IGNORECASE,
-)
-# These come with a 429, but no wait can mend them.
-_HOPELESS = re.compile(r"spend_limit_reached|insufficient_quota|request too large|limit: 0\b", re.I)
-_NOT_JSON = re.compile("tool_use_failed|json_validate_failed|output_parse_failed")
 _WAIT = re.compile(
     r"""(?:(?:try\ again|retry)\ (?:in|after)|retry[_-]?(?:delay|after)(?:_seconds)?"?:
     |\bwait(?:\ for)?(?=\ [\d.]{1,12}\ ?(?:ms|[hms]|(?:milli)?sec\w*|min\w*|hours?)\b))\s*"?
@@ -61,16 +51,16 @@ def classify(url: str, status: int, headers: Mapping[str, str], body: Json) -> F
         codes = (str(error.get(field)) for field in ("code", "status_code", "status"))
         status = next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), 200)
     message = f"{url} answered {'an error' if status == 200 else status}: {_cause(error)}"
-    if _NOT_JSON.search(names):
+    if saying("not_json").search(names):
         return Failure(_cause(error), kind="misfit", said=str(error.get("failed_generation") or ""))
-    if BLIND.search(whole):  # llama.cpp gives this the status 500
+    if saying("blind").search(whole):  # llama.cpp gives this the status 500
         return Failure(message, 1, "refused", said=whole)
     should_retry = headers.get("x-should-retry")
-    if should_retry != "false" and not _HOPELESS.search(whole):
+    if should_retry != "false" and not saying("hopeless").search(whole):
         wait = _retry_after(headers) or _wait_in(whole)
-        if status == 429 or (status == 200 and _THROTTLED.search(names)):
+        if status == 429 or (status == 200 and saying("throttled").search(names)):
             return Failure(message, kind="throttled", retry_after=wait)
-        is_passing = status == 200 and (not names.strip() or _PASSING.search(names))
+        is_passing = status == 200 and (not names.strip() or saying("passing").search(names))
         if is_passing or status in _PASSING_STATUSES or status >= 500 or should_retry == "true":
             return Failure(message, retry_after=wait)
     if status in (200, 400, 404, 422):  # 404 is for a model that only another API serves

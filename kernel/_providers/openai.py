@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import partial
 
 import attrs
@@ -10,29 +9,23 @@ import attrs
 from .._types import STRING
 from ..door import ModelCall, Reply
 from . import chat, conversation, responses
-from .address import OPENAI_ITSELF
+from .address import habits_of
 from .dialect import Attempt, Dialect
 from .exchange import Exchange
 from .text import read_reply
 from .tools import Toolbox
 
-_OPENAI_AT_AZURE = re.compile(r"https://([\w-]+\.)*openai\.azure\.com[:/]", re.I)
-
 
 async def ask(exchange: Exchange) -> Reply:
-    request, url = exchange.request, exchange.endpoint.address.url
-    toolbox = Toolbox(request.tools)
-    is_openai = OPENAI_ITSELF.match(url) or _OPENAI_AT_AZURE.match(url)
-    usual = Dialect(
-        api="responses" if OPENAI_ITSELF.match(url) else "chat",
-        length_field="max_completion_tokens" if is_openai else "max_tokens",
-    )
+    request = exchange.request
+    toolbox, habits = Toolbox(request.tools), habits_of(request.model)
+    usual = Dialect(api=habits.api, length_field=habits.length_field)
 
     async def send(*, tools: bool, schema: bool) -> Reply:
         build = partial(_attempt, toolbox, tools, schema)
         return exchange.decoded(await exchange.send(build, usual))
 
-    if is_openai or not request.tools or request.output == STRING:
+    if habits.mixes_schema_and_tools or not request.tools or request.output == STRING:
         return await send(tools=True, schema=True)
     # A local server that is given a schema never calls a tool, and says nothing of that. So the
     # schema is held back until the model is done with its tools, and is needed only if its answer

@@ -16,6 +16,7 @@ from .._types import preview, read_json
 from ..door import Charge, Model, Usage
 from ..errors import SettingsError
 from .address import DEFAULT_MODEL
+from .habits import habits
 
 _Dollars = Annotated[float, msgspec.Meta(ge=0)]
 
@@ -37,10 +38,6 @@ class _Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             + written * (self.input if self.cache_write is None else self.cache_write)
             + usage.output_tokens * self.output
         ) / 1e6
-
-
-# These models are newer than the data in genai-prices.
-_NEWEST = {"claude-sonnet-5-6": _Price(2, 10, 0.1, 2.5), "claude-opus-5-6": _Price(4, 20, 0.2, 5)}
 
 
 def _parse(model: str, price: object) -> _Price:
@@ -79,9 +76,9 @@ class Prices:
     @classmethod
     def load(cls, source: str | os.PathLike[str] | Mapping[str, Any] | None) -> Prices:
         if source is None:
-            return cls(None, _NEWEST)
+            return cls(None, {})
         label = "the prices" if isinstance(source, Mapping) else f"the prices {source}"
-        table = dict(_NEWEST)
+        table = {}
         try:
             content = source if isinstance(source, Mapping) else read_json(source)
             for model, price in msgspec.convert(content, dict[str, Any]).items():
@@ -103,6 +100,8 @@ class Prices:
         model, usage, endpoint = charge.model, charge.usage, charge.endpoint
         if model in self._table:
             return self._table[model].of(usage)
+        if stated := habits("", "", model).price:
+            return _Price(**stated).of(usage)
         import genai_prices
 
         counts = genai_prices.Usage(

@@ -7,7 +7,7 @@ import pytest
 from kernel._providers import DEFAULT_MODEL
 from kernel._providers import openai as _openai
 from kernel._types.model import INT, STRING, Field, Record, Tuple
-from kernel.door import Reply, Tool, ToolCall, ToolResult
+from kernel.door import Model, Reply, Tool, ToolCall, ToolResult
 from kernel.errors import RunError
 from tests.support.server import Say
 
@@ -135,8 +135,8 @@ async def test_a_local_server_never_gets_a_schema_and_tools_together(ask, server
 
 @openai_only
 async def test_openai_itself_gets_both_and_its_own_name_for_the_limit(ask, server, monkeypatch):
-    assert _openai.OPENAI_ITSELF.match("https://api.openai.com/v1")
-    monkeypatch.setattr(_openai, "OPENAI_ITSELF", re.compile(re.escape(server.url)))
+    itself = Model("openai", "m", "https://api.openai.com")
+    monkeypatch.setattr(_openai, "habits_of", lambda _, real=_openai.habits_of: real(itself))
     server.answers.append("1")
     await ask(tools=TOOLS, output=INT, settings={"api": "chat"})
     assert server.requests[0].body.keys() >= {"tools", "response_format", "max_completion_tokens"}

@@ -1,0 +1,54 @@
+"""Looks up what is known of servers and models. The knowledge itself is in `habits.toml`."""
+
+from __future__ import annotations
+
+import re
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Habits:
+    """What one model at one endpoint is expected to do, until a refusal says otherwise."""
+
+    is_vendor: bool = False  # the provider's own service, so it may have the provider's key
+    api: Literal["chat", "responses"] = "chat"
+    length_field: str = "max_tokens"
+    mixes_schema_and_tools: bool = False  # it still calls tools while it enforces a schema
+    thinking: Literal["budget", "adaptive", "always"] = "budget"
+    needs_cache_marks: bool = False  # it caches a prompt only up to a mark
+    longest_reply: int | None = None  # in tokens
+    price: dict[str, float] | None = None  # where genai-prices has none
+
+
+@lru_cache(256)
+def habits(provider: str, url: str, model: str) -> Habits:
+    known: dict[str, Any] = {}
+    subject = {"provider": provider, "url": url + "/", "model": model}
+    for row in _rows():
+        if all(re.search(row.get(key, ""), value, re.I) for key, value in subject.items()):
+            known |= {key: row[key] for key in row.keys() - {*subject, "source", "says"}}
+    return Habits(**known)
+
+
+@cache
+def saying(meaning: str) -> re.Pattern[str]:
+    """The words in which any server says `meaning`, since a gateway passes on those of another."""
+    ways = [way for row in _rows() if (way := row.get("says", {}).get(meaning))]
+    assert ways, meaning
+    return re.compile("|".join(ways), re.I)
+
+
+def number_in(words: str, meaning: str) -> int | None:
+    match = saying(meaning).search(words)
+    return int(next(filter(None, match.groups()))) if match else None
+
+
+@cache
+def _rows() -> list[dict[str, Any]]:
+    import tomllib
+
+    return [*tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8")).values()]
