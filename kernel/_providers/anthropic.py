@@ -60,6 +60,9 @@ def reasoning(model: Model) -> tuple[Json, str | None]:
 def _attempt(toolbox: Toolbox, paused: list[Json], request: ModelCall, dialect: Dialect) -> Attempt:
     model = request.model
     thinking, effort = reasoning(model)
+    is_detached = any(isinstance(m, Reply) and m.detached for m in request.turn)
+    if is_detached and thinking and "budget_tokens" in thinking:
+        thinking = None  # with a budget, a turn that is under way must begin with its thinking
     optional = {"cache_control"} | (set() if model.thinking_budget else {"thinking"})
     config: dict[str, Json] = {"effort": effort} if effort else {}
     if (schema := conversation.output_schema(request)) and dialect.format_of(
@@ -164,6 +167,8 @@ class _Decoder(Decoder):
         self._extend(index, block)
 
     def _extend(self, index: str, delta: dict[str, Json]) -> None:
+        if delta.get("type") == "compaction_delta":  # it comes whole
+            self._blocks[index] |= {**delta, "type": "compaction"}
         for field in "text", "thinking", "signature", "partial_json":
             if piece := text(delta.get(field)):
                 self._fields.setdefault((index, field), []).append(piece)

@@ -25,7 +25,7 @@ def attempt(request: ModelCall, toolbox: Toolbox, dialect: Dialect) -> Attempt:
     system = conversation.system_prompt(request)
     messages = [{"role": "system", "content": system}] if system else []
     optional = {"stream_options"}
-    for message in conversation.messages(request):
+    for message in conversation.with_open_turn_whole(request):
         if isinstance(message, Reply) and _is_native(message.native):
             messages.append(_sent_back(message, dialect.dropped, optional))
         else:
@@ -66,8 +66,9 @@ def _sent_back(reply: Reply, dropped: frozenset[str], attached: set[str]) -> Jso
         return {name: value for name, value in fields.items() if name not in dropped}
 
     message = kept(reply.native, _OF_A_MESSAGE)
-    if reply.detached:
-        message = {name: value for name, value in message.items() if name in _OF_A_MESSAGE}
+    if reply.detached:  # plain reasoning has no signature, and some servers need it
+        unsigned = {*_OF_A_MESSAGE, *_REASONING}
+        message = {name: value for name, value in message.items() if name in unsigned}
     if "tool_calls" in message:
         message["tool_calls"] = [kept(call, _OF_A_CALL) for call in message["tool_calls"]]
     return message

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
+
+import attrs
 
 from .._types import STRING, Json
-from ..door import Message, Model, ModelCall, ToolResult
+from ..door import Message, Model, ModelCall, Reply, ToolResult
 from .encoding import encoding
 from .text import dumps
 
@@ -16,6 +19,12 @@ def messages(request: ModelCall) -> Iterator[Message]:
     for turn in reversed(request.history):
         yield from turn
     yield from request.turn
+
+
+def with_open_turn_whole(request: ModelCall) -> Iterator[Message]:
+    """The messages, for servers that need the reasoning behind the calls of the turn under way."""
+    turn = [attrs.evolve(m, detached=False) if isinstance(m, Reply) else m for m in request.turn]
+    return chain(*reversed(request.history), turn)
 
 
 def output_schema(request: ModelCall) -> Json:

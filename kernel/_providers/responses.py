@@ -26,7 +26,7 @@ def attempt(request: ModelCall, toolbox: Toolbox, dialect: Dialect) -> Attempt:
     model, dropped = request.model, dialect.dropped
     effort = conversation.effort(model)
     summary = {} if "summary" in dropped or effort == "none" else {"summary": "auto"}
-    messages = conversation.messages(request)
+    messages = conversation.with_open_turn_whole(request)
     tools = [
         {
             "type": "function",
