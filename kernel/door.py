@@ -86,6 +86,7 @@ class Model:
     - `api`: which of OpenAI's two protocols to speak, for the provider "openai".
     - `api_key_env`: the environment variable that holds the key.
     - `extra`: fields to merge into the body of each request.
+    - `tool_choice`: "required", or the name of a tool, which each turn must begin by calling.
     - `is_length_given`: whether the user chose `max_tokens`, where its value cannot tell.
     - `is_foreign`: whether a program named `endpoint`, and the user did not. It then gets no key
       by default.
@@ -103,6 +104,7 @@ class Model:
     api: Literal["chat", "responses"] | None = None
     api_key_env: str | None = None
     extra: Mapping[str, Json] = attrs.field(factory=dict, hash=False)
+    tool_choice: str | None = attrs.field(default=None, kw_only=True, repr=False)
     is_length_given: bool = attrs.field(default=False, kw_only=True, repr=False)
     is_foreign: bool = attrs.field(default=False, kw_only=True, repr=False)
 
@@ -112,13 +114,15 @@ class Tool:
     """A tool, as the model is told of it: its `name` and `description`.
 
     `input` is the type of its arguments, or a foreign JSON Schema. With `repeatable`, which the
-    model is not told, it is safe to make a call twice.
+    model is not told, it is safe to make a call twice. An MCP server's first tool holds the
+    server's `instructions`.
     """
 
     name: str
     description: str
     input: Type | dict[str, Json]
     repeatable: bool = attrs.field(default=False, kw_only=True, repr=False)  # sessions hash `repr`
+    instructions: str = attrs.field(default="", kw_only=True, repr=False)
 
 
 @attrs.frozen
@@ -241,7 +245,8 @@ class FunctionCall:
     With `check`, the argument is a JSON copy, and the result is what `check` makes of it.
     `is_async` is true if the function is known to be async, and so needs no thread. With
     `repeatable`, it is safe to make the call twice. `call` is the one that `function` will pass on,
-    if it takes one: in a repeat, a journal gives it the first attempt's key.
+    if it takes one: in a repeat, a journal gives it the first attempt's key. `timeout` is in
+    seconds.
     """
 
     function: Callable[[Any], Any]
@@ -250,6 +255,7 @@ class FunctionCall:
     is_async: bool = False
     repeatable: bool = False
     call: Call | None = attrs.field(default=None, kw_only=True, repr=False)
+    timeout: float | None = attrs.field(default=None, kw_only=True, repr=False)
     _relay: Relay | None = attrs.field(default=None, kw_only=True, repr=False, alias="_relay")
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import json
 from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache, partial
@@ -73,10 +74,19 @@ class _Brief(GenerateJsonSchema):
         return False
 
     def generate_inner(self, schema: Any) -> dict[str, Any]:
-        return dict(item for item in super().generate_inner(schema).items() if item not in _IDLE)
+        items = super().generate_inner(schema).items()
+        return dict(item for item in items if item not in _IDLE and _is_finite(item[1]))
 
     def sort(self, value: dict[str, Any], parent_key: str | None = None) -> dict[str, Any]:
         return value  # `type` stays first
+
+
+def _is_finite(value: object) -> bool:
+    """JSON has no infinity, which is a common default or bound."""
+    try:
+        return bool(json.dumps(value, allow_nan=False, default=str))
+    except ValueError:
+        return False
 
 
 def _for_pydantic(annotation: Any, records: dict[type, Any]) -> Any:

@@ -34,8 +34,6 @@ class Signature:
                 raise TypeError(f"its signature cannot be read ({error}): wrap it") from None
             found = inspect.signature(type(function).__call__).parameters.values()  # a mock
             found = [each for each in found if each.kind is each.VAR_KEYWORD]  # type: ignore[assignment]
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError("it is a generator, and a tool has one result: return a list")
         parameters = {
             each.name: each
             for each in found
@@ -43,6 +41,10 @@ class Signature:
         }
         takes_any = any(each.kind is each.VAR_KEYWORD for each in found)
         return cls(inspect.cleandoc(code.__doc__ or ""), parameters, fixed, takes_any, code)
+
+    @property
+    def yields(self) -> bool:
+        return inspect.isgeneratorfunction(self.code) or inspect.isasyncgenfunction(self.code)
 
     def has_annotation(self, name: str) -> bool:
         return name in self.parameters and self.parameters[name].annotation is not Parameter.empty

@@ -8,14 +8,14 @@ only for what a bound one leaves unsaid.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
 from contextlib import suppress
 from functools import cache
 from inspect import Parameter
-from typing import Any
+from typing import Annotated, Any
 
 import attrs
-from pydantic.fields import FieldInfo
+from pydantic.fields import Field, FieldInfo
 
 from kernel._doors import ArgumentsMisfit
 from kernel._types import JSON, Json, Misfit, checker, preview, to_plain
@@ -28,12 +28,14 @@ from .annotations import Converter, converter
 from .signatures import Signature, by_keyword, is_async
 
 _json = checker(JSON)
+_OF_A_VALUE = "title", "description", "examples", "json_schema_extra", "discriminator"
 
 
 @attrs.frozen(eq=False, repr=False)
 class _Argument:
     converter: Converter
     default: Any  # `Parameter.empty` if it is required
+    field: FieldInfo | None = None  # stands as the function's default, so a call must replace it
 
     @property
     def is_required(self) -> bool:
@@ -53,9 +55,14 @@ class ToolFunction:
 
     function: Callable[..., Any]
     _arguments: Mapping[str, _Argument]
+    _yields: bool  # a function that only returns a generator means all of its values
 
     def __call__(self, given: Json, /, **calls: Call) -> Any:
         result = self.function(**self._convert(given), **calls)
+        if self._yields and inspect.isgenerator(result):
+            result = _last(result)
+        elif self._yields and inspect.isasyncgen(result):
+            result = _last_async(result)
         return _finish(result) if inspect.isawaitable(result) else to_plain(result)
 
     def _convert(self, given: Json) -> dict[str, Any]:
@@ -75,9 +82,28 @@ class ToolFunction:
                         problems.append(str(error).replace("at $", f"at {name}"))
             elif argument.is_required:
                 problems.append(f"{name} is missing")
+            if argument.field and name not in converted and not problems:
+                default = argument.field.get_default
+                converted[name] = default(call_default_factory=True, validated_data=converted)
         if problems:
             raise ArgumentsMisfit("; ".join(problems))
         return converted
+
+
+def _last(values: Generator[Any, Any, Any]) -> Any:
+    last = None
+    try:
+        while True:
+            last = next(values)
+    except StopIteration as end:
+        return last if end.value is None else end.value
+
+
+async def _last_async(values: AsyncGenerator[Any, Any]) -> Any:
+    last = None
+    async for value in values:
+        last = value
+    return last
 
 
 async def _finish(result: Awaitable[Any]) -> Any:
@@ -111,7 +137,7 @@ def function_tool(
         what = name if bound is None else f"the function bound to {name}"
         raise SettingsError(f"{where}: {what} cannot be a tool: {error}") from None
     spec = Tool(name, own.description or (named() or own).description, _schema(arguments))
-    call = ToolFunction(function, arguments)
+    call = ToolFunction(function, arguments, own.yields)
     stage = Function(
         call,
         checker(JSON, is_result=True),
@@ -136,8 +162,10 @@ def _arguments(
             arguments[name] = _argument(source, name, default)
 
     for name, parameter in own.parameters.items():
-        is_required = parameter.default is Parameter.empty
-        if not is_required and not own.has_annotation(name):
+        is_plain = not (
+            parameter.default is Parameter.empty or type(parameter.default) is FieldInfo
+        )
+        if is_plain and not own.has_annotation(name):
             continue  # as in `lambda id, db=db: ...`
         try:
             if parameter.kind is Parameter.POSITIONAL_ONLY:
@@ -168,9 +196,14 @@ def _arguments(
 
 
 def _argument(source: Signature, name: str, default: Any) -> _Argument:
-    if isinstance(default, FieldInfo):
-        raise TypeError("its default is a `Field`: write `Annotated[T, Field(...)]`")
-    return _Argument(converter(source.annotation(name), name), default)
+    annotation, field = source.annotation(name), source.parameters[name].default
+    if isinstance(field, FieldInfo):
+        about = Field(**{key: getattr(field, key) for key in _OF_A_VALUE if getattr(field, key)})
+        annotation = Annotated[annotation, *field.metadata, about]
+    if not isinstance(default, FieldInfo):
+        return _Argument(converter(annotation, name), default)
+    shown = Parameter.empty if default.is_required() else default.default
+    return _Argument(converter(annotation, name), shown, default)
 
 
 def _schema(arguments: Mapping[str, _Argument]) -> dict[str, Json]:

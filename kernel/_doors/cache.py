@@ -225,6 +225,7 @@ def _hash(request: ModelCall, scripted: object) -> bytes:
         "provider": model.provider,
         "temperature": model.temperature,
         "thinking_budget": model.thinking_budget,
+        **({"tool_choice": model.tool_choice} if model.tool_choice else {}),
     }
     tools = [
         (tool.name, tool.description, input if isinstance(input, dict) else json_schema(input))

@@ -25,6 +25,7 @@ from .mcp_results import content_of, hidden
 _START_SECONDS = 60
 _MOST_SESSIONS = 3  # for one call
 _SHORTEST_SECRET = 6
+_INVALID_PARAMS = -32602
 _LONGEST_CAUSE = 2000  # characters; a gateway may answer with a whole page
 
 # Without a handler, the SDK logs a traceback for each stray line that a server prints.
@@ -171,7 +172,7 @@ async def _run_client(connection: _Connection, timeout: float) -> None:
         with connection.scope as scope:
             scope.relative_deadline = seconds = min(timeout, _START_SECONDS)
             async with (
-                _open_transport(mcp, connection, statuses) as transport,
+                _open_transport(mcp, connection, statuses, timeout) as transport,
                 mcp.Client(transport, validate_tool_results=False) as connection.client,
             ):
                 connection.tools = await _list_tools(connection)
@@ -192,7 +193,7 @@ async def _run_client(connection: _Connection, timeout: float) -> None:
 
 @asynccontextmanager
 async def _open_transport(
-    mcp: Any, connection: _Connection, statuses: list[int]
+    mcp: Any, connection: _Connection, statuses: list[int], timeout: float
 ) -> AsyncIterator[Any]:
     server, variables = connection.server, connection.variables
     if not server.url:
@@ -204,24 +205,48 @@ async def _open_transport(
         return
     from .mcp_http import Client
 
-    async with Client(variables.get(server.api_key_env), statuses) as client:
+    async with Client(variables.get(server.api_key_env), statuses, timeout) as client:
         http = import_module("mcp.client.streamable_http")
         yield http.streamable_http_client(server.url, http_client=client)
 
 
 async def _list_tools(connection: _Connection) -> tuple[Tool, ...]:
-    pages = [await connection.client.list_tools()]
-    while pages[-1].next_cursor:
-        pages.append(await connection.client.list_tools(cursor=pages[-1].next_cursor))
-    tools = [tool for page in pages for tool in page.tools]
+    tools = await _all_pages(connection.client)
     listed = checker(JSON)([[t.name, t.description or "", t.input_schema] for t in tools])
     # A value that is part of a name is a setting, such as a set of tools. To hide it breaks calls.
     names = "\n".join(name for t in listed for name in (t[0], *(t[2].get("properties") or ())))
     connection.secrets = [secret for secret in connection.secrets if secret not in names]
+    notes = iter([connection.hide(checker(JSON)(connection.client.instructions or "")).strip()])
     return tuple(
-        Tool(*connection.hide(fields), repeatable=_is_repeatable(tool.annotations))
+        Tool(
+            *connection.hide(fields),
+            repeatable=_is_repeatable(tool.annotations),
+            instructions=next(notes, ""),
+        )
         for fields, tool in zip(listed, tools, strict=True)
     )
+
+
+async def _all_pages(client: Any) -> list[Any]:
+    """Only a missing cursor ends the list: an empty one is a cursor like any other.
+
+    Older servers do mean the end by it. They refuse it, or begin again.
+    """
+    tools: dict[str, Any] = {}
+    cursor, followed = None, set()
+    while True:
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except import_module("mcp.shared.exceptions").MCPError as error:
+            if cursor != "" or error.code != _INVALID_PARAMS:
+                raise
+            break
+        known = len(tools)
+        tools |= {tool.name: tool for tool in page.tools}
+        if (cursor := page.next_cursor) is None or (cursor in followed and len(tools) == known):
+            break
+        followed.add(cursor)
+    return [*tools.values()]
 
 
 def _is_repeatable(hints: Any) -> bool:

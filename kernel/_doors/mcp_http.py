@@ -7,21 +7,41 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 import httpx2
+import trio
+
+from .._providers import classify
+
+_PAUSES = 0.5, 1, 2, 4, 8, 16, 32  # seconds, after a 429 that names none
 
 
 class Client(httpx2.AsyncClient):
     """Rewrites a refusal of a tool call as a JSON-RPC error, whose code is the HTTP status."""
 
-    def __init__(self, token: str | None, statuses: list[int]) -> None:
+    def __init__(self, token: str | None, statuses: list[int], patience: float) -> None:
         headers = {"authorization": f"Bearer {token}"} if token else {}
         # A call has the agent's timeout.
         super().__init__(headers=headers, timeout=httpx2.Timeout(30, read=None))
         self._statuses = statuses  # of the requests that start the connection
+        self._patience = patience  # seconds that one request may wait to be let in
+
+    async def _send_in_turn(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        """A 429 says that nothing was done, so even a call with an effect is safe to repeat."""
+        deadline = trio.current_time() + self._patience
+        for usual in _PAUSES:
+            response = await super().send(request, **options)
+            if response.status_code != 429:
+                return response
+            pause = classify("", 429, response.headers, "").retry_after or usual
+            if trio.current_time() + pause >= deadline:
+                return response
+            await response.aclose()
+            await trio.sleep(pause)
+        return await super().send(request, **options)
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        response = await super().send(request, **options)
         if request.method != "POST":
-            return response
+            return await super().send(request, **options)
+        response = await self._send_in_turn(request, **options)
         if json.loads(request.content).get("method") != "tools/call":
             self._statuses.append(response.status_code)
         elif response.is_error:

@@ -39,6 +39,16 @@ class ArgumentsMisfit(Exception):
 
 
 async def call_function(request: FunctionCall) -> Any:
+    """The timeout runs here, behind any journal, which so records it as the call's result."""
+    if request.timeout is None:
+        return await _call(request)
+    with trio.move_on_after(request.timeout):
+        return await _call(request)
+    why = f"did not finish within the timeout of {request.timeout:g} s"
+    raise RunError(f"the call {why}; it may have run, and may still be running", "timeout")
+
+
+async def _call(request: FunctionCall) -> Any:
     function, argument, relay = request.function, request.argument, request._relay
     if request.check is not None and type(argument) in (dict, list):
         argument = copied(argument)  # a copy, as other nodes hold the same value

@@ -4,8 +4,10 @@
 
 from .address import DEFAULT_MODEL, address, base_url, endpoint_of, is_foreign, read_key
 from .connections import Providers, refuses_temperature, require
+from .failures import classify
 from .prices import Prices, charge_of, model_name, total_cost
 from .prose import with_value
 from .size import prompt_bound, prompt_size, reply_bound
 from .speech import split_thinking
 from .text import as_text, dumps, read_reply
+from .tools import with_plain_arguments

@@ -38,7 +38,7 @@ class Toolbox:
             )
             if wrapped := "properties" not in schema:
                 schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
-            schema, renamed = _with_plain_arguments(schema)
+            schema, renamed = with_plain_arguments(schema)
             self.tools[name] = WireTool(tool, name, schema, wrapped, renamed)
 
     def read(self, id: str, name: str, arguments: Json) -> ToolCall:
@@ -74,7 +74,7 @@ def parse_arguments(text: str) -> dict[str, Json] | None:
     return arguments if isinstance(arguments, dict) else None
 
 
-def _with_plain_arguments(schema: dict[str, Json]) -> tuple[dict[str, Json], dict[str, str]]:
+def with_plain_arguments(schema: dict[str, Json]) -> tuple[dict[str, Json], dict[str, str]]:
     """Rename the arguments, such as `$filter`, for which Anthropic refuses the whole request."""
     properties = schema.get("properties", {})
     renamed: dict[str, str] = {}

@@ -101,6 +101,7 @@ SETTINGS: dict[str, dict[str, Kind | None]] = {
             is_secret=True,
         ),
         "max_tool_calls": _whole(0),
+        "parallel_tools": _BOOL,
         "repeatable": Kind('a list of the names of tools, such as ["search"]', _is_strings),
         "operator": _BOOL,
         "timeout": Kind("seconds, more than 0", lambda value: _is_number(value) and value > 0),

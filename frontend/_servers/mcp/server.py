@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import count
 from typing import Any, TypeAlias
@@ -16,7 +16,7 @@ from mcp.server import Server
 
 from kernel._doors import Watch, unattended
 from kernel._events import Instrument
-from kernel._providers import as_text
+from kernel._providers import as_text, with_plain_arguments
 from kernel._types import (
     Field,
     Json,
@@ -53,17 +53,23 @@ class _Tool:
     most_bytes: int
     read_only: bool = False
 
+    @cached_property
+    def _offered(self) -> tuple[dict[str, Json], dict[str, str]]:
+        """A client hands the names to a provider, which refuses every request over one of them."""
+        return with_plain_arguments(json_schema(self.input))
+
     def listing(self) -> types.Tool:
         return types.Tool(
             name=self.name,
             description=self.description,
-            input_schema=json_schema(self.input),
+            input_schema=self._offered[0],
             output_schema=json_schema(as_printed(self.output)),
             annotations=types.ToolAnnotations(read_only_hint=self.read_only),
         )
 
     async def call(self, arguments: dict[str, Json], report: Report) -> types.CallToolResult:
         dropped: list[str] = []
+        arguments = {self._offered[1].get(key, key): value for key, value in arguments.items()}
         try:
             arguments = checker(self.input, dropped.append)(arguments)
         except Misfit as misfit:

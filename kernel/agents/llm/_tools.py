@@ -1,4 +1,4 @@
-"""A model's tools, and the serving of all the calls in one reply at once."""
+"""A model's tools, and the serving of the calls in one reply."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from ..._providers import as_text
 from ..._types import STRING, Field, Json, Misfit, Record, Type, checker, preview
 from ...door import (
     ListTools,
+    Model,
     Question,
     Server,
     ServerCall,
@@ -96,10 +97,25 @@ async def list_tools(
     return tools
 
 
+def instructed(model: Model, tools: Mapping[str, AnyTool]) -> Model:
+    """The model, with what its MCP servers say about their tools after its own prompt."""
+    notes = [tool.spec.instructions for tool in tools.values() if tool.spec.instructions]
+    if not notes:
+        return model
+    quoted = (f"An MCP server gives these instructions for its tools:\n{note}" for note in notes)
+    return attrs.evolve(model, prompt="\n\n".join([model.prompt, *quoted]).lstrip())
+
+
 async def use_tools(
-    host: Host, tools: Mapping[str, AnyTool], calls: tuple[ToolCall, ...], input: Json
+    host: Host,
+    tools: Mapping[str, AnyTool],
+    calls: tuple[ToolCall, ...],
+    input: Json,
+    at_once: bool,
 ) -> tuple[ToolResult, ...]:
     """One result for each call, in order. What the model could mend comes back as an error."""
+    if not at_once:
+        return tuple([(await use_tools(host, tools, (call,), input, True))[0] for call in calls])
     serving = _Serving(host, calls, input)
     with ExitStack() as unanswered:
         for place, call in enumerate(calls):
@@ -190,8 +206,10 @@ class _Serving:
 
     async def _call_function(self, place: int, tool: FunctionTool, path: str, input: Json) -> None:
         caller = Caller(self._within(path), tool.spec.name, path)
+        request = tool.function._request(input, caller.context)
+        request.timeout = self.host.state.model.timeout
         try:
-            self._set(place, await caller.call(tool.function._request(input, caller.context)))
+            self._set(place, await caller.call(request))
         except Suspended:
             raise
         except RunError as error:
@@ -200,10 +218,12 @@ class _Serving:
 
     def _fail(self, place: int, error: RunError) -> None:
         """Tell the model. Nobody else would learn of an exception, so log it; a replay has none."""
+        log, who = logging.getLogger("plumb"), (self.host, self.calls[place].name)
         if isinstance(error, FunctionFailed):
             message = "%s: the tool %s raised an exception, which goes to the model"
-            who = self.host, self.calls[place].name
-            logging.getLogger("plumb").warning(message, *who, exc_info=error.__cause__)
+            log.warning(message, *who, exc_info=error.__cause__)
+        elif error.reason == "timeout":
+            log.warning("%s: the tool %s timed out, and may have had its effect", *who)
         self._set(place, str(error), True)
 
     async def _call_server(self, place: int, tool: ServerTool, path: str) -> None:

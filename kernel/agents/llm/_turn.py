@@ -33,7 +33,7 @@ from ...net import Context, Host, Sends
 from .._log import body_of
 from .._moore import AsyncAgent
 from ._memory import most_recent
-from ._tools import AnyTool, use_tools
+from ._tools import AnyTool, instructed, use_tools
 
 _LONGEST_QUOTE = 600  # characters of a reply, in a message
 
@@ -46,6 +46,7 @@ class Settings:
     amnesiac: bool = False
     max_tool_calls: int = 25
     max_history: int | None = None
+    parallel_tools: bool = attrs.field(default=True, kw_only=True)
     message: Callable[[Json], Json] | None = None  # words each input for the model
 
 
@@ -144,7 +145,8 @@ class _Turn:
 
     async def run(self, state: ModelState, value: Json) -> tuple[Json, Reply, tuple[Message, ...]]:
         """Returns the output, its reply, and the messages for the history: no failed attempt."""
-        settings, model, tools = self.settings, state.model, state.tools or {}
+        settings, tools = self.settings, state.tools or {}
+        model = instructed(state.model, tools)
         specs = tuple([tool.spec for tool in tools.values()])
         worded = self._worded(value)
         text, files = as_text(value) if worded is None else worded, files_in(value)
@@ -209,7 +211,8 @@ class _Turn:
         if self.voice is not None:
             for call in reply.tool_calls:
                 await self.voice.use(call.name, msgspec.to_builtins(call.input))
-        return await use_tools(self.host, tools, reply.tool_calls, value)
+        at_once = self.settings.parallel_tools
+        return await use_tools(self.host, tools, reply.tool_calls, value, at_once)
 
     async def _send_back(self, reply: Reply, complaint: object) -> Message:
         self.at_fault.append(self.answered[-1])

@@ -247,3 +247,12 @@ async def test_a_check_has_a_time_limit(monkeypatch):
         result = await client.call_tool("check", {"source": ADD})
     assert result.is_error
     assert "limit of 0 s" in text(result)
+
+
+async def test_only_names_that_providers_take_are_listed():
+    source = 'let main : !{"First name": string} -> !json = map(.)'
+    async with serve(source) as client:
+        _, tool = (await client.list_tools()).tools
+        result = await client.call_tool("p", {"First_name": "Ada"})
+    assert tool.input_schema["required"] == [*tool.input_schema["properties"]] == ["First_name"]
+    assert result.structured_content == {"outputs": [{"First name": "Ada"}]}

@@ -7,6 +7,7 @@ import enum
 import functools
 import json
 import logging
+import math
 import sqlite3
 import subprocess
 import sys
@@ -23,7 +24,7 @@ import pydantic
 import pytest
 import trio
 
-from frontend import CompileError, OperatorNeeded, SettingsError, compile, load
+from frontend import BudgetSpent, CompileError, OperatorNeeded, SettingsError, compile, load
 from frontend._runtime import RunSettings, call_once, open_local, open_recording
 from kernel._doors import unattended
 from kernel.door import InFront, ModelCall
@@ -375,10 +376,8 @@ async def test_a_lambda_works_without_the_named_module_and_a_real_run_warns(capl
 
 def positional(n: int, /): ...
 def unresolved(n: Context): ...
-def with_field(n: int = pydantic.Field(1)): ...
+def with_field(n=pydantic.Field(1)): ...  # noqa: B008
 def handle(n: list[sqlite3.Connection]): ...
-def generator():
-    yield
 
 
 @pytest.mark.parametrize(
@@ -392,9 +391,8 @@ def generator():
         ("shop:get_order", lambda db, order_id: 0, "bound to get_order cannot be a tool: .*`db`"),
         ("shop:total", positional, "`n`: it is positional-only"),
         ("shop:total", unresolved, "`n`: 'Context' cannot be evaluated"),
-        ("shop:total", with_field, r"`n`: its default is a `Field`"),
+        ("shop:total", with_field, "`n`: it has no annotation"),
         ("shop:total", handle, r"`n`: JSON cannot give a list\[sqlite3.Connection"),
-        ("shop:total", generator, "it is a generator"),
         ("shop:total", max, "its signature cannot be read"),
     ],
 )
@@ -473,3 +471,110 @@ async def test_a_waiting_question_is_found_without_the_module(clerk, tmp_path):
     del sys.modules["shop"]
     async with open_recording(path, "write") as recording:
         assert len((await recording.replay(0)).recorder.questions) == 1
+
+
+async def test_a_field_as_a_default_gives_its_limits_description_and_default():
+    def f(
+        seats: int = pydantic.Field(..., ge=1, description="How many"),
+        coach: str = pydantic.Field("second"),
+        notes: list[str] = pydantic.Field(default_factory=list),  # noqa: B008
+    ):
+        notes.append(coach)
+        return [seats, notes]
+
+    tool, results = await use_bound(f, {"seats": 2}, {"seats": 1, "coach": None}, {"seats": -4}, {})
+    assert tool.input["required"] == ["seats"]
+    assert tool.input["properties"] == {
+        "seats": {"type": "integer", "minimum": 1, "description": "How many"},
+        "coach": {"type": "string", "default": "second"},
+        "notes": {"type": "array", "items": {"type": "string"}},
+    }
+    assert results[:2] == [[2, ["second"]], [1, ["second"]]]
+    assert "greater than or equal to 1" in results[2][1] and "seats is missing" in results[3][1]
+
+
+class Query(pydantic.BaseModel):
+    price: float = pydantic.Field(math.inf, le=math.inf)
+    span: list[float] = [0, math.inf]
+
+
+async def test_an_infinite_default_is_kept_out_of_the_schema():
+    def f(query: Query, most: float = math.inf):
+        return query.price == most
+
+    tool, results = await use_bound(f, {"query": {}})
+    assert "Infinity" not in json.dumps(tool.input) and results == [True]
+
+
+def yields():
+    yield object()
+    yield date(2030, 5, 1)
+
+
+def returns():
+    yield "warming"
+    return "fired"
+
+
+async def yields_later():
+    yield "warming"
+    await trio.lowlevel.checkpoint()
+    yield "fired"
+
+
+@pytest.mark.parametrize(
+    ("function", "last"), [(yields, "2030-05-01"), (returns, "fired"), (yields_later, "fired")]
+)
+async def test_a_generators_last_value_is_its_result(function, last):
+    assert (await use_bound(function, {}))[1] == [last]
+
+
+@pytest.mark.parametrize(("setting", "order"), [("", [2, 1]), ("parallel_tools: false", [1, 2])])
+async def test_the_calls_of_a_reply_can_run_in_order(clerk, autojump_clock, setting, order):
+    done = []
+
+    async def f(n: int):
+        await trio.sleep(10 / n)
+        done.append(n)
+        return n
+
+    _, results = await use(clerk("no:f", more=setting), "f", {"n": 1}, {"n": 2}, bind={"f": f})
+    assert (done, results) == (order, [1, 2])
+
+
+async def test_a_call_that_times_out_may_have_run_and_a_resume_does_not_repeat_it(clerk, tmp_path):
+    begun, release = [], threading.Event()
+
+    def f():
+        begun.append(1)
+        release.wait()
+
+    async def g():
+        await trio.sleep_forever()
+
+    program = clerk("no:f", "no:g", more="timeout: 0.05")
+    options = {"bind": {"f": f, "g": g}}
+    try:
+        for name in "fg":
+            _, [(_, told)] = await use(program, name, {}, **options)
+            assert "timeout of 0.05 s; it may have run" in told
+        options |= {"journal": tmp_path / "j.db"}
+        script = {"main": [{"$tools": [{"name": "f", "input": {}}]}, "done"]}
+        with pytest.raises(BudgetSpent):
+            await program.call("go", script=script, max_calls=1, **options)
+        assert await program.call("go", script=script, **options) == ["done"]
+    finally:
+        release.set()
+    assert len(begun) == 2
+
+
+def test_a_simulated_clock_does_not_time_a_plain_function_out(clerk):
+    script = {"main": [{"$tools": [{"name": "f", "input": {}}]}, "done"]}
+    done = []
+
+    def f():
+        threading.Event().wait(0.05)
+        done.append(1)
+
+    assert clerk("no:f").call_sync("go", script=script, seed=1, bind={"f": f}) == ["done"]
+    assert done == [1]

@@ -8,12 +8,15 @@ import httpx2
 import pytest
 import trio
 
+import frontend
+from frontend._runtime import RunSettings, call_once, open_local
 from kernel._doors.mcp import open_servers
 from kernel._types import File
-from kernel.door import Server, ServerCall, ToolCall
+from kernel.door import ListTools, Server, ServerCall, ToolCall
 from kernel.errors import RunError
 from tests.frontend.cli.harness import plumb
 from tests.frontend.runtime.stages.playing import use
+from tests.kernel.doors.tools.test_functions import Watcher
 from tests.kernel.doors.tools.test_mcp import flaky
 
 URL, TOKEN = "http://127.0.0.1:9/mcp", "made-up-token"
@@ -38,6 +41,7 @@ class Remote:
     sessions: int = 0
     forgotten: int = 0  # sessions
     expiry: httpx2.Response | None = None
+    pages: dict | None = None  # by cursor: the one tool's name, and the next cursor
 
     async def handle(self, request):
         if request.headers.get("authorization") != f"Bearer {self.token}":
@@ -53,6 +57,14 @@ class Remote:
                 headers["mcp-session-id"] = str(self.sessions)
                 result = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}
                 result["serverInfo"] = {"name": "remote", "version": "1"}
+                result["instructions"] = f"Get with care, {self.token}."
+            case "tools/list" if self.pages:
+                if (cursor := message.get("params", {}).get("cursor")) not in self.pages:
+                    error = {"code": -32602, "message": "bad cursor"}
+                    body = {"jsonrpc": "2.0", "id": message["id"], "error": error}
+                    return httpx2.Response(200, json=body)
+                name, after = self.pages[cursor]
+                result = {"tools": [self.tool | {"name": name}], "nextCursor": after}
             case "tools/list":
                 result = {"tools": [self.tool]}
             case "tools/call" if int(request.headers["mcp-session-id"]) <= self.forgotten:
@@ -193,3 +205,45 @@ def test_a_commands_variable_is_recorded_nowhere_unless_it_names_a_tool(
     assert f'"tool_results":["{seen}","n is missing"]' in Path("t").read_text()
     written = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert TOKEN not in result.err + written.decode("latin-1")
+
+
+@pytest.mark.parametrize(
+    ("pages", "names"),
+    [
+        ({None: ("a", ""), "": ("b", None)}, "ab"),
+        ({None: ("a", ""), "": ("a", "")}, "a"),
+        ({None: ("a", "2"), "2": ("b", "")}, "ab"),
+    ],
+)
+async def test_an_empty_cursor_is_followed_unless_the_server_meant_the_end(remote, pages, names):
+    remote.pages = pages
+    async with open_servers() as servers:
+        tools = await servers.list_tools(ListTools(Server(URL, api_key_env="TOKEN"), 30))
+    assert [tool.name for tool in tools] == [*names]
+
+
+async def test_a_429_is_retried_unless_its_wait_passes_the_timeout(remote):
+    soon, late = (httpx2.Response(429, headers={"retry-after": s}) for s in ("0.01", "3600"))
+    remote.answers += [soon, {"content": [text("in")]}, late]
+    async with open_servers() as servers:
+        assert await call(servers) == ("in", False)
+        words, is_error = await call(servers)
+    assert is_error and "429" in words
+
+
+async def test_a_servers_instructions_follow_the_prompt_and_a_resume_has_them(remote, tmp_path):
+    mcp = f'mcp: [{{ url: "{URL}", api_key_env: "TOKEN" }}]'
+    program = frontend.compile(f'let main : !string -> !string = agent {{ prompt: "Hi.", {mcp} }}')
+    settings, seen = {"script": {"main": ["done"]}, "journal": tmp_path / "j.db"}, []
+
+    def watch(inner):
+        door = Watcher(inner)
+        door.seen = seen
+        return door
+
+    with pytest.raises(frontend.BudgetSpent):
+        await program.call("go", max_calls=0, **settings)
+    await call_once(open_local(program._compiled, RunSettings.of(settings), watch), "go")
+    prompt = seen[-1].model.prompt
+    assert prompt.startswith("Hi.\n\n") and prompt.endswith("\nGet with care, [key].")
+    assert remote.sessions == 1
