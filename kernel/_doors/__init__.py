@@ -24,6 +24,13 @@ from .terminal import ask_at_terminal, read_answer, read_typed, unattended
 
 if TYPE_CHECKING:
     from .cache import Cache, Cached
-    from .database import application_of, connect, identify, open_or_copy, refuse_to_displace
+    from .database import (
+        application_of,
+        connect,
+        identify,
+        is_read_only,
+        open_or_copy,
+        refuse_to_displace,
+    )
 else:  # Only a run with a cache or a journal needs sqlite3.
     __getattr__, __dir__ = late_names(__name__)

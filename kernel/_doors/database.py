@@ -36,6 +36,12 @@ def identify(connection: sqlite3.Connection, path: _Path) -> tuple[int, int] | N
     return None if is_new else (application, version)
 
 
+def is_read_only(path: _Path) -> bool:
+    """Whether there is such a file, and it or its folder cannot be written."""
+    real = Path(os.path.realpath(path))
+    return real.is_file() and not (os.access(real, os.W_OK) and os.access(real.parent, os.W_OK))
+
+
 def open_or_copy(stack: ExitStack, path: _Path, open: Callable[[_Path], T]) -> T:
     """Give `open(path)`, or open a copy where the file or its folder is read-only.
 
@@ -45,8 +51,7 @@ def open_or_copy(stack: ExitStack, path: _Path, open: Callable[[_Path], T]) -> T
         return open(path)
     except sqlite3.OperationalError as error:
         real = os.path.realpath(path)
-        can_write = os.access(real, os.W_OK) and os.access(os.path.dirname(real), os.W_OK)
-        if can_write or error.sqlite_errorcode == sqlite3.SQLITE_BUSY or not os.path.isfile(real):
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY or not is_read_only(real):
             raise
     copy = os.path.join(stack.enter_context(TemporaryDirectory()), "copy")
     for suffix in "", "-wal", "-journal":

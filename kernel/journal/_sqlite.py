@@ -24,7 +24,14 @@ from weakref import WeakValueDictionary
 import attrs
 import trio
 
-from .._doors import application_of, connect, identify, open_or_copy, refuse_to_displace
+from .._doors import (
+    application_of,
+    connect,
+    identify,
+    is_read_only,
+    open_or_copy,
+    refuse_to_displace,
+)
 from .._util import create_private, in_own_thread, per_loop
 from ._migrations import migrate, restore
 from ._schema import CHANGES, FORMAT, Change
@@ -91,6 +98,8 @@ async def open_store(
     is_session = chat is not None or application_of(path) == _SESSION
     if is_session and chat is None and mode == "create":
         raise JournalError(f"{name} is a session: go on with it by --session, or name another file")
+    if mode != "read" and is_read_only(path):
+        raise JournalError(f"cannot write {name}: it is read-only, or its folder is")
     refuse_to_displace(path)
     async with _sole_writer(path) if is_session and mode != "read" else nullcontext():
         with ExitStack() as stack:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import attrs
 
 from kernel._types import Condition
 
-from ..._compiler import Span, ir
+from ..._compiler import Named, Span, ir
 
 
 def is_same_graph(first: ir.Graph, second: ir.Graph) -> bool:
@@ -42,22 +41,20 @@ def _parts(thing: Any) -> list[Any] | None:
             return []
         case ir.Graph():
             return [thing.nodes, thing.wires, thing.input_type, thing.output_type]
+        # A function follows from the types around it and from its expression, which holds the
+        # values and types that its names stand for.
+        case ir.Map() | ir.Filter():
+            return [thing.expression]
+        case Named():
+            return [thing.value]
         case Condition():
-            return [thing.key, thing.legend]
+            return [thing.syntax]
+        case ir.Wire():
+            return [thing.source, thing.target, thing.type, thing.via is None]
         case list() | tuple():
             return [*thing]
         case Mapping():
             return [*thing.items()]
-        case FunctionType():  # an expression's holds the constants and types that it names
-            cells = [cell.cell_contents for cell in thing.__closure__ or ()]
-            return [_code(thing.__code__, thing.__globals__), cells, thing.__defaults__]
-        case MethodType():
-            return [thing.__func__, thing.__self__]
-        case partial():
+        case partial():  # a protocol's test of a type
             return [thing.func, thing.args, thing.keywords]
     return [*attrs.astuple(thing, recurse=False)] if attrs.has(type(thing)) else None
-
-
-def _code(code: CodeType, globals: dict[str, Any]) -> list[Any]:
-    constants = [_code(c, globals) if isinstance(c, CodeType) else c for c in code.co_consts]
-    return [code.co_code, constants, [globals.get(name, name) for name in code.co_names]]

@@ -66,6 +66,18 @@ def test_a_store_in_a_read_only_folder_is_read(name, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_a_run_says_that_its_journal_is_read_only(program, tmp_path):
+    program(SOURCE)
+    unpack("zip.killed")
+    for path in tmp_path.iterdir():
+        path.chmod(0o444)
+    command = [sys.executable, "-m", "frontend", "run", "p.plumb", "--provider", "random"]
+    command += ["--input", "1", "--journal", STORE]
+    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=obey_modes)
+    assert done.returncode == 2
+    assert f"cannot write {STORE}: it is read-only" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("old", "new", "resumes"),
     [
@@ -90,6 +102,29 @@ def test_a_journal_knows_its_program_by_what_it_compiles_to(program, old, new, r
     else:
         assert second.code == 2
         assert "the program has changed" in second.err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code"),
+    [
+        ("{n:int}", "{ n: int }", 0),
+        ("[1,2]", "[ 1, 2 ]", 0),
+        ("{n:int}", "{n:number}", 2),
+        ("[1,2]", "[1,3]", 2),
+        ("type T=int", "type T=number", 2),
+        ("type U=int", "type U=number", 2),
+    ],
+)
+def test_the_names_in_an_expression_count_as_what_they_stand_for(program, old, new, code):
+    source = """type T=int
+    type U=int
+    const some=[1,2]
+    type Odd=json where . is {n:int} or . is T
+    let main:!Odd->!json=map({some,is_u:. is U})"""
+    program(source)
+    assert run({}).code == 0
+    program(source.replace(old, new))
+    assert run({}).code == code
 
 
 def test_a_comment_in_a_module_is_no_change_but_its_constant_is(program):
