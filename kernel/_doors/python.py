@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Callable
 from functools import partial
-from types import CoroutineType
+from inspect import isawaitable
 from typing import Any
 
 import trio
@@ -58,7 +58,7 @@ async def _call(request: FunctionCall) -> Any:
             # A thread cannot be stopped. One that is abandoned, as a race's loser, frees its place.
             async with _places():
                 (result,) = await in_own_thread(_boxed, work, abandon_on_cancel=True)
-        if request.is_async or type(result) is CoroutineType:
+        if request.is_async or isawaitable(result):
             start: Callable[[], Any] = work if request.is_async else lambda: result
             other_loop = "asyncio" if relay is None else "trio"
             result = await (start() if relay is None else relay(start))
@@ -109,15 +109,22 @@ def may_be_ctrl_c(error: BaseException) -> bool:
 
 def function_failed(error: BaseException, other_loop: str | None) -> RunError:
     """`other_loop` is the library that an async function did not run under."""
-    message = f"{type(error).__name__}: {error}"
+    message = f"{type(error).__name__}: {_text_of(error)}"
     if other_loop is not None and any(
         isinstance(leaf, RuntimeError | TypeError | AttributeError)
-        and re.search(_MISSES_ITS_LOOP[other_loop], str(leaf))
+        and re.search(_MISSES_ITS_LOOP[other_loop], _text_of(leaf))
         for leaf in leaves(error)
     ):
         hint = f'give --loop {other_loop}, or from Python loop="{other_loop}"'
         return WrongLoop(f"the function is written for {other_loop} ({message})\nhint: {hint}")
     return FunctionFailed(message)
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:  # its `__str__` is the user's code too
+        return "<its __str__ failed>"
 
 
 def result_misfits(error: ValueError) -> RunError:

@@ -86,8 +86,13 @@ class Odd(BaseException):
     pass
 
 
+class Mute(Exception):
+    def __str__(self):
+        return 404
+
+
 @pytest.mark.parametrize(
-    "error", [SystemExit, KeyboardInterrupt, asyncio.CancelledError, GeneratorExit, Odd]
+    "error", [SystemExit, KeyboardInterrupt, asyncio.CancelledError, GeneratorExit, Odd, Mute]
 )
 @pytest.mark.parametrize("is_async", [True, False])
 @pytest.mark.parametrize("caller", CALLERS)
@@ -101,6 +106,15 @@ def test_whatever_a_tool_raises_fails_only_its_call(caller, is_async, error, tmp
     options = as_tool(awaited if is_async else plain)
     assert CALLERS[caller](loop="asyncio", trace=tmp_path / "trace", **options) == ["done"]
     assert error.__name__ in (tmp_path / "trace").read_text()
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+def test_a_plain_stage_may_return_any_awaitable(caller):
+    class Query:
+        def __await__(self):
+            return asyncio.sleep(0.001, "row").__await__()
+
+    assert CALLERS[caller](loop="asyncio", bind={"main": lambda _: Query()}) == ["row"]
 
 
 def test_a_tool_cannot_end_the_processes_asyncio_loop():
