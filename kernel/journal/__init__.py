@@ -1,5 +1,10 @@
 """Durable runs: what passed the door and the order of commits, in a store."""
 
+from ._address import Address as Address
+from ._address import without_password as without_password
+from ._opening import delete_conversation as delete_conversation
+from ._opening import list_conversations as list_conversations
+from ._opening import open_store as open_store
 from ._order import Unfinished as Unfinished
 from ._recorder import Recorder as Recorder
 from ._recorder import require_same_input as require_same_input
@@ -7,7 +12,6 @@ from ._recorder import warn_of_fewer_inputs as warn_of_fewer_inputs
 from ._schema import FORMAT as FORMAT
 from ._schema import Change as Change
 from ._sqlite import open_mirrored_store as open_mirrored_store
-from ._sqlite import open_store as open_store
 from ._store import Attempt as Attempt
 from ._store import JournalError
 from ._store import Store as Store

@@ -59,6 +59,8 @@ CALL = "id run path number position kind name model request started"
 TOKENS = "input_tokens cached_tokens cache_write_tokens output_tokens"
 TURN = "run program base counters status counters_after state"
 
+CLEAR = {f"clear {table}": f"DELETE FROM {table} WHERE chat = ?" for table in _TABLES}
+
 # The last parameter of each is the conversation. A mirror stores the names and the other
 # parameters, so they are part of the format.
 CHANGES = {
@@ -84,4 +86,5 @@ CHANGES = {
     "drop charge": "DELETE FROM charges WHERE id = ? AND chat = ?",
     "exchange": upsert("exchanges", "path number messages"),
     "file": "INSERT INTO files VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+    **CLEAR,
 }

@@ -1,6 +1,7 @@
 """Stores in SQLite: in a file, or in memory with a mirror.
 
-A journal's file has one user at a time. A session's has one writer, and any number of readers.
+A journal's file has one user at a time. A session's has a writer for each conversation, and any
+number of readers.
 """
 
 from __future__ import annotations
@@ -17,9 +18,9 @@ from contextlib import (
     nullcontext,
     suppress,
 )
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 import trio
@@ -33,43 +34,74 @@ from .._doors import (
     refuse_to_displace,
 )
 from .._util import create_private, in_own_thread, per_loop
+from ._address import Address
 from ._migrations import migrate, restore
 from ._schema import CHANGES, FORMAT, Change
-from ._store import DAMAGED, JournalError, Store, as_stored
+from ._store import DAMAGED, Backend, JournalError, Mode, Store, as_stored, check_format
+
+if TYPE_CHECKING:
+    from ._locks import LockFile
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Mirror: TypeAlias = Callable[[list[Change]], Awaitable[None]]
 
 _JOURNAL, _SESSION = 0x506C6D62, 0x506C6D73  # application ids: "Plmb" and "Plms"
-_BUSY_SECONDS = 5  # that a session waits while another process creates or closes its file
+_BUSY_SECONDS = 30  # that a session waits for another process to commit, or to close its file
+
+
+@attrs.define
+class _Batch:
+    """The writes that go into one commit, each with its conversation."""
+
+    writes: list[tuple[list[Change], str]] = attrs.Factory(list)
+    ended: trio.Event = attrs.Factory(trio.Event)
+    error: str | None = "the write was interrupted"
 
 
 @attrs.define(eq=False, repr=False)
 class _Sqlite:
-    """A `Backend`."""
+    """A `Backend`, which the conversations of one file share on an event loop."""
 
     _connection: sqlite3.Connection
     _name: str
     _mirror: _Mirror | None = None
-    _lock: threading.Lock = attrs.field(factory=threading.Lock, init=False)
+    reader: sqlite3.Connection | None = None  # so that no read waits for another's commit
+    _lock: threading.Lock = attrs.Factory(threading.Lock)
+    _committing: trio.Lock = attrs.Factory(trio.Lock)
+    _next: _Batch = attrs.Factory(_Batch)
 
     def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
-        with self._lock, _translating_errors(self._name):
-            return self._connection.execute(sql, parameters).fetchall()
+        with nullcontext() if self.reader else self._lock, _translating_errors(self._name):
+            return (self.reader or self._connection).execute(sql, parameters).fetchall()
 
     async def write(self, changes: list[Change], chat: str) -> None:
-        if self._mirror is None:
-            await in_own_thread(self._commit, changes, chat)
-        else:
+        if self._mirror is not None:
             await self._mirror(changes)
-            self._commit(changes, chat)
+            self._commit([(changes, chat)])
+            return
+        (batch := self._next).writes.append((changes, chat))
+        if len(batch.writes) > 1:
+            await batch.ended.wait()
+        else:  # the first writes for all, and no caller can be cancelled
+            try:
+                async with self._committing:
+                    self._next = _Batch()
+                    await in_own_thread(self._commit, batch.writes)
+                batch.error = None
+            except JournalError as error:
+                batch.error = str(error)
+            finally:
+                batch.ended.set()
+        if batch.error is not None:
+            raise JournalError(batch.error)
 
-    def _commit(self, changes: list[Change], chat: str) -> None:
+    def _commit(self, writes: list[tuple[list[Change], str]]) -> None:
         with self._lock, _translating_errors(self._name), self._connection as connection:
             if not connection.in_transaction:  # a migration is kept only with the first write
-                connection.execute("BEGIN")
-            for name, parameters in changes:
-                connection.execute(CHANGES[name], as_stored(parameters, chat))
+                connection.execute("BEGIN IMMEDIATE")
+            for changes, chat in writes:
+                for name, parameters in changes:
+                    connection.execute(CHANGES[name], as_stored(parameters, chat))
 
 
 @asynccontextmanager
@@ -80,37 +112,106 @@ async def open_mirrored_store(
     with closing(connect(":memory:")) as connection:
         migrate(connection)
         restore(connection, changes)
-        async with Store.open(_Sqlite(connection, "in memory", mirror), "in memory") as store:
+        backend = _Sqlite(connection, "in memory", mirror)
+        async with Store.open(backend, Address("in memory")) as store:
             yield store
 
 
-@asynccontextmanager
-async def open_store(
-    path: _Path, mode: Literal["create", "write", "read"], chat: str | None = None
-) -> AsyncIterator[Store]:
-    """Open a journal, or else the conversation `chat` of a session.
+def is_session(path: str) -> bool:
+    return application_of(path) == _SESSION
 
-    To read or write, the file may be of either kind, unless `chat` is given.
-    """
-    name = os.fspath(path)
-    if mode != "create" and not os.path.exists(path):
-        raise JournalError(f"there is no journal {name}")
-    is_session = chat is not None or application_of(path) == _SESSION
-    if is_session and chat is None and mode == "create":
-        raise JournalError(f"{name} is a session: go on with it by --session, or name another file")
+
+@asynccontextmanager
+async def open_journal(path: str, mode: Mode) -> AsyncIterator[Backend]:
+    with ExitStack() as stack:
+        yield _open(stack, path, mode, is_session=False)
+
+
+def _check_path(path: str, mode: Mode) -> None:
     if mode != "read" and is_read_only(path):
-        raise JournalError(f"cannot write {name}: it is read-only, or its folder is")
+        raise JournalError(f"cannot write {path}: it is read-only, or its folder is")
     refuse_to_displace(path)
-    async with _sole_writer(path) if is_session and mode != "read" else nullcontext():
+
+
+def _open(stack: ExitStack, path: str, mode: Mode, *, is_session: bool) -> _Sqlite:
+    kind = "session" if is_session else "journal"
+    if mode != "create" and not os.path.exists(path):
+        raise JournalError(f"there is no {kind} {path}")
+    _check_path(path, mode)
+    with _translating_errors(path, kind):
+        if mode == "read":
+            return _Sqlite(_for_reading(stack, path, is_session), path)
+        return _Sqlite(_for_writing(stack, path, is_session, mode == "create"), path)
+
+
+@attrs.define(eq=False, repr=False)
+class _Shared:
+    """A session's file, which is open for as long as a task on this loop writes or waits to."""
+
+    users: int = 0
+    stack: ExitStack = attrs.Factory(ExitStack)
+    opening: trio.Lock = attrs.Factory(trio.Lock)
+    opened: tuple[LockFile, _Sqlite] | None = None
+
+    async def open(self, address: Address, mode: Mode) -> tuple[LockFile, _Sqlite]:
+        from ._locks import open_lock_file
+
+        async with self.opening:
+            if self.opened is None:
+                with ExitStack() as stack:
+                    if not _is_in_a_turn.get():  # else it might wait for the place that it has
+                        await _places().acquire()
+                        stack.callback(_places().release)
+                    _check_path(path := address.store, mode)
+                    try:
+                        lock_file = open_lock_file(f"{os.path.realpath(path)}-lock")
+                        locks = stack.enter_context(lock_file)
+                    except OSError as error:
+                        message = f"cannot write the session {path}: {error.strerror}"
+                        raise JournalError(message) from None
+                    async with locks.hold("\0opening"):
+                        backend = _open(stack, path, mode, is_session=True)
+                    if address.id is not None and not backend._connection.in_transaction:
+                        with _translating_errors(path, "session"):
+                            reader = connect(Path(path).absolute(), _BUSY_SECONDS)
+                        backend.reader = stack.enter_context(closing(reader))
+                    self.opened, self.stack = (locks, backend), stack.pop_all()
+            return self.opened
+
+
+_is_in_a_turn = ContextVar("is in a turn", default=False)
+
+
+@per_loop
+def _files() -> dict[str, _Shared]:
+    return {}
+
+
+@per_loop
+def _places() -> trio.Semaphore:
+    """For open sessions' files. Each takes up to six descriptors, and sockets need some too."""
+    return trio.Semaphore(max(1, os.sysconf("SC_OPEN_MAX") // 10))
+
+
+@asynccontextmanager
+async def open_session(address: Address, mode: Mode) -> AsyncIterator[Backend]:
+    if mode == "read":
         with ExitStack() as stack:
-            with _translating_errors(name, "session" if is_session else "journal"):
-                if mode == "read":
-                    connection = _for_reading(stack, name, is_session)
-                else:
-                    connection = _for_writing(stack, name, is_session, mode == "create")
-            backend = _Sqlite(connection, name)
-            async with Store.open(backend, name, chat or "", is_session=is_session) as store:
-                yield store
+            yield _open(stack, address.store, mode, is_session=True)
+        return
+    file = _files().setdefault(real := os.path.realpath(address.store), _Shared())
+    file.users += 1
+    was_in_a_turn = _is_in_a_turn.get()
+    try:
+        locks, backend = await file.open(address, mode)
+        _is_in_a_turn.set(True)
+        async with locks.hold(address.id or ""):
+            yield backend
+    finally:
+        _is_in_a_turn.set(was_in_a_turn)
+        file.users -= 1
+        if not file.users:
+            _files().pop(real).stack.close()
 
 
 def _begin(
@@ -126,11 +227,7 @@ def _begin(
     application, version = identify(connection, path) or (wanted if may_be_new else 0, 0)
     if application != wanted:
         raise sqlite3.DatabaseError("file is not a database")
-    if version > FORMAT:
-        raise JournalError(
-            f"the journal {path} has format {version}, and this release reads up to {FORMAT}: "
-            "upgrade plumb-kernel"
-        )
+    check_format(path, version)
     return connection, version
 
 
@@ -149,7 +246,8 @@ def _for_reading(stack: ExitStack, path: str, is_session: bool) -> sqlite3.Conne
 
 def _for_writing(stack: ExitStack, path: str, is_session: bool, create: bool) -> sqlite3.Connection:
     create_private(path)  # SQLite gives its side files the same mode
-    connection, version = _begin(stack, path, is_session, "BEGIN EXCLUSIVE", create)
+    begin = "BEGIN" if is_session and application_of(path) else "BEGIN EXCLUSIVE"
+    connection, version = _begin(stack, path, is_session, begin, create)
     if not version:
         connection.execute(f"PRAGMA application_id = {_SESSION if is_session else _JOURNAL}")
         migrate(connection)
@@ -157,11 +255,16 @@ def _for_writing(stack: ExitStack, path: str, is_session: bool, create: bool) ->
     connection.rollback()
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
-    if not is_session:
+    if is_session:
+        connection.execute("PRAGMA secure_delete = ON")
+    else:
         stack.callback(_fold_log, connection)
     if 0 < version < FORMAT:
-        connection.execute("BEGIN")
-        migrate(connection)
+        connection.execute("BEGIN IMMEDIATE")
+        if identify(connection, path) == (_SESSION if is_session else _JOURNAL, FORMAT):
+            connection.rollback()  # another process has just migrated it
+        else:
+            migrate(connection)
     return connection
 
 
@@ -170,42 +273,6 @@ def _fold_log(connection: sqlite3.Connection) -> None:
     with suppress(sqlite3.Error):
         connection.rollback()
         connection.execute("PRAGMA journal_mode = DELETE")
-
-
-@per_loop
-def _writers_locks() -> WeakValueDictionary[str, trio.Lock]:
-    return WeakValueDictionary()
-
-
-@asynccontextmanager
-async def _sole_writer(path: _Path) -> AsyncIterator[None]:
-    """Wait for a session's other writers on this event loop. One elsewhere is an error."""
-    import fcntl
-
-    name = f"{os.path.realpath(path)}-lock"
-    async with _writers_locks().setdefault(name, trio.Lock()):
-        try:
-            descriptor = os.open(name, os.O_RDWR | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise JournalError(f"cannot write the session {path}: {error.strerror}") from None
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                is_ours = os.path.samefile(descriptor, name)  # its last holder unlinks it
-            except (BlockingIOError, FileNotFoundError):
-                is_ours = False
-            if not is_ours:
-                raise JournalError(
-                    f"the session {path} is busy: another sender's turn is under way. "
-                    "Send again when that has ended"
-                )
-            try:
-                yield
-            finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(name)
-        finally:
-            os.close(descriptor)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import json
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cache, lru_cache
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeAlias
 
 import attrs
 import msgspec
@@ -16,7 +16,10 @@ from .._types import MARK, Json, files_in, marked, unmarked
 from .._util import leaves, open_plain_nursery
 from ..door import Charge, Usage
 from ..errors import SettingsError
-from ._schema import TOKENS, TURN, Change
+from ._address import Address
+from ._schema import FORMAT, TOKENS, TURN, Change
+
+Mode: TypeAlias = Literal["create", "write", "read"]
 
 DAMAGED = "the journal {} is damaged: {}. Go back to a copy, or name a new journal"
 FREE = ""  # in a charge, for its model: a cache answered the call
@@ -42,6 +45,14 @@ class Backend(Protocol):
 
     async def write(self, changes: list[Change], chat: str) -> None:
         """Make all of the changes durable, or none."""
+
+
+def check_format(name: object, version: int) -> None:
+    if version > FORMAT:
+        raise JournalError(
+            f"the journal {name} has format {version}, and this release reads up to {FORMAT}: "
+            "upgrade plumb-kernel"
+        )
 
 
 def to_json(value: Any) -> str:
@@ -142,11 +153,12 @@ class Store:
     A read sees what has been written, and not what is pending.
     """
 
-    def __init__(self, backend: Backend, name: str, chat: str, is_session: bool) -> None:
-        self.name = name
+    def __init__(self, backend: Backend, address: Address, is_session: bool) -> None:
+        self.address = address
+        self.name = str(address)
         self.is_session = is_session
         self._backend = backend
-        self._chat = chat
+        self._chat = address.id or ""
         self._flushing = trio.Lock()
         self._dirty = trio.Event()
         self._broken: JournalError | None = None
@@ -162,10 +174,10 @@ class Store:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, backend: Backend, name: str, chat: str = "", *, is_session: bool = False
+        cls, backend: Backend, address: Address, *, is_session: bool = False
     ) -> AsyncIterator[Store]:
         """Write changes as they come, as the next `sync` may be minutes away, and on leaving."""
-        store = cls(backend, name, chat, is_session)
+        store = cls(backend, address, is_session)
         try:
             async with open_plain_nursery() as nursery:
                 nursery.start_soon(store._keep_writing)

@@ -224,11 +224,14 @@ async def test_others_read_while_a_turn_runs_and_senders_take_turns(file):
             [sys.executable, "-m", "frontend", "show", file], capture_stdout=True
         )
         assert b"total" in shown.stdout
-        with pytest.raises(SettingsError, match="another sender's turn is under way"):
-            send(agent(), file, "elsewhere", bind={"main": str})
+        elsewhere = {"main": lambda value: order.append(value) or value}
+        nursery.start_soon(
+            trio.to_thread.run_sync, lambda: send(agent(), file, "c", bind=elsewhere)
+        )
+        await trio.testing.wait_all_tasks_blocked()
         assert order == ["a"]
         go.set()
-    assert order == ["a", "b"]
+    assert sorted(order) == ["a", "b", "c"]
 
 
 async def test_leaving_the_block_cancels_another_tasks_turn(file):
