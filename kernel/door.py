@@ -87,6 +87,7 @@ class Model:
     - `api_key_env`: the environment variable that holds the key.
     - `extra`: fields to merge into the body of each request.
     - `tool_choice`: "required", or the name of a tool, which each turn must begin by calling.
+    - `client`: makes an async client of the provider's SDK, in place of `endpoint` and its key.
     - `is_length_given`: whether the user chose `max_tokens`, where its value cannot tell.
     - `is_foreign`: whether a program named `endpoint`, and the user did not. It then gets no key
       by default.
@@ -105,6 +106,7 @@ class Model:
     api_key_env: str | None = None
     extra: Mapping[str, Json] = attrs.field(factory=dict, hash=False)
     tool_choice: str | None = attrs.field(default=None, kw_only=True, repr=False)
+    client: Callable[[], object] | None = attrs.field(default=None, kw_only=True, repr=False)
     is_length_given: bool = attrs.field(default=False, kw_only=True, repr=False)
     is_foreign: bool = attrs.field(default=False, kw_only=True, repr=False)
 
@@ -148,13 +150,16 @@ class Usage:
     """The tokens of one call: `input_tokens` and `output_tokens`.
 
     The input includes `cached_tokens`, which the provider read from its prompt cache, and
-    `cache_write_tokens`, which it wrote there.
+    `cache_write_tokens`, which it wrote there. Of those, `hour_write_tokens` are kept for an hour.
+    `searches` counts the web searches that the provider made.
     """
 
     input_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     output_tokens: int = 0
+    hour_write_tokens: int = attrs.field(default=0, repr=False)
+    searches: int = attrs.field(default=0, repr=False)
 
 
 @attrs.frozen
@@ -208,6 +213,7 @@ class ModelCall:
     - `output`: the type that the answer must fit.
     - `tools`: the tools that the model may call.
     - `message`: `input` in the words of the agent's setting `message`, if it has one.
+    - `is_last`: whether no other turn shares these messages, so that to cache them is of no use.
     """
 
     model: Model
@@ -217,6 +223,7 @@ class ModelCall:
     output: Type = STRING
     tools: tuple[Tool, ...] = ()
     message: str | None = attrs.field(default=None, kw_only=True, repr=False)
+    is_last: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)
 
 
 @attrs.define

@@ -31,7 +31,7 @@ from kernel.net import Human, Plan, Stage
 from .._compiler import CompileError, Files, growing_ports, ir
 from .._loops import to_asyncio
 from .names import Target
-from .python import Finder, Imports, identity
+from .python import Finder, Imports, Named, identity
 from .settings import RunSettings
 from .signatures import is_async, with_call
 
@@ -244,16 +244,19 @@ class _Lowering:
         # The run's model and endpoint are defaults only for agents of the run's provider.
         defaults = run.provider in (None, provider)
         prompts = [self._prompt(node, name) for name in given.get("prompts", ())]
+        endpoint, client = run.endpoint if defaults else None, None
+        if call := given.get("client"):
+            find = self.find_tool or (lambda *_: _not_imported)
+            endpoint, client = None, Named(call, find(call, self._folder(node), node.span.where))
         return Model(
             "script" if run.scripted else provider,
             given.get("model") or (run.model if defaults else None),
-            given.get("endpoint") or (run.endpoint if defaults else None),
+            given.get("endpoint") or endpoint,
             "\n\n".join(filter(None, [given.get("prompt"), *prompts])),
-            **_fields(Model, given, "provider", "model", "endpoint", "prompt"),
+            **_fields(Model, given, "provider", "model", "endpoint", "prompt", "client"),
+            client=client,
             is_length_given="max_tokens" in given,
-            is_foreign=is_foreign(
-                provider, given.get("endpoint"), run.endpoint if defaults else None
-            ),
+            is_foreign=is_foreign(provider, given.get("endpoint"), endpoint),
         )
 
     def _prompt(self, node: ir.Node, name: str) -> str:
@@ -280,7 +283,7 @@ def _require_distinct_tools(node: ir.Node, agent: ir.Agent) -> None:
             taken.add(tool.name)
 
 
-def _not_imported(_: object) -> NoReturn:
+def _not_imported(*_: object) -> NoReturn:
     raise AssertionError("this network was lowered without its Python tools")
 
 

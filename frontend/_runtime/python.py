@@ -25,6 +25,20 @@ def identity(function: object) -> object:
     return id(function)
 
 
+@attrs.frozen
+class Named:
+    """A function that prints as `module:function`, which is the same in every process."""
+
+    name: str
+    _function: Callable[..., Any] = attrs.field(eq=identity, repr=False)
+
+    def __call__(self) -> Any:
+        return self._function()
+
+    def __str__(self) -> str:
+        return self.name
+
+
 @attrs.frozen(eq=False, repr=False)
 class Imports:
     """The functions that one network has imported."""

@@ -13,7 +13,15 @@ import attrs
 import trio
 
 from .._allowance import Allowance
-from .._providers import Prices, charge_of, prompt_bound, prompt_size, reply_bound
+from .._providers import (
+    Prices,
+    charge_of,
+    is_hourly,
+    prompt_bound,
+    prompt_size,
+    reply_bound,
+    with_room,
+)
 from ..door import (
     Charge,
     Door,
@@ -148,13 +156,13 @@ class Budget(ModelDoor):
         atomically_nowait(self._account.modify, Account.refund)
 
     async def _hold(self, site: Site, request: ModelCall, extra: int, *, is_first: bool) -> _Hold:
-        model = request.model
+        model = with_room(request.model)
         overhead = self._overheads.get(_server_of(model), 0)
         if model.provider in MADE_UP:
             worst = Usage(prompt_size(request, bytes_per_token=4))
         else:
             size = prompt_bound(request) + extra + overhead
-            worst = Usage(size, cache_write_tokens=size)
+            worst = Usage(size, cache_write_tokens=size, hour_write_tokens=size * is_hourly(model))
         claims = {}
         if self._limits:
             size = worst.input_tokens
@@ -178,7 +186,7 @@ class Budget(ModelDoor):
             raise _out_of_calls(most)
         if grant.verdict == "no room":
             raise self._reached(grant.tightest, grant.used, "the next call could pass it")
-        if grant.length < model.max_tokens:
+        if grant.length != request.model.max_tokens:
             request = attrs.evolve(request, model=attrs.evolve(model, max_tokens=grant.length))
         return _Hold(request, self, site, ask, grant, worst, overhead)
 
@@ -239,7 +247,9 @@ class _Hold(Permit):
                 written = min(written, reply_bound(outcome))
         if reported.input_tokens and reported.output_tokens:
             return charge_of(model, reported)
-        prompt = reported if reported.input_tokens else self.prompt
+        prompt = reported
+        if not reported.input_tokens:
+            prompt = attrs.evolve(self.prompt, searches=reported.searches)
         usage = attrs.evolve(prompt, output_tokens=reported.output_tokens or written)
         return charge_of(model, usage, is_assumed=usage != reported)
 

@@ -18,7 +18,7 @@ import trio
 from opentelemetry import trace
 
 from .._events import Instrument, RunWork, Work
-from .._providers import DEFAULT_MODEL, address, as_text
+from .._providers import DEFAULT_MODEL, address, as_text, refuses_temperature, with_room
 from .._types import STRING, Json, Type
 from .._util import leaves
 from ..door import Attached, Message, Model, ModelCall, ModelWork, Reply, ToolWork, TurnWork
@@ -120,15 +120,17 @@ def _of_request(request: ModelCall) -> _Attributes:
     attributes: _Attributes = {
         "gen_ai.provider.name": model.provider,
         "gen_ai.request.model": _model_name(model),
-        "gen_ai.request.max_tokens": model.max_tokens,
+        "gen_ai.request.max_tokens": with_room(model).max_tokens,
+        "gen_ai.request.temperature": None if refuses_temperature(model) else model.temperature,
         "gen_ai.request.reasoning.level": model.effort,
         "gen_ai.output.type": _output_type(request.output),
     }
     with suppress(SettingsError):  # made-up replies come from no server
         url = urlsplit(address(model).url)
         attributes["gen_ai.request.stream"] = True
-        attributes["server.address"] = url.hostname
-        attributes["server.port"] = url.port or (443 if url.scheme == "https" else 80)
+        if model.client is None:
+            attributes["server.address"] = url.hostname
+            attributes["server.port"] = url.port or (443 if url.scheme == "https" else 80)
     return attributes
 
 

@@ -2,7 +2,8 @@
 # ruff: noqa: F401
 # mypy: implicit-reexport
 
-from .address import DEFAULT_MODEL, address, base_url, endpoint_of, is_foreign, read_key
+from .address import DEFAULT_MODEL, address, base_url, endpoint_of, is_foreign, read_key, with_room
+from .caching import is_hourly
 from .connections import Providers, refuses_temperature, require
 from .failures import classify
 from .prices import Prices, charge_of, model_name, total_cost

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
@@ -15,6 +16,7 @@ from .habits import Habits, habits
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 
+_DEFAULT_LENGTH = Model().max_tokens
 _DEFAULT_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 _KEY_VARIABLES = {
     "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
@@ -32,6 +34,11 @@ class Address:
     key: str = attrs.field(repr=False)
     headers: tuple[tuple[str, str], ...] = attrs.field(repr=False)
     is_foreign: bool  # only a program chose it, so it gets only what its agent names
+    client: Callable[[], object] | None = None  # makes the user's own, which knows all the above
+
+    @property
+    def client_name(self) -> str:
+        return self.url if self.client else f"a client for {self.url}"
 
 
 def address(model: Model) -> Address:
@@ -47,6 +54,10 @@ def address(model: Model) -> Address:
         if not model.model:
             raise SettingsError("the openai provider has no default model: name one with --model")
     url = endpoint_of(model)
+    if model.client is not None:
+        if model.endpoint or model.api_key_env:
+            raise SettingsError("a client has its own URL and key: drop endpoint and api_key_env")
+        return Address(provider, url, "", (), False, model.client)
     # The environment is read here and not in lowering, whose result outlives a run.
     foreign = model.is_foreign and not _is_providers_own(provider, url)
     if model.api_key_env is not None:
@@ -69,12 +80,26 @@ def endpoint_of(model: Model) -> str:
     """The URL that a model's requests go to, in one spelling. A made-up model has none."""
     if (provider := model.provider) not in _DEFAULT_URLS:
         return ""
+    if model.client is not None:
+        return f"the client {model.client}"  # its URL is unknown until it is built
     given = model.endpoint or os.environ.get(f"{provider.upper()}_BASE_URL")
     return base_url(provider, (given or _DEFAULT_URLS[provider]).strip())
 
 
 def habits_of(model: Model) -> Habits:
     return habits(model.provider, endpoint_of(model), model.model or DEFAULT_MODEL)
+
+
+def with_room(model: Model) -> Model:
+    """The model, with a default `max_tokens` that leaves room for the thinking asked of it."""
+    if not (model.effort or model.thinking_budget) or is_length_given(model):
+        return model
+    room = habits_of(model).thinking_room.get(model.effort or "", 0)
+    return attrs.evolve(model, max_tokens=model.max_tokens + max(room, model.thinking_budget or 0))
+
+
+def is_length_given(model: Model) -> bool:
+    return model.is_length_given or model.max_tokens != _DEFAULT_LENGTH
 
 
 def is_foreign(provider: str, named: str | None, given: str | None) -> bool:
@@ -139,6 +164,6 @@ def base_url(provider: str, endpoint: str) -> str:
         path = re.sub(r"/v1(/messages)?$", "", path)
     elif path.endswith(("/chat/completions", "/responses")):
         path = path.removesuffix("/chat/completions").removesuffix("/responses")
-    elif not re.search(r"/v\d", path):
-        path += "/v1"
+    elif not path:
+        path = "/v1"
     return f"{parts.scheme}://{parts.netloc}{path}"

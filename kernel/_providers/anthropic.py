@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import takewhile
 
 import attrs
 
@@ -12,7 +13,17 @@ from ..errors import RunError, SettingsError
 from . import conversation
 from .address import habits_of
 from .attachments import content, files_of
-from .decoder import Decoder, Garbled, RawCall, arguments_text, record, records, text, tokens
+from .decoder import (
+    Decoder,
+    Garbled,
+    RawCall,
+    arguments_text,
+    record,
+    records,
+    text,
+    tokens,
+    with_fees,
+)
 from .dialect import Attempt, Dialect
 from .exchange import Exchange
 from .failures import Failure
@@ -24,6 +35,7 @@ from .tools import Toolbox, parse_arguments
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _MIN_BUDGET = 1024
 _MAX_PAUSES = 8
+_STREAMED = ("text", "thinking", "signature", "partial_json")
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -32,7 +44,7 @@ async def ask(exchange: Exchange) -> Reply:
     paused: list[Json] = []
     written = 0
     for _ in range(_MAX_PAUSES):
-        reply = await exchange.send(partial(_attempt, toolbox, paused), Dialect(), written)
+        reply = await exchange.send(partial(_attempt, toolbox, paused), written)
         if reply.fault != "pause_turn":
             return exchange.decoded(reply)
         paused = reply.native
@@ -63,7 +75,7 @@ def _attempt(toolbox: Toolbox, paused: list[Json], request: ModelCall, dialect: 
     is_detached = any(isinstance(m, Reply) and m.detached for m in request.turn)
     if is_detached and thinking and "budget_tokens" in thinking:
         thinking = None  # with a budget, a turn that is under way must begin with its thinking
-    optional = {"cache_control"} | (set() if model.thinking_budget else {"thinking"})
+    optional = set() if model.thinking_budget else {"thinking"}
     config: dict[str, Json] = {"effort": effort} if effort else {}
     if (schema := conversation.output_schema(request)) and dialect.format_of(
         request
@@ -86,11 +98,6 @@ def _attempt(toolbox: Toolbox, paused: list[Json], request: ModelCall, dialect: 
         "output_config": config,
         "tools": tools,
     }
-    if "cache_control" not in dialect.dropped:
-        # The cache is written only at a mark. The body's own follows the conversation, and the
-        # other two serve the conversations that share only their tools or their prompt.
-        for marked in body, *tools[-1:], *system:
-            marked["cache_control"] = {"type": "ephemeral"}
     body = {name: value for name, value in body.items() if value}
     decoder = _Decoder(request, toolbox, paused)
     return Attempt("/v1/messages", body, decoder, "format" in config, frozenset(optional))
@@ -164,16 +171,20 @@ class _Decoder(Decoder):
 
     def _start(self, index: str, block: dict[str, Json]) -> None:
         self._blocks[index] = {**block, "type": text(block.get("type"))}
-        self._extend(index, block)
+        self._extend(index, {field: block.get(field) for field in _STREAMED})
 
     def _extend(self, index: str, delta: dict[str, Json]) -> None:
-        if delta.get("type") == "compaction_delta":  # it comes whole
-            self._blocks[index] |= {**delta, "type": "compaction"}
-        for field in "text", "thinking", "signature", "partial_json":
-            if piece := text(delta.get(field)):
-                self._fields.setdefault((index, field), []).append(piece)
-                if field in ("text", "thinking"):
-                    self.pieces.append(("text" if field == "text" else "thinking", piece))
+        for field, value in delta.items():
+            if field in _STREAMED:
+                if piece := text(value):
+                    self._fields.setdefault((index, field), []).append(piece)
+                    if field in ("text", "thinking"):
+                        self.pieces.append(("text" if field == "text" else "thinking", piece))
+            elif field == "citation":
+                block = self._blocks[index]
+                block["citations"] = [*records(block.get("citations")), value]
+            elif field != "type":  # such as the summary in a compaction, which comes whole
+                self._blocks[index][field] = value
 
     def _update(self, message: dict[str, Json]) -> None:
         self.model = text(message.get("model")) or self.model
@@ -190,7 +201,8 @@ class _Decoder(Decoder):
                 tokens(self._counts, f"{name}_tokens")
                 for name in ("input", "cache_read_input", "cache_creation_input", "output")
             )
-            self.usage = Usage(fresh + read + written, read, written, output)
+            usage = Usage(fresh + read + written, read, written, output)
+            self.usage = with_fees(usage, self._counts, self.request.model)
 
     def finish(self) -> Reply:
         if self.stop == "schema_enforcement_failed":
@@ -198,6 +210,9 @@ class _Decoder(Decoder):
             raise Failure(why, attempts=3)
         for (index, field), pieces in self._fields.items():
             self._blocks[index]["input" if field == "partial_json" else field] = "".join(pieces)
+        for block in self._blocks.values():
+            if block["type"] != "tool_use" and isinstance(block.get("input"), str):
+                block["input"] = parse_arguments(block["input"]) or {}  # the server has run it
         blocks = [*self._paused, *self._blocks.values()]
         written = [block for block in blocks if block["type"] == "text"]
         thoughts = [text(block.get("thinking")) for block in blocks]
@@ -205,7 +220,10 @@ class _Decoder(Decoder):
             thought, written[0]["text"] = split_thinking(text(written[0].get("text")))
             thoughts.append(thought)
         texts = [text(block.get("text")) for block in written]
-        if self.request.output != STRING:
+        if any(block.get("citations") for block in written) and self.request.output != STRING:
+            tail = takewhile(lambda block: block["type"] == "text", reversed(blocks))
+            texts = [text(block.get("text")) for block in tail][::-1]  # citations split a text
+        elif self.request.output != STRING:
             texts = [each for each in texts if each.strip()][-1:]
         # The service sends blank text blocks, and refuses to take them back.
         blocks = [b for b in blocks if b["type"] != "text" or text(b.get("text")).strip()]

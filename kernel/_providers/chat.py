@@ -134,7 +134,9 @@ class _Decoder(Decoder):
             self.stop = text(choice.get("finish_reason")) or self.stop
             counts = counts or choice.get("usage")
         if counts:
-            self.usage = openai_usage(counts, "prompt_tokens", "completion_tokens")
+            self.usage = openai_usage(
+                counts, "prompt_tokens", "completion_tokens", self.request.model
+            )
 
     @property
     def has_begun(self) -> bool:

@@ -10,7 +10,7 @@ import trio
 from .._util import per_loop
 from ..door import Model, ModelCall, Reply, Site
 from ..errors import RunError, SettingsError
-from .address import Address, address
+from .address import Address, address, with_room
 
 # The protocols are imported where they are used, as a scripted run needs none of them.
 if TYPE_CHECKING:
@@ -38,10 +38,12 @@ def require(model: Model) -> None:
         raise SettingsError('the setting api goes with the provider "openai"')
     if clash := sorted(model.extra.keys() & OWN_FIELDS):
         raise SettingsError(f"extra cannot set {clash[0]}: {OWN_FIELDS[clash[0]]}")
+    if not isinstance(model.extra.get("tools") or [], list):
+        raise SettingsError("tools in extra is a list of the provider's own tools")
     if model.provider == "anthropic":
         from .anthropic import reasoning
 
-        reasoning(model)
+        reasoning(with_room(model))
 
 
 def refuses_temperature(model: Model) -> str | None:

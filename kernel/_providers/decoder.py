@@ -9,8 +9,9 @@ from contextlib import suppress
 import attrs
 
 from .._types import Json, preview
-from ..door import ModelCall, Reply, ToolCall, Usage
+from ..door import Model, ModelCall, Reply, ToolCall, Usage
 from . import conversation
+from .caching import is_hourly
 from .failures import Failure
 from .habits import saying
 from .speech import Piece, split_thinking
@@ -58,7 +59,7 @@ def tokens(counts: Json, *path: str) -> int:
     return 0
 
 
-def openai_usage(counts: Json, prompt: str, output: str) -> Usage:
+def openai_usage(counts: Json, prompt: str, output: str, model: Model) -> Usage:
     """Read the usage of chat completions or of responses, given their names for the two counts."""
     input = tokens(counts, prompt)
     cached = tokens(counts, f"{prompt}_details", "cached_tokens")
@@ -69,7 +70,20 @@ def openai_usage(counts: Json, prompt: str, output: str) -> Usage:
         input += cached + written
     # Some servers count thinking only in the total.
     beyond_prompt = tokens(counts, "total_tokens") - input if input else 0
-    return Usage(input, cached, written, max(tokens(counts, output), beyond_prompt))
+    usage = Usage(input, cached, written, max(tokens(counts, output), beyond_prompt))
+    return with_fees(usage, counts, model)
+
+
+def with_fees(usage: Usage, counts: Json, model: Model) -> Usage:
+    """Add what is billed beyond the usual prices: searches, and cache entries for an hour."""
+    written = usage.cache_write_tokens
+    hourly = tokens(counts, "cache_creation", "ephemeral_1h_input_tokens")
+    if not hourly and is_hourly(model):  # a gateway gives only the sum
+        hourly = max(0, written - tokens(counts, "cache_creation", "ephemeral_5m_input_tokens"))
+    searches = tokens(counts, "server_tool_use", "web_search_requests")
+    if not (hourly or searches):
+        return usage
+    return attrs.evolve(usage, hour_write_tokens=min(hourly, written), searches=searches)
 
 
 @attrs.define(eq=False, repr=False)

@@ -7,19 +7,32 @@ from __future__ import annotations
 
 import logging
 import re
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import attrs
+import trio
 
 from .._types import Json, Type
-from ..door import Model, ModelCall
+from ..door import ModelCall
+from .address import is_length_given
 from .attachments import has_tool_files, without_tool_files
 from .decoder import Decoder
 from .habits import number_in, saying
 from .size import prompt_bound
 
-_DEFAULT_LENGTH = Model().max_tokens
 _SHORTEST = 16  # tokens of reply
+_MEMORY = 5  # minutes
+
+_LESSONS: dict[str, Callable[[Any], str]] = {
+    "api": "to the {} API".format,
+    "length_field": "with {}".format,
+    "format": "with the response format {}, and the schema in the prompt".format,
+    "unenforced": lambda _: "with this schema in the prompt, and not enforced",
+    "dropped": lambda names: f"without {', '.join(sorted(names))}",
+    "longest_reply": "with max_tokens of at most {}".format,
+    "context": "with room for a context of {} tokens".format,
+}
 
 
 @attrs.frozen
@@ -29,7 +42,7 @@ class Dialect:
     format: Literal["json_schema", "json_object", "none"] = "json_schema"
     unenforced: frozenset[Type] = frozenset()  # types whose schemas it has refused
     dropped: frozenset[str] = frozenset()  # optional fields that it has refused
-    longest_reply: int = _DEFAULT_LENGTH
+    longest_reply: int | None = None
     context: int | None = None  # tokens of prompt and reply together
     # These two are never remembered: one prompt's refusal must not cut what another run sends.
     room: int | None = None  # for the reply to this prompt
@@ -44,9 +57,9 @@ class Dialect:
         """Shorten the default length of a reply, and leave out what the server does not take."""
         if self.is_blind:
             granted = without_tool_files(granted)
-        if _length_is_given(asked.model):
+        if is_length_given(asked.model):
             return granted
-        length = self.longest_reply
+        length = self.longest_reply or granted.model.max_tokens
         if self.room is not None:
             length = min(length, self.room)
         elif self.context is not None:  # the bound can be far too high; a refusal gives the truth
@@ -54,6 +67,28 @@ class Dialect:
         if length >= granted.model.max_tokens:
             return granted
         return attrs.evolve(granted, model=attrs.evolve(granted.model, max_tokens=length))
+
+
+@attrs.define(eq=False, repr=False)
+class Lessons:
+    """What one model's refusals have taught. It is forgotten, as the fault may have passed."""
+
+    _dialect: Dialect | None = None
+    _until: float = 0
+
+    def recall(self) -> Dialect | None:
+        return self._dialect if self._dialect and trio.current_time() < self._until else None
+
+    def learn(self, dialect: Dialect, usual: Dialect, cause: str) -> None:
+        """Keep a dialect that has worked. `cause` says who refused what."""
+        dialect = attrs.evolve(dialect, room=None, is_blind=False)
+        if (known := self.recall()) is None:  # a further lesson does not prolong the earlier ones
+            known, self._until = usual, trio.current_time() + 60 * _MEMORY
+        self._dialect = dialect
+        was, now = (attrs.asdict(each, recurse=False) for each in (known, dialect))
+        if changes := [_LESSONS[k](v) for k, v in now.items() if k in _LESSONS and v != was[k]]:
+            message = "%s; for up to %d minutes, requests go %s"
+            logging.getLogger("plumb").warning(message, cause, _MEMORY, " and ".join(changes))
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -82,12 +117,14 @@ def adapted(dialect: Dialect, asked: ModelCall, attempt: Attempt, refusal: str) 
         return attrs.evolve(dialect, is_blind=True)
     named = {name for name in attempt.optional if re.search(rf"\b{re.escape(name)}\b", refusal)}
     if named and is_not_taken:
+        if saying("no_moving_mark").search(refusal) and "moving mark" not in dialect.dropped:
+            named = {"moving mark"}
         return attrs.evolve(dialect, dropped=dialect.dropped | named)
     is_chat = attempt.path.endswith("/completions")
     if is_chat and is_not_taken and dialect.length_field in refusal and "too large" not in refusal:
         (other,) = {"max_tokens", "max_completion_tokens"} - {dialect.length_field}
         return attrs.evolve(dialect, length_field=other)
-    if saying("length").search(refusal) and not _length_is_given(asked.model):
+    if saying("length").search(refusal) and not is_length_given(asked.model):
         least = _SHORTEST + (asked.model.thinking_budget or 0)
         if shorter := _shortened(dialect, attempt.decoder.request.model.max_tokens, least, refusal):
             return shorter
@@ -113,7 +150,3 @@ def _shortened(dialect: Dialect, sent: int, least: int, refusal: str) -> Dialect
         longest = max((number for number in numbers if number < sent), default=sent // 2)
         return attrs.evolve(dialect, longest_reply=longest) if longest >= least else None
     return None
-
-
-def _length_is_given(model: Model) -> bool:
-    return model.is_length_given or model.max_tokens != _DEFAULT_LENGTH

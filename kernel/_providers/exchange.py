@@ -16,11 +16,15 @@ from .._types import JSON, STRING, Misfit, checker
 from ..door import ModelCall, Outcome, Permit, Reply, Site, Usage
 from ..errors import RunError
 from . import conversation
+from .address import with_room
+from .caching import marked
 from .decoder import Decoder, Garbled
 from .dialect import Attempt, Dialect, adapted
 from .encoding import encoding
 from .endpoint import Endpoint
 from .failures import Failure
+from .habits import Habits
+from .prices import model_name
 from .prose import with_value
 from .speech import Narrator, whole_characters
 from .throttle import FIRST_PAUSE
@@ -48,17 +52,18 @@ class Exchange:
         self._last_error = ""
         self._refused: set[Dialect] = set()
         self._trying: Dialect | None = None  # once a refusal has changed it
+        self._refusal = ""  # the last
         self._outcome: Outcome = "unsent"  # of the request in hand, were it to end now
 
-    async def send(self, build: Build, usual: Dialect, extra: int = 0) -> Reply:
+    async def send(self, build: Build, extra: int = 0) -> Reply:
         """Send a request until it has a reply, or raise `RunError`.
 
-        `usual` is the dialect to begin with, and `extra` the tokens that `build` adds.
+        `extra` is the tokens that `build` adds.
         """
         self._refused, self._trying, failures = set(), None, 0
         while True:
             try:
-                return await self._send_once(build, usual, extra)
+                return await self._send_once(build, extra)
             except Failure as failure:
                 self.retract()
                 if failure.kind == "other":
@@ -83,35 +88,48 @@ class Exchange:
         if self._narrator is not None:
             self._narrator.retract()
 
-    async def _send_once(self, build: Build, usual: Dialect, extra: int) -> Reply:
-        request, meter, dialects = self.request, self._meter, self.endpoint.dialects
-        permit = Permit(request) if meter is None else await meter.permit(request, extra)
+    async def _send_once(self, build: Build, extra: int) -> Reply:
+        request, meter, endpoint = self.request, self._meter, self.endpoint
+        if meter is None:
+            permit = Permit(attrs.evolve(request, model=with_room(request.model)))
+        else:
+            permit = await meter.permit(request, extra)
         self._outcome = "unsent"
         try:
-            await self.endpoint.load()
+            await endpoint.load()
+            name = model_name(request.model)
+            lessons, expected = endpoint.lessons[name], endpoint.habits(name)
+            usual = Dialect(expected.api, expected.length_field)
             async with self._slots:
                 with self._timed() as scope:
                     while True:  # a request that is turned away keeps its permit and its slot
                         # Others may have learnt the dialect while this one waited.
-                        dialect = self._trying or dialects.get(request.model.model, usual)
+                        dialect = self._trying or lessons.recall() or usual
                         attempt = build(dialect.fit(request, permit.request), dialect)
+                        attempt = self._completed(attempt, dialect, expected)
                         if reply := await self._post(attempt, dialect, permit, scope):
                             if self._trying:
-                                learnt = attrs.evolve(dialect, room=None, is_blind=False)
-                                dialects[request.model.model] = learnt
+                                lessons.learn(dialect, usual, f"for {name}, {self._refusal}")
                             return reply
             raise AssertionError("unreachable")
         finally:
             await permit.settle(self._outcome)
+
+    def _completed(self, attempt: Attempt, dialect: Dialect, expected: Habits) -> Attempt:
+        """Add the cache's marks, and the user's `extra`, whose tools join the agent's."""
+        body, optional, extra = attempt.body, attempt.optional, self.request.model.extra
+        if expected.needs_cache_marks:
+            body = marked(body, self.request, dialect.dropped)
+            optional |= {"cache_control"} - extra.keys()
+        if isinstance(own := extra.get("tools"), list) and "tools" in body:
+            extra = {**extra, "tools": body["tools"] + own}
+        return attrs.evolve(attempt, body=conversation.merged(body, extra), optional=optional)
 
     async def _post(
         self, attempt: Attempt, dialect: Dialect, permit: Permit, scope: trio.CancelScope
     ) -> Reply | None:
         """Send a request in its turn. `None` means that it was turned away, at no cost."""
         decoder, round = attempt.decoder, 0
-        attempt = attrs.evolve(
-            attempt, body=conversation.merged(attempt.body, self.request.model.extra)
-        )
         narrator = self._narrator
         relay = None if narrator is None else partial(narrator.tell, decoder.pieces, scope)
         await self._throttle.wait()
@@ -155,9 +173,10 @@ class Exchange:
 
     def _adapt(self, dialect: Dialect, attempt: Attempt, failure: Failure) -> None:
         self._refused.add(dialect)
+        self._refusal = self.endpoint.printable(failure.message)
         self._trying = adapted(dialect, self.request, attempt, failure.said)
         if self._trying is None or self._trying in self._refused:
-            raise RunError(self.endpoint.printable(failure.message)) from None
+            raise RunError(self._refusal) from None
 
     def _finish(self, decoder: Decoder) -> Reply:
         """Take a decoder's reply, and make sure that a journal can store it."""
@@ -202,7 +221,7 @@ class Exchange:
                 self.seconds += trio.current_time() - start
         if scope.cancelled_caught:
             message = (
-                f"timeout: no full reply from {self.endpoint.address.url} in {timeout:g} seconds; "
+                f"timeout: no full reply from {self.endpoint.url} in {timeout:g} seconds; "
                 "raise the agent's timeout to wait longer"
             )
             if self._last_error:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+import ssl
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
 import attrs
+import trio
 
 from .._types import Json
 from .habits import saying
@@ -66,6 +68,34 @@ def classify(url: str, status: int, headers: Mapping[str, str], body: Json) -> F
     if status in (200, 400, 404, 422):  # 404 is for a model that only another API serves
         return Failure(message, 1, "refused", said=whole)
     return Failure(message, 1)
+
+
+def unreachable(url: str, error: BaseException) -> Failure:
+    """Judge a request that could not be sent."""
+    cause = root_cause(error)
+    if any(isinstance(each, ssl.SSLCertVerificationError) for each in _causes(error)):
+        hint = "to trust your company's authority, name its file in SSL_CERT_FILE"
+        return Failure(f"cannot trust the certificate of {url}: {cause} ({hint})", 1, cost="unsent")
+    is_down = any(isinstance(each, ConnectionRefusedError) for each in _causes(error))
+    guess = "; is the server running?" if is_down else ":"
+    return Failure(f"cannot reach {url}{guess} {cause}", 4, cost="unsent")
+
+
+def root_cause(error: BaseException) -> str:
+    """The words of the deepest cause that has any. Those that wrap it often have none."""
+    words = [str(each) for each in _causes(error) if not isinstance(each, trio.Cancelled)]
+    return next(filter(None, reversed(words)), type(error.__cause__ or error).__name__)
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.append(error)
+        if isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        else:
+            error = error.__cause__ or error.__context__
+    return chain
 
 
 def _unwrapped(body: Json) -> dict[str, Json]:

@@ -20,7 +20,8 @@ class Habits:
     mixes_schema_and_tools: bool = False  # it still calls tools while it enforces a schema
     thinking: Literal["budget", "adaptive", "always"] = "budget"
     needs_cache_marks: bool = False  # it caches a prompt only up to a mark
-    longest_reply: int | None = None  # in tokens
+    thinking_room: dict[str, int] = attrs.Factory(dict)  # by effort, beside the default max_tokens
+    search_price: float = 0  # dollars for a thousand
     price: dict[str, float] | None = None  # where genai-prices has none
 
 

@@ -18,14 +18,14 @@ from .tools import Toolbox
 
 async def ask(exchange: Exchange) -> Reply:
     request = exchange.request
-    toolbox, habits = Toolbox(request.tools), habits_of(request.model)
-    usual = Dialect(api=habits.api, length_field=habits.length_field)
+    toolbox = Toolbox(request.tools)
+    mixes = habits_of(request.model).mixes_schema_and_tools
 
     async def send(*, tools: bool, schema: bool) -> Reply:
         build = partial(_attempt, toolbox, tools, schema)
-        return exchange.decoded(await exchange.send(build, usual))
+        return exchange.decoded(await exchange.send(build))
 
-    if habits.mixes_schema_and_tools or not request.tools or request.output == STRING:
+    if not request.tools or request.output == STRING or mixes:
         return await send(tools=True, schema=True)
     # A local server that is given a schema never calls a tool, and says nothing of that. So the
     # schema is held back until the model is done with its tools, and is needed only if its answer

@@ -29,13 +29,17 @@ class _Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     output: _Dollars
     cache_read: _Dollars | None = None
     cache_write: _Dollars | None = None
+    cache_write_1h: _Dollars | None = None  # by default, twice that of input
+    searches: _Dollars | None = None  # for a thousand
 
     def of(self, usage: Usage) -> float:
         read, written = usage.cached_tokens, usage.cache_write_tokens
+        hourly = usage.hour_write_tokens
         return (
             (usage.input_tokens - read - written) * self.input
             + read * (self.input if self.cache_read is None else self.cache_read)
-            + written * (self.input if self.cache_write is None else self.cache_write)
+            + (written - hourly) * (self.input if self.cache_write is None else self.cache_write)
+            + hourly * (2 * self.input if self.cache_write_1h is None else self.cache_write_1h)
             + usage.output_tokens * self.output
         ) / 1e6
 
@@ -55,7 +59,7 @@ def model_name(model: Model) -> str:
 def charge_of(model: Model, usage: Usage, *, is_assumed: bool = False) -> Charge:
     """The charge for `usage`, with the service that prices it if that is not the provider's own."""
     endpoint = model.endpoint or os.environ.get(f"{model.provider.upper()}_BASE_URL") or ""
-    if re.search(r"[@?#]", endpoint):
+    if model.client or re.search(r"[@?#]", endpoint):
         endpoint = ""  # a journal stores it, and such a URL may hold a secret; none gets a request
     return Charge(model_name(model), usage, is_assumed, endpoint.strip() or None)
 
@@ -97,7 +101,14 @@ class Prices:
 
     def cost(self, charge: Charge) -> float | None:
         """The cost in US dollars, or `None` if the price is unknown."""
-        model, usage, endpoint = charge.model, charge.usage, charge.endpoint
+        cost = self._of_tokens(charge.model, charge.usage, charge.endpoint)
+        if cost is None or not charge.usage.searches:
+            return cost
+        if (own := self._table.get(charge.model)) is None or (fee := own.searches) is None:
+            fee = habits("", "", charge.model).search_price
+        return cost + fee * charge.usage.searches / 1000
+
+    def _of_tokens(self, model: str, usage: Usage, endpoint: str | None) -> float | None:
         if model in self._table:
             return self._table[model].of(usage)
         if stated := habits("", "", model).price:
@@ -108,6 +119,7 @@ class Prices:
             input_tokens=usage.input_tokens,
             cache_read_tokens=usage.cached_tokens,
             cache_write_tokens=usage.cache_write_tokens,
+            cache_write_1h_tokens=usage.hour_write_tokens or None,
             output_tokens=usage.output_tokens,
         )
         for url in dict.fromkeys([endpoint, None]):  # the service's own price, or else the maker's

@@ -13,7 +13,7 @@ from .._types import File, Json
 from ..door import Attached, Message, ModelCall, Reply
 from . import conversation
 from .attachments import content, files_of
-from .decoder import Decoder, RawCall, arguments_text, openai_usage, record, records, text
+from .decoder import Decoder, RawCall, arguments_text, openai_usage, record, records, text, tokens
 from .dialect import Attempt, Dialect
 from .failures import classify
 from .text import dumps
@@ -117,7 +117,10 @@ class _Decoder(Decoder):
 
     def _end(self, response: dict[str, Json], status: str) -> None:
         self.model = text(response.get("model"))
-        self.usage = openai_usage(response.get("usage"), "input_tokens", "output_tokens")
+        counts = response.get("usage")
+        self.usage = openai_usage(counts, "input_tokens", "output_tokens", self.request.model)
+        if searches := tokens(response, "tool_usage", "web_search", "num_requests"):
+            self.usage = attrs.evolve(self.usage, searches=searches)
         self.stop = text(record(response.get("incomplete_details")).get("reason")) or status
         self._error = response.get("error") or (
             {"code": "server_error"} if status == "failed" else None

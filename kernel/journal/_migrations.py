@@ -5,12 +5,14 @@ from __future__ import annotations
 import sqlite3
 from base64 import b64decode
 
-from ._schema import CALL, CHANGES, FORMAT, SCHEMA, TOKENS, TURN, Change, upsert
+from ._schema import CALL, CHANGES, FORMAT, SCHEMA, TURN, Change, upsert
 from ._store import as_stored
 
+_TOKENS = "input_tokens cached_tokens cache_write_tokens output_tokens"
 _RETIRED_CHANGES = {
     "start": upsert("calls", CALL, reset="seconds status result spoilt"),
     "place": "UPDATE calls SET number = ?, position = ? WHERE id = ? AND chat = ?",
+    "charge": upsert("charges", f"id call model {_TOKENS} assumed endpoint"),
     "drop stop": "UPDATE runs SET stop = NULL WHERE run = ? AND chat = ?",
 }
 
@@ -22,10 +24,10 @@ _IN_RUNS = {"stops": "run stop", "outcomes": "run count outputs notices", "turns
 _CHARGE_THE_UNMETERED = f"""
 INSERT INTO charges
 SELECT -id, id, model,
-    {", ".join(f"coalesce(json_extract(usage, '$.{name}'), 0)" for name in TOKENS.split())},
+    {", ".join(f"coalesce(json_extract(usage, '$.{name}'), 0)" for name in _TOKENS.split())},
     CASE WHEN status NOT IN ('done', 'cancelled') THEN 2
          ELSE NOT coalesce(json_extract(usage, '$.input_tokens'), 0) END,
-    NULL, chat
+    NULL, 0, 0, chat
 FROM (SELECT *, iif(status = 'done', json_extract(result, '$.usage'), '{{}}') AS usage FROM calls)
 WHERE model NOT NULL AND id NOT IN (SELECT call FROM charges) AND id <= :last AND (
     status = 'done' OR status != 'suspended'

@@ -89,7 +89,7 @@ class _Ledger:
             self._store.put("drop charge", id)
         else:
             row = charge.model, *attrs.astuple(charge.usage), int(charge.is_assumed)
-            self._store.put("charge", id, self._call, *row, charge.endpoint)
+            self._store.put("bill", id, self._call, *row, charge.endpoint)
 
 
 class Recorder(InFront):

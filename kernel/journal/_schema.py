@@ -33,7 +33,8 @@ _TABLES = {
         "id",
         """id BIGINT, call BIGINT NOT NULL, model TEXT NOT NULL, input_tokens BIGINT NOT NULL,
         cached_tokens BIGINT NOT NULL, cache_write_tokens BIGINT NOT NULL,
-        output_tokens BIGINT NOT NULL, assumed INTEGER NOT NULL, endpoint TEXT""",
+        output_tokens BIGINT NOT NULL, assumed INTEGER NOT NULL, endpoint TEXT,
+        hour_write_tokens BIGINT NOT NULL DEFAULT 0, searches BIGINT NOT NULL DEFAULT 0""",
     ),
     "exchanges": ("path, number", "path TEXT, number BIGINT, messages TEXT NOT NULL"),
     "files": ("digest", "digest TEXT, content BYTEA NOT NULL"),
@@ -56,7 +57,7 @@ def upsert(table: str, columns: str, reset: str = "") -> str:
 
 
 CALL = "id run path number position kind name model request started"
-TOKENS = "input_tokens cached_tokens cache_write_tokens output_tokens"
+TOKENS = "input_tokens cached_tokens cache_write_tokens output_tokens hour_write_tokens searches"
 TURN = "run program base counters status counters_after state"
 
 CLEAR = {f"clear {table}": f"DELETE FROM {table} WHERE chat = ?" for table in _TABLES}
@@ -82,7 +83,7 @@ CHANGES = {
     "move": "UPDATE calls SET path = ?, number = ?, position = ? WHERE id = ? AND chat = ?",
     "replace": "UPDATE calls SET number = NULL, replaced = 1 WHERE id = ? AND chat = ?",
     "cut calls": "UPDATE calls SET number = NULL WHERE run = ? AND position > ? AND chat = ?",
-    "charge": upsert("charges", f"id call model {TOKENS} assumed endpoint"),
+    "bill": upsert("charges", f"id call model {TOKENS} assumed endpoint"),
     "drop charge": "DELETE FROM charges WHERE id = ? AND chat = ?",
     "exchange": upsert("exchanges", "path number messages"),
     "file": "INSERT INTO files VALUES (?, ?, ?) ON CONFLICT DO NOTHING",

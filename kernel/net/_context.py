@@ -109,6 +109,13 @@ class Context:
     in_loop: bool = False  # whether this instance, or one around it, has a cycle
     turn: int | None = None  # in a conversation, the line of the current turn
     agent_input: tuple[Any] | None = None  # within a tool, the input that its agent is answering
+    has_one_input: bool = False  # the run's input has ended, after one value
+
+    @property
+    def is_single_pass(self) -> bool:
+        """Whether a node here can expect no further value."""
+        is_single = self.has_one_input or self.input is not None
+        return is_single and not self.in_loop and self.turn is None
 
     def number(self, path: str) -> int:
         number = self.counters.get(path, 0)

@@ -79,6 +79,7 @@ SETTINGS: dict[str, dict[str, Kind | None]] = {
         ),
         "model": _STRING,
         "endpoint": _STRING,
+        "client": CALL,
         "api": Kind('"chat" or "responses"', lambda value: value in ("chat", "responses")),
         "api_key_env": Kind(_VARIABLE, _is_variable, is_secret=True),
         "extra": Kind("a record, such as { top_p: 0.9 }", lambda value: isinstance(value, dict)),

@@ -153,9 +153,19 @@ class _Turn:
         sent: tuple[Message, ...] = (Attached(text, files) if files else text,)
         kept = sent
         retries = tool_calls = 0
+        is_last = self._is_last(state)
         while True:
             reply = await self._call(
-                ModelCall(model, value, sent, state.history, settings.output, specs, message=worded)
+                ModelCall(
+                    model,
+                    value,
+                    sent,
+                    state.history,
+                    settings.output,
+                    specs,
+                    message=worded,
+                    is_last=is_last,
+                )
             )
             stored = attrs.evolve(reply, detached=True) if retries else reply
             if reply.stop == "refused":
@@ -180,6 +190,16 @@ class _Turn:
                 why = f"gave up after {attempts}; the reply does not fit: {complaint}"
                 raise await self._give_up(reply, why + _quoted(reply.text), "invalid")
             sent += (reply, await self._send_back(reply, complaint))
+
+    def _is_last(self, state: ModelState) -> bool:
+        """Whether no other turn's request begins as this one's does."""
+        history, most = state.history, self.settings.max_history
+        if self.settings.amnesiac or most == 0:
+            return True
+        if not history:
+            return self.host.context.is_single_pass
+        # Once the window moves, which detaches its replies, each turn begins with another message.
+        return len(history) == most and any(isinstance(m, Reply) and m.detached for m in history[0])
 
     def _worded(self, value: Json) -> str | None:
         try:

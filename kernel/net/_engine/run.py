@@ -168,6 +168,7 @@ class RunIn(In[Any]):
         try:
             await self._send_recorded()
         finally:
+            self._instance.context.has_one_input = self._count.value == 1
             atomically_nowait(self._close, "inlet")
         await trio.lowlevel.checkpoint()
 

@@ -1,6 +1,7 @@
 """What other people's servers refuse, attach and get wrong."""
 
 import json
+import re
 
 import attrs
 import httpx2
@@ -10,11 +11,12 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel._providers import Providers, require, split_thinking
+import frontend
+from kernel._providers import Prices, Providers, require, split_thinking
 from kernel._providers.schemas import portable
 from kernel._providers.speech import Splitter
 from kernel._types import INT, JSON, STRING, Field, List, Record
-from kernel.door import Model, ModelCall, Reply, Site, Tool, ToolResult, Usage
+from kernel.door import Charge, Model, ModelCall, Reply, Site, Tool, ToolResult, Usage
 from kernel.errors import RunError, SettingsError
 from tests.support.wire import URL, chat, messages, refusal, responses, use, wired
 
@@ -210,6 +212,106 @@ async def test_the_cache_is_marked_after_the_tools_and_the_prompt(talk):
     [body] = talk.bodies
     marked = ["cache_control" in part for part in (*body["tools"], *body["system"], body)]
     assert marked == [False, True, True, True]
+
+
+def marks(body):
+    return re.findall(
+        r'"cache_control": {"type": "ephemeral"(?:, "ttl": "(\w+)")?', json.dumps(body)
+    )
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai"])
+async def test_all_marks_last_as_long_as_extra_says_and_cost_accordingly(talk, provider):
+    counts = {"prompt_tokens": 10**6, "cache_creation_input_tokens": 10**6}
+    start = {"type": "message_start", "message": {"usage": counts}}
+    answer = chat("ok", usage=counts) if provider == "openai" else [start, *messages("ok")[1:]]
+    settings = {"provider": provider, "model": "anthropic/claude-sonnet-5.6", "prompt": "Rules."}
+    reply = await talk(answer, extra={"cache_control": {"ttl": "1h"}}, **settings)
+    await talk(answer, extra={"cache_control": None}, **settings)
+    assert [*map(marks, talk.bodies)] == [["1h", "1h"], []]
+    charge = Charge(settings["model"], attrs.evolve(reply.usage, output_tokens=0), False)
+    assert Prices.load(None).cost(charge) == 4
+    assert Prices.load(None).cost(attrs.evolve(charge, model="claude-haiku-4-5")) == 2
+
+
+async def test_a_mark_that_the_body_cannot_take_goes_on_the_last_block(talk):
+    no = refusal("cache_control: Extra inputs are not permitted")
+    await talk(no, messages("ok"), provider="anthropic")
+    assert marks(talk.bodies[1]) == marks(talk.bodies[1]["messages"]) == [""]
+
+
+@pytest.mark.parametrize(
+    ("settings", "inputs", "each", "marked"),
+    [
+        ("", "a", False, [False]),
+        ("", "ab", True, [False, False]),
+        ("", "abc", False, [True, True, True]),
+        ("amnesiac: true", "ab", False, [False, False]),
+        ("max_history: 1", "abcd", False, [True, True, False, False]),
+    ],
+)
+async def test_a_conversation_is_cached_only_if_a_request_can_read_it(
+    server, settings, inputs, each, marked
+):
+    server.respond = lambda _: "ok"
+    program = frontend.compile(f"let main : !string -> !string = agent {{ {settings} }}")
+    if len(inputs) == 1:
+        await program.call(inputs, endpoint=server.url)
+    else:
+        async with program.open(endpoint=server.url, each=each) as run:
+            await run.inlet.send_batch(inputs)
+            for _ in inputs:
+                await run.outlet.receive()
+    assert [bool(marks(request.body)) for request in server.requests] == marked
+
+
+async def test_a_providers_tools_join_the_agents_and_their_blocks_go_back_whole(talk):
+    search, cited = {"type": "web_search_20250305", "name": "web_search"}, {"url": "u"}
+    start, opening, *rest = messages(("web_search", {"q": "x"}), '{"score"', ": 1}")
+    opening["content_block"]["type"] = "server_tool_use"
+    rest.insert(3, {"type": "content_block_delta", "index": 1, "delta": {"citation": cited}})
+    rest[-2]["usage"]["server_tool_use"] = {"web_search_requests": 3}
+    settings = {"provider": "anthropic", "extra": {"tools": [search]}, "tools": (BOOK,)}
+    reply = await talk([start, opening, *rest], output=SCORE, **settings)
+    assert json.loads(reply.text) == {"score": 1}
+    await talk(messages("ok"), turn=("hi", reply, "more"), **settings)
+    assert [tool["name"] for tool in talk.bodies[1]["tools"]] == ["book", "web_search"]
+    used, said, _ = talk.bodies[1]["messages"][1]["content"]
+    assert (used["input"], said["citations"]) == ({"q": "x"}, [cited])
+    prices = Prices.load({"m": {"input": 0, "output": 0}})
+    assert prices.cost(Charge("m", reply.usage, False)) == 0.03
+
+
+async def test_responses_report_their_searches(talk):
+    answer = responses("ok", tool_usage={"web_search": {"num_requests": 2}})
+    assert (await talk(answer, api="responses")).usage.searches == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "length"),
+    [
+        ({"effort": "low"}, 8192),
+        ({"effort": "max"}, 64_000),
+        ({"effort": "max", "is_length_given": True}, 8192),
+        ({"thinking_budget": 10_000}, 18_192),
+    ],
+)
+async def test_the_default_length_leaves_room_to_think(talk, settings, length):
+    await talk(messages("ok"), provider="anthropic", **settings)
+    assert talk.bodies[0]["max_tokens"] == length
+
+
+async def test_a_lesson_is_logged_once_and_forgotten_after_some_minutes(
+    talk, caplog, autojump_clock
+):
+    await talk(refusal("response_format is off"), chat('{"score": 1}'), output=SCORE)
+    for _ in range(2):
+        await trio.sleep(200)
+        await talk(chat('{"score": 1}'), output=SCORE)
+    formats = [body["response_format"]["type"] for body in talk.bodies]
+    assert formats == ["json_schema", "json_object", "json_object", "json_schema"]
+    [message] = caplog.messages
+    assert "response_format is off" in message and "json_object" in message
 
 
 async def test_extra_is_merged_and_null_removes(talk):

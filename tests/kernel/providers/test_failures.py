@@ -4,8 +4,7 @@ import pytest
 import trio
 import trio.testing
 
-from kernel._providers import Providers
-from kernel._providers import endpoint as _endpoint
+from kernel._providers import Providers, clients
 from kernel.door import Model, ModelCall
 from kernel.errors import RunError
 from tests.support.server import Say, Status
@@ -147,11 +146,11 @@ async def test_a_timeout_closes_the_request(ask, server, clock):
 
 
 async def test_the_sdk_loads_off_the_loop_and_off_the_clock(ask, server, clock, monkeypatch):
-    def slow_load(address, load=_endpoint._load):
+    def slow_load(*args, load=clients._build):
         trio.from_thread.run_sync(clock.jump, 100)
-        return load(address)
+        return load(*args)
 
-    monkeypatch.setattr(_endpoint, "_load", slow_load)
+    monkeypatch.setattr(clients, "_build", slow_load)
     server.answers.append("hi")
     reply = await ask(settings={"timeout": 1})
     assert (reply.text, reply.seconds, trio.current_time()) == ("hi", 0, 100)

@@ -64,7 +64,7 @@ async def test_each_run_decides_anew_whether_the_user_chose_the_endpoint(
         ("http://api.openai.com/v1", False),
         ("https://api.openai.com.example/v1", False),
         ("https://api.anthropic.com", False),
-        ("http://Gate.example:80/mine/v1/chat/completions", True),
+        ("http://Gate.example:80/mine/chat/completions", True),
         ("http://gate.example/theirs", False),
         ("http://gate.example:81/mine", False),
     ],

@@ -6,8 +6,9 @@ import pytest
 
 from kernel._providers import DEFAULT_MODEL
 from kernel._providers import openai as _openai
+from kernel._providers.habits import habits
 from kernel._types.model import INT, STRING, Field, Record, Tuple
-from kernel.door import Model, Reply, Tool, ToolCall, ToolResult
+from kernel.door import Reply, Tool, ToolCall, ToolResult
 from kernel.errors import RunError
 from tests.support.server import Say
 
@@ -48,7 +49,7 @@ async def test_a_type_goes_as_a_schema_and_in_the_prompt_and_comes_back_plain(as
     assert json.loads((await ask(output=Tuple((INT, STRING)))).text) == [1, "a"]
     [request] = server.requests
     first = (request.body.get("system") or request.body["messages"])[0]
-    prompt = first.get("text") or first["content"]
+    prompt = first.get("text") or first["content"][0]["text"]
     assert json.loads(prompt.splitlines()[-1]) == request.schema
 
 
@@ -135,8 +136,9 @@ async def test_a_local_server_never_gets_a_schema_and_tools_together(ask, server
 
 @openai_only
 async def test_openai_itself_gets_both_and_its_own_name_for_the_limit(ask, server, monkeypatch):
-    itself = Model("openai", "m", "https://api.openai.com")
-    monkeypatch.setattr(_openai, "habits_of", lambda _, real=_openai.habits_of: real(itself))
+    itself = habits("openai", "https://api.openai.com/v1", "m")
+    monkeypatch.setattr("kernel._providers.endpoint.habits", lambda *_: itself)
+    monkeypatch.setattr(_openai, "habits_of", lambda _: itself)
     server.answers.append("1")
     await ask(tools=TOOLS, output=INT, settings={"api": "chat"})
     assert server.requests[0].body.keys() >= {"tools", "response_format", "max_completion_tokens"}

@@ -26,7 +26,10 @@ def test_a_missing_key_names_the_three_ways_on(provider, monkeypatch):
         (Model(endpoint="http://me:secret@localhost"), "^(?!.*secret).*ANTHROPIC_API_KEY"),
         (Model(effort="huge"), "low, medium"),
         (Model(model="claude-haiku-4-5", thinking_budget=100), "at least 1024"),
-        (Model(model="claude-haiku-4-5", thinking_budget=8192), "less than max_tokens"),
+        (
+            Model(model="claude-haiku-4-5", thinking_budget=4096, max_tokens=4096),
+            "less than max_tokens",
+        ),
     ],
 )
 def test_bad_settings_are_refused_with_a_remedy(model, remedy):

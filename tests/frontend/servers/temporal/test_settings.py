@@ -32,6 +32,7 @@ def write(stage):
         (PYTHON, "--allow-python stages:double"),
         (MCP, "--allow-mcp"),
         (TOOL, "--allow-python stages:add"),
+        ('agent { client: "stages:client" }', "--allow-python stages:client"),
     ],
 )
 def test_a_worker_runs_no_code_that_its_flags_do_not_name(staffed, stage, flag):
