@@ -8,11 +8,11 @@ from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Set
 from ._compiler import CompileError, Diagnostic
 
 if TYPE_CHECKING:
-    from kernel._events import Output, Retracted, Text, Thinking, ToolUse
+    from kernel._events import Output, Retracted, Text, Thinking, ToolResult, ToolUse, Usage
     from kernel.door import Call
 
     from ._api import Chat, File, Journal, Program, SyncChat, compile, load
-    from ._runtime import Failure, Record
+    from ._runtime import Failure, Finished, Record
 else:  # A check needs none of them.
     __getattr__, __dir__ = late_names(__name__)
 
@@ -24,6 +24,7 @@ __all__ = [
     "Diagnostic",
     "Failure",
     "File",
+    "Finished",
     "InputError",
     "Journal",
     "OperatorNeeded",
@@ -37,7 +38,9 @@ __all__ = [
     "SyncChat",
     "Text",
     "Thinking",
+    "ToolResult",
     "ToolUse",
+    "Usage",
     "compile",
     "load",
 ]

@@ -52,12 +52,47 @@ class Retracted:
 
 @attrs.frozen
 class ToolUse:
-    """The `agent` at `path` calls the tool `name`, with `input` as the model wrote it."""
+    """The `agent` at `path` calls the tool `name`, with `input` as the model wrote it.
+
+    The `ToolResult` with the same `path` and `id` answers it.
+    """
 
     agent: str
     path: str
     name: str
     input: Any
+    id: str = ""
+
+
+@attrs.frozen
+class ToolResult:
+    """What the tool `name` gave the `agent` at `path` for the call `id`, as `content`.
+
+    With `is_error`, that says what went wrong.
+    """
+
+    agent: str
+    path: str
+    name: str
+    content: Any
+    id: str
+    is_error: bool = False
+
+
+@attrs.frozen
+class Usage:
+    """The `input_tokens` and `output_tokens` of one call to `model` by the `agent` at `path`.
+
+    The input includes `cached_tokens` and `cache_write_tokens`, of the provider's prompt cache.
+    """
+
+    agent: str
+    path: str
+    model: str
+    input_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
 
 
 @attrs.frozen
@@ -67,7 +102,7 @@ class Output:
     value: Any
 
 
-Event: TypeAlias = Text | Thinking | Retracted | ToolUse | Output
+Event: TypeAlias = Text | Thinking | Retracted | ToolUse | ToolResult | Usage | Output
 
 
 class Work:
@@ -232,7 +267,7 @@ class Voice:
         self._is_streaming = False
 
     async def use(self, name: str, input: Any) -> None:
-        await self._say(ToolUse(*self._who, name, input))
+        await self._audience.wait_for_room()
 
     async def _say(self, event: Event) -> None:
         self._events.tell(event)

@@ -44,8 +44,8 @@ MODULES = {
     "kernel.sim": """Deadlock Exhaustive Exploration PCT Random Schedule ScheduleFailure
         SimulationError explore open_host outcomes partition replay schedules simulate""",
     "kernel.journal": "JournalError",
-    "frontend": f"""{ERRORS} Call Chat CompileError Diagnostic Failure File Journal Output
-        Program Record Retracted SyncChat Text Thinking ToolUse compile load""",
+    "frontend": f"""{ERRORS} Call Chat CompileError Diagnostic Failure File Finished Journal Output
+        Program Record Retracted SyncChat Text Thinking ToolResult ToolUse Usage compile load""",
     "frontend.cli": "main",
 }
 
@@ -130,12 +130,16 @@ MEMBERS = {
     "Record": "calls cost error input input_tokens line output_tokens outputs seconds",
     "Failure": "message reason",
     "Call": "input key",
-    "Chat": "answer questions send stream",
-    "SyncChat": "answer questions send stream",
+    "Chat": "abandon answer history questions send stream stream_answer",
+    "SyncChat": "abandon answer history questions send stream stream_answer",
     "Text": "agent path text",
     "Thinking": "agent path text",
     "Retracted": "agent path",
-    "ToolUse": "agent input name path",
+    "ToolUse": "agent id input name path",
+    "frontend.ToolResult": "agent content id is_error name path",
+    "frontend.Usage": """agent cache_write_tokens cached_tokens input_tokens model output_tokens
+        path""",
+    "Finished": "input number outputs",
     "Output": "value",
 }
 
@@ -167,7 +171,7 @@ def test_the_members_of_public_classes_are_these():
                 bases = [base for base in (Exception, File) if issubclass(thing, base)]
                 inherited = set().union(*map(public, bases))
                 if members := public(thing) - inherited:
-                    found[name] = members
+                    found[full if (full := f"{module}.{name}") in MEMBERS else name] = members
     assert found == {name: set(members.split()) for name, members in MEMBERS.items()}
 
 

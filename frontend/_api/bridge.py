@@ -47,6 +47,11 @@ class Portal:
         """Await `work`. If a cancellation comes too late to stop it, `keep` is given its result."""
         return work()
 
+    async def receive(self, delivery: AbstractAsyncContextManager[T]) -> T:
+        """Enter a block, and leave it with no exception only if the caller gets its value."""
+        async with delivery as value:
+            return value
+
     def start(self, job: Job[Any]) -> None:
         job.start(trio.lowlevel.current_trio_token())
 
@@ -86,6 +91,12 @@ class AsyncioPortal(Portal):
                 keep(job.result.result())
             raise
         return job.result.result()
+
+    async def receive(self, delivery: AbstractAsyncContextManager[T]) -> T:
+        self.start((held := _Held(delivery)).job)
+        await self.wait(held.job, held.entered)
+        held.leave(abruptly=False)  # to wait for its end would give a cancellation one more chance
+        return held.entered.result()
 
     def start(self, job: Job[Any]) -> None:
         remote = Remote.current()
@@ -135,6 +146,10 @@ class SyncPortal:
         self._start(job := Job(work))
         self._wait(job, job.result)
         return job.result.result()
+
+    def receive(self, delivery: AbstractAsyncContextManager[T]) -> T:
+        with self.enter(delivery) as value:
+            return value
 
     @contextmanager
     def enter(self, manager: AbstractAsyncContextManager[T]) -> Iterator[T]:

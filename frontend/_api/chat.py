@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
 from kernel._doors import unattended
-from kernel._events import Audience, Event, Output
+from kernel._events import Audience, Event
 from kernel._types import checker
 
-from .._loops import Work
 from .._runtime import Agents, Compiled, RunSettings, Speakers
 from .bridge import Block, Portal, SyncPortal
-from .events import open_events
+from .events import Feed, open_events
 
 if TYPE_CHECKING:
-    from .._runtime import Conversation
+    from .._runtime import Conversation, Finished
+
+_Turn: TypeAlias = Callable[[Audience | None], AbstractAsyncContextManager[list[Any]]]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -30,24 +31,27 @@ class Turns:
     program: Compiled
     settings: RunSettings
 
-    def send(self, value: Any) -> Work[list[Any]]:
-        return partial(self._send, self.program.accept(value))
+    def send(self, value: Any) -> _Turn:
+        return partial(_unattended, partial(self.conversation.send, self.program.accept(value)))
 
-    def stream(self, value: Any, agents: Agents) -> partial[Any]:
-        speakers = Speakers.of(self.program, self.settings, agents)
-        return partial(self._stream, self.program.accept(value), speakers)
+    def answer(self, id: str | int, value: Any) -> _Turn:
+        answer = partial(self.conversation.answer, str(id), lambda q: checker(q.type)(value))
+        return partial(_unattended, answer)
 
-    async def answer(self, id: str | int, value: Any) -> list[Any]:
-        with unattended():
-            return await self.conversation.answer(str(id), lambda asked: checker(asked.type)(value))
+    def stream(self, turn: _Turn, agents: Agents) -> partial[Any]:
+        return partial(_stream, turn, Speakers.of(self.program, self.settings, agents))
 
-    async def _send(self, value: Any, audience: Audience | None = None) -> list[Any]:
-        with unattended():
-            return await self.conversation.send(value, audience)
 
-    async def _stream(self, value: Any, speakers: Speakers, audience: Audience) -> None:
-        for output in await self._send(value, speakers.heard_by(audience)):
-            audience.tell(Output(output))
+@asynccontextmanager
+async def _unattended(turn: _Turn, audience: Audience | None) -> AsyncIterator[list[Any]]:
+    with unattended():
+        async with turn(audience) as outputs:
+            yield outputs
+
+
+async def _stream(turn: _Turn, speakers: Speakers, feed: Feed) -> None:
+    async with turn(speakers.heard_by(feed)) as outputs:
+        await feed.hand_over(outputs)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -64,10 +68,10 @@ class Chat:
     async def send(self, value: Any) -> list[Any]:
         """Run one turn. Blocks until the graph is quiet, and returns the turn's outputs.
 
-        Raises `InputError`, or `RunError`, which is `OperatorNeeded` if a question waits. A turn
-        that fails or is cancelled leaves the conversation as it was.
+        Raises `InputError`, or `RunError`, which is `OperatorNeeded` if a question waits. After a
+        failure or a cancellation, the same value may be sent again: no finished tool is repeated.
         """
-        return await self._portal.run(self._turns.send(value))
+        return await self._portal.receive(self._turns.send(value)(None))
 
     def stream(
         self, value: Any, *, agents: Agents = ()
@@ -79,7 +83,16 @@ class Chat:
         `InputError` at once. Leaving the block cancels an unfinished turn. `agents` is as for
         `Program.stream`.
         """
-        produce = self._turns.stream(value, agents)
+        return self._stream(self._turns.send(value), agents)
+
+    def stream_answer(
+        self, id: str | int, value: Any, *, agents: Agents = ()
+    ) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
+        """Like `answer`, with the events of the whole turn. Blocks and raises as `stream` does."""
+        return self._stream(self._turns.answer(id, value), agents)
+
+    def _stream(self, turn: _Turn, agents: Agents) -> Block[Any]:
+        produce = self._turns.stream(turn, agents)
         return Block(lambda portal: open_events(portal, produce), self._portal)
 
     async def questions(self) -> list[dict[str, Any]]:
@@ -96,7 +109,19 @@ class Chat:
         Raises `InputError` if there is no such question or the answer does not fit, and else what
         `send` does. If it is interrupted, the same answer may be given again.
         """
-        return await self._portal.run(partial(self._turns.answer, id, value))
+        return await self._portal.receive(self._turns.answer(id, value)(None))
+
+    async def abandon(self) -> bool:
+        """Give up the last turn if it is unfinished, and return whether it was.
+
+        Its questions close, and its agents remember what their tools did. Blocks while a turn runs.
+        Raises `SettingsError` if the store cannot be used.
+        """
+        return await self._portal.run(self._turns.conversation.abandon)
+
+    async def history(self) -> list[Finished]:
+        """A record of each finished turn, oldest first. Blocks and raises as `questions` does."""
+        return await self._portal.run(self._turns.conversation.history)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -108,11 +133,20 @@ class SyncChat:
 
     def send(self, value: Any) -> list[Any]:
         """Run one turn, and return its outputs. Blocks and raises as `Chat.send` does."""
-        return self._portal.run(self._turns.send(value))
+        return self._portal.receive(self._turns.send(value)(None))
 
     def stream(self, value: Any, *, agents: Agents = ()) -> AbstractContextManager[Iterator[Event]]:
         """Run one turn, with `with`. Its iterator blocks and raises as `Chat.stream`'s does."""
-        return self._portal.enter(open_events(self._portal, self._turns.stream(value, agents)))
+        return self._stream(self._turns.send(value), agents)
+
+    def stream_answer(
+        self, id: str | int, value: Any, *, agents: Agents = ()
+    ) -> AbstractContextManager[Iterator[Event]]:
+        """Answer a question, with `with`. Blocks and raises as `Chat.stream_answer` does."""
+        return self._stream(self._turns.answer(id, value), agents)
+
+    def _stream(self, turn: _Turn, agents: Agents) -> AbstractContextManager[Iterator[Event]]:
+        return self._portal.enter(open_events(self._portal, self._turns.stream(turn, agents)))
 
     def questions(self) -> list[dict[str, Any]]:
         """The questions that wait. Blocks and raises as `Chat.questions` does."""
@@ -120,4 +154,12 @@ class SyncChat:
 
     def answer(self, id: str | int, value: Any) -> list[Any]:
         """Answer a question, and finish its turn. Blocks and raises as `Chat.answer` does."""
-        return self._portal.run(partial(self._turns.answer, id, value))
+        return self._portal.receive(self._turns.answer(id, value)(None))
+
+    def abandon(self) -> bool:
+        """Give up an unfinished turn. Blocks, returns and raises as `Chat.abandon` does."""
+        return self._portal.run(self._turns.conversation.abandon)
+
+    def history(self) -> list[Finished]:
+        """A record of each finished turn. Blocks and raises as `Chat.history` does."""
+        return self._portal.run(self._turns.conversation.history)

@@ -11,7 +11,7 @@ from typing import Any, Self
 import attrs
 import trio
 
-from kernel._events import Audience, Event
+from kernel._events import Audience, Event, Output
 from kernel._util import open_plain_nursery
 from kernel.errors import RunError
 
@@ -22,7 +22,7 @@ _MANY = 256  # unread events that hold each speaker back
 
 
 @attrs.define(eq=False, repr=False)
-class _Feed(Audience):
+class Feed(Audience):
     """A run's events, on their way to a reader in any thread.
 
     A channel belongs to one loop, and to cross to that costs several times what a token does. Here
@@ -34,6 +34,7 @@ class _Feed(Audience):
     has_ended: bool = False
     error: BaseException | None = None
     _speakers: deque[Callable[[], object]] = attrs.Factory(deque)
+    _wake_giver: Callable[[], object] | None = None  # until the first output is read
 
     def tell(self, event: Event) -> None:
         self.events.append(event)
@@ -46,7 +47,20 @@ class _Feed(Audience):
             if len(self.events) >= _MANY:
                 await room.wait()
 
-    async def fill(self, produce: Callable[[Audience], Awaitable[object]]) -> None:
+    async def hand_over(self, outputs: list[Any]) -> None:
+        """Tell the outputs, and wait until the reader has come to them."""
+        taken = trio.Event()
+        self._wake_giver = partial(soon, trio.lowlevel.current_trio_token(), taken.set)
+        for output in outputs:
+            self.tell(Output(output))
+        try:
+            if outputs:
+                await taken.wait()
+        except trio.Cancelled:  # the reader may leave as soon as it has one
+            if self._wake_giver is not None:
+                raise
+
+    async def fill(self, produce: Callable[[Feed], Awaitable[object]]) -> None:
         try:
             await produce(self)
         except Exception as error:
@@ -68,6 +82,9 @@ class _Feed(Audience):
             error, self.error = self.error, None
             raise error or end
         event = self.events.popleft()
+        if (wake := self._wake_giver) and isinstance(event, Output):
+            self._wake_giver = None
+            wake()
         if len(self.events) <= _MANY // 2:
             _wake(self._speakers)
         return event
@@ -82,7 +99,7 @@ def _wake(sleepers: deque[Callable[[], object]]) -> None:
 class _Events:
     """An async iterator, or with a `SyncPortal` a plain one."""
 
-    _feed: _Feed
+    _feed: Feed
     _portal: Any
 
     def __aiter__(self) -> Self:
@@ -110,11 +127,11 @@ class _Events:
 
 @asynccontextmanager
 async def open_events(
-    portal: Portal | SyncPortal, produce: Callable[[Audience], Awaitable[object]]
+    portal: Portal | SyncPortal, produce: Callable[[Feed], Awaitable[object]]
 ) -> AsyncIterator[_Events]:
     """Run `produce` during the block. An unread `RunError` is dropped, as unread events are."""
     async with open_plain_nursery() as nursery:
-        nursery.start_soon((feed := _Feed()).fill, produce)
+        nursery.start_soon((feed := Feed()).fill, produce)
         yield _Events(feed, portal)
         nursery.cancel_scope.cancel()
     if feed.error is not None and not isinstance(feed.error, RunError | trio.ClosedResourceError):

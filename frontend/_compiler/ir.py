@@ -240,3 +240,5 @@ class Graph:
     processes: tuple[Process, ...] = ()  # each after those inside it
     warnings: tuple[Diagnostic, ...] = ()  # of the checker
     constants: Mapping[str, Json] = attrs.field(factory=dict)  # those that a run can set
+    # By path, each use that has no name of its own: what it uses, its span, and that of its chain.
+    unnamed: Mapping[str, tuple[str, Span, Span]] = attrs.field(factory=dict)

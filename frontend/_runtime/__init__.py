@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .python import Imports
     from .records import Failure, Record, Spent
     from .running import Runner, Running, call_once, collect_records, no_progress, start_batch
-    from .session.conversation import Conversation, open_conversation
+    from .session.conversation import Conversation, Finished, open_conversation
     from .settings import Options, RunSettings, TemporalTarget
     from .streams import OutputEvents, Receiver, RecordLines, Sink, pump, record_as_json
 else:  # A check needs no engine, and a run without a journal does not need sqlite3.

@@ -44,6 +44,7 @@ from kernel.net import (
 )
 
 from .records import Counting, Record, Spent, recording
+from .reporting import Reporting
 from .settings import RunSettings
 
 _JOBS = 8
@@ -161,7 +162,8 @@ class Runner:
         prefix = f"input[{number + 1}]/" if self.settings.each else ""
         counters = {} if state is None else state.counters
         counting = [Counting(self.spent[number])] if self.settings.records else []
-        events = events_of(door).plus(*counting, audience=self.audience)
+        reporting = [Reporting(self.audience, self.settings.scripted)] if self.audience else []
+        events = events_of(door).plus(*counting, *reporting, audience=self.audience)
         return Context(door, self.notices, None, log, prefix, counters, events=events)
 
 

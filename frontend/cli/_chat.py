@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -65,16 +64,15 @@ async def take_turns(
 ) -> None:
     """A failed turn ends the command, except in a chat. With no input, finish a waiting turn."""
 
-    async def show(turn: Awaitable[list[Any]]) -> None:
+    async def show(turn: AbstractAsyncContextManager[list[Any]]) -> None:
         try:
-            outputs = await turn
+            async with turn as outputs:
+                await sink.send(outputs)
         except RunError as error:
             await sink.send([] if isinstance(error, Suspended) else error.outputs)
             if not is_chat or isinstance(error, Suspended):
                 raise
             say(f"error: {error}")
-        else:
-            await sink.send(outputs)
 
     if is_chat:
         say("Ctrl-D ends the chat.")

@@ -135,14 +135,15 @@ class Turn:
     """What a run has more if it is a turn of a conversation.
 
     An `open` turn is running, or was killed. A `stopped` one was cancelled, or met a budget. One
-    that has had a question for the operator is `waiting` until it is `done`, or has `failed`.
+    that has had a question for the operator is `waiting` until it is `done`, has `failed`, or is
+    `abandoned`.
     """
 
     run: int
     program: int
     base: int | None  # the turn whose state it starts from
     counters: str  # of each path's calls, at its start
-    status: Literal["open", "stopped", "waiting", "failed", "done"]
+    status: Literal["open", "stopped", "waiting", "failed", "abandoned", "done"]
     counters_after: str
     state: str | None = None
 
@@ -392,8 +393,13 @@ class Store:
     def last_turn(self) -> Turn | None:
         return self.turn(self.runs - 1) if self.runs else None
 
-    async def begin_turn(self, header: Any, value: Any) -> Turn:
-        """Add a turn, which goes on from the last one that is done."""
+    async def begin_turn(
+        self, header: Any, value: Any, state: str | None = None, *, is_retry: bool = False
+    ) -> Turn:
+        """Add a turn, which goes on from the last one that is done.
+
+        A retry inherits the last turn's effects, out of order, so that it repeats none of them.
+        """
         last, run = self.last_turn(), self.runs
         if last is not None and self.get("program", type(header)) == header:
             program = last.program
@@ -405,10 +411,30 @@ class Store:
         self.set("ending", None)
         self.put("run", run, run + 1)
         self.put("input", run, 0, self.dump(value))
-        turn = self.put_turn(Turn(run, program, base, counters, "open", counters))
+        turn = self.put_turn(Turn(run, program, base, counters, "open", counters, state))
+        for *call, status, result in self.effects(run - 1) if is_retry else ():
+            id = self.new_id("calls")
+            self.put("begin", id, run, call[0], None, 0, *call[1:])
+            self.put("finish", 0, status, result, id)
         await self.sync()
         self.runs += 1
         return turn
+
+    def done_turns(self, first: int) -> Iterator[tuple[int, Any, list[Any] | None]]:
+        """The number, input and stored outputs of each finished turn from `first` on."""
+        rest = "AND run >= ? AND status = 'done' ORDER BY run"
+        for run, value, outputs in self.select(f"run, {_INPUT}, outputs", "runs", rest, first):
+            yield run, self.load(value), outputs and from_json(outputs, list)
+
+    def effects(self, run: int) -> list[Any]:
+        """The calls of a run that are not to be made twice."""
+        rest = "AND run = ? AND kind IN ('function', 'tool') AND spoilt = 0 AND replaced = 0"
+        columns = "id, path, kind, name, model, request, started, key, status, result"
+        return [row[1:] for row in sorted(self.select(columns, "calls", rest, run))]
+
+    def can_mend(self, run: int) -> bool:
+        """Whether a failed run has a call that a resume would make again."""
+        return self._one("cut", "runs", "AND run = ?", run) is not None
 
     def put_turn(self, turn: Turn, **changes: Any) -> Turn:
         turn = attrs.evolve(turn, **changes)
@@ -424,9 +450,6 @@ class Store:
         if len(rows := self.select("messages", "exchanges", rest, path, first, end)) != end - first:
             raise self.damaged(f"the history of {path} is incomplete")
         return [self.load(text, list) for (text,) in rows]
-
-    def count_exchanges(self, path: str) -> int:
-        return int(self._one("coalesce(max(number) + 1, 0)", "exchanges", "AND path = ?", path))
 
     def put_exchange(self, path: str, number: int, messages: Any) -> None:
         self.put("exchange", path, number, self.dump(messages))

@@ -41,6 +41,7 @@ class _Flat:
     nodes: list[ir.Node]
     wires: list[ir.Wire] = attrs.field(factory=list)
     processes: list[ir.Process] = attrs.field(factory=list)
+    unnamed: dict[str, tuple[str, Span, Span]] = attrs.field(factory=dict)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -69,11 +70,15 @@ class Expansion:
         leave = ir.Wire(ports[way_out], ir.Port(last, "in"), gives, projection(gives, output), span)
         parts = (*flat.nodes, last), (enter, *flat.wires, leave)
         named = self.types, tuple(flat.processes)
-        return ir.Graph(process.name, *parts, first, last, takes, output, *named)
+        return ir.Graph(
+            process.name, *parts, first, last, takes, output, *named, unnamed=flat.unnamed
+        )
 
     def _instance(self, definition: Definition, prefix: str, flat: _Flat) -> dict[str, ir.Port]:
         template, start = self.templates[definition], len(flat.nodes)
         ends: dict[End, ir.Port] = {}
+        for path, use in template.unnamed.items():
+            flat.unnamed[(prefix + path).replace("/[", "[")] = use
         for part in template.parts:
             if isinstance(part, Instance):
                 ports = self._instance(

@@ -84,7 +84,10 @@ def add_stage(
         {f"in{i}": side for i, side in enumerate(inputs)} if word == "barrier" else {"in": given}
     )
     scope.report.note(syntax, ports, outputs)
-    return template.add(recipe, name or word, "" if name else word, syntax.span, ports, outputs)
+    leaf = template.add(recipe, name or word, "" if name else word, syntax.span, ports, outputs)
+    for i, racer in enumerate(syntax.arguments if word == "race" else ()):
+        template.unnamed[f"{leaf.path}[{i}]"] = "racer", racer.value.span, syntax.span
+    return leaf
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -60,6 +60,8 @@ class Template:
     links: dict[tuple[End, End], TemplateWire] = attrs.field(factory=dict)
     ports: dict[str, End] = attrs.field(factory=dict)
     uses: list[tuple[Definition, Span]] = attrs.field(factory=list)  # private instances too
+    unnamed: dict[str, tuple[str, Span, Span]] = attrs.field(factory=dict)  # as in `ir.Graph`
+    chain: Span | None = None  # the statement that is being wired
     _paths: Counter[str] = attrs.field(factory=Counter)
 
     def add(
@@ -71,13 +73,16 @@ class Template:
         inputs: Mapping[str, Type],
         outputs: Mapping[str, Type],
     ) -> Leaf:
-        leaf = Leaf(recipe, name, self.fresh(path), span, inputs, outputs)
+        leaf = Leaf(recipe, name, self.fresh(path, span), span, inputs, outputs)
         self.parts.append(leaf)
         return leaf
 
-    def fresh(self, path: str) -> str:
-        self._paths[path] += 1
-        return path if self._paths[path] == 1 else f"{path}#{self._paths[path]}"
+    def fresh(self, name: str, span: Span) -> str:
+        self._paths[name] += 1
+        path = name if self._paths[name] == 1 else f"{name}#{self._paths[name]}"
+        if self.chain is not None:
+            self.unnamed[path] = name, span, self.chain
+        return path
 
     def relay(
         self, word: str, name: str, path: str, span: Span, type: Type, is_parameter: bool = False

@@ -64,6 +64,7 @@ def wire(definition: Definition, body: tree.Plumb, scope: Scope, template: Templ
     for parameter in body.parameters:
         walk.add_parameter(parameter, definition)
     for statement in body.statements:
+        template.chain = statement.span
         if isinstance(statement, tree.Spawn):
             walk.spawn(statement)
         elif not isinstance(statement, tree.Let):
@@ -150,13 +151,14 @@ class _Walk:
         if call := process if isinstance(process, tree.Call) else self._bare_use(process):
             name, span = call.function.text, call.function.span
             definition = use(call, self.scope, [self._type_at(end) for end in syntax.ends])
-            path = self.template.fresh(name)
+            path = self.template.fresh(name, call.span)
         else:
             assert isinstance(process, tree.Reference)
             name, span = spell(process.parts), process.span
             definition = self.scope.look_up(process.parts, "process")
             self.spawned[name] += 1
             path = f"{name}#{self.spawned[name]}"
+            self.template.unnamed[path] = name, span, syntax.span
         named = self._instantiate(definition, path, span)
         refuse_side_ports(definition, span)
         inlets, streams = named.main.inlets, named.main.streams
@@ -287,7 +289,7 @@ class _Walk:
     def _fresh(self, call: tree.Call, given: list[Type]) -> _Named:
         definition = use(call, self.scope, given)
         refuse_side_ports(definition, call.span)
-        path = self.template.fresh(call.function.text)
+        path = self.template.fresh(call.function.text, call.span)
         return self._instantiate(definition, path, call.function.span)
 
     def _bare_use(self, reference: tree.Reference) -> tree.Call | None:

@@ -96,6 +96,8 @@ async def _open_questions(
     """The questions that wait. It takes a replay to leave out those of a race's losers."""
     store = recording.store
     runs = store.runs_with_questions(store.runs - 1 if store.is_session else 0)  # that can go on
+    if runs and store.is_session and store.turn(runs[0]).status == "abandoned":
+        return {}
     replays = [await recording.replay(run) for run in runs if only in (None, run)]
     found = [question for replay in replays for question in replay.recorder.questions]
     return {str(id): (site, question) for id, site, question in sorted(found, key=lambda q: q[0])}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, Literal, NoReturn
 
@@ -12,12 +12,13 @@ import attrs
 import trio
 
 from kernel import net
+from kernel._events import Events, Instrument
 from kernel._util import open_plain_nursery
 from kernel.agents import Log
 from kernel.door import Door, Request, Site
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from kernel.journal import JournalError, Recorder, Store, Unfinished, open_store
-from kernel.net import BadInput, Carry, Controls, Notices, Plan, Stage, run_all
+from kernel.net import BadInput, Controls, Notices, Plan, Stage, run_all
 
 from ..._compiler import ir
 from ..compiled import Compiled
@@ -34,6 +35,13 @@ def _never(*_: object) -> NoReturn:
 
 
 class _ClosedDoor(Door):
+    def __init__(self, *instruments: Instrument) -> None:
+        self._instruments = instruments
+
+    @property
+    def _events(self) -> Events:
+        return Events(self._instruments)
+
     async def call(self, site: Site, request: Request) -> NoReturn:
         _never()
 
@@ -79,25 +87,30 @@ class Recording:
         self, recorder: Recorder, number: int, log: Log[Any] | None = None
     ) -> AbstractAsyncContextManager[net.Run]:
         store = self.store
-        its, state = self._of_turn(number) if store.is_session else (self, None)
+        its, state = self, None
+        if store.is_session:
+            its = self.of_turn(number)
+            state = State(store, store.turn(number)).load(its.plan, its.program.graph)
         runner = DurableRunner(its.plan, recorder, _settings(its.header), self.notices, store=store)
         return runner.open_recorded(recorder, number, state, log)
 
-    def _of_turn(self, number: int) -> tuple[Recording, Carry]:
-        """A turn has the program that began it, and starts from what the turns before it left."""
+    def of_turn(self, number: int) -> Recording:
+        """A turn has the program that began it."""
         turn = self.store.turn(number)
         if (its := self._of_turns.get(turn.program)) is None:
             header = self.store.program(turn, Header)
             its = self if header == self.header else Recording.of(self.store, header)
             self._of_turns[turn.program] = its
-        return its, State(self.store).load(turn, its.plan, its.program.graph)
+        return its
 
-    def _recorder(self, number: int) -> Recorder:
-        return Recorder(_ClosedDoor(), self.store, number, 0, writes=False)
+    def _recorder(self, number: int, *instruments: Instrument) -> Recorder:
+        return Recorder(_ClosedDoor(*instruments), self.store, number, 0, writes=False)
 
-    async def replay(self, number: int, log: Log[Any] | None = None) -> Replayed:
+    async def replay(
+        self, number: int, log: Log[Any] | None = None, watch: Iterable[Instrument] = ()
+    ) -> Replayed:
         """Replay one run. `log` gets a post for each input, call and output, with its parents."""
-        recorder, progress = self._recorder(number), (0, set[int]())
+        recorder, progress = self._recorder(number, *watch), (0, set[int]())
         try:
             async with self._open_run(recorder, number, log) as run:
                 try:
@@ -147,7 +160,9 @@ class Recording:
             replayed = await self.replay(run)
             if (error := replayed.error) is None:
                 return replayed.outputs
-            if isinstance(error, Suspended) and not isinstance(error, OperatorNeeded):
+            if self.store.is_session and self.store.turn(run).status == "abandoned":
+                error = RunError("the turn was abandoned")
+            elif isinstance(error, Suspended) and not isinstance(error, OperatorNeeded):
                 error = RunError(str(error), error.reason)  # later inputs may have finished
             error.outputs = replayed.outputs
             raise error

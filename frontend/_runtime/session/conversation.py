@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from functools import cache, partial
+from typing import Any, TypeAlias
 
 import attrs
 import msgspec
@@ -28,13 +29,30 @@ from ..journal.queries import list_questions, put_answer
 from ..journal.replay import Recording
 from ..journal.usage import go_on_spending
 from ..settings import RunSettings
-from .state import State
+from .memory import remembered
+from .state import State, next_start
+
+# Entering runs a turn, and gives its outputs. To leave with no exception hands them over.
+Delivery: TypeAlias = AbstractAsyncContextManager[list[Any]]
 
 _NOT_WITH_SESSION = {
     "each": "--each: its inputs are turns of one conversation",
     "journal": "--journal: its file is a journal already",
     "overlap": "--overlap: a turn runs until the graph is quiet",
 }
+_UNSENT = "unsent"  # a store's key for its last turn, until that turn's outputs are handed over
+
+
+@attrs.frozen
+class Finished:
+    """A finished turn of a conversation: its `input` and its `outputs`.
+
+    `number` counts all turns from 1, with those that never finished.
+    """
+
+    number: int
+    input: Any
+    outputs: list[Any]
 
 
 @asynccontextmanager
@@ -78,10 +96,24 @@ def _retired(
     program: Compiled, settings: RunSettings, store: Store
 ) -> dict[str, Callable[..., Any]]:
     """The functions for names that an edit has removed, but an unfinished turn has bound."""
-    if (last := store.last_turn()) is None or last.status == "done":
+    if (last := store.last_turn()) is None or last.status in ("done", "abandoned"):
         return {}
     gone = [name for name in settings.bind if not program.can_bind(name)]
     return {name: settings.bind[name] for name in gone if name in store.program(last, Header).bound}
+
+
+def _is_over(store: Store, last: Turn) -> bool:
+    return last.status == "done" and store.get(_UNSENT) != last.run
+
+
+async def _finished(store: Store, first: int) -> list[Finished]:
+    """A turn's outputs are replayed if they were too long to store, or are of format 2."""
+    turns, recording = [], cache(partial(Recording.of, store))
+    for run, value, outputs in store.done_turns(first):
+        if outputs is None:
+            outputs = msgspec.to_builtins((await recording().replay(run)).outputs)
+        turns.append(Finished(run + 1, msgspec.to_builtins(value), outputs))
+    return turns
 
 
 class _AskingTheOperator(InFront):
@@ -108,47 +140,98 @@ class Conversation:
     _under_way: dict[trio.CancelScope, trio.Event] = attrs.Factory(dict)
     _is_closed: bool = False
 
-    async def send(self, value: Any, audience: Audience | None = None) -> list[Any]:
+    def send(self, value: Any, audience: Audience | None = None) -> Delivery:
         """Run a turn on a checked value, or go on with the last one if that had the same value."""
-        async with self._alone() as store:
-            last, header, outputs = store.last_turn(), self._header(), []
-            if last is not None and last.status not in ("done", "failed"):
-                (unfinished,) = store.input(last.run)
-                if is_same(unfinished, value) and self._can_go_on(store, last, header):
-                    return await self._run(store, last, audience)
-                if last.status == "waiting":
-                    outputs = await self._finish_first(store, last)
-            try:
-                turn = await store.begin_turn(header, value)
-                return outputs + await self._run(store, turn, audience)
-            except RunError as error:
-                error.outputs = outputs + error.outputs
-                raise
+        return self._deliver(partial(self._send, value, audience))
 
-    async def answer(
+    def answer(
         self, id: str, read: Callable[[Question], Any], audience: Audience | None = None
-    ) -> list[Any]:
+    ) -> Delivery:
         """Answer a question of the last turn, and finish it. To repeat an answer only finishes."""
         not_open = InputError(f"no question {id} is open in the session {self._path}")
-        if not _has_begun(self._path):
-            raise not_open
-        async with self._alone() as store:
+
+        async def take(store: Store) -> list[Any]:
             last = store.last_turn()
-            if last is None or last.status == "done":
+            if last is None or last.status == "abandoned" or _is_over(store, last):
                 raise not_open
-            self._program_of(store, last)  # refused now, it records no answer
+            if last.status != "done":
+                self._program_of(store, last)  # refused now, it records no answer
             await put_answer(Recording.of(store), id, read, again=True)
-            last = store.put_turn(last, status="waiting")
-            await store.sync()
+            if last.status != "done":
+                last = store.put_turn(last, status="waiting")
+                await store.sync()
             return await self._run(store, last, audience)
 
-    async def finish(self, audience: Audience | None = None) -> list[Any]:
-        """Go on with a turn that has had a question, if there is one."""
+        if not _has_begun(self._path):
+            raise not_open
+        return self._deliver(take)
+
+    def finish(self, audience: Audience | None = None) -> Delivery:
+        """Go on with a turn that has had a question, or give outputs that nobody has had."""
+
+        async def take(store: Store) -> list[Any]:
+            last = store.last_turn()
+            if last and last.status in ("waiting", "done") and not _is_over(store, last):
+                return await self._run(store, last, audience)
+            return []
+
+        return self._deliver(take) if _has_begun(self._path) else nullcontext([])
+
+    async def abandon(self) -> bool:
+        """Give up the last turn, if it is unfinished."""
+        await trio.lowlevel.checkpoint()
         if _has_begun(self._path):
             async with self._alone() as store:
-                if (last := store.last_turn()) is not None and last.status == "waiting":
-                    return await self._run(store, last, audience)
-        return []
+                if (last := store.last_turn()) and last.status not in ("done", "abandoned"):
+                    store.put_turn(last, status="abandoned")
+                    await store.sync()
+                    return True
+        return False
+
+    async def history(self) -> list[Finished]:
+        await trio.lowlevel.checkpoint()
+        if not _has_begun(self._path):
+            return []
+        async with open_store(self._path, "read", chat="") as store:
+            return await _finished(store, 0)
+
+    @asynccontextmanager
+    async def _deliver(
+        self, take: Callable[[Store], Awaitable[list[Any]]]
+    ) -> AsyncIterator[list[Any]]:
+        """No other sender gets in before the hand-over, to be taken for one who sends again."""
+        async with self._alone() as store:
+            outputs = await take(store)
+            with trio.CancelScope(shield=True):
+                await store.sync()
+            yield outputs
+            store.set(_UNSENT, None)
+
+    async def _send(self, value: Any, audience: Audience | None, store: Store) -> list[Any]:
+        last, outputs, is_retry = store.last_turn(), [], False
+        if last is not None and not _is_over(store, last):
+            is_retry = is_same(store.input(last.run)[0], value)
+            if is_retry and self._can_go_on(store, last):
+                return await self._run(store, last, audience)
+            if last.status == "waiting":
+                outputs = await self._finish_first(store, last)
+                last = store.last_turn()
+        try:
+            state = await self._state_after(store, last) if last else None
+            turn = await store.begin_turn(self._header(), value, state, is_retry=is_retry)
+            return outputs + await self._run(store, turn, audience)
+        except RunError as error:
+            error.outputs = outputs + error.outputs
+            raise
+
+    async def _state_after(self, store: Store, last: Turn) -> str | None:
+        """What a new turn starts from, if that is not just what the last one left."""
+        header = store.get("program", Header)
+        edit = None if header == self._header() else (header.compiled().graph, self._program.graph)
+        if last.status == "done":
+            return edit and next_start(store, last, {}, edit, self._notices.once)
+        memory = await remembered(Recording.of(store), last.run)
+        return next_start(store, last, memory, edit, self._notices.once)
 
     async def stop_at(self, bad_line: InputError) -> None:
         """Note that the inputs ended at a bad line. The next turn clears the note."""
@@ -191,12 +274,19 @@ class Conversation:
     def _header(self) -> Header:
         return Header.of(self._program, self._settings)
 
-    def _can_go_on(self, store: Store, last: Turn, header: Header) -> bool:
-        """After an edit, a turn that was stopped on purpose starts again, and any other goes on."""
+    def _can_go_on(self, store: Store, last: Turn) -> bool:
+        """A turn that failed or was stopped starts again after an edit, which may be the cure."""
         recorded: Header = store.program(last, Header)
-        if last.status == "open":
-            return recorded.settings_difference(self._as_it_began(recorded)[1]) is None
-        return last.status == "waiting" or recorded.difference(header) is None
+        match last.status:
+            case "open":
+                return recorded.settings_difference(self._as_it_began(recorded)[1]) is None
+            case "failed" if not store.effects(last.run) and (
+                recorded.scripted or not store.can_mend(last.run)
+            ):
+                return False  # it would only fail again, and has nothing to lose
+            case "failed" | "stopped":
+                return recorded.difference(self._header()) is None
+        return last.status != "abandoned"
 
     async def _finish_first(self, store: Store, waiting: Turn) -> list[Any]:
         try:
@@ -227,16 +317,18 @@ class Conversation:
         return program, settings
 
     async def _run(self, store: Store, turn: Turn, audience: Audience | None) -> list[Any]:
+        if turn.status == "done":
+            return (await _finished(store, turn.run))[0].outputs
         program, settings = self._program_of(store, turn)
         plan, notices = program.prepare(settings).plan, self._notices
-        state = State(store, lambda what: notices.once(f"the session has dropped {what}"))
-        carry = state.load(turn, plan, program.graph)
+        state = State(store, turn, notices.once)
+        carry = state.load(plan, program.graph)
         # The limits that are given cover the whole conversation. The default is each turn's.
         limits = settings.max_calls, settings.max_tokens, settings.max_cost
         budget = Budget(self._door, *limits, Prices.load(settings.prices))
         go_on_spending(budget, store, settings)
         runner = DurableRunner(plan, budget, settings, notices, audience, store=store)
-        if turn.status == "stopped":
+        if turn.status in ("stopped", "failed"):
             turn = store.put_turn(turn, status="open")
         status = "waiting" if turn.status == "waiting" else "stopped"
         saved, outputs = None, []
@@ -244,17 +336,19 @@ class Conversation:
             outputs = await runner.job(turn.run, turn.run + 1, store.input(turn.run)[0], carry)
             assert carry.after is not None
             status, saved = "done", state.save(carry.after, plan)
+            store.set(_UNSENT, turn.run)
         except RunError as error:
             outputs = error.outputs = msgspec.to_builtins(error.outputs)
             if isinstance(error, OperatorNeeded):
                 status = "waiting"
-            elif error.may_have_run:  # a new turn would repeat the finished calls too
+            elif error.may_have_run:  # to go on makes that call again, so it can end well
                 status = "stopped"
             elif not isinstance(error, Suspended):
                 status = "failed"
             raise
         finally:
-            store.put_turn(turn, status=status, counters_after=to_json(carry.counters), state=saved)
+            counters = to_json(carry.counters)
+            store.put_turn(turn, status=status, counters_after=counters, state=saved or turn.state)
             store.put_outcome(turn.run, len(outputs), outputs if saved else None)
         copies: list[Any] = msgspec.to_builtins(outputs)
         return copies

@@ -37,7 +37,7 @@ async def test_conversations_in_one_file_share_nothing():
                 store.put_exchange("main", turn, [chat])
     for chat, turns in [("ada", 2), ("bob", 1), ("", 0)]:
         async with open_store("chats", "read", chat) as store:
-            assert store.runs == store.count_exchanges("main") == turns
+            assert store.runs == turns
             assert store.exchanges("main", 0, turns) == [[chat]] * turns
             assert store.input(0) == [f"{chat} 0"][:turns]
             assert store.get("program") == ({"of": chat} if turns else None)

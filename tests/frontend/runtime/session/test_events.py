@@ -9,7 +9,17 @@ import trio
 import trio.testing
 
 import frontend
-from frontend import InputError, Output, Retracted, RunError, Text, Thinking, ToolUse
+from frontend import (
+    InputError,
+    Output,
+    Retracted,
+    RunError,
+    Text,
+    Thinking,
+    ToolResult,
+    ToolUse,
+    Usage,
+)
 from tests.support.server import Say, Server
 from tests.support.wire import URL, wired
 
@@ -37,7 +47,8 @@ async def test_text_comes_in_pieces_and_again_in_one_from_a_journal(provider, th
         options = {"provider": provider, "model": "claude-sonnet-5-6", "journal": tmp_path / "j.db"}
         options["endpoint"] = server.url + "/v1" * (provider == "openai")
         live, recorded = await events_of(ONE, **options), await events_of(ONE, **options)
-    assert live[-3:] == [text("hel"), text("lo!"), Output("hello!")]
+    assert live[-4:] == [text("hel"), text("lo!"), live[-2], Output("hello!")]
+    assert [type(event) for event in live + recorded].count(Usage) == 1
     assert recorded[-2:] == [text("hello!"), Output("hello!")]
     for events in live, recorded:
         thought = "".join(event.text for event in events if isinstance(event, Thinking))
@@ -64,6 +75,7 @@ async def test_a_retry_retracts(autojump_clock):
 
     with wired(respond):
         events = await events_of(ONE, **WIRED)
+    assert isinstance(events.pop(-2), Usage)
     assert events == [text("dra"), Retracted("main", "main"), text("final"), Output("final")]
 
 
@@ -90,8 +102,10 @@ async def test_a_tool_call_is_an_event():
     let double : {n: int} -> int = tool { process: twice, description: "" }
     let main : !string -> !string = agent { tools: [double] }"""
     script = {"main": [{"$tools": [{"name": "double", "input": {"n": 2}}]}, "4"]}
-    assert await events_of(source, script=script) == [
-        ToolUse("main", "main", "double", {"n": 2}),
+    events = await events_of(source, script=script)
+    assert events == [
+        ToolUse("main", "main", "double", {"n": 2}, id := events[0].id),
+        ToolResult("main", "main", "double", 4, id),
         text("4"),
         Output("4"),
     ]

@@ -263,15 +263,15 @@ def test_values_stay_in_the_graph_between_turns(file, caplog):
     assert caplog.text == ""
 
 
-def test_what_no_longer_fits_is_named(file, caplog):
+def test_what_is_not_used_is_named(file, caplog):
     send(frontend.compile(SUM), file, 41)
     texts = SUM.replace("int", "string").replace("initial(0)", 'initial("")')
     send(frontend.compile(texts), file, "a")
-    assert "dropped 41 at barrier@in1, which no longer fits" in caplog.text
+    assert "keeps 41 aside at barrier@in1: expected string" in caplog.text
     send(agent(), file, "a", script={"main": ["b"]})
-    assert '1 value at barrier@in0, starting with "a"' in caplog.text
-    send(frontend.compile("let main : !string -> !string = map(.)"), file, "a")
-    assert "dropped the memory of main" in caplog.text
+    assert "keeps what waits at barrier, which this program does not use" in caplog.text
+    send(frontend.compile(texts), file, "a")
+    assert "keeps the memory of main" in caplog.text
 
 
 def test_an_initial_that_an_edit_adds_is_sent_once(file):
