@@ -96,13 +96,29 @@ class Usage:
 
 
 @attrs.frozen
+class Trimmed:
+    """The `agent` at `path` sends less than its whole conversation, which its model cannot take.
+
+    This many new tool results were `cut` short, older `results` and `exchanges` were removed, and
+    `images` were shrunk or left out.
+    """
+
+    agent: str
+    path: str
+    cut: int
+    results: int
+    exchanges: int
+    images: int
+
+
+@attrs.frozen
 class Output:
     """One of the program's outputs, as `value`."""
 
     value: Any
 
 
-Event: TypeAlias = Text | Thinking | Retracted | ToolUse | ToolResult | Usage | Output
+Event: TypeAlias = Text | Thinking | Retracted | ToolUse | ToolResult | Usage | Trimmed | Output
 
 
 class Work:

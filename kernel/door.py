@@ -88,6 +88,7 @@ class Model:
     - `extra`: fields to merge into the body of each request.
     - `tool_choice`: "required", or the name of a tool, which each turn must begin by calling.
     - `client`: makes an async client of the provider's SDK, in place of `endpoint` and its key.
+    - `context`: the tokens of prompt and reply to trim a conversation to, or "fail" never to trim.
     - `is_length_given`: whether the user chose `max_tokens`, where its value cannot tell.
     - `is_foreign`: whether a program named `endpoint`, and the user did not. It then gets no key
       by default.
@@ -107,6 +108,7 @@ class Model:
     extra: Mapping[str, Json] = attrs.field(factory=dict, hash=False)
     tool_choice: str | None = attrs.field(default=None, kw_only=True, repr=False)
     client: Callable[[], object] | None = attrs.field(default=None, kw_only=True, repr=False)
+    context: int | Literal["fail"] | None = attrs.field(default=None, kw_only=True, repr=False)
     is_length_given: bool = attrs.field(default=False, kw_only=True, repr=False)
     is_foreign: bool = attrs.field(default=False, kw_only=True, repr=False)
 
@@ -168,6 +170,9 @@ class Reply:
 
     - `text`: for a typed agent, the value as plain JSON, with any wire encoding removed.
     - `stop`: why the model stopped. With "tools", it waits for the results of `tool_calls`.
+      The server can also turn a conversation away, which its agent then trims: it is too long
+      ("full"), has too many or too large "images", or has a signature that has gone "stale".
+    - `context`: the tokens that the model's context holds, or 0 if that is not known.
     - `usage`, `model`, `seconds`: the call's tokens, the model that answered, and the time it took.
     - `thinking`: the model's reasoning, where the server shows it.
     - `fault`: why it stopped short, or why the provider already knows that it cannot fit.
@@ -177,7 +182,7 @@ class Reply:
     """
 
     text: str
-    stop: Literal["end", "tools", "refused", "cut"] = "end"
+    stop: Literal["end", "tools", "refused", "cut", "full", "images", "stale"] = "end"
     tool_calls: tuple[ToolCall, ...] = ()
     usage: Usage = Usage()
     model: str = ""
@@ -186,6 +191,7 @@ class Reply:
     fault: str = ""
     native: Json = None
     detached: bool = False
+    context: int = attrs.field(default=0, kw_only=True, repr=False)
 
 
 @attrs.frozen

@@ -169,7 +169,8 @@ class Cached(ModelDoor):
                 self._cache.reassign(id, asker)
             return self._hit(site, request, reply)
         fresh: Reply = await self.inner.call(site, request)
-        if fresh.stop in ("end", "tools") and (new := self._cache.add(key, asker, fresh)):
+        # A conversation that was turned away is kept too: the next request follows from that.
+        if fresh.stop not in ("refused", "cut") and (new := self._cache.add(key, asker, fresh)):
             self._take(site, new)
         return fresh
 

@@ -137,7 +137,7 @@ def _of_request(request: ModelCall) -> _Attributes:
 def _of_reply(reply: Reply) -> _Attributes:
     return {
         "gen_ai.response.model": reply.model or None,
-        "gen_ai.response.finish_reasons": [_FINISH[reply.stop]],
+        "gen_ai.response.finish_reasons": [_FINISH.get(reply.stop, "error")],
         "gen_ai.usage.input_tokens": reply.usage.input_tokens,
         "gen_ai.usage.output_tokens": reply.usage.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": reply.usage.cached_tokens,
@@ -174,7 +174,7 @@ def _content_answered(work: Work) -> _Attributes:
     if isinstance(work, ToolWork):
         return {"gen_ai.tool.call.result": _json(work.result.content)}
     reply = work.result if isinstance(work, ModelWork) else Reply(_text(work.result))
-    message = {**_message(reply), "finish_reason": _FINISH[reply.stop]}
+    message = {**_message(reply), "finish_reason": _FINISH.get(reply.stop, "error")}
     return {"gen_ai.output.messages": _json([message])}
 
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
+import attrs
 import msgspec
 import trio
 
-from .._events import Event, Instrument, Output
+from .._events import Event, Instrument, Output, Trimmed
 from .._providers import read_reply
 from .._util import inert
 from ..door import ModelCall, ModelWork, Reply, Usage
@@ -26,9 +27,9 @@ class Trace(Instrument):
         self._start = trio.current_time()
 
     def tell(self, event: Event) -> None:
-        if isinstance(event, Output):
+        if isinstance(event, Output | Trimmed):
             with suppress(Suspended):  # still deliver the output; the next call reports the error
-                self._write("output", value=event.value)
+                self._write(type(event).__name__.lower(), **attrs.asdict(event, recurse=False))
 
     @contextmanager
     def during(self, work: ModelWork) -> Iterator[None]:
@@ -71,7 +72,7 @@ def _tokens(usage: Usage) -> dict[str, int]:
 
 
 def _outcome(request: ModelCall, reply: Reply) -> dict[str, Any]:
-    if reply.stop in ("refused", "cut"):
+    if reply.stop not in ("end", "tools"):
         return {"error": reply.fault or reply.stop}
     if reply.tool_calls:
         return {"output": None, "tool_calls": reply.tool_calls}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from importlib import import_module
 from io import BytesIO
 from itertools import chain
 
@@ -16,6 +17,8 @@ from .text import dumps
 
 _IMAGE_TOKENS = 5_000  # servers scale a large image down
 _IMAGE_TOKENS_4O_MINI = 50_000  # it has cheap tokens, and counts more of them
+_LONGEST_SIDE = 2_000  # pixels: Anthropic's limit in a request with many images
+_LARGEST_IMAGE = 1_000_000  # bytes
 _PAGE_TEXT_TOKENS = 3_000
 _BYTES_PER_PAGE = 2_000  # assumed for a PDF whose pages cannot be counted
 _MOST_PAGES = 600  # assumed likewise
@@ -68,6 +71,25 @@ def _pieces(files: Iterable[File]) -> Iterator[str | File]:
             yield f"<file name={dumps(file.name)}>\n{file.data.decode('utf-8-sig')}\n</file>"
         else:
             yield from (f"File {dumps(file.name)}:", file)
+
+
+def shrunk(image: File) -> File:
+    """The image at a size that every provider takes. One that is small, or damaged, stays."""
+    try:
+        with import_module("PIL.Image").open(BytesIO(image.data)) as opened:
+            if max(opened.size) <= _LONGEST_SIDE and image.size <= _LARGEST_IMAGE:
+                return image
+            upright = import_module("PIL.ImageOps").exif_transpose(opened).convert("RGBA")
+        upright.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        on_white = import_module("PIL.Image").new("RGB", upright.size, "white")
+        on_white.paste(upright, mask=upright)
+        on_white.save(data := BytesIO(), "JPEG", quality=85)
+    except Exception:  # a damaged file raises all kinds
+        return image
+    is_done = image.media_type == "image/jpeg" and upright.size == opened.size
+    if is_done and 2 * data.tell() > image.size:  # or a noisy one would be shrunk for ever
+        return image
+    return File(image.name, "image/jpeg", data.getvalue())
 
 
 def file_bound(file: File, model: Model) -> int:

@@ -11,6 +11,7 @@ from .._util import per_loop
 from ..door import Model, ModelCall, Reply, Site
 from ..errors import RunError, SettingsError
 from .address import Address, address, with_room
+from .prices import model_name
 
 # The protocols are imported where they are used, as a scripted run needs none of them.
 if TYPE_CHECKING:
@@ -112,4 +113,6 @@ class Providers:
             reply = await ask(exchange)
         except SettingsError as error:  # A control message can change the model during a run.
             raise RunError(str(error)) from None
-        return attrs.evolve(reply, usage=exchange.usage, seconds=exchange.seconds)
+        known = exchange.endpoint.habits(model_name(request.model)).context
+        context = reply.context if reply.stop == "full" else known
+        return attrs.evolve(reply, usage=exchange.usage, seconds=exchange.seconds, context=context)

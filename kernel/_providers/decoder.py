@@ -12,6 +12,7 @@ from .._types import Json, preview
 from ..door import Model, ModelCall, Reply, ToolCall, Usage
 from . import conversation
 from .caching import is_hourly
+from .excess import may_trim
 from .failures import Failure
 from .habits import saying
 from .speech import Piece, split_thinking
@@ -157,7 +158,7 @@ class Decoder(ABC):
             return attrs.evolve(reply, stop="cut", fault=f"{why}; raise it")
         if ending == "full":
             why = "the conversation fills the model's context window; shorten its history"
-            return attrs.evolve(reply, stop="cut", fault=why)
+            return attrs.evolve(reply, stop="full" if may_trim(self.request) else "cut", fault=why)
         if ending == "broke":
             raise Failure(f"the server gave up the reply, for the reason {self.stop!r}")
         if ending is None:

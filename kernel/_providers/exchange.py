@@ -22,6 +22,7 @@ from .decoder import Decoder, Garbled
 from .dialect import Attempt, Dialect, adapted
 from .encoding import encoding
 from .endpoint import Endpoint
+from .excess import turned_away
 from .failures import Failure
 from .habits import Habits
 from .prices import model_name
@@ -155,7 +156,9 @@ class Exchange:
             if failure.kind == "other":
                 raise
             if failure.kind == "refused":
-                self._adapt(dialect, attempt, failure)
+                if excess := self._adapt(dialect, attempt, failure):
+                    self.retract()
+                    return excess
             else:
                 self._require_time_for(failure)
                 self._throttle.refused(round, failure.retry_after)
@@ -171,12 +174,19 @@ class Exchange:
             await narrator.tell(decoder.pieces, scope, is_whole=True)
         return reply
 
-    def _adapt(self, dialect: Dialect, attempt: Attempt, failure: Failure) -> None:
+    def _adapt(self, dialect: Dialect, attempt: Attempt, failure: Failure) -> Reply | None:
+        """Choose the next dialect, or else give the reply that asks for a smaller conversation."""
         self._refused.add(dialect)
         self._refusal = self.endpoint.printable(failure.message)
         self._trying = adapted(dialect, self.request, attempt, failure.said)
-        if self._trying is None or self._trying in self._refused:
+        if self._trying in self._refused:
+            self._trying = None
+        room = self._trying.room if self._trying else None
+        if excess := turned_away(self.request, failure.said, self._refusal, room):
+            self._trying = None
+        elif self._trying is None:
             raise RunError(self._refusal) from None
+        return excess
 
     def _finish(self, decoder: Decoder) -> Reply:
         """Take a decoder's reply, and make sure that a journal can store it."""

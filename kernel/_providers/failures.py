@@ -14,6 +14,7 @@ import attrs
 import trio
 
 from .._types import Json
+from .excess import is_of_conversation
 from .habits import saying
 
 _PASSING_STATUSES = (408, 409)
@@ -55,7 +56,10 @@ def classify(url: str, status: int, headers: Mapping[str, str], body: Json) -> F
     message = f"{url} answered {'an error' if status == 200 else status}: {_cause(error)}"
     if saying("not_json").search(names):
         return Failure(_cause(error), kind="misfit", said=str(error.get("failed_generation") or ""))
-    if saying("blind").search(whole):  # llama.cpp gives this the status 500
+    if status == 413:  # a proxy's page may be in any words
+        whole = f"request too large: {whole}"
+    is_excess = status != 429 and is_of_conversation(whole[:10_000])
+    if is_excess or saying("blind").search(whole):  # llama.cpp gives these the status 500
         return Failure(message, 1, "refused", said=whole)
     should_retry = headers.get("x-should-retry")
     if should_retry != "false" and not saying("hopeless").search(whole):

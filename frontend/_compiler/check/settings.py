@@ -91,6 +91,10 @@ SETTINGS: dict[str, dict[str, Kind | None]] = {
         "max_tokens": POSITIVE,
         "max_retries": _whole(0),
         "amnesiac": _BOOL,
+        "context": Kind(
+            'a number of tokens, 256 or more, or "fail"',
+            lambda value: value == "fail" or (type(value) is int and value >= 256),
+        ),
         "max_history": _whole(0),
         "max_messages": _whole(0),
         "message": None,

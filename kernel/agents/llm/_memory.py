@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 import attrs
 
 from ..._util import History
 from ...door import Attached, Message, Reply
 
+Turns: TypeAlias = History[tuple[Message, ...]]
 
-def read_memory(history: History[tuple[Message, ...]]) -> list[dict[str, str]]:
+
+def read_memory(history: Turns) -> list[dict[str, str]]:
     """Return the conversation's messages, oldest first, without thinking, files or tool calls."""
     memory = []
     for turn in reversed(history):
@@ -21,7 +25,7 @@ def read_memory(history: History[tuple[Message, ...]]) -> list[dict[str, str]]:
     return memory
 
 
-def write_memory(memory: list[dict[str, str]]) -> History[tuple[Message, ...]]:
+def write_memory(memory: list[dict[str, str]]) -> Turns:
     turns: list[list[Message]] = []
     for message in memory:
         is_user = message["role"] == "user"
@@ -31,9 +35,19 @@ def write_memory(memory: list[dict[str, str]]) -> History[tuple[Message, ...]]:
     return History(map(tuple, reversed(turns)))
 
 
-def most_recent(
-    history: History[tuple[Message, ...]], turns: int | None
-) -> History[tuple[Message, ...]]:
+def without_failures(turn: tuple[Message, ...]) -> tuple[Message, ...]:
+    """A finished turn without each reply that has a fault, and the complaint that answered it."""
+    kept, is_changed = [turn[0]], False
+    for place, reply in enumerate(turn):
+        if isinstance(reply, Reply):
+            is_changed |= bool(reply.fault)
+            if not reply.fault:
+                kept.append(attrs.evolve(reply, detached=True) if is_changed else reply)
+                kept += turn[place + 1 : place + 2]
+    return tuple(kept)
+
+
+def most_recent(history: Turns, turns: int | None) -> Turns:
     if turns is None or len(history) <= turns:
         return history
     return History(map(detached, history[:turns]))

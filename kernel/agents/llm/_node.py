@@ -120,6 +120,7 @@ class ModelNode(Queued):
             given.get("pause", state.paused),
             state.answered,
             state.tools,
+            None if "model" in changes else state.context,
         )
         if given.get("get_memory"):
             answer["memory"] = read_memory(host.state.history)

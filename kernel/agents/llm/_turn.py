@@ -12,7 +12,7 @@ import msgspec
 
 from ..._allowance import Allowances
 from ..._doors import open_door
-from ..._events import Voice
+from ..._events import Trimmed, Voice
 from ..._providers import as_text, dumps, read_reply, refuses_temperature
 from ..._types import STRING, Json, Type, files_in, preview
 from ..._util import History
@@ -32,10 +32,12 @@ from ...errors import RunError, Suspended
 from ...net import Context, Host, Sends
 from .._log import body_of
 from .._moore import AsyncAgent
-from ._memory import most_recent
+from ._memory import Turns, most_recent, without_failures
 from ._tools import AnyTool, instructed, use_tools
+from ._window import Window
 
 _LONGEST_QUOTE = 600  # characters of a reply, in a message
+_TRIMMED = "its model could not take the whole conversation, so parts were left out or shrunk"
 
 
 @attrs.frozen
@@ -57,6 +59,7 @@ class ModelState:
     paused: bool = False
     answered: int = 0
     tools: Mapping[str, AnyTool] | None = None  # once they have been listed
+    context: int | None = None  # the model's, in tokens, once a reply has told it
 
 
 def model_agent(
@@ -114,15 +117,17 @@ async def in_view(
 async def take_turn(settings: Settings, host: Host, value: Json) -> Sends:
     """Answer `value`, with an output and its telemetry. Only then does `host.state` move on."""
     state: ModelState = host.state
-    turn = _Turn(settings, host, host.context.events.voice(host.name, host.path))
+    turn = _Turn(settings, host, host.context.events.voice(host.name, host.path), state.context)
     try:
-        output, reply, messages = await turn.run(state, value)
+        output, reply, history = await turn.run(state, value)
     except BaseException as error:
         turn.end_with(error)
         raise
     if not settings.amnesiac:
-        history = most_recent(state.history.add(messages), settings.max_history)
-        host.state = ModelState(state.model, history, state.paused, state.answered, state.tools)
+        history = most_recent(history, settings.max_history)
+        host.state = ModelState(
+            state.model, history, state.paused, state.answered, state.tools, turn.context
+        )
     return ("out", output), turn.telemetry(reply, last=True)
 
 
@@ -137,37 +142,39 @@ class _Turn:
     settings: Settings
     host: Host
     voice: Voice | None
+    context: int | None
+    refused_at: int | None = None  # tokens by our estimate, which holds only for this conversation
     unusable: list[Site | None] = attrs.Factory(list)  # the calls from the first bad reply on
-    answered: list[Site] = attrs.Factory(list)
+    answered: list[Site] = attrs.Factory(list)  # those that a cache holds
     # What a cache must forget if the turn fails. If it gives up, that is every reply. If it fails
     # for another reason, that is the bad ones since the last good one, as a server may refuse them.
     at_fault: list[Site] = attrs.Factory(list)
 
-    async def run(self, state: ModelState, value: Json) -> tuple[Json, Reply, tuple[Message, ...]]:
-        """Returns the output, its reply, and the messages for the history: no failed attempt."""
+    async def run(self, state: ModelState, value: Json) -> tuple[Json, Reply, Turns]:
+        """Returns the output, its reply, and the history with this turn in it."""
         settings, tools = self.settings, state.tools or {}
         model = instructed(state.model, tools)
         specs = tuple([tool.spec for tool in tools.values()])
         worded = self._worded(value)
         text, files = as_text(value) if worded is None else worded, files_in(value)
         sent: tuple[Message, ...] = (Attached(text, files) if files else text,)
-        kept = sent
+        history = state.history
         retries = tool_calls = 0
         is_last = self._is_last(state)
         while True:
-            reply = await self._call(
+            request, reply = await self._ask(
                 ModelCall(
                     model,
                     value,
                     sent,
-                    state.history,
+                    history,
                     settings.output,
                     specs,
                     message=worded,
                     is_last=is_last,
                 )
             )
-            stored = attrs.evolve(reply, detached=True) if retries else reply
+            sent, history = (*request.turn, reply), History.of(request.history)
             if reply.stop == "refused":
                 why = f"the model refused: {reply.fault or reply.text}"
                 raise await self._give_up(reply, why, "refused")
@@ -178,18 +185,19 @@ class _Turn:
                 if (tool_calls := tool_calls + len(reply.tool_calls)) > settings.max_tool_calls:
                     why = f"reached max_tool_calls ({settings.max_tool_calls}) on one input"
                     raise await self._give_up(reply, why, "limit")
-                results = await self._use(reply, tools, value)
-                sent, kept = (*sent, reply, results), (*kept, stored, results)
+                sent += (await self._use(reply, tools, value),)
                 continue
             try:
-                return read_reply(reply, settings.output), reply, (*kept, stored)
+                output = read_reply(reply, settings.output)
+                return output, reply, history.add(without_failures(sent) if retries else sent)
             except ValueError as error:
                 complaint = error
             if (retries := retries + 1) > settings.max_retries:
                 attempts = f"{retries} attempt{'s' * (retries > 1)}"
                 why = f"gave up after {attempts}; the reply does not fit: {complaint}"
                 raise await self._give_up(reply, why + _quoted(reply.text), "invalid")
-            sent += (reply, await self._send_back(reply, complaint))
+            failed = attrs.evolve(reply, fault=str(complaint))
+            sent = (*request.turn, failed, await self._send_back(reply, complaint))
 
     def _is_last(self, state: ModelState) -> bool:
         """Whether no other turn's request begins as this one's does."""
@@ -208,13 +216,49 @@ class _Turn:
             message = f"{self.host}: its `message` failed on {preview(value)}: {error}"
             raise RunError(message) from error
 
-    async def _call(self, request: ModelCall) -> Reply:
+    async def _ask(self, request: ModelCall) -> tuple[ModelCall, Reply]:
+        """Get the next reply, and the request as it was once the server could take it."""
+        refusal: Reply | None = None
+        while True:
+            window = self._fitted(request, refusal)
+            if refusal is not None:
+                if window.request is request:
+                    raise await self._give_up(refusal, refusal.fault, "error")
+                await self.host.emit(self.telemetry(refusal, last=False))
+            if any(window.lost):
+                self.host.context.events.tell(Trimmed(self.host.name, self.host.path, *window.lost))
+                self.host.context.notices.once(f"{self.host}: {_TRIMMED}")
+            reply = await self._call(request := window.request, is_again=refusal is not None)
+            if reply.context and (reply.stop == "full" or request.model.context is None):
+                self.context = min(reply.context, self.context or reply.context)
+            if reply.stop not in ("full", "images", "stale"):
+                return request, reply
+            if reply.text or reply.thinking:
+                self._retract()
+            refusal = reply
+
+    def _fitted(self, request: ModelCall, refusal: Reply | None) -> Window:
+        window, stated = Window(request), request.model.context
+        if refusal is not None and refusal.stop == "images":
+            window.spare_images()
+        elif refusal is not None and refusal.stop == "stale":
+            window.unsign()
+        elif stated != "fail":
+            if refusal is not None:
+                self.refused_at = min(window.tokens(), self.refused_at or window.tokens())
+            window.fit(min(filter(None, [stated, self.context, self.refused_at]), default=None))
+            if refusal is not None and window.request is request:
+                window.remove_newest()
+        return window
+
+    async def _call(self, request: ModelCall, is_again: bool) -> Reply:
         context = self.host.context
-        allowance = context.allowances.of(self.host.input)
+        # The refused call has paid for its repeat. Each repeat sends less, so they come to an end.
+        allowance = None if is_again else context.allowances.of(self.host.input)
         record = CallRecord(context.events, self.voice, allowance, context.element)
         reply: Reply = await self.host.call(request, record=record)
-        assert self.host.site is not None
-        self.answered.append(self.host.site)
+        if record.forget is not None and self.host.site is not None:
+            self.answered.append(self.host.site)
         if self.voice is not None:
             await self.voice.end_call(reply.thinking, reply.text)
         return reply
@@ -235,7 +279,7 @@ class _Turn:
         return await use_tools(self.host, tools, reply.tool_calls, value, at_once)
 
     async def _send_back(self, reply: Reply, complaint: object) -> Message:
-        self.at_fault.append(self.answered[-1])
+        self.at_fault += [site for site in self.answered[-1:] if site is self.host.site]
         if self.unusable or not reply.tool_calls:
             self.unusable.append(self.host.site)
         self._retract()

@@ -75,8 +75,9 @@ async def test_history_only_grows_and_survives_being_stored_as_json(ask, server)
 async def test_a_reply_that_has_lost_its_past_is_accepted_only_when_detached(ask, server):
     server.respond = lambda request: Say("yes", thinking="hmm")
     reply = await ask("one", Reply("bad"), "try again")
-    with pytest.raises(RunError, match="bound to a different conversation"):
-        await ask("one", reply, "two")
+    refusal = await ask("one", reply, "two")
+    assert refusal.stop == "stale"
+    assert "bound to a different conversation" in refusal.fault
     assert (await ask("one", attrs.evolve(reply, detached=True), "two")).text == "yes"
 
 
