@@ -282,8 +282,8 @@ class Voice:
                 await self.hear("text", text)
         self._is_streaming = False
 
-    async def use(self, name: str, input: Any) -> None:
-        await self._audience.wait_for_room()
+    async def use(self, name: str, input: Any, id: str) -> None:
+        await self._say(ToolUse(*self._who, name, input, id))
 
     async def _say(self, event: Event) -> None:
         self._events.tell(event)

@@ -1,4 +1,4 @@
-"""Tells an audience of each tool call and its result, and what each model call has used."""
+"""Tells an audience how each tool call has ended, and what each model call has used."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import attrs
 import msgspec
 
-from kernel._events import Audience, Instrument, ToolResult, ToolUse, Usage
+from kernel._events import Audience, Instrument, ToolResult, Usage
 from kernel.door import ModelWork, ToolWork
 
 
@@ -21,19 +21,14 @@ class Reporting(Instrument):
 
     @contextmanager
     def during(self, work: ModelWork | ToolWork) -> Iterator[None]:
-        tell = self._audience.tell
-        if isinstance(work, ModelWork):  # its usage holds no text, so it is told of every agent
-            yield
-            if (reply := work.result) is not None and not self._is_scripted:
-                tell(
-                    Usage(work.site.name, work.site.path, reply.model, **attrs.asdict(reply.usage))
-                )
-        elif self._audience.hears(work.agent, work.path):
-            what = work.agent, work.path, work.call.name
-            tell(ToolUse(*what, msgspec.to_builtins(work.call.input), work.call.id))
-            yield
-            if (result := work.result) is not None:
-                content = msgspec.to_builtins(result.content)
-                tell(ToolResult(*what, content, result.id, result.is_error))
-        else:
-            yield
+        yield
+        if (result := work.result) is None:
+            return
+        if isinstance(work, ToolWork):
+            if self._audience.hears(work.agent, work.path):
+                what = work.call.name, msgspec.to_builtins(result.content), result.id
+                self._audience.tell(ToolResult(work.agent, work.path, *what, result.is_error))
+        elif not self._is_scripted:  # it holds no text, so it is told of every agent
+            who, used = (work.site.name, work.site.path, result.model), result.usage
+            prompt = used.input_tokens, used.cached_tokens, used.cache_write_tokens
+            self._audience.tell(Usage(*who, *prompt, used.output_tokens))

@@ -274,7 +274,7 @@ class _Turn:
         await self.host.emit(self.telemetry(reply, last=False))
         if self.voice is not None:
             for call in reply.tool_calls:
-                await self.voice.use(call.name, msgspec.to_builtins(call.input))
+                await self.voice.use(call.name, msgspec.to_builtins(call.input), call.id)
         at_once = self.settings.parallel_tools
         return await use_tools(self.host, tools, reply.tool_calls, value, at_once)
 
