@@ -3,11 +3,13 @@
     pip install fastapi uvicorn
     SUPPORT_SCRIPT=script.json uvicorn app:app
     curl 127.0.0.1:8000/chat/ada --json '{"text": "Order 1 arrived broken."}'
+    curl 127.0.0.1:8000/chat/ada
     curl 127.0.0.1:8000/approvals
     curl 127.0.0.1:8000/approvals/ada/4 --json '{"approved": true}'
 
 Leave out the script to use a real model. The orders and the chats are kept in ./data, so the server
-may be killed, and support.plumb edited, while an approval waits. Nobody logs in here: a real shop
+may be killed, and support.plumb edited, while an approval waits. Any number of servers can share the
+chats; on several hosts, set SUPPORT_STORE to a postgresql:// URL. Nobody logs in here: a real shop
 takes the customer from its login, and lets only managers reach /approvals.
 """
 
@@ -27,16 +29,15 @@ import frontend
 
 PROGRAM = frontend.load(Path(__file__).with_name("support.plumb"))
 DATA = Path("data")
-CHATS = DATA / "chats"
+STORE = os.environ.get("SUPPORT_STORE", DATA / "chats.db")
 
-Customer = Annotated[str, fastapi.Path(pattern="^[a-z0-9]{1,40}$")]  # it names a file
+Customer = Annotated[str, fastapi.Path(pattern="^[a-z0-9]{1,40}$")]
 log = logging.getLogger("support")
 
 
 @asynccontextmanager
 async def lifespan(app: fastapi.FastAPI) -> AsyncIterator[None]:
-    for folder in DATA, CHATS:
-        folder.mkdir(mode=0o700, exist_ok=True)  # for the server's own user alone
+    DATA.mkdir(mode=0o700, exist_ok=True)  # for the server's own user alone
     with closing(shop.connect(DATA / "shop.db")) as app.state.db:
         yield
 
@@ -51,14 +52,27 @@ def open_chat(customer: str) -> AbstractAsyncContextManager[frontend.Chat]:
         "pay": partial(shop.pay, app.state.db, customer),
     }
     script = os.environ.get("SUPPORT_SCRIPT")
-    return PROGRAM.session(CHATS / f"{customer}.db", bind=bind, script=script)
+    return PROGRAM.session(STORE, id=customer, bind=bind, script=script)
+
+
+@app.exception_handler(frontend.SettingsError)
+async def unavailable(request: fastapi.Request, error: Exception) -> fastapi.Response:
+    log.error("%s", error)
+    return fastapi.Response("Please try again.", 503)
+
+
+@app.get("/chat/{customer}")
+async def history(customer: Customer) -> list[dict[str, Any]]:
+    """What a page shows when it is reloaded."""
+    async with open_chat(customer) as chat:
+        return [{"text": turn.input, "replies": turn.outputs} for turn in await chat.history()]
 
 
 @app.post("/chat/{customer}", response_class=EventSourceResponse)
 async def say(
     customer: Customer, text: Annotated[str, fastapi.Body(embed=True, min_length=1)]
 ) -> AsyncIterator[ServerSentEvent]:
-    """Run one turn. If the client leaves, the turn is cancelled and the chat stays as it was.
+    """Run one turn. If the client leaves, the turn stops, and the same text goes on with it.
 
     `stream` gives only text that is bound for the output, so a guard that is added to support.plumb
     is not bypassed. Thinking and tool calls are not for the customer.
@@ -83,10 +97,10 @@ async def say(
 @app.get("/approvals")
 async def approvals() -> list[dict[str, Any]]:
     waiting = []
-    for file in sorted(CHATS.glob("*.db")):
-        async with open_chat(file.stem) as chat:
+    for customer in await frontend.Sessions(STORE).ids():
+        async with open_chat(customer) as chat:
             for question in await chat.questions():
-                waiting.append({"customer": file.stem, "id": question["id"], **question["value"]})
+                waiting.append({"customer": customer, "id": question["id"], **question["value"]})
     return waiting
 
 

@@ -131,7 +131,7 @@ def test_a_refund_is_paid_once_through_a_disconnect_a_kill_and_an_edit(folder):
     assert customer_said(later) == ["Where is order 1?", "Refund order 1.", "Thanks."]
     assert model.refusals == []
     assert query(folder / "data/shop.db", "SELECT id FROM orders WHERE refunded") == [(1,)]
-    payments = query(folder / "data/chats/ada.db", "SELECT status FROM calls WHERE name = 'pay'")
+    payments = query(folder / "data/chats.db", "SELECT status FROM calls WHERE name = 'pay'")
     assert payments == [("done",)]
 
 

@@ -1,0 +1,248 @@
+"""Many conversations in one store: a SQLite file, or PostgreSQL."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+import traceback
+from contextlib import contextmanager
+
+import pytest
+import trio
+
+import frontend
+from frontend import Journal, Sessions, SettingsError
+from kernel.journal import Address, _postgres, open_store
+from tests.support.postgres import PASSWORD
+
+SOURCE = 'let main : !string -> !string = agent { prompt: "Be brief." }'
+PROGRAM = frontend.compile(SOURCE)
+SCRIPT = {"main": ["one", "two", "three"]}
+
+HOLDER = f"""
+import sys, frontend
+from kernel.journal import _postgres
+_postgres._SILENCE, _postgres._BEAT = 1, 0.1
+
+def hold(value):
+    print("holding", flush=True)
+    return input()
+
+with frontend.compile({SOURCE!r}).session_sync(sys.argv[1], id="ada", bind={{"main": hold}}) as chat:
+    try:
+        print(chat.send("theirs"))
+    except frontend.SettingsError as error:
+        print(error)
+"""
+
+CROWD = f"""
+import asyncio, resource, sys, frontend
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+program = frontend.compile({SOURCE!r})
+
+async def user(n):
+    async with program.session(sys.argv[1].format(n), id=str(n), script={{"main": ["$echo"]}}) as chat:
+        assert await chat.send(str(n)) == [str(n)]
+
+async def main():
+    await asyncio.gather(*map(user, range(70)))
+
+asyncio.run(main())
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(_postgres, "_BEAT", 0.1)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request):
+    if request.param == "sqlite":
+        return "chats.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+def send(store, id, value="hi", **options):
+    with PROGRAM.session_sync(store, id=id, **(options or {"script": SCRIPT})) as chat:
+        return chat.send(value)
+
+
+def plumb(*arguments):
+    command = [sys.executable, "-m", "frontend", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert PASSWORD not in done.stdout + done.stderr
+    return done
+
+
+@contextmanager
+def holding(store):
+    """Another process, in a turn that ends when it is given a line."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HOLDER, store], text=True, **pipes) as process:
+        try:
+            assert process.stdout.readline() == "holding\n"
+            yield process
+        finally:
+            process.kill()
+
+
+def test_conversations_share_nothing_and_can_be_listed_and_deleted(store):
+    odd, sessions = "o'%s? --\N{SNOWMAN}\\", Sessions(store)
+    assert (sessions.ids_sync(), sessions.delete_sync("ada")) == ([], False)
+    assert [send(store, id) for id in ("ada", odd, "ada")] == [["one"], ["one"], ["two"]]
+    assert asyncio.run(sessions.ids()) == ["ada", odd]
+    assert Journal(store, id="ada").replay() == ["one", "two"]
+    assert trio.run(sessions.delete, "ada")
+    assert sessions.ids_sync() == [odd]
+    with pytest.raises(SettingsError, match="there is no conversation 'ada'"):
+        Journal(store, id="ada").replay()
+    assert [send(store, id) for id in ("ada", odd)] == [["one"], ["two"]]
+
+
+def test_any_text_and_any_file_are_kept(store):
+    program = frontend.compile("let main : !{ a: string, b: file } -> !{ a: string, b: file } = id")
+    value = {"a": "\0'; %s ? \\", "b": frontend.File(b"%PDF-\0\xff", "a.pdf")}
+    with program.session_sync(store, id="ada") as chat:
+        outputs = chat.send(value)
+    assert outputs[0]["a"] == value["a"]
+    assert Journal(store, id="ada").replay() == outputs
+
+
+def test_the_commands_take_a_store_and_an_id(store, tmp_path):
+    (tmp_path / "p.plumb").write_text('let main : !int -> !bool = human { prompt: "Yes?" }')
+    ada = "--session", store, "--id", "ada"
+    assert "--id ada`" in plumb("run", "p.plumb", *ada, "--input", "1").stderr
+    id = json.loads(plumb("answer", store, "--id", "ada").stdout)["id"]
+    assert plumb("answer", id, "yes", *ada).returncode == 0
+    assert plumb("run", "p.plumb", *ada).stdout == plumb("replay", *ada).stdout == "true\n"
+    assert "total" in plumb("show", *ada).stdout
+    assert plumb("sessions", store).stdout == "ada\n"
+    assert [plumb("sessions", store, "--delete", "ada").returncode for _ in "12"] == [0, 2]
+
+
+@pytest.mark.parametrize("dies", [False, True])
+async def test_a_sender_waits_for_a_holder_in_another_process(store, dies):
+    async with PROGRAM.session(store, id="ada", bind={"main": str}) as chat:
+        with holding(store) as holder:
+            assert send(store, "bob") == ["one"]
+            with trio.move_on_after(0.3) as waiting:
+                await chat.send("too soon")
+            assert waiting.cancelled_caught
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(chat.send, "ours")
+                await trio.testing.wait_all_tasks_blocked(0.05)
+                if dies:
+                    holder.kill()
+                else:
+                    assert holder.communicate("done\n")[0] == "['done']\n"
+        inputs = [turn.input for turn in await chat.history()]
+    assert inputs == (["ours"] if dies else ["theirs", "ours"])
+
+
+def test_a_holder_that_was_only_slow_cannot_write_over_its_successor(postgres):
+    with holding(store := postgres.new_database()) as holder:
+        holder.send_signal(signal.SIGSTOP)
+        assert send(store, "ada", "ours", bind={"main": str}) == ["ours"]
+        holder.send_signal(signal.SIGCONT)
+        assert "another sender has taken over" in holder.communicate("late\n")[0]
+    with PROGRAM.session_sync(store, id="ada") as chat:
+        assert [turn.outputs for turn in chat.history()] == [["ours"]]
+
+
+def test_more_conversations_at_once_than_open_files(store):
+    subprocess.run([sys.executable, "-c", CROWD, store], check=True)
+    assert len(Sessions(store).ids_sync()) == 70
+
+
+def test_more_files_at_once_than_may_be_open():
+    subprocess.run([sys.executable, "-c", CROWD, "{}.db"], check=True)
+    assert sorted(os.listdir()) == sorted(f"{n}.db" for n in range(70))
+
+
+async def test_a_turn_holds_no_connection(postgres):
+    store, inside, all_inside = postgres.new_database(), [], trio.Event()
+
+    async def hold(id):
+        async with open_store(Address(store, id), "create"):
+            inside.append(id)
+            if len(inside) == 50:
+                all_inside.set()
+            await trio.sleep_forever()
+
+    async with trio.open_nursery() as nursery:
+        for n in range(50):
+            nursery.start_soon(hold, str(n))
+        await all_inside.wait()
+        sql = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+        assert postgres.query(store, f"{sql} AND application_name = 'plumb'")[0][0] <= 6
+        nursery.cancel_scope.cancel()
+    assert postgres.query(store, "SELECT * FROM plumb.leases") == []
+
+
+def test_a_turn_outlasts_a_restart_and_an_outage_loses_nothing(postgres):
+    def restart(value):
+        postgres.stop()
+        postgres.start()
+        return value
+
+    store = postgres.new_database()
+    assert send(store, "ada", "a", bind={"main": restart}) == ["a"]
+    with PROGRAM.session_sync(store, id="ada", bind={"main": str}) as chat:
+        postgres.stop()
+        try:
+            with pytest.raises(
+                SettingsError, match="cannot reach the database postgresql://plumb@"
+            ):
+                chat.send("b")
+        finally:
+            postgres.start()
+        assert chat.send("b") == ["b"]
+        assert [turn.input for turn in chat.history()] == ["a", "b"]
+
+
+def test_a_later_format_is_refused(postgres):
+    store = postgres.new_database()
+    postgres.query(store, "CREATE SCHEMA plumb; CREATE TABLE plumb.format AS SELECT 99 AS version")
+    with pytest.raises(SettingsError, match="has format 99"):
+        send(store, "ada")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://plumb:{}@{}/postgres",
+        "postgres://plumb@{1}/postgres?password={0}&sslmode=disable",
+        "postgresql://plumb@{1}/postgres?pass%77ord={0}",
+        "postgresql://plumb@{1}/postgres?password=a&{0}",
+        "postgresql://plumb:a@{}@{}/postgres",
+        "postgresql://plumb:a/{}@{}/postgres",
+        "postgresql://plumb:%zz{}@{}/postgres",
+        "postgresql:/plumb:{}@{}/postgres",
+        "postgresql+psycopg://plumb:{}@{}/postgres",
+        "password={} host={}",
+    ],
+)
+def test_a_password_reaches_no_message(postgres, url):
+    url = url.format("swordfish", f"127.0.0.1:{postgres.port}")
+    for attempt in (
+        lambda: send(url, "ada"),
+        lambda: send(url, None),
+        lambda: PROGRAM.call_sync("a", journal=url, script=SCRIPT),
+        lambda: Journal(url, id="ada").usage(),
+        lambda: Sessions(url).ids_sync(),
+    ):
+        with pytest.raises(SettingsError) as caught:
+            attempt()
+        assert "swordfish" not in "".join(traceback.format_exception(caught.value))
+    assert "swordfish" not in repr(Journal(url, id="ada"))
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize("id", ["", "a\0", "a\n", "\ud800", "a" * 257, 7])
+def test_an_id_is_a_line_of_text(id):
+    with pytest.raises(SettingsError, match="a conversation's id is a string"):
+        send("chats.db", id)
