@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from kernel._events import Output, Retracted, Text, Thinking, ToolResult, ToolUse, Usage
     from kernel.door import Call
 
-    from ._api import Chat, File, Journal, Program, SyncChat, compile, load
+    from ._api import Chat, File, Journal, Program, Sessions, SyncChat, compile, load
     from ._runtime import Failure, Finished, Record
 else:  # A check needs none of them.
     __getattr__, __dir__ = late_names(__name__)
@@ -33,6 +33,7 @@ __all__ = [
     "Record",
     "Retracted",
     "RunError",
+    "Sessions",
     "SettingsError",
     "Stuck",
     "SyncChat",

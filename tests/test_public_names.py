@@ -45,7 +45,8 @@ MODULES = {
         SimulationError explore open_host outcomes partition replay schedules simulate""",
     "kernel.journal": "JournalError",
     "frontend": f"""{ERRORS} Call Chat CompileError Diagnostic Failure File Finished Journal Output
-        Program Record Retracted SyncChat Text Thinking ToolResult ToolUse Usage compile load""",
+        Program Record Retracted Sessions SyncChat Text Thinking ToolResult ToolUse Usage compile
+        load""",
     "frontend.cli": "main",
 }
 
@@ -124,7 +125,8 @@ MEMBERS = {
     "PCT": "depth",
     "Schedule": "switches",
     "Diagnostic": "code hint message render severity span",
-    "Journal": "answer html path questions replay usage why",
+    "Journal": "answer html id path questions replay usage why",
+    "Sessions": "delete delete_sync ids ids_sync",
     "Program": """call call_sync map map_sync open open_agent session session_sync
         stream""",
     "Record": "calls cost error input input_tokens line output_tokens outputs seconds",

@@ -8,9 +8,9 @@
     curl 127.0.0.1:8000/approvals/ada/4 --json '{"approved": true}'
 
 Leave out the script to use a real model. The orders and the chats are kept in ./data, so the server
-may be killed, and support.plumb edited, while an approval waits. Any number of servers can share the
-chats; on several hosts, set SUPPORT_STORE to a postgresql:// URL. Nobody logs in here: a real shop
-takes the customer from its login, and lets only managers reach /approvals.
+may be killed, and support.plumb edited, while an approval waits. Any number of servers can share
+the chats; on several hosts, set SUPPORT_STORE to a postgresql:// URL. Nobody logs in here: a real
+shop takes the customer from its login, and lets only managers reach /approvals.
 """
 
 import logging

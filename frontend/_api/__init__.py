@@ -11,5 +11,6 @@ if TYPE_CHECKING:
     from .file import File
     from .journal import Journal
     from .program import Program, compile, load, open_program
+    from .sessions import Sessions
 else:  # A run without a journal does not need sqlite3.
     __getattr__, __dir__ = late_names(__name__)

@@ -12,6 +12,7 @@ from kernel._doors import read_answer
 from kernel._providers import Prices
 from kernel._types import checker
 from kernel.errors import InputError
+from kernel.journal import is_url
 
 from .._runtime import (
     Recording,
@@ -31,19 +32,22 @@ _Prices: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
 @attrs.frozen
 class Journal:
-    """The file at `path` that `journal=` wrote.
+    """The file at `path` that `journal=` wrote, or the conversation `id` in the store `path`.
 
     Each method opens it afresh, blocks the thread, and calls no model. They work from plain code or
     any event loop, and raise `SettingsError` for an unusable file.
     """
 
-    path: str | os.PathLike[str]
+    path: str | os.PathLike[str] = attrs.field(
+        repr=lambda path: "<URL>" if is_url(path) else repr(path)
+    )
+    id: str | None = attrs.field(default=None, kw_only=True)
 
     def _with(
         self, query: Callable[[Recording], Awaitable[T]], mode: Literal["read", "write"] = "read"
     ) -> T:
         async def main() -> T:
-            async with open_recording(self.path, mode) as recording:
+            async with open_recording(self.path, mode, self.id) as recording:
                 return await query(recording)
 
         return SyncPortal.apart().run(main)

@@ -171,28 +171,31 @@ class Program:
         return open_events(portal, produce)
 
     def session(
-        self, path: str | os.PathLike[str], **options: Unpack[Options]
+        self, path: str | os.PathLike[str], *, id: str | None = None, **options: Unpack[Options]
     ) -> AbstractAsyncContextManager[Chat]:
-        """Go on with the conversation in the file `path`, with `async with`. It gives a `Chat`.
+        """Go on with the conversation `id` of a store, with `async with`. It gives a `Chat`.
 
-        The first turn creates the file. Raises `SettingsError` if the file is no session, or with
-        the options `each`, `journal` or `overlap`. Leaving the block cancels any turn, and waits
-        for it to stop.
+        `path` is a SQLite file, which the first turn creates and which needs no `id`, or a
+        `postgresql://` URL. Raises `SettingsError` if the store cannot be used, or with the options
+        `each`, `journal` or `overlap`. Leaving the block cancels any turn, and waits for it to
+        stop.
         """
         program, settings = self._for(options), RunSettings.of(options)
         return Block(
-            lambda portal: _open_chat(program, settings, path, partial(Chat, portal=portal))
+            lambda portal: _open_chat(program, settings, path, id, partial(Chat, portal=portal))
         )
 
     def session_sync(
-        self, path: str | os.PathLike[str], **options: Unpack[Options]
+        self, path: str | os.PathLike[str], *, id: str | None = None, **options: Unpack[Options]
     ) -> AbstractContextManager[SyncChat]:
         """`session`, for plain code, with `with`. It gives a `SyncChat`.
 
         Entering and leaving block the thread, and raise what `session` does.
         """
         program, settings, portal = self._for(options), RunSettings.of(options), SyncPortal()
-        return portal.enter(_open_chat(program, settings, path, partial(SyncChat, portal=portal)))
+        return portal.enter(
+            _open_chat(program, settings, path, id, partial(SyncChat, portal=portal))
+        )
 
     @asynccontextmanager
     async def open_agent(
@@ -220,11 +223,14 @@ async def _open_chat(
     program: Compiled,
     settings: RunSettings,
     path: str | os.PathLike[str],
+    id: str | None,
     chat: Callable[[Turns], T],
 ) -> AsyncIterator[T]:
+    from kernel.journal import Address
+
     from .._runtime import open_conversation
 
-    async with open_conversation(program, settings, path, None) as conversation:
+    async with open_conversation(program, settings, Address(path, id), None) as conversation:
         yield chat(Turns(conversation, program, settings))
 
 

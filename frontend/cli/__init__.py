@@ -25,6 +25,7 @@ _COMMANDS = {
     "replay": "._journals",
     "answer": "._journals",
     "show": "._journals",
+    "sessions": "._journals",
     "worker": "._serve",
     "mcp": "._serve",
     "lsp": "._sources",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, wraps
 from io import BufferedWriter
+from itertools import zip_longest
 from typing import Any
 
 import click
@@ -14,9 +16,10 @@ from kernel._doors import open_output
 from kernel._providers import total_cost
 from kernel._types import preview
 from kernel._util import inert
-from kernel.errors import SettingsError
+from kernel.errors import InputError, SettingsError
+from kernel.journal import Address
 
-from .._api import Journal
+from .._api import Journal, Sessions
 from .._runtime import Single, Sink, TemporalTarget, open_recording, pump
 from .._tools.tables import aligned, dollars
 from ._options import temporal_options
@@ -24,28 +27,48 @@ from ._report import interruptible
 from ._stdio import Stdout, say
 
 
+def _takes_a_journal(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command its `journal`, as an argument or as `plumb run` takes it, and then `names`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        usage = " ".join(["JOURNAL", *(f"[{name.upper()}]" for name in names)])
+
+        @click.argument("words", nargs=-1, metavar=usage)
+        @click.option("--session", metavar="STORE", help="In place of JOURNAL.")
+        @click.option("--id", "chat", metavar="NAME", help="Which conversation of the store.")
+        @wraps(command)
+        def run(words: tuple[str, ...], session: str | None, chat: str | None, **rest: Any) -> None:
+            words = words if session is None else (session, *words)
+            if not 0 < len(words) <= 1 + len(names):
+                raise click.UsageError(f"give {usage}, and no other argument")
+            command(Journal(words[0], id=chat), **dict(zip_longest(names, words[1:])), **rest)
+
+        return run
+
+    return decorate
+
+
 @click.command()
-@click.argument("journal")
+@_takes_a_journal()
 @click.option("--text", is_flag=True, help="Write strings as plain text.")
-def replay(journal: str, text: bool) -> None:
+def replay(journal: Journal, text: bool) -> None:
     """Print a journal's outputs again, with no model, tool or network."""
 
     async def print_outputs() -> None:
         with interruptible():
-            async with open_recording(journal) as recording, recording.open() as run:
+            opening = open_recording(journal.path, "read", journal.id)
+            async with opening as recording, recording.open() as run:
                 await pump(run, Single(None), Sink(Stdout().write, text))
 
     trio.run(print_outputs)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # "-5" is a value
-@click.argument("journal")
-@click.argument("id", required=False)
-@click.argument("value", required=False)
+@_takes_a_journal("id", "value")
 @click.option("--temporal", is_flag=True, help="JOURNAL is the address of a Temporal server.")
 @temporal_options
 def answer(
-    journal: str,
+    journal: Journal,
     id: str | None,
     value: str | None,
     temporal: bool,
@@ -56,11 +79,11 @@ def answer(
 
     VALUE is taken as it is if a string is wanted, and else as JSON, or yes or no.
     """
-    questions, put = Journal(journal).questions, Journal(journal)._answer_text
+    questions, put = journal.questions, journal._answer_text
     if temporal:
         from .._servers.temporal import answer_remote_question, list_remote_questions
 
-        target = TemporalTarget(journal, namespace, task_queue)
+        target = TemporalTarget(str(journal.path), namespace, task_queue)
         questions = partial(trio.run, list_remote_questions, target)
 
         def put(id: str, text: str) -> None:
@@ -78,13 +101,12 @@ def answer(
 
 
 @click.command()
-@click.argument("path", metavar="JOURNAL")
+@_takes_a_journal()
 @click.option("--why", metavar="N", type=int, help="What led to output N, counted from 1.")
 @click.option("--html", metavar="FILE", help="Write the whole run as one self-contained page.")
 @click.option("--prices", metavar="FILE", help="Prices to use in place of the run's, as JSON.")
-def show(path: str, why: int | None, html: str | None, prices: str | None) -> None:
+def show(journal: Journal, why: int | None, html: str | None, prices: str | None) -> None:
     """Print a journal's calls, tokens and cost, by agent."""
-    journal = Journal(path)
     if html is not None:
         if why is not None:
             raise click.UsageError("give --why or --html, not both: the page has every ancestry")
@@ -101,6 +123,20 @@ def show(path: str, why: int | None, html: str | None, prices: str | None) -> No
         steps = [[inert(step["path"]), preview(step["value"])] for step in journal.why(why)]
         table = aligned(steps, left=2)
     Stdout().write_blocking(table.encode())
+
+
+@click.command()
+@click.argument("store")
+@click.option("--delete", metavar="NAME", help="Delete this conversation, once its turn has ended.")
+def sessions(store: str, delete: str | None) -> None:
+    """List the ids of a store's conversations, or delete one."""
+    if not Address(store).may_exist():
+        raise SettingsError(f"there is no session {store}")
+    if delete is None:
+        ids = Sessions(store).ids_sync()
+        Stdout().write_blocking("".join(f"{inert(id)}\n" for id in ids).encode())
+    elif not Sessions(store).delete_sync(delete):
+        raise InputError(f"there is no conversation {Address(store, delete)}")
 
 
 def _write_page(journal: Journal, file: str, prices: str | None) -> None:

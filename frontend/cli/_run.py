@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -71,7 +70,10 @@ from ._stdio import Stdout, read_stdin, say
 @click.option("--records", is_flag=True, help="With --each: a line for each input, and its cost.")
 @click.option("--cache", metavar="FILE", help="Answer model calls that were made before.")
 @click.option("--journal", metavar="FILE", help="A durable run. The same command resumes it.")
-@click.option("--session", metavar="FILE", help="A conversation in a file: each input is a turn.")
+@click.option(
+    "--session", metavar="STORE", help="A file or postgresql:// URL: each input is a turn."
+)
+@click.option("--id", metavar="NAME", help="With --session: which conversation of the store.")
 @click.option("--provider", metavar="NAME", help="The provider for agents that name none.")
 @click.option("--model", metavar="NAME", help="The model for agents that name none.")
 @click.option("--endpoint", metavar="URL", help="The server for agents that name none.")
@@ -113,6 +115,7 @@ def run(
     agents: str | None,
     records: bool,
     session: str | None,
+    id: str | None,
     **options: Unpack[Options],
 ) -> None:
     """Run a program on JSON Lines from standard input."""
@@ -122,6 +125,8 @@ def run(
         raise click.UsageError("give --inputs for many inputs, or --input or --input-file for one")
     if agents is not None and not events:
         raise click.UsageError("--agents needs --events")
+    if id is not None and session is None:
+        raise click.UsageError("--id needs --session")
     stdout = Stdout.claim()
     recorded = None
     if (journal := options.get("journal")) is not None:
@@ -195,9 +200,13 @@ def run(
             await pump(running, reader, sink, first)
 
     async def converse(file: str, sink: Receiver, audience: Audience | None) -> None:
+        from kernel.journal import Address
+
         from .._runtime import open_conversation
 
-        async with open_conversation(program, settings, file, view.watch) as conversation:
+        async with open_conversation(
+            program, settings, Address(file, id), view.watch
+        ) as conversation:
             await take_turns(conversation, reader, sink, audience, is_chat=is_chat)
 
     with cache_with_summary(settings) as settings, open_view(settings, typed=typed) as view:
@@ -210,7 +219,9 @@ def run(
             file = session or settings.journal
             if target is None and file is None:
                 raise RunError(str(waiting)) from None  # no answer can ever come
-            where = shlex.quote(str(file)) if target is None else target.flags
+            from kernel.journal import Address
+
+            where = Address(file or "", id).arguments if target is None else target.flags
             hint = f"see `plumb answer {where}`, and then repeat this command"
             if session is not None:
                 hint += " with the last input, or with none"

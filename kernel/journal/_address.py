@@ -25,7 +25,7 @@ def is_url(store: str | os.PathLike[str]) -> bool:
     return _MEANT_FOR_A_SERVER.match(os.fspath(store)) is not None
 
 
-def without_password(store: str | os.PathLike[str]) -> str:
+def _without_password(store: str | os.PathLike[str]) -> str:
     """Raises `SettingsError` for a URL in which the password cannot be told from the rest."""
     if not is_url(store):
         return os.fspath(store)
@@ -70,7 +70,7 @@ class Address:
 
     @store_name.default
     def _name_the_store(self) -> str:
-        return without_password(self.store)
+        return _without_password(self.store)
 
     def __str__(self) -> str:
         return self.store_name if self.id is None else f"{self.id!r} in {self.store_name}"

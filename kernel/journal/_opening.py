@@ -19,15 +19,11 @@ _READERS = 4  # of sessions, at once on an event loop. Each has a connection to 
 
 
 @asynccontextmanager
-async def open_store(
-    where: str | os.PathLike[str] | Address, mode: Mode, chat: str | None = None
-) -> AsyncIterator[Store]:
+async def open_store(where: str | os.PathLike[str] | Address, mode: Mode) -> AsyncIterator[Store]:
     """Open a conversation, or the file at a path: a journal or, unless it is created, a session.
 
     To write to a conversation, it waits until no one else does, in any process.
     """
-    if chat is not None and not isinstance(where, Address):
-        where = Address(where, chat or None)
     address = where if isinstance(where, Address) else Address(where)
     if not (address is where or is_url(address.store) or _sqlite.is_session(address.store)):
         opening, is_session = _sqlite.open_journal(address.store, mode), False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -46,7 +45,7 @@ async def put_answer(
     if id not in (questions := await _open_questions(recording, call.run) if call else {}):
         is_answered = call and (call.kind, call.status) == ("question", "done")
         if not (again and call and is_answered and call.run == store.runs - 1):
-            command = f"plumb answer {shlex.quote(store.name)}"
+            command = f"plumb answer {store.address.arguments}"
             raise InputError(f"no question {id} is open: `{command}` lists them")
         if not is_same(given := store.load(store.result(call.id)), read(Question("", JSON))):
             raise InputError(f"question {id} has the answer {preview(given)} already")

@@ -17,7 +17,7 @@ from kernel._util import open_plain_nursery
 from kernel.agents import Log
 from kernel.door import Door, Request, Site
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Suspended
-from kernel.journal import JournalError, Recorder, Store, Unfinished, open_store
+from kernel.journal import Address, JournalError, Recorder, Store, Unfinished, open_store
 from kernel.net import BadInput, Controls, Notices, Plan, Stage, run_all
 
 from ..._compiler import ir
@@ -72,6 +72,10 @@ class Recording:
     def of(cls, store: Store, header: Header | None = None) -> Recording:
         """`header` is for a store that holds none, or another."""
         if (header := header or store.get("program", Header)) is None:
+            if store.is_session:
+                command = f"plumb sessions {Address(store.address.store).arguments}"
+                what = store.name if store.address.id else f"without an id in {store.name}"
+                raise JournalError(f"there is no conversation {what}: `{command}` lists the ids")
             raise JournalError(
                 f"the journal {store.name} is empty: its run stopped before it began"
             )
@@ -201,7 +205,7 @@ def _settings(header: Header) -> RunSettings:
 
 @asynccontextmanager
 async def open_recording(
-    path: str | os.PathLike[str], mode: Literal["read", "write"] = "read"
+    path: str | os.PathLike[str], mode: Literal["read", "write"] = "read", id: str | None = None
 ) -> AsyncIterator[Recording]:
-    async with open_store(path, mode) as store:
+    async with open_store(path if id is None else Address(path, id), mode) as store:
         yield Recording.of(store)

@@ -1,4 +1,4 @@
-"""Runs a session's turns. Each one opens the file, and holds it against other senders."""
+"""Runs a session's turns. Each one opens the conversation, and holds it against other senders."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from kernel._events import Audience
 from kernel._providers import Prices
 from kernel.door import Door, InFront, Question, Request, Site
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError, Suspended
-from kernel.journal import JournalError, Store, Turn, is_same, open_store, to_json
+from kernel.journal import Address, JournalError, Store, Turn, is_same, open_store, to_json
 from kernel.net import Notices
 
 from ..assembly import open_cache, open_doors
@@ -57,21 +57,23 @@ class Finished:
 
 @asynccontextmanager
 async def open_conversation(
-    program: Compiled, settings: RunSettings, path: str | os.PathLike[str], watch: Watch | None
+    program: Compiled, settings: RunSettings, address: Address, watch: Watch | None
 ) -> AsyncIterator[Conversation]:
     """Open the doors that all turns share. Leaving the block cancels any turn that is under way."""
     for option, why in _NOT_WITH_SESSION.items():
         if getattr(settings, option):
             raise SettingsError(f"--session does not go with {why}")
-    if settings.trace is not None and os.path.realpath(settings.trace) == os.path.realpath(path):
+    if settings.trace is not None and os.path.realpath(settings.trace) == os.path.realpath(
+        address.store
+    ):
         raise SettingsError("--trace and --session each need a file of their own")
     retired: dict[str, Callable[..., Any]] = {}
-    if _has_begun(path):
+    if address.may_exist():
         try:
-            async with open_store(path, "read", chat="") as store:
+            async with open_store(address, "read") as store:
                 retired = _retired(program, settings, store)
         except JournalError:
-            if _has_begun(path):  # else SQLite has just undone a creation that was killed
+            if address.may_exist():  # else SQLite has just undone a creation that was killed
                 raise
     if retired:
         bind = {name: f for name, f in settings.bind.items() if name not in retired}
@@ -81,15 +83,11 @@ async def open_conversation(
         async with open_doors(settings, watch) as budget:
             script = settings.replies
             door = budget.inner if script is None else _AskingTheOperator(budget.inner, script)
-            conversation = Conversation(program, settings, os.path.abspath(path), door, retired)
+            conversation = Conversation(program, settings, address.absolute(), door, retired)
             try:
                 yield conversation
             finally:
                 await conversation._close()
-
-
-def _has_begun(path: str | os.PathLike[str]) -> bool:
-    return os.path.exists(path) and os.path.getsize(path) > 0
 
 
 def _retired(
@@ -133,7 +131,7 @@ class _AskingTheOperator(InFront):
 class Conversation:
     _program: Compiled
     _settings: RunSettings
-    _path: str
+    _address: Address
     _door: Door  # with no budget: each turn makes one from the file's charges
     _retired: dict[str, Callable[..., Any]]  # bound only in the turn that was unfinished
     _notices: Notices = attrs.Factory(Notices)
@@ -148,7 +146,7 @@ class Conversation:
         self, id: str, read: Callable[[Question], Any], audience: Audience | None = None
     ) -> Delivery:
         """Answer a question of the last turn, and finish it. To repeat an answer only finishes."""
-        not_open = InputError(f"no question {id} is open in the session {self._path}")
+        not_open = InputError(f"no question {id} is open in the session {self._address}")
 
         async def take(store: Store) -> list[Any]:
             last = store.last_turn()
@@ -162,7 +160,7 @@ class Conversation:
                 await store.sync()
             return await self._run(store, last, audience)
 
-        if not _has_begun(self._path):
+        if not self._address.may_exist():
             raise not_open
         return self._deliver(take)
 
@@ -175,12 +173,12 @@ class Conversation:
                 return await self._run(store, last, audience)
             return []
 
-        return self._deliver(take) if _has_begun(self._path) else nullcontext([])
+        return self._deliver(take) if self._address.may_exist() else nullcontext([])
 
     async def abandon(self) -> bool:
         """Give up the last turn, if it is unfinished."""
         await trio.lowlevel.checkpoint()
-        if _has_begun(self._path):
+        if self._address.may_exist():
             async with self._alone() as store:
                 if (last := store.last_turn()) and last.status not in ("done", "abandoned"):
                     store.put_turn(last, status="abandoned")
@@ -190,9 +188,9 @@ class Conversation:
 
     async def history(self) -> list[Finished]:
         await trio.lowlevel.checkpoint()
-        if not _has_begun(self._path):
+        if not self._address.may_exist():
             return []
-        async with open_store(self._path, "read", chat="") as store:
+        async with open_store(self._address, "read") as store:
             return await _finished(store, 0)
 
     @asynccontextmanager
@@ -235,16 +233,16 @@ class Conversation:
 
     async def stop_at(self, bad_line: InputError) -> None:
         """Note that the inputs ended at a bad line. The next turn clears the note."""
-        if _has_begun(self._path):
+        if self._address.may_exist():
             with suppress(JournalError):  # the bad line is what the user must hear of
                 async with self._alone() as store:
                     store.set("ending", Ending("input", str(bad_line)))
 
     async def questions(self) -> list[dict[str, Any]]:
         await trio.lowlevel.checkpoint()
-        if not _has_begun(self._path):
+        if not self._address.may_exist():
             return []
-        async with open_store(self._path, "read", chat="") as store:
+        async with open_store(self._address, "read") as store:
             return await list_questions(Recording.of(store)) if store.runs else []
 
     @asynccontextmanager
@@ -254,7 +252,7 @@ class Conversation:
             with trio.CancelScope() as scope:
                 self._under_way[scope] = trio.Event()
                 try:
-                    async with open_store(self._path, "create", chat="") as store:
+                    async with open_store(self._address, "create") as store:
                         yield store
                         scope.shield = True  # a turn that is saved cannot count as cancelled
                     return

@@ -10,7 +10,7 @@ import pytest
 
 from frontend._runtime import Compiled
 from frontend._runtime.journal.sameness import is_same_graph
-from kernel.journal import open_store
+from kernel.journal import Address, open_store
 from tests.frontend.cli.harness import plumb
 from tests.kernel.journal.commands import ECHO, asked, run
 from tests.stored.cases import STORE
@@ -31,12 +31,12 @@ def _in_a_fresh_folder(tmp_path, monkeypatch):
 
 async def test_conversations_in_one_file_share_nothing():
     for chat, turns in [("ada", 2), ("bob", 1)]:
-        async with open_store("chats", "create", chat) as store:
+        async with open_store(Address("chats", chat), "create") as store:
             for turn in range(turns):
                 await store.begin_turn({"of": chat}, f"{chat} {turn}")
                 store.put_exchange("main", turn, [chat])
     for chat, turns in [("ada", 2), ("bob", 1), ("", 0)]:
-        async with open_store("chats", "read", chat) as store:
+        async with open_store(Address("chats", chat or None), "read") as store:
             assert store.runs == turns
             assert store.exchanges("main", 0, turns) == [[chat]] * turns
             assert store.input(0) == [f"{chat} 0"][:turns]

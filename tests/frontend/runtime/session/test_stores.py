@@ -8,6 +8,7 @@ import subprocess
 import sys
 import traceback
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import trio
@@ -17,6 +18,7 @@ from frontend import Journal, Sessions, SettingsError
 from kernel.journal import Address, _postgres, open_store
 from tests.support.postgres import PASSWORD
 
+EXAMPLES = Path(__file__).parents[4] / "examples"
 SOURCE = 'let main : !string -> !string = agent { prompt: "Be brief." }'
 PROGRAM = frontend.compile(SOURCE)
 SCRIPT = {"main": ["one", "two", "three"]}
@@ -30,7 +32,8 @@ def hold(value):
     print("holding", flush=True)
     return input()
 
-with frontend.compile({SOURCE!r}).session_sync(sys.argv[1], id="ada", bind={{"main": hold}}) as chat:
+program = frontend.compile({SOURCE!r})
+with program.session_sync(sys.argv[1], id="ada", bind={{"main": hold}}) as chat:
     try:
         print(chat.send("theirs"))
     except frontend.SettingsError as error:
@@ -43,7 +46,8 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 program = frontend.compile({SOURCE!r})
 
 async def user(n):
-    async with program.session(sys.argv[1].format(n), id=str(n), script={{"main": ["$echo"]}}) as chat:
+    script = {{"main": ["$echo"]}}
+    async with program.session(sys.argv[1].format(n), id=str(n), script=script) as chat:
         assert await chat.send(str(n)) == [str(n)]
 
 async def main():
@@ -105,11 +109,11 @@ def test_conversations_share_nothing_and_can_be_listed_and_deleted(store):
 
 def test_any_text_and_any_file_are_kept(store):
     program = frontend.compile("let main : !{ a: string, b: file } -> !{ a: string, b: file } = id")
-    value = {"a": "\0'; %s ? \\", "b": frontend.File(b"%PDF-\0\xff", "a.pdf")}
+    value = {"a": "\0'; %s ? \\", "b": frontend.File(EXAMPLES / "extract/receipts/taxi.png")}
     with program.session_sync(store, id="ada") as chat:
-        outputs = chat.send(value)
-    assert outputs[0]["a"] == value["a"]
-    assert Journal(store, id="ada").replay() == outputs
+        chat.send(value)
+    [output] = Journal(store, id="ada").replay()
+    assert (output["a"], output["b"].data) == (value["a"], value["b"].data)
 
 
 def test_the_commands_take_a_store_and_an_id(store, tmp_path):
@@ -134,7 +138,7 @@ async def test_a_sender_waits_for_a_holder_in_another_process(store, dies):
             assert waiting.cancelled_caught
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(chat.send, "ours")
-                await trio.testing.wait_all_tasks_blocked(0.05)
+                await trio.testing.wait_all_tasks_blocked()
                 if dies:
                     holder.kill()
                 else:
