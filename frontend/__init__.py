@@ -8,7 +8,16 @@ from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Set
 from ._compiler import CompileError, Diagnostic
 
 if TYPE_CHECKING:
-    from kernel._events import Output, Retracted, Text, Thinking, ToolResult, ToolUse, Usage
+    from kernel._events import (
+        Output,
+        Retracted,
+        Text,
+        Thinking,
+        ToolResult,
+        ToolUse,
+        Trimmed,
+        Usage,
+    )
     from kernel.door import Call
 
     from ._api import Chat, File, Journal, Program, Sessions, SyncChat, compile, load
@@ -41,6 +50,7 @@ __all__ = [
     "Thinking",
     "ToolResult",
     "ToolUse",
+    "Trimmed",
     "Usage",
     "compile",
     "load",

@@ -45,7 +45,8 @@ MODULES = {
         SimulationError explore open_host outcomes partition replay schedules simulate""",
     "kernel.journal": "JournalError",
     "frontend": f"""{ERRORS} Call Chat CompileError Diagnostic Failure File Finished Journal Output
-        Program Record Retracted Sessions SyncChat Text Thinking ToolResult ToolUse Usage compile
+        Program Record Retracted Sessions SyncChat Text Thinking ToolResult ToolUse Trimmed Usage
+        compile
         load""",
     "frontend.cli": "main",
 }
@@ -74,22 +75,22 @@ MEMBERS = {
     "Poles": PAIR,
     "HaltChannel": PAIR,
     "Door": "admit call emitted",
-    "FunctionCall": "argument call check function is_async repeatable",
+    "FunctionCall": "argument call check function is_async repeatable timeout",
     "InFront": "admit call emitted",
     "ListTools": "server timeout",
-    "Model": """api api_key_env effort endpoint extra is_foreign is_length_given max_tokens
-        model prompt provider temperature
-        thinking_budget timeout""",
-    "ModelCall": "history input message model output tools turn",
+    "Model": """api api_key_env client context effort endpoint extra is_foreign is_length_given
+        max_tokens model prompt provider temperature thinking_budget timeout tool_choice""",
+    "ModelCall": "history input is_last message model output tools turn",
     "Question": "about prompt type",
-    "Reply": "detached fault model native seconds stop text thinking tool_calls usage",
+    "Reply": "context detached fault model native seconds stop text thinking tool_calls usage",
     "Server": "api_key_env args command env folder repeatable url",
     "ServerCall": "call repeatable server timeout",
     "Site": "index name path record",
-    "Tool": "description input name repeatable",
+    "Tool": "description input instructions name repeatable",
     "ToolCall": "id input name",
     "ToolResult": "content id is_error",
-    "Usage": "cache_write_tokens cached_tokens input_tokens output_tokens",
+    "Usage": """cache_write_tokens cached_tokens hour_write_tokens input_tokens output_tokens
+        searches""",
     "Agent": "behaviour run step to_async to_stm",
     "AsyncAgent": "run step to_async",
     "Bag": "add count",
@@ -137,6 +138,7 @@ MEMBERS = {
     "Text": "agent path text",
     "Thinking": "agent path text",
     "Retracted": "agent path",
+    "Trimmed": "agent cut exchanges images path results",
     "ToolUse": "agent id input name path",
     "frontend.ToolResult": "agent content id is_error name path",
     "frontend.Usage": """agent cache_write_tokens cached_tokens input_tokens model output_tokens

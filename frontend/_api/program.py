@@ -143,9 +143,9 @@ class Program:
     ) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
         """Run once, on one input, with `async with`. It gives an async iterator of events.
 
-        The events are `Text`, `Thinking`, `Retracted`, `ToolUse`, `ToolResult`, `Usage` and
-        `Output`. The iterator blocks until the next, and a slow reader slows the run. Leaving the
-        block cancels the run.
+        The events are `Text`, `Thinking`, `Retracted`, `ToolUse`, `ToolResult`, `Usage`, `Trimmed`
+        and `Output`. The iterator blocks until the next, and a slow reader slows the run. Leaving
+        the block cancels the run.
 
         An agent's events are given only if nothing can drop or change its reply on the way to the
         output, or if `agents`, a list of names or `"all"`, asks for them.
