@@ -35,7 +35,9 @@ async def plumb(store: str, reply: Reply | None) -> AsyncIterator[Send]:
     program = frontend.compile(
         f'let main : !string -> !string = agent {{ prompt: "Be brief.", max_history: {KEPT} }}'
     )
-    options: Any = {"bind": {"main": reply}} if reply else {"script": {"main": ["$echo"]}}
+    options: Any = (
+        {"bind": {"main": reply}} if reply else {"script": {"main": [{"$repeat": "$echo"}]}}
+    )
 
     async def send(id: str, text: str) -> str:
         async with program.session(store, id=id, max_tokens=10**12, **options) as chat:

@@ -89,15 +89,21 @@ class Budget(ModelDoor):
         # By model: the most tokens that its server has added to a prompt, beyond our bound.
         self._overheads: dict[tuple[str | None, str | None], int] = {}
 
-    def count_earlier(self, charges: Iterable[tuple[int, Charge]]) -> None:
-        """Count earlier processes' requests, by their calls' ids. The default limit does not."""
-        if not self._limits and not self._counts_calls:
-            return
-        calls, account, measure = set(), self._account.value, lru_cache(1024)(self._measure)
+    @property
+    def flags(self) -> list[str]:
+        """The limits that it counts towards. The default limit is none of them."""
+        return [*self._limits, *["--max-calls"] * self._counts_calls]
+
+    def count_earlier(
+        self, charges: Iterable[tuple[int, Charge]], calls: int, spent: Amounts
+    ) -> tuple[int, Amounts]:
+        """Count earlier requests: some by their calls' ids, the rest in total. Returns the sum."""
+        ids, account, measure = set(), self._account.value, lru_cache(1024)(self._measure)
         for call, charge in charges:
-            calls.add(call)
+            ids.add(call)
             account = account.charge(0, measure(charge))
-        atomically_nowait(self._account.set, account.charge(len(calls), {}))
+        atomically_nowait(self._account.set, account := account.charge(calls + len(ids), spent))
+        return account.calls, account.spent
 
     async def _call_model(self, site: Site, request: ModelCall) -> Reply:
         record = site.record

@@ -209,12 +209,15 @@ class Store:
         rows = self.select(column, table, rest, *parameters)
         return rows[0][0] if rows else None
 
-    def _scan(self, key: str, columns: str, table: str) -> Iterator[Any]:
+    def _scan(self, key: str, columns: str, table: str, after: int | None = None) -> Iterator[Any]:
         """Yield all rows in the order of `key`, which is their first column."""
-        first, rest = -(1 << 62), f"AND {key} >= ? ORDER BY {key} LIMIT {_PAGE}"
-        while rows := self.select(f"{key}, {columns}", table, rest, first):
+        last = -(1 << 62) if after is None else after
+        rest = f"AND {key} > ? ORDER BY {key} LIMIT {_PAGE}"
+        while rows := self.select(f"{key}, {columns}", table, rest, last):
             yield from rows
-            first = rows[-1][0] + 1
+            if len(rows) < _PAGE:
+                return
+            last = rows[-1][0]
 
     def new_id(self, table: Literal["calls", "charges"]) -> int:
         id: int = max(self._last_id[table], 0) + 1
@@ -372,15 +375,24 @@ class Store:
         rest = "AND model IS NOT NULL AND status = 'done'"
         return [name for (name,) in self.select("DISTINCT model", "calls", rest)]
 
-    def charges(self, *, only_sent: bool = False) -> Iterator[tuple[int, Charge]]:
+    def charges(
+        self, *, after: int | None = None, only_sent: bool = False
+    ) -> Iterator[tuple[int, Charge]]:
         """Yield each charge, after the id of its call. A reservation that is unsettled is assumed.
 
         `only_sent` leaves out those for which the journal cannot say that there was a request.
         """
         columns = f"call, model, assumed, endpoint, {', '.join(TOKENS.split())}"
-        for _, call, model, assumed, *rest in self._scan("id", columns, "charges"):
+        for _, call, model, assumed, *rest in self._scan("id", columns, "charges", after):
             if model != FREE and not (only_sent and assumed == 2):
                 yield call, _charge(model, assumed, *rest)
+
+    def last_final_charge(self) -> int | None:
+        """The last charge's id, unless the last run has asked a model, and so may change them."""
+        if self.select("1", "calls", "AND run = ? AND model IS NOT NULL LIMIT 1", self.runs - 1):
+            return None
+        last: int | None = self._one("max(id)", "charges")
+        return last
 
     # Turns
 

@@ -18,14 +18,31 @@ from ..records import Spent
 from ..settings import RunSettings
 
 
+@attrs.frozen
+class _Total:
+    """A session's charges up to the id `last`, added up so that no later turn reads them."""
+
+    terms: list[Any]  # the flags and prices that they were measured by
+    last: int | None = None
+    calls: int = 0
+    amounts: dict[str, float] = attrs.Factory(dict)
+
+
 def go_on_spending(budget: Budget, store: Store, settings: RunSettings) -> None:
     """Charge a new budget with the store's calls, and keep the run's prices for later readers.
 
     Earlier prices stay, as a resume may no longer name a model that they were for.
     """
-    if given := Prices.load(settings.prices).content:
-        store.set("prices", _prices(store) | msgspec.to_builtins(given, enc_hook=dict))
-    budget.count_earlier(store.charges())
+    if given := msgspec.to_builtins(Prices.load(settings.prices).content, enc_hook=dict):
+        store.set("prices", _prices(store) | given)
+    if not budget.flags:
+        return
+    known, terms = store.get("spent", _Total), [budget.flags, given]
+    if known is None or known.terms != terms:
+        known = _Total(terms)
+    total = budget.count_earlier(store.charges(after=known.last), known.calls, known.amounts)
+    if store.is_session and (last := store.last_final_charge()) is not None:
+        store.set("spent", _Total(terms, last, *total))
 
 
 def _prices(store: Store) -> dict[str, Any]:

@@ -15,7 +15,7 @@ import trio
 
 import frontend
 from frontend import Journal, Sessions, SettingsError
-from kernel.journal import Address, _postgres, open_store
+from kernel.journal import Address, Store, _postgres, open_store
 from tests.support.postgres import PASSWORD
 
 EXAMPLES = Path(__file__).parents[4] / "examples"
@@ -114,6 +114,24 @@ def test_any_text_and_any_file_are_kept(store):
         chat.send(value)
     [output] = Journal(store, id="ada").replay()
     assert (output["a"], output["b"].data) == (value["a"], value["b"].data)
+
+
+def test_a_budget_counts_every_turn_and_reads_only_the_latest(store, monkeypatch):
+    read, charges, echo = [], Store.charges, {"main": [{"$repeat": "$echo"}]}
+    for _ in range(3):
+        send(store, "ada", script=echo)
+    send(store, "bob", script=echo)
+    spy = lambda *args, **options: (read.append(c) or c for c in charges(*args, **options))  # noqa: E731
+    monkeypatch.setattr(Store, "charges", spy)
+    for _ in range(3):
+        send(store, "ada", script=echo, max_calls=6)
+    assert len(read) == 3 + 1 + 1
+    for other_terms in {}, {"max_tokens": 10**6}:
+        with pytest.raises(frontend.BudgetSpent):
+            send(store, "ada", script=echo, max_calls=6, **other_terms)
+    assert send(store, "ada", script=echo, max_calls=7) == ["hi"]
+    with pytest.raises(frontend.BudgetSpent):
+        send(store, "ada", script=echo, max_calls=7)
 
 
 def test_the_commands_take_a_store_and_an_id(store, tmp_path):
