@@ -18,7 +18,7 @@ from .settings import CALL, read_settings
 from .stages import add_stage
 from .template import End, GraphOf, Instance, Leaf, Recipe, Template
 from .types import distinct
-from .wiring import wire
+from .wiring import wire, wire_chain
 
 
 def check_body(definition: Definition) -> tuple[Template, list[Definition]]:
@@ -35,7 +35,10 @@ def check_body(definition: Definition) -> tuple[Template, list[Definition]]:
             distinct((*given, *body.parameters, *lets.values()), "name", scope.report)
             wire(definition, body, scope, template)
         return template, local
-    if definition.word == "tool":
+    if definition.word == "chain":
+        assert isinstance(body, tree.Element)
+        wire_chain(definition, body, template)
+    elif definition.word == "tool":
         _tool(definition, template)
     elif isinstance(body, tree.Configured):
         _configured(definition, body, template)
@@ -58,7 +61,7 @@ def check_body(definition: Definition) -> tuple[Template, list[Definition]]:
         if definition.stands_for:
             template.uses.append((definition.stands_for, body.span))
             _stand_for(definition, definition.stands_for, template)
-    elif not definition.misshapen:
+    elif isinstance(body, tree.Stage) and not definition.misshapen:
         _stage(definition, body, template)
     return template, []
 

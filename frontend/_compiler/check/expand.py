@@ -64,7 +64,8 @@ class Expansion:
         given = opened(takes) if private else takes
         first, last = _boundary("input", given, span), _boundary("output", output, span)
         flat = _Flat([first])
-        prefix = "" if process.word == "plumb" and not private else f"{process.name}/"
+        is_bare = process.is_anonymous or (process.word in ("plumb", "chain") and not private)
+        prefix = "" if is_bare else f"{process.name}/"
         ports = self._instance(process, prefix, flat)
         enter = ir.Wire(ir.Port(first, "out"), ports[way_in], given, projection(given, takes), span)
         leave = ir.Wire(ports[way_out], ir.Port(last, "in"), gives, projection(gives, output), span)
@@ -99,7 +100,9 @@ class Expansion:
                 ir.Wire(ends[source], ends[target], widened(link.type), link.via, link.span)
             )
         ports = {name: ends[end] for name, end in template.ports.items()}
-        flat.processes.append(_process(definition, prefix, slice(start, len(flat.nodes)), ports))
+        if not definition.is_anonymous:
+            nodes = slice(start, len(flat.nodes))
+            flat.processes.append(_process(definition, prefix, nodes, ports))
         return ports
 
 

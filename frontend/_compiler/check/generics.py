@@ -8,6 +8,7 @@ the site needs; its body is compiled once the whole program is known to be sound
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import attrs
@@ -16,26 +17,84 @@ from kernel._types import NEVER, Type, Variable, fits, infer, substitute, variab
 
 from ..diagnostics import CompileError, Span, error
 from ..expressions import Constant
+from ..expressions.operations import FUNCTIONS
 from ..syntax import tree
-from ..syntax.tokens import RESERVED
+from ..syntax.tokens import BARE_STAGES, RESERVED
 from .constants import conform, evaluate
 from .report import Report, count
 from .scope import Definition, Ports, Scope, describe_shape, name_in, refuse_unless_closed
 
 _Pairs: TypeAlias = list[tuple[Type, Type]]  # a declared type, and the actual one in its place
 _Side: TypeAlias = Sequence[Type | None]
+_WIRING = (tree.Stage, tree.Chain, tree.Tensor, tree.Reference)
 
 
 def find_process(
     syntax: tree.Expr, scope: Scope, given: _Side = (), wanted: _Side = ()
 ) -> Definition:
-    """What a name or a use stands for. The types around it help to infer its parameters."""
+    """What a name, a use or a chain stands for. The types around it help to infer its own."""
+    if chain := _as_chain(syntax, scope):
+        return scope.anonymous(chain, next(iter(given), None) or _takes(chain, scope))
+    if _is_a_value(syntax, scope):
+        hint = f"to compute a value, write `map({syntax.span.text})`"
+        raise error("config", "expected a process, found an expression", syntax.span, hint)
     if isinstance(syntax, tree.Call):
         return use(syntax, scope, given, wanted)
     found = scope.find(syntax, "process")
     if found.is_generic:
         return use(bare_use(name_in(syntax, "process")), scope, given, wanted)
     return found
+
+
+def _as_chain(syntax: tree.Syntax, scope: Scope) -> tree.Element | None:
+    """The parser has read those that could be values as expressions: `id`, and `p.field`."""
+    if isinstance(syntax, _WIRING):
+        return syntax
+    match syntax:
+        case tree.Variable(span, word) if word in BARE_STAGES:
+            return tree.Stage(span, word, ())
+        case tree.Access(span, target, field):
+            head = _as_chain(target, scope)
+            if isinstance(target, tree.Call):
+                head = target if _names_a_process(target.function, scope) else None
+            elif not head and isinstance(target, tree.Variable | tree.Access):
+                with suppress(CompileError):
+                    parts = name_in(target, "process")
+                    if scope.get(parts):
+                        head = tree.Reference(target.span, tuple(parts), None)
+            return head and tree.Chain(span, (head, tree.select(field)))
+    return None
+
+
+def _holds_a_chain(syntax: tree.Expr) -> bool:
+    return any(isinstance(part, _WIRING) for part in tree.inside(syntax))
+
+
+def _parts(name: tree.Name) -> list[tree.Name]:
+    return [tree.Name(name.span, text) for text in name.text.split(".")]
+
+
+def _names_a_process(name: tree.Name, scope: Scope) -> bool:
+    return scope.get(_parts(name)) is not None
+
+
+def _is_a_value(syntax: tree.Expr, scope: Scope) -> bool:
+    match syntax:
+        case tree.Call(function=name):
+            return name.text in FUNCTIONS and not _names_a_process(name, scope)
+        case tree.Variable() | tree.Access(target=tree.Variable()):
+            return False
+    return True
+
+
+def _takes(chain: tree.Element, scope: Scope) -> Type:
+    """The input of a chain, where nothing around it says: that of its first process."""
+    head = chain.elements[0] if isinstance(chain, tree.Chain) else chain
+    first = scope.get(scope.split(head.parts)[0]) if isinstance(head, tree.Reference) else None
+    if first and not first.is_generic and len(first.inputs) == 1:
+        return next(iter(first.inputs.values())) or NEVER
+    hint = f"give it a signature: `let name : !A -> !B = {chain.span.text}`"
+    raise error("type-mismatch", "nothing here says what this chain takes", chain.span, hint)
 
 
 def bare_use(parts: Sequence[tree.Name]) -> tree.Call:
@@ -46,8 +105,7 @@ def bare_use(parts: Sequence[tree.Name]) -> tree.Call:
 
 def generic_of(call: tree.Call, scope: Scope) -> Definition:
     name = call.function
-    parts = [tree.Name(name.span, text) for text in name.text.split(".")]
-    generic = scope.look_up(parts, "process", RESERVED)
+    generic = scope.look_up(_parts(name), "process", RESERVED)
     if generic.misshapen:
         raise scope.report.again()
     parameters, found = generic.let.parameters, len(call.arguments)
@@ -65,14 +123,15 @@ def generic_of(call: tree.Call, scope: Scope) -> Definition:
 def use(call: tree.Call, scope: Scope, given: _Side = (), wanted: _Side = ()) -> Definition:
     generic, report = generic_of(call, scope), scope.report
     pairs = list(zip(generic.let.parameters, call.arguments, strict=True))
-    clues, before = _Clues(), len(report.diagnostics)
+    pairs.sort(key=lambda pair: _holds_a_chain(pair[1]))  # the others say what it takes
+    clues, before = _Clues(_paired(generic.inputs, given)), len(report.diagnostics)
     arguments = []
     for parameter, syntax in pairs:
         with report.catching():
             arguments.append(clues.argument(generic, parameter, syntax, scope))
     if len(report.diagnostics) > before:
         raise report.again()
-    bindings = clues.solve(_paired(generic.inputs, given), _paired(generic.outputs, wanted))
+    bindings = clues.solve(_paired(generic.outputs, wanted))
     types = {}
     for name in generic.let.type_parameters:
         if Variable(name.text) not in bindings:
@@ -80,6 +139,7 @@ def use(call: tree.Call, scope: Scope, given: _Side = (), wanted: _Side = ()) ->
         types[name.text] = bindings[Variable(name.text)]
 
     assert generic.scope.outside
+    processes = []
     inner, constants = generic.scope.outside.generic(types, scope.use or call)
     for (parameter, syntax), argument in zip(pairs, arguments, strict=True):
         key = parameter.name.text
@@ -89,11 +149,14 @@ def use(call: tree.Call, scope: Scope, given: _Side = (), wanted: _Side = ()) ->
                 constants[key] = conform(argument, type, what, syntax.span, report)
             else:
                 declared = inner.parameter(parameter)
+                takes = [*declared.inputs.values()]
+                if argument.is_anonymous and takes != [*argument.inputs.values()]:
+                    argument = find_process(syntax, scope, takes)
+                processes.append(argument)
                 inner.names[key] = attrs.evolve(declared, stands_for=argument)
                 expect_signature(argument, declared, syntax.span, report)
     if len(report.diagnostics) > before:
         raise report.again()
-    processes = (argument for argument in arguments if isinstance(argument, Definition))
     return attrs.evolve(inner.define(generic.let), made_from=(generic, *processes))
 
 
@@ -117,6 +180,7 @@ def expect_signature(actual: Definition, declared: Definition, span: Span, repor
 class _Clues:
     """What the arguments say of the type parameters."""
 
+    given: _Pairs  # by the streams that reach the use
     gives: _Pairs = attrs.Factory(list)
     takes: _Pairs = attrs.Factory(list)
 
@@ -124,22 +188,28 @@ class _Clues:
         self, generic: Definition, parameter: tree.Parameter, syntax: tree.Expr, scope: Scope
     ) -> Definition | Constant:
         if not parameter.outputs:
+            if _holds_a_chain(syntax):
+                message = f"the argument `{parameter.name.text}` is a value, and not a process"
+                raise error("config", message, syntax.span)
             constant = evaluate(syntax, scope.types)
             self.gives.append((generic.scope.types.resolve(parameter.type), constant.type))
             return constant
         declared, so_far = generic.scope.names[parameter.name.text], infer(self.gives)
+        if _holds_a_chain(syntax) or _as_chain(syntax, scope):
+            so_far = infer(self.gives + self.given, self.takes)
         around = (_closed(ports, so_far, generic) for ports in (declared.inputs, declared.outputs))
         process = find_process(syntax, scope, *around)
         if process.misshapen:
             raise scope.report.again()
         refuse_unless_closed(process, syntax.span)
         self.gives.extend(_paired(declared.outputs, process.outputs.values()))
-        self.takes.extend(_paired(declared.inputs, process.inputs.values()))
+        if not (process.is_anonymous and so_far):  # a chain takes whatever it is given
+            self.takes.extend(_paired(declared.inputs, process.inputs.values()))
         return process
 
-    def solve(self, given: _Pairs, wanted: _Pairs) -> Mapping[Variable, Type]:
+    def solve(self, wanted: _Pairs) -> Mapping[Variable, Type]:
         """What the arguments give decides, unless only a wider type also takes the stream."""
-        takes = self.takes + wanted
+        given, takes = self.given, self.takes + wanted
         narrow = infer(given, takes) | infer(self.gives)
         wide = infer(self.gives + given, takes)
         for bindings in narrow, wide:

@@ -15,6 +15,7 @@ from .order import dependency_order
 from .report import Report, listing
 from .scope import Definition, Scope, as_let
 from .types import Types
+from .wiring import output_of
 
 
 def declare_modules(
@@ -56,7 +57,7 @@ def declare_modules(
         types.constants = values[module].get
         values[module].check()
         types.check()
-        scope = scopes[module] = Scope(types, report, bound)
+        scope = scopes[module] = Scope(types, report, bound, output_of)
         report.note(module, scope)
         lets = (as_let(d) if isinstance(d, tree.Protocol) else d for d in module.declarations)
         definitions += scope.declare(let for let in lets if isinstance(let, tree.Let))

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
+from textwrap import shorten
 from typing import TypeAlias
 
 import attrs
 
-from kernel._types import JSON, NEVER, Type, Variable, union
+from kernel._types import JSON, NEVER, Type, Variable, union, widened
 
 from .. import ir as ir
 from ..diagnostics import CompileError, Span, error
@@ -28,7 +29,7 @@ Ports: TypeAlias = Mapping[str, Type | None]  # None is a type that has an error
 _MANY = range(1, 1 << 62)
 _ONE = (range(1, 2), range(1, 2), "one input and one output")
 _SHAPES = {
-    "use": (range(_MANY.stop), range(_MANY.stop), ""),
+    **dict.fromkeys(["use", "chain"], (range(_MANY.stop), range(_MANY.stop), "")),
     "agent": (range(1, 3), range(1, 3), "an input and an output, each with optional control"),
     "copy": (range(1, 2), _MANY, "one input and several outputs"),
     "merge": (_MANY, range(1, 2), "several inputs and one output"),
@@ -51,6 +52,7 @@ class Definition:
     made_from: tuple[Definition, ...] = ()  # of a use: the generic process, and those given to it
     stands_for: Definition | None = None  # of a parameter, in a use
     protocol: ir.Protocol | None = None
+    is_anonymous: bool = False  # a chain that stands for a name. It adds no step to a path
 
     @property
     def name(self) -> str:
@@ -58,7 +60,7 @@ class Definition:
 
     @property
     def word(self) -> str:
-        return _word(self.let)
+        return "chain" if self.is_anonymous else _word(self.let)
 
     def setting(self, key: str) -> tree.Expr | None:
         entries = self.let.body.settings if isinstance(self.let.body, tree.Configured) else ()
@@ -81,6 +83,8 @@ class Scope:
     types: Types
     report: Report
     modules: Mapping[str, Scope | None]  # None is a `use` that has an error
+    # The type that a chain makes of its input. Chains hold stages, which hold chains.
+    follow: Callable[[tree.Element, Scope, Type], Type]
     names: ChainMap[str, Definition] = attrs.field(factory=ChainMap)
     use: tree.Call | None = None  # the outermost use of a generic process that this is part of
     outside: Scope | None = None  # where the generic process whose parameters it has is declared
@@ -100,11 +104,21 @@ class Scope:
             return attrs.evolve(found, shadows=True) if found and use else found
 
         types = self.types.within(variables, constants)
-        return Scope(types, self.report, self.modules, self.names.new_child(), use, self), table
+        return attrs.evolve(self.inner(), types=types, use=use, outside=self), table
 
     def parameter(self, syntax: tree.Parameter) -> Definition:
         assert syntax.outputs
         return self.define(tree.Let(syntax.span, syntax.name, syntax.type, syntax.outputs, syntax))
+
+    def anonymous(self, body: tree.Element, takes: Type) -> Definition:
+        """The `let` that a chain would have, if it had a name."""
+        before, span = len(self.report.diagnostics), body.span
+        gives = self.follow(body, self, takes := widened(takes))
+        if len(self.report.diagnostics) > before:
+            raise self.report.again()
+        name = tree.Name(span, shorten(span.text[:1000], 60, placeholder=" ..."))
+        let = tree.Let(span, name, side := tree.TupleType(span, ()), side, body)
+        return Definition(let, self, {"in": takes}, {"out": widened(gives)}, is_anonymous=True)
 
     def declare(self, lets: Iterable[tree.Let]) -> list[Definition]:
         definitions = [self._opaque(let) if let.is_generic else self.define(let) for let in lets]
@@ -135,7 +149,11 @@ class Scope:
             return found
         name, first = spell(parts), parts[0].text
         remedy = "declare it with `let`"
-        if first in RESERVED:
+        if name in ("input", "output") and not {"input", "output"} & {*others}:
+            remedy = (
+                "only a `plumb` has that name: a chain starts at the input, and ends at the output"
+            )
+        elif first in RESERVED:
             remedy = f"a stage goes in a chain, or gets a name: `let p : !A -> !B = {first}`"
         elif parts[1:] and first in self.modules:
             if self.modules[first] is None:
@@ -198,7 +216,7 @@ class Scope:
         if isinstance(let.body, tree.Plumb):
             names = [parameter.text for parameter in let.body.parameters]
         elif word in ("barrier", "merge", "copy", "discard") or (
-            word == "use" and (len(inputs), len(outputs)) != (1, 1)
+            word in ("use", "chain") and (len(inputs), len(outputs)) != (1, 1)
         ):
             names = [f"in{i}" for i in range(len(inputs))]
             names += [f"out{i}" for i in range(len(outputs))]
@@ -263,7 +281,12 @@ def _word(let: tree.Let) -> str:
         return "protocol"
     if isinstance(let.body, tree.Call | tree.Parameter):
         return "use"
-    return "plumb" if isinstance(let.body, tree.Plumb) else let.body.word
+    if isinstance(let.body, tree.Chain | tree.Tensor | tree.Reference):
+        return "chain"
+    if isinstance(let.body, tree.Plumb):
+        return "plumb"
+    has_one_output = not isinstance(let.outputs, tree.TupleType)
+    return "chain" if let.body.word == "try" and has_one_output else let.body.word
 
 
 def is_latest(body: tree.Syntax) -> bool:

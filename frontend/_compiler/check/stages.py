@@ -49,7 +49,7 @@ _USAGE = {
     "initial": "`initial(e)`, with one value",
     "buffer": "one of `bounded: 8`, `newest: 8`, `latest: e`, `single`, `swap` and `linear`",
     "each": "`each(p)` or `each(p, jobs: 8)`",
-    "race": "`race(p, q)`, with the names of processes",
+    "race": "`race(p, q)`, with processes",
     "with": "`with(field: p)`",
     "try": "`try(p)`",
 }

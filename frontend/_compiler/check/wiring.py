@@ -12,7 +12,7 @@ from itertools import chain, repeat
 
 import attrs
 
-from kernel._types import NEVER, STRING, Type
+from kernel._types import NEVER, STRING, Type, fits, show, union
 
 from ..diagnostics import CompileError, Span, did_you_mean, error
 from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN, CONTROL_OUT
@@ -22,6 +22,7 @@ from .generics import bare_use, generic_of, use
 from .report import count, listing
 from .scope import (
     Definition,
+    Ports,
     Scope,
     describe_shape,
     is_latest,
@@ -38,6 +39,10 @@ _SLOTS = {
     "barrier": Slot(2, stretches=True, accepts_one=False),
     "discard": Slot(1, stretches=True),
 }
+_FAILURES = (
+    "to turn them into answers, add `; (id ⊗ map(...)) ; merge`;"
+    " to drop them, add `; (id ⊗ discard)`"
+)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -60,7 +65,7 @@ class _Named:
 
 
 def wire(definition: Definition, body: tree.Plumb, scope: Scope, template: Template) -> None:
-    walk = _Walk(scope, template)
+    walk = _Walk(scope, template, definition.outputs)
     for parameter in body.parameters:
         walk.add_parameter(parameter, definition)
     for statement in body.statements:
@@ -71,11 +76,34 @@ def wire(definition: Definition, body: tree.Plumb, scope: Scope, template: Templ
             for stream in walk.feed(statement, repeat([])):
                 if stream.latest and stream.end and not isinstance(stream.end.part, Instance):
                     scope.report.diagnostics += misplaced_latest(stream.latest).diagnostics
-    walk.report_unconnected(definition)
+    walk.report_unconnected()
+
+
+def wire_chain(definition: Definition, body: tree.Element, template: Template) -> None:
+    """A body that is one chain, from the inputs to the outputs."""
+    walk, outputs = _Walk(definition.scope, template), definition.outputs
+    streams = walk.through(body, definition.inputs, len(outputs))
+    has_failures = len(streams) > len(outputs)
+    for place, (port, type) in enumerate(outputs.items()):
+        relay = template.relay("output", "output", f"<{port}>", body.span, type or NEVER, True)
+        template.ports[port] = End(relay, "out")
+        inlet = Inlet(End(relay, "in"), type, f"the output of `{definition.name}`")
+        if has_failures and type and not fits(streams[1].type, type):
+            message = f"`try` also gives its failures, which do not fit {show(type)}"
+            walk.report.error("width", message, body.span, _FAILURES)
+            del streams[1]
+        for stream in streams if has_failures else [streams[place]]:
+            walk.wires.connect(stream, inlet, body.span)
+
+
+def output_of(body: tree.Element, scope: Scope, given: Type) -> Type:
+    return union(stream.type for stream in _Walk(scope, Template()).through(body, {"in": given}, 1))
 
 
 class _Walk:
-    def __init__(self, scope: Scope, template: Template) -> None:
+    def __init__(self, scope: Scope, template: Template, outputs: Ports | None = None) -> None:
+        """`outputs` are those of a `plumb`. In a lone chain, each mention is a fresh instance."""
+        self.outputs = outputs
         self.scope, self.template, self.report = scope, template, scope.report
         self.wires = Wires(template, scope.report)
         self.named: dict[str, _Named] = {}
@@ -96,6 +124,28 @@ class _Walk:
         else:
             face = _Face([Inlet(End(relay, inside), type, f"what reaches `{name}`")], [])
         self.named[name] = _Named(parameter.span, face)
+
+    def through(self, body: tree.Element, inputs: Ports, width: int) -> list[Stream]:
+        """Wire a lone chain, and give `width` streams, or both those of a last `try` for one."""
+        self.template.chain, streams = body.span, []
+        for port, type in inputs.items():
+            relay = self.template.relay(
+                "input", "input", f"<{port}>", body.span, type or NEVER, True
+            )
+            self.template.ports[port] = End(relay, "in")
+            streams.append(Stream(End(relay, "out"), type or NEVER))
+        streams = self.feed(body, self._meet(streams, body) if streams else repeat([]))
+        self.report_unconnected()
+        if len(streams) == width or (width == 1 and _ends_in_try(streams)):
+            return streams
+        slots = [Slot(1)] * width
+        if shares := share_out([stream.copy for stream in streams], slots):
+            return [streams[place] for (place,) in shares]
+        if UNKNOWN not in streams:
+            message = f"this chain gives {count(len(streams), 'stream')}, not {width}"
+            hint = _explain_widths(streams, slots)[1] if width and streams else ""
+            self.report.error("width", message, body.span, hint)
+        return [UNKNOWN] * width
 
     def feed(self, element: tree.Element, groups: Iterator[list[Stream]]) -> list[Stream]:
         """Wire `element`, taking a group of streams for each of its slots; give its outputs."""
@@ -177,12 +227,12 @@ class _Walk:
         face = None if self.scope.split(end.parts)[1] else self._face(end)
         return face.streams[0].type if face and face.streams else None
 
-    def report_unconnected(self, definition: Definition) -> None:
+    def report_unconnected(self) -> None:
         fed = {end for end, _ in self.fed}
         # A mention with an error may have been meant as the missing wire.
         lost, suspects = set(self.lost), self.lost[:20]
         for name, named in self.named.items():
-            if name in lost or (lost and name in definition.outputs) or named.is_protocol:
+            if name in lost or (lost and name in (self.outputs or ())) or named.is_protocol:
                 continue
             for inlet in named.main.inlets:
                 if inlet.end in fed or any(did_you_mean(word, [name]) for word in suspects):
@@ -320,7 +370,13 @@ class _Walk:
     def _look_up(self, reference: tree.Reference) -> _Face:
         parts, fields = self.scope.split(reference.parts)
         name, span, port = spell(parts), parts[0].span.to(parts[-1].span), reference.port
-        if name not in self.named:
+        if self.outputs is None and name in self.named and port is None:
+            definition = self.scope.look_up(parts, "process")
+            if f"{name}#2" not in self.named:  # the name no longer tells the first one apart
+                self.template.fresh(name, self.named[name].span)
+            name = self.template.fresh(name, span)
+            self.named[name] = self._instantiate(definition, name, span)
+        elif name not in self.named:
             definition = self.scope.look_up(parts, "process or parameter", self.named)
             self.named[name] = self._instantiate(definition, name, span)
         named = self.named[name]
@@ -367,6 +423,11 @@ class _Walk:
         ports = {port: _Face([inlet], []) for port, inlet in inlets.items()}
         ports |= {port: _Face([], [stream]) for port, stream in streams.items()}
         return _Named(span, main, ports, definition.wired_tool, word == "protocol")
+
+
+def _ends_in_try(streams: list[Stream]) -> bool:
+    ends = [stream.end for stream in streams if stream.end]
+    return [end.port for end in ends] == ["out", "failed"] and ends[0].part is ends[1].part
 
 
 def _explain_widths(streams: list[Stream], slots: list[Slot]) -> tuple[str, str]:

@@ -16,7 +16,7 @@ from .tokens import CLOSERS, Lexeme, lexeme
 
 T = TypeVar("T")
 
-_LOOKED_AT = 10_000  # tokens, in search of the end of a bracket
+LOOKED_AT = 10_000  # tokens, in search of the end of a bracket
 
 
 class Cursor:
@@ -57,7 +57,7 @@ class Cursor:
     def past_bracket(self, distance: int) -> int:
         """The distance of the token after the round bracket that opens at `distance`."""
         depth = 0
-        for at in range(distance, distance + _LOOKED_AT):
+        for at in range(distance, distance + LOOKED_AT):
             token = self.peek(at)
             depth += (token.type == "SIGN") * ((token == "(") - (token == ")"))
             if not (depth and token):

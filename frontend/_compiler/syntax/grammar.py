@@ -6,14 +6,19 @@ holds its arguments, and any other starts a new chain.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import cast
+
 from ..diagnostics import error
 from . import tree
+from .cursor import LOOKED_AT
 from .hints import BODY
 from .limits import NODES, too_large
 from .tokens import BARE_STAGES, BODIES, DECLARATIONS, RESERVED, STAGES
-from .values import Values
+from .values import Values, nested
 
 _STAGES = {*STAGES, *BARE_STAGES}
+_RUNNERS = ("each", "race", "with", "try")  # the stages that take processes
 
 
 class Grammar(Values):
@@ -83,10 +88,8 @@ class Grammar(Values):
             self.refuse(error("syntax", message, name.span, "choose another name"))
         return name
 
-    def _body(self) -> tree.Stage | tree.Configured | tree.Plumb | tree.Call:
+    def _body(self) -> tree.Configured | tree.Plumb | tree.Element:
         start = self.token.span
-        if self.token in _STAGES:
-            return self._stage()
         if self.take("plumb"):
             streams = self.bracketed("(", lambda: self._unreserved(self.name(), "a parameter"))
             statements = []
@@ -101,11 +104,21 @@ class Grammar(Values):
             if self.take("..."):
                 self.close("}")
                 return tree.Configured(self.since(start), word, ())
-            settings = self.rest_of_list([], self.entry, "}")
+            settings = self.rest_of_list([], self._setting, "}")
             return tree.Configured(self.since(start), word, settings)
-        if not self._arguments():
+        is_missing = self.token in DECLARATIONS and self.peek().type in ("NAME", "STRING")
+        is_misspelt = self.token.type == "NAME" and self.peek() == "{"
+        if is_misspelt or (is_missing and "\n" in self.token.before):
             self.fail("a stage")
-        return self._use()
+        return self._chain()
+
+    def _setting(self) -> tree.Entry:
+        if self.token != "process" or self.peek() != ":":
+            return self.entry()
+        name = self.name()
+        self.expect(":")
+        value = self._process_or_value()
+        return tree.Entry(self.since(name.span), name, value)
 
     # Protocols
 
@@ -196,13 +209,32 @@ class Grammar(Values):
 
     def _use(self) -> tree.Call:
         self._count_stage()
-        return self.call(tree.joined([self.name(), *self._keys()]))
+        name = tree.joined([self.name(), *self._keys()])
+        arguments = self.bracketed("(", self._process_or_value)
+        return nested(tree.Call, self.since(name.span), name, arguments)
+
+    def _process_or_value(self) -> tree.Expr:
+        """A name or a use could be either, so it is read as an expression.
+
+        What no expression could be is a chain. The checker takes that only as a process.
+        """
+        depth = 0
+        for distance in range(LOOKED_AT):
+            token = self.peek(distance)
+            sign = token if token.type == "SIGN" else ""
+            if sign in (";", "⊗", "@") or (token in STAGES and self.peek(distance + 1) == "("):
+                return cast(tree.Expr, self._chain())
+            depth += (sign == "(") - (sign == ")")
+            if not token or depth < 0 or not (depth or token.type == "NAME" or sign in (".", ")")):
+                break
+        return self.expression()
 
     def _stage(self) -> tree.Stage:
         self._count_stage()
         start, word = self.token.span, self.take_any(_STAGES, "a stage")
         has_arguments = word in STAGES or (word == "barrier" and self._has_kind())
-        arguments = self.bracketed("(", self._argument) if has_arguments else ()
+        value = self._process_or_value if word in _RUNNERS else self.expression
+        arguments = self.bracketed("(", lambda: self._argument(value)) if has_arguments else ()
         return tree.Stage(self.since(start), word, arguments)
 
     def _has_kind(self) -> bool:
@@ -212,12 +244,12 @@ class Grammar(Values):
         is_kind = self.peek() in ("matched", "arrival") and self.peek(2) in (")", ",")
         return is_kind or not self.token.before or self.unclosed[-1:] != ["{"]
 
-    def _argument(self) -> tree.Argument:
+    def _argument(self, rule: Callable[[], tree.Expr]) -> tree.Argument:
         start, label = self.token.span, None
         if self.token.type in ("NAME", "STRING") and self.peek() == ":":
             label = self.label()
             self.expect(":")
-        value = self.expression()
+        value = rule()
         if self.last.span == start and self.last.type == "NAME":
             self.expected.append(":")
         return tree.Argument(self.since(start), label, value)

@@ -50,6 +50,11 @@ def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme
         return "the arguments of a process touch its name, as in `name(a, b)`"
     if token in (";", "⊗", "@") and "an operator" in expected and _is_in_a_use(unclosed):
         return "a `(` that touches a name holds arguments: put a space before it for a new chain"
+    if (last in BODIES and token == "{") or (last == "}" and token == ";" and not unclosed):
+        word = last if token == "{" else "agent"
+        return f"in a chain it needs a name: declare `let name : !A -> !B = {word} {{ ... }}`"
+    if token in ("|", "->", "→", ">") and ";" in expected:
+        return "a chain is written `a ; b`"
     if last in STAGES and last.type == "KEYWORD":
         return f"`{last}` is a stage, and is written `{last}(...)`"
     if last == ";":

@@ -254,7 +254,7 @@ class Argument(Syntax):
 
 @attrs.frozen(eq=False, repr=False)
 class Stage(Syntax):
-    """A stage's word and its arguments. A process or a policy is named by an expression."""
+    """A stage's word and its arguments. A policy, or a process's name, is an expression."""
 
     word: str
     arguments: tuple[Argument, ...]
@@ -347,7 +347,7 @@ class Let(Syntax):
     name: Name
     inputs: TypeSyntax
     outputs: TypeSyntax
-    body: Stage | Configured | Plumb | Call | Parameter | Protocol  # the checker makes the last two
+    body: Element | Configured | Plumb | Parameter | Protocol  # the checker makes the last two
     type_parameters: tuple[Name, ...] = ()
     parameters: tuple[Parameter, ...] = ()
     is_generic: bool = False  # it has a list of either kind, even an empty one

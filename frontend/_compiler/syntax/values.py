@@ -18,7 +18,7 @@ from ..diagnostics import Span, error
 from . import tree
 from .cursor import Cursor
 from .limits import too_deep
-from .tokens import BARE_STAGES, BODIES, COMPARISONS, EXPRESSION_WORDS, STAGES, Lexeme
+from .tokens import COMPARISONS, EXPRESSION_WORDS, Lexeme
 
 NodeT = TypeVar("NodeT", bound=tree.Syntax)
 
@@ -35,7 +35,6 @@ _SPELLINGS = {"||": "or", "&&": "and", "==": "="}
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _AFTER_OPERANDS = {*_LEVELS, "then", "else", ",", ")", "]", "}"} - {"-"}  # and before none
 _IN_A_SIGNATURE = {*_LEVELS, ".", "[", "|", "⊗", "where"} - {"is"}
-_BODY_WORDS = {*STAGES, *BARE_STAGES, *BODIES, "plumb"}
 
 
 class Values(Cursor):
@@ -177,10 +176,11 @@ class Values(Cursor):
 
     def _is_before_body(self) -> bool:
         """Whether this `=` ends a signature. After a `where`, it could also be a comparison."""
+        if self.peek().type != "NAME" or self.peek() == "not":
+            return False
         after = 4 if self.peek(2) == "." else 2
-        is_applied = self.peek().type == "NAME" and self.peek() != "not" and self.peek(after) == "("
-        following = self.peek(self.past_bracket(after) if is_applied else 2)
-        return (is_applied or self.peek() in _BODY_WORDS) and following not in _IN_A_SIGNATURE
+        after = self.past_bracket(after) if self.peek(after) == "(" else after
+        return self.peek(after) not in _IN_A_SIGNATURE
 
     def _prefixed(self, until: str, loosest: int) -> tuple[tree.Expr, int]:
         """An operand, and the level of the prefix that it has."""

@@ -111,6 +111,11 @@ class _Walk:
                 yield from self._stage(body, definition.outputs.get("out") or NEVER)
             case tree.Call():
                 yield from self._use(body, (*_STAGES, *BODIES, "plumb"))
+            case tree.Reference(parts=(name,), port=None):
+                words = symbols.keywords((*_STAGES, *BODIES, "plumb"))
+                yield from self._process([name], tuple, list(words))
+            case _:
+                yield from self._element(body)
 
     def _settings(self, body: tree.Configured) -> Iterator[Site]:
         for entry in body.settings:
@@ -216,7 +221,7 @@ class _Walk:
             else:
                 yield from self._argument(value, wanted if syntax.word == "map" else NEVER)
 
-    def _argument(self, syntax: tree.Expr, wanted: Type = NEVER) -> Iterator[Site]:
+    def _argument(self, syntax: tree.Syntax, wanted: Type = NEVER) -> Iterator[Site]:
         """A value if the checker read it as one, and otherwise most likely a process."""
         if syntax in self.facts.expressions:
             yield from self._expression(syntax, wanted)
@@ -233,6 +238,8 @@ class _Walk:
                 yield from self._use(syntax)
             case tree.ListExpr():
                 yield from chain.from_iterable(map(self._argument, syntax.items))
+            case tree.Stage() | tree.Chain() | tree.Tensor() | tree.Reference():
+                yield from attrs.evolve(self, body=None)._element(syntax)
             case _:
                 yield from self._expression(syntax)
 

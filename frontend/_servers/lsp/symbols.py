@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from textwrap import shorten
 from typing import Literal, TypeAlias
 
 import attrs
@@ -109,6 +110,7 @@ def _signature(definition: Definition) -> str:
     else:
         full = " -> ".join(map(_side, sides))
     body = let.body.function.text if isinstance(let.body, tree.Call) else definition.word
+    body = shorten(let.body.span.text, 60, placeholder=" ...") if body == "chain" else body
     is_plain = "".join(full.split()) in "".join(written.split())
     return f"{written} = {body}" + ("" if is_plain else f"\n# {full}")
 
