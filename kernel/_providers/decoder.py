@@ -113,6 +113,7 @@ class Decoder(ABC):
         self.model = ""
         self.stop = ""  # the server's reason, once it has given one
         self.refusal = ""
+        self.signs = ""  # of what the server is: its `Server` header, and its first event
         self.is_over = False  # the stream's last event has come
 
     @abstractmethod

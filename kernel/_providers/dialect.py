@@ -115,6 +115,8 @@ def adapted(dialect: Dialect, asked: ModelCall, attempt: Attempt, refusal: str) 
         message = "%s takes no images, so it is told only the size of those in tools' results"
         logging.getLogger("plumb").warning(message, asked.model.model or "the model")
         return attrs.evolve(dialect, is_blind=True)
+    if "tool_choice" in attempt.optional and re.search("tool[_ ]choice", refusal):
+        return attrs.evolve(dialect, dropped=dialect.dropped | {"tool_choice"})
     named = {name for name in attempt.optional if re.search(rf"\b{re.escape(name)}\b", refusal)}
     if named and is_not_taken:
         if saying("no_moving_mark").search(refusal) and "moving mark" not in dialect.dropped:

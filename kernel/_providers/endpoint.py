@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any
 
 import trio
@@ -110,6 +111,19 @@ class Endpoint:
         finally:
             await response.aclose()
 
+    async def inquire(self, path: str, body: Json) -> dict[str, Json]:
+        """What the server's own API says, even as an error. It is empty if there is no such API."""
+        import httpx2
+
+        send = self._client.get if body is None else partial(self._client.post, body=body)
+        try:
+            response = await send(self.url.removesuffix("/v1") + path, cast_to=httpx2.Response)
+        except self._sdk.APIStatusError as error:
+            response = error.response
+        except self._sdk.APIConnectionError as error:
+            raise Failure(f"the connection to {self.url} broke: {root_cause(error)}") from None
+        return said if isinstance(said := _parsed(response.text), dict) else {}
+
     def garbled(self, why: object) -> Failure:
         protocol = f"the {self.address.provider} protocol"
         return Failure(f"the reply from {self.url} is not in {protocol}: {why}", 1)
@@ -120,9 +134,11 @@ class Endpoint:
         import httpx2
 
         form = response.headers.get("content-type", "")
+        decoder.signs = f"server: {response.headers.get('server')}\n"
         if re.search("json|html", form):
             await response.aread()
             if not re.match(r"\s*(data|event)?:", response.text):
+                decoder.signs += response.text
                 decoder.feed(self._event(_parsed(response.text), True))
                 decoder.is_over = True
                 return
@@ -150,6 +166,7 @@ class Endpoint:
                             where = "in the middle of an event"
                             raise Failure(f"the stream from {self.url} broke {where}")
                         decoder.feed(self._event(body, is_first))
+                        decoder.signs += data * is_first
                         is_first = False
                     if relay is not None:
                         await relay()

@@ -18,6 +18,7 @@ from ..errors import RunError
 from . import conversation
 from .address import with_room
 from .caching import marked
+from .choice import held_to_choice, with_choice
 from .decoder import Decoder, Garbled
 from .dialect import Attempt, Dialect, adapted
 from .encoding import encoding
@@ -25,6 +26,7 @@ from .endpoint import Endpoint
 from .excess import turned_away
 from .failures import Failure
 from .habits import Habits
+from .omissions import require_whole
 from .prices import model_name
 from .prose import with_value
 from .speech import Narrator, whole_characters
@@ -76,6 +78,7 @@ class Exchange:
 
     def decoded(self, reply: Reply) -> Reply:
         """Give a final reply its plain text."""
+        reply = held_to_choice(self.request, reply)
         if reply.stop != "end" or reply.fault:
             return reply
         if not reply.text.strip():
@@ -124,7 +127,8 @@ class Exchange:
             optional |= {"cache_control"} - extra.keys()
         if isinstance(own := extra.get("tools"), list) and "tools" in body:
             extra = {**extra, "tools": body["tools"] + own}
-        return attrs.evolve(attempt, body=conversation.merged(body, extra), optional=optional)
+        attempt = attrs.evolve(attempt, body=conversation.merged(body, extra), optional=optional)
+        return with_choice(attempt, dialect.dropped)
 
     async def _post(
         self, attempt: Attempt, dialect: Dialect, permit: Permit, scope: trio.CancelScope
@@ -145,6 +149,7 @@ class Exchange:
                     self.usage = _sum(self.usage, decoder.billed)
             self._throttle.answered()
             reply = self._finish(decoder)
+            await require_whole(attempt, reply, self.endpoint.inquire)
         except Failure as failure:
             if failure.kind == "throttled" and not decoder.has_begun:
                 failure.cost = "free"  # a stream may open before its server checks the limit

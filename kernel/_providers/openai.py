@@ -10,6 +10,7 @@ from .._types import STRING
 from ..door import ModelCall, Reply
 from . import chat, conversation, responses
 from .address import habits_of
+from .choice import forced
 from .dialect import Attempt, Dialect
 from .exchange import Exchange
 from .text import read_reply
@@ -31,7 +32,7 @@ async def ask(exchange: Exchange) -> Reply:
     # schema is held back until the model is done with its tools, and is needed only if its answer
     # does not fit as it is.
     draft = await send(tools=True, schema=False)
-    if draft.stop != "end" or draft.fault == conversation.BROKEN_ARGUMENTS:
+    if draft.stop != "end" or draft.fault == conversation.BROKEN_ARGUMENTS or forced(request):
         return draft
     try:
         read_reply(draft, request.output)

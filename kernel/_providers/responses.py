@@ -147,6 +147,8 @@ class _Decoder(Decoder):
             for u in uses
         ]
         thinking = "\n\n".join(thoughts) or self.said("thinking")
+        if self.stop == "completed" and self.usage.output_tokens == self.request.model.max_tokens:
+            self.stop = "max_output_tokens"  # Ollama and llama.cpp do not say so
         reply = self.reply(answer or self.said("text"), thinking, calls)
         # Reasoning that came without its content cannot go back, nor can the items bound to it.
         is_whole = all(item.get("encrypted_content") or item.get("content") for item in reasoning)

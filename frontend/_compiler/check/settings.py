@@ -107,6 +107,7 @@ SETTINGS: dict[str, dict[str, Kind | None]] = {
         ),
         "max_tool_calls": _whole(0),
         "parallel_tools": _BOOL,
+        "tool_choice": _STRING,
         "repeatable": Kind('a list of the names of tools, such as ["search"]', _is_strings),
         "operator": _BOOL,
         "timeout": Kind("seconds, more than 0", lambda value: _is_number(value) and value > 0),
