@@ -154,6 +154,10 @@ class Decoder(ABC):
         if self.refusal or ending == "refused":
             why = self.refusal or f"its reason was {self.stop!r}"
             return attrs.evolve(reply, stop="refused", fault=why)
+        # llama.cpp gives one reason for both ends. Its context is a multiple of 256 tokens.
+        used = self.usage.input_tokens + self.usage.output_tokens
+        if ending == "cut" and 0 < self.usage.output_tokens < model.max_tokens and not used % 256:
+            ending = "full"
         if ending == "cut":
             why = f"it reached max_tokens ({model.max_tokens}), which thinking counts towards"
             return attrs.evolve(reply, stop="cut", fault=f"{why}; raise it")

@@ -11,6 +11,10 @@ import pytest
 import trio
 
 import frontend
+from kernel._providers import chat
+from kernel._providers.dialect import Dialect
+from kernel._providers.tools import Toolbox
+from kernel.door import Model, ModelCall, Reply
 from tests.support.server import Say, Server, Status
 
 FULL = {
@@ -110,9 +114,9 @@ def test_a_session_keeps_what_was_trimmed():
     with Worker(0) as server:
         options = {"provider": "anthropic", "endpoint": server.url}
         for _ in range(2):
-            with program.session_sync("chat.db", **options) as chat:
+            with program.session_sync("chat.db", **options) as session:
                 for _ in range(7):
-                    assert chat.send(f"task {len(server.taken)} " + "y" * 3000) == ["done"]
+                    assert session.send(f"task {len(server.taken)} " + "y" * 3000) == ["done"]
     assert (server.turned_away, server.refusals) == (0, [])
     assert sum(not new.startswith(old[:100]) for old, new in pairwise(server.taken)) == 2
 
@@ -142,6 +146,15 @@ def test_a_reply_that_runs_into_the_end_of_the_context_is_asked_for_again():
     with Server("one", Say("tw", stop="model_context_window_exceeded"), "two") as server:
         assert run(server, "anthropic", tasks=["y" * 3000, "b"]) == ["one", "two"]
     assert len(server.requests[-1].body["messages"]) == 1
+
+
+@pytest.mark.parametrize(("prompt", "stop"), [(249, "full"), (200, "cut")])
+def test_llama_cpp_shows_the_end_of_its_context_only_in_its_counts(prompt, stop):
+    request = ModelCall(Model("openai", "m"), "b", ("b",), [("a", Reply("one"))])
+    decoder = chat.attempt(request, Toolbox(()), Dialect()).decoder
+    choice = {"finish_reason": "length", "message": {"content": "tw"}}
+    decoder.feed({"choices": [choice], "usage": {"prompt_tokens": prompt, "completion_tokens": 7}})
+    assert decoder.finish().stop == stop
 
 
 @pytest.mark.parametrize("store", ["journal", "cache"])
