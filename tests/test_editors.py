@@ -35,7 +35,7 @@ def words_by_scope():
 def test_the_grammar_highlights_the_words_that_the_compiler_knows():
     words = words_by_scope()
     assert words.pop("support.function") == FUNCTIONS.keys()
-    assert words.pop("support.type") == {*_ATOMS, "file"}
+    assert words.pop("support.type") == {*_ATOMS, "file", "date"}
     assert words["keyword.other.stage"] == {*STAGES, *BARE_STAGES}
     assert words["keyword.other.body"] == {*BODIES}
     others = {"plumb", "where", "send", "recv", "as", "loop", "end"}

@@ -65,20 +65,25 @@ def _brackets_in_bodies(words: list[Lexeme]) -> list[tuple[int, int, ChainMap[st
     return found
 
 
-def migrated(part: Any) -> Any:
-    """A syntax tree of edition 1, in today's language.
+def migrated(part: Any, edition: int) -> Any:
+    """A syntax tree of edition 1 or 2, in today's language.
 
-    There, a plain `barrier` pairs in order of arrival, and `matches` is Python's `re`.
+    There, a negative index fails. In edition 1, a plain `barrier` pairs in order of arrival, and
+    `matches` is Python's `re`.
     """
     match part:
-        case tree.Stage(span=span, word="barrier", arguments=()):
+        case tree.Stage(span=span, word="barrier", arguments=()) if edition == 1:
             arrival = tree.Argument(span, None, tree.Variable(span, "arrival"))
             return attrs.evolve(part, arguments=(arrival,))
-        case tree.Call(function=tree.Name(span=span, text="matches"), arguments=(_, _)):
+        case tree.Call(function=tree.Name(span=span, text="matches"), arguments=(_, _)) if (
+            edition == 1
+        ):
             part = attrs.evolve(part, function=tree.Name(span, "matches (re)"))
+        case tree.Index(span, target, index) if not isinstance(index, tree.Literal):
+            part = tree.ForwardIndex(span, target, index, depth=part.depth)
         case tuple():
-            return tuple(map(migrated, part))
+            return tuple([migrated(each, edition) for each in part])
     if not isinstance(part, tree.Syntax):
         return part
     fields = attrs.asdict(part, recurse=False)
-    return attrs.evolve(part, **{name: migrated(each) for name, each in fields.items()})
+    return attrs.evolve(part, **{name: migrated(each, edition) for name, each in fields.items()})

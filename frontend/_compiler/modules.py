@@ -63,7 +63,8 @@ class _Reader:
                 if self.files.edition <= 2:
                     text = respaced(normalised(text))
                 module = self.parse(text, name)
-                self.modules.append(migrated(module) if self.files.edition == 1 else module)
+                edition = self.files.edition
+                self.modules.append(migrated(module, edition) if edition <= 2 else module)
                 self._parsed[name] = self.modules[-1]
             except CompileError as failure:
                 self._parsed[name] = failure

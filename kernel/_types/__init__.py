@@ -4,6 +4,7 @@
 
 from .annotations import from_annotation
 from .check import Misfit, accepts, checker
+from .dates import DATE
 from .decoding import NOT_TEXT, Decoder
 from .file import (
     FILE_FIELDS,

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias, assert_never, cast
 
+from .dates import DATE
 from .file import File, holds_files
 from .file_sources import NO_PATHS, NO_STRINGS, BadFile, Opener
 from .model import (
@@ -349,6 +350,8 @@ def _where(type: Where) -> _Check:
     # Not `show(type)`, which would clip the condition off a long record.
     noun = type.subject.name if isinstance(type.subject, Atom) else "a value"
     expected = f"{noun} where {printable(type.condition.explained)}"
+    if type is DATE:
+        expected = "a date that exists, as YYYY-MM-DD"
 
     def check(value: object, tried: _Tried) -> Json:
         kept = check_base(value, tried)

@@ -7,6 +7,7 @@ import reprlib
 from collections.abc import Iterable, Iterator
 from typing import assert_never
 
+from .dates import DATE
 from .model import (
     Atom,
     Known,
@@ -109,6 +110,8 @@ def _pieces(type: Type) -> Iterator[str]:
             yield "{[string]: "
             yield from _pieces(value)
             yield "}"
+        case Where() if type is DATE:
+            yield "date"
         case Where(base, condition):
             yield from _bracketed(base)
             yield f" where {condition.text}"
@@ -126,6 +129,7 @@ def _pieces(type: Type) -> Iterator[str]:
 
 def _bracketed(type: Type) -> Iterator[str]:
     """A condition would swallow what follows it."""
-    yield "(" * isinstance(type, Where)
+    has_condition = isinstance(type, Where) and type is not DATE
+    yield "(" * has_condition
     yield from _pieces(type)
-    yield ")" * isinstance(type, Where)
+    yield ")" * has_condition

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import assert_never
 
+from .dates import DATE
 from .model import (
     Atom,
     Condition,
@@ -55,6 +56,8 @@ def json_schema(type: Type) -> dict[str, Json]:
             return {"anyOf": [json_schema(option) for option in options]}
         case Map(value):
             return {"type": "object", "additionalProperties": json_schema(value)}
+        case Where() if type is DATE:
+            return {"type": "string", "format": "date", "description": "A date, as YYYY-MM-DD."}
         case Where(base, condition):
             return described(json_schema(base), requirement(condition))
         case Known(base):

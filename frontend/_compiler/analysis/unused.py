@@ -86,7 +86,7 @@ def _made_by(node: ir.Node) -> dict[str, Span]:
             records = [shape for shape in shapes(node.outputs["out"]) if isinstance(shape, Record)]
             return {field.name: node.span for record in records for field in record.fields}
         case ir.Map(expression=tree.RecordExpr(entries=entries)):
-            return {entry.name.text: entry.name.span for entry in entries}
+            return {e.name.text: e.name.span for e in entries if isinstance(e, tree.Entry)}
         case ir.With(field=field):
             return {field: node.span}
     return {}
@@ -180,7 +180,11 @@ def _moved(expr: tree.Expr, path: _Path) -> list[_Path]:
         return [path[len(place) :]] if path[: len(place)] == place else []
     match expr:
         case tree.RecordExpr(entries=entries):
-            return [(e.name.text, *moved) for e in entries for moved in _moved(e.value, path)]
+            return [
+                (entry.name.text, *moved) if isinstance(entry, tree.Entry) else moved
+                for entry in entries
+                for moved in _moved(entry.value, path)
+            ]
         case tree.TupleExpr(items=items):
             return [(n, *moved) for n, item in enumerate(items) for moved in _moved(item, path)]
         case tree.If():

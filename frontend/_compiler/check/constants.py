@@ -79,7 +79,7 @@ class Values:
 
     def _uses(self, syntax: tree.Const) -> list[tuple[str, Span]]:
         nodes = list(tree.inside(syntax.value))
-        bound = {node.variable.text for node in nodes if isinstance(node, tree.Comprehension)}
+        bound = {v.text for n in nodes if isinstance(n, tree.Comprehension) for v in n.variables}
         names = ((node.name, node.span) for node in nodes if isinstance(node, tree.Variable))
         return [use for use in names if use[0] in self.declared and use[0] not in bound]
 

@@ -9,6 +9,7 @@ from itertools import chain
 
 from kernel._types import (
     BOOL,
+    DATE,
     FILE,
     INT,
     JSON,
@@ -17,6 +18,7 @@ from kernel._types import (
     NUMBER,
     STRING,
     UNIT,
+    Condition,
     Field,
     List,
     Map,
@@ -24,8 +26,11 @@ from kernel._types import (
     Text,
     Tuple,
     Type,
+    layers,
     map_hint,
     nesting,
+    options,
+    shapes,
     show,
     union,
     where,
@@ -33,15 +38,24 @@ from kernel._types import (
 
 from ..diagnostics import Diagnostic, Span, error
 from ..expressions import Constants, Context, no_constants
+from ..expressions.records import joined
 from ..ports import MESSAGE, REASON
 from ..syntax import tree
+from ..syntax.habits import as_type, write
 from ..syntax.limits import too_deep
 from ..values import compile_condition
 from .order import dependency_order
 from .report import Report
 
 _ATOMS: dict[str, Type] = {atom.name: atom for atom in (STRING, BOOL, NUMBER, INT, UNIT, JSON)}
-BUILT_IN_TYPES = {**_ATOMS, "file": FILE, "Message": MESSAGE, "Reason": REASON}
+BUILT_IN_TYPES = {
+    **_ATOMS,
+    "null": UNIT,
+    "date": DATE,
+    "file": FILE,
+    "Message": MESSAGE,
+    "Reason": REASON,
+}
 
 
 class Types:
@@ -160,6 +174,8 @@ class Types:
             remedy = f"the module `{prefix}` does not declare it"
         choices = chain(() if rest else self._named, (known for known, _ in self._spellings()))
         hint = self._report.suggest(name, choices) or remedy
+        if (usual := as_type(name)) != name:
+            hint = write(usual)
         self._report.error("unknown-name", f"there is no type `{name}`", syntax.span, hint)
         return None
 
@@ -175,11 +191,9 @@ class Types:
                 hint = "`!` and `()` stand only beside the `->` of a process; `unit` is null"
                 self._report.error("syntax", message, syntax.span, hint)
             case tree.RecordType(fields=fields):
-                if distinct((f.name for f in fields), "field", self._report):
-                    pairs = zip(fields, parts, strict=False)
-                    type = Record(
-                        tuple(Field(f.name.text, t, f.optional, f.description) for f, t in pairs)
-                    )
+                names = (f.name for f in fields if isinstance(f, tree.FieldType))
+                if distinct(names, "field", self._report) and len(parts) == len(built):
+                    type = _record(syntax, parts)
                     self._report.note(syntax, type)
                     self._warn_if_meant_as_map(syntax, type)
             case tree.MapType() if len(parts) == len(built):
@@ -207,12 +221,37 @@ class Types:
         return type if len(parts) == len(built) else None
 
     def _warn_if_meant_as_map(self, syntax: tree.RecordType, type: Type) -> None:
-        if (advice := map_hint(type)) and syntax.fields[0].name.span.text == "string":
+        if (advice := map_hint(type)) and syntax.fields[0].span.text.startswith("string"):
             message = "this is a record with one field, named `string`"
             hint = f'{advice}; if you mean the field, quote it: `"string"`'
             self._report.warnings.append(
                 Diagnostic("not-a-map", message, syntax.span, hint, "warning")
             )
+
+
+def _record(syntax: tree.RecordType, types: Iterable[Type]) -> Type:
+    parts, conditions = list[Field | Type](), set[Condition]()
+    for field, type in zip(syntax.fields, types, strict=True):
+        if isinstance(field, tree.FieldType):
+            parts.append(Field(field.name.text, type, field.optional, field.description))
+        elif all(isinstance(shape, Record) for shape in shapes(type)):
+            parts.append(type)
+            conditions |= _conditions(type)
+        else:
+            message = f"`...` needs a record type, but this is {show(type)}"
+            raise error("type-mismatch", message, field.span)
+    try:
+        whole = joined(parts, replaces=True)
+    except OverflowError as failure:
+        raise error("limit", str(failure), syntax.span) from None
+    if lost := conditions - _conditions(whole):
+        message = f"this replaces a field under the condition `{min(c.text for c in lost)}`"
+        raise error("type-mismatch", message, syntax.span, "spread a type with no condition")
+    return whole
+
+
+def _conditions(type: Type) -> set[Condition]:
+    return {layer.condition for option in options(type) for layer in layers(option)}
 
 
 def shallow(type: Type, span: Span) -> Type:

@@ -8,11 +8,9 @@ from functools import cache
 from kernel._types import (
     NEVER,
     UNIT,
-    Field,
     Json,
     Known,
     List,
-    Record,
     Text,
     Tuple,
     Type,
@@ -27,6 +25,7 @@ from .infer import Typing
 from .names import has_value
 from .narrow import without
 from .patterns import TooHard, compiled
+from .records import record_of
 
 FAILURES = (ArithmeticError, IndexError)  # all that a checked expression can raise
 
@@ -36,8 +35,9 @@ def is_constant(expr: tree.Expr) -> bool:
     bound: set[tree.Syntax] = set()
     for node in tree.inside(expr):
         if isinstance(node, tree.Comprehension):
-            scope, name = tree.inside((node.item, node.condition)), node.variable.text
-            bound.update(n for n in scope if isinstance(n, tree.Variable) and n.name == name)
+            scope = tree.inside((node.item, node.condition))
+            names = {variable.text for variable in node.variables}
+            bound.update(n for n in scope if isinstance(n, tree.Variable) and n.name in names)
         elif isinstance(node, tree.This | tree.Variable) and node not in bound:
             return False
     return True
@@ -57,9 +57,7 @@ def with_constants(expr: tree.Expr, typing: Typing) -> Type:
         return known(type, cache(lambda: function_of(expr, typing)(None)))
     match expr:
         case tree.RecordExpr(entries=entries):
-            return Record(
-                tuple([Field(e.name.text, with_constants(e.value, typing)) for e in entries])
-            )
+            return record_of(entries, [with_constants(e.value, typing) for e in entries])
         case tree.TupleExpr(items=items):
             return Tuple(tuple([with_constants(item, typing) for item in items]))
         case tree.ListExpr(items=items):

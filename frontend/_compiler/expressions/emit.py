@@ -14,6 +14,7 @@ from kernel._types import (
     BOOL,
     INT,
     NUMBER,
+    STRING,
     UNIT,
     Json,
     Text,
@@ -26,13 +27,14 @@ from kernel._types import (
     shapes,
     tally,
     variables,
+    within_limits,
 )
 
 from ..syntax import tree
 from .infer import Typing
 from .names import place_of
 from .narrow import THIS, fields_of
-from .operations import ANY_LIST, confusable, equal, interpolate, item_at
+from .operations import ANY_LIST, confusable, equal, field_or_null, interpolate, item_at, rows_of
 
 _Make: TypeAlias = Callable[[list[ast.expr]], ast.expr]
 
@@ -71,8 +73,7 @@ class _Emitter:
             case tree.Index():
                 return self._index(expr)
             case tree.RecordExpr(entries=entries):
-                names: list[ast.expr | None] = [ast.Constant(entry.name.text) for entry in entries]
-                return self._whole(partial(ast.Dict, names), [entry.value for entry in entries])
+                return self._record(entries)
             case tree.ListExpr() | tree.TupleExpr():
                 return self._whole(lambda parts: ast.List(parts, ast.Load()), expr.items)
             case tree.Comprehension():
@@ -103,6 +104,8 @@ class _Emitter:
                 return self._call(partial(accepts, type), self.emit(subject))
             case tree.Call():
                 return self._apply(expr, expr.arguments)
+            case tree.Slice() | tree.Spread():
+                raise AssertionError("the resolver leaves none")
             case _:
                 assert_never(expr)
 
@@ -114,34 +117,55 @@ class _Emitter:
         return self._call(lambda: value)
 
     def _field(self, expr: tree.Expr, owner: ast.expr, name: str) -> ast.expr:
-        fields = [fields_of(shape)[name] for shape in shapes(self.typing.owners[expr])]
-        if any(field.optional for field in fields):
+        fields = [fields_of(shape).get(name) for shape in shapes(self.typing.owners[expr])]
+        if None in fields:
+            return self._call(field_or_null, owner, ast.Constant(name))
+        if any(field and field.optional for field in fields):
             return ast.Call(ast.Attribute(owner, "get", ast.Load()), [ast.Constant(name)], [])
         return ast.Subscript(owner, ast.Constant(name), ast.Load())
 
     def _index(self, expr: tree.Index) -> ast.expr:
         target, index = self.emit(expr.target), self.emit(expr.index)
         type = self.typing.types[expr.target]
-        if not fits(type, ANY_LIST):
+        if not (fits(type, ANY_LIST) or fits(type, STRING)):
             return self._call(dict.get, target, index)
         if isinstance(type, Tuple) and isinstance(expr.index, tree.Literal):
             return ast.Subscript(target, index, ast.Load())
-        return self._call(item_at, target, index)
+        from_end = ast.Constant(not isinstance(expr, tree.ForwardIndex))
+        return self._call(item_at, target, index, from_end)
+
+    def _record(self, entries: Sequence[tree.Entry | tree.Spread]) -> ast.expr:
+        names: list[ast.expr | None] = [
+            ast.Constant(entry.name.text) if isinstance(entry, tree.Entry) else None
+            for entry in entries
+        ]
+        parts = [entry.value for entry in entries]
+        if None not in names:
+            return self._whole(partial(ast.Dict, names), parts)
+        # Measured once it is made, as a field that is replaced does not count.
+        whole = ast.Dict(names, list(map(self.emit, parts)))
+        may_grow = _may_grow(parts, [self.typing.types[part] for part in parts])
+        return self._call(within_limits, whole) if may_grow else whole
 
     def _whole(self, make: _Make, parts: Sequence[tree.Expr]) -> ast.expr:
         codes, types = list(map(self.emit, parts)), [self.typing.types[part] for part in parts]
         return self._measured(make, codes, types) if _may_grow(parts, types) else make(codes)
 
     def _comprehension(self, expr: tree.Comprehension) -> ast.expr:
-        name, source, item = expr.variable.text, self.emit(expr.source), self.emit(expr.item)
+        names = [variable.text for variable in expr.variables]
+        source, item = self.emit(expr.source), self.emit(expr.item)
+        target: ast.expr = _variable(names[0], ast.Store)
+        if names[1:]:
+            source = self._call(rows_of, source, ast.Constant(len(names)))
+            target = ast.Tuple([_variable(name, ast.Store) for name in names], ast.Store())
         tests = [self.emit(expr.condition)] if expr.condition else []
-        loop = ast.comprehension(_variable(name, ast.Store), _variable("?"), tests, is_async=0)
+        loop = ast.comprehension(target, _variable("?"), tests, is_async=0)
 
         def make(parts: list[ast.expr]) -> ast.expr:
             # In a function of its own: Python 3.13 inlines comprehensions, and crashes on a nest.
             return _bind("?", source, ast.ListComp(parts[0], [loop]))
 
-        if (place_of(expr.item) or ())[:1] == (name,):  # each item is a part of its source
+        if (place_of(expr.item) or [None])[0] in names:  # each item is a part of its source
             return make([item])
         return self._measured(make, [item], [self.typing.types[expr.item]])
 

@@ -47,12 +47,14 @@ from kernel._types import (
 
 from ..diagnostics import CompileError, Diagnostic, Span, did_you_mean
 from ..syntax import tree
+from ..syntax.habits import WORDS, as_function, write
 from .names import Named, TypeTest
 from .narrow import (
     THIS,
     Scope,
     either,
     fields_of,
+    is_closed,
     partial_owner,
     type_at,
     where_is,
@@ -70,6 +72,7 @@ from .operations import (
     any_strings,
     item_type,
 )
+from .records import record_of
 
 _WRITTEN_OUT = (tree.Literal, tree.ListExpr, tree.TupleExpr, tree.RecordExpr)
 
@@ -82,6 +85,7 @@ class Typing:
     errors: list[Diagnostic]
     types: dict[tree.Expr, Type] = attrs.Factory(dict)  # each node comes after its parts
     owners: dict[tree.Expr, Type] = attrs.Factory(dict)  # of what a field is read from
+    bound: dict[tree.Name, Type] = attrs.Factory(dict)  # of the variables of comprehensions
     meanings: dict[tree.Expr, Overload] = attrs.Factory(dict)  # of operators and calls
     tests: dict[tree.Expr, tuple[tree.Expr, Type]] = attrs.Factory(dict)  # what each `is` asks
 
@@ -122,10 +126,14 @@ class Inference:
                 found = Outcomes(either(scope, left.if_true, right.if_true), right.if_false)
             case tree.Binary(operator="=" | "!="):
                 found = self._equality(expr, scope)
+            case tree.Binary(operator="in"):
+                found = self._membership(expr, scope)
             case TypeTest():
                 found = self._is(expr, scope)
             case _:
-                self._expect(self.term(expr, scope), BOOL, "a condition must be a bool", expr.span)
+                if not fits(type := self.term(expr, scope), BOOL):
+                    message = f"a condition must be a bool, but this is {show(type)}"
+                    self._mismatch(message, expr.span, _as_test(expr, type))
                 return Outcomes(scope, scope)
         self._typing.types[expr] = BOOL
         return found
@@ -151,10 +159,15 @@ class Inference:
                 return self._this(scope, expr.span)
             case tree.Variable(name=name) if name in scope:
                 return scope[name]
-            case tree.Variable(name=name):
-                return self._field(expr, self._this(scope, expr.span), name, expr.span, list(scope))
-            case tree.Access(field=field):
-                return self._field(expr, self.term(expr.target, scope), field.text, field.span)
+            case tree.Variable(name=name) if name in WORDS and type_at(scope, expr) is NEVER:
+                message = f"there is no `{name}`"
+                return self._error("unknown-name", message, expr.span, write(WORDS[name]))
+            case tree.Variable():
+                return self._field(expr, self._this(scope, expr.span), scope)
+            case tree.Access(may_lack=True):
+                return self._or_null(expr, scope)
+            case tree.Access():
+                return self._field(expr, self.term(expr.target, scope), scope)
             case tree.Index():
                 return self._index(expr, scope)
             case tree.RecordExpr():
@@ -172,9 +185,9 @@ class Inference:
             case tree.Unary(operator="-"):
                 return self._apply(expr, "-", NEGATION, [self.term(expr.operand, scope)])
             case tree.Binary(operator="??"):
-                value, fallback = self.term(expr.left, scope), self.term(expr.right, scope)
+                value, fallback = self._or_null(expr.left, scope), self.term(expr.right, scope)
                 return union((without(value, UNIT), fallback)) if fits(UNIT, value) else value
-            case tree.Binary(operator=symbol) if symbol in OPERATORS:
+            case tree.Binary(operator=symbol) if symbol in OPERATORS and symbol != "in":
                 operands = [self.term(expr.left, scope), self.term(expr.right, scope)]
                 return self._apply(expr, symbol, OPERATORS[symbol], operands)
             case tree.Call():
@@ -182,8 +195,21 @@ class Inference:
             case tree.Unary() | tree.Binary() | tree.Is():
                 self.test(expr, scope)
                 return BOOL
+            case tree.Slice() | tree.Spread():
+                raise AssertionError("the resolver leaves none")
             case _:
                 assert_never(expr)
+
+    def _or_null(self, expr: tree.Expr, scope: Scope) -> Type:
+        """The type of what is tested for null. There, a field that a value lacks is null."""
+        if isinstance(expr, tree.Access):
+            owner = self._or_null(expr.target, scope)
+        elif isinstance(expr, tree.Variable) and partial_owner(scope, expr):
+            owner = scope[THIS]
+        else:
+            return self.term(expr, scope)
+        self._typing.types[expr] = self._field(expr, owner, scope, may_lack=True)
+        return self._typing.types[expr]
 
     def _constant(self, expr: Named, scope: Scope) -> Type:
         name = expr.name.partition(".")[0]
@@ -213,17 +239,27 @@ class Inference:
         return self._error("unknown-name", message, span, 'write a constant, such as 0 or "text"')
 
     def _field(
-        self, expr: tree.Expr, owner: Type, name: str, span: Span, others: Sequence[str] = ()
+        self, expr: tree.Variable | tree.Access, owner: Type, scope: Scope, may_lack: bool = False
     ) -> Type:
+        if isinstance(expr, tree.Variable):
+            name, span, others = expr.name, expr.span, list(scope)
+        else:
+            name, span, others = expr.field.text, expr.field.span, []
         self._typing.owners[expr] = owner
         kinds = shapes(owner)
         records = [fields_of(kind) for kind in kinds if isinstance(kind, Record) or fields_of(kind)]
         found = [record[name] for record in records if name in record]
         if len(found) == len(kinds):
             return union(field.reads_as for field in found)
+        if found and may_lack and all(map(is_closed, kinds)):
+            return union([*(field.reads_as for field in found), UNIT])
+        if name == "length" and fits(owner, union([STRING, ANY_LIST])):
+            of = expr.target.span.text if isinstance(expr, tree.Access) else "."
+            message = f"{show(owner)} has no field `length`"
+            return self._error("unknown-name", message, expr.span, write(f"length({of})"))
         if found:
             message = f"not every value of {show(owner)} has a field `{name}`"
-            hint = 'narrow it first, with a test such as `kind = "a"`, `e is T` or `e != null`'
+            hint = f"narrow it first, with a test such as `{expr.span.text} != null`"
             kind = "unknown-name" if len(found) < len(records) else "type-mismatch"
             return self._error(kind, message, span, hint)
         hint = did_you_mean(name, [*others, *(known for record in records for known in record)])
@@ -245,54 +281,87 @@ class Inference:
             if not self._expect(index, STRING, "a key must be a string", expr.index.span):
                 return NEVER
             return _strict(union([*map(values_of, shapes(target)), UNIT]), [target, index])
-        is_list = self._expect(
-            target, ANY_LIST, "only a list or a map has indexes", expr.target.span
-        )
+        if target is not NEVER and fits(target, STRING):
+            self._expect(index, INT, "an index must be an int", expr.index.span)
+            return STRING
+        rule = "only a list, a string or a map has indexes"
+        is_list = self._expect(target, ANY_LIST, rule, expr.target.span)
         if not is_list and fits(index, STRING):
             return NEVER
         if not self._expect(index, INT, "an index must be an int", expr.index.span) or not is_list:
             return NEVER
-        if not isinstance(expr.index, tree.Literal) or not isinstance(
-            expr.index.value, int | float
-        ):
-            return item_type(target)
-        place = int(expr.index.value)
+        match expr.index:
+            case tree.Literal(value=int(number) | float(number)):
+                place = int(number)
+            case tree.Unary(operand=tree.Literal(value=int(number) | float(number))):
+                place = -int(number)
+            case _:
+                return item_type(target)
         type = union(
-            union(shape.items[place : place + 1] if place >= 0 else ())
+            union(shape.items[place : place + 1 or None])
             if isinstance(shape, Tuple)
             else item_type(shape)
             for shape in shapes(target)
         )
         if isinstance(unwrapped(target), Tuple) and type is NEVER:
             message = f"index {place} is out of range for {show(target)}"
-            return self._mismatch(message, expr.index.span, "indexes count from 0")
+            return self._mismatch(message, expr.index.span, "the first is 0, and the last -1")
         return type
 
     def _record(self, expr: tree.RecordExpr, scope: Scope) -> Type:
-        entries: dict[str, Type] = {}
+        names, types = set[str](), list[Type]()
         for entry in expr.entries:
-            name = entry.name.text
-            if name in entries:
-                self._error("duplicate", f"field `{name}` is given twice", entry.name.span)
-            entries[name] = self.term(entry.value, scope)
-        type = Record(tuple(map(Field, entries, entries.values())))
-        return _strict(type, list(entries.values()))
+            type = self.term(entry.value, scope)
+            if isinstance(entry, tree.Spread):
+                if not self._expect(type, ANY_MAP, "`...` needs a record or a map", entry.span):
+                    type = NEVER
+            elif (name := entry.name.text) in names:
+                type = self._error("duplicate", f"field `{name}` is given twice", entry.name.span)
+            else:
+                names.add(name)
+            types.append(type)
+        try:
+            return _strict(record_of(expr.entries, types), types)
+        except OverflowError as failure:
+            return self._error("limit", str(failure), expr.span)
 
     def _comprehension(self, expr: tree.Comprehension, scope: Scope) -> Type:
         source = self.term(expr.source, scope)
         if not self._expect(source, ANY_LIST, "`for` needs a list", expr.source.span):
             source = NEVER
-        variable = {expr.variable.text: item_type(source)}
+        names = [variable.text for variable in expr.variables]
+        types = self._unpacked(expr, item_type(source)) if names[1:] else [item_type(source)]
+        self._typing.bound.update(zip(expr.variables, types, strict=True))
+        variable = dict(zip(names, types, strict=True))
         body = Inference(self._typing, {**self._unnarrowed, **variable})
         inner: Scope = {**scope, **variable}
         if expr.condition:
             inner = body.test(expr.condition, inner).if_true
         return _strict(List(body.term(expr.item, inner)), [source])
 
+    def _unpacked(self, expr: tree.Comprehension, item: Type) -> list[Type]:
+        count, rows = len(expr.variables), list[Sequence[Type]]()
+        for shape in shapes(item):
+            if isinstance(shape, List):
+                rows.append([shape.item] * count)
+            elif isinstance(shape, Tuple) and len(shape.items) == count:
+                rows.append(shape.items)
+            else:
+                message = f"each item must have {count} parts, but this is a list of {show(item)}"
+                hint = write(f"enumerate({expr.source.span.text})") if count == 2 else ""
+                return [self._mismatch(message, expr.source.span, hint)] * count
+        return [union(row[place] for row in rows) for place in range(count)]
+
     def _call(self, expr: tree.Call, scope: Scope) -> Type:
-        name = expr.function.text
+        name, texts = expr.function.text, [argument.span.text for argument in expr.arguments]
         arguments = [self.term(argument, scope) for argument in expr.arguments]
+        if name in ("min", "max") and len(arguments) > 2:
+            hint = write(f"{name}([{', '.join(texts)}])")
+            return self._mismatch(f"`{name}` takes two values, or a list", expr.span, hint)
         if name not in ALL_FUNCTIONS:
+            *owner, word = name.split(".")
+            if hint := as_function(word, owner + texts, is_method=bool(owner)):
+                return self._error("unknown-name", f"no function `{name}`", expr.span, hint)
             hint = did_you_mean(name, FUNCTIONS) or f"the functions are {', '.join(FUNCTIONS)}"
             return self._error("unknown-name", f"no function `{name}`", expr.function.span, hint)
         if name == "contains" and len(arguments) == 2 and fits(arguments[0], ANY_LIST):
@@ -308,10 +377,23 @@ class Inference:
                 return _strict(meaning.type(types), types)
         takes = " or ".join(show(Tuple(meaning.parameters)) for meaning in meanings)
         message = f"`{name}` cannot take {show(Tuple(tuple(types)))}"
-        return self._mismatch(message, expr.span, _remedy(*types) or f"it takes {takes}")
+        hint = _remedy(*types) or f"it takes {takes}"
+        if name == "+" and any(fits(type, STRING) for type in types):
+            hint += '\nan f-string puts any value in a text: `f"a {b}"`'
+        return self._mismatch(message, expr.span, hint)
+
+    def _membership(self, expr: tree.Binary, scope: Scope) -> Outcomes:
+        part, whole = self.term(expr.left, scope), self.term(expr.right, scope)
+        self._apply(expr, "in", OPERATORS["in"], [part, whole])
+        if fits(whole, ANY_LIST) and self._comparable(
+            part, item_type(whole), expr.span, expr.left, expr.right
+        ):
+            return Outcomes(where_is(scope, expr.left, item_type(whole)), scope)
+        return Outcomes(scope, scope)
 
     def _equality(self, expr: tree.Binary, scope: Scope) -> Outcomes:
-        left, right = self.term(expr.left, scope), self.term(expr.right, scope)
+        left = (self._or_null if _is_null(expr.right) else self.term)(expr.left, scope)
+        right = (self._or_null if _is_null(expr.left) else self.term)(expr.right, scope)
         same = differ = scope
         if self._comparable(left, right, expr.span, expr.left, expr.right):
             for side, other in (expr.left, right), (expr.right, left):
@@ -374,6 +456,20 @@ class Inference:
 def _strict(type: Type, needs: Sequence[Type]) -> Type:
     """The type of what has no value unless all that it needs have one."""
     return NEVER if NEVER in needs else type
+
+
+def _is_null(expr: tree.Expr) -> bool:
+    return type(expr) is tree.Literal and expr.value is None
+
+
+def _as_test(expr: tree.Expr, type: Type) -> str:
+    """A hint for a value that other languages would take as true or false."""
+    for kind, empty in (BOOL, "false"), (STRING, '""'), (NUMBER, "0"), (ANY_LIST, "[]"):
+        if fits(without(type, UNIT), kind) and not isinstance(expr, tree.If):
+            text = expr.span.text + f" ?? {empty}" * fits(UNIT, type)
+            return write(text if kind is BOOL else f"{text} != {empty}")
+    is_nullable = UNIT in options(type) and not isinstance(expr, tree.If)
+    return write(f"{expr.span.text} != null") if is_nullable else _remedy(type)
 
 
 def _remedy(*types: Type) -> str:

@@ -1,4 +1,4 @@
-"""Puts the constants and types that an expression names in their places.
+"""Puts the constants and types that an expression names in their places, and removes its sugar.
 
 What comes out means the same without a scope, so the analysis and `explore` can read it.
 """
@@ -63,7 +63,7 @@ class Resolver:
         return cast(tree.Expr, self._visit(expr, frozenset()))
 
     def _visit(self, node: Any, bound: frozenset[str]) -> Any:
-        match node:
+        match node := _desugared(node):
             case tree.Variable(name=name) if name not in bound:
                 return self._named(node, name) or node
             case tree.Access(target=tree.Variable(name=module)) if module not in bound:
@@ -82,7 +82,7 @@ class Resolver:
         for name, old in tree.fields(node).items():
             names = bound
             if isinstance(node, tree.Comprehension) and name != "source":
-                names |= {node.variable.text}
+                names |= {variable.text for variable in node.variables}
             if (new := self._visit(old, names)) is not old:
                 changes[name] = new
         return attrs.evolve(node, **changes) if changes else node
@@ -108,6 +108,23 @@ class Resolver:
         except CompileError as failure:
             self._errors.extend(failure.diagnostics)
             return NEVER
+
+
+def _desugared(node: Any) -> Any:
+    match node:
+        case tree.Slice(span, target, start, stop, step):
+            bounds = (bound or tree.Literal(span, None) for bound in (start, stop, step))
+            return tree.Call(span, tree.Name(span, "[:]"), (target, *bounds), depth=node.depth)
+        case tree.Binary(span, "not in"):
+            return tree.Unary(span, "not", attrs.evolve(node, operator="in"), depth=node.depth)
+        case tree.ListExpr(span, items) if any(isinstance(item, tree.Spread) for item in items):
+            lists = [
+                item.value if isinstance(item, tree.Spread) else tree.ListExpr(item.span, (item,))
+                for item in items
+            ]
+            whole = tree.ListExpr(span, tuple(lists))
+            return tree.Call(span, tree.Name(span, "flatten"), (whole,), depth=node.depth)
+    return node
 
 
 def place_of(expr: tree.Syntax) -> tuple[str | int, ...] | None:

@@ -14,9 +14,11 @@ from kernel._types import (
     NEVER,
     UNIT,
     Field,
+    Map,
     Record,
     Tuple,
     Type,
+    Variable,
     Where,
     fits,
     meet,
@@ -40,6 +42,13 @@ def fields_of(shape: Type) -> dict[str, Field]:
     """The fields that an expression can read from one alternative."""
     shape = FILE_FIELDS if shape is FILE else shape
     return shape.by_name() if isinstance(shape, Record) else {}
+
+
+def is_closed(shape: Type) -> bool:
+    """Whether its values have no keys but the fields of a record."""
+    if isinstance(shape, Record):
+        return not shape.open
+    return shape not in (JSON, FILE) and not isinstance(shape, Map | Variable)
 
 
 def where_is(scope: Scope, expr: tree.Expr, type: Type) -> Scope:
@@ -119,7 +128,7 @@ def _path(scope: Scope, expr: tree.Expr) -> tuple[str, list[str | int]] | None:
         match expr:
             case tree.Access(target=target, field=field):
                 steps.insert(0, field.text)
-            case tree.Index(target=target, index=tree.Literal(value=int(index))):
+            case tree.Index(target=target, index=tree.Literal(value=int(index))) if index >= 0:
                 steps.insert(0, index)
             case tree.Variable(name=name) if name in scope:
                 return name, steps
@@ -150,6 +159,8 @@ def _refine(type: Type, steps: Sequence[str | int], change: Callable[[Type], Typ
         elif isinstance(option, Tuple) and isinstance(step, int) and step < len(option.items):
             part = _refine(option.items[step], rest, change)
             option = Tuple((*option.items[:step], part, *option.items[step + 1 :]))
+        elif isinstance(step, str) and is_closed(option) and change(UNIT) is NEVER:
+            part = NEVER  # a field that it lacks reads as null
         if part is not NEVER:
             refined.append(option)
     return union(refined)

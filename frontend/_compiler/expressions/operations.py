@@ -6,7 +6,10 @@ import ast
 import math
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from fractions import Fraction
+from functools import partial
+from itertools import chain, count
 from typing import TypeAlias
 
 import attrs
@@ -16,14 +19,18 @@ from kernel._types import (
     BOOL,
     INT,
     JSON,
+    NEVER,
     NUMBER,
     SHORT,
     STRING,
+    UNIT,
+    File,
     Json,
     List,
     Map,
     Record,
     Text,
+    Tuple,
     Type,
     Variable,
     memoised,
@@ -35,9 +42,11 @@ from kernel._types import (
     require_size,
     shapes,
     size,
+    tally,
     union,
     values_of,
     widened,
+    within_limits,
 )
 
 from . import patterns
@@ -45,7 +54,15 @@ from . import patterns
 ANY_LIST = List(JSON)
 ANY_MAP = Map(JSON)
 
+_BOUND = union([INT, UNIT])
+_CHUNK = 1024
+_MOST_DIGITS = 5000  # more than any number has
+
 _Action: TypeAlias = Callable[..., Json] | ast.operator | ast.cmpop
+
+
+class Failed(ArithmeticError):
+    """An expression has no value. It is caught wherever a division by zero is."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -90,6 +107,19 @@ def _holds(type: Type, atom: Type) -> bool:
 
 def _list_of_values(maps: Sequence[Type]) -> Type:
     return List(union(map(values_of, shapes(maps[0]))))
+
+
+def _same_items(types: Sequence[Type]) -> Type:
+    return List(item_type(types[0]))
+
+
+def _zipped(lists: Sequence[Type]) -> Type:
+    items = tuple(map(item_type, lists))
+    return List(NEVER if NEVER in items else Tuple(items))
+
+
+def _numbered(types: Sequence[Type]) -> Type:
+    return _zipped([List(INT), types[0]])
 
 
 # These differ from Python's operations, or keep their results within the limit of size.
@@ -138,10 +168,91 @@ def _has_item(items: list[Json], wanted: Json) -> bool:
     return any(equal(item, wanted) for item in items)
 
 
-def item_at(items: list[Json], index: int) -> Json:
-    if not 0 <= index < len(items):
-        raise IndexError(f"index {preview(index)} is out of range for a list of {len(items)}")
+def item_at(items: list[Json] | str, index: int, from_end: bool) -> Json:
+    if not -len(items) * from_end <= index < len(items):
+        kind = "string" if isinstance(items, str) else "list"
+        raise IndexError(f"index {preview(index)} is out of range for a {kind} of {len(items)}")
     return items[index]
+
+
+def field_or_null(value: Json, name: str) -> Json:
+    return value.get(name) if isinstance(value, dict) else None
+
+
+def rows_of(rows: list[list[Json]], width: int) -> list[list[Json]]:
+    for row in rows:
+        if len(row) != width:
+            raise Failed(f"expected {width} parts, found {preview(row)}")
+    return rows
+
+
+def _fail(message: str) -> Json:
+    raise Failed(message)
+
+
+def _slice(whole: list[Json] | str, start: int | None, stop: int | None, step: int | None) -> Json:
+    return whole[start:stop:step] if step != 0 else _fail("a step cannot be 0")
+
+
+def _range(*bounds: int) -> list[int]:
+    numbers = range(*bounds) if bounds[2:] != (0,) else _fail("a step cannot be 0")
+    require_size(2 * ((numbers.stop - numbers.start) // numbers.step))
+    total = 1
+    for start in range(0, len(numbers), _CHUNK):  # measured before it is made
+        total += size(list(numbers[start : start + _CHUNK])) - 1
+        require_size(total)
+    return list(numbers)
+
+
+def _zip(*lists: Iterable[Json]) -> list[Json]:
+    return list(map(tally(may_nest=True), map(list, zip(*lists, strict=False))))
+
+
+def _enumerate(items: list[Json], start: int = 0) -> list[Json]:
+    return _zip(map(normal_number, count(start)), items)
+
+
+def _flatten(lists: list[list[Json]]) -> list[Json]:
+    return list(chain.from_iterable(lists))
+
+
+def _unique(items: list[Json]) -> list[Json]:
+    firsts: dict[Hashable, Json] = {}
+    for item in items:
+        firsts.setdefault(_frozen(item), item)
+    return list(firsts.values())
+
+
+def _frozen(value: Json) -> Hashable:
+    """Equal for values that are `equal`."""
+    if isinstance(value, list):
+        return tuple(map(_frozen, value))
+    if type(value) is dict:
+        return frozenset(zip(value, map(_frozen, value.values()), strict=True))
+    if isinstance(value, File):
+        return File, value.name, value.data
+    return (bool, value) if isinstance(value, bool) else value
+
+
+def _rank(value: Json) -> tuple[Json, ...]:
+    """Lists are ordered by their parts. Parts that have no order, such as records, tie."""
+    if isinstance(value, list):
+        return 2, list(map(_rank, value))
+    return (isinstance(value, str), value) if isinstance(value, str | int | float) else (3,)
+
+
+def _extreme(pick: Callable[..., Json], items: list[Json], key: Json) -> Json:
+    return pick(items, key=key) if items else _fail(f"an empty list has no `{pick.__name__}`")
+
+
+def _replace(text: str, old: str, new: str) -> str:
+    if len(text) + (len(text) + 1) * len(new) > SHORT:
+        require_size(size(text) + text.count(old) * (size(new) - size(old)))
+    return text.replace(old, new)
+
+
+def _words(text: str) -> Json:
+    return within_limits(text.split()) if len(text) > SHORT // 2 else text.split()
 
 
 def _divide(a: float, b: float) -> float:
@@ -163,10 +274,15 @@ def _total(numbers: list[float]) -> float:
     return normal_number(sum(numbers))
 
 
-def _nearest(number: float) -> int:
+def _nearest(number: float | Fraction) -> int:
     """Halves round away from zero, where Python's would round to even."""
     whole = math.trunc(number)
     return whole if whole == number else whole + math.trunc((number - whole) * 2)
+
+
+def _rounded(number: float, digits: int) -> float:
+    scale = Fraction(10) ** max(-_MOST_DIGITS, min(digits, _MOST_DIGITS))
+    return _divide(*(_nearest(Fraction(str(number)) * scale) / scale).as_integer_ratio())
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -204,6 +320,23 @@ def _ordering(action: ast.cmpop) -> list[Overload]:
     return [Overload((type, type), BOOL, action) for type in (NUMBER, STRING)]
 
 
+def _sequences(action: _Action, *more: Type) -> list[Overload]:
+    return [
+        Overload((STRING, *more), STRING, action),
+        Overload((ANY_LIST, *more), _same_items, action),
+    ]
+
+
+def _by_order(result: Callable[[Sequence[Type]], Type], act: Callable[..., Json]) -> list[Overload]:
+    keys: dict[Type, Json] = {NUMBER: None, STRING: None, ANY_LIST: _rank}
+    return [Overload((List(type),), result, partial(act, key=key)) for type, key in keys.items()]
+
+
+def _extremes(pick: Callable[..., Json]) -> list[Overload]:
+    of_lists = _by_order(lambda lists: item_type(*lists), partial(_extreme, pick))
+    return [*_numeric(pick), Overload((STRING, STRING), union, pick), *of_lists]
+
+
 NEGATION = _numeric(operator.neg, arity=1)
 
 OPERATORS = {
@@ -220,6 +353,10 @@ OPERATORS = {
     "<=": _ordering(ast.LtE()),
     ">": _ordering(ast.Gt()),
     ">=": _ordering(ast.GtE()),
+    "in": [
+        Overload((JSON, ANY_LIST), BOOL, lambda item, items: _has_item(items, item)),
+        *(Overload((STRING, whole), BOOL, ast.In()) for whole in (STRING, ANY_MAP)),
+    ],
 }
 
 FUNCTIONS = {
@@ -234,15 +371,33 @@ FUNCTIONS = {
     "lower": [Overload((STRING,), STRING, _lower)],
     "upper": [Overload((STRING,), STRING, _upper)],
     "trim": [Overload((STRING,), STRING, str.strip)],
-    "split": [Overload((STRING, STRING), List(STRING), _split)],
+    "split": [
+        Overload((STRING, STRING), List(STRING), _split),
+        Overload((STRING,), List(STRING), _words),
+    ],
+    "replace": [Overload((STRING, STRING, STRING), STRING, _replace)],
+    "starts_with": [Overload((STRING, STRING), BOOL, str.startswith)],
+    "ends_with": [Overload((STRING, STRING), BOOL, str.endswith)],
     "join": [Overload((List(STRING), STRING), STRING, _join)],
     "sum": [Overload((List(type),), type, _total) for type in (INT, NUMBER)],
-    "min": [*_numeric(min), Overload((STRING, STRING), union, min)],
-    "max": [*_numeric(max), Overload((STRING, STRING), union, max)],
-    "round": [Overload((NUMBER,), INT, _nearest)],
+    "min": _extremes(min),
+    "max": _extremes(max),
+    "round": [Overload((NUMBER,), INT, _nearest), Overload((NUMBER, INT), NUMBER, _rounded)],
+    "abs": _numeric(abs, arity=1),
+    "range": [Overload((INT,) * arity, List(INT), _range) for arity in (1, 2, 3)],
+    "enumerate": [Overload((ANY_LIST, *start), _numbered, _enumerate) for start in ((), (INT,))],
+    "zip": [Overload((ANY_LIST,) * arity, _zipped, _zip) for arity in (2, 3, 4)],
+    "sort": _by_order(_same_items, sorted),
+    "reverse": _sequences(lambda whole: whole[::-1]),
+    "unique": [Overload((ANY_LIST,), _same_items, _unique)],
+    "flatten": [Overload((List(ANY_LIST),), lambda t: List(item_type(item_type(*t))), _flatten)],
+    "any": [Overload((List(BOOL),), BOOL, any)],
+    "all": [Overload((List(BOOL),), BOOL, all)],
+    "fail": [Overload((STRING,), NEVER, _fail)],
     "to_json": [Overload((JSON,), STRING, to_json)],
 }
-# A stored program may also call this one, whose name no source can spell.
+# No source can spell these names. The second is for stored programs.
 ALL_FUNCTIONS = FUNCTIONS | {
-    "matches (re)": [Overload((STRING, STRING), BOOL, lambda s, p: bool(re.fullmatch(p, s)))]
+    "[:]": _sequences(_slice, _BOUND, _BOUND, _BOUND),
+    "matches (re)": [Overload((STRING, STRING), BOOL, lambda s, p: bool(re.fullmatch(p, s)))],
 }

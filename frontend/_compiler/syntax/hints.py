@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 
 from ..diagnostics import CompileError, did_you_mean, error
+from .habits import write
 from .tokens import BARE_STAGES, BODIES, BRACES, CLOSERS, COMPARISONS, STAGES, Lexeme
 
 BODY = ", ".join(f"`{word}`" for word in BODIES)
 _PHRASES = {  # in the order of a message, each with the words that it covers
     "an expression": ("true", "false", "null", "not", "if"),
     "a type": (),
-    "an operator": ("and", "or", "is"),
+    "an operator": ("and", "or", "is", "in"),
     "a stage": (*STAGES, *BARE_STAGES),
     BODY: BODIES,
     "a name": (),
@@ -63,8 +64,18 @@ def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme
         return "a tensor goes in parentheses: `(a ⊗ b)`"
     if token in (".", "/") and "use" in expected and last.type == "NAME" and not unclosed:
         return 'a path goes between quotes: `use "lib/name.plumb"`'
-    if token == "!" and "an expression" in expected:
-        return "write `not`"
+    if token == "&" and {"and", "an operator"} & expected:
+        return write("&&")
+    if (last, token) == ("=", ">") or last == "lambda":
+        return "there are no functions as values: a list is mapped with `[e for x in xs if c]`"
+    if token == ";" and {",", "}"} <= expected:
+        return write(",")
+    if token == "?" and "where" in expected:
+        return write("| null")
+    if token == "of" and "in" in expected:
+        return write("in")
+    if token in ("interface", "class") and "type" in expected:
+        return "a record type is declared as `type Name = { field: string }`"
     if token in COMPARISONS and "and" in expected:
         return "comparisons do not chain: join them with `and`"
     if token.startswith("/") and "an operator" not in expected:

@@ -16,7 +16,7 @@ DECLARATIONS = ("let", "type", "const", "protocol", "use")
 EXPRESSION_WORDS = frozenset(
     {"true", "false", "null", "not", "and", "or", "if", "then", "else", "is", "for", "in"}
 )
-COMPARISONS = ("=", "==", "!=", "<", "<=", ">", ">=", "is")
+COMPARISONS = ("=", "==", "===", "!=", "!==", "<", "<=", ">", ">=", "is", "in")
 CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 
 # `\w` leaves out the vowel marks of many scripts.
@@ -29,7 +29,8 @@ _TOKEN = re.compile(
     | (?P<NAME>     {LETTER}++ )
     | (?P<STRING>   "{{3}}.*?"{{3}}(?!") | (?!"{{3}}) "(?:[^"\\\n]|\\[^\n])*+" )
     | (?P<UNCLOSED> \(\* | "{{3}} | " )
-    | (?P<SIGN>     \.\.\. | -> | [=!<>]= | && | \|\| | \?\? | [-+*/%=<>!?|.,:;@()\[\]{{}}→⊗] )
+    | (?P<SIGN>     \.\.\. | -> | [=!]==? | [<>]= | && | \|\| | \?\?
+                  | [-+*/%=<>!?|&.,:;@()\[\]{{}}→⊗] )
     | (?P<STRAY>    . )
     """,
     re.VERBOSE | re.DOTALL,
@@ -48,9 +49,9 @@ _UNCLOSED = {
     '"': ("string", 'end it with `"` on this line, or use `"""` for several lines'),
 }
 _STRAY = {
-    **dict.fromkeys("'`\u2018\u2019\u201c\u201d", 'a string goes between plain double quotes: "'),
+    **dict.fromkeys("'\u2018\u2019\u201c\u201d", 'a string goes between plain double quotes: "'),
     "\\": "a backslash stands only in a string; in the `{...}` of an f-string, quotes need none",
-    "&": "write `&&` or `and`",
+    "`": 'a string goes between double quotes, and one with holes is written f"a {b}"',
     "\0": "save the file as UTF-8",
     "\u2026": "write three plain dots",
 }

@@ -63,8 +63,13 @@ class FieldType(Syntax):
 
 
 @attrs.frozen(eq=False, repr=False)
+class SpreadType(Syntax):
+    type: TypeSyntax
+
+
+@attrs.frozen(eq=False, repr=False)
 class RecordType(Syntax):
-    fields: tuple[FieldType, ...]
+    fields: tuple[FieldType | SpreadType, ...]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -134,12 +139,33 @@ class Access(Syntax):
 
     target: Expr
     field: Name
+    may_lack: bool = False  # `e?.field`
 
 
 @attrs.frozen(eq=False, repr=False)
 class Index(Syntax):
     target: Expr
     index: Expr
+
+
+@attrs.frozen(eq=False, repr=False)
+class ForwardIndex(Index):
+    """In a stored program of an edition in which a negative index fails."""
+
+
+@attrs.frozen(eq=False, repr=False)
+class Slice(Syntax):
+    target: Expr
+    start: Expr | None
+    stop: Expr | None
+    step: Expr | None
+
+
+@attrs.frozen(eq=False, repr=False)
+class Spread(Syntax):
+    """`...value`, in a record or a list. A bare `...` has `This` as its value."""
+
+    value: Expr
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -152,7 +178,7 @@ class Entry(Syntax):
 
 @attrs.frozen(eq=False, repr=False)
 class RecordExpr(Syntax):
-    entries: tuple[Entry, ...]
+    entries: tuple[Entry | Spread, ...]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -167,10 +193,10 @@ class TupleExpr(Syntax):
 
 @attrs.frozen(eq=False, repr=False)
 class Comprehension(Syntax):
-    """`[item for variable in source if condition]`"""
+    """`[item for variables in source if condition]`. Several variables take each item apart."""
 
     item: Expr
-    variable: Name
+    variables: tuple[Name, ...]
     source: Expr
     condition: Expr | None
 
@@ -190,7 +216,7 @@ class Unary(Syntax):
 
 @attrs.frozen(eq=False, repr=False)
 class Binary(Syntax):
-    operator: str  # one spelling each: or and = != < <= > >= ?? + - * / %
+    operator: str  # one spelling each: or and = != < <= > >= in, not in, ?? + - * / %
     left: Expr
     right: Expr
 
@@ -222,6 +248,8 @@ Expr: TypeAlias = (
     | Variable
     | Access
     | Index
+    | Slice
+    | Spread
     | RecordExpr
     | ListExpr
     | TupleExpr

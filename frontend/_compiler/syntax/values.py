@@ -17,6 +17,7 @@ from kernel._types import MAX_NESTING
 from ..diagnostics import Span, error
 from . import tree
 from .cursor import Cursor
+from .habits import as_function, as_type, write
 from .limits import too_deep
 from .tokens import COMPARISONS, EXPRESSION_WORDS, Lexeme
 
@@ -31,10 +32,10 @@ _LEVELS = {
     **dict.fromkeys("+-", _SUM),
     **dict.fromkeys("*/%", _PRODUCT),
 }
-_SPELLINGS = {"||": "or", "&&": "and", "==": "="}
+_SPELLINGS = {"||": "or", "&&": "and", "==": "=", "===": "=", "!==": "!="}
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _AFTER_OPERANDS = {*_LEVELS, "then", "else", ",", ")", "]", "}"} - {"-"}  # and before none
-_IN_A_SIGNATURE = {*_LEVELS, ".", "[", "|", "⊗", "where"} - {"is"}
+_IN_A_SIGNATURE = {*_LEVELS, ".", "[", "|", "⊗", "where"} - {"is", "in"}
 
 
 class Values(Cursor):
@@ -72,6 +73,10 @@ class Values(Cursor):
             self.refuse(error("syntax", message, name.span, hint))
         return name
 
+    def _instead(self, start: Span, message: str, code: str) -> None:
+        """Refuse all since `start`, which is how another language says `code`."""
+        self.refuse(error("syntax", message, self.since(start), write(code)))
+
     # Types
 
     def type(self, until: str = "") -> tree.TypeSyntax:
@@ -100,12 +105,26 @@ class Values(Cursor):
                 options.append(self.simple_type())
             if options[1:]:
                 whole = nested(tree.SumType, self.since(start), tuple(options))
+            if self.token == "&":
+                parts = [whole]
+                while self.take("&"):
+                    parts.append(self.simple_type())
+                spreads = ", ".join(f"...{part.span.text}" for part in parts)
+                self._instead(start, "records are joined by spreading them", f"{{ {spreads} }}")
             if not self.take("where"):
                 return whole
             condition = self.expression(until)
             whole = nested(tree.WhereType, self.since(start), whole, condition)
 
     def simple_type(self, until: str = "") -> tree.TypeSyntax:
+        start, type = self.token.span, self._plain_type(until)
+        if self.token in ("[", "<") and not self.token.before:
+            parts = [part.span.text for part in self.bracketed(self.token, self.type)]
+            code = as_type(type.span.text, parts)
+            self._instead(start, "a type takes no arguments", code if parts else f"[{code}]")
+        return type
+
+    def _plain_type(self, until: str) -> tree.TypeSyntax:
         token, start = self.token, self.token.span
         if token.type == "STRING":
             return tree.TextType(start, self.string())
@@ -133,6 +152,9 @@ class Values(Cursor):
         if not self.at("["):
             fields = self.rest_of_list([], self._field, "}")
             return nested(tree.RecordType, self.since(start), fields)
+        if self.peek(2) == ":":
+            label = self.peek().span.to(self.peek(3).span)
+            self.refuse(error("syntax", "a map's key has no name", label, write("string")))
         key = self._enclosed(self.type)
         self.expect(":")
         value = self.type()
@@ -140,7 +162,10 @@ class Values(Cursor):
         self.close("}")
         return nested(tree.MapType, self.since(start), key, value)
 
-    def _field(self) -> tree.FieldType:
+    def _field(self) -> tree.FieldType | tree.SpreadType:
+        if self.token == "...":
+            start, type = self.advance().span, self.type()
+            return tree.SpreadType(self.since(start), type, depth=type.depth)
         name, optional = self.label(), self.take("?")
         self.expect(":")
         type = self.type()
@@ -156,23 +181,41 @@ class Values(Cursor):
         if self._depth > 2 * MAX_NESTING + 1:
             raise too_deep(self.token.span)
         start, left, done = self.token.span, *self._prefixed(until, loosest)
-        while loosest < (level := _LEVELS.get(self.token, 0)) < done:
+        while loosest < (level := self._level()) < done:
             if self.token == until == "=" and self._is_before_body():
                 break
             if self.take("is"):
-                type = self._sum_type(until)
+                is_negated, type = self.token == "not" and self.advance(), self._sum_type(until)
+                if is_negated:
+                    code = f"not {left.span.text} is {as_type(type.span.text)}"
+                    self._instead(start, "`not` goes before the whole test", code)
                 left = nested(tree.Is, self.since(start), left, type)
             else:
                 operators, operands = list[str](), [left]
-                while _LEVELS.get(self.token) == level and not (operators and level == _COMPARISON):
-                    operator = self.take_any(_LEVELS, "an operator")
+                while self._level() == level and not (operators and level == _COMPARISON):
+                    operator = "not " * self.take("not") + self.take_any(_LEVELS, "an operator")
                     operators.append(_SPELLINGS.get(operator, operator))
                     operands.append(self.expression(until, level))
                 left = _row(level, operators, operands)
             done = level
         self.expected += ("and", "or") if level else ("an operator",)
+        if not loosest and (self.token == "?" or self.token == "if" != until):
+            self._refuse_conditional(left, until)
         self._depth -= 1
         return left
+
+    def _level(self) -> int:
+        is_not_in = self.token == "not" and self.peek() == "in"
+        return _COMPARISON if is_not_in else _LEVELS.get(self.token, 0)
+
+    def _refuse_conditional(self, first: tree.Expr, until: str) -> None:
+        """`a if c else b`, or `c ? a : b`."""
+        is_python, second = self.advance() == "if", self.expression("else")
+        self.expect("else" if is_python else ":")
+        condition, then = (second, first) if is_python else (first, second)
+        code = f"if {condition.span.text} then {then.span.text} else "
+        code += self.expression(until).span.text
+        self._instead(first.span, "a conditional starts with `if`", code)
 
     def _is_before_body(self) -> bool:
         """Whether this `=` ends a signature. After a `where`, it could also be a comparison."""
@@ -198,24 +241,47 @@ class Values(Cursor):
             level = _SIGN if token == "-" else _NOT
             operand = self.expression(until, level)
             return nested(tree.Unary, self.since(start), str(token), operand), level
+        if token == "!":
+            self.advance()
+            operand = self.expression(until, _SIGN)
+            code = f"not {operand.span.text}"
+            is_alone = loosest <= _NOT and self._level() < _NOT
+            self._instead(start, "`!` marks a stream", code if is_alone else f"({code})")
+            return operand, _SIGN
         return self._suffixed(self._atom(until)), _SIGN
 
     def _suffixed(self, target: tree.Expr) -> tree.Expr:
-        while self.token in (".", "["):
+        while self.token in (".", "[") or (self.token == "?" and self._is_optional_access()):
             if self.token == "[":
-                index = self._enclosed(self.expression)
-                target = nested(tree.Index, self.since(target.span), target, index)
+                target = self._subscript(target)
                 continue
-            self.advance()
+            if may_lack := self.advance() == "?":
+                self.advance()
             field = self.key()
             if self.token != "(" or self.last.type == "STRING":
-                target = nested(tree.Access, self.since(target.span), target, field)
+                target = nested(tree.Access, self.since(target.span), target, field, may_lack)
             elif isinstance(target, tree.Variable):
                 target = self.call(tree.joined([tree.Name(target.span, target.name), field]))
             else:
-                hint = f"a function comes before its arguments: `{field.text}(x)`"
-                self.refuse(error("syntax", "a value has no methods", field.span, hint))
+                texts = [each.span.text for each in (target, *self.call(field).arguments)]
+                hint = as_function(field.text, texts, is_method=True)
+                self.refuse(
+                    error("syntax", "a value has no methods", self.since(target.span), hint)
+                )
         return target
+
+    def _is_optional_access(self) -> bool:
+        return self.peek() == "." and not (self.token.before or self.peek().before)
+
+    def _subscript(self, target: tree.Expr) -> tree.Index | tree.Slice:
+        self.open("[")
+        bounds = [None if self.token == ":" else self.expression()]
+        while len(bounds) < 3 and self.take(":"):
+            bounds.append(None if self.token in (":", "]") else self.expression())
+        self.close("]")
+        if len(bounds) == 1:
+            return nested(tree.Index, self.since(target.span), target, *bounds)
+        return nested(tree.Slice, self.since(target.span), target, *[*bounds, None][:3])
 
     def _atom(self, until: str) -> tree.Expr:
         token, start = self.token, self.token.span
@@ -238,7 +304,7 @@ class Values(Cursor):
         if token == "[":
             return self._list()
         if token == "{":
-            entries = self.bracketed("{", self.entry)
+            entries = self.bracketed("{", lambda: self._spread() or self.entry())
             return nested(tree.RecordExpr, self.since(start), entries)
         return self._variable(self.missing("an expression"))
 
@@ -246,8 +312,13 @@ class Values(Cursor):
         return tree.Variable(name.span, self.bare(name, "stand for a field").text)
 
     def call(self, function: tree.Name) -> tree.Call:
-        arguments = self.bracketed("(", self.expression)
+        arguments = self.bracketed("(", self._operand)
         return nested(tree.Call, self.since(function.span), function, arguments)
+
+    def _operand(self) -> tree.Expr:
+        """As an argument, a comprehension needs no brackets."""
+        item = self.expression()
+        return self._comprehension(item) if self.token == "for" else item
 
     def _this(self, until: str) -> tree.Expr:
         """`.`, or `.field`."""
@@ -261,16 +332,46 @@ class Values(Cursor):
     def _list(self) -> tree.ListExpr | tree.Comprehension:
         start = self.token.span
         self.open("[")
-        first = [] if self.at("]") else [self.expression("for")]
-        if not (first and self.take("for")):
-            items = self.rest_of_list(first, self.expression, "]")
+        first = [] if self.at("]") else [self._spread() or self.expression("for")]
+        if not first or isinstance(first[0], tree.Spread) or not self.at("for"):
+            items = self.rest_of_list(first, lambda: self._spread() or self.expression(), "]")
             return nested(tree.ListExpr, self.since(start), items)
-        variable = self.name()
+        whole = self._comprehension(first[0])
+        self.close("]")
+        return attrs.evolve(whole, span=self.since(start))
+
+    def _comprehension(self, item: tree.Expr) -> tree.Comprehension:
+        start = self.token.span
+        self.expect("for")
+        if (bracket := self.token) in ("(", "["):
+            names = ", ".join(name.text for name in self.bracketed(bracket, self.name))
+            self._instead(bracket.span, "the variables of a `for` have no brackets", names)
+        variables = [self.name()]
+        while self.take(","):
+            variables.append(self.name())
         self.expect("in")
         source = self.expression("if")
         condition = self.expression() if self.take("if") else None
-        self.close("]")
-        return nested(tree.Comprehension, self.since(start), *first, variable, source, condition)
+        if self.token == "for":
+            outer, rest = self.since(start).text, self.token.span
+            self._comprehension(item)
+            code = f"...flatten([{item.span.text} {self.since(rest).text}] {outer})"
+            is_listed = self.unclosed[-1] == "["
+            self._instead(item.span, "a list has one `for`", code if is_listed else code[3:])
+        span = self.since(item.span)
+        return nested(tree.Comprehension, span, item, tuple(variables), source, condition)
+
+    def _spread(self) -> tree.Spread | None:
+        if (dots := self.token) == "*":
+            while self.token == "*":
+                self.advance()
+            self._instead(dots.span, "a spread is three dots", "...")
+        elif dots == "...":
+            self.advance()
+        else:
+            return None
+        value = tree.This(dots.span) if self.token in (",", "}", "]") else self.expression()
+        return tree.Spread(self.since(dots.span), value, depth=value.depth)
 
     def entry(self) -> tree.Entry:
         is_quoted, name = self.token.type == "STRING", self.label()

@@ -268,6 +268,9 @@ class Search:
             case Atom("string"):
                 yield from _strings(probe.constants)
                 yield from ("x" * length for length in probe.lengths())
+                if any(isinstance(step, int) for step in probe.parts):
+                    rows = self._samples(List(types.STRING), probe)
+                    yield from ("".join(text[:1] or "\0" for text in row) for row in rows)
             case Atom("json"):
                 for option in types.UNIT, types.BOOL, types.NUMBER, types.STRING:
                     yield from self._samples(option, probe)

@@ -161,7 +161,7 @@ class Solver:
             case Operation("matches" | "matches (re)", (text, Constant(pattern))):
                 texts = [text_matching(pattern, rng or Random(0))] if truth else ["", "?"]
                 return self._any(text, texts) or [{}]
-            case Operation("contains", (whole, piece)):
+            case Operation("contains", (whole, piece)) | Operation("in", (piece, whole)):
                 return self._contain(whole, piece, truth) or [{}]
         return self._undo(term, truth)
 

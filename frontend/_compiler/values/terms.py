@@ -107,9 +107,11 @@ class Reader:
     tests: list[Term] = attrs.Factory(list)
     has_guessed: bool = False  # then a term may not mean just what its expression does
 
-    def read(self, expr: tree.Expr, scope: Mapping[str, Term]) -> Term:
+    def read(self, expr: tree.Expr | None, scope: Mapping[str, Term]) -> Term:
         """`scope` has the value under ".", and the variables of comprehensions."""
         match expr:
+            case None:  # the condition of a built-in type
+                return None
             case tree.This():
                 return scope["."]
             case tree.Literal(value=value):
@@ -121,10 +123,7 @@ class Reader:
             case tree.Index():
                 return self._index(self.read(expr.target, scope), self.read(expr.index, scope))
             case tree.RecordExpr():
-                fields = {entry.name.text: self.read(entry.value, scope) for entry in expr.entries}
-                if (values := _values(*fields.values())) is None:
-                    return Shape(dict(fields.items()))
-                return Constant(dict(zip(fields, values, strict=True)))
+                return self._record(expr, scope)
             case tree.ListExpr() | tree.TupleExpr():
                 items = [self.read(item, scope) for item in expr.items]
                 values = _values(*items)
@@ -133,7 +132,9 @@ class Reader:
                 return self._computed(expr)
             case tree.Comprehension():
                 source = self.read(expr.source, scope)
-                inner = {**scope, expr.variable.text: part(source, 0)}
+                inner, item = dict(scope), part(source, 0)
+                for place, variable in enumerate(expr.variables):
+                    inner[variable.text] = part(item, place) if expr.variables[1:] else item
                 kept = self._test(expr.condition, inner) if expr.condition else Constant(True)
                 return operation("for", self.read(expr.item, inner), source, kept)
             case tree.If():
@@ -158,6 +159,20 @@ class Reader:
                 arguments = [self.read(argument, scope) for argument in expr.arguments]
                 return self._apply(expr, expr.function.text, *arguments)
         return self._computed(expr) if is_constant(expr) else None
+
+    def _record(self, expr: tree.RecordExpr, scope: Mapping[str, Term]) -> Term:
+        fields, spreads = dict[str | int, Term](), list[Term]()
+        for entry in expr.entries:
+            term = self.read(entry.value, scope)
+            if isinstance(entry, tree.Entry):
+                fields[entry.name.text] = term
+            else:  # it may replace any field before it
+                spreads.append(None if fields or spreads else term)
+                fields = {}
+        if spreads:
+            return self._computed(expr) if is_constant(expr) else Shape(fields, spreads[-1])
+        values = _values(*fields.values())
+        return Shape(fields) if values is None else Constant(dict(zip(fields, values, strict=True)))
 
     def _test(self, expr: tree.Expr, scope: Mapping[str, Term]) -> Term:
         self.tests.append(test := self.read(expr, scope))

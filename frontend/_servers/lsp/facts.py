@@ -13,7 +13,7 @@ import attrs
 
 from kernel._types import NEVER, Record, Type, shapes, widened
 
-from ..._compiler import Definition, Named, Scope, Span, Stream, Typing, item_type, tree
+from ..._compiler import Definition, Named, Scope, Span, Stream, Typing, tree
 
 _Ports = Mapping[str, Type]
 
@@ -53,8 +53,9 @@ class Facts:
             case tree.RecordType() as syntax, Record() as record:
                 self.types.setdefault((tree.RecordType, syntax.span), record)
                 for field in syntax.fields:
-                    place = field.name.span, record
-                    self.declared_fields.setdefault(field.name.text, []).append(place)
+                    if isinstance(field, tree.FieldType):
+                        place = field.name.span, record
+                        self.declared_fields.setdefault(field.name.text, []).append(place)
             case tree.Syntax() as expression, Typing() as typing, given:
                 if expression not in self.expressions:
                     self.expressions.add(expression)
@@ -81,12 +82,15 @@ class Facts:
                 case tree.Access(target=target, field=field):
                     owner = typing.owners.get(key) or typing.types.get(target) or widened(given)
                     self.owners.setdefault(field.span, owner)
-                case tree.Comprehension(variable=variable, source=source):
-                    items = item_type(typing.types.get(source, NEVER))
-                    self.types.setdefault((tree.Name, variable.span), items)
+                case tree.Comprehension(variables=variables):
+                    for variable in variables:
+                        self.types.setdefault(
+                            (tree.Name, variable.span), typing.bound.get(variable, NEVER)
+                        )
                 case tree.RecordExpr(entries=entries):
                     for entry in entries:
-                        self._add_made(entry.name, found or NEVER)
+                        if isinstance(entry, tree.Entry):
+                            self._add_made(entry.name, found or NEVER)
 
     def _add_made(self, name: tree.Name, type: Type) -> None:
         for record in shapes(widened(type)):

@@ -134,7 +134,8 @@ class _Walk:
                 yield _site(name, lambda: chain(self._types(), self._modules()))
             case tree.RecordType():
                 for field in syntax.fields:
-                    yield self._field(field.name, self.facts.type_of(syntax))
+                    if isinstance(field, tree.FieldType):
+                        yield self._field(field.name, self.facts.type_of(syntax))
                     yield from self._type(field.type)
             case tree.WhereType():
                 yield from chain(self._type(syntax.base), self._expression(syntax.condition))
@@ -261,10 +262,12 @@ class _Walk:
                 yield self._read(syntax.field)
             case tree.RecordExpr():
                 yield from self._record(syntax, wanted)
-            case tree.Comprehension(variable=name):
-                variable = symbols.typed("variable", name, self.facts.type_of(name))
-                inner = attrs.evolve(self, variables=(variable, *self.variables))
-                yield _only(name.span, variable)
+            case tree.Comprehension(variables=names):
+                inner = self
+                for name in names:
+                    variable = symbols.typed("variable", name, self.facts.type_of(name))
+                    inner = attrs.evolve(inner, variables=(variable, *inner.variables))
+                    yield _only(name.span, variable)
                 yield from chain(inner._expression(syntax.item), self._expression(syntax.source))
                 yield from inner._expression(syntax.condition) if syntax.condition else ()
             case tree.Is():
@@ -278,6 +281,9 @@ class _Walk:
     def _record(self, syntax: tree.RecordExpr, wanted: Type) -> Iterator[Site]:
         made = self.facts.type_of(syntax)
         for entry in syntax.entries:
+            if isinstance(entry, tree.Spread):
+                yield from self._expression(entry.value, wanted)
+                continue
             yield self._field(entry.name, wanted, made)
             yield from _value_of(entry, self._expression(entry.value))
 

@@ -104,6 +104,11 @@ class Style:
                 yield from (Open(), *_spaced(parts[:-1]), Gap.HANG, parts[-1], Close())
             case tree.Unary() | tree.StreamType() | tree.Access() if len(parts) == 2:
                 yield from (parts[0], Gap.SPACE if parts[0] == "not" else Gap.GLUE, parts[1])
+            case tree.Spread() | tree.SpreadType():
+                yield from (parts[0], Gap.GLUE, parts[1])
+            case tree.Slice():
+                yield from (item for part in parts[:-1] for item in (part, Gap.GLUE))
+                yield parts[-1]
             case tree.Interpolation():  # its holes are part of the string
                 quote = parts[0]
                 assert isinstance(quote, Lexeme)
@@ -208,9 +213,10 @@ def _hugs(node: tree.Syntax | None, part: Part) -> bool:
 def _spaced(parts: list[Part], between: Gap = Gap.SPACE) -> Iterator[Item]:
     """`between` goes after each comma, and before the signs of a tensor or a comprehension."""
     yield from parts[:1]
+    signs = {part for part in parts if isinstance(part, Lexeme)}
     for last, part in pairwise(parts):
         if part in (",", ":", "?", ".", "@") or last in (".", "@"):
             yield Gap.GLUE
-        elif last == "," or part in ("⊗", "*", "for", "if"):
+        elif (last == "," and "for" not in signs) or part in ("⊗", "*", "for", "if"):
             yield between
         yield part

@@ -20,15 +20,16 @@ from kernel._types.model import (
 from kernel._types.notation import show, show_key
 from tests.kernel.types.notation import E, resolve
 
-LITERALS = ["0", "1", "2.0", "0.5", "true", "null", '"x"', '"y"', "[]", "limit"]
+LITERALS = ["0", "1", "2.0", "0.5", "true", "null", '"x"', '"y"', "[]", "limit", "(-1)"]
 CONSTANTS = {"limit": Constant(INT, 2)}
 TYPES = ["int", "number", "string", "bool", "unit", '"x"', "[int]", "{a: int}", "{b?: string}"]
 TYPES += ["{[string]: int}", "(int where . > 0)", "({a: json} where length(keys(.)) = 1)"]
-TYPES += ["file", "{name: string}", "{[string]: json}"]
+TYPES += ["null", "date", "file", "{name: string}", "{[string]: json}"]
 TESTS = [
     *(f"{{0}} {symbol} {{1}}" for symbol in ["=", "!=", "<", "<=", ">", ">=", "and", "or"]),
     *["not {0}", "contains({0}, {1})", "{path} is {type}", "{path} = {1}", "{path} != null"],
-    *['matches({0}, "x+")', "{0} = limit"],
+    *['matches({0}, "x+")', "{0} = limit", "{path} in {0}", "{0} not in {1}", "{path} = null"],
+    *["{path} in [{0}, {1}]", "starts_with({0}, {1})", "ends_with({0}, {1})"],
     *["{path} is {type} and {0} = {path}", "not {path} is {type} or {path} = {0}"],
 ]
 FORMS = [
@@ -40,6 +41,12 @@ FORMS = [
     *["if {0} then {1} else {path}", "if {0} then {path} else {1}"],
     *["if {path} is {type} then {path} + {path} else {path}", "[({1}, a) for a in {0} if true]"],
     "[i for i in {0} if i is {type}]",
+    *(f"{name}({{0}})" for name in ["min", "max", "abs", "sort", "reverse", "unique", "flatten"]),
+    *["any({0})", "all(i = {1} for i in {0})", "zip({0}, {1})", "range({0} % 5, 3, {1})"],
+    *["{0}[{1}:]", "{0}[:{1}]", "{0}[::{1}]", "{path}[-1]", "replace({0}, {1}, {0})"],
+    *["{{..., a: {0}}}", "{{a: {0}, ...{path}}}", "{{...{path}, ...{0}}}", "[...{0}, {1}]"],
+    *["[(y, x) for x, y in {0} if true]", "[(x, y) for x, y in enumerate({0}) if y != null]"],
+    *["{path} ?? fail({0})", "{0}?.a", "if {path} != null then {path} else (.)"],
     *["keys({0})", "values({0})", '{path}["a"]', 'f"{{{{<{{ {0} }}>{{ {1} }}"', '{{"b c": {0}}}'],
 ]
 

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 
+from frontend._compiler.expressions.operations import Failed
 from kernel._types.check import checker
 from kernel._types.fit import fits, projection
 from tests.frontend.compiler.expressions.generate import expressions
@@ -19,7 +20,7 @@ def test_an_accepted_expression_keeps_to_its_type_and_agrees_with_the_interprete
             try:
                 expected = evaluate(expr, value)
             except Failure:
-                with pytest.raises((ZeroDivisionError, IndexError)):
+                with pytest.raises((ZeroDivisionError, IndexError, Failed)):
                     typed.function(value)
                 continue
             assert text(typed.function(value)) == text(expected), source
