@@ -24,7 +24,7 @@ POINT = '# A point on a line.\ntype Point = { x: int "From the left" }'
         ("for no§te in", "note : {text: string}"),
         ("bi§g: .", "big: int"),
         ("round(§.)", ". : number"),
-        ("ro§und", "round(number) -> int"),
+        ("ro§und", "round(number) -> int\nround(number, int) -> number"),
         ("telemetry.sec§onds", "seconds: number"),
         ("split@sm§all", "small : !int"),
         ("in§put ; critic", "input : !string"),
