@@ -105,6 +105,7 @@ def get_refund(client, urls, customer, order, patience):
                     if ask("POST", path, approved=True).json() == [f"Refunded {order}."]:
                         return failed
         failed += 1
+        time.sleep(0.05)  # as a client backs off
     raise AssertionError(f"{customer} never heard of order {order}")
 
 
