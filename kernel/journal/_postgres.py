@@ -53,7 +53,7 @@ _IS_GONE = "pg_try_advisory_xact_lock_shared(leases.process)"
 _NO_FLUSH = "SET LOCAL synchronous_commit = off"
 _TAKE = f"""{_NO_FLUSH}; INSERT INTO leases VALUES (?, ?, ?) ON CONFLICT (chat) DO UPDATE
     SET process = excluded.process, fence = excluded.fence
-    WHERE leases.process = excluded.process OR {_IS_GONE} RETURNING 1"""
+    WHERE leases.fence = excluded.fence OR {_IS_GONE} RETURNING 1"""
 _FREE = f"""{_NO_FLUSH};
     DELETE FROM leases WHERE chat = ? AND fence = ? RETURNING pg_notify('plumb', chat)"""
 # It divides by zero if the lease is lost, which undoes all that is sent with it.
@@ -69,11 +69,18 @@ class _Server:
     _idle: list[_Connection] = attrs.Factory(list)
     _presence: _Presence | None = None
     _lock: threading.Lock = attrs.Factory(threading.Lock)
+    _silent_until: float = 0
 
     def connect(self) -> _Connection:
         options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(self._url)
         options |= {"client_encoding": "utf8", "cursor_factory": psycopg.ClientCursor}
-        connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+        if time.monotonic() < self._silent_until:  # else a queue would time out one by one
+            raise psycopg.OperationalError("connection timeout expired")
+        try:
+            connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+        except psycopg.errors.ConnectionTimeout:
+            self._silent_until = time.monotonic() + _BEAT
+            raise
         try:
             connection.execute(_SET_UP)
             check_format(self.name, _format(connection))

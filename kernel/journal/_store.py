@@ -26,6 +26,9 @@ FREE = ""  # in a charge, for its model: a cache answered the call
 
 _ATTEMPT = "run, path, kind, name, model, started, seconds, status, request, result"
 _INPUT = "(SELECT value FROM inputs i WHERE i.chat = runs.chat AND i.run = runs.run LIMIT 1)"
+_ENDS = """SELECT (SELECT coalesce(max(run) + 1, 0) FROM runs WHERE chat = ?),
+    (SELECT coalesce(max(id), 0) FROM calls WHERE chat = ?),
+    (SELECT coalesce(max(id), 0) FROM charges WHERE chat = ?)"""
 _PAGE = 256  # rows that are read at once
 _MAX_OUTPUTS = 1 << 20  # characters. Longer outputs are not stored, and a resume replays their run
 
@@ -168,9 +171,9 @@ class Store:
         self._queued = self._written = 0
         self._digests: set[str] = set()  # of the files that this process has stored
         self._meta: dict[str, str] = dict(self.select("key, value", "meta"))
-        # How many there were when the store was opened, and the turns begun since.
-        self.runs: int = self._one("coalesce(max(run) + 1, 0)", "runs")
-        self._last_id = {t: self._one("coalesce(max(id), 0)", t) for t in ("calls", "charges")}
+        ((runs, calls, charges),) = backend.query(_ENDS, [self._chat] * 3)
+        self.runs: int = runs  # when the store was opened, and the turns begun since
+        self._last_id = {"calls": calls, "charges": charges}
 
     @classmethod
     @asynccontextmanager

@@ -165,6 +165,21 @@ async def test_a_sender_waits_for_a_holder_in_another_process(store, dies):
     assert inputs == (["ours"] if dies else ["theirs", "ours"])
 
 
+async def test_a_sender_waits_for_a_holder_on_another_loop(store):
+    async with trio.open_nursery() as nursery, open_store(Address(store, "ada"), "create") as held:
+        sent = trio.Event()
+
+        async def sender():
+            await trio.to_thread.run_sync(send, store, "ada")
+            sent.set()
+
+        nursery.start_soon(sender)
+        with trio.move_on_after(0.5):
+            await sent.wait()
+        assert not sent.is_set()
+        held.set("note", "it can still write")
+
+
 def test_a_holder_that_was_only_slow_cannot_write_over_its_successor(postgres):
     with holding(store := postgres.new_database()) as holder:
         holder.send_signal(signal.SIGSTOP)
