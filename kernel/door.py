@@ -219,7 +219,8 @@ class ModelCall:
     - `output`: the type that the answer must fit.
     - `tools`: the tools that the model may call.
     - `message`: `input` in the words of the agent's setting `message`, if it has one.
-    - `is_last`: whether no other turn shares these messages, so that to cache them is of no use.
+    - `is_last`: tells whether no other turn shares these messages, so that a cache is of no use.
+      It is asked as the request is sent, since a run's input may end only after this call began.
     """
 
     model: Model
@@ -229,7 +230,7 @@ class ModelCall:
     output: Type = STRING
     tools: tuple[Tool, ...] = ()
     message: str | None = attrs.field(default=None, kw_only=True, repr=False)
-    is_last: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)
+    is_last: Callable[[], bool] = attrs.field(default=bool, kw_only=True, eq=False, repr=False)
 
 
 @attrs.define

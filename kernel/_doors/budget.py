@@ -179,6 +179,7 @@ class Budget(ModelDoor):
             if "--max-cost" in self._limits:  # most prices make a cache write dearest, but not all
                 ways = worst, Usage(size), Usage(size, cached_tokens=size)
                 worst = max(ways, key=lambda usage: measure(usage)["--max-cost"])
+            worst = attrs.evolve(worst, searches=_most_searches(model))
             fixed, longer = measure(worst), measure(attrs.evolve(worst, output_tokens=1000))
             for flag, limit in self._limits.items():
                 claims[flag] = Claim(limit, fixed[flag], (longer[flag] - fixed[flag]) / 1000)
@@ -253,9 +254,7 @@ class _Hold(Permit):
                 written = min(written, reply_bound(outcome))
         if reported.input_tokens and reported.output_tokens:
             return charge_of(model, reported)
-        prompt = reported
-        if not reported.input_tokens:
-            prompt = attrs.evolve(self.prompt, searches=reported.searches)
+        prompt = reported if reported.input_tokens else self.prompt
         usage = attrs.evolve(prompt, output_tokens=reported.output_tokens or written)
         return charge_of(model, usage, is_assumed=usage != reported)
 
@@ -326,6 +325,13 @@ class _Bill:
         hold = await self._budget._hold(self._site, wanted, extra, is_first=False)
         hold.sent = self.sent
         return hold
+
+
+def _most_searches(model: Model) -> int:
+    """The limit that the user has set on a provider's web search. Without one, none is known."""
+    tools = [tool for tool in model.extra.get("tools") or () if isinstance(tool, dict)]
+    uses = [tool.get("max_uses") for tool in tools if tool.get("name") == "web_search"]
+    return sum(count for count in uses if type(count) is int and count > 0)
 
 
 def _server_of(model: Model) -> tuple[str | None, str | None]:

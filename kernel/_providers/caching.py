@@ -40,7 +40,7 @@ def marked(body: dict[str, Json], request: ModelCall, dropped: frozenset[str]) -
         ]
     if body.get("tools") and request.model.provider == "anthropic":
         body["tools"] = at_end(body["tools"])
-    if request.is_last and not (given or body.get("tools") or extra.get("tools")):
+    if request.is_last() and not (given or body.get("tools") or extra.get("tools")):
         return body
     if "moving mark" not in dropped:
         return body | mark

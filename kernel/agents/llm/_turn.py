@@ -160,7 +160,7 @@ class _Turn:
         sent: tuple[Message, ...] = (Attached(text, files) if files else text,)
         history = state.history
         retries = tool_calls = 0
-        is_last = self._is_last(state)
+        is_last = partial(self._is_last, state)
         while True:
             request, reply = await self._ask(
                 ModelCall(
