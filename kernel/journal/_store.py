@@ -15,7 +15,7 @@ import trio
 from .._types import MARK, Json, files_in, marked, unmarked
 from .._util import leaves, open_plain_nursery
 from ..door import Charge, Usage
-from ..errors import SettingsError
+from ..errors import RunError, SettingsError
 from ._address import Address
 from ._schema import FORMAT, TOKENS, TURN, Change
 
@@ -188,10 +188,11 @@ class Store:
                 yield store
                 nursery.cancel_scope.cancel()
         except (_Unreadable, BaseExceptionGroup) as error:
-            # Many tasks can meet one fault at once, and nurseries then raise a group.
-            first, *_ = errors = list(leaves(error))
-            if not all(isinstance(each, JournalError | _Unreadable) for each in errors):
+            # Many tasks can meet one fault at once, or see the run end of it, and so raise a group.
+            causes = [e for e in leaves(error) if not isinstance(e, RunError | trio.EndOfChannel)]
+            if not (causes and all(isinstance(e, JournalError | _Unreadable) for e in causes)):
                 raise
+            first = causes[0]
             raise store.damaged(first) if isinstance(first, _Unreadable) else first from None
         finally:
             if store._broken is None:

@@ -1,13 +1,15 @@
 """Many conversations in one store: a SQLite file, or PostgreSQL."""
 
 import asyncio
+import itertools
 import json
+import math
 import os
 import signal
 import subprocess
 import sys
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -15,7 +17,7 @@ import trio
 
 import frontend
 from frontend import Journal, Sessions, SettingsError
-from kernel.journal import Address, Store, _postgres, open_store
+from kernel.journal import Address, JournalError, Store, _postgres, open_store
 from tests.support.postgres import PASSWORD
 
 EXAMPLES = Path(__file__).parents[4] / "examples"
@@ -239,6 +241,32 @@ def test_a_turn_outlasts_a_restart_and_an_outage_loses_nothing(postgres):
             postgres.start()
         assert chat.send("b") == ["b"]
         assert [turn.input for turn in chat.history()] == ["a", "b"]
+
+
+@pytest.mark.parametrize("method", ["send", "questions"])
+def test_any_read_may_fail_and_the_turn_still_waits(monkeypatch, method):
+    program = frontend.compile('let main : !int -> !bool = human { prompt: "Yes?" }')
+    select, left = Store.select, math.inf
+
+    def failing(*arguments):
+        nonlocal left
+        if (left := left - 1) < 0:
+            raise JournalError("the database has gone")
+        return select(*arguments)
+
+    monkeypatch.setattr(Store, "select", failing)
+    with program.session_sync("chats.db", id="ada") as chat:
+        with pytest.raises(frontend.OperatorNeeded):
+            chat.send(1)
+        for reads in itertools.count():
+            left = reads
+            with suppress(JournalError, frontend.OperatorNeeded):
+                chat.send(1) if method == "send" else chat.questions()
+            if left >= 0:
+                break
+        left = math.inf
+        [question] = chat.questions()
+        assert reads > 5 and chat.answer(question["id"], True) == [True]
 
 
 def test_a_later_format_is_refused(postgres):
