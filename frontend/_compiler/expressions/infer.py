@@ -57,6 +57,7 @@ from .narrow import (
     is_closed,
     partial_owner,
     type_at,
+    where_has,
     where_is,
     where_is_not,
     without,
@@ -73,6 +74,7 @@ from .operations import (
     item_type,
 )
 from .records import record_of
+from .remedies import as_condition, as_default, as_list, remedy
 
 _WRITTEN_OUT = (tree.Literal, tree.ListExpr, tree.TupleExpr, tree.RecordExpr)
 
@@ -133,7 +135,7 @@ class Inference:
             case _:
                 if not fits(type := self.term(expr, scope), BOOL):
                     message = f"a condition must be a bool, but this is {show(type)}"
-                    self._mismatch(message, expr.span, _as_test(expr, type))
+                    self._mismatch(message, expr.span, as_condition(expr, type))
                 return Outcomes(scope, scope)
         self._typing.types[expr] = BOOL
         return found
@@ -190,6 +192,9 @@ class Inference:
             case tree.Binary(operator=symbol) if symbol in OPERATORS and symbol != "in":
                 operands = [self.term(expr.left, scope), self.term(expr.right, scope)]
                 return self._apply(expr, symbol, OPERATORS[symbol], operands)
+            case tree.Binary(operator="or") if _is_default(expr.right):
+                hint = as_default(expr, self.term(expr.left, scope))
+                return self._mismatch("`or` joins conditions, and gives a bool", expr.span, hint)
             case tree.Call():
                 return self._call(expr, scope)
             case tree.Unary() | tree.Binary() | tree.Is():
@@ -327,8 +332,10 @@ class Inference:
 
     def _comprehension(self, expr: tree.Comprehension, scope: Scope) -> Type:
         source = self.term(expr.source, scope)
-        if not self._expect(source, ANY_LIST, "`for` needs a list", expr.source.span):
-            source = NEVER
+        if not fits(source, ANY_LIST):
+            message = f"`for` needs a list, but this is {show(source)}"
+            hint = as_list(expr.source, source, lambda _: True) or remedy(source)
+            source = self._mismatch(message, expr.source.span, hint)
         names = [variable.text for variable in expr.variables]
         types = self._unpacked(expr, item_type(source)) if names[1:] else [item_type(source)]
         self._typing.bound.update(zip(expr.variables, types, strict=True))
@@ -360,7 +367,9 @@ class Inference:
             return self._mismatch(f"`{name}` takes two values, or a list", expr.span, hint)
         if name not in ALL_FUNCTIONS:
             *owner, word = name.split(".")
-            if hint := as_function(word, owner + texts, is_method=bool(owner)):
+            if hint := as_function(
+                word, owner + texts, is_method=bool(owner), is_known=word in FUNCTIONS
+            ):
                 return self._error("unknown-name", f"no function `{name}`", expr.span, hint)
             hint = did_you_mean(name, FUNCTIONS) or f"the functions are {', '.join(FUNCTIONS)}"
             return self._error("unknown-name", f"no function `{name}`", expr.function.span, hint)
@@ -372,24 +381,35 @@ class Inference:
         self, expr: tree.Expr, name: str, meanings: list[Overload], types: list[Type]
     ) -> Type:
         for meaning in meanings:
-            if len(types) == len(meaning.parameters) and all(map(fits, types, meaning.parameters)):
+            if meaning.takes(*types):
                 self._typing.meanings[expr] = meaning
                 return _strict(meaning.type(types), types)
         takes = " or ".join(show(Tuple(meaning.parameters)) for meaning in meanings)
         message = f"`{name}` cannot take {show(Tuple(tuple(types)))}"
-        hint = _remedy(*types) or f"it takes {takes}"
-        if name == "+" and any(fits(type, STRING) for type in types):
+        hint = remedy(*types) or f"it takes {takes}"
+        if name in ("sort", "min", "max") and types and fits(types[0], List(ANY_MAP)):
+            hint = "order them by a key: `[x for _, x in sort([(x.key, x) for x in xs])]`"
+        elif isinstance(expr, tree.Call) and types:
+            first, rest = expr.arguments[0], types[1:]
+            if way := as_list(first, types[0], lambda t: any(m.takes(t, *rest) for m in meanings)):
+                return self._mismatch(message, first.span, way)
+        elif name == "+" and any(fits(type, STRING) for type in types):
             hint += '\nan f-string puts any value in a text: `f"a {b}"`'
         return self._mismatch(message, expr.span, hint)
 
     def _membership(self, expr: tree.Binary, scope: Scope) -> Outcomes:
         part, whole = self.term(expr.left, scope), self.term(expr.right, scope)
         self._apply(expr, "in", OPERATORS["in"], [part, whole])
-        if fits(whole, ANY_LIST) and self._comparable(
-            part, item_type(whole), expr.span, expr.left, expr.right
-        ):
-            return Outcomes(where_is(scope, expr.left, item_type(whole)), scope)
-        return Outcomes(scope, scope)
+        if isinstance(part, Text) and fits(whole, ANY_MAP):
+            return Outcomes(*(where_has(scope, expr.right, part.value, b) for b in (True, False)))
+        item = item_type(whole) if fits(whole, ANY_LIST) else NEVER
+        if not self._comparable(part, item, expr.span, expr.left, expr.right):
+            return Outcomes(scope, scope)
+        listed = expr.right.items if isinstance(expr.right, tree.ListExpr) else ()
+        sure = [t for t in map(self._typing.types.get, listed) if t is UNIT or isinstance(t, Text)]
+        return Outcomes(
+            where_is(scope, expr.left, item), where_is_not(scope, expr.left, union(sure))
+        )
 
     def _equality(self, expr: tree.Binary, scope: Scope) -> Outcomes:
         left = (self._or_null if _is_null(expr.right) else self.term)(expr.left, scope)
@@ -404,7 +424,7 @@ class Inference:
 
     def _is(self, expr: TypeTest, scope: Scope) -> Outcomes:
         # Of a field that only some alternatives have, `a.b is T` asks `a is {b: T}`.
-        # Not if T has null: whether a missing field passes would be anyone's guess.
+        # Not if T has null, which a missing field reads as.
         subject, type = expr.operand, expr.tested
         while (
             type is not NEVER and not fits(UNIT, type) and (owner := partial_owner(scope, subject))
@@ -412,7 +432,7 @@ class Inference:
             self._typing.types[subject] = type_at(scope, subject)
             subject, name = owner
             type = Record((Field(name, type),))
-        operand = self.term(subject, scope)
+        operand = (self._or_null if type is UNIT else self.term)(subject, scope)
         opaque = [*variables(type), *(s for s in shapes(operand) if isinstance(s, Variable))]
         if opaque:
             message = f"`is` cannot test the type parameter `{min(v.name for v in opaque)}`"
@@ -442,7 +462,7 @@ class Inference:
 
     def _expect(self, found: Type, wanted: Type, rule: str, span: Span) -> bool:
         if not fits(found, wanted):
-            self._mismatch(f"{rule}, but this is {show(found)}", span, _remedy(found))
+            self._mismatch(f"{rule}, but this is {show(found)}", span, remedy(found))
         return fits(found, wanted)
 
     def _mismatch(self, message: str, span: Span, hint: str = "") -> Type:
@@ -458,23 +478,10 @@ def _strict(type: Type, needs: Sequence[Type]) -> Type:
     return NEVER if NEVER in needs else type
 
 
+def _is_default(expr: tree.Expr) -> bool:
+    is_bool = isinstance(expr, tree.Literal) and isinstance(expr.value, bool)
+    return isinstance(expr, _WRITTEN_OUT) and not (is_bool or isinstance(expr, Named))
+
+
 def _is_null(expr: tree.Expr) -> bool:
     return type(expr) is tree.Literal and expr.value is None
-
-
-def _as_test(expr: tree.Expr, type: Type) -> str:
-    """A hint for a value that other languages would take as true or false."""
-    for kind, empty in (BOOL, "false"), (STRING, '""'), (NUMBER, "0"), (ANY_LIST, "[]"):
-        if fits(without(type, UNIT), kind) and not isinstance(expr, tree.If):
-            text = expr.span.text + f" ?? {empty}" * fits(UNIT, type)
-            return write(text if kind is BOOL else f"{text} != {empty}")
-    is_nullable = UNIT in options(type) and not isinstance(expr, tree.If)
-    return write(f"{expr.span.text} != null") if is_nullable else _remedy(type)
-
-
-def _remedy(*types: Type) -> str:
-    if JSON in types:
-        return "narrow a json value first, with a test such as `e is int`"
-    if any(UNIT in options(type) and type is not UNIT for type in types):
-        return "the value may be null: give it a default with `??`"
-    return next(filter(None, map(map_hint, types)), "")

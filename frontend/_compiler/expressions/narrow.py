@@ -26,6 +26,7 @@ from kernel._types import (
     options,
     shapes,
     union,
+    unwrapped,
 )
 
 from ..syntax import tree
@@ -58,6 +59,16 @@ def where_is(scope: Scope, expr: tree.Expr, type: Type) -> Scope:
 
 def where_is_not(scope: Scope, expr: tree.Expr, type: Type) -> Scope:
     return _narrow(scope, expr, lambda known: without(known, type))
+
+
+def where_has(scope: Scope, expr: tree.Expr, name: str, has: bool) -> Scope:
+    """The scope, given whether the record that `expr` reads has the key `name`."""
+
+    def is_possible(option: Type) -> bool:
+        field = fields_of(shape := unwrapped(option)).get(name)
+        return bool(field or not is_closed(shape)) if has else not field or field.optional
+
+    return _narrow(scope, expr, lambda known: union(filter(is_possible, options(known))))
 
 
 def without(type: Type, excluded: Type) -> Type:

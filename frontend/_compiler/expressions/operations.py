@@ -33,6 +33,7 @@ from kernel._types import (
     Tuple,
     Type,
     Variable,
+    fits,
     memoised,
     normal_number,
     options,
@@ -72,6 +73,9 @@ class Overload:
     parameters: tuple[Type, ...]
     result: Type | Callable[[Sequence[Type]], Type]
     action: _Action
+
+    def takes(self, *types: Type) -> bool:
+        return len(types) == len(self.parameters) and all(map(fits, types, self.parameters))
 
     def type(self, arguments: Sequence[Type]) -> Type:
         return self.result(arguments) if callable(self.result) else self.result

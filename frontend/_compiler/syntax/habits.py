@@ -47,6 +47,7 @@ _FUNCTIONS = _table(
         "str/1 String/1 toString/1": 'f"{{ {0} }}"',
         "floor/1": "round(({0}) - ({0}) % 1)",
         "ceil/1": "round(({0}) + -({0}) % 1)",
+        "isinstance/2": "({0} is {1})",
         "list/1": "{0}",
         "items/1 entries/1": "zip(keys({0}), values({0}))",
         "get/2 at/2": "{0}[{1}]",
@@ -70,13 +71,15 @@ def as_type(name: str, parts: Sequence[str] = ()) -> str:
     return _filled(_TYPES, name, [*map(as_type, parts)]) or name
 
 
-def as_function(name: str, arguments: Sequence[str], *, is_method: bool = False) -> str:
+def as_function(name: str, arguments: Sequence[str], *, is_method: bool, is_known: bool) -> str:
     """A hint for a call, or "". The first argument of a method is its owner."""
+    if name in ("int", "float", "Number", "parseInt", "parseFloat"):
+        return "`round` makes an int of a number; a text becomes one only as a cell of a table"
     if is_method and arguments[0] in _LIBRARIES:
         arguments = arguments[1:]
     elif is_method and name == "join" and arguments[0].startswith('"'):
         arguments = arguments[::-1]
-    plain = f"{name}({', '.join(arguments)})" * is_method
+    plain = f"{name}({', '.join(arguments)})" * is_known
     code = _filled(_FUNCTIONS, name, arguments) or plain
     return code and write(code)
 

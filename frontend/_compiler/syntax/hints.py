@@ -78,6 +78,10 @@ def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme
         return "a record type is declared as `type Name = { field: string }`"
     if token in COMPARISONS and "and" in expected:
         return "comparisons do not chain: join them with `and`"
+    if token == "for":
+        return "a comprehension makes a list, and stands in square brackets"
+    if token == last == "/":
+        return "to divide and round down: `round((a - a % b) / b)`; a comment starts with `#`"
     if token.startswith("/") and "an operator" not in expected:
         return "a comment starts with `#`"
     if token == "=" and ":" in expected:

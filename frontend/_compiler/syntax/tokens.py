@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from ..diagnostics import CompileError, Source, Span, error
+from .habits import write
 
 STAGES = ("map", "filter", "initial", "buffer", "each", "race", "with", "try")
 BARE_STAGES = ("id", "copy", "discard", "merge", "barrier")
@@ -48,6 +49,7 @@ _UNCLOSED = {
     '"""': ("string", 'end it with `"""`'),
     '"': ("string", 'end it with `"` on this line, or use `"""` for several lines'),
 }
+_SINGLE_QUOTED = re.compile(r"""'([^'"\\\n]{0,200})'""")
 _STRAY = {
     **dict.fromkeys("'\u2018\u2019\u201c\u201d", 'a string goes between plain double quotes: "'),
     "\\": "a backslash stands only in a string; in the `{...}` of an f-string, quotes need none",
@@ -116,4 +118,7 @@ def _stray(word: Span) -> CompileError:
     at, sign = next((i, c) for i, c in enumerate(word.text) if not f"_{c}".isidentifier())
     span = Span(word.source, word.start + at, word.start + at + 1)
     message = f"unexpected character `{sign}` (U+{ord(sign):04X})"
+    if quoted := _SINGLE_QUOTED.match(span.source.text, span.start):
+        span = Span(span.source, *quoted.span())
+        return error("syntax", message, span, write(f'"{quoted[1]}"'))
     return error("syntax", message, span, _STRAY.get(sign, ""))

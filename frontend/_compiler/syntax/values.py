@@ -264,7 +264,7 @@ class Values(Cursor):
                 target = self.call(tree.joined([tree.Name(target.span, target.name), field]))
             else:
                 texts = [each.span.text for each in (target, *self.call(field).arguments)]
-                hint = as_function(field.text, texts, is_method=True)
+                hint = as_function(field.text, texts, is_method=True, is_known=True)
                 self.refuse(
                     error("syntax", "a value has no methods", self.since(target.span), hint)
                 )

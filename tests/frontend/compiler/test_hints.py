@@ -14,6 +14,14 @@ INPUT = """{
 }"""
 EXPRESSIONS = [
     *habits.WORDS,
+    *['note or "x"', 's || "x"', "xs or [1]", "s == 'a'", "isinstance(note, str)", "len(m)"],
+    *[
+        "[c for c in s]",
+        "[k for k in m]",
+        "enumerate(s)",
+        'join(xs, ",")',
+        "sum(i > 0 for i in xs)",
+    ],
     *[
         "n if ok else 0",
         "ok ? n : 0",
@@ -90,6 +98,8 @@ def body(chains):
         ("let main : !({ a: int } | { b: int }) -> !json = map(if § then a else 0)", "true"),
         ("let main : !json -> !json = map(if § then a else 0)", "true"),
         ("let main : !{ b: int } -> !json = map(§)", '"a" + b'),
+        ("let main : !{ a: int, b: int } -> !json = map(§)", "a // b"),
+        ("let main : !{ xs: [{ key: int }] } -> !json = map(§)", "sort(xs)"),
         ("let main : !§ -> !json = id", "{[int]: T}"),
         (
             body("let a : !int -> !int = id let b : !int -> !int = id input ; § ; merge ; output"),

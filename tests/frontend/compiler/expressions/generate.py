@@ -29,7 +29,7 @@ TESTS = [
     *(f"{{0}} {symbol} {{1}}" for symbol in ["=", "!=", "<", "<=", ">", ">=", "and", "or"]),
     *["not {0}", "contains({0}, {1})", "{path} is {type}", "{path} = {1}", "{path} != null"],
     *['matches({0}, "x+")', "{0} = limit", "{path} in {0}", "{0} not in {1}", "{path} = null"],
-    *["{path} in [{0}, {1}]", "starts_with({0}, {1})", "ends_with({0}, {1})"],
+    *["{path} in [{0}, {1}]", '"a" in {path}', "starts_with({0}, {1})", "ends_with({0}, {1})"],
     *["{path} is {type} and {0} = {path}", "not {path} is {type} or {path} = {0}"],
 ]
 FORMS = [

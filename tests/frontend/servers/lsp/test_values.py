@@ -7,7 +7,8 @@ import pytest
 SOURCE = """type State = { plan: [string], turn: int }
 type Dated = { ...State, due: date }
 let next : !Dated -> !Dated = map({ ..., turn: turn + 1, plan: plan[turn:] })
-let main : !Dated -> !json = next ; map([(i, step) for i, step in enumerate(plan) if due not in plan])
+let main : !Dated -> !json =
+  next ; map([(i, step) for i, step in enumerate(plan) if due not in plan])
 """
 
 
