@@ -283,6 +283,9 @@ class Question:
     prompt: str
     type: Type = STRING
     about: tuple[Json] | tuple[()] = ()
+    is_approval: bool = attrs.field(
+        default=False, kw_only=True
+    )  # of a tool's call, with that input
 
 
 @attrs.frozen

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 from kernel._steps import END, Move, States, Steps
-from kernel._types import Json, Type
+from kernel._types import Condition, Json, Type
 from kernel.policies import Bounded, Latest, Linear, Newest, Policy, SingleSlot, SwapOne
 
 from .diagnostics import Diagnostic, Span
@@ -117,9 +117,10 @@ class PythonTool:
 
 @attrs.frozen(eq=False, repr=False)
 class Agent:
-    settings: Mapping[str, Json]  # as written, but for `tools` and `message`
+    settings: Mapping[str, Json]  # as written, but for `tools`, `message` and `ensure`
     tools: tuple[Tool | PythonTool, ...]
     message: Map | None = None
+    ensure: Condition | None = None  # on a record of `input` and `output`
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -96,7 +96,7 @@ def bound_for_output(
         match stage := node.stage:
             case ir.Pass() | ir.Buffer(policy="bounded" | "single" | "linear"):
                 pending += before[node]
-            case ir.Agent() if unconditioned(node.outputs["out"]) is node.outputs["out"]:
+            case ir.Agent(ensure=None) if unconditioned(node.outputs["out"]) is node.outputs["out"]:
                 yield node.path, node.outputs["out"] is STRING
             case ir.Each() if in_try:
                 pass

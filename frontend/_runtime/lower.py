@@ -37,6 +37,8 @@ from .signatures import is_async, with_call
 
 Override: TypeAlias = Callable[[ir.Node], Stage | None]
 
+_ENSURE = "With what you are given as `input`, and your answer as `output`, this must hold: {}"
+
 
 @attrs.frozen(eq=False, repr=False)
 class Lowered:
@@ -186,7 +188,9 @@ class _Lowering:
             self.models.add(model)
         message = agent.message.function if agent.message else None
         fields = _fields(Settings, given, "model")
-        settings = Settings(model, node.outputs["out"], message=message, **fields)
+        settings = Settings(
+            model, node.outputs["out"], message=message, ensure=agent.ensure, **fields
+        )
         repeatable = set(given.get("repeatable", ()))
         tools = [
             self._tool(node, tool, bool(repeatable & _names(tool)))
@@ -202,7 +206,10 @@ class _Lowering:
         )
         self.servers.update(() if is_bound else servers)
         function = None if stand_in is None else self._function(stand_in, settings.output)
-        return ModelNode(settings, given.get("max_messages"), function, tuple(tools), servers)
+        calls = {tool.call: tool.name for tool in agent.tools if isinstance(tool, ir.PythonTool)}
+        approve = frozenset(calls.get(name, name) for name in given.get("approve", ()))
+        most = given.get("max_messages")
+        return ModelNode(settings, most, function, tuple(tools), servers, approve)
 
     def _tool(self, node: ir.Node, tool: ir.Tool | ir.PythonTool, repeatable: bool) -> AnyTool:
         if isinstance(tool, ir.PythonTool):
@@ -244,6 +251,7 @@ class _Lowering:
         # The run's model and endpoint are defaults only for agents of the run's provider.
         defaults = run.provider in (None, provider)
         prompts = [self._prompt(node, name) for name in given.get("prompts", ())]
+        prompts += [_ENSURE.format(agent.ensure.explained)] if agent.ensure else []
         endpoint, client = run.endpoint if defaults else None, None
         if call := given.get("client"):
             find = self.find_tool or (lambda *_: _not_imported)

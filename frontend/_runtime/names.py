@@ -114,6 +114,8 @@ def _speakers(graph: ir.Graph, prefix: str) -> Iterator[str]:
             continue
         if stage.settings.get("operator"):
             yield from ("ask_operator", f"{path}/ask_operator")
+        if stage.settings.get("approve"):
+            yield from ("approve", f"{path}/approve")
         for tool in stage.tools:
             if isinstance(tool, ir.Tool) and tool.process is not None:
                 yield from _speakers(tool.process, f"{path}/{tool.name}/")

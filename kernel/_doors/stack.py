@@ -144,8 +144,10 @@ class Outside(Door):
                 return random_reply(site, request, self._seed)
             case ModelCall():
                 return self._providers.call(request, site)
-            # A script must answer for each `human`, and may answer for `ask_operator`.
-            case Question() if script is not None and (request.about or script.key(site)):
+            # A script must answer for each `human`, and may answer what an agent asks.
+            case Question() if script is not None and (
+                (request.about and not request.is_approval) or script.key(site)
+            ):
                 return script.answer(site, request)
             case Question():
                 return ask_at_terminal(site, request)

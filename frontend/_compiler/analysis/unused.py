@@ -82,9 +82,12 @@ def unread_fields(main: ir.Graph, flows: Mapping[ir.Graph, Flow]) -> Iterator[Di
 
 def _made_by(node: ir.Node) -> dict[str, Span]:
     match node.stage:
-        case ir.Agent():
+        case ir.Agent(ensure=ensure):
+            parts = tree.inside(ensure.syntax if ensure else ())
+            tested = {part.field.text for part in parts if isinstance(part, tree.Access)}
             records = [shape for shape in shapes(node.outputs["out"]) if isinstance(shape, Record)]
-            return {field.name: node.span for record in records for field in record.fields}
+            names = (field.name for record in records for field in record.fields)
+            return {name: node.span for name in names if name not in tested}
         case ir.Map(expression=tree.RecordExpr(entries=entries)):
             return {e.name.text: e.name.span for e in entries if isinstance(e, tree.Entry)}
         case ir.With(field=field):

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-
-from kernel._types import NEVER, Type, holds_files, preview, projection
+from kernel._types import NEVER, Type, holds_files, projection
 
 from .. import ir as ir
-from ..diagnostics import Span, error
-from ..expressions import compile_map
 from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN
 from ..syntax import tree
+from .agents import check_agent, check_tool
 from .ends import refuse_unknown_controls
-from .generics import expect_signature, find_process, use
-from .scope import Definition, Ports, refuse_unless_closed, standalone
-from .settings import CALL, read_settings
+from .generics import expect_signature, use
+from .scope import Definition, Ports, refuse_unless_closed
+from .settings import read_settings
 from .stages import add_stage
-from .template import End, GraphOf, Instance, Leaf, Recipe, Template
+from .template import End, Instance, Leaf, Recipe, Template
 from .types import distinct
 from .wiring import wire, wire_chain
 
@@ -39,7 +36,7 @@ def check_body(definition: Definition) -> tuple[Template, list[Definition]]:
         assert isinstance(body, tree.Element)
         wire_chain(definition, body, template)
     elif definition.word == "tool":
-        _tool(definition, template)
+        check_tool(definition, body.span, template)
     elif isinstance(body, tree.Configured):
         _configured(definition, body, template)
     elif isinstance(body, tree.Protocol):
@@ -120,7 +117,7 @@ def _configured(definition: Definition, body: tree.Configured, template: Templat
     inputs, outputs = _known(definition.inputs), _known(definition.outputs)
     recipe: Recipe
     if body.word == "agent":
-        recipe = _agent(definition, settings, template)
+        recipe = check_agent(definition, settings, template)
         if holds_files(outputs.get("out", NEVER)):
             hint = "keep the file beside the reply with `with(field: agent)`"
             report.error("config", "a model cannot give a `file`", let.outputs.span, hint)
@@ -132,82 +129,13 @@ def _configured(definition: Definition, body: tree.Configured, template: Templat
     elif body.word == "human":
         recipe = ir.Human(settings.get("prompt", ""))
     else:
-        if all(entry.name.text == "repeatable" for entry in body.settings):
+        if all(entry.name.text in ("repeatable", "description") for entry in body.settings):
             hint = 'write `python { call: "module:function" }`'
             report.error("config", "`python` needs the setting `call`", body.span, hint)
         recipe = ir.Python(settings.get("call", ""), settings.get("repeatable", False))
     leaf = template.add(recipe, definition.name, "", let.name.span, inputs, outputs)
     template.ports |= {port: End(leaf, port) for port in inputs}
     _declare_outputs(definition, leaf, {**definition.outputs, **definition.side_outputs}, template)
-
-
-def _agent(definition: Definition, settings: Mapping[str, object], template: Template) -> Recipe:
-    scope, listed = definition.scope, definition.setting("tools")
-    if listed and not isinstance(listed, tree.ListExpr):
-        message = "`tools` must be a list of names"
-        scope.report.error("config", message, listed.span, "write `tools: [search, add]`")
-    names = []
-    tools: list[ir.PythonTool | Callable[[GraphOf], ir.Tool]] = []
-    for item in listed.items if isinstance(listed, tree.ListExpr) else ():
-        with scope.report.catching():
-            if isinstance(item, tree.Literal) and isinstance(item.value, str):
-                tools.append(_python_tool(item.value, item.span))
-                continue
-            tool = scope.find(item, "tool")
-            if tool.word != "tool":
-                hint = f"wrap it: `let name : A -> B = tool {{ process: {tool.name} }}`"
-                raise error("config", f"`{tool.name}` is not a tool", item.span, hint)
-            names.append(tree.Name(item.span, tool.name))
-            tools.append(_tool(tool, template))
-    distinct(names, "tool", scope.report)
-    functions = [tool for tool in tools if isinstance(tool, ir.PythonTool)]
-    known = [name.text for name in names] + [n for f in functions for n in (f.name, f.call)]
-    repeatable, written = settings.get("repeatable"), definition.setting("repeatable")
-    if written and isinstance(repeatable, list) and not settings.get("mcp"):  # a run lists those
-        for name in repeatable:
-            if name not in known:
-                message = f"`repeatable` names {preview(name)}, which is not in `tools`"
-                hint = scope.report.suggest(name, known)
-                scope.report.error("config", message, written.span, hint)
-    worded = None
-    if wording := definition.setting("message"):
-        with scope.report.catching():
-            given = definition.inputs.get("in") or NEVER
-            typed = compile_map(wording, given, scope.types.context)
-            worded = ir.Map(typed.expression, typed.function)
-    return lambda graph: ir.Agent(
-        settings, tuple(tool(graph) if callable(tool) else tool for tool in tools), worded
-    )
-
-
-def _python_tool(call: str, span: Span) -> ir.PythonTool:
-    if not CALL.accepts(call):
-        hint = "a tool that is declared with `let` is named without quotes"
-        raise error("config", f"a Python tool is {CALL.description}", span, hint)
-    return ir.PythonTool(call, span)
-
-
-def _tool(tool: Definition, template: Template) -> Callable[[GraphOf], ir.Tool]:
-    """Checked again for each agent that holds it; equal errors are reported once."""
-    assert isinstance(tool.let.body, tree.Configured)
-    report, takes, gives = tool.scope.report, tool.inputs["in"], tool.outputs["out"]
-    description = read_settings(tool.let.body, tool.scope).get("description", "")
-    process = None
-    if named := tool.setting("process"):
-        with report.catching():
-            process = find_process(named, tool.scope, [takes], [gives])
-            template.uses.append((process, named.span))
-            wanted, found = standalone(process, named.span)
-            report.expect(takes, wanted, f"the input of `{process.name}`", named.span)
-            report.expect(found, gives, f"the result of `{tool.name}`", named.span)
-    return lambda graph: ir.Tool(
-        tool.name,
-        description,
-        takes or NEVER,
-        gives or NEVER,
-        graph(process, gives) if process else None,
-        tool.let.name.span,
-    )
 
 
 def _known(ports: Ports) -> dict[str, Type]:

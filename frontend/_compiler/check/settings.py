@@ -68,6 +68,7 @@ POSITIVE = _whole(1)
 CALL = Kind('a string of the form "module:function"', _is_call)
 _STRING = Kind("a string", lambda value: isinstance(value, str), type=STRING)
 _VARIABLE = 'the name of an environment variable, such as "MY_KEY"'
+_TOOL_NAMES = Kind('a list of the names of tools, such as ["search"]', _is_strings)
 _BOOL = Kind("`true` or `false`", lambda value: isinstance(value, bool), type=BOOL)
 
 # None marks a setting that is no constant: it holds names, or an expression over the input.
@@ -98,6 +99,7 @@ SETTINGS: dict[str, dict[str, Kind | None]] = {
         "max_history": _whole(0),
         "max_messages": _whole(0),
         "message": None,
+        "ensure": None,
         "tools": None,
         "mcp": Kind(
             'a list of {command: "...", args: [...], env: ["NAME"]} '
@@ -108,13 +110,24 @@ SETTINGS: dict[str, dict[str, Kind | None]] = {
         "max_tool_calls": _whole(0),
         "parallel_tools": _BOOL,
         "tool_choice": _STRING,
-        "repeatable": Kind('a list of the names of tools, such as ["search"]', _is_strings),
+        "repeatable": _TOOL_NAMES,
+        "approve": _TOOL_NAMES,
+        "description": _STRING,
         "operator": _BOOL,
         "timeout": Kind("seconds, more than 0", lambda value: _is_number(value) and value > 0),
     },
-    "python": {"call": CALL, "repeatable": _BOOL},
-    "human": {"prompt": _STRING},
+    "python": {"call": CALL, "repeatable": _BOOL, "description": _STRING},
+    "human": {"prompt": _STRING, "description": _STRING},
     "tool": {"process": None, "description": _STRING},
+}
+
+
+# What other libraries call them.
+_HABITS = {
+    **dict.fromkeys(["system", "system_prompt", "instructions"], "prompt"),
+    **dict.fromkeys(["needs_approval", "requires_approval", "interrupt_on"], "approve"),
+    **dict.fromkeys(["validate", "validator", "where"], "ensure"),
+    **dict.fromkeys(["function", "fn"], "call"),
 }
 
 
@@ -126,7 +139,8 @@ def read_settings(body: tree.Configured, scope: Scope) -> dict[str, Json]:
     for entry in body.settings:
         key = entry.name.text
         if key not in kinds:
-            hint = report.suggest(key, kinds) or f"its settings are {listing(kinds)}"
+            habit = _HABITS.get(key) in kinds and f"did you mean `{_HABITS[key]}`?"
+            hint = habit or report.suggest(key, kinds) or f"its settings are {listing(kinds)}"
             report.error("config", f"`{body.word}` has no setting `{key}`", entry.name.span, hint)
         elif kind := kinds[key]:
             with report.catching():
@@ -143,6 +157,8 @@ def read_value(key: str, syntax: tree.Expr, kind: Kind, scope: Scope) -> Json:
         hint = cause.message
         if cause.code == "unknown-name" and isinstance(syntax, tree.Variable | tree.ListExpr):
             hint = "text goes between double quotes"
+            if syntax.span.text in ("True", "False"):
+                hint = f"write `{syntax.span.text.lower()}`"
         elif cause.code == "unknown-name" and key == "prompt":
             hint += "\na prompt is the same for every input; `message` can name the input's fields"
         raise error("config", message, cause.span, hint) from None

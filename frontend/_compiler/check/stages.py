@@ -8,6 +8,7 @@ from typing import TypeAlias
 import attrs
 
 from kernel._types import (
+    JSON,
     NEVER,
     STRING,
     Field,
@@ -50,7 +51,7 @@ _USAGE = {
     "buffer": "one of `bounded: 8`, `newest: 8`, `latest: e`, `single`, `swap` and `linear`",
     "each": "`each(p)` or `each(p, jobs: 8)`",
     "race": "`race(p, q)`, with processes",
-    "with": "`with(field: p)`",
+    "with": "`with(field: p)`, once for each field",
     "try": "`try(p)`",
 }
 
@@ -112,10 +113,17 @@ class _Site:
     ) -> tuple[Definition, Type]:
         """A private instance, and its output. `wrap` makes this stage's input from its input."""
         given = infer([(wrap(_ITEM), self.given)]).get(_ITEM, NEVER)
+        match syntax:
+            case tree.Variable(name=name) if name not in self.scope.names and any(
+                isinstance(shape, Record) and name in shape.by_name() for shape in shapes(given)
+            ):
+                message = f"`{name}` is a field, and not a process"
+                raise error("unknown-name", message, syntax.span, f"write `map({name})`")
         process = find_process(syntax, self.scope, [given])
         self.template.uses.append((process, syntax.span))
         takes, gives = standalone(process, syntax.span)
         what = f"the input of `{self.syntax.span.text}`"
+        takes = JSON if process.is_anonymous else takes  # it takes whatever it is given
         self.scope.report.expect(self.given, takes and wrap(takes), what, syntax.span)
         return process, gives or NEVER
 
@@ -151,7 +159,14 @@ def _barrier(site: _Site) -> ir.Barrier:
 
 def _map(site: _Site) -> _Typed:
     (expression,) = site.arguments(None)
-    typed = compile_map(expression, site.given, site.scope.types.context)
+    try:
+        typed = compile_map(expression, site.given, site.scope.types.context)
+    except CompileError:
+        if (name := expression.span.text) not in site.scope.names:
+            raise
+        hint = f"to run it on each item of a list, write `each({name})`"
+        message = f"`{name}` is a process, and not a value"
+        raise error("unknown-name", message, expression.span, hint) from None
     return ir.Map(typed.expression, site.function(typed)), typed.type
 
 

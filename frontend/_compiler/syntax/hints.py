@@ -18,6 +18,17 @@ _PHRASES = {  # in the order of a message, each with the words that it covers
     "a name": (),
     "a string": (),
 }
+_DECLARATIONS = {  # by the word of another language
+    **dict.fromkeys(["class", "interface"], "type Name = { field: string }"),
+    **dict.fromkeys(["def", "function", "async", "export"], "let name : !A -> !B = ..."),
+    **dict.fromkeys(["import", "from"], "use name"),
+}
+_SHAPES = {
+    **dict.fromkeys(["agent", "human"], ' { prompt: "..." }'),
+    "python": ' { call: "module:function" }',
+    "tool": " { process: name }",
+    "plumb": "(input, output) { input ; output }",
+}
 _LOCAL = r"\b(const|protocol) +\w+ *$"
 
 
@@ -48,20 +59,15 @@ def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme
     if "as" in expected:
         return "a dot follows each step, and a protocol ends with `. loop` or `. end`"
     if token == "," and {"⊗", ";"} <= expected and unclosed[-1].before:
-        return "the arguments of a process touch its name, as in `name(a, b)`"
+        return "a tensor is written `(a ⊗ b)`, and arguments touch their name: `name(a, b)`"
     if token in (";", "⊗", "@") and "an operator" in expected and _is_in_a_use(unclosed):
         return "a `(` that touches a name holds arguments: put a space before it for a new chain"
-    if (last in BODIES and token == "{") or (last == "}" and token == ";" and not unclosed):
-        word = last if token == "{" else "agent"
-        return f"in a chain it needs a name: declare `let name : !A -> !B = {word} {{ ... }}`"
-    if token in ("|", "->", "→", ">") and ";" in expected:
-        return "a chain is written `a ; b`"
+    if hint := _in_a_declaration(token, last, expected, unclosed):
+        return hint
     if last in STAGES and last.type == "KEYWORD":
         return f"`{last}` is a stage, and is written `{last}(...)`"
     if last == ";":
         return "`;` goes between two elements; a chain needs nothing at its end"
-    if token in ("⊗", "*") and "spawn" in expected:
-        return "a tensor goes in parentheses: `(a ⊗ b)`"
     if token in (".", "/") and "use" in expected and last.type == "NAME" and not unclosed:
         return 'a path goes between quotes: `use "lib/name.plumb"`'
     if token == "&" and {"and", "an operator"} & expected:
@@ -93,6 +99,34 @@ def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme
         return f"the `{bracket}` on line {bracket.span.line} has no `{closer}` yet"
     words = [word for each in sorted(expected) for word in _PHRASES.get(each, [each])]
     return did_you_mean(token, filter(str.isidentifier, words)) if token.type == "NAME" else ""
+
+
+def _in_a_declaration(
+    token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme]
+) -> str:
+    after = token.span.source.text[token.span.end :].partition("\n")[0].partition("#")[0].strip()
+    if "use" in expected and token in _DECLARATIONS:
+        return f"write `{_DECLARATIONS[token]}`"
+    if token == ";" and "use" in expected and not after:
+        return "a declaration needs no `;` at its end"
+    if (last in BODIES and token == "{") or (last == "}" and token == ";" and "use" in expected):
+        word = last if token == "{" else "agent"
+        return f"in a chain it needs a name: declare `let name : !A -> !B = {word} {{ ... }}`"
+    if last in _SHAPES and last.type == "KEYWORD":
+        return f"write `{last}{_SHAPES[last]}`"
+    if token == "{" and "plumb" in expected:
+        return f"write `plumb{_SHAPES['plumb']}`"
+    if token == "=" and "->" in expected:
+        return "a signature is written `!A -> !B`"
+    if token in ("⊗", "*") and ";" in expected:
+        return "a tensor goes in parentheses: `(a ⊗ b)`"
+    if token in ("|", "->", "→", ">", ",") and ";" in expected:
+        return "a chain is written `a ; b`"
+    if token == "." and "a stage" in expected and after[:1].isalpha() and last != ";":
+        return "to take a field, write `map(.field)`"
+    if {",", "}"} <= expected and re.match(r"\w+\??:" if token == ";" else r"\??:", after):
+        return "a comma goes between two fields or settings"
+    return ""
 
 
 def _is_in_a_use(unclosed: list[Lexeme]) -> bool:

@@ -237,6 +237,8 @@ class _Walk:
                 yield from self._process([_words(syntax.span)[0], syntax.field], tuple)
             case tree.Call():
                 yield from self._use(syntax)
+            case tree.Access(target=target) if _words(target.span)[0].text in self.scope.names:
+                yield from chain(self._argument(target), [self._read(syntax.field)])
             case tree.ListExpr():
                 yield from chain.from_iterable(map(self._argument, syntax.items))
             case tree.Stage() | tree.Chain() | tree.Tensor() | tree.Reference():

@@ -39,6 +39,7 @@ _MOST = 2000  # characters of source
 _UNKNOWN = "?"  # a type that has an error
 _NOT_CONSTANTS = {
     "message": "an expression over the input",
+    "ensure": "a condition over `input` and `output`",
     "tools": "a list of tools",
     "process": "the name of a process",
 }

@@ -11,6 +11,7 @@ import attrs
 from ..._queue import Queue
 from ..._types import Json
 from ...door import Server, TurnWork
+from ...errors import RunError
 from ...net import Entry, Function, Host, Origin, Queued, Sends, Stepper, plan_of
 from ...stm import Tx
 from ._memory import read_memory, write_memory
@@ -36,6 +37,7 @@ class ModelNode(Queued):
     stand_in: Function | None = None
     tools: tuple[AnyTool, ...] = ()
     servers: tuple[Server, ...] = ()
+    approve: frozenset[str] = frozenset()  # the tools that the operator is asked about
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -72,6 +74,8 @@ class ModelNode(Queued):
 
     def _stepper(self, host: Host) -> Stepper:
         answer: _Answer = self._ask_model if self.stand_in is None else self.stand_in._stepper(host)
+        if self.stand_in is not None and self.settings.ensure is not None:
+            answer = partial(self._ensured, answer)
         if host.context.events.follows(TurnWork):
             answer = partial(in_view, answer, self.settings.output, self.stand_in is None)
         if "ctrl_in" in host.inbox or self.max_messages is not None:
@@ -93,12 +97,22 @@ class ModelNode(Queued):
             host.state = attrs.evolve(state, answered=state.answered + 1)
         return answer(host, value)
 
+    async def _ensured(self, answer: _Answer, host: Host, value: Json) -> Sends:
+        """A function cannot be asked again, so it fails."""
+        sends = await answer(host, value)
+        try:
+            self.settings.check(value, sends[0][1])
+        except ValueError as error:
+            raise RunError(f"{host}: its result does not fit: {error}", "invalid") from None
+        return sends
+
     async def _ask_model(self, host: Host, value: Json) -> Sends:
         state: ModelState = host.state
         if state.model.temperature is not None:
             refuse_temperature(host, state.model)
         if state.tools is None:  # listed once: a conversation's thinking is bound to its tools
-            tools = await list_tools(host, self.tools, self.servers, state.model.timeout)
+            timeout = state.model.timeout
+            tools = await list_tools(host, self.tools, self.servers, self.approve, timeout)
             host.state = attrs.evolve(state, tools=tools)
         return await take_turn(self.settings, host, value)
 

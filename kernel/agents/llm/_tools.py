@@ -12,7 +12,7 @@ import attrs
 
 from ..._doors import FunctionFailed
 from ..._providers import as_text
-from ..._types import STRING, Field, Json, Misfit, Record, Type, checker, preview
+from ..._types import BOOL, STRING, Field, Json, Misfit, Record, Type, checker, preview
 from ...door import (
     ListTools,
     Model,
@@ -75,11 +75,25 @@ class ServerTool:
     timeout: float
 
 
-AnyTool: TypeAlias = ProcessTool | FunctionTool | WiredTool | OperatorTool | ServerTool
+@attrs.frozen(eq=False, repr=False)
+class GuardedTool:
+    """One that runs only if the operator approves the call."""
+
+    spec: Tool
+    inner: AnyTool
+
+
+AnyTool: TypeAlias = (
+    ProcessTool | FunctionTool | WiredTool | OperatorTool | ServerTool | GuardedTool
+)
 
 
 async def list_tools(
-    host: Host, own: tuple[AnyTool, ...], servers: tuple[Server, ...], timeout: float
+    host: Host,
+    own: tuple[AnyTool, ...],
+    servers: tuple[Server, ...],
+    approve: frozenset[str],
+    timeout: float,
 ) -> dict[str, AnyTool]:
     tools = {tool.spec.name: tool for tool in own}
     caller = Caller(host.context, host.name, f"{host.path}/<mcp>")
@@ -91,9 +105,14 @@ async def list_tools(
                 name += "_"
             told = attrs.evolve(spec, name=name, repeatable=spec.repeatable or name in repeatable)
             tools[name] = ServerTool(told, server, spec.name, timeout)
-    if (unknown := repeatable - tools.keys()) and len(tools) > len(own):  # `explore` lists none
-        problem = f"`repeatable` names {preview(min(unknown))}, which is not one of its tools"
-        raise RunError(f"{host}: {problem}: they are {', '.join(tools)}")
+    for key, names in ("repeatable", repeatable), ("approve", approve):
+        if (unknown := names - tools.keys()) and len(tools) > len(own):  # `explore` lists none
+            problem = f"`{key}` names {preview(min(unknown))}, which is not one of its tools"
+            raise RunError(f"{host}: {problem}: they are {', '.join(tools)}")
+    for name, tool in tools.items():
+        # A server's tool is guarded under its own name too, if it had to take another.
+        if name in approve or (isinstance(tool, ServerTool) and tool.name in approve):
+            tools[name] = GuardedTool(tool.spec, tool)
     return tools
 
 
@@ -165,6 +184,10 @@ class _Serving:
             input = call.input if isinstance(spec, dict) else checker(spec)(call.input)
         except Misfit as misfit:
             return self._set(place, f"the arguments do not fit: {misfit}", True)
+        if isinstance(tool, GuardedTool):
+            if not await self._is_approved(call.name, input):
+                return self._set(place, "the operator refused this call, so it did not run", True)
+            tool = tool.inner
         # Also the id on the wires, where the model's own might meet another agent's.
         path = f"{host.path}/{tool.spec.name}"
         number = host.context.number(f"{path}[]")
@@ -187,6 +210,21 @@ class _Serving:
                     self._add_job(place, self._ask_operator, input["question"], number)
                 await self._ask("oitl_out", {"id": path, **input})
         return None
+
+    async def _is_approved(self, tool: str, input: Json) -> bool:
+        """Asked before any job of the reply starts, so a run that waits has none under way."""
+        host, path = self.host, f"{self.host.path}/approve"
+        caller = Caller(host.within(path, fresh=False), "approve", path)
+        question = Question(f"May {host.name} call {tool}?", BOOL, (input,), is_approval=True)
+        try:
+            answer = await caller.call(question, host.context.number(f"{path}[]"))
+            if not isinstance(answer, bool):
+                raise RunError(f"an approval is true or false, not {preview(answer)}", "invalid")
+        except RunError as error:
+            blame(host, error)
+            raise
+        host.trail += caller.trail
+        return answer
 
     async def _ask(self, port: str, request: Json) -> None:
         """Send a request. Earlier answers may fill a buffer on its way, so take those meanwhile."""

@@ -14,7 +14,7 @@ from ..._allowance import Allowances
 from ..._doors import open_door
 from ..._events import Trimmed, Voice
 from ..._providers import as_text, dumps, read_reply, refuses_temperature
-from ..._types import STRING, Json, Type, files_in, preview
+from ..._types import STRING, Condition, Json, Type, files_in, preview
 from ..._util import History
 from ...door import (
     Attached,
@@ -50,6 +50,11 @@ class Settings:
     max_history: int | None = None
     parallel_tools: bool = attrs.field(default=True, kw_only=True)
     message: Callable[[Json], Json] | None = None  # words each input for the model
+    ensure: Condition | None = attrs.field(default=None, kw_only=True)
+
+    def check(self, input: Json, output: Json) -> None:
+        if self.ensure and not self.ensure.holds({"input": input, "output": output}):
+            raise ValueError(f"it must meet the condition {self.ensure.explained}")
 
 
 @attrs.define(eq=False, repr=False)  # never mutated; a frozen class is slow to make
@@ -188,7 +193,7 @@ class _Turn:
                 sent += (await self._use(reply, tools, value),)
                 continue
             try:
-                output = read_reply(reply, settings.output)
+                settings.check(value, output := read_reply(reply, settings.output))
                 return output, reply, history.add(without_failures(sent) if retries else sent)
             except ValueError as error:
                 complaint = error

@@ -38,6 +38,18 @@ def test_a_modules_name_changes_in_every_file(app, marked):
     assert app.rename(at(marked), "new") == renamed
 
 
+def test_a_name_changes_inside_chains_that_stand_for_processes(editor):
+    source = """let o§ld : !int -> !{ n: int } = map({ n: . })
+let twice<T>(p: !T -> !T) : !T -> !T = p ; p
+let same : !int -> !json = old
+let look : int -> int = tool { process: old ; map(n) }
+let helper : !int -> !int = agent { tools: [old, look], ensure: output > input }
+let main : ![int] -> !json = each(twice(old ; map(n)) ; race(old.n, id)) ; each(try(old))
+"""
+    expected = swapped("old", "new", source.replace("§", ""))
+    assert editor.rename(source, "new") == {"app.plumb": expected}
+
+
 def test_a_constant_that_is_also_a_key_leaves_the_key(app):
     expected = changed("{ most, big", "{ least: most, big", swapped("least", "most", APP))
     assert app.rename(at("const le§ast"), "most") == {"app.plumb": expected}
