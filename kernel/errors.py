@@ -56,6 +56,10 @@ class Suspended(RunError):
     """
 
 
+class Fatal(Suspended):
+    """The run is set up wrongly, or its test has failed. No other failure or winner hides this."""
+
+
 class BudgetSpent(Suspended):
     """The run's budget has no room for another model call.
 

@@ -144,7 +144,7 @@ class _Lowering:
                 if (found := self.bound.get(node)) is None:
                     find = self.find_tool or Imports().find
                     found = find(call, self._folder(node), node.span.where)
-                return self._function(found, node.outputs["out"], repeatable)
+                return self._function(found, node.outputs["out"], repeatable, node in self.bound)
             case ir.Agent() as agent:
                 return self._agent(node, agent)
             case ir.Human(prompt=prompt):
@@ -161,7 +161,11 @@ class _Lowering:
                 return net.Try(self.network(process))
 
     def _function(
-        self, function: Callable[..., Any], output: Type, repeatable: bool = False
+        self,
+        function: Callable[..., Any],
+        output: Type,
+        repeatable: bool = False,
+        is_bound: bool = True,
     ) -> net.Function:
         return net.Function(
             function,
@@ -170,6 +174,7 @@ class _Lowering:
             _with_call=with_call(function),
             _is_async=is_async(function),
             _relay=self._relay,
+            _is_bound=is_bound,
         )
 
     @property

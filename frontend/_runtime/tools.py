@@ -145,6 +145,7 @@ def function_tool(
         _with_call=by_keyword(call, calls) if calls else None,
         _is_async=is_async(function),
         _relay=relay,
+        _is_bound=bound is not None,
     )
     return FunctionTool(spec, stage)
 

@@ -11,6 +11,7 @@ from .mcp import open_servers, variables_of
 from .output_file import open_output, refuse_to_replace
 from .python import (
     ArgumentsMisfit,
+    BoundCall,
     FunctionFailed,
     function_failed,
     is_failure,

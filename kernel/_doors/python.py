@@ -15,7 +15,7 @@ import trio
 from .._types import copied
 from .._util import in_own_thread, leaves, per_loop
 from ..door import FunctionCall
-from ..errors import RunError, Suspended
+from ..errors import Fatal, RunError
 
 _MOST_THREADS = 1000  # for the plain functions of all runs on one event loop
 
@@ -26,12 +26,22 @@ _MISSES_ITS_LOOP = {
 }
 
 
+class BoundCall(FunctionCall):
+    """A call of a function that the run's caller has put in the place of a part of the program."""
+
+    __slots__ = ()
+
+
 class FunctionFailed(RunError):
     """The user's function raised. Its exception is the `__cause__`."""
 
 
-class WrongLoop(Suspended):
+class WrongLoop(Fatal):
     """The user's function is written for the other event loop. No model or `try` can mend that."""
+
+
+class AssertionFailed(FunctionFailed, Fatal):
+    """A bound function's assertion. If `try` or a model got it, the test would pass."""
 
 
 class ArgumentsMisfit(Exception):
@@ -67,7 +77,7 @@ async def _call(request: FunctionCall) -> Any:
     except BaseException as error:
         if not is_failure(error):
             raise
-        raise function_failed(error, other_loop) from error
+        raise function_failed(error, other_loop, type(request) is BoundCall) from error
     try:
         return result if request.check is None else request.check(result)
     except ValueError as error:
@@ -107,9 +117,13 @@ def may_be_ctrl_c(error: BaseException) -> bool:
     )
 
 
-def function_failed(error: BaseException, other_loop: str | None) -> RunError:
+def function_failed(
+    error: BaseException, other_loop: str | None, is_bound: bool = False
+) -> RunError:
     """`other_loop` is the library that an async function did not run under."""
     message = f"{type(error).__name__}: {_text_of(error)}"
+    if is_bound and any(isinstance(leaf, AssertionError) for leaf in leaves(error)):
+        return AssertionFailed(message)
     if other_loop is not None and any(
         isinstance(leaf, RuntimeError | TypeError | AttributeError)
         and re.search(_MISSES_ITS_LOOP[other_loop], _text_of(leaf))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from random import Random
 from typing import Any, get_args
@@ -17,8 +17,8 @@ import attrs
 import trio
 
 from .._providers import as_text, dumps, prompt_size, split_thinking, with_value
-from .._types import JSON, STRING, Json, Type, checker, make_value, preview, read_json
-from ..door import ModelCall, Question, Reply, Site, ToolCall, Usage
+from .._types import JSON, STRING, Json, Misfit, Type, checker, make_value, preview, read_json
+from ..door import ModelCall, Question, Reply, Site, Tool, ToolCall, Usage
 from ..errors import Reason, RunError, SettingsError
 from .terminal import read_answer
 
@@ -47,6 +47,7 @@ class _Entry:
 class Script:
     content: dict[str, Json]  # the JSON source, from which `load` rebuilds the script
     _entries: dict[str, list[_Entry]]
+    _warned: set[str] = attrs.field(factory=set, init=False)
 
     @classmethod
     def load(cls, source: str | os.PathLike[str] | Mapping[str, Any] | Script) -> Script:
@@ -67,12 +68,14 @@ class Script:
             raise SettingsError(f"{label}: {error}") from None
 
     async def reply(self, site: Site, request: ModelCall) -> Reply:
-        entry = await self._play(site, request.model.timeout)
+        last = next((m for m in reversed(request.turn) if isinstance(m, Reply)), None)
+        entry = await self._play(site, request.model.timeout, last.fault if last else "")
         if entry.form == "$tools":
             calls = tuple(
                 ToolCall(f"call_{site.index}_{n}", call["name"], call.get("input", {}))
                 for n, call in enumerate(entry.content)
             )
+            self._check_calls(site, calls, request.tools)
             return made_up(request, "", calls, entry.delay)
         if entry.form == "$raw":
             thinking, text = split_thinking(entry.content)
@@ -80,6 +83,8 @@ class Script:
             reply = attrs.evolve(reply, text=text, thinking=thinking)
             return reply if request.output == STRING else with_value(reply, request.output)
         value = request.input if entry.form == "$echo" else entry.content
+        if request.output is not STRING:
+            self._check(site, value, request.output, "a reply")
         return made_up(request, text_of(value, request.output), (), entry.delay)
 
     async def answer(self, site: Site, question: Question) -> Json:
@@ -89,12 +94,35 @@ class Script:
         if entry.form == "$raw":
             with suppress(ValueError):
                 return read_answer(entry.content, question.type)
-        if entry.form == "$echo":
-            return (*question.about, question.prompt)[0]
-        return entry.content
+        value = (*question.about, question.prompt)[0] if entry.form == "$echo" else entry.content
+        if question.about:  # `ask_operator` takes any answer as text
+            self._check(site, value, question.type, "an answer")
+        return value
 
-    async def _play(self, site: Site, timeout: float) -> _Entry:
-        entry = self.pick(site)
+    # An agent mends these mistakes as it would a model's, so a test might pass in spite of them.
+
+    def _check_calls(self, site: Site, calls: Iterable[ToolCall], tools: Iterable[Tool]) -> None:
+        inputs = {tool.name: tool.input for tool in tools}
+        for call in calls:
+            if (type := inputs.get(call.name)) is None:
+                name, known = preview(call.name), ", ".join(inputs) or "none"
+                self._warn(site, f"a call of {name}, which is not among its tools: {known}")
+            elif not isinstance(type, dict):
+                self._check(site, call.input, type, f"an input to {call.name}")
+
+    def _check(self, site: Site, value: Json, type: Type, what: str) -> None:
+        try:
+            checker(type)(value)
+        except Misfit as misfit:
+            self._warn(site, f"{what} that does not fit: {misfit}")
+
+    def _warn(self, site: Site, mistake: str) -> None:
+        if (message := f'the script gives "{site.name}" {mistake}') not in self._warned:
+            self._warned.add(message)
+            logging.getLogger("plumb").warning("%s", message)
+
+    async def _play(self, site: Site, timeout: float, fault: str = "") -> _Entry:
+        entry = self.pick(site, fault)
         if entry.delay:
             await trio.sleep(min(entry.delay, timeout))
         if entry.delay > timeout:
@@ -109,7 +137,8 @@ class Script:
                 return key
         return key if (key := site.name.rpartition(".")[2]) in self._entries else None
 
-    def pick(self, site: Site) -> _Entry:
+    def pick(self, site: Site, fault: str = "") -> _Entry:
+        """`fault` is why the reply before this one was sent back."""
         if (key := self.key(site)) is None:
             known = ", ".join(map(preview, self._entries)) or "none"
             raise RunError(f'the script has no key "{site.name}" (its keys: {known})')
@@ -118,7 +147,8 @@ class Script:
             return entries[site.index]
         if entries and entries[-1].repeats:
             return entries[-1]
-        raise RunError(f'the script has run out of replies for "{key}", after {len(entries)}')
+        why = f", as the last does not fit: {fault}" if fault else ""
+        raise RunError(f'the script has run out of replies for "{key}", after {len(entries)}{why}')
 
 
 def text_of(value: Json, type: Type) -> str:

@@ -5,7 +5,7 @@
 from .address import DEFAULT_MODEL, address, base_url, endpoint_of, is_foreign, read_key, with_room
 from .attachments import files_of, shrunk
 from .caching import is_hourly
-from .connections import Providers, refuses_temperature, require
+from .connections import Providers, is_offline, refuses_temperature, require
 from .failures import classify
 from .prices import Prices, charge_of, model_name, total_cost
 from .prose import with_value

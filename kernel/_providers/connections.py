@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 import attrs
@@ -9,7 +10,7 @@ import trio
 
 from .._util import per_loop
 from ..door import Model, ModelCall, Reply, Site
-from ..errors import RunError, SettingsError
+from ..errors import Fatal, RunError, SettingsError
 from .address import Address, address, with_room
 from .prices import model_name
 
@@ -30,9 +31,14 @@ OWN_FIELDS = {
 }
 
 
+def is_offline() -> bool:
+    return os.environ.get("PLUMB_OFFLINE", "").strip().lower() not in ("", "0", "false", "no")
+
+
 def require(model: Model) -> None:
     """Raise `SettingsError` if no call to `model` could succeed."""
-    address(model)
+    if not is_offline():  # or else only a cache or a journal will answer, which needs no key
+        address(model)
     if model.api not in (None, "chat", "responses"):
         raise SettingsError(f'api is {model.api!r}: use "chat" or "responses"')
     if model.api and model.provider != "openai":
@@ -95,6 +101,9 @@ class Providers:
 
     async def call(self, request: ModelCall, site: Site | None = None) -> Reply:
         """Return the model's reply, or raise `RunError`."""
+        if is_offline():
+            hint = "give the agent's replies in a script, bind a function to it, or use a cache"
+            raise Fatal(f"PLUMB_OFFLINE is set, so no request goes to a model\nhint: {hint}")
         from .anthropic import ask as ask_anthropic
         from .endpoint import Endpoint
         from .exchange import Exchange

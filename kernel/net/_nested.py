@@ -11,7 +11,7 @@ import attrs
 from .._events import Provisional
 from .._types import preview
 from ..agents import AsyncAgent
-from ..errors import BudgetSpent, RunError, Suspended
+from ..errors import BudgetSpent, Fatal, RunError, Suspended
 from ..race import race_first
 from ._context import Context
 from ._engine.instance import Snapshot, partnerless, stuck_error
@@ -164,7 +164,7 @@ class Race(Queued):
             await host.emit(("out", output))
         failures = [errors[place] for place in sorted(errors)]
         for error in failures:  # a question is moot once there is a winner, but a budget is not
-            if isinstance(error, BudgetSpent if outputs else Suspended):
+            if isinstance(error, (BudgetSpent, Fatal) if outputs else Suspended):
                 raise error
         if len(failures) == len(racers):
             raise _all_failed(host, failures)

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 from trio.lowlevel import disable_ki_protection
 
-from .._doors import function_failed, is_failure, result_misfits
+from .._doors import BoundCall, function_failed, is_failure, result_misfits
 from .._types import Misfit, Type, checker, copied
 from ..agents._moore import AnyAgent, listed
 from ..door import Call, FunctionCall, Question, Relay
@@ -38,6 +38,7 @@ class Function(Queued):
         default=None, kw_only=True, repr=False, alias="_with_call"
     )
     _relay: Relay | None = attrs.field(default=None, kw_only=True, repr=False, alias="_relay")
+    _is_bound: bool = attrs.field(default=False, kw_only=True, repr=False, alias="_is_bound")
     _is_async: bool = attrs.field(kw_only=True, repr=False, alias="_is_async")
 
     @_is_async.default
@@ -59,7 +60,7 @@ class Function(Queued):
         if self._with_call is not None:
             (input,) = context.agent_input or (argument,)
             function = self._with_call(call := Call(os.urandom(16).hex(), copied(input)))
-        return FunctionCall(
+        return (BoundCall if self._is_bound else FunctionCall)(
             function,
             argument,
             self.check,
@@ -80,7 +81,7 @@ class Function(Queued):
         except BaseException as error:
             if not is_failure(error):
                 raise
-            raise blame(host, function_failed(error, "asyncio")) from error
+            raise blame(host, function_failed(error, "asyncio", self._is_bound)) from error
         try:
             return (("out", result if check is None else check(result)),)
         except ValueError as error:

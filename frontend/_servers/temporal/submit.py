@@ -15,8 +15,8 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowHandle
 from temporalio.service import RPCError
 
 from kernel import net
-from kernel._doors import limits_by_flag
-from kernel._providers import Prices
+from kernel._doors import MADE_UP, limits_by_flag
+from kernel._providers import Prices, is_offline
 from kernel._types import files_in, marked
 from kernel.errors import RunError, SettingsError
 from kernel.net import Batch, Notices, Progress
@@ -60,6 +60,8 @@ def _prepare(program: Compiled, settings: RunSettings) -> tuple[Job, Limits | No
         return net.Pass() if isinstance(node.stage, ir.Python) else None
 
     models = program.lower(settings, skip_import).models  # reads the prompts
+    if is_offline() and any(model.provider not in MADE_UP for model in models):
+        raise SettingsError("PLUMB_OFFLINE is set, but workers would call a model: add --script")
     prices = Prices.load(settings.prices)
     if settings.max_cost is not None:
         prices.require(models)

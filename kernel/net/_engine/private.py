@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from ..._util import open_plain_nursery
-from ...errors import RunError, Suspended
+from ...errors import Fatal, RunError, Suspended
 from ...stm import Tx, atomically, atomically_nowait
 from .._context import Caller, Context
 from .._host import Host, Origin
@@ -107,5 +107,5 @@ async def gather(caller: Host, jobs: Sequence[Callable[[], Awaitable[T]]], most:
         for _ in range(min(most, len(jobs))):
             nursery.start_soon(work)
     if errors:
-        raise errors[min(errors)]
+        raise errors[min(errors, key=lambda place: (not isinstance(errors[place], Fatal), place))]
     return [results[place] for place in range(len(jobs))]

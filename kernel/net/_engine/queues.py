@@ -12,7 +12,7 @@ from typing import Any, Final, TypeAlias, TypeVar
 import attrs
 
 from ..._queue import Queue
-from ...errors import RunError, Suspended
+from ...errors import Fatal, RunError, Suspended
 from ...policies import Policy
 from ...stm import TVar, Tx, in_simulation
 from .._host import START, Entry, Origin
@@ -118,7 +118,8 @@ class Activity:
         """Note a failure. The earliest input's is reported, and a suspension only if alone."""
         known = self.failure.get(tx)
         earliest = self.cutoff is None or input < self.cutoff
-        if known is None or (earliest and not isinstance(error, Suspended)):
+        outranks = isinstance(error, Fatal) or (earliest and not isinstance(error, Suspended))
+        if known is None or (outranks and not isinstance(known, Fatal)):
             self.failure.set(tx, error)
             self.is_ending.set(tx, True)
         # Wake blocked nodes: one that drops its value may have earlier inputs queued behind it.
