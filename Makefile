@@ -14,7 +14,7 @@ test: $(VENV)/.installed-dev
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/plumb fmt --check $(wildcard examples/*.plumb examples/*/*.plumb)
+	$(BIN)/plumb fmt --check $(wildcard frontend/_compiler/packaged/*.plumb examples/*/*.plumb)
 	$(BIN)/mypy --strict kernel frontend _plumb_pytest.py
 	$(BIN)/lint-imports
 

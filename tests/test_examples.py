@@ -126,17 +126,6 @@ def test_the_fix_loop_stops_as_soon_as_the_tests_pass():
     assert outputs == [{"rounds": 2, "code": "x = 2", "failures": []}]
 
 
-@pytest.mark.parametrize(("scores", "last"), [([10, 90], "b"), ([10, 20, 30], "c")])
-def test_refine_stops_at_a_good_draft_or_its_last_round(scores, last):
-    program = frontend.compile(f"""use {json.dumps(str(EXAMPLES / "patterns.plumb"))}
-        let writer : !string -> !string = agent {{ ... }}
-        let critic : !string -> !patterns.Grade = agent {{ ... }}
-        let main : !string -> !string = patterns.refine(writer, critic, 80, 3)""")
-    grades = [{"score": score, "advice": "more"} for score in scores]
-    assert program.call_sync("tea", script={"writer": list("abc"), "critic": grades}) == [last]
-    assert program.warnings == ()
-
-
 def chat_with_compaction(source):
     """A run that fails unless the last summary holds every turn, once and in order."""
     program = frontend.compile(source)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from .expressions.names import Named
     from .expressions.narrow import fields_of
     from .expressions.operations import FUNCTIONS, equal, item_type
-    from .files import Choices, Files, Written, decode_source
+    from .files import PACKAGED, Choices, Files, Written, decode_source
     from .modules import read_program
     from .phases import compile_graph, examine
     from .ports import SIDE_PORTS

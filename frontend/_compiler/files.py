@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
@@ -15,6 +15,8 @@ from kernel.errors import SettingsError
 from .diagnostics import Source, Span, error
 from .editions import EDITION
 from .syntax.limits import SOURCE_BYTES, too_long
+
+PACKAGED = Path(__file__).resolve().with_name("packaged")  # the modules that any program can use
 
 
 class Written(str):
@@ -34,6 +36,9 @@ class Choices:
 @attrs.frozen(eq=False, repr=False)
 class Files:
     """Reads each file once, so that a program stays what it was when it was loaded."""
+
+    # Stands for `PACKAGED` in names, so that what is stored does not depend on the installation.
+    packaged: ClassVar[str] = "<plumb>"
 
     folder: Path = attrs.Factory(Path.cwd)  # where relative names start
     texts: dict[str, str] = attrs.Factory(dict)
@@ -56,6 +61,12 @@ class Files:
         texts, uses = dict(bundle["texts"]), dict(bundle["uses"])
         return cls(start, texts, uses, False, None, choices, bundle.get("edition", 1))
 
+    def as_recorded(self, bundle: Mapping[str, Any]) -> Files:
+        """With the edition and the packaged modules of `bundle`, which an upgrade may change."""
+        then = Files.from_bundle(bundle, self.folder)
+        kept = {name: text for name, text in then.texts.items() if self._is_packaged(name)}
+        return attrs.evolve(self, texts=self.texts | kept, edition=then.edition)
+
     def moved(self, name: str, folder: Path) -> Files:
         """The same files, when the one called `name` is in `folder` now."""
         return attrs.evolve(self, move=(os.path.dirname(name) or os.curdir, folder))
@@ -72,15 +83,21 @@ class Files:
         return {"texts": dict(self.texts), "uses": uses, "edition": self.edition, **chosen}
 
     def has(self, name: str) -> bool:
-        return os.path.isfile(self.folder / name)
+        return (self.on_disk or self._is_packaged(name)) and os.path.isfile(self._path(name))
+
+    def _is_packaged(self, name: str) -> bool:
+        return os.path.dirname(name) == self.packaged
+
+    def _path(self, name: str) -> Path:
+        return PACKAGED / os.path.basename(name) if self._is_packaged(name) else self.folder / name
 
     def read(self, name: str) -> str:
         """Raises `SettingsError` if there is no such file, and `CompileError` if it is not text."""
         if name not in self.texts:
-            if not self.on_disk:
+            if not (self.on_disk or self.has(name)):
                 raise SettingsError(f"cannot read {name}: it was not sent with the program")
             try:
-                with (self.folder / name).open("rb") as file:
+                with self._path(name).open("rb") as file:
                     data = file.read(SOURCE_BYTES + 1)
             except (OSError, ValueError) as problem:
                 why = problem.strerror if isinstance(problem, OSError) else problem

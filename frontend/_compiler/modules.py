@@ -83,21 +83,28 @@ class _Reader:
             raise error("unknown-name", str(problem), use.span) from None
 
     def _find(self, use: tree.Use) -> str:
-        if not self.files.on_disk:
-            message = "this program came without its files, so it cannot `use` one"
-            raise error("unknown-name", message, use.span, "copy the module's declarations here")
         folders = [os.path.dirname(use.span.file)]
         file = use.target if use.quoted else f"{use.target}.plumb"
         if not use.quoted:
             folders += filter(None, os.environ.get("PLUMB_PATH", "").split(os.pathsep))
         names = [os.path.join(folder, file) for folder in folders]
+        packaged = f"{self.files.packaged}/{file}"
+        has_packaged = not use.quoted and self.files.has(packaged)
         for name in names:
-            if self.files.has(name):
+            # A program that is itself called patterns.plumb means the packaged one.
+            if self.files.has(name) and not (has_packaged and name == use.span.file):
                 real, short = self._real(name), os.path.normpath(name)
                 # After a symbolic link, `..` does not lead back.
                 return self._names.get(real, short if self._real(short) == real else name)
+        if has_packaged:
+            return packaged
+        if not self.files.on_disk:
+            message = "this program came without its files, so it cannot `use` one"
+            raise error("unknown-name", message, use.span, "copy the module's declarations here")
         if not use.quoted:
             hint = f"looked for {', '.join(names)}\nadd its folder to PLUMB_PATH, or quote its path"
+        elif self.files.has(f"{self.files.packaged}/{use.name}.plumb"):
+            hint = f"there is no file {names[0]}; for the packaged module, write `use {use.name}`"
         elif self.files.has(f"{names[0]}.plumb"):
             hint = f'did you mean "{file}.plumb"?'
         else:

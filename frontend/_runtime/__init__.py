@@ -10,7 +10,17 @@ if TYPE_CHECKING:
     from .assembly import assemble, open_agent, open_cache, open_doors, open_local
     from .audience import Agents, Speakers, bound_for_output
     from .compiled import Compiled
-    from .inputs import Chunk, InputReader, Inputs, Lines, Place, Single, count_lines
+    from .inputs import (
+        Chunk,
+        InputReader,
+        Inputs,
+        Lines,
+        Place,
+        Single,
+        count_lines,
+        fields_of,
+        warn_of_dropped,
+    )
     from .journal.durable import DurableRunner
     from .journal.ending import early_stop
     from .journal.header import Header

@@ -73,10 +73,10 @@ class Compiled:
 
     def as_recorded(self, bundle: Mapping[str, Any]) -> Compiled:
         """The program with the meaning that it had when the same text was stored in `bundle`."""
-        edition = Files.from_bundle(bundle, self.files.folder).edition
-        if edition == self.files.edition:
+        files = self.files.as_recorded(bundle)
+        if (files.edition, files.texts) == (self.files.edition, self.files.texts):
             return self
-        return Compiled.load(self.name, attrs.evolve(self.files, edition=edition))
+        return Compiled.load(self.name, files)
 
     def accept(self, value: Any) -> Any:
         """Return a checked copy of an input, or raise `InputError`."""

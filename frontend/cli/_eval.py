@@ -16,9 +16,10 @@ from kernel.errors import RunError, SettingsError
 
 from .._compiler import Files, Written, all_graphs, ir
 from .._runtime import Compiled, Options, RunSettings
-from .._tools.evaluate import NO_SCORE, Evaluation, Variant, as_json, as_table
+from .._tools.evaluate import NO_SCORE, Cases, Evaluation, Variant, as_json, as_table
 from . import _run
 from ._advice import cache_with_summary
+from ._csv import open_table
 from ._live import open_view
 from ._options import assignments, choice_options, reading_options
 from ._report import interruptible, say_warnings
@@ -39,6 +40,7 @@ _FLAGS = (
     multiple=True,
     help="Rows of {input, expected}, in any form that --inputs reads.",
 )
+@click.option("--expected", metavar="FIELD", help="The field of a case that holds its answer.")
 @click.option(
     "--score", metavar="NAME", help="A process from {input, expected, outputs} to a score."
 )
@@ -48,7 +50,7 @@ _FLAGS = (
     multiple=True,
     help="Add a variant of the first program, with another constant or `model`. Repeatable.",
 )
-@click.option("--format", type=click.Choice(["text", "json"]), default="text")
+@click.option("--format", type=click.Choice(["text", "json", "csv"]), default="text")
 @click.option("--min", "least", metavar="X", type=float, help="Exit 3 if a mean is under X.")
 @reading_options
 @choice_options
@@ -57,6 +59,7 @@ def eval(
     files: Files,
     opener: Opener,
     cases: tuple[str, ...],
+    expected: str | None,
     score: str | None,
     vary: tuple[str, ...],
     format: str,
@@ -66,6 +69,8 @@ def eval(
     """Score programs, and variants of one, on the same cases."""
     if least is not None and math.isnan(least):
         raise click.UsageError("--min takes a number")
+    if expected in ("", "input"):
+        raise click.UsageError("--expected takes the name of a field other than `input`")
     stdout = Stdout.claim()
     programs = [_load(path, files, is_alone=len(paths) == 1) for path in paths]
     say_warnings(*programs)
@@ -79,7 +84,7 @@ def eval(
         for variant in filter(None, [*variants, judge]):
             variant.program.prepare(variant.settings)  # the user's modules may expect no event loop
         refuse_to_replace(settings.trace, "trace", cases)
-        evaluation = Evaluation(variants, judge, cases, opener)
+        evaluation = Evaluation(variants, judge, Cases(cases, opener, expected))
 
         async def run() -> None:
             with interruptible():
@@ -91,6 +96,10 @@ def eval(
         finally:
             if (results := evaluation.results) and format == "json":
                 stdout.write_blocking(msgspec.json.encode(as_json(results)) + b"\n")
+            elif results and format == "csv":
+                with open_table(stdout, of_records=True) as table:
+                    for each in as_json(results)["variants"]:
+                        table.add({"variant": each["name"], **case} for case in each["cases"])
             elif results:
                 stdout.write_blocking(as_table(results).encode())
     if least is not None and (

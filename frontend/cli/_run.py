@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Unpack
 
@@ -38,6 +38,7 @@ from .._runtime import (
 )
 from ._advice import LongMemory, cache_with_summary
 from ._chat import chat, take_turns
+from ._csv import open_table
 from ._events import Printer, Typist
 from ._live import open_view
 from ._options import choice_options, loop_option, reading_options, temporal_options
@@ -68,6 +69,12 @@ from ._stdio import Stdout, read_stdin, say
 )
 @click.option("--jobs", metavar="N", type=click.IntRange(min=1), help="With --each. Default: 8.")
 @click.option("--records", is_flag=True, help="With --each: a line for each input, and its cost.")
+@click.option(
+    "--format",
+    type=click.Choice(["json", "csv"]),
+    default="json",
+    help="Of outputs or records: JSON Lines, or a table that is written at the end.",
+)
 @click.option("--cache", metavar="FILE", help="Answer model calls that were made before.")
 @click.option("--journal", metavar="FILE", help="A durable run. The same command resumes it.")
 @click.option(
@@ -114,6 +121,7 @@ def run(
     events: bool,
     agents: str | None,
     records: bool,
+    format: str,
     session: str | None,
     id: str | None,
     **options: Unpack[Options],
@@ -127,13 +135,15 @@ def run(
         raise click.UsageError("--agents needs --events")
     if id is not None and session is None:
         raise click.UsageError("--id needs --session")
+    if events and format == "csv":
+        raise click.UsageError("give --format csv or --events, not both")
     stdout = Stdout.claim()
     recorded = None
     if (journal := options.get("journal")) is not None:
         from .._runtime import Header
 
         if recorded := trio.run(Header.at, journal):  # its program may not compile today
-            files = attrs.evolve(files, edition=Files.from_bundle(recorded.files, "").edition)
+            files = files.as_recorded(recorded.files)
     program = Compiled.load(path, files)
     say_warnings(program)
     is_unsaid = options.get("each") is None
@@ -169,11 +179,11 @@ def run(
     if typed and not text:
         say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")
 
-    is_chat = typed and text and not settings.each
+    is_chat = typed and text and not settings.each and format != "csv"
 
     async def main() -> None:
         write = view.writer(stdout)
-        sink: Receiver = Sink(write, text and not records)
+        sink: Receiver = table or Sink(write, text and not records)
         audience: Audience | None = None
         if events:
             sink = printer = Printer(write)
@@ -209,7 +219,11 @@ def run(
         ) as conversation:
             await take_turns(conversation, reader, sink, audience, is_chat=is_chat)
 
-    with cache_with_summary(settings) as settings, open_view(settings, typed=typed) as view:
+    with (
+        open_table(stdout, of_records=records) if format == "csv" else nullcontext() as table,
+        cache_with_summary(settings) as settings,
+        open_view(settings, typed=typed) as view,
+    ):
         try:
             if settings.seed is None:
                 trio.run(main)

@@ -2,6 +2,7 @@
 # ruff: noqa: F401
 # mypy: implicit-reexport
 
+from .cells import fields_of
 from .lines import Lines, Single, count_lines
 from .paths import Inputs
-from .values import BadLine, Chunk, InputReader, Place
+from .values import BadLine, Chunk, InputReader, Place, warn_of_dropped

@@ -14,7 +14,7 @@ from pathlib import PurePath
 import attrs
 import msgspec
 
-from kernel._types import LOCAL, Decoder, Opener, Type, holds_files
+from kernel._types import JSON, LOCAL, Decoder, Opener, Type, holds_files
 from kernel._util import in_own_thread
 from kernel.errors import InputError
 
@@ -38,14 +38,24 @@ class Inputs(InputReader):
 
     A chunk's lines rise from file to file: each file goes on from the last input before it. In a
     JSON array, items are counted in place of lines. `place` turns one back into a file and line.
+
+    With `answer`, the type is a case: a record of `input` and that field. A table's columns are
+    arranged so. JSON is given as it is, for the caller to arrange and check.
     """
 
     def __init__(
-        self, paths: Sequence[str], type: Type, *, text: bool = False, opener: Opener = LOCAL
+        self,
+        paths: Sequence[str],
+        type: Type,
+        *,
+        text: bool = False,
+        opener: Opener = LOCAL,
+        answer: str | None = None,
     ) -> None:
         """Raises `InputError` at once for a path that cannot be read."""
         self._type = type
         self._text = text
+        self._answer = answer
         self._opener = opener
         self.paths = [*paths]
         for path in paths:
@@ -142,9 +152,9 @@ class Inputs(InputReader):
 
     def _form(self, file: BufferedReader, path: str, suffix: str) -> LineFile | Array | Table:
         """The name decides. Where it does not say, the start of the file and the type do."""
-        type, opener = self._type, self._opener.beside(path)
+        type, opener = JSON if self._answer else self._type, self._opener.beside(path)
         if suffix in _SEPARATORS:
-            return Table(file, path, type, opener, _SEPARATORS[suffix])
+            return Table(file, path, self._type, opener, _SEPARATORS[suffix], self._answer)
         if suffix in _JSON_LINES:
             return LineFile(file, type, opener)
         if suffix != ".json" and self._text and takes_text(type):
@@ -152,10 +162,10 @@ class Inputs(InputReader):
         head = file.peek().removeprefix(BOM_UTF8).lstrip()
         if head.startswith(b"["):
             first, _, rest = head.partition(b"\n")
-            if not (takes_lists(type) and rest.strip() and _is_json(first)):
+            if not (takes_lists(self._type) and rest.strip() and _is_json(first)):
                 return Array(file, type, opener)
-        elif suffix != ".json" and head[:1] not in b"{" and is_tabular(type):
-            return Table(file, path, type, opener, ",")
+        elif suffix != ".json" and head[:1] not in b"{" and is_tabular(self._type):
+            return Table(file, path, self._type, opener, ",", self._answer)
         return LineFile(file, type, opener)
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from io import BufferedReader, TextIOWrapper
 from itertools import islice, tee
 from typing import Any, TypeAlias
 
-from kernel._types import UNIT, Field, Misfit, Opener, Type, checker, preview, shapes, show
+import attrs
+
+from kernel._types import UNIT, Field, Misfit, Opener, Record, Type, checker, preview, shapes, show
 from kernel.errors import InputError
 
 from ..._compiler import INPUT_BYTES
-from .cells import ABSENT, Column, field_of, is_tabular, type_of_others
+from .cells import ABSENT, Column, field_of, fields_of, is_tabular, type_of_others
 from .rows import Header, Keys, Row, find_header, split_rows
 from .values import BadLine, Item, warn_of_dropped
 
@@ -33,9 +36,35 @@ def _read_lines(file: BufferedReader) -> Iterator[str]:
             line = text.readline(INPUT_BYTES)
 
 
+def _header_of_cases(lines: Iterator[str], case: Type, usual: str, answer: str) -> Header | None:
+    """Where no column is the whole `input`, all but the answer are its fields."""
+    input, (lines, again) = fields_of(case)["input"].type, tee(lines)
+    fields, is_open = fields_of(input), type_of_others(input) is not None
+    if not (fields or is_open):
+        return find_header(lines, case, usual)
+    with suppress(InputError):
+        header = find_header(lines, case, usual)
+        if header is None or not ("input" in fields and ("input",) in header.places.values()):
+            return header
+    row = Record(tuple((fields | {answer: fields_of(case)[answer]}).values()))
+    if (header := find_header(again, row, usual)) is None:
+        return None
+    others = {n: (cell.strip(),) for n, cell in enumerate(header.cells) if is_open and cell.strip()}
+    places = (others | header.places).items()
+    return attrs.evolve(
+        header, places={n: keys if keys[0] == answer else ("input", *keys) for n, keys in places}
+    )
+
+
 class Table:
     def __init__(
-        self, file: BufferedReader, name: str, type: Type, opener: Opener, usual: str
+        self,
+        file: BufferedReader,
+        name: str,
+        type: Type,
+        opener: Opener,
+        usual: str,
+        answer: str | None = None,
     ) -> None:
         if not is_tabular(type) and type_of_others(type) is None:
             raise InputError(
@@ -47,7 +76,11 @@ class Table:
         self._opener = opener
         self._line = 1  # of the row that is being read
         ahead, self._lines = tee(_read_lines(file))
-        self._header = find_header(ahead, type, usual)
+        self._header = (
+            _header_of_cases(ahead, type, usual, answer)
+            if answer
+            else find_header(ahead, type, usual)
+        )
 
     def units(self) -> Iterator[Row]:
         """The rows that hold an input, or should."""

@@ -74,11 +74,9 @@ class Header:
         return "" if key == os.path.basename(self.name) else key
 
     def _compiles_as(self, now: Header, changed: list[str]) -> bool:
-        """Whether `now` gives the same graph and prompts, in the edition that a resume uses."""
-        edition = Files.from_bundle(self.files, os.curdir).edition
+        """Whether `now` gives the same graph and prompts."""
         try:
-            graph = self.compiled().graph
-            other = attrs.evolve(now, files=now.files | {"edition": edition}).compiled().graph
+            graph, other = self.compiled().graph, now.compiled().graph
         except (CompileError, SettingsError):
             return False
         prompts = {
@@ -105,6 +103,8 @@ class Header:
                 return f"it was recorded without --set {name}"
             if name not in chosen.set or then.set[name] != chosen.set[name]:
                 return f"it was recorded with {name} set to {preview(then.set[name])}"
+        as_resumed = Files.from_bundle(now.files, os.curdir).as_recorded(self.files)
+        now = attrs.evolve(now, files=as_resumed.bundle())
         texts = now._texts()
         changed = [
             name

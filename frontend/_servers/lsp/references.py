@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import attrs
 
-from ..._compiler import LETTER, Diagnostic, tree
+from ..._compiler import LETTER, PACKAGED, Diagnostic, tree
 from .sites import Site
 from .symbols import Symbol
 from .workspace import Program, Workspace, real
@@ -86,6 +86,8 @@ def renameable(site: Site | None) -> Symbol:
     if symbol.kind in _REASONS or not symbol.declared:
         why = _REASONS.get(symbol.kind, "it is part of the language")
         raise Refused(f"cannot rename `{symbol.name}`: {why}")
+    if os.path.dirname(real(symbol.declared[0].file)) == str(PACKAGED):
+        raise Refused(f"cannot rename `{symbol.name}`: it is part of the installed package")
     return symbol
 
 

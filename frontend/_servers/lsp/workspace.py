@@ -14,6 +14,7 @@ from kernel.errors import SettingsError
 
 from ..._compiler import (
     LETTER,
+    PACKAGED,
     CompileError,
     Diagnostic,
     File,
@@ -36,6 +37,8 @@ _DECLARED = re.compile(
 @attrs.frozen(eq=False, repr=False)
 class Sources(Files):
     """Files on disk, except where `buffers` has a text for the real path."""
+
+    packaged = str(PACKAGED)  # an editor must be able to open them
 
     buffers: Mapping[str, str] = attrs.Factory(dict)
     _missing: set[str] = attrs.field(factory=set, init=False)

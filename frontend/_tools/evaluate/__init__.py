@@ -2,5 +2,6 @@
 # ruff: noqa: F401
 # mypy: implicit-reexport
 
+from .cases import Cases
 from .report import as_json, as_table
 from .trial import NO_SCORE, Evaluation, Variant

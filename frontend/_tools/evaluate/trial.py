@@ -1,13 +1,11 @@
-"""Reads the cases, runs each variant on them, and scores what comes of them."""
+"""Runs each variant on the cases, and scores what comes of them."""
 
 from __future__ import annotations
 
 import logging
 import math
-import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from pathlib import PurePath
 from statistics import fmean
 from typing import Any
 
@@ -20,24 +18,19 @@ from kernel._types import (
     BOOL,
     JSON,
     NUMBER,
-    STRING,
     Field,
     Json,
     List,
     Misfit,
-    Opener,
     Record,
-    Text,
     Type,
     as_printed,
     checker,
     fits,
     overlaps,
     preview,
-    rebuilt,
     shapes,
     show,
-    unconditioned,
     union,
     unwrapped,
 )
@@ -46,60 +39,11 @@ from kernel.errors import InputError, SettingsError
 
 from ... import _runtime as runtime
 from ..._compiler import equal
-from ..._runtime import Compiled, Failure, Inputs, Place, Running, RunSettings
+from ..._runtime import Compiled, Failure, Running, RunSettings
+from .cases import Case, Cases
 
 _LARGEST_SCORE = 1e100  # so that sums of squares stay finite
 NO_SCORE = -math.inf  # of a failure, where 0 could beat the score that it replaces
-_TABLES = (".csv", ".tsv", ".tab")
-
-
-@attrs.frozen
-class Case:
-    place: Place
-    input: Json
-    expected: Json
-
-
-@attrs.frozen(eq=False, repr=False)
-class Cases:
-    """Programs may take different fields of a case, so the files are read once for each type."""
-
-    paths: Sequence[str]
-    opener: Opener
-    _read: dict[tuple[Type, Field], list[Case]] = attrs.Factory(dict)
-
-    async def read(self, input: Type, expected: Field, *, is_strict: bool) -> list[Case]:
-        """Raises `InputError`. Only a table needs the type of `expected`, unless `is_strict`."""
-        if is_strict:
-            return await self._once(input, expected)
-        if not any(PurePath(path).suffix.lower() in _TABLES for path in self.paths):
-            return await self._once(input, attrs.evolve(expected, type=JSON))
-        loose = _any_text(unconditioned(expected.type))
-        if loose is not expected.type:
-            with suppress(InputError):
-                return await self._once(input, expected)
-        # A case may expect what only another variant can give, such as a new label.
-        return await self._once(input, attrs.evolve(expected, type=loose))
-
-    async def _once(self, input: Type, expected: Field) -> list[Case]:
-        if (input, expected) not in self._read:
-            self._read[input, expected] = await self._all(Record((Field("input", input), expected)))
-        return self._read[input, expected]
-
-    async def _all(self, type: Type) -> list[Case]:
-        if self._read and not all(map(os.path.isfile, self.paths)):
-            raise InputError("these programs take different types, so the cases must be in files")
-        reader, cases = Inputs(self.paths, type, opener=self.opener), []
-        while chunk := await reader.receive():
-            for line, row in zip(chunk.lines, chunk.values, strict=True):
-                cases.append(Case(reader.place(line), row["input"], row.get("expected")))
-        if not cases:
-            raise InputError(f"there are no cases in {', '.join(self.paths)}")
-        return cases
-
-
-def _any_text(type: Type) -> Type:
-    return STRING if isinstance(type, Text) else rebuilt(type, _any_text)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -132,13 +76,12 @@ class Evaluation:
 
     variants: Sequence[Variant]
     judge: Variant | None
-    paths: Sequence[str]
-    opener: Opener
+    files: Cases
     results: list[Result] = attrs.Factory(list)
 
     async def run(self, watch: Watch, progress: Callable[[int, int, int], None]) -> None:
         """Whatever is wrong with the cases or the programs is raised before the first call."""
-        files = Cases(self.paths, self.opener)
+        files = self.files
         cases = [await self._cases(files, variant) for variant in self.variants]
         for_judge = await self._cases_for_judge(files, cases[0])
         size = len(cases[0])

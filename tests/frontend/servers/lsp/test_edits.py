@@ -3,13 +3,12 @@
 import gc
 import os
 import weakref
-from pathlib import Path
 from random import Random
 
 import attrs
 import pytest
 
-from frontend._compiler import Span, tree
+from frontend._compiler import PACKAGED, Span, tree
 from frontend._servers.lsp.completion import complete
 from frontend._servers.lsp.parsing import parse
 from frontend._servers.lsp.wire import Reader
@@ -17,7 +16,7 @@ from frontend._servers.lsp.workspace import Workspace
 from kernel._types import forget_memos
 from tests.frontend.servers.lsp.programs import APP, LIB, TALK
 
-PATTERNS = (Path(__file__).parents[4] / "examples" / "patterns.plumb").read_text("utf-8")
+PATTERNS = (PACKAGED / "patterns.plumb").read_text("utf-8")
 PIECES = [*'(){}[]".;@:,=#!\n x', "(*", "*)", '"""', 'f"{', "let ", "\nlet z : ", " + 1", "é"]
 
 

@@ -124,3 +124,10 @@ def test_an_editor_can_ask_first_what_would_be_renamed(app):
     app.type(at("filter(sc§ore"))
     with pytest.raises(JsonRpcException, match="part of the data"):
         app.ask("prepareRename", lsp.PrepareRenameParams(*app.cursor))
+
+
+def test_a_packaged_name_is_known_and_keeps_its_name(editor):
+    source = "use patterns\nlet main : !patterns.Gra§de -> !json = id"
+    assert "score: int" in editor.hover(source)
+    with pytest.raises(JsonRpcException, match="part of the installed package"):
+        editor.rename(source, "Mark")

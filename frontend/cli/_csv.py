@@ -1,0 +1,104 @@
+"""Values as a table that a spreadsheet opens."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, count
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, TypeAlias
+
+import attrs
+import msgspec
+
+from ._stdio import Stdout
+
+_Keys: TypeAlias = tuple[str, ...]
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")  # full-width signs count too
+_BLOCK = 1 << 20
+
+
+@contextmanager
+def open_table(stdout: Stdout, *, of_records: bool) -> Iterator[Table]:
+    """The table is written however the block ends, and only then: any row may add a column."""
+    with SpooledTemporaryFile(16 * _BLOCK) as spool:
+        table = Table(spool, of_records)
+        try:
+            yield table
+        finally:
+            for text in table.blocks(for_terminal=os.isatty(stdout.descriptor)):
+                stdout.write_blocking(text.encode())
+
+
+@attrs.define(eq=False, repr=False)
+class Table:
+    """A `Receiver` that makes a row of each value."""
+
+    _spool: IO[bytes]
+    _of_records: bool
+    _ranks: dict[_Keys, int] = attrs.Factory(dict)  # of each field, in order of appearance
+    _is_filled: dict[_Keys, bool] = attrs.Factory(dict)  # by column
+
+    async def send(self, values: list[Any]) -> None:
+        self.add(values)
+
+    def add(self, values: Iterable[Any]) -> None:
+        for value in map(msgspec.to_builtins, values):
+            if self._of_records:  # the same columns whether or not an input fails
+                value["outputs"] = dict(enumerate(value["outputs"] or [None]))
+                value["error"] = value["error"] or {"reason": None, "message": None}
+            cells = [*self._cells(value, ())]
+            for keys, text in cells:
+                self._is_filled[keys] = bool(text) or self._is_filled.get(keys, False)
+            self._spool.write(msgspec.json.encode(cells) + b"\n")
+
+    def _cells(self, value: Any, keys: _Keys) -> Iterator[tuple[_Keys, str]]:
+        self._ranks.setdefault(keys, len(self._ranks))
+        if isinstance(value, dict) and value:
+            for key, part in value.items():
+                yield from self._cells(part, (*keys, str(key)))
+        elif isinstance(value, str):
+            yield keys, _as_text(value)
+        else:
+            yield keys, "" if value is None else msgspec.json.encode(value).decode()
+
+    def _columns(self) -> list[_Keys]:
+        """A record's fields stand together, and its null needs no column beside them."""
+        records = {keys[:-1] for keys in self._ranks if keys}
+        kept = (keys for keys, filled in self._is_filled.items() if filled or keys not in records)
+        return sorted(kept, key=lambda keys: [self._ranks[keys[:n]] for n in range(len(keys) + 1)])
+
+    def blocks(self, *, for_terminal: bool) -> Iterator[str]:
+        if not (columns := self._columns()):
+            return
+        text = io.StringIO()
+        text.write("" if for_terminal else "\ufeff")  # or Excel would not read it as UTF-8
+        writer = csv.writer(text, lineterminator="\n" if for_terminal else "\r\n")
+        writer.writerow(_names(columns))
+        self._spool.seek(0)
+        for line in self._spool:
+            cells = dict(msgspec.json.decode(line, type=list[tuple[_Keys, str]]))
+            writer.writerow(cells.get(keys, "") for keys in columns)
+            if text.tell() >= _BLOCK:
+                yield text.getvalue()
+                text.truncate(text.seek(0))
+        yield text.getvalue()
+
+
+def _names(columns: list[_Keys]) -> list[str]:
+    """Names may clash, as those of `{"a.b": 1}` and `{"a": {"b": 1}}` do."""
+    names: dict[str, None] = {}
+    for keys in columns:
+        name = _as_text(".".join(keys) if keys else "value")
+        forms = chain([name], (f"{name} ({number})" for number in count(2)))
+        names[next(form for form in forms if form not in names)] = None
+    return [*names]
+
+
+def _as_text(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
