@@ -149,7 +149,8 @@ def renamed_fields(nodes: list[tree.Syntax]) -> Iterator[Slip]:
     mentions: list[Span] = []
     for node in nodes:
         match node:
-            case tree.RecordType(fields=fields):
+            case tree.RecordType():
+                fields = [field for field in node.fields if isinstance(field, tree.FieldType)]
                 for field in fields:
                     siblings[field.name.text] |= dict.fromkeys(f.name.text for f in fields)
                     mentions.append(field.name.span)
