@@ -103,7 +103,8 @@ class Recorder(InFront):
         self._store = store
         self._run = run
         self._writes = writes
-        known = store.select("cut, stop", "runs", "AND run = ?", run) if run < store.runs else []
+        is_new, store.blank = run >= store.runs or (writes and run == store.blank), None
+        known = [] if is_new else store.select("cut, stop", "runs", "AND run = ?", run)
         if not known and writes:
             store.put("run", run, line)
         self._known = bool(known)

@@ -173,6 +173,7 @@ class Store:
         self._meta: dict[str, str] = dict(self.select("key, value", "meta"))
         ((runs, calls, charges),) = backend.query(_ENDS, [self._chat] * 3)
         self.runs: int = runs  # when the store was opened, and the turns begun since
+        self.blank: int | None = None  # a turn that has just begun, and so has nothing to read
         self._last_id = {"calls": calls, "charges": charges}
 
     @classmethod
@@ -433,7 +434,7 @@ class Store:
             self.put("begin", id, run, call[0], None, 0, *call[1:])
             self.put("finish", 0, status, result, id)
         await self.sync()
-        self.runs += 1
+        self.runs, self.blank = run + 1, None if is_retry else run
         return turn
 
     def done_turns(self, first: int) -> Iterator[tuple[int, Any, list[Any] | None]]:
