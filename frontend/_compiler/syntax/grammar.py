@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import cast
 
+from kernel._types import MAX_NESTING
+
 from ..diagnostics import error
 from . import tree
 from .cursor import LOOKED_AT
 from .hints import BODY
-from .limits import NODES, too_large
+from .limits import NODES, too_deep, too_large
 from .tokens import BARE_STAGES, BODIES, DECLARATIONS, RESERVED, STAGES
 from .values import Values, nested
 
@@ -223,9 +225,16 @@ class Grammar(Values):
             token = self.peek(distance)
             sign = token if token.type == "SIGN" else ""
             if sign in (";", "⊗", "@") or (token in STAGES and self.peek(distance + 1) == "("):
+                if 3 * len(self.unclosed) > MAX_NESTING:
+                    hint = "around a chain, each bracket counts as three: name a part with `let`"
+                    raise too_deep(self.token.span, hint)
                 return cast(tree.Expr, self._chain())
             depth += (sign == "(") - (sign == ")")
-            if not token or depth < 0 or not (depth or token.type == "NAME" or sign in (".", ")")):
+            if (
+                not token
+                or depth < 0
+                or not (depth or token.type in ("NAME", "STRING") or sign in (".", ")"))
+            ):
                 break
         return self.expression()
 

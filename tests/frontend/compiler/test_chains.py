@@ -1,6 +1,10 @@
 """A chain may stand wherever a process is named."""
 
+import json
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from frontend import compile
 from frontend._tools.format import format_source
@@ -59,6 +63,68 @@ async def test_a_chain_runs_as_the_process_that_it_stands_for(signature, body, v
     source = program(signature, body)
     assert format_source(source, "p.plumb") == source.lstrip()
     assert await compile(source).call(value) == outputs
+
+
+# Each is the text of a chain from int to int, and the outputs that it has for a value.
+def _then(a, b):
+    return f"{a[0]} ; {b[0]}", lambda n: [y for x in a[1](n) for y in b[1](x)]
+
+
+def _around(chain):
+    text, run = chain
+    return st.sampled_from(
+        [
+            (f"race({text})", run),
+            (f"try({text}) ; (id ⊗ discard)", run),
+            (f"map([., 1]) ; each({text}) ; map(sum(.))", lambda n: [sum(run(n) + run(1))]),
+            (f"twice({text})", _then(chain, chain)[1]),
+        ]
+    )
+
+
+CHAINS = st.recursive(
+    st.sampled_from(
+        [
+            ("id", lambda n: [n]),
+            ("double", lambda n: [2 * n]),
+            ("box.n", lambda n: [n]),
+            ("map(. + 1)", lambda n: [n + 1]),
+            ("filter(. % 3 != 0)", lambda n: [n] * bool(n % 3)),
+        ]
+    ),
+    lambda chains: st.builds(_then, chains, chains) | chains.flatmap(_around),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(CHAINS, st.integers(0, 5))
+def test_nested_chains_compile_and_compose(chain, value):
+    text, run = chain
+    formatted = format_source(program("!int -> !int", text), "p.plumb")
+    assert compile(formatted).call_sync(value) == run(value)
+
+
+def test_chains_nest_up_to_a_limit():
+    def nested(times):
+        return program(
+            "!int -> !json", f"{'race(id ; ' * times}map({'[' * 60}.{']' * 60}){')' * times}"
+        )
+
+    assert graph(nested(33))
+    assert codes(nested(34)) == ["limit"]
+
+
+def test_an_agent_keeps_its_memory_as_the_chain_around_it_changes(tmp_path):
+    agents = "".join(f"let {name} : !int -> !int = agent {{ ... }}\n" for name in "ab")
+    options = {"script": {"a": [{"$repeat": 1}], "b": [{"$repeat": 1}]}, "trace": tmp_path / "t"}
+    for turn, body in enumerate(["b ; try(a)", "try(double ; a) ; (b ⊗ discard)"]):
+        source = agents + program("!int -> !json", body)
+        with compile(source).session_sync(tmp_path / "s.db", **options) as chat:
+            chat.send(1)
+        events = map(json.loads, options["trace"].read_text().splitlines())
+        calls = {each["path"]: each["history"] for each in events if each["event"] == "call"}
+        assert calls == {"try/a": turn, "b": turn}
 
 
 def test_a_chain_adds_no_step_to_a_path():
