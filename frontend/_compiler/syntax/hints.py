@@ -124,7 +124,7 @@ def _in_a_declaration(
         return "a chain is written `a ; b`"
     if token == "." and "a stage" in expected and after[:1].isalpha() and last != ";":
         return "to take a field, write `map(.field)`"
-    if {",", "}"} <= expected and re.match(r"\w+\??:" if token == ";" else r"\??:", after):
+    if {",", "}"} <= expected and re.match(r"\??:", after):
         return "a comma goes between two fields or settings"
     return ""
 

@@ -153,7 +153,7 @@ def test_a_name_that_a_chain_repeats_is_not_known_by_its_position():
         ("!{ s: string } -> !json", "with(n: s)", "unknown-name", "`map(s)`"),
         ("![int] -> ![int]", "map(double)", "unknown-name", "`each(double)`"),
         ("!int -> !int", 'agent(prompt="x")', "syntax", '`agent { prompt: "..." }`'),
-        ("!int -> !int", 'agent { prompt: "x"; model: "m" }', "syntax", "a comma"),
+        ("!int -> !int", 'agent { prompt: "x"; model: "m" }', "syntax", "write `,`"),
         ("!int -> !int", 'agent { system: "x" }', "config", "`prompt`"),
         ("!int -> !int", "agent { amnesiac: True }", "config", "`true`"),
         ("!int -> !int", "agent { ... };", "syntax", "needs no `;`"),
