@@ -17,7 +17,7 @@ import trio
 
 import frontend
 from frontend import Journal, Sessions, SettingsError
-from kernel.journal import Address, JournalError, Store, _postgres, open_store
+from kernel.journal import Address, JournalError, Store, _postgres, _sqlite, open_store
 from tests.support.postgres import PASSWORD
 
 EXAMPLES = Path(__file__).parents[4] / "examples"
@@ -134,6 +134,27 @@ def test_a_budget_counts_every_turn_and_reads_only_the_latest(store, monkeypatch
     assert send(store, "ada", script=echo, max_calls=7) == ["hi"]
     with pytest.raises(frontend.BudgetSpent):
         send(store, "ada", script=echo, max_calls=7)
+
+
+def test_a_later_turn_makes_sqlite_do_no_more_work(monkeypatch):
+    steps, connect = [], _sqlite.connect
+
+    def step():
+        steps[-1] += 1
+
+    def counting(*arguments):
+        (connection := connect(*arguments)).set_progress_handler(step, 1)
+        return connection
+
+    monkeypatch.setattr(_sqlite, "connect", counting)
+    program = frontend.compile(SOURCE.replace("}", ", max_history: 2 }"))
+    options = {"script": {"main": [{"$repeat": "$echo"}]}, "max_calls": 99}
+    with program.session_sync("chats.db", id="ada", **options) as chat:
+        for _ in range(40):
+            steps.append(0)
+            chat.send("hi")
+    # How commits fall into rows varies. A scan would add several steps for each earlier turn.
+    assert min(steps[-10:]) < max(steps[5:15]) + 25
 
 
 def test_the_commands_take_a_store_and_an_id(store, tmp_path):
