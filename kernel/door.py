@@ -283,9 +283,8 @@ class Question:
     prompt: str
     type: Type = STRING
     about: tuple[Json] | tuple[()] = ()
-    is_approval: bool = attrs.field(
-        default=False, kw_only=True
-    )  # of a tool's call, with that input
+    # It asks whether a tool may be called with that value.
+    _is_approval: bool = attrs.field(default=False, kw_only=True, repr=False, alias="_is_approval")
 
 
 @attrs.frozen

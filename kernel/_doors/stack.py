@@ -146,7 +146,7 @@ class Outside(Door):
                 return self._providers.call(request, site)
             # A script must answer for each `human`, and may answer what an agent asks.
             case Question() if script is not None and (
-                (request.about and not request.is_approval) or script.key(site)
+                (request.about and not request._is_approval) or script.key(site)
             ):
                 return script.answer(site, request)
             case Question():

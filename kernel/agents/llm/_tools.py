@@ -215,7 +215,7 @@ class _Serving:
         """Asked before any job of the reply starts, so a run that waits has none under way."""
         host, path = self.host, f"{self.host.path}/approve"
         caller = Caller(host.within(path, fresh=False), "approve", path)
-        question = Question(f"May {host.name} call {tool}?", BOOL, (input,), is_approval=True)
+        question = Question(f"May {host.name} call {tool}?", BOOL, (input,), _is_approval=True)
         try:
             answer = await caller.call(question, host.context.number(f"{path}[]"))
             if not isinstance(answer, bool):
