@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint check-install bench bench-libraries
+.PHONY: demo test lint check-install bench bench-conversations bench-libraries
 
 demo: $(VENV)/.installed
 	$(BIN)/plumb run examples/review/review.plumb --text \
@@ -36,6 +36,9 @@ check-install:
 
 bench: $(VENV)/.installed-dev .venv-bench/.installed
 	$(BIN)/python -m benchmarks.speed
+
+bench-conversations: $(VENV)/.installed-dev .venv-bench/.installed
+	$(BIN)/python -m benchmarks.conversations
 
 bench-libraries: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.libraries
