@@ -46,6 +46,7 @@ nav:
   - Home: index.md
   - Learn:
       - Tutorial: tutorial.md
+      - The language in one page: in-one-page.md
       - Reuse: modules.md
       - Protocols: protocols.md
   - Do a job:
