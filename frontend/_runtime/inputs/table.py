@@ -47,7 +47,11 @@ def _header_of_cases(lines: Iterator[str], case: Type, usual: str, answer: str) 
         if header is None or not ("input" in fields and ("input",) in header.places.values()):
             return header
     row = Record(tuple((fields | {answer: fields_of(case)[answer]}).values()))
-    if (header := find_header(again, row, usual)) is None:
+    try:
+        header = find_header(again, row, usual)
+    except InputError as error:
+        raise InputError(f"{error}\nhint: --expected names the column of the answer") from None
+    if header is None:
         return None
     others = {n: (cell.strip(),) for n, cell in enumerate(header.cells) if is_open and cell.strip()}
     places = (others | header.places).items()

@@ -203,3 +203,16 @@ def test_an_answer_does_not_undo_one_that_overtakes_it(staffed, monkeypatch):
     place = TemporalTarget(staffed.address, task_queue=staffed.queue)
     trio.run(questions.answer_remote_question, place, second["id"], "yes")
     assert staffed.run("p.plumb", stdin="[1, 2]").values == [[True, True]]
+
+
+async def test_a_packaged_module_travels_and_an_offline_client_sends_no_model_call(
+    cluster, monkeypatch
+):
+    program = frontend.compile("""use patterns
+        let first : !int -> !int = agent { ... }
+        let main : !int -> !int = patterns.fall_back(first, map(. + 1))""")
+    monkeypatch.setenv("PLUMB_OFFLINE", "1")
+    async with cluster.working() as options:
+        assert await program.call(1, script={"first": [{"$fail": "error"}]}, **options) == [2]
+        with pytest.raises(frontend.SettingsError, match="PLUMB_OFFLINE"):
+            await program.call(1, **options)
