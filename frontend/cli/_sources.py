@@ -63,7 +63,8 @@ def graph(path: str, files: Files, format: str) -> None:
 
 @click.command()
 @click.option("--stdio", is_flag=True, expose_value=False, hidden=True)  # some clients add it
-def lsp() -> None:
+@click.option("--clientProcessId", "editor", type=int, metavar="PID", help="The editor's process.")
+def lsp(editor: int | None) -> None:
     """Serve an editor over stdio, by the Language Server Protocol."""
     if find_spec("pygls") is None:
         raise SettingsError("this command needs the extra `lsp`: pip install 'plumb-kernel[lsp]'")
@@ -74,7 +75,7 @@ def lsp() -> None:
         raise SettingsError("standard input must be open")
     if sys.stdin.isatty():
         say("Waiting for an editor on standard input. Ctrl-D ends this.")
-    serve(0, Stdout.claim().write_blocking)
+    serve(0, Stdout.claim().write_blocking, editor)
 
 
 @click.command()

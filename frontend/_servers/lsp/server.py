@@ -20,7 +20,7 @@ from kernel._types import forget_memos
 from ..._compiler import collector_paused
 from .editor import Editor, file_of
 from .references import Refused
-from .wire import Reader, Writer
+from .wire import Protocol, Reader, Writer, end_of
 from .workspace import Program, Workspace
 
 _REQUESTS: dict[str, tuple[Callable[[Editor, Any], object], object]] = {
@@ -34,12 +34,13 @@ _REQUESTS: dict[str, tuple[Callable[[Editor, Any], object], object]] = {
 }
 
 
-def serve(descriptor: int, write: Callable[[bytes], None]) -> None:
-    """Serve until the input ends. An `exit` message raises `SystemExit`, with its code."""
+def serve(descriptor: int, write: Callable[[bytes], None], editor: int | None) -> None:
+    """Serve until the input or the process `editor` ends. An `exit` message raises `SystemExit`."""
     # pygls logs a traceback for each refusal. A real fault reaches the editor as a message.
     logging.getLogger("pygls").addHandler(logging.NullHandler())
     # Whole texts: pygls would apply a partial change at the wrong line after a U+2028.
-    server = LanguageServer("plumb", version("plumb-kernel"), lsp.TextDocumentSyncKind.Full)
+    sync = lsp.TextDocumentSyncKind.Full
+    server = LanguageServer("plumb", version("plumb-kernel"), sync, protocol_cls=Protocol)
     session = _Session(server)
     for method, (answer, options) in _REQUESTS.items():
         server.feature(method, options)(session.answering(answer))
@@ -55,7 +56,7 @@ def serve(descriptor: int, write: Callable[[bytes], None]) -> None:
     for method, notice in notices.items():
         server.feature(method)(_as_function(notice))
     server.protocol.set_writer(Writer(write))
-    reader = Reader(descriptor, session.work)
+    reader = Reader(descriptor, session.work, end_of(editor))
     gc.freeze()  # the protocol's classes are many, and last as long as the process
     run(Event(), reader, server.protocol, error_handler=server.report_server_error)
 

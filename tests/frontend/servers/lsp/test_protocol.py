@@ -1,13 +1,16 @@
 """Positions, formatting, and the life of the process."""
 
 import json
+import os
+import re
+import subprocess
 import sys
 
 import pytest
 from lsprotocol import types as lsp
 
 from frontend._servers.lsp.text import Text
-from tests.frontend.cli.harness import plumb
+from tests.frontend.cli.harness import plumb, spawn
 from tests.frontend.servers.lsp.client import connected
 
 # Before each name are characters that some way of counting gets wrong.
@@ -67,6 +70,44 @@ SHUTDOWN, EXIT = {"id": 9, "method": "shutdown"}, {"method": "exit"}
 def test_the_exit_code_says_whether_the_editor_shut_it_down(ending, code):
     result = plumb("lsp", "--stdio", stdin=framed(START, *ending))
     assert (result.code, result.err) == (code, "")
+
+
+def answers(*messages):
+    """What the server sends: each id, with the code of its error."""
+    sent = re.split(
+        r"Content-Length: .*?\r\n\r\n", plumb("lsp", stdin=framed(*messages)).out, flags=re.S
+    )
+    return [
+        (each.get("id"), each.get("error", {}).get("code")) for each in map(json.loads, sent[1:])
+    ]
+
+
+def test_a_request_out_of_order_or_malformed_is_refused_and_such_a_notice_is_dropped():
+    document = {"uri": "untitled:a", "languageId": "plumb", "version": 1, "text": "const a = b"}
+    opened = {"method": "textDocument/didOpen", "params": {"textDocument": document}}
+    hover = {"id": 2, "method": "textDocument/hover", "params": {}}
+    early = [(2, -32002), (9, -32002), (1, None)]
+    assert answers(opened, hover, SHUTDOWN, START) == early
+    late = [(1, None), (1, -32600), (2, -32602), (9, None), (2, -32600), (9, -32600)]
+    assert answers(START, START, hover, SHUTDOWN, opened, hover, SHUTDOWN, EXIT) == late
+    assert plumb("lsp", stdin=framed(SHUTDOWN, EXIT)).code == 1
+
+
+def test_an_editor_whose_process_cannot_be_seen_is_served():
+    result = plumb("lsp", f"--clientProcessId={2**30}", stdin=framed(START, SHUTDOWN, EXIT))
+    assert (result.code, result.out.count('"result"')) == (0, 2)
+
+
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="needs Linux")
+def test_the_server_ends_with_its_editor_though_its_input_stays_open():
+    with (
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE) as editor,
+        spawn("lsp", "--clientProcessId", editor.pid) as server,
+    ):
+        os.write(server.stdin.fileno(), framed(START))
+        assert server.stdout.readline()
+        editor.stdin.close()
+        assert server.wait(60) == 0
 
 
 def test_a_plain_client_gets_plain_text_even_after_a_bad_message():
