@@ -43,6 +43,7 @@ class Table:
     _of_records: bool
     _ranks: dict[_Keys, int] = attrs.Factory(dict)  # of each field, in order of appearance
     _is_filled: dict[_Keys, bool] = attrs.Factory(dict)  # by column
+    _is_ascii: bool = True
 
     async def send(self, values: list[Any]) -> None:
         self.add(values)
@@ -55,7 +56,8 @@ class Table:
             cells = [*self._cells(value, ())]
             for keys, text in cells:
                 self._is_filled[keys] = bool(text) or self._is_filled.get(keys, False)
-            self._spool.write(msgspec.json.encode(cells) + b"\n")
+            self._spool.write(line := msgspec.json.encode(cells) + b"\n")
+            self._is_ascii &= line.isascii()
 
     def _cells(self, value: Any, keys: _Keys) -> Iterator[tuple[_Keys, str]]:
         self._ranks.setdefault(keys, len(self._ranks))
@@ -77,7 +79,8 @@ class Table:
         if not (columns := self._columns()):
             return
         text = io.StringIO()
-        text.write("" if for_terminal else "\ufeff")  # or Excel would not read it as UTF-8
+        if not (for_terminal or self._is_ascii):
+            text.write("\ufeff")  # or Excel would not read it as UTF-8
         writer = csv.writer(text, lineterminator="\n" if for_terminal else "\r\n")
         writer.writerow(_names(columns))
         self._spool.seek(0)

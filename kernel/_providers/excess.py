@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 from ..door import ModelCall, Reply
-from . import conversation
 from .attachments import files_of
 from .habits import number_in, saying
 
@@ -25,7 +26,7 @@ def turned_away(request: ModelCall, refusal: str, message: str, room: int | None
     `room` is for a shorter reply, if that would do. It is taken while it leaves a fair share.
     """
     overflow, too_large, images, stale = (saying(m).search(refusal[:10_000]) for m in _MEANINGS)
-    messages = [*conversation.messages(request)]
+    messages = [*chain(*request.history, request.turn)]
     if stale and any(isinstance(m, Reply) and m.native is not None for m in messages):
         return Reply("", "stale", fault=message)
     if (images or too_large) and any(file._is_image for m in messages for file in files_of(m)):

@@ -15,8 +15,9 @@ def table(tmp_path):
         (tmp_path / "p.plumb").write_text(f"let main : {body}")
         lines = "".join(json.dumps(value) + "\n" for value in values)
         result = plumb("run", tmp_path / "p.plumb", "--format", "csv", *flags, stdin=lines)
-        assert (result.code, result.out[0]) == (code, "\ufeff")
-        return [*csv.reader(io.StringIO(result.out[1:], newline=""))]
+        text = result.out.removeprefix("\ufeff")
+        assert (result.code, text == result.out) == (code, text.isascii())
+        return [*csv.reader(io.StringIO(text, newline=""))]
 
     return run
 
