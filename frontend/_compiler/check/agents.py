@@ -13,6 +13,7 @@ from ..syntax import tree
 from ..syntax.tokens import RESERVED
 from ..values import compile_condition
 from .generics import find_process
+from .report import listing
 from .scope import Definition, standalone
 from .settings import CALL, read_settings
 from .template import GraphOf, Recipe, Template
@@ -66,6 +67,15 @@ def _tools(agent: Definition, settings: Mapping[str, Json], template: Template) 
                     message = f"`{key}` names {preview(name)}, which is not in `tools`"
                     hint = scope.report.suggest(name, known)
                     scope.report.error("config", message, written.span, hint)
+    choice, written = settings.get("tool_choice"), agent.setting("tool_choice")
+    if written and isinstance(choice, str) and not settings.get("mcp"):
+        own = [name.text for name in names] + [function.name for function in functions]
+        own += ["ask_operator"] * bool(settings.get("operator"))
+        choices = ["auto", *(["required", *own] if own else [])]
+        if ("required" if choice == "any" else choice) not in choices:
+            message = f"`tool_choice` is {preview(choice)}, which matches nothing in `tools`"
+            hint = scope.report.suggest(choice, choices) or f"it can be {listing(choices)}"
+            scope.report.error("config", message, written.span, hint)
     return tools
 
 

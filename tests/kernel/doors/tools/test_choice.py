@@ -1,6 +1,8 @@
 import pytest
 
 import frontend
+from kernel._providers import Providers
+from kernel.door import Model, ModelCall, Tool
 from tests.support.server import Say
 
 CALL = Say(calls=(("b", {"n": 1}),))
@@ -42,7 +44,21 @@ def test_a_model_that_refuses_to_be_forced_is_told_until_it_calls_the_tool(serve
         assert "must first call the tool b" in str(request.body["messages"][-1])
 
 
-def test_a_choice_that_names_no_tool_sends_nothing(server, provider):
-    with pytest.raises(frontend.RunError, match='"c", but the agent\'s tools are a, b'):
-        run(server, provider, 'tool_choice: "c"')
+@pytest.mark.parametrize(
+    ("settings", "choice"), [('tools: ["m:f"]', "g"), ('tools: ["m:f"]', "m:f"), ("", "required")]
+)
+def test_a_choice_that_names_no_tool_does_not_compile(settings, choice):
+    source = 'let main : !string -> !string = agent {{ tool_choice: "{}", {} }}'.format
+    with pytest.raises(frontend.CompileError, match="matches nothing in `tools`"):
+        frontend.compile(source(choice, settings))
+    frontend.compile(source("f", 'tools: ["m:f"]'))
+    frontend.compile(source("ask_operator", "operator: true"))
+    frontend.compile(source(choice, 'mcp: [{command: "server"}]'))
+
+
+async def test_a_choice_that_only_a_run_can_judge_sends_nothing(server, provider):
+    model = Model(provider, "m", server.url, tool_choice="c")
+    async with Providers() as providers:
+        with pytest.raises(frontend.RunError, match='"c", but the agent\'s tools are a'):
+            await providers.call(ModelCall(model, "go", ("go",), tools=(Tool("a", "", {}),)))
     assert server.requests == []
