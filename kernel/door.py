@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from threading import Lock
 from typing import Any, Literal, Protocol, TypeAlias
 
 import attrs
@@ -174,6 +175,7 @@ class Reply:
       ("full"), has too many or too large "images", or has a signature that has gone "stale".
     - `context`: the tokens that the model's context holds, or 0 if that is not known.
     - `usage`, `model`, `seconds`: the call's tokens, the model that answered, and the time it took.
+    - `surplus`: the tokens in `usage` that belong to its requests before the last.
     - `thinking`: the model's reasoning, where the server shows it.
     - `fault`: why it stopped short, or why the provider already knows that it cannot fit.
     - `native`: the provider's own form, to be sent back untouched.
@@ -192,6 +194,7 @@ class Reply:
     native: Json = None
     detached: bool = False
     context: int = attrs.field(default=0, kw_only=True, repr=False)
+    surplus: int = attrs.field(default=0, kw_only=True, repr=False)
 
 
 @attrs.frozen
@@ -271,6 +274,8 @@ class FunctionCall:
     call: Call | None = attrs.field(default=None, kw_only=True, repr=False)
     timeout: float | None = attrs.field(default=None, kw_only=True, repr=False)
     _relay: Relay | None = attrs.field(default=None, kw_only=True, repr=False, alias="_relay")
+    # Calls that must not overlap share this. A plain function holds it, even past its timeout.
+    _lane: Lock | None = attrs.field(default=None, init=False, repr=False)
 
 
 @attrs.frozen

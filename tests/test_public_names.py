@@ -82,7 +82,8 @@ MEMBERS = {
         max_tokens model prompt provider temperature thinking_budget timeout tool_choice""",
     "ModelCall": "history input is_last message model output tools turn",
     "Question": "about prompt type",
-    "Reply": "context detached fault model native seconds stop text thinking tool_calls usage",
+    "Reply": """context detached fault model native seconds stop surplus text thinking tool_calls
+        usage""",
     "Server": "api_key_env args command env folder repeatable url",
     "ServerCall": "call repeatable server timeout",
     "Site": "index name path record",

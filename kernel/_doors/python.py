@@ -6,6 +6,7 @@ import re
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from inspect import isawaitable
 from typing import Any
@@ -52,6 +53,11 @@ async def call_function(request: FunctionCall) -> Any:
     """The timeout runs here, behind any journal, which so records it as the call's result."""
     if request.timeout is None:
         return await _call(request)
+    if (lane := request._lane) is not None and lane.locked():
+        with trio.move_on_after(request.timeout) as waiting:
+            await in_own_thread(_boxed, int, lane, abandon_on_cancel=True)
+        if waiting.cancelled_caught:
+            raise RunError("the call did not run, as an earlier one is still running")
     with trio.move_on_after(request.timeout):
         return await _call(request)
     why = f"did not finish within the timeout of {request.timeout:g} s"
@@ -67,7 +73,7 @@ async def _call(request: FunctionCall) -> Any:
         if not request.is_async:
             # A thread cannot be stopped. One that is abandoned, as a race's loser, frees its place.
             async with _places():
-                (result,) = await in_own_thread(_boxed, work, abandon_on_cancel=True)
+                (result,) = await in_own_thread(_boxed, work, request._lane, abandon_on_cancel=True)
         if request.is_async or isawaitable(result):
             start: Callable[[], Any] = work if request.is_async else lambda: result
             other_loop = "asyncio" if relay is None else "trio"
@@ -84,10 +90,11 @@ async def _call(request: FunctionCall) -> Any:
         raise result_misfits(error) from None
 
 
-def _boxed(work: Callable[[], Any]) -> list[Any]:
+def _boxed(work: Callable[[], Any], lane: threading.Lock | None) -> list[Any]:
     """In a list, as trio refuses a thread that returns a coroutine."""
     try:
-        return [work()]
+        with lane or nullcontext():
+            return [work()]
     except (KeyboardInterrupt, GeneratorExit) as error:  # here they can only be the function's own
         raise RuntimeError(f"it raised {error!r}") from error
 

@@ -34,7 +34,7 @@ Sends: TypeAlias = tuple[tuple[str, Any], ...]  # values by port, for one delive
 class Host(Caller):
     """Where a stage works. This one has no wires; the engine's is a node of a running network."""
 
-    __slots__ = ("inbox", "state", "waits_for")
+    __slots__ = ("__weakref__", "inbox", "state", "waits_for")
 
     def __init__(self, context: Context, name: str, path: str) -> None:
         super().__init__(context, name, path)

@@ -6,7 +6,9 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
+from threading import Lock
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import attrs
 
@@ -38,6 +40,8 @@ from ...net import (
     plan_of,
 )
 from ...stm import Tx
+
+_LANES: WeakKeyDictionary[Host, Lock] = WeakKeyDictionary()  # of agents whose calls run in order
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -133,9 +137,9 @@ async def use_tools(
     at_once: bool,
 ) -> tuple[ToolResult, ...]:
     """One result for each call, in order. What the model could mend comes back as an error."""
-    if not at_once:
-        return tuple([(await use_tools(host, tools, (call,), input, True))[0] for call in calls])
-    serving = _Serving(host, calls, input)
+    if not at_once and len(calls) > 1:
+        return tuple([(await use_tools(host, tools, (call,), input, False))[0] for call in calls])
+    serving = _Serving(host, calls, input, None if at_once else _LANES.setdefault(host, Lock()))
     with ExitStack() as unanswered:
         for place, call in enumerate(calls):
             tool = tools.get(call.name)
@@ -155,6 +159,7 @@ class _Serving:
     host: Host
     calls: tuple[ToolCall, ...]
     input: Json  # the agent's
+    lane: Lock | None
     results: dict[int, ToolResult] = attrs.Factory(dict)
     work: list[ToolWork] = attrs.Factory(list)
     jobs: list[Callable[[], Awaitable[None]]] = attrs.Factory(list)
@@ -245,7 +250,7 @@ class _Serving:
     async def _call_function(self, place: int, tool: FunctionTool, path: str, input: Json) -> None:
         caller = Caller(self._within(path), tool.spec.name, path)
         request = tool.function._request(input, caller.context)
-        request.timeout = self.host.state.model.timeout
+        request.timeout, request._lane = self.host.state.model.timeout, self.lane
         try:
             self._set(place, await caller.call(request))
         except Suspended:

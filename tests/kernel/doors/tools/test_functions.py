@@ -568,6 +568,25 @@ async def test_a_call_that_times_out_may_have_run_and_a_resume_does_not_repeat_i
     assert len(begun) == 2
 
 
+async def test_calls_in_order_never_overlap_one_that_has_timed_out(clerk):
+    begun, release = [], threading.Event()
+
+    def f(n: int):
+        begun.append(n)
+        release.wait()
+
+    program = clerk("no:f", more="timeout: 0.2, parallel_tools: false")
+    calls = [{"name": "f", "input": {"n": n}} for n in range(3)]
+    script = {"main": [{"$tools": calls[:2]}, {"$tools": calls[2:]}, "done"]}
+    try:
+        assert await program.call("go", script=script, bind={"f": f}) == ["done"]
+        assert begun == [0]
+        _, (_, (_, told)) = await use(program, "f", {"n": 3}, {"n": 4}, bind={"f": f})
+        assert "did not run" in told
+    finally:
+        release.set()
+
+
 def test_a_simulated_clock_does_not_time_a_plain_function_out(clerk):
     script = {"main": [{"$tools": [{"name": "f", "input": {}}]}, "done"]}
     done = []
