@@ -19,8 +19,11 @@ from .._providers import (
     is_hourly,
     prompt_bound,
     prompt_size,
+    prompt_with_uses,
     reply_bound,
+    web_tools,
     with_room,
+    with_uses,
 )
 from ..door import (
     Charge,
@@ -39,6 +42,8 @@ from ..errors import BudgetSpent, RunError, SettingsError
 from ..stm import TVar, Tx, atomically, atomically_nowait
 from .account import Account, Amounts, Ask, Claim, Grant
 from .script import MADE_UP
+
+_MOST_USES = 20  # of one web tool, in one request
 
 
 def limits_by_flag(calls: int | None, tokens: int | None, cost: float | None) -> dict[str, float]:
@@ -162,12 +167,14 @@ class Budget(ModelDoor):
         atomically_nowait(self._account.modify, Account.refund)
 
     async def _hold(self, site: Site, request: ModelCall, extra: int, *, is_first: bool) -> _Hold:
-        model = with_room(request.model)
+        model, uses = with_room(request.model), 0
         overhead = self._overheads.get(_server_of(model), 0)
         if model.provider in MADE_UP:
             worst = Usage(prompt_size(request, bytes_per_token=4))
         else:
-            size = prompt_bound(request) + extra + overhead
+            if self._limits and web_tools(model):
+                model, uses = self._with_affordable_uses(model)
+            size = prompt_with_uses(model, prompt_bound(request) + extra, uses) + overhead
             worst = Usage(size, cache_write_tokens=size, hour_write_tokens=size * is_hourly(model))
         claims = {}
         if self._limits:
@@ -179,7 +186,7 @@ class Budget(ModelDoor):
             if "--max-cost" in self._limits:  # most prices make a cache write dearest, but not all
                 ways = worst, Usage(size), Usage(size, cached_tokens=size)
                 worst = max(ways, key=lambda usage: measure(usage)["--max-cost"])
-            worst = attrs.evolve(worst, searches=_most_searches(model))
+            worst = attrs.evolve(worst, searches=uses)
             fixed, longer = measure(worst), measure(attrs.evolve(worst, output_tokens=1000))
             for flag, limit in self._limits.items():
                 claims[flag] = Claim(limit, fixed[flag], (longer[flag] - fixed[flag]) / 1000)
@@ -193,9 +200,22 @@ class Budget(ModelDoor):
             raise _out_of_calls(most)
         if grant.verdict == "no room":
             raise self._reached(grant.tightest, grant.used, "the next call could pass it")
-        if grant.length != request.model.max_tokens:
+        if grant.length != request.model.max_tokens or model.extra is not request.model.extra:
             request = attrs.evolve(request, model=attrs.evolve(model, max_tokens=grant.length))
         return _Hold(request, self, site, ask, grant, worst, overhead)
+
+    def _with_affordable_uses(self, model: Model) -> tuple[Model, int]:
+        """Hold a request's web searches to what half of each limit pays for, but allow one.
+
+        What is left plays no part: to change a tool spoils the prompt cache and signed reasoning.
+        """
+        for most in range(_MOST_USES, 0, -1):
+            limited, uses = with_uses(model, most)
+            usage = Usage(prompt_with_uses(model, 0, uses), searches=uses)
+            amounts = self._measure(charge_of(model, usage))
+            if all(2 * amount <= self._limits[flag] for flag, amount in amounts.items()):
+                break
+        return limited, uses
 
     async def _release(self, hold: _Hold, charge: Charge | None) -> None:
         if charge and (excess := charge.usage.input_tokens - hold.prompt.input_tokens) > 0:
@@ -325,13 +345,6 @@ class _Bill:
         hold = await self._budget._hold(self._site, wanted, extra, is_first=False)
         hold.sent = self.sent
         return hold
-
-
-def _most_searches(model: Model) -> int:
-    """The limit that the user has set on a provider's web search. Without one, none is known."""
-    tools = [tool for tool in model.extra.get("tools") or () if isinstance(tool, dict)]
-    uses = [tool.get("max_uses") for tool in tools if tool.get("name") == "web_search"]
-    return sum(count for count in uses if type(count) is int and count > 0)
 
 
 def _server_of(model: Model) -> tuple[str | None, str | None]:

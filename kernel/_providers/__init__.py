@@ -9,6 +9,7 @@ from .connections import Providers, is_offline, refuses_temperature, require
 from .failures import classify
 from .prices import Prices, charge_of, model_name, total_cost
 from .prose import with_value
+from .searches import prompt_with_uses, web_tools, with_uses
 from .size import cut, prompt_bound, prompt_size, reply_bound, weight, weight_of_settings
 from .speech import split_thinking
 from .text import as_text, dumps, read_reply

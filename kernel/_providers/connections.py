@@ -124,4 +124,8 @@ class Providers:
             raise RunError(str(error)) from None
         known = exchange.endpoint.habits(model_name(request.model)).context
         context = reply.context if reply.stop == "full" else known
-        return attrs.evolve(reply, usage=exchange.usage, seconds=exchange.seconds, context=context)
+        usage, last = exchange.usage, reply.usage
+        surplus = usage.input_tokens + usage.output_tokens - last.input_tokens - last.output_tokens
+        return attrs.evolve(
+            reply, usage=usage, seconds=exchange.seconds, context=context, surplus=surplus
+        )

@@ -22,6 +22,7 @@ class Habits:
     needs_cache_marks: bool = False  # it caches a prompt only up to a mark
     thinking_room: dict[str, int] = attrs.Factory(dict)  # by effort, beside the default max_tokens
     search_price: float = 0  # dollars for a thousand
+    search_tokens: int = 0  # reserved for what one search finds
     context: int = 0  # in tokens, if it is known
     price: dict[str, float] | None = None  # where genai-prices has none
 

@@ -27,8 +27,11 @@ def prompt_size(request: ModelCall, *, bytes_per_token: int) -> int:
     """
     size = 0
     for message in chain.from_iterable(map(reversed, chain([request.turn], request.history))):
-        if isinstance(message, Reply) and message.usage.input_tokens:
-            known = message.usage.input_tokens + message.usage.output_tokens
+        if isinstance(message, Reply) and (usage := message.usage).input_tokens:
+            if (known := usage.input_tokens + usage.output_tokens - message.surplus) <= 0:
+                known = message.surplus  # the last request has no count
+            if bytes_per_token > 1:  # no bound is asked for. Each search has the prompt read again
+                known //= 1 + usage.searches
             return known + size // bytes_per_token + 1
         size += len(msgspec.json.encode(message.text if isinstance(message, Reply) else message))
         size += sum(file_bound(file, request.model) for file in files_of(message))

@@ -503,12 +503,3 @@ def test_no_reply_however_broken_gives_more_than_a_run_error(stream, chance, out
         trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
     except RunError as error:
         assert str(error).isprintable()
-
-
-async def test_a_budget_reserves_the_searches_that_a_request_may_make(server):
-    search = '{ type: "web_search_20250305", name: "web_search", max_uses: 100 }'
-    agent = f"agent {{ extra: {{ tools: [{search}] }} }}"
-    program = frontend.compile(f"let main : !string -> !string = {agent}")
-    with pytest.raises(RunError, match="could pass it"):
-        await program.call("x", endpoint=server.url, max_cost=0.9)
-    assert not server.requests

@@ -6,6 +6,7 @@ from io import BytesIO
 from itertools import pairwise
 from os.path import commonprefix
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -15,6 +16,7 @@ from kernel._providers import chat
 from kernel._providers.dialect import Dialect
 from kernel._providers.tools import Toolbox
 from kernel.door import Model, ModelCall, Reply
+from tests.support import wire
 from tests.support.server import Say, Server, Status
 
 FULL = {
@@ -23,6 +25,9 @@ FULL = {
     "no size": "Your input exceeds the context window of this model.",
     "with the reply": "This model's maximum context length is {most} tokens. However, you requested"
     " more ({sent} in the messages, {reply} in the completion).",
+    "mistral": "Prompt contains {sent} tokens, too large for model with {most}"
+    " maximum context length",
+    "copilot": "prompt token count of {sent} exceeds the limit of {most}",
 }
 
 
@@ -129,6 +134,32 @@ def test_an_oversized_result_keeps_its_two_ends(most, words):
     assert (told[:4], told[-4:]) == ("head", "tail")
     assert told.count("was cut") == 1
     assert 2000 < len(told.encode()) <= 400_000
+
+
+def test_a_call_of_several_requests_counts_as_its_last():
+    paused = wire.messages("so", stop="pause_turn", usage=(3000, 5))
+    answers = [paused, paused, wire.messages("one", usage=(3000, 5)), wire.messages("two")]
+    sent = []
+
+    async def respond(path, body):
+        sent.append(len(body["messages"]))
+        return answers.pop(0)
+
+    with wire.wired(respond):
+        run(SimpleNamespace(url=wire.URL), "anthropic", settings="context: 8000", tasks="ab")
+    assert (sent[-1], trims()) == (3, [])
+
+
+def test_the_default_reply_gives_way_to_a_task_when_vllm_states_only_a_lower_bound():
+    def respond(request):
+        if (reply := request.body["max_tokens"]) <= 6000:
+            return "done"
+        asked = f"you requested {reply} output tokens"
+        found = f"your prompt contains at least {10_001 - reply} input tokens"
+        return Status(400, f"{FULL['openai'].format(most=10_000)} However, {asked} and {found}.")
+
+    with Server(respond=respond) as server:
+        assert run(server) == ["done"]
 
 
 def test_with_context_fail_the_servers_error_ends_the_turn():
