@@ -8,7 +8,7 @@ from itertools import chain
 import attrs
 
 from .._types import STRING, Json
-from ..door import Message, Model, ModelCall, Reply, ToolResult
+from ..door import Message, Model, ModelCall, Reply
 from .encoding import encoding
 from .text import dumps
 
@@ -43,11 +43,6 @@ def system_prompt(request: ModelCall) -> str:
 
 def not_blank(text: str) -> str:
     return text if text.strip() else "(empty)"
-
-
-def result_text(result: ToolResult) -> str:
-    content = result.content
-    return content if isinstance(content, str) and content.strip() else dumps(content)
 
 
 def effort(model: Model) -> str | None:

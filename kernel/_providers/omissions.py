@@ -104,7 +104,7 @@ def _counts_too_few(request: ModelCall, reply: Reply) -> bool:
     texts = [request.model.prompt, *(tool.description for tool in request.tools)]
     for message in conversation.messages(request):
         if isinstance(message, tuple):
-            texts += map(conversation.result_text, message)
+            texts += map(result_text, message)
         else:
             texts.append(message if isinstance(message, str) else message.text)
         texts += (file.data.decode() for file in files_of(message) if file._is_text)

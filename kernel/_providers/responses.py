@@ -16,7 +16,7 @@ from .attachments import content, files_of
 from .decoder import Decoder, RawCall, arguments_text, openai_usage, record, records, text, tokens
 from .dialect import Attempt, Dialect
 from .failures import classify
-from .text import dumps
+from .text import dumps, result_text
 from .tools import Toolbox
 
 _OPTIONAL = frozenset({"include", "store", "summary", "encrypted"})
@@ -65,7 +65,7 @@ def _items(message: Message, toolbox: Toolbox) -> Iterator[Json]:
         yield {"role": "user", "content": content(message.files, message.text, "input_text", _part)}
     elif not isinstance(message, Reply):
         for result in message:
-            words = "Error: " * result.is_error + conversation.result_text(result)
+            words = "Error: " * result.is_error + result_text(result)
             output = content(files_of(result), words, "input_text", _part)
             yield {"type": "function_call_output", "call_id": result.id, "output": output}
     elif isinstance(message.native, dict) and "output" in message.native and not message.detached:

@@ -10,7 +10,7 @@ import msgspec
 from .._types import STRING, Json, Type, json_schema
 from ..door import Message, Model, ModelCall, Reply, ToolResult
 from .attachments import file_bound, files_of
-from .conversation import result_text
+from .text import result_text
 
 # Tokens that a server adds: around each message or definition, and to explain tools at all.
 _FRAMING = 64

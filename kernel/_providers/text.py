@@ -7,13 +7,18 @@ import re
 import msgspec
 
 from .._types import STRING, Json, Type, checker
-from ..door import Reply
+from ..door import Reply, ToolResult
 
 _FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n(.*)```", re.DOTALL)
 
 
 def dumps(value: Json) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def result_text(result: ToolResult) -> str:
+    content = result.content
+    return content if isinstance(content, str) and content.strip() else dumps(content)
 
 
 def loads(text: str) -> Json:
