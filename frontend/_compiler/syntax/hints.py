@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 
 from ..diagnostics import CompileError, did_you_mean, error
@@ -35,6 +36,10 @@ _LOCAL = r"\b(const|protocol) +\w+ *$"
 def unexpected(
     token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme]
 ) -> CompileError:
+    if last == "r" and token.type == "STRING" and not token.before:
+        text = token[3:-3] if token.startswith('"""') else token[1:-1]
+        code = json.dumps(text, ensure_ascii=False)
+        return error("syntax", "a string takes no `r`", last.span.to(token.span), write(code))
     wanted = [phrase for phrase in _PHRASES if phrase in expected]
     *others, final = wanted + [f"`{sign}`" for sign in sorted(expected - _PHRASES.keys())]
     choices = f"{', '.join(others)} or {final}" if others else final

@@ -14,6 +14,7 @@ INPUT = """{
 }"""
 EXPRESSIONS = [
     *habits.WORDS,
+    *[r'matches(s, r"\d+")', r'matches(s, r"""\w"\.""")'],
     *['note or "x"', 's || "x"', "xs or [1]", "s == 'a'", "isinstance(note, str)", "len(m)"],
     *[
         "[c for c in s]",
