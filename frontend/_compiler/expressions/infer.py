@@ -6,6 +6,7 @@ diagnostic. The same goes for a part that no value can reach.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import assert_never
 
@@ -13,6 +14,7 @@ import attrs
 
 from kernel._types import (
     BOOL,
+    DATE,
     INT,
     JSON,
     MAX_NESTING,
@@ -77,6 +79,7 @@ from .records import record_of
 from .remedies import as_condition, as_default, as_list, remedy
 
 _WRITTEN_OUT = (tree.Literal, tree.ListExpr, tree.TupleExpr, tree.RecordExpr)
+_START_OF_DATE = re.compile(r"([0-9]{4}(-[0-9]{2}){0,2})?")
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -191,6 +194,8 @@ class Inference:
                 return union((without(value, UNIT), fallback)) if fits(UNIT, value) else value
             case tree.Binary(operator=symbol) if symbol in OPERATORS and symbol != "in":
                 operands = [self.term(expr.left, scope), self.term(expr.right, scope)]
+                if symbol[0] in "<>" and _misorders_dates(operands):
+                    return self._mismatch("a date is written YYYY-MM-DD", expr.span)
                 return self._apply(expr, symbol, OPERATORS[symbol], operands)
             case tree.Binary(operator="or") if _is_default(expr.right):
                 hint = as_default(expr, self.term(expr.left, scope))
@@ -476,6 +481,12 @@ class Inference:
 def _strict(type: Type, needs: Sequence[Type]) -> Type:
     """The type of what has no value unless all that it needs have one."""
     return NEVER if NEVER in needs else type
+
+
+def _misorders_dates(operands: Sequence[Type]) -> bool:
+    """Dates are ordered as strings, which is wrong against a text such as "2030-1-5"."""
+    texts = (type.value for type in operands if isinstance(type, Text))
+    return DATE in operands and not all(map(_START_OF_DATE.fullmatch, texts))
 
 
 def _is_default(expr: tree.Expr) -> bool:

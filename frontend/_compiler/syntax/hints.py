@@ -83,6 +83,8 @@ def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme
         return write(",")
     if token == "?" and "where" in expected:
         return write("| null")
+    if token == "elif" and "else" in expected:
+        return write("else if")
     if token == "of" and "in" in expected:
         return write("in")
     if token in ("interface", "class") and "type" in expected:

@@ -14,6 +14,7 @@ INPUT = """{
 }"""
 EXPRESSIONS = [
     *habits.WORDS,
+    "if ok then 1 elif n > 0 then 2 else 3",
     *[r'matches(s, r"\d+")', r'matches(s, r"""\w"\.""")'],
     *['note or "x"', 's || "x"', "xs or [1]", "s == 'a'", "isinstance(note, str)", "len(m)"],
     *[
