@@ -88,10 +88,10 @@ class With(_Keeper):
     async def _step(self, host: Host, value: Any) -> None:
         answers = await self._ask(host, value)
         if len(answers) != 1:
-            raise RunError(
-                f"{host} needs exactly one answer for the field {self.field}, "
-                f"but got {len(answers)} for {preview(value)}"
-            )
+            rule = f"{host} needs exactly one answer for the field {self.field}"
+            error = RunError(f"{rule}, but got {len(answers)} for {preview(value)}")
+            error._discreet = f"{rule}, but got {len(answers)}"
+            raise error
         await host.emit(("out", {**value, self.field: answers[0]}))
 
 
@@ -113,7 +113,7 @@ class Try(_Keeper):
         except Suspended:
             raise
         except RunError as error:
-            report = {"input": value, "reason": error.reason, "message": str(error)}
+            report = {"input": value, "reason": error.reason, "message": error._told()}
             await host.emit(("failed", report))
         else:
             for output in outputs:
@@ -191,8 +191,9 @@ def _retract(context: Context) -> None:
 
 def _all_failed(host: Host, failures: list[RunError]) -> RunError:
     first, *others = (error.reason for error in failures)
-    message = "\n  ".join([f"{host}: every racer failed", *map(str, failures)])
-    error = RunError(message, "error" if set(others) - {first} else first)
+    heading, reason = f"{host}: every racer failed", "error" if set(others) - {first} else first
+    error = RunError("\n  ".join([heading, *map(str, failures)]), reason)
+    error._discreet = "\n  ".join([heading, *(failure._told() for failure in failures)])
     error.may_have_run = any(failure.may_have_run for failure in failures)
     error._calls = [site for failure in failures for site in failure._calls]
     error._trail = tuple(post for failure in failures for post in failure._trail)

@@ -49,6 +49,7 @@ from kernel._types import (
     widened,
     within_limits,
 )
+from kernel.errors import Failed
 
 from . import patterns
 
@@ -60,10 +61,6 @@ _CHUNK = 1024
 _MOST_DIGITS = 5000  # more than any number has
 
 _Action: TypeAlias = Callable[..., Json] | ast.operator | ast.cmpop
-
-
-class Failed(ArithmeticError):
-    """An expression has no value. It is caught wherever a division by zero is."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -186,7 +183,7 @@ def field_or_null(value: Json, name: str) -> Json:
 def rows_of(rows: list[list[Json]], width: int) -> list[list[Json]]:
     for row in rows:
         if len(row) != width:
-            raise Failed(f"expected {width} parts, found {preview(row)}")
+            raise Failed(f"expected {width} parts, found {len(row)}")
     return rows
 
 

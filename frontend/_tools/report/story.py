@@ -140,7 +140,8 @@ class _Run:
 def _ending(subject: str, error: Exception) -> Step:
     status = next(word for type, word in _ENDINGS.items() if isinstance(error, type))
     text = {"Message": readable(str(error))}
-    if isinstance(error, ExpressionFailed):  # its message has the cause last, after a cut value
+    # Its message has the cause last, after a cut value. A protocol's failure has no parts.
+    if isinstance(error, ExpressionFailed) and error._parts:
         node, value, cause = error._parts
         text = {"Message": readable(f"{cause}, in {node}"), "Failed on": readable(value)}
     return {"kind": "ending", "path": subject, "status": status, "text": text, "parents": []}

@@ -267,7 +267,7 @@ class _Serving:
             log.warning(message, *who, exc_info=error.__cause__)
         elif error.reason == "timeout":
             log.warning("%s: the tool %s timed out, and may have had its effect", *who)
-        self._set(place, str(error), True)
+        self._set(place, error._told(), True)
 
     async def _call_server(self, place: int, tool: ServerTool, path: str) -> None:
         caller = Caller(self.host.within(path, fresh=True), self.host.name, path)

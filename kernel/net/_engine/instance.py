@@ -65,7 +65,10 @@ class Carry:
 def stuck_error(places: Iterable[str]) -> Stuck:
     places = list(places)
     remedy = [REMEDY] if partnerless(places) else []
-    return Stuck("\n".join([*(f"stuck: {place}" for place in places), *remedy]))
+    lines = [*(f"stuck: {place}" for place in places), *remedy]
+    error = Stuck("\n".join(lines))
+    error._discreet = "\n".join(line.partition(", starting with ")[0] for line in lines)
+    return error
 
 
 def partnerless(places: Iterable[str]) -> list[str]:

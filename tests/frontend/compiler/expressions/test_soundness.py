@@ -1,9 +1,9 @@
 import pytest
 from hypothesis import given
 
-from frontend._compiler.expressions.operations import Failed
 from kernel._types.check import checker
 from kernel._types.fit import fits, projection
+from kernel.errors import Failed
 from tests.frontend.compiler.expressions.generate import expressions
 from tests.frontend.compiler.expressions.naive import Failure, evaluate
 from tests.kernel.types.samples import randoms, similar_type, some_type, some_value, text

@@ -5,10 +5,9 @@ import pytest
 import frontend
 from frontend._compiler import CompileError, Files, compile_graph
 from frontend._compiler.expressions import Context, compile_map
-from frontend._compiler.expressions.operations import Failed
 from frontend._tools.format import format_source
 from kernel._types import DATE, accepts, json_schema, show
-from kernel.errors import RunError
+from kernel.errors import Failed, RunError
 from tests.frontend.compiler.support import codes
 from tests.kernel.types.notation import E, T, resolve
 
@@ -105,12 +104,23 @@ def test_a_date_is_a_day_that_exists():
     assert json_schema(DATE)["format"] == "date"
 
 
+@pytest.mark.parametrize("day", ["2024-1-1", "01/02/2024", "today"])
+def test_a_date_is_not_ordered_against_a_text_in_another_form(day):
+    for test in f'. >= "{day}"', f'"{day}" < .':
+        with pytest.raises(CompileError, match="YYYY-MM-DD"):
+            frontend.compile(f"let main : !date -> !bool = map({test})")
+
+
+async def test_a_date_is_ordered_against_a_year_a_month_or_a_day():
+    source = 'let main : !date -> !bool = map(. > "2024" and . < "2024-03" and . >= "2024-02-29")'
+    assert await frontend.compile(source).call("2024-02-29") == [True]
+
+
 async def test_try_catches_fail():
     source = """
     let no : !int -> !int = map(fail(f"not {.}"))
     let main : !int -> !json = try(no) ; (id * map(message)) ; merge"""
-    [message] = await frontend.compile(source).call(1)
-    assert "not 1" in message
+    assert await frontend.compile(source).call(1) == ["not 1"]
     with pytest.raises(RunError, match="not 1"):
         await frontend.compile(source, main="no").call(1)
 

@@ -49,6 +49,26 @@ def test_what_goes_wrong_in_a_call_goes_back_to_the_model(stages, call, words):
     assert words in result
 
 
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        'map(if n > 1 then n else fail("not yours"))',
+        "map(1 % (n - 1))",
+        'race(map(if n > 1 then n else fail("no")), map(1 % (n - 1)))',
+        "with(m: filter(n > 1)) ; map(n)",
+        "(id ⊗ filter(n > 1)) ; barrier ; map(0)",
+    ],
+)
+def test_a_failure_shows_no_inner_value_to_a_model_or_a_try(refusal):
+    source = HELPED % f'map({{n: ., pin: "SECRET"}}) ; {refusal}'
+    (result,) = results(play(source, ["x"], {"main": [use(("t", 1)), "done"]}))
+    source = source.partition("let t :")[0] + "let main : !int -> !json = try(p) ; merge"
+    (report,) = play(source, [1], {}).values
+    assert "SECRET" not in result + report["message"]
+    source = source.replace("try(p) ; merge", "p")
+    assert "SECRET" in str(play(source, [1], {}).error)
+
+
 def test_a_failed_call_leaves_the_others_of_its_reply_running():
     script = {"main": [use(("t", 0), ("t", 2)), "done"], "helper": [after(1)]}
     assert results(play(HELPED % "map(5 % .) ; helper", ["x"], script))[1] == 1
