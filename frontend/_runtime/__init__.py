@@ -22,7 +22,7 @@ if TYPE_CHECKING:
         warn_of_dropped,
     )
     from .journal.durable import DurableRunner
-    from .journal.ending import early_stop
+    from .journal.ending import early_stop, places_of
     from .journal.header import Header
     from .journal.queries import (
         ancestry,

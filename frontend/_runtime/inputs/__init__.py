@@ -5,4 +5,4 @@
 from .cells import fields_of
 from .lines import Lines, Single, count_lines
 from .paths import Inputs
-from .values import BadLine, Chunk, InputReader, Place, warn_of_dropped
+from .values import BadLine, Chunk, InputReader, Place, Places, warn_of_dropped

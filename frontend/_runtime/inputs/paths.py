@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
-from bisect import bisect_left
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import PurePath
 
-import attrs
 import msgspec
 
 from kernel._types import JSON, LOCAL, Decoder, Opener, Type, holds_files
@@ -22,7 +20,7 @@ from .array import Array
 from .cells import is_tabular, takes_lists
 from .lines import LineFile, as_utf8, takes_text
 from .table import Table
-from .values import BadLine, Chunk, InputReader, Piece, Place, in_chunks, is_file, read_file
+from .values import BadLine, Chunk, InputReader, Piece, Place, Places, in_chunks, is_file, read_file
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _JSON_LINES = {".jsonl", ".ndjson"}
@@ -62,26 +60,19 @@ class Inputs(InputReader):
             _require_readable(path)
             if not is_file(type):
                 _require_rows(path)
-        self._starts: list[tuple[int, Place]] = []  # for each file, the line before it
+        self.place = Places()
         self._pieces = self._read()
         if is_file(type):
             found = [(file, path) for path in paths for file in _files_at(path)]
             self.paths = [file for file, _ in found]
             self._pieces = self._read_files(found)
+            self.place.starts.extend(enumerate(Place(None, file) for file in self.paths))
 
     async def receive(self) -> Chunk | None:
         piece = await in_own_thread(lambda: next(self._pieces, None), abandon_on_cancel=True)
         if isinstance(piece, BadLine):
             raise piece
         return piece
-
-    def place(self, line: int) -> Place:
-        if is_file(self._type) and 0 < line <= len(self.paths):
-            return Place(None, self.paths[line - 1])
-        if not (index := bisect_left(self._starts, line, key=lambda start: start[0])):
-            return Place(line)  # of an earlier run, from its journal
-        before, place = self._starts[index - 1]
-        return attrs.evolve(place, line=line - before)
 
     def count(self) -> int | None:
         """How many inputs there are, with the bad ones. A pipe, read only once, gives None."""
@@ -113,10 +104,10 @@ class Inputs(InputReader):
         last = 0
         for path in self.paths:
             before = last
-            self._starts.append((before, Place(0, path)))
+            self.place.starts.append((before, Place(0, path)))
             try:
                 with self._open(path, path) as form:
-                    self._starts[-1] = before, Place(0, path, is_item=isinstance(form, Array))
+                    self.place.starts[-1] = before, Place(0, path, isinstance(form, Array))
                     for piece in self._pieces_of(form, path):
                         if isinstance(piece, BadLine):
                             last = before + piece.line

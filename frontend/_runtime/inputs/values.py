@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -69,10 +70,24 @@ class Place:
         return within if self.path is None else f"{self.path}: {within}"
 
 
-class InputReader(Protocol):
-    def place(self, line: int) -> Place:
-        """Where the input of a chunk's `line` was read."""
+@attrs.frozen
+class Places:
+    """Turns a chunk's line into the place where its input was read."""
+
+    starts: list[tuple[int, Place]] = attrs.Factory(list)  # for each file, the line before it
+
+    def __call__(self, line: int) -> Place:
+        if index := bisect_left(self.starts, line, key=lambda start: start[0]):
+            before, place = self.starts[index - 1]
+            if place.line is not None:
+                return attrs.evolve(place, line=line - before)
+            if line == before + 1:
+                return place
         return Place(line)
+
+
+class InputReader(Protocol):
+    place: Places = Places()
 
     async def receive(self) -> Chunk | None:
         """The next inputs, or None at the end.

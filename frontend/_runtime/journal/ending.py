@@ -12,7 +12,7 @@ from kernel.errors import BudgetSpent, RunError, Stuck, Suspended
 from kernel.journal import Store, Unfinished
 from kernel.net import Batch
 
-from ..inputs import BadLine
+from ..inputs import BadLine, Places
 from ..running import Running
 
 
@@ -52,7 +52,21 @@ def record_ending(store: Store, running: Running) -> Iterator[None]:
     except RunError:
         record_limit()
         raise
+    finally:
+        _record_places(store, running)
     record_limit()
+
+
+def places_of(store: Store) -> Places:
+    """The files that a batch's lines were read from."""
+    return store.get("places", Places) or Places()
+
+
+def _record_places(store: Store, running: Running) -> None:
+    """A resume that stops early has met fewer files, and leaves those that are stored."""
+    places = running.ends.inlet.batch.place if isinstance(running.ends, Batch) else None
+    if isinstance(places, Places) and len(places.starts) >= max(len(places_of(store).starts), 1):
+        store.set("places", places)
 
 
 def early_stop(store: Store) -> BadLine | BudgetSpent | None:

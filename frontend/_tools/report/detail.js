@@ -7,11 +7,11 @@ const pairs = (entries) =>
     element("div", "", element("dt", "", term), ...said.map((text) => element("dd", "", text))),
   );
 
+const nameOf = (step) => (step.place ? `${step.path} (${step.place})` : step.path);
+
 function facts(step) {
   if (step.kind === "output") return [["On the command line", `--why ${step.number}`]];
-  if (step.kind === "input") {
-    return [["Outcome", outcomeBadge(step)], ...(step.line ? [["Line", String(step.line)]] : [])];
-  }
+  if (step.kind === "input") return [["Outcome", outcomeBadge(step)]];
   const found = [["Status", badge(step.status)]];
   if (!isCall(step)) return found;
   found.push(["Took", step.seconds === null ? "unknown" : duration(step.seconds)]);
@@ -32,10 +32,9 @@ function facts(step) {
   return [...found, ["Started", moment(step.started)]];
 }
 
-const titled = (value, ...title) => [element("h3", "", ...title), ...passage(value)];
-
 /** What came of an input. Each output has a button for its own ancestry. */
-function outcome({ ending, outputs, status }, trace) {
+function outcome({ ending, outputs, status, filters }, titled, trace) {
+  if (filters) return filters.flatMap((filter) => titled(filter, "Stopped by"));
   if (!ending && !outputs.length) return [element("p", "remark", "Nothing came out for this input.")];
   const isOwn = status === ending?.status;
   const reasons = isOwn ? ending.text : ending ? { "What stopped the run": ending.text.Message } : {};
@@ -51,15 +50,21 @@ function outcome({ ending, outputs, status }, trace) {
   ];
 }
 
-function showDetail(step, trace) {
+/** `input` is the one that the step was for, with the address that opens it. */
+function showDetail(step, query, trace, { input, href }) {
   const box = byId("detail");
-  byId("detail-title").textContent = step?.path ?? "Detail";
+  byId("detail-title").textContent = step ? nameOf(step) : "Detail";
   box.scrollTop = 0;
   if (!step) return box.replaceChildren(element("p", "hint", "Choose an input or a call."));
+  const titled = (value, ...title) => [element("h3", "", ...title), ...passage(value, query)];
+  const link = input && input !== step && Object.assign(element("a", "", nameOf(input)), { href });
   box.replaceChildren(
-    element("dl", "facts", ...pairs(facts(step))),
-    ...(step.kind === "input" ? outcome(step, trace) : []),
+    element("dl", "facts", ...pairs([...(link ? [["For", link]] : []), ...facts(step)])),
+    ...(step.kind === "input" ? outcome(step, titled, trace) : []),
     ...Object.entries(step.text).flatMap(([label, value]) => titled(value, label)),
   );
+  const top = (part) => part?.getBoundingClientRect().top;
+  const below = top(box.querySelector("mark")) - top(box);
+  if (below > box.clientHeight - 40) box.scrollTop = below - box.clientHeight / 2;
   byId("detail-pane").scrollIntoView({ block: "nearest" });
 }

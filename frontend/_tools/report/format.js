@@ -29,24 +29,27 @@ function dollars(cost) {
 const CACHED = "from the cache";
 const isCall = (step) => step.started !== undefined;
 const isPaid = (step) => step.cost !== undefined;
+const tokensIn = (step) => step.usage?.input_tokens ?? null;
+const tokensOut = (step) => step.usage?.output_tokens ?? null;
 
-/** What the paid calls among `steps` add up to. A sum with an unknown part is a lower bound. */
+/** A sum with an unknown part, which `read` gives as null, is a lower bound. */
+function sumOf(steps, read, show) {
+  const known = steps.map(read).filter((part) => part !== null);
+  const total = known.reduce((a, b) => a + b, 0);
+  const bound = total && !show(total).startsWith("<") ? `≥ ${show(total)}` : "unknown";
+  return { total, text: known.length === steps.length ? show(total) : bound };
+}
+
+/** What the paid calls among `steps` add up to. */
 function addUp(steps) {
   const paid = steps.filter(isPaid);
-  const sum = (read, show) => {
-    const known = paid.map(read).filter((part) => part !== null);
-    const total = known.reduce((a, b) => a + b, 0);
-    if (known.length === paid.length) return show(total);
-    return total && !show(total).startsWith("<") ? `≥ ${show(total)}` : "unknown";
-  };
   return {
     calls: paid.length,
     cached: steps.filter((step) => step.cached).length,
     unpriced: paid.filter((step) => step.cost === null).length,
-    tokensIn: sum((step) => step.usage?.input_tokens ?? null, figure),
-    tokensOut: sum((step) => step.usage?.output_tokens ?? null, figure),
-    time: sum((step) => step.seconds, duration),
-    cost: sum((step) => step.cost, dollars),
+    tokensIn: sumOf(paid, tokensIn, figure).text,
+    tokensOut: sumOf(paid, tokensOut, figure).text,
+    cost: sumOf(paid, (step) => step.cost, dollars).text,
   };
 }
 

@@ -4,7 +4,7 @@ class Graph {
   #box = byId("graph");
   #nodes = new Map();
 
-  constructor(calls, chooseNode) {
+  constructor(calls, lister) {
     const shapes = this.#box.querySelectorAll(".node.agent, .node.outside");
     const byPath = new Map([...shapes].map((node) => [node.dataset.path, node]));
     // A call to a server's tool has no node of its own, and goes to its agent's.
@@ -14,8 +14,8 @@ class Graph {
     };
     const made = grouped(calls, nodeOf);
     for (const node of shapes) {
-      const own = made.get(node) ?? [];
-      const choose = () => chooseNode(node.dataset.path.split("/").at(-1), own);
+      const [own, path] = [made.get(node) ?? [], node.dataset.path];
+      const choose = lister(`node ${path}`, `Calls by ${path.split("/").at(-1)}`, own);
       for (const call of own) this.#nodes.set(call, node);
       Object.assign(node, { tabIndex: 0, role: "button", onclick: choose });
       node.onkeydown = (event) => {

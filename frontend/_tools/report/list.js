@@ -11,7 +11,8 @@ class StepList {
   #height;
   #cells;
 
-  /** `cells` makes the content of a step's row, which is `height` pixels high. */
+  /** `cells` makes the content of a step's row, which is `height` pixels high. `choose` is given a
+   * step, and whether the keys are only passing over it. */
   constructor(box, height, cells, choose) {
     this.box = box;
     this.#height = height;
@@ -30,7 +31,7 @@ class StepList {
       const move = { ...moves, Home: -Infinity, End: Infinity }[event.key];
       if (move === undefined || !this.#steps.length) return;
       event.preventDefault();
-      choose(this.#steps[clamp(this.#cursor + move, 0, this.#steps.length - 1)]);
+      choose(this.#steps[clamp(this.#cursor + move, 0, this.#steps.length - 1)], move !== 0);
     });
   }
 

@@ -1,18 +1,40 @@
-// One set of steps is lit, and one step is chosen. Every view shows both.
+// The `view` says what is searched for, listed, lit and chosen. Every pane shows it, and the
+// page's address holds it, so that Back and a reload bring it back.
 
 const { steps, stretches, scripted } = JSON.parse(byId("story").textContent);
 const ofKind = (kind) => steps.filter((step) => step.kind === kind);
 const calls = steps.filter(isCall);
-let query = Query.NONE; // that the listed calls match
+const groups = new Map(); // of calls that can be lit, each with its subject
 
-const inputList = new InputList(gatherInputs(steps), trace);
+// `step` is an index. `lit` is a key of `groups`, or the index of the step whose ancestry is lit.
+const ALL = { search: "", outcome: "", lit: "", step: "" };
+let view = {};
+let query = Query.NONE;
+let lastMove = null;
+
+const indexOf = (step) => String(steps.indexOf(step));
+const stepAt = (index) => (steps[index]?.text ? steps[index] : null);
+const address = (view) => `#${new URLSearchParams(Object.entries(view).filter(([, it]) => it))}`;
+
+const strays = calls.filter((call) => !steps[call.input]);
+const inputList = new InputList(gatherInputs(steps), strays, open, (outcome) => go({ outcome }));
 const stepList = new StepList(byId("steps"), 48, (step) => stepCells(step, query), choose);
-const graph = new Graph(calls, lightCallsBy);
-const timeline = new Timeline(
-  [...grouped(calls, (call) => call.name)].map(([name, own]) => lane(name, own)),
-  stretches,
-  choose,
-);
+const graph = new Graph(calls, lister);
+const byName = grouped(calls, (call) => call.name);
+const timeline = new Timeline([...byName].map(([name, own]) => lane(name, own)), stretches, choose);
+
+/** Name a group of calls, and return the function that lights and lists it. */
+function lister(key, subject, own) {
+  groups.set(key, [subject, own]);
+  return () => {
+    go({ lit: key, step: "" });
+    byId("steps-pane").scrollIntoView({ block: "nearest" });
+  };
+}
+
+function callsBy(name) {
+  return lister(`agent ${name}`, `Calls by ${name}`, byName.get(name));
+}
 
 function lane(name, own) {
   const sum = addUp(own);
@@ -20,7 +42,7 @@ function lane(name, own) {
   const count = sum.calls || sum.cached ? sum.calls : own.length;
   const note = element("span", "", count ? counted(count, "call") + cost : CACHED);
   const label = element("button", "lane", element("b", "", name), note);
-  label.onclick = () => lightCallsBy(name, own);
+  label.onclick = callsBy(name);
   return { calls: own, label };
 }
 
@@ -39,9 +61,18 @@ function ancestry(step) {
   ];
 }
 
-/** With null, nothing is lit and every call is listed. */
-function light(subject, lit, { matching = Query.NONE, keepPlace = false } = {}) {
-  query = matching;
+/** The subject and the steps to light. With no steps, every call is listed. */
+function whatIsLit() {
+  const root = stepAt(view.lit);
+  if (root && !isCall(root)) {
+    return [`Ancestry of ${root.kind === "ending" ? "this ending" : root.path}`, ancestry(root)];
+  }
+  if (groups.has(view.lit)) return groups.get(view.lit);
+  if (query.isEmpty) return ["Calls", null];
+  return ["Calls that match", calls.filter((call) => query.finds(call))];
+}
+
+function light(subject, lit) {
   const listed = lit ?? calls;
   const sum = addUp(listed);
   const count = listed.filter(isCall).length - sum.cached;
@@ -52,54 +83,65 @@ function light(subject, lit, { matching = Query.NONE, keepPlace = false } = {}) 
     ...(sum.calls ? [`tokens ${sum.tokensIn} in, ${sum.tokensOut} out`, `cost ${sum.cost}`] : []),
   ].join(" · ");
   byId("clear").hidden = !lit;
-  stepList.show(listed, { keepPlace });
-  inputList.mark(null);
+  stepList.show(listed, { keepPlace: !lit });
   timeline.light(lit);
   graph.light(lit);
-  choose(null);
 }
 
-function choose(step) {
-  for (const view of [stepList, timeline, graph]) view.mark(step);
-  showDetail(step, (output) => {
-    trace(output);
-    byId("steps").focus({ preventScroll: true });
-  });
+/** Draw what differs from the last view, so that the other panes keep their places. */
+function show(next) {
+  const differs = Object.fromEntries(Object.keys(ALL).map((key) => [key, next[key] !== view[key]]));
+  view = next;
+  if (differs.search) query = new Query(view.search);
+  if (byId("search").value !== view.search) byId("search").value = view.search;
+  if (differs.search || differs.outcome) inputList.show(query, view.outcome);
+  if (differs.search || differs.lit) light(...whatIsLit());
+  const [root, step] = [view.lit, view.step].map(stepAt);
+  inputList.mark(steps[(root ?? step)?.input] ?? root ?? step);
+  if (differs.outcome && !(differs.search || differs.lit || differs.step)) return;
+  for (const pane of [stepList, timeline, graph]) pane.mark(step);
+  if (differs.lit && step === root && root) stepList.box.scrollTop = 0; // its input is first
+  const index = String(step?.input);
+  const link = { input: steps[index], href: address({ ...view, lit: index, step: index }) };
+  showDetail(step, query, trace, link);
 }
 
-/** Light an ancestry, and open its list at the input. */
-function trace(step) {
-  const subject = step.kind === "ending" ? "this ending" : step.path;
-  light(`Ancestry of ${subject}`, ancestry(step));
-  inputList.mark(steps[step.input] ?? step);
-  choose(step);
-  stepList.box.scrollTop = 0;
+/** A run of one `move`, such as typing, makes one entry in the browser's history. */
+function go(change, move = null) {
+  const before = address(view);
+  show({ ...view, ...change });
+  if (address(view) === before) return;
+  history[move && move === lastMove ? "replaceState" : "pushState"](null, "", address(view));
+  lastMove = move;
 }
 
-function lightCallsBy(name, own) {
-  lightCalls(`Calls by ${name}`, own);
-}
-
-function lightCalls(subject, own) {
-  light(subject, own);
-  byId("steps-pane").scrollIntoView({ block: "nearest" });
-}
-
-/** The focus stays. If what had it has gone, the list or pane that held that gets it. */
-function showAll() {
+/** If what had the focus has gone, the list or pane that held that gets it. */
+function keepingFocus(change) {
   const focused = document.activeElement;
   const heir = byId(byId("detail").contains(focused) ? "detail" : "steps");
-  byId("search").value = "";
-  light("Calls", null, { keepPlace: true });
-  inputList.reset();
+  change();
   if (!focused.isConnected || focused.hidden) heir.focus({ preventScroll: true });
 }
 
-function search({ target }) {
-  const matching = new Query(target.value);
-  if (matching.isEmpty) light("Calls", null);
-  else light("Calls that match", calls.filter((call) => matching.finds(call)), { matching });
-  inputList.search(matching);
+function showAddress() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  lastMove = null;
+  show(Object.fromEntries(Object.keys(ALL).map((key) => [key, given.get(key) ?? ""])));
+}
+
+function choose(step, isPassing) {
+  go({ step: indexOf(step) }, isPassing && "calls");
+}
+
+/** Light the ancestry of a row of the inputs, and choose the step where the search has matched. */
+function open(step, isPassing) {
+  const chosen = matchingCall(step, query) ?? step;
+  go({ lit: indexOf(step), step: indexOf(chosen) }, isPassing && "inputs");
+}
+
+function trace(output) {
+  go({ lit: indexOf(output), step: indexOf(output) });
+  byId("steps").focus({ preventScroll: true });
 }
 
 function showState() {
@@ -135,17 +177,24 @@ function showTotals() {
   byId("totals").append(...pairs(totals));
   for (const [status, own] of grouped(calls, (call) => call.status)) {
     const key = element("button", `key ${tone(status)}`, `${figure(own.length)} ${status}`);
-    key.onclick = () => lightCalls(`Calls: ${status}`, own);
+    key.onclick = lister(`status ${status}`, `Calls: ${status}`, own);
     byId("legend").append(key);
   }
 }
 
-byId("search").oninput = search;
+const showAll = () => keepingFocus(() => go(ALL));
+byId("search").oninput = ({ target }) => go({ search: target.value, lit: "", step: "" }, "typing");
+byId("search").onkeydown = ({ key, isComposing }) => {
+  if (key !== "Enter" || isComposing || !inputList.listed.length) return;
+  open(inputList.listed[0]);
+  byId("inputs").focus({ preventScroll: true });
+};
 byId("clear").onclick = showAll;
 addEventListener("keydown", (event) => {
   if (event.key === "Escape" && !event.isComposing) showAll();
 });
+addEventListener("popstate", () => keepingFocus(showAddress));
 showState();
 showTotals();
-showAgents(calls, lightCallsBy);
-light("Calls", null);
+showAgents(calls, callsBy);
+showAddress();

@@ -7,6 +7,7 @@ import re
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from heapq import heappop, heappush
 from typing import Any, TypeAlias
 
@@ -20,6 +21,14 @@ from ..._runtime import Spending
 
 Step: TypeAlias = dict[str, Any]
 Span: TypeAlias = tuple[float, float]  # a start and an end; spans come sorted by start
+_ASKED = {
+    "tool": "Tool",
+    "prompt": "Question",
+    "input": "Input",
+    "message": "Worded as",
+    "told": "Then told",
+}
+_JSON_TEXT = re.compile(r"\s*(?:```\w*\s*)?([{\[].*[}\]])\s*(?:```\s*)?", re.DOTALL)
 _DEEPEST = 24  # what lies deeper is shown as JSON
 _SHORTEST_PAUSE = 0.25  # seconds
 _PAUSE_SHARE = 0.06  # of the busy time: the most that one pause is given
@@ -80,6 +89,8 @@ def _spending(spent: Spending, *, has_reply: bool) -> Step:
 def _status(call: Attempt) -> str:
     if call.status == "suspended":
         return "waiting" if call.kind == "question" else "held back"
+    if call.status == "done" and call.kind == "model" and call.result["fault"]:
+        return "unusable"
     return "interrupted" if call.status == "started" else call.status
 
 
@@ -93,17 +104,20 @@ def _parts(call: Attempt) -> Iterator[tuple[str, Any]]:
         beside = call.result["text"] if call.result["tool_calls"] else ""
         notes = {"Fault": call.result["fault"], "Text": beside, "Thinking": call.result["thinking"]}
         yield from ((label, note) for label, note in notes.items() if note)
-    labels = {"tool": "Tool", "prompt": "Question", "input": "Input", "told": "Then told"}
-    yield from ((label, call.request[key]) for key, label in labels.items() if key in call.request)
+    yield from ((label, call.request[key]) for key, label in _ASKED.items() if key in call.request)
 
 
 def readable(value: Any, depth: int = 0) -> Any:
     """A string, a list, `{"fields": [[name, value], ...]}`, or for all else `{"json": text}`.
 
     Numbers go as text and fields as pairs, since JavaScript would round a long integer and reorder
-    a record's fields.
+    a record's fields. A string that is JSON text becomes `{"text": string, "holds": value}`.
     """
     if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            if depth < _DEEPEST and (match := _JSON_TEXT.fullmatch(value)):
+                held = msgspec.json.decode(match[1])
+                return {"text": inert(value), "holds": readable(held, depth + 1)}
         return inert(value) if value else {"json": '""'}
     if not isinstance(value, list | tuple | dict | int | float | None):  # a file, as it prints
         return readable(from_json(to_json(value)), depth)

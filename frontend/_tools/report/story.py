@@ -6,17 +6,21 @@ is the input that it was for: as in the engine, the latest that it descends from
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import attrs
 
 from kernel._providers import Prices
+from kernel._util import inert
 from kernel.agents import Log
 from kernel.door import CallRecord, Site
 from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Stuck, Suspended
 from kernel.net import ExpressionFailed
 
-from ..._runtime import Recording, Replayed, early_stop, spending_by_call
+from ..._compiler import ir
+from ..._runtime import Recording, Replayed, early_stop, places_of, spending_by_call
 from .steps import Step, call_steps, readable
 
 _ENDINGS = {
@@ -35,16 +39,18 @@ async def page_data(recording: Recording, prices: Prices) -> dict[str, Any]:
     steps, stretches = call_steps(made, spending_by_call(store, prices), each=each)
     places = {call.id: place for place, call in enumerate(made)}
     is_alone = each or store.is_session  # each input has a run to itself
-    firsts = {}
+    firsts, where = {}, places_of(store)
     for number in range(store.runs):
         line, values = store.printed_inputs(number)
         if each and not values:  # the gap that a bad input has left
             continue
         run = _Run(steps, places, is_alone)
-        run.add_inputs(number, line, values)
+        run.add_inputs(number, str(where(line)) if each or line > number + 1 else "", values)
         replayed = await recording.replay(number, log := Log[Any]())
         run.add_posts(log, replayed)
         run.add_outcomes(replayed)
+        its = recording.of_turn(number) if store.is_session else recording
+        run.name_filters(its.program.graph)
         firsts[number] = run.only_input
     for call in made:  # a replay does not meet the attempts that a resume has replaced
         steps[places[call.id]].setdefault("input", firsts.get(call.run))
@@ -65,6 +71,7 @@ class _Run:
     _posts: list[int] = attrs.Factory(list)
     _sites: dict[int, int] = attrs.Factory(dict)  # by the `id` of a call's site
     _answered: set[int | None] = attrs.Factory(set)  # the inputs that have an output
+    _stops: list[tuple[int, object]] = attrs.Factory(list)  # a step, and the test that it failed
 
     @property
     def only_input(self) -> int | None:
@@ -82,11 +89,11 @@ class _Run:
         self._steps[place] |= {"parents": parents, "input": input}
         return input
 
-    def add_inputs(self, run: int, line: int, values: list[Any]) -> None:
+    def add_inputs(self, run: int, place: str, values: list[Any]) -> None:
         for number, value in enumerate(values, run + 1):
             step: Step = {"kind": "input", "path": f"input {number}", "parents": []}
             step |= {"input": len(self._steps), "text": {"Input": readable(value)}}
-            self._inputs.append(self._add(step | ({"line": line} if line > number else {})))
+            self._inputs.append(self._add(step | {"place": inert(place)}))
 
     def add_posts(self, log: Log[Any], replayed: Replayed) -> None:
         questions = {id(site): call for call, site, _ in replayed.recorder.questions}
@@ -96,6 +103,15 @@ class _Run:
                 case int(number), _:  # a transaction that is tried again posts its input again
                     self._posts.append(self._inputs[number])
                     continue
+                case Site(record=CallRecord(receipt=(call, _))), why:  # a reply that was not used
+                    step = self._steps[place := self._calls[call]]
+                    said = {label: it for label, it in step["text"].items() if label != "Fault"}
+                    step |= {"status": post.sender, "text": {"Fault": readable(why), **said}}
+                    self._posts.append(place)
+                    continue
+                case test if callable(test):
+                    place = self._add({"kind": "join"})
+                    self._stops.append((place, test))
                 case Site(record=CallRecord(receipt=(call, _))):
                     place = self._calls[call]
                 case Site() if id(post.body) in questions:
@@ -135,6 +151,33 @@ class _Run:
                     steps[place] |= {"status": "cancelled", "ending": ending}
             elif is_left:
                 steps[place] |= {"status": "unfinished", "ending": ending}
+
+    def name_filters(self, graph: ir.Graph) -> None:
+        """Give each input with no output the filters that stopped its values, the latest first."""
+        for place, test in reversed(self._stops):
+            input = self._steps[place]["input"]
+            if input is not None and self._steps[input]["status"] == "no output":
+                self._steps[input].setdefault("filters", []).append(_filters(graph)[test])
+
+
+@lru_cache(maxsize=64)
+def _filters(graph: ir.Graph) -> dict[object, str]:
+    """How each filter is written and where, by its test."""
+    found: dict[object, str] = {}
+    for node in graph.nodes:
+        inner: Iterable[ir.Graph | None] = ()
+        match node.stage:
+            case ir.Filter(function=test):
+                found[test] = inert(f"{node.span.text}, at {node.span.where}")
+            case ir.Each(process) | ir.With(_, process) | ir.Try(process):
+                inner = [process]
+            case ir.Race(processes):
+                inner = processes
+            case ir.Agent(tools=tools):
+                inner = [tool.process for tool in tools if isinstance(tool, ir.Tool)]
+        for nested in filter(None, inner):
+            found |= _filters(nested)
+    return found
 
 
 def _ending(subject: str, error: Exception) -> Step:

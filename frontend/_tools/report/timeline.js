@@ -44,6 +44,7 @@ class Timeline {
     const to = calls.reduce((most, call) => Math.max(most, call.x + call.seconds), 0);
     if (calls.length && to - from < this.#whole / 20) this.#centre(from, to, 2 * (to - from));
     else this.#view(0, this.#whole);
+    this.#reveal(calls[0]);
   }
 
   mark(step) {
@@ -51,6 +52,16 @@ class Timeline {
     const isAside = step?.x + step?.seconds < this.#from || step?.x > this.#from + this.#span;
     if (isAside) this.#centre(step.x, step.x, this.#span);
     else this.#view(this.#from, this.#span);
+    this.#reveal(step);
+  }
+
+  /** Scroll to a call's lane. The pane alone moves, where `scrollIntoView` would move the page. */
+  #reveal(call) {
+    const lane = this.#lanes.find(({ calls }) => calls.includes(call));
+    if (!lane) return;
+    const box = byId("timeline");
+    const least = this.#axis.clientHeight + lane.top + lane.height - box.clientHeight;
+    box.scrollTop = clamp(box.scrollTop, least, lane.top);
   }
 
   #centre(from, to, span) {
@@ -76,7 +87,7 @@ class Timeline {
   }
 
   get #scale() {
-    return (this.#bars.clientWidth - 2 * Timeline.EDGE) / this.#span;
+    return Math.max(this.#bars.clientWidth - 2 * Timeline.EDGE, 1) / this.#span;
   }
 
   #listen(choose) {

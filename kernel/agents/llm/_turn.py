@@ -288,6 +288,7 @@ class _Turn:
         if self.unusable or not reply.tool_calls:
             self.unusable.append(self.host.site)
         self._retract()
+        self.host.context.post("sent back", (), (self.host.site, str(complaint)))
         await self.host.emit(self.telemetry(reply, last=False))
         again = f"That reply cannot be used: {complaint}. Answer again, in the required form."
         # Every call needs a result, even one that was never run.
@@ -299,6 +300,7 @@ class _Turn:
         self._retract()
         if (recorder := self.host.context.recorder) is not None:
             recorder.gave_up(self.unusable)
+        self.host.context.post("unusable", (), (self.host.site, why))
         await self.host.emit(self.telemetry(reply, last=True))
         return RunError(f"{self.host}: {why}", reason)
 

@@ -107,7 +107,10 @@ class _Writer:
                     f"    raise failed({culprit}, error) from error",
                 )
                 if kind is not MAP:
-                    add(f"if not {result}:")
+                    post = f"post('filter', {origin}.trail, {self._name(hop.what)})"
+                    add(
+                        f"if {result}:", f"    if instance.trails: instance.context.{post}", "else:"
+                    )
                     return self.write(hop.next, value, origin, depth + 1)
                 value = result
             hop = hop.next

@@ -76,6 +76,17 @@ class Browser:
             self._receive()
         self.settle()
 
+    def reload(self):
+        self._events = [event for event in self._events if "Page." not in event.get("method", "")]
+        self.send("Page.reload")
+        while not self.events("Page.loadEventFired"):
+            self._receive()
+        self.settle()
+
+    def back(self):
+        self.evaluate("new Promise(done => { onpopstate = () => done(); history.back(); })")
+        self.settle()
+
     def resize(self, width, height):
         metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.send("Emulation.setDeviceMetricsOverride", **metrics)

@@ -17,6 +17,8 @@ let main : !Ticket -> !json = plumb(input, output) {
 QUOTED = 'Größe: "zwei"\nC:\\tmp'
 TICKETS = [("spam", 1), (QUOTED, 2), ("none", 0), ("long " * 2000 + "needle", 3)]
 
+STOPPED = 'stopped by filter(text != "spam"), at p.plumb:4'
+
 CONTRASTS = """[...document.querySelectorAll(".badge")].map((badge) => {
     const { color, backgroundColor } = getComputedStyle(badge);
     const [dark, light] = [color, backgroundColor].map((colour) => {
@@ -59,7 +61,7 @@ def test_each_input_is_listed_with_its_value_and_outcome(page, triage):
     assert page.read("#state .badge") == ["1 input failed", "bad input"]
     badges = ["bad input", "no output", "1 output", "failed", "1 output"]
     assert page.read("#inputs .badge") == badges
-    assert page.read("#inputs-1 .gist") == ["id: T-1 · text: spam · seats: 1", "nothing"]
+    assert page.read("#inputs-1 .gist") == ["id: T-1 · text: spam · seats: 1", STOPPED]
     assert page.read("#inputs-3 .outcome")[0].startswith("division by zero")
     page.click("#inputs-3")
     assert page.read("#steps .path") == ["input 3", "input[3]/writer", "end of input 3"]
@@ -133,6 +135,7 @@ def test_the_table_of_agents_counts_no_reply_from_the_cache_as_paid(page):
     usage = Journal("run.db").usage()["a"]
     assert (usage["calls"], usage["from_cache"]) == (1, 1)
     assert "from the cache, at no cost" in plumb("show", "run.db").out
+    page.click("thead button")
     row = dict(zip(page.read("thead th"), page.read("tbody tr:first-child > *"), strict=True))
     tokens = {"Tokens in": str(usage["input_tokens"]), "Tokens out": str(usage["output_tokens"])}
     assert row.items() >= {"Agent": "a", "Calls": "1", "From the cache": "1", **tokens}.items()

@@ -47,6 +47,27 @@ def test_an_output_belongs_to_its_own_input_whatever_was_filtered_before_it(flag
 
 
 @MODES
+@pytest.mark.parametrize(
+    "stage", ["some", "map([.]) ; each(some) ; filter(length(.) > 0) ; map(.[0])"]
+)
+def test_an_input_with_no_output_has_the_filters_that_stopped_it(flags, stage):
+    lets = AGENTS + 'let some : !string -> !string = filter(. != "y")\n'
+    record(f'input ; filter(. != "x") ; a ; {stage} ; output', "xyz", *flags, lets=lets)
+    x, y, z = (step.get("filters") for step in story() if step["kind"] == "input")
+    assert (x, y[-1], z) == (
+        ['filter(. != "x"), at p.plumb:6'],
+        'filter(. != "y"), at p.plumb:4',
+        None,
+    )
+
+
+def test_the_reply_that_an_agent_gave_up_on_is_no_good_one_either():
+    lets = 'let a : !string -> !int = agent { prompt: "Answer.", max_retries: 1 }\n'
+    record('input ; a ; map("x") ; output', "x", lets=lets, a=[{"$raw": "no"}] * 2, code=3)
+    assert [step["status"] for step in story()[:2]] == ["sent back", "unusable"]
+
+
+@MODES
 @pytest.mark.parametrize("stage", ["share", "shares", "race(share, share)"])
 def test_a_failed_expression_belongs_to_its_input_and_descends_from_its_calls(flags, stage):
     lets = f"""{AGENTS}
@@ -71,6 +92,18 @@ def test_a_limit_leaves_unfinished_only_the_inputs_with_work_left():
     record(wiring, "xy-z", "--max-calls", 1, "--seed", 0, a=replies, code=4)
     statuses = [status for status, *_ in outcomes()]
     assert statuses == ["done", "at a limit", "no output", "unfinished"]
+
+
+def test_an_input_of_a_batch_has_the_place_that_the_command_printed():
+    Path("p.plumb").write_text("let main : !{ n: int } -> !number = map(6 / n)")
+    files = {"a.csv": "n\n1\n0\n", "b.jsonl": '\n{"n": 0}\n', "c.json": '[{"n": 2}, {"n": 0}]'}
+    for name, text in files.items():
+        Path(name).write_text(text)
+    flags = [flag for name in files for flag in ("--inputs", name)]
+    ran = plumb("run", "p.plumb", "--each", "--journal", "run.db", *flags)
+    failed = [s["place"] for s in story() if s["kind"] == "input" and s["status"] == "failed"]
+    assert failed == ["a.csv: line 3", "b.jsonl: line 2", "c.json: item 2"]
+    assert all(f"{place}: main" in ran.err for place in failed)
 
 
 def test_each_turn_of_a_session_is_an_input():
