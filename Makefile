@@ -29,7 +29,8 @@ test-vscode: editors/vscode/node_modules/.installed $(VENV)/.installed
 .PHONY: docs
 
 docs: $(VENV)/.installed-docs
-	$(BIN)/mkdocs build
+	$(BIN)/python docs/_build/repository.py
+	$(BIN)/zensical build --clean --strict
 
 check-install:
 	.ci/check-install $(PYTHON)

@@ -1,17 +1,10 @@
+# For Zensical. Strict mode fails on a broken link, anchor, image or reference.
 site_name: plumb-kernel
 strict: true
 use_directory_urls: false  # so that site/index.html works with no server
-exclude_docs: /_build/
-hooks: [docs/_build/repository.py]
-
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
+docs_dir: build/pages  # which docs/_build/repository.py fills
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections, navigation.footer]
 

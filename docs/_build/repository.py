@@ -1,4 +1,4 @@
-"""MkDocs hooks that let one relative link work both in the repository and in the built site.
+"""Copies the manual for Zensical, so that one link works both in the repository and in the site.
 
 README.md becomes the home page. A file or folder outside docs/ that a page links to gets a page of
 its own under source/. A link to something that git does not list gets none, and so fails the build.
@@ -6,37 +6,35 @@ its own under source/. A link to something that git does not list gets none, and
 
 import posixpath
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.structure.files import File, Files, InclusionLevel
-
 ROOT = Path(__file__).parent.parent.parent
+PAGES = ROOT / "build/pages"
 
 # Code is matched too, so that what looks like a link inside it is left alone.
 _CODE_OR_LINK = re.compile(r"(`+).*?\1|\]\((?!\w+:)(?P<path>[^)#\s]+)", re.DOTALL)
 
 
-def on_files(files: Files, config: MkDocsConfig) -> Files:
-    site = _Site(files, config)
-    for page in files.documentation_pages():
-        page.content_string = site.relink(page.content_string, f"docs/{page.src_uri}", page.src_uri)
+def main() -> None:
+    shutil.rmtree(PAGES, ignore_errors=True)
+    shutil.copytree(ROOT / "docs", PAGES, ignore=shutil.ignore_patterns("_build"))
+    site = _Site()
+    pages = {page.relative_to(PAGES).as_posix() for page in PAGES.rglob("*.md")}
+    for uri in pages:
+        _write(uri, site.relink((PAGES / uri).read_text("utf-8"), f"docs/{uri}", uri).encode())
     site.include("README.md")
-    return files
-
-
-def on_page_content(html: str, **_: object) -> str:
-    """A table needs `\\|` for a bar. GitHub drops the backslash inside code, so do the same."""
-    return re.sub(r"<td.*?</td>", lambda cell: cell[0].replace("\\|", "|"), html)
+    # Zensical does not check the navigation.
+    listed = set(re.findall(r"(?m)[:-] (\S+\.md)$", (ROOT / "mkdocs.yml").read_text("utf-8")))
+    if astray := (pages - listed) | {uri for uri in listed if not (PAGES / uri).is_file()}:
+        raise SystemExit(f"mkdocs.yml: `nav` and the pages differ in {', '.join(sorted(astray))}")
 
 
 class _Site:
     """A `path` is relative to the repository's root, and a `uri` to the site's."""
 
-    def __init__(self, files: Files, config: MkDocsConfig) -> None:
-        self._files = files
-        self._config = config
+    def __init__(self) -> None:
         self._included: set[str] = set()
         command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
         listed = subprocess.check_output(command, cwd=ROOT, encoding="utf-8").split("\0")
@@ -47,7 +45,9 @@ class _Site:
 
         def replace(match: re.Match[str]) -> str:
             if match["path"] is None:
-                return match[0]
+                # On GitHub, a bar in a table is `\|` even inside code. Here it is bare.
+                is_in_table = text.startswith("|", text.rfind("\n", 0, match.start()) + 1)
+                return match[0].replace("\\|", "|") if is_in_table else match[0]
             target = posixpath.normpath(posixpath.join(posixpath.dirname(path), match["path"]))
             return "](" + posixpath.relpath(self.include(target), posixpath.dirname(uri) or ".")
 
@@ -58,14 +58,15 @@ class _Site:
         if path.startswith("docs/"):
             return path.removeprefix("docs/")
         text = _text_of(path) if path in self._paths else None
+        uri = f"source/{path}".replace("/.", "/dot-")  # Zensical skips hidden files
         if path in self._paths and text is None:
-            self._add(uri := f"source/{path}", (ROOT / path).read_bytes())
+            _write(uri, (ROOT / path).read_bytes())
             return uri
-        uri = "index.md" if path == "README.md" else f"source/{path}.md"
+        uri = "index.md" if path == "README.md" else f"{uri}.md"
         if uri not in self._included:
             self._included.add(uri)  # first, as pages may link to each other
             if page := self._listing(path) if text is None else _page(path, text):
-                self._add(uri, self.relink(page, path, uri))
+                _write(uri, self.relink(page, path, uri).encode())
         return uri
 
     def _listing(self, folder: str) -> str:
@@ -75,10 +76,10 @@ class _Site:
         items = [f"- [`{name}`]({base}/{name})" for name in names]
         return "\n".join([f"# {folder}/", "", *items]) if items else ""
 
-    def _add(self, uri: str, content: str | bytes) -> None:
-        if self._files.get_file_from_path(uri) is None:
-            level = InclusionLevel.NOT_IN_NAV
-            self._files.append(File.generated(self._config, uri, content=content, inclusion=level))
+
+def _write(uri: str, content: bytes) -> None:
+    (PAGES / uri).parent.mkdir(parents=True, exist_ok=True)
+    (PAGES / uri).write_bytes(content)
 
 
 def _text_of(path: str) -> str | None:
@@ -96,3 +97,7 @@ def _page(path: str, text: str) -> str:
         return text
     fence = "```" + max(re.findall("`+", text), key=len, default="")
     return f"# `{path}`\n\n{fence}{Path(path).suffix.lstrip('.')}\n{text.rstrip()}\n{fence}\n"
+
+
+if __name__ == "__main__":
+    main()

@@ -204,12 +204,11 @@ def test_ten_thousand_calls_make_few_elements_and_any_can_be_found(page):
         INSERT INTO calls (id, path, started, seconds, {same})
         SELECT i + 1, 'each[' || i || ']/a', started + i, 8, {same} FROM calls, n
     """)
-    charge = (
-        "id, call, model, input_tokens, cached_tokens, cache_write_tokens, output_tokens, assumed"
-    )
-    alter(
-        f"INSERT INTO charges (id, {charge}) SELECT id, id, model, 0, 0, 0, 0, 0 FROM calls WHERE id > 1"
-    )
+    alter("""
+        INSERT INTO charges (
+            id, call, model, input_tokens, cached_tokens, cache_write_tokens, output_tokens, assumed
+        ) SELECT id, id, model, 0, 0, 0, 0, 0 FROM calls WHERE id > 1
+    """)
     page.visit(write_page())
     assert totals(page)["Model calls"] == "10,000"
     page.click("#steps .row")
