@@ -44,6 +44,7 @@ nav:
       - Protocols: protocols.md
   - Do a job:
       - Call a program from Python: python.md
+      - Test a program: testing.md
       - Chat: chat.md
       - Extract from tables and documents: data.md
       - Evaluate:
