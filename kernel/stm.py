@@ -7,8 +7,8 @@ the task that commits run the transactions that were waiting, so that nobody can
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from heapq import heappop, heappush
 from inspect import iscoroutinefunction
@@ -141,16 +141,9 @@ class Tx:
                 return result
         raise _Retry
 
-    @contextmanager
-    def savepoint(self) -> Iterator[None]:
+    def savepoint(self) -> AbstractContextManager[None, None]:
         """A `with` block whose writes are undone if an exception leaves it. Never retries."""
-        self._require_live()
-        mark = len(self._undo)
-        try:
-            yield
-        except BaseException:
-            self._roll_back(mark)
-            raise
+        return _Savepoint(self)
 
     def on_commit(self, fn: Callable[[*Args], object], *args: *Args) -> None:
         """Call `fn(*args)` once, after the commit, unless this branch is undone. Never retries.
@@ -228,6 +221,20 @@ class Tx:
             while actions:
                 action, actions = actions
                 stack.callback(action)
+
+
+@attrs.define(eq=False, repr=False)
+class _Savepoint:
+    tx: Tx
+    mark: int = 0
+
+    def __enter__(self) -> None:
+        self.tx._require_live()
+        self.mark = len(self.tx._undo)
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is not None:
+            self.tx._roll_back(self.mark)
 
 
 @enable_ki_protection

@@ -189,6 +189,7 @@ async def start_batch(
     finished: Finished | None = None,
     *,
     spent: dict[int, Spent] | None = None,
+    before_output: Callable[[], Awaitable[None]] | None = None,
 ) -> AsyncIterator[Running]:
     """If the settings ask for records, `job` must note in `spent` what each input costs."""
     jobs = settings.jobs or _JOBS
@@ -197,7 +198,7 @@ async def start_batch(
     if settings.records and spent is not None:
         job = recording(job, lambda n: spent.pop(n, Spent()), Prices.load(settings.prices))
         finished = None
-    async with open_batch(job, jobs, progress, recorded, check, finished) as batch:
+    async with open_batch(job, jobs, progress, recorded, check, finished, before_output) as batch:
         yield Running(batch)
 
 

@@ -46,6 +46,7 @@ class _Plumb(click.Group):
             # Modules last as long as the process, so no collection need walk them, even at exit.
             # A user's own are imported later, and are still finalised.
             gc.freeze()
+        gc.set_threshold(10_000)  # so that most runs of a batch end before a collection walks them
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

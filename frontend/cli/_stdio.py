@@ -59,7 +59,10 @@ class Stdout:
         return results
 
     async def write(self, lines: bytes) -> None:
-        await in_own_thread(self.write_blocking, lines)
+        if len(lines) <= select.PIPE_BUF and select.select([], [self.descriptor], [], 0)[1]:
+            self.write_blocking(lines)  # there is room, and a thread costs more than a run's step
+        else:
+            await in_own_thread(self.write_blocking, lines)
 
     def write_blocking(self, lines: bytes) -> None:
         if os.isatty(self.descriptor):

@@ -9,6 +9,8 @@ from ..errors import Suspended
 from ..stm import TVar, Tx
 from ._store import JournalError, Store, from_json
 
+_PATHS = list[str]
+
 
 class Unfinished(Suspended):
     """A replay has come to the end of what was recorded."""
@@ -64,10 +66,8 @@ class Order:
 
     def _read(self) -> Iterator[str]:
         store, run, cut, start = self._store, self._run, self._cut, 0
-        rest = "AND run = ? AND start >= ? ORDER BY start LIMIT 1"
-        while rows := store.select("start, paths", "commits", rest, run, start):
-            paths = from_json(rows[0][1], list[str])
-            if rows[0][0] != start or not paths:
+        for first, text in store.commits(run):
+            if first != start or not (paths := from_json(text, _PATHS)):
                 raise store.damaged(f"commit {start} is missing")
             if cut is not None and start + len(paths) >= cut:
                 yield from paths[: cut - start]

@@ -41,6 +41,8 @@ from ._store import FREE, JournalError, Store, from_json, is_same, to_json
 
 _MAX_PENDING = 1000  # unwritten changes, beyond which an input waits for the disk
 _ROW = "id, path, status, result, spoilt, key, kind, request"
+_INPUTS = """(SELECT coalesce(max(number) + 1, 0) FROM inputs i
+    WHERE i.chat = runs.chat AND i.run = runs.run)"""
 _EFFECTS = "function", "tool"  # the kinds of call that may change the world
 
 
@@ -104,14 +106,15 @@ class Recorder(InFront):
         self._run = run
         self._writes = writes
         is_new, store.blank = run >= store.runs or (writes and run == store.blank), None
-        known = [] if is_new else store.select("cut, stop", "runs", "AND run = ?", run)
+        known = [] if is_new else store.select(f"cut, stop, {_INPUTS}", "runs", "AND run = ?", run)
         if not known and writes:
             store.put("run", run, line)
-        self._known = bool(known)
+        self.inputs: int = known[0][2] if known else 0
+        self._read: tuple[int, list[Any]] = -1, []  # the last recorded input that was asked for
         cut = known[0][0] if known and writes else None
-        self.order = Order(store, run, known=self._known, cut=cut, writes=writes)
+        self.order = Order(store, run, known=bool(known), cut=cut, writes=writes)
         self.take_turn = self.order.take_turn
-        self.sync = store.sync
+        self.is_job = False  # its outputs go to a batch, which makes many durable at once
         self._unplaced = self._find_unplaced(cut) if known and writes else {}
         self._failures = Failures(store, run)
         self._grace = Grace.current()
@@ -144,16 +147,20 @@ class Recorder(InFront):
         return unplaced
 
     def _input(self, number: int) -> list[Any]:
-        return self._store.input(self._run, number) if self._known else []
+        if number >= self.inputs:
+            return []
+        if number != self._read[0]:
+            self._read = number, self._store.input(self._run, number)
+        return self._read[1]
 
     async def offer(self, number: int, value: Any) -> None:
         self.user_acted.set()
         if not (recorded := self._input(number)):
             if self._store.backlog > _MAX_PENDING:
-                await self.sync()
+                await self._store.sync()
             self._go_on()
             self._store.put("input", self._run, number, self._store.dump(value))
-        else:
+        elif value is not recorded[0]:
             require_same_input(self._store, self._run + number, recorded[0], value)
 
     def inputs_from(self, number: int) -> Iterator[Any]:
@@ -163,6 +170,10 @@ class Recorder(InFront):
         while recorded := self._input(number):
             yield recorded[0]
             number += 1
+
+    async def before_output(self) -> None:
+        if not self.is_job:
+            await self._store.sync_shielded()
 
     def emitted(self, values: list[Any]) -> None:
         self.user_acted.set()

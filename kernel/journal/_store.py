@@ -197,8 +197,7 @@ class Store:
             raise store.damaged(first) if isinstance(first, _Unreadable) else first from None
         finally:
             if store._broken is None:
-                with trio.CancelScope(shield=True):
-                    await store.sync()
+                await store.sync_shielded()
 
     def damaged(self, how: object) -> JournalError:
         return JournalError(DAMAGED.format(self.name, how))
@@ -214,11 +213,13 @@ class Store:
         rows = self.select(column, table, rest, *parameters)
         return rows[0][0] if rows else None
 
-    def _scan(self, key: str, columns: str, table: str, after: int | None = None) -> Iterator[Any]:
-        """Yield all rows in the order of `key`, which is their first column."""
+    def _scan(
+        self, key: str, columns: str, table: str, after: int | None = None, *run: int
+    ) -> Iterator[Any]:
+        """Yield all rows, or those of a `run`, in the order of `key`: their first column."""
         last = -(1 << 62) if after is None else after
-        rest = f"AND {key} > ? ORDER BY {key} LIMIT {_PAGE}"
-        while rows := self.select(f"{key}, {columns}", table, rest, last):
+        rest = f"{'AND run = ? ' * len(run)}AND {key} > ? ORDER BY {key} LIMIT {_PAGE}"
+        while rows := self.select(f"{key}, {columns}", table, rest, *run, last):
             yield from rows
             if len(rows) < _PAGE:
                 return
@@ -267,6 +268,11 @@ class Store:
                 raise
             self._broken, self._written = None, count
 
+    async def sync_shielded(self) -> None:
+        if self.backlog:
+            with trio.CancelScope(shield=True):
+                await self.sync()
+
     async def _keep_writing(self) -> None:
         while True:
             await self._dirty.wait()
@@ -312,6 +318,10 @@ class Store:
         rows = self.select("value", "inputs", "AND run = ? AND number = ?", run, number)
         return [self.load(text) for (text,) in rows]
 
+    def commits(self, run: int) -> Iterator[tuple[int, str]]:
+        """The chunks of a run's order, each after the position at which it starts."""
+        return self._scan("start", "paths", "commits", None, run)
+
     def printed_inputs(self, run: int) -> tuple[int, list[Any]]:
         """A run's line, and its inputs with each file as it prints."""
         rows = self.select("value", "inputs", "AND run = ? ORDER BY number", run)
@@ -319,10 +329,12 @@ class Store:
 
     def lines(self, first: int = 0) -> Iterator[tuple[int, int]]:
         """The number and line of each earlier run from `first` on. A bad input has left a gap."""
-        rest = f"AND run >= ? AND run < ? AND EXISTS {_INPUT} ORDER BY run LIMIT 1"
-        while rows := self.select("run, line", "runs", rest, first, self.runs):
-            yield rows[0]
-            first = rows[0][0] + 1
+        rest, page = f"AND run >= ? AND run < ? AND EXISTS {_INPUT} ORDER BY run LIMIT ?", 1
+        while first < self.runs and (
+            rows := self.select("run, line", "runs", rest, first, self.runs, page)
+        ):
+            yield from rows
+            first, page = rows[-1][0] + 1, _PAGE  # most callers want only the first
 
     def stop(self) -> str | None:
         """If the store has a single run and a budget ended it, why."""

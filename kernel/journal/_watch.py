@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import attrs
 import trio
@@ -25,19 +25,21 @@ async def open_recorded_run(
     recorder.is_caught = lambda path: is_caught(plan, path.removeprefix(context.prefix))
     if (audience := context.events.audience) is not None:
         context.events = context.events.plus(audience=_Reader(audience, recorder))
+    # The simulator detects a deadlock by itself.
+    may_diverge = recorder.order.next is not None and not in_simulation()
     async with (
         open_run(plan, context, overlap=overlap, carry=carry) as run,
-        open_plain_nursery() as nursery,
+        open_plain_nursery() if may_diverge else nullcontext() as nursery,
     ):
-        # The simulator detects a deadlock by itself.
-        if not recorder.order.caught_up.value and not in_simulation():
+        if nursery is not None:
             nursery.start_soon(_detect_divergence, run, context, recorder, recorder.order)
         try:
             yield run
         finally:
             if Controls(run).has_ended:
                 recorder.ended(Controls(run).failure)
-        nursery.cancel_scope.cancel()
+        if nursery is not None and nursery.child_tasks:
+            nursery.cancel_scope.cancel()
 
 
 @attrs.define(eq=False, repr=False)

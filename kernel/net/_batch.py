@@ -6,6 +6,8 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeAlias
 
 import attrs
@@ -14,7 +16,7 @@ import trio
 from .._queue import Queue
 from .._util import open_plain_nursery
 from ..errors import OperatorNeeded, RunError, Suspended
-from ..poles import Channel, In, Out, Poles, open_channel
+from ..poles import In, Out, Poles
 from ..policies import Linear
 from ..stm import TVar, Tx, atomically, atomically_nowait
 
@@ -26,6 +28,7 @@ Recorded: TypeAlias = Callable[[int], Iterable[tuple[int, Any]]]  # (line, value
 Check: TypeAlias = Callable[[int, Any], int | None]
 # From a number and the inputs from there on, to the outputs of the leading ones that need no job.
 Finished: TypeAlias = Callable[[int, Sequence[Any]], list[list[Any]]]
+Wait: TypeAlias = Callable[[], Awaitable[None]]
 
 _SKIPPED = 128  # finished inputs that are passed on in one transaction
 _WINDOW = 16  # for each job, inputs that may be finished and wait for an earlier one or a reader
@@ -56,7 +59,8 @@ class _Batch:
         self.started = 0
         self.number = 0  # for the next input
         self.bad: list[tuple[int, int, str]] = []  # the next number at the time, line and message
-        self.claimed: Channel[tuple[int, int, int, Any], Linear] = open_channel(name="batch.inputs")
+        self._nursery: trio.Nursery | None = None  # of the jobs, for as long as it is open
+        self._variables = copy_context()  # which a job sees, whoever sends its input
         self.outputs = Queue(Linear(), "batch.outputs")
         self.finished: dict[int, list[Any]] = {}  # out of turn
         self.working = TVar(0, "batch.working")
@@ -84,7 +88,9 @@ class _Batch:
             number = NO_NUMBER if value.ends_file else number
         self.number = max(self.number, number + 1)
         self.working.modify(tx, lambda count: count + 1)
-        self.claimed.inlet.write(tx, (self.started, number, line, value))
+        if self._nursery is not None:
+            job = partial(self._run, self.started, number, line, value)
+            self._variables.run(self._nursery.start_soon, job, name="batch job")
         self.started += 1
 
     def skip(self, results: list[list[Any]]) -> None:
@@ -95,10 +101,14 @@ class _Batch:
         self._count("done", len(results))
         atomically_nowait(self._release)
 
-    async def work(self) -> None:
-        async with open_plain_nursery() as nursery:
-            async for claim in self.claimed.outlet:
-                nursery.start_soon(self._run, *claim)
+    async def work(self, scope: trio.CancelScope, task_status: trio.TaskStatus[None]) -> None:
+        try:
+            with scope:
+                async with open_plain_nursery() as self._nursery:
+                    task_status.started()
+                    await trio.sleep_forever()
+        finally:
+            self._nursery = None
 
     async def _run(self, turn: int, number: int, line: int, value: Any) -> None:
         stop, ending = None, "done"
@@ -192,18 +202,24 @@ class BatchOut(Out[Any]):
 
     _batch: _Batch
     _scope: trio.CancelScope
+    _before_output: Wait | None
 
     async def receive(self) -> Any:
-        return (await atomically(self._batch.read, False))[0]
+        return (await self._hand_over(await atomically(self._batch.read, False)))[0]
 
     async def receive_batch(self) -> list[Any]:
-        return await atomically(self._batch.read, True)
+        return await self._hand_over(await atomically(self._batch.read, True))
+
+    async def _hand_over(self, values: list[Any]) -> list[Any]:
+        if self._before_output is not None and values:
+            await self._before_output()
+        return values
 
     async def drain(self) -> list[Any]:
         """After an interruption, the outputs of all finished inputs that have not been read."""
         finished = self._batch.finished
         later = [output for number in sorted(finished) for output in finished.pop(number)]
-        return atomically_nowait(self._batch.outputs.drain) + later
+        return await self._hand_over(atomically_nowait(self._batch.outputs.drain) + later)
 
     async def aclose(self) -> None:
         self._scope.cancel()
@@ -235,20 +251,19 @@ async def open_batch(
     recorded: Recorded = lambda number: (),
     check: Check = lambda number, value: None,
     finished: Finished | None = None,
+    before_output: Wait | None = None,
 ) -> AsyncIterator[Batch]:
     """A failed input is logged, and the others go on. A suspension lets no further one start.
 
     Inputs pass `check` in order, so none starts after one that is refused.
     When the inlet is closed, the `recorded` inputs that were not sent are run too.
+    `before_output` is awaited with outputs in hand, so it must not be cancelled.
     """
     batch, scope = _Batch(job, jobs, progress, check), trio.CancelScope()
     progress(0, 0)
-
-    async def work() -> None:
-        with scope:
-            await batch.work()
-
     async with open_plain_nursery() as nursery:
-        nursery.start_soon(work)
-        yield Batch(BatchIn(batch, recorded, finished=finished), BatchOut(batch, scope))
+        await nursery.start(batch.work, scope)
+        yield Batch(
+            BatchIn(batch, recorded, finished=finished), BatchOut(batch, scope, before_output)
+        )
         nursery.cancel_scope.cancel()

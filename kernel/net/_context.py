@@ -47,6 +47,8 @@ def blame(node: object, error: RunError) -> RunError:
 class Recorder(Protocol):
     """What a network needs of a journal, which also stands in front of the run's door."""
 
+    inputs: int  # how many an earlier process recorded
+
     def take_turn(self, tx: Tx, path: str) -> None:
         """End a commit by recording it, or by retrying if a recorded order has another first."""
 
@@ -67,8 +69,8 @@ class Recorder(Protocol):
     def failed(self, error: RunError) -> None:
         """Learn of a failure that nothing has caught."""
 
-    async def sync(self) -> None:
-        """Make all that is recorded durable."""
+    async def before_output(self) -> None:
+        """Make all that is recorded durable. It is not cancelled, or outputs would be lost."""
 
 
 @attrs.define(eq=False, repr=False)

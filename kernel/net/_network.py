@@ -119,9 +119,8 @@ async def run_all(run: Run | Batch, values: Sequence[Any]) -> list[Any]:
         await run.inlet.aclose()
 
     try:
-        if isinstance(run, Run) and len(values) == 1 and await _send_only_input(run, values[0]):
-            while True:
-                outputs += await run.outlet.receive_batch()
+        if isinstance(run, Run) and await run.inlet._send_only(values):
+            await run.outlet._receive_rest(outputs)
         async with open_plain_nursery() as nursery:
             nursery.start_soon(feed)
             while True:
@@ -132,13 +131,3 @@ async def run_all(run: Run | Batch, values: Sequence[Any]) -> list[Any]:
         error.outputs = outputs
         raise
     return outputs
-
-
-async def _send_only_input(run: Run, value: Any) -> bool:
-    """Send it and close the inlet, if that needs no wait. A call then needs no feeding task."""
-    await trio.lowlevel.checkpoint_if_cancelled()
-    with suppress(RunError):
-        if not run.inlet._send_at_once(value):
-            return False
-    await run.inlet.aclose()
-    return True

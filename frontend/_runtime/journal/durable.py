@@ -32,11 +32,13 @@ _PAGE = 128  # finished inputs that are read at once
 @attrs.frozen(eq=False, repr=False)
 class DurableRunner(Runner):
     store: Store = attrs.field(kw_only=True)
+    is_job: bool = attrs.field(default=False, kw_only=True)  # of a batch that has the same store
 
     def open(
         self, number: int = 0, line: int = 0, state: Carry | None = None
     ) -> AbstractAsyncContextManager[Run]:
         recorder = Recorder(self._door_of(number), self.store, number, line, writes=True)
+        recorder.is_job = self.is_job
         return self.open_recorded(recorder, number, state)
 
     def open_recorded(
@@ -59,7 +61,14 @@ class DurableRunner(Runner):
         if self.settings.records:
             self.spent.update(spent_by_run(store))
         journal = batch.recorded, batch.check, batch.finished if store.runs else None
-        return start_batch(batch.run, self.settings, progress, *journal, spent=self.spent)
+        return start_batch(
+            batch.run,
+            self.settings,
+            progress,
+            *journal,
+            spent=self.spent,
+            before_output=store.sync_shielded,
+        )
 
 
 @attrs.define(eq=False, repr=False)
@@ -83,7 +92,7 @@ class _InputNotices(Notices):
 class _Batch:
     """Matches a batch's inputs to the store's runs, and skips those that have finished."""
 
-    _runner: Runner
+    _runner: DurableRunner
     _store: Store
     _gaps: list[tuple[int, Any]] = attrs.Factory(list)  # left by bad inputs, with the next input
     _page_of: range = range(0)
@@ -120,8 +129,9 @@ class _Batch:
         store, notices = self._store, _InputNotices(batch=self._runner.notices)
         if number < store.runs and store.input(number):
             store.put_outcome(number, None)
+        runner = attrs.evolve(self._runner, notices=notices, is_job=True)
         try:
-            outputs = await attrs.evolve(self._runner, notices=notices).job(number, line, value)
+            outputs = await runner.job(number, line, value)
         except RunError as error:
             store.put_outcome(number, len(error.outputs))
             raise

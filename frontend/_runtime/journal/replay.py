@@ -6,6 +6,7 @@ import heapq
 import os
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 import attrs
@@ -68,6 +69,10 @@ class Recording:
     notices: Notices = attrs.Factory(Notices)
     _of_turns: dict[int, Recording] = attrs.Factory(dict)  # a session's, by their programs' ids
 
+    @cached_property
+    def _settings(self) -> RunSettings:
+        return _settings(self.header)
+
     @classmethod
     def of(cls, store: Store, header: Header | None = None) -> Recording:
         """`header` is for a store that holds none, or another."""
@@ -95,7 +100,7 @@ class Recording:
         if store.is_session:
             its = self.of_turn(number)
             state = State(store, store.turn(number)).load(its.plan, its.program.graph)
-        runner = DurableRunner(its.plan, recorder, _settings(its.header), self.notices, store=store)
+        runner = DurableRunner(its.plan, recorder, its._settings, self.notices, store=store)
         return runner.open_recorded(recorder, number, state, log)
 
     def of_turn(self, number: int) -> Recording:
@@ -171,7 +176,7 @@ class Recording:
             error.outputs = replayed.outputs
             raise error
 
-        return start_batch(job, _settings(self.header), no_progress, self._inputs)
+        return start_batch(job, self._settings, no_progress, self._inputs)
 
     def _inputs(self, first: int) -> Iterator[tuple[int, Any]]:
         """The line of each input, in the order that they came, with its run or why it has none."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any, NoReturn, TypeAlias
 
 import attrs
 import trio
@@ -39,7 +40,10 @@ class RunIn(In[Any]):
         self._count = instance.variable(0, "inputs")
         self._skipped = instance.variable(line - 1, "lines that held no input")
         self._closed = instance.variable("", "closed end")  # "inlet", or "outlet" to stop the run
-        self._offering = trio.Lock()
+
+    @cached_property
+    def _offering(self) -> trio.Lock:
+        return trio.Lock()
 
     def send(self, value: Any) -> Coroutine[Any, Any, None]:
         return self.send_batch((value,))
@@ -71,6 +75,19 @@ class RunIn(In[Any]):
         except trio.WouldBlock:
             return False
         self._raise_failure(error)
+        return True
+
+    async def _send_only(self, values: Sequence[Any]) -> bool:
+        """Send a run's only input and close, if that needs no reader, and so no second task."""
+        instance, recorder = self._instance, self._instance.context.recorder
+        is_fresh = instance.quiet.value and instance.has_room.value and not self._count.value
+        if not is_fresh or max(len(values), recorder.inputs if recorder else 0) != 1:
+            return False
+        await trio.lowlevel.checkpoint_if_cancelled()
+        with suppress(RunError):  # the outlet raises it too, after the outputs
+            if values and not self._send_at_once(values[0]):
+                await self.send(values[0])
+        await self._end_input()
         return True
 
     def _raise_failure(self, error: RunError | None) -> None:
@@ -165,12 +182,16 @@ class RunIn(In[Any]):
 
     async def aclose(self) -> None:
         """End the input. A journal adds the inputs that it has recorded and that were not sent."""
+        await self._end_input()
+        await trio.lowlevel.checkpoint()
+
+    async def _end_input(self) -> None:
         try:
             await self._send_recorded()
         finally:
             self._instance.context.has_one_input = self._count.value == 1
+            self._workers.expects_input = False
             atomically_nowait(self._close, "inlet")
-        await trio.lowlevel.checkpoint()
 
 
 class RunOut(Out[Any]):
@@ -194,6 +215,13 @@ class RunOut(Out[Any]):
         """Take the outputs that have not been read, even after the run was interrupted."""
         return await self._hand_over(atomically_nowait(self._take, True))
 
+    async def _receive_rest(self, outputs: list[Any]) -> NoReturn:
+        """Add outputs until the run raises its end, which mostly comes with the last of them."""
+        while True:
+            outputs += await self.receive_batch()
+            with suppress(trio.WouldBlock):
+                outputs += await self._hand_over(atomically_nowait(self._read, True))
+
     def _take(self, tx: Tx, everything: bool) -> list[Any]:
         instance = self._instance
         values = instance.output.drain(tx) if everything else [instance.output.take(tx)]
@@ -205,8 +233,7 @@ class RunOut(Out[Any]):
     async def _hand_over(self, values: list[Any]) -> list[Any]:
         context = self._instance.context
         if context.recorder is not None and values:
-            with trio.CancelScope(shield=True):  # they have been taken, and must not be lost
-                await context.recorder.sync()
+            await context.recorder.before_output()
         context.door.emitted(values)
         return values
 
@@ -319,7 +346,8 @@ async def open_run(
     context.turn = carry.line if carry else None
     instance = new_instance(plan, context, private=False)
     try:
-        instance.ready += atomically_nowait(instance.start, carry.before if carry else None)
+        if carry or plan.starts:
+            instance.ready += atomically_nowait(instance.start, carry.before if carry else None)
     except RunError as error:
         atomically_nowait(instance.fail, error, START)
     with RunWork(plan.name, context.prefix).begin(context.events.instruments) as work:

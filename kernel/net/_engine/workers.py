@@ -46,21 +46,24 @@ class Workers:
     """
 
     __slots__ = (
-        "_all",
         "_nursery",
+        "all",
+        "expects_input",
         "is_recorded",
         "is_simulated",
         "is_stopped",
         "on_their_way",
         "parked",
+        "quiet",
         "ready",
         "variables",
     )
 
     def __init__(self, instance: Instance, nursery: trio.Nursery) -> None:
         self._nursery = nursery
-        self._all: list[_Worker] = []
-        self.ready = instance.ready
+        self.all: list[_Worker] = []
+        self.ready, self.quiet = instance.ready, instance.quiet
+        self.expects_input = not instance.private
         self.variables = copy_context()
         self.parked: list[_Worker] = []  # those that may run any node
         self.on_their_way = 0  # how many such workers are runnable, and will look at `ready`
@@ -84,14 +87,14 @@ class Workers:
             worker.give(first)
 
     def _start(self) -> _Worker:
-        self._all.append(worker := _Worker(self))
+        self.all.append(worker := _Worker(self))
         self.variables.run(self._nursery.start_soon, worker.work)
         return worker
 
     def stop(self) -> None:
         """Cancel every step, and end the workers."""
         self.is_stopped = True
-        for worker in self._all:
+        for worker in self.all:
             worker.scope.cancel()
 
 
@@ -128,14 +131,16 @@ class _Worker:
         self._pool.on_their_way -= 1
         while True:
             with self.scope:
-                await self._serve()
+                if await self._serve():
+                    self._pool.all.remove(self)
+                    return
             if self._pool.is_stopped:
                 return
             self._node.drop_value()
             self.scope = trio.CancelScope()
 
-    async def _serve(self) -> None:
-        """Run ready nodes, until the step of one fails or is cancelled."""
+    async def _serve(self) -> bool:
+        """Run ready nodes, until a step fails or is cancelled, or with `True`, all work is done."""
         pool, ready = self._pool, self._pool.ready
         streak, longest = 0, 1 if pool.is_simulated else STREAK
         await checkpoint_if_cancelled()
@@ -145,6 +150,8 @@ class _Worker:
                 if node.owner is not None:
                     node.owner.give((node, entry))
                     continue
+            elif not (pool.expects_input or self._given or self._is_owned) and pool.quiet.value:
+                return True  # which costs less than to park and be cancelled
             else:
                 if await self._wait_until_given():
                     streak = -1
@@ -183,7 +190,7 @@ class _Worker:
                 node.origin = None
             except RunError as error:
                 await _Watched(node.fail(error), self)
-                return
+                return False
 
     async def _wait_until_given(self) -> bool:
         """Returns whether other tasks have run since this worker's last step."""
