@@ -29,7 +29,7 @@ from .exchange import Exchange
 from .failures import Failure
 from .prices import model_name
 from .speech import split_thinking
-from .text import dumps
+from .text import dumps, result_text
 from .tools import Toolbox, parse_arguments
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
@@ -115,7 +115,7 @@ def _message(message: Message, toolbox: Toolbox) -> Json:
         {
             "type": "tool_result",
             "tool_use_id": result.id,
-            "content": _content(files_of(result), conversation.result_text(result)),
+            "content": _content(files_of(result), result_text(result)),
             "is_error": result.is_error,
         }
         for result in message

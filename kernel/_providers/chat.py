@@ -12,7 +12,7 @@ from ..door import Attached, Message, ModelCall, Reply
 from . import attachments, conversation
 from .decoder import Decoder, RawCall, arguments_text, openai_usage, record, records, text
 from .dialect import Attempt, Dialect
-from .text import dumps
+from .text import dumps, result_text
 from .tools import Toolbox, parse_arguments
 
 _REASONING = ("reasoning_content", "reasoning")
@@ -87,7 +87,7 @@ def _messages(message: Message, toolbox: Toolbox) -> Iterator[Json]:
         yield _assistant(message.text, calls)
     else:
         for result in message:
-            content = "Error: " * result.is_error + conversation.result_text(result)
+            content = "Error: " * result.is_error + result_text(result)
             yield {"role": "tool", "tool_call_id": result.id, "content": content}
         if files := attachments.files_of(message):  # a tool's message can hold only text
             yield _user(files, "These files are part of the tool results above.")

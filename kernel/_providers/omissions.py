@@ -18,6 +18,7 @@ from .dialect import Attempt, Dialect
 from .failures import Failure
 from .habits import saying
 from .size import prompt_bound
+from .text import result_text
 from .tools import parse_arguments
 
 # Gives the object at a path of the server, or an empty one. With a body, it is a POST.
