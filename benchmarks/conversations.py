@@ -116,7 +116,7 @@ def main() -> None:
         return
     from tests.support.postgres import running_postgres
 
-    with running_postgres() as postgres, tempfile.TemporaryDirectory() as folder:
+    with running_postgres(fsync=True) as postgres, tempfile.TemporaryDirectory() as folder:
         for case in "crowd", "long":
             for kind in "SQLite", "PostgreSQL":
                 for subject, python in ("plumb", sys.executable), ("langgraph", arguments.peers):

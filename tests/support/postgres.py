@@ -20,8 +20,8 @@ USER = "nobody" if os.getuid() == 0 else None  # it refuses to run as root
 
 
 class Postgres:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, fsync):
+        self.folder, self.fsync = folder, fsync
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
 
@@ -31,7 +31,7 @@ class Postgres:
 
     def start(self):
         where = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories="
-        self.control("start", "--log=log", "-o", where)
+        self.control("start", "--log=log", "-o", f"{where} -c fsync={self.fsync}")
 
     def stop(self, mode="immediate"):
         """By default it is a crash."""
@@ -52,13 +52,14 @@ class Postgres:
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(fsync=False):
+    """Only a crash of the whole machine needs `fsync`, and it slows each recovery by seconds."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "password").write_text(PASSWORD)
         if USER:
             shutil.chown(folder, USER)
             shutil.chown(Path(folder, "password"), USER)
-        server = Postgres(folder)
+        server = Postgres(folder, fsync)
         server.control(
             "initdb", "-o", "-N -U plumb -A password --pwfile=password -E UTF8 --no-locale"
         )

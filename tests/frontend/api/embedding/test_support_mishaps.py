@@ -29,7 +29,13 @@ CUSTOMERS = "ada", "bob"
 
 # Imports take seconds, so each server is forked from a process that has made them.
 SUPERVISOR = """
-import os, sys, openai.resources.chat, psycopg, uvicorn, app
+import gc, importlib, os, pkgutil, sys, kernel, openai.resources.chat, uvicorn, app
+import frontend._runtime.session.conversation
+for module in pkgutil.walk_packages(kernel.__path__, "kernel."):
+    if module.name.startswith(("kernel.journal", "kernel._doors", "kernel._providers")):
+        importlib.import_module(module.name)
+uvicorn.Config(app.app).load()
+gc.freeze()
 while True:
     if not (pid := os.fork()):
         print(os.getpid(), flush=True)
