@@ -9,7 +9,9 @@ from urllib.parse import unquote
 
 import attrs
 
+from .._doors import application_of
 from ..errors import SettingsError
+from ._schema import SESSION
 
 _ID = re.compile(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,256}")
 _MEANT_FOR_A_SERVER = re.compile(r"\s*([\w+]+://|postgres(ql)?:)|.*\bpassword\s*=", re.I | re.S)
@@ -87,3 +89,7 @@ class Address:
         return is_url(self.store) or (
             os.path.exists(self.store) and os.path.getsize(self.store) > 0
         )
+
+    def seems_usable(self) -> bool:
+        """A glance, which takes no lock and asks no server. A turn finds any other fault."""
+        return self.id is not None if is_url(self.store) else application_of(self.store) == SESSION

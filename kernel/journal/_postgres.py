@@ -12,15 +12,16 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache, partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import attrs
 import psycopg
 import trio
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import ConnectionTimeout
 
 from .._util import per_loop
 from ._address import Address
@@ -28,12 +29,12 @@ from ._schema import CHANGES, FORMAT, SCHEMA, Change
 from ._store import Backend, JournalError, Mode, as_stored, check_format
 
 T = TypeVar("T")
-_Connection: TypeAlias = psycopg.Connection[Any]
 _Statement: TypeAlias = tuple[str, Sequence[Any]]
 
 _THREADS = 4  # of an event loop that use the server at once, each with a connection
 _BEAT = 1  # seconds between a process's signs of life
 _SILENCE = 10  # seconds without one, after which it loses its conversations
+_PATIENCE = 10  # seconds that the server may take to begin or go on with an answer
 _PAUSES = 0.05, 0.1, 0.2, 0.4, 0.8, 1.5, 2  # between attempts at a write, to outlast a restart
 _DEFAULTS = {
     "connect_timeout": 5,
@@ -60,6 +61,24 @@ _FREE = f"""{_NO_FLUSH};
 _FENCE = "SELECT 1 / count(*) FROM (SELECT FROM leases WHERE chat = ? AND fence = ? FOR UPDATE) l"
 
 
+class _Connection(psycopg.Connection[Any]):
+    """Gives up on a server that hangs. TCP cannot tell, as the server's host still answers."""
+
+    def wait(self, gen: Generator[Any, Any, T], *args: Any, **options: Any) -> T:
+        def impatient() -> Generator[Any, Any, T]:
+            ready, heard = None, time.monotonic()
+            try:
+                while True:
+                    if ready := (yield gen.send(ready)):
+                        heard = time.monotonic()
+                    elif time.monotonic() > heard + _PATIENCE:
+                        raise ConnectionTimeout(f"it has not answered for {_PATIENCE} s")
+            except StopIteration as end:
+                return cast(T, end.value)
+
+        return super().wait(impatient(), *args, **options)
+
+
 @attrs.define(eq=False, repr=False)
 class _Server:
     """A process's connections to one database. Its methods block, and suit any thread."""
@@ -74,13 +93,7 @@ class _Server:
     def connect(self) -> _Connection:
         options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(self._url)
         options |= {"client_encoding": "utf8", "cursor_factory": psycopg.ClientCursor}
-        if time.monotonic() < self._silent_until:  # else a queue would time out one by one
-            raise psycopg.OperationalError("connection timeout expired")
-        try:
-            connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
-        except psycopg.errors.ConnectionTimeout:
-            self._silent_until = time.monotonic() + _BEAT
-            raise
+        connection = _Connection.connect(autocommit=True, prepare_threshold=None, **options)
         try:
             connection.execute(_SET_UP)
             check_format(self.name, _format(connection))
@@ -90,8 +103,17 @@ class _Server:
         return connection
 
     def borrow(self, *statements: _Statement) -> tuple[_Connection, list[Any]]:
-        """A connection that has run these, which may be repeated. The idle ones may be stale."""
-        while True:
+        """A connection that has run these, which may be repeated."""
+        if time.monotonic() < self._silent_until:  # else a queue would time out one by one
+            raise psycopg.OperationalError("it does not answer")
+        try:
+            return self._borrow(*statements)
+        except ConnectionTimeout:
+            self._silent_until = time.monotonic() + _BEAT
+            raise
+
+    def _borrow(self, *statements: _Statement) -> tuple[_Connection, list[Any]]:
+        while True:  # the idle ones may be stale
             try:
                 connection, is_new = self._idle.pop(), False
             except IndexError:
@@ -105,9 +127,11 @@ class _Server:
                     raise
 
     def give_back(self, connection: _Connection) -> None:
-        with suppress(psycopg.Error):
+        try:
             connection.rollback()
             self._idle.append(connection)
+        except psycopg.Error:
+            connection.close()
 
     def run(self, *statements: _Statement) -> list[Any]:
         connection, rows = self.borrow(*statements)
@@ -283,7 +307,8 @@ async def open_session(address: Address, mode: Mode) -> AsyncIterator[Backend]:
         try:
             yield _View(server, connection)
         finally:
-            server.give_back(connection)
+            with trio.CancelScope(shield=True):
+                await _in_thread(server, server.give_back, connection)
     else:
         lease = _Lease(server, address.id or "")
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 FORMAT = 3
+JOURNAL, SESSION = 0x506C6D62, 0x506C6D73  # SQLite's application ids: "Plmb" and "Plms"
 
 # The name of a statement in `CHANGES`, and its parameters. A list among them is stored as JSON.
 Change: TypeAlias = tuple[str, tuple[Any, ...]]

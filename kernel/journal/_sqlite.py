@@ -36,7 +36,7 @@ from .._doors import (
 from .._util import create_private, in_own_thread, per_loop
 from ._address import Address
 from ._migrations import migrate, restore
-from ._schema import CHANGES, FORMAT, Change
+from ._schema import CHANGES, FORMAT, JOURNAL, SESSION, Change
 from ._store import DAMAGED, Backend, JournalError, Mode, Store, as_stored, check_format
 
 if TYPE_CHECKING:
@@ -45,7 +45,6 @@ if TYPE_CHECKING:
 _Path: TypeAlias = str | os.PathLike[str]
 _Mirror: TypeAlias = Callable[[list[Change]], Awaitable[None]]
 
-_JOURNAL, _SESSION = 0x506C6D62, 0x506C6D73  # application ids: "Plmb" and "Plms"
 _BUSY_SECONDS = 30  # that a session waits for another process to commit, or to close its file
 
 
@@ -65,6 +64,7 @@ class _Sqlite:
     _connection: sqlite3.Connection
     _name: str
     _mirror: _Mirror | None = None
+    is_migrating: bool = False  # in a transaction that no other connection can see
     reader: sqlite3.Connection | None = None  # so that no read waits for another's commit
     _lock: threading.Lock = attrs.Factory(threading.Lock)
     _committing: trio.Lock = attrs.Factory(trio.Lock)
@@ -118,7 +118,7 @@ async def open_mirrored_store(
 
 
 def is_session(path: str) -> bool:
-    return application_of(path) == _SESSION
+    return application_of(path) == SESSION
 
 
 @asynccontextmanager
@@ -137,11 +137,13 @@ def _open(stack: ExitStack, path: str, mode: Mode, *, is_session: bool) -> _Sqli
     kind = "session" if is_session else "journal"
     if mode != "create" and not os.path.exists(path):
         raise JournalError(f"there is no {kind} {path}")
-    _check_path(path, mode)
+    if mode == "read" or not is_session:  # a session's writer has checked, before it took its lock
+        _check_path(path, mode)
     with _translating_errors(path, kind):
         if mode == "read":
             return _Sqlite(_for_reading(stack, path, is_session), path)
-        return _Sqlite(_for_writing(stack, path, is_session, mode == "create"), path)
+        connection = _for_writing(stack, path, is_session, mode == "create")
+        return _Sqlite(connection, path, is_migrating=connection.in_transaction)
 
 
 @attrs.define(eq=False, repr=False)
@@ -171,11 +173,11 @@ class _Shared:
                         raise JournalError(message) from None
                     async with locks.hold("\0opening"):
                         backend = _open(stack, path, mode, is_session=True)
-                    if address.id is not None and not backend._connection.in_transaction:
-                        with _translating_errors(path, "session"):
-                            reader = connect(Path(path).absolute(), _BUSY_SECONDS)
-                        backend.reader = stack.enter_context(closing(reader))
                     self.opened, self.stack = (locks, backend), stack.pop_all()
+            elif address.id and not (backend := self.opened[1]).reader and not backend.is_migrating:
+                with _translating_errors(address.store, "session"):
+                    reader = connect(Path(address.store).absolute(), _BUSY_SECONDS)
+                backend.reader = self.stack.enter_context(closing(reader))
             return self.opened
 
 
@@ -223,7 +225,7 @@ def _begin(
     if not is_session:  # the lock is then held until the process closes the file, or dies
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
     connection.execute(begin)
-    wanted = _SESSION if is_session else _JOURNAL
+    wanted = SESSION if is_session else JOURNAL
     application, version = identify(connection, path) or (wanted if may_be_new else 0, 0)
     if application != wanted:
         raise sqlite3.DatabaseError("file is not a database")
@@ -249,7 +251,7 @@ def _for_writing(stack: ExitStack, path: str, is_session: bool, create: bool) ->
     begin = "BEGIN" if is_session and application_of(path) else "BEGIN EXCLUSIVE"
     connection, version = _begin(stack, path, is_session, begin, create)
     if not version:
-        connection.execute(f"PRAGMA application_id = {_SESSION if is_session else _JOURNAL}")
+        connection.execute(f"PRAGMA application_id = {SESSION if is_session else JOURNAL}")
         migrate(connection)
         connection.commit()
     connection.rollback()
@@ -261,7 +263,7 @@ def _for_writing(stack: ExitStack, path: str, is_session: bool, create: bool) ->
         stack.callback(_fold_log, connection)
     if 0 < version < FORMAT:
         connection.execute("BEGIN IMMEDIATE")
-        if identify(connection, path) == (_SESSION if is_session else _JOURNAL, FORMAT):
+        if identify(connection, path) == (SESSION if is_session else JOURNAL, FORMAT):
             connection.rollback()  # another process has just migrated it
         else:
             migrate(connection)

@@ -68,10 +68,11 @@ async def open_conversation(
     ):
         raise SettingsError("--trace and --session each need a file of their own")
     retired: dict[str, Callable[..., Any]] = {}
-    if address.may_exist():
+    gone = {name: f for name, f in settings.bind.items() if not program.can_bind(name)}
+    if address.may_exist() and (gone or not address.seems_usable()):
         try:
             async with open_store(address, "read") as store:
-                retired = _retired(program, settings, store)
+                retired = _retired(gone, store)
         except JournalError:
             if address.may_exist():  # else SQLite has just undone a creation that was killed
                 raise
@@ -90,14 +91,11 @@ async def open_conversation(
                 await conversation._close()
 
 
-def _retired(
-    program: Compiled, settings: RunSettings, store: Store
-) -> dict[str, Callable[..., Any]]:
+def _retired(gone: dict[str, Callable[..., Any]], store: Store) -> dict[str, Callable[..., Any]]:
     """The functions for names that an edit has removed, but an unfinished turn has bound."""
     if (last := store.last_turn()) is None or last.status in ("done", "abandoned"):
         return {}
-    gone = [name for name in settings.bind if not program.can_bind(name)]
-    return {name: settings.bind[name] for name in gone if name in store.program(last, Header).bound}
+    return {name: f for name, f in gone.items() if name in store.program(last, Header).bound}
 
 
 def _is_over(store: Store, last: Turn) -> bool:
@@ -217,7 +215,8 @@ class Conversation:
         try:
             state = await self._state_after(store, last) if last else None
             turn = await store.begin_turn(self._header(), value, state, is_retry=is_retry)
-            return outputs + await self._run(store, turn, audience)
+            now = self._program, self._settings
+            return outputs + await self._run_as(*now, value, store, turn, audience)
         except RunError as error:
             error.outputs = outputs + error.outputs
             raise
@@ -317,7 +316,18 @@ class Conversation:
     async def _run(self, store: Store, turn: Turn, audience: Audience | None) -> list[Any]:
         if turn.status == "done":
             return (await _finished(store, turn.run))[0].outputs
-        program, settings = self._program_of(store, turn)
+        then, [value] = self._program_of(store, turn), store.input(turn.run)
+        return await self._run_as(*then, value, store, turn, audience)
+
+    async def _run_as(
+        self,
+        program: Compiled,
+        settings: RunSettings,
+        value: Any,
+        store: Store,
+        turn: Turn,
+        audience: Audience | None,
+    ) -> list[Any]:
         plan, notices = program.prepare(settings).plan, self._notices
         state = State(store, turn, notices.once)
         carry = state.load(plan, program.graph)
@@ -331,7 +341,7 @@ class Conversation:
         status = "waiting" if turn.status == "waiting" else "stopped"
         saved, outputs = None, []
         try:
-            outputs = await runner.job(turn.run, turn.run + 1, store.input(turn.run)[0], carry)
+            outputs = await runner.job(turn.run, turn.run + 1, value, carry)
             assert carry.after is not None
             status, saved = "done", state.save(carry.after, plan)
             store.set(_UNSENT, turn.run)

@@ -12,6 +12,7 @@ import traceback
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psycopg
 import pytest
 import trio
 
@@ -262,6 +263,19 @@ def test_a_turn_outlasts_a_restart_and_an_outage_loses_nothing(postgres):
             postgres.start()
         assert chat.send("b") == ["b"]
         assert [turn.input for turn in chat.history()] == ["a", "b"]
+
+
+def test_a_server_that_hangs_gives_an_error_and_loses_nothing(postgres, monkeypatch):
+    store = postgres.new_database()
+    assert send(store, "ada") == ["one"]
+    monkeypatch.setattr(_postgres, "_PATIENCE", 0.3)
+    with psycopg.connect(store) as other:
+        other.execute("LOCK plumb.meta")
+        with pytest.raises(SettingsError, match=r"cannot reach the database .* has not answered"):
+            send(store, "ada")
+    monkeypatch.setattr(_postgres, "_PATIENCE", 10)
+    _postgres._server(store, Address(store).store_name, os.getpid())._silent_until = 0
+    assert send(store, "ada") == ["two"]
 
 
 @pytest.mark.parametrize("method", ["send", "questions"])
