@@ -56,10 +56,9 @@ async def _stream(turn: _Turn, speakers: Speakers, feed: Feed) -> None:
 
 @attrs.frozen(eq=False, repr=False)
 class Chat:
-    """A conversation that is kept in a file. Get one from `Program.session`.
+    """A conversation that is kept in a store. Get one from `Program.session`.
 
-    A turn waits for other turns on that file that run on its event loop; asyncio and plain code
-    share one loop. A turn elsewhere makes it raise `SettingsError`.
+    A turn waits for any other turn of the same conversation, in any process.
     """
 
     _turns: Turns

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import signal
 import sys
 import time
@@ -14,6 +15,7 @@ from enum import IntEnum
 from types import TracebackType
 from typing import TYPE_CHECKING
 
+import click
 import trio
 
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 
 _ECHO = 1.0  # seconds in which a repeated signal is ignored: `timeout` and `make` forward one
 _MACHINERY = {"frontend", "importlib", "kernel", "outcome", "trio"}
+# A store's URL is quoted whole where it was given in place of a file, or as one argument too many.
+_PASSWORD = re.compile(r"(postgres(?:ql)?:/+[^\s:/@]*):\S*(?=@)|([?&]password=)[^\s&]*")
 
 
 class Exit(IntEnum):
@@ -59,6 +63,10 @@ def reporting() -> Iterator[None]:
     except KeyboardInterrupt:
         say("interrupted")
         sys.exit(Exit.INTERRUPTED)
+    except click.UsageError as error:
+        if _PASSWORD.search(message := error.format_message()):
+            raise click.UsageError(_without_password(message), error.ctx) from None
+        raise
     except CompileError as error:
         say(str(error))
         sys.exit(Exit.DOES_NOT_COMPILE)
@@ -85,7 +93,11 @@ def say_warnings(*programs: Compiled) -> None:
 def report(error: Exception) -> None:
     if (cause := _raised_by_user(error)) is not None:
         _say_traceback(cause)
-    say(f"error: {error}")
+    say(_without_password(f"error: {error}"))
+
+
+def _without_password(message: str) -> str:
+    return _PASSWORD.sub(r"\1\2", message)
 
 
 def _say_traceback(error: BaseException) -> None:

@@ -19,6 +19,7 @@ import trio
 import frontend
 from frontend import Journal, Sessions, SettingsError
 from kernel.journal import Address, JournalError, Store, _postgres, _sqlite, open_store
+from tests.frontend.cli import harness
 from tests.support.postgres import PASSWORD
 
 EXAMPLES = Path(__file__).parents[4] / "examples"
@@ -340,6 +341,14 @@ def test_a_password_reaches_no_message(postgres, url):
         assert "swordfish" not in "".join(traceback.format_exception(caught.value))
     assert "swordfish" not in repr(Journal(url, id="ada"))
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize("place", [(), ("p.plumb",), ("p.plumb", "--input", "1", "--cache")])
+@pytest.mark.parametrize("url", ["u:swordfish@127.0.0.1/d", "127.0.0.1/d?password=swordfish"])
+def test_nor_does_it_where_a_url_is_misplaced(place, url):
+    Path("p.plumb").write_text("let main : !int -> !int = id")
+    refused = harness.plumb("run", *place, f"postgresql://{url}")
+    assert refused.code == 2 and "127.0.0.1" in refused.err and "swordfish" not in refused.err
 
 
 @pytest.mark.parametrize("id", ["", "a\0", "a\n", "\ud800", "a" * 257, 7])
