@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from importlib.util import resolve_name
 from typing import Any, TypeVar, overload
@@ -16,6 +17,8 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 T = TypeVar("T")
+
+is_racing = ContextVar("is_racing", default=False)  # this task is cancelled if another wins
 
 # Control characters but for tabs and line ends, and the marks that reorder what follows them.
 _CONTROL = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 
 import trio
 
-from ._util import open_plain_nursery
+from ._util import is_racing, open_plain_nursery
 from .agents._moore import (
     Agent,
     AnyAgent,
@@ -163,6 +163,7 @@ class _Race:
             if isinstance(result, Exception):
                 raise result
         else:
+            is_racing.set(True)
             try:
                 result = await racer.agent.to_async().step(racer.state, self._input)
                 atomically_nowait(self._finish, place, result[1])

@@ -125,6 +125,7 @@ def open_doors(
         max_cost=settings.max_cost,
         prices=settings.prices,
         max_in_flight=settings.max_in_flight,
+        _jobs=settings.jobs or 0,
         seed=settings.seed,
         span_content=settings.span_content,
         watch=watch,

@@ -101,7 +101,7 @@ from ._stdio import Stdout, read_stdin, say
     "--max-in-flight",
     metavar="N",
     type=click.IntRange(min=1),
-    help="The most requests open at one endpoint. Default: 16.",
+    help="The most requests open at one endpoint. Default: 16, or --jobs if that is more.",
 )
 @loop_option
 @click.option("--seed", metavar="N", type=int, help="Run in the simulator, in virtual time.")

@@ -52,6 +52,7 @@ async def open_door(
     seed: int | None = None,
     span_content: bool | None = None,
     watch: Watch | None = None,
+    _jobs: int = 0,  # inputs at once, each of which may have a request open by default
     _has_servers: bool = True,  # a run that has no MCP server saves their nursery
     _shares: bool = False,  # keep the connections for other runs on this event loop
 ) -> AsyncIterator[Budget]:
@@ -77,7 +78,7 @@ async def open_door(
         raise SettingsError(f"--max-in-flight must be 1 or more, not {max_in_flight}")
     replies = None if script is None else Script.load(script)
     async with (
-        Providers(max_in_flight or 16, shares=_shares) as providers,
+        Providers(max_in_flight or max(16, _jobs), shares=_shares) as providers,
         open_servers() if _has_servers else nullcontext(None) as servers,
     ):
         with nullcontext() if trace is None else open_output(trace, "trace") as file:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from importlib.util import find_spec
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 import attrs
@@ -30,7 +30,7 @@ class Address:
     """All that a client tells a server of its user. Runs share a client only if this is equal."""
 
     provider: str  # also the name of its SDK
-    url: str  # as that SDK wants it
+    url: str  # which the protocol's paths follow
     key: str = attrs.field(repr=False)
     headers: tuple[tuple[str, str], ...] = attrs.field(repr=False)
     is_foreign: bool  # only a program chose it, so it gets only what its agent names
@@ -46,13 +46,8 @@ def address(model: Model) -> Address:
     provider = model.provider
     if provider not in _DEFAULT_URLS:
         raise SettingsError(f"unknown provider {provider!r}: use anthropic, openai or random")
-    if provider == "openai":
-        if find_spec("openai") is None:
-            raise SettingsError(
-                "the openai provider needs its SDK: pip install 'plumb-kernel[openai]'"
-            )
-        if not model.model:
-            raise SettingsError("the openai provider has no default model: name one with --model")
+    if provider == "openai" and not model.model:
+        raise SettingsError("the openai provider has no default model: name one with --model")
     url = endpoint_of(model)
     if model.client is not None:
         if model.endpoint or model.api_key_env:
@@ -144,6 +139,7 @@ def read_key(variable: str) -> str:
     return key
 
 
+@lru_cache(64)
 def base_url(provider: str, endpoint: str) -> str:
     if re.search(r"[@?#]", endpoint):  # The error omits the URL, which may hold a secret.
         raise SettingsError(

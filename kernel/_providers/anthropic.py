@@ -91,7 +91,7 @@ def _attempt(toolbox: Toolbox, paused: list[Json], request: ModelCall, dialect: 
     body: dict[str, Json] = {
         "model": model_name(model),
         "max_tokens": model.max_tokens,
-        "stream": True,
+        "stream": dialect.streams,
         "messages": messages + [{"role": "assistant", "content": paused}] * bool(paused),
         "system": system,
         "thinking": None if "thinking" in dialect.dropped & optional else thinking,
@@ -164,7 +164,7 @@ class _Decoder(Decoder):
                 self._update({"usage": event.get("usage"), **record(event.get("delta"))})
             case "message_stop":
                 self.is_over = True
-            case "message":
+            case "message" | None if "content" in event:
                 self._update(event)
                 for place, block in enumerate(records(event.get("content"))):
                     self._start(str(place), block)

@@ -24,7 +24,7 @@ _NOT_ATTACHED = {*_OF_A_MESSAGE, *_OF_A_CALL, "annotations", "audio", "function_
 def attempt(request: ModelCall, toolbox: Toolbox, dialect: Dialect) -> Attempt:
     system = conversation.system_prompt(request)
     messages = [{"role": "system", "content": system}] if system else []
-    optional = {"stream_options"}
+    optional = {"stream_options"} if dialect.streams else set()
     for message in conversation.with_open_turn_whole(request):
         if isinstance(message, Reply) and _is_native(message.native):
             messages.append(_sent_back(message, dialect.dropped, optional))
@@ -37,13 +37,14 @@ def attempt(request: ModelCall, toolbox: Toolbox, dialect: Dialect) -> Attempt:
     body: dict[str, Json] = {
         "model": request.model.model,
         dialect.length_field: request.model.max_tokens,
-        "stream": True,
-        "stream_options": None if "stream_options" in dialect.dropped else {"include_usage": True},
+        "stream": dialect.streams or None,
         "messages": messages,
         "temperature": request.model.temperature,
         "reasoning_effort": conversation.effort(request.model),
         "tools": [{"type": "function", "function": function} for function in functions] or None,
     }
+    if dialect.streams and "stream_options" not in dialect.dropped:
+        body["stream_options"] = {"include_usage": True}
     if (format := dialect.format_of(request)) != "none":
         body["response_format"] = {"type": format}
     if format == "json_schema":

@@ -27,7 +27,7 @@ OWN_FIELDS = {
     **dict.fromkeys(["messages", "input"], "the agent's conversation fills it"),
     "model": "use the setting model",
     "n": "an agent takes one reply",
-    "stream": "every reply is streamed",
+    "stream": "a reply is streamed whenever that is of use",
 }
 
 

@@ -30,6 +30,7 @@ _LESSONS: dict[str, Callable[[Any], str]] = {
     "format": "with the response format {}, and the schema in the prompt".format,
     "unenforced": lambda _: "with this schema in the prompt, and not enforced",
     "dropped": lambda names: f"without {', '.join(sorted(names))}",
+    "streams": lambda streams: "with streaming" if streams else "without streaming",
     "longest_reply": "with max_tokens of at most {}".format,
     "context": "with room for a context of {} tokens".format,
 }
@@ -42,6 +43,7 @@ class Dialect:
     format: Literal["json_schema", "json_object", "none"] = "json_schema"
     unenforced: frozenset[Type] = frozenset()  # types whose schemas it has refused
     dropped: frozenset[str] = frozenset()  # optional fields that it has refused
+    streams: bool | None = None  # if it takes only the one way
     longest_reply: int | None = None
     context: int | None = None  # tokens of prompt and reply together
     # These two are never remembered: one prompt's refusal must not cut what another run sends.
@@ -101,6 +103,10 @@ class Attempt:
     has_format: bool
     optional: frozenset[str]  # fields in it that the call can do without
 
+    @property
+    def is_streamed(self) -> bool:
+        return "stream" in self.body
+
 
 def adapted(dialect: Dialect, asked: ModelCall, attempt: Attempt, refusal: str) -> Dialect | None:
     """The dialect to try next, if the refusal names something that may be changed."""
@@ -109,6 +115,10 @@ def adapted(dialect: Dialect, asked: ModelCall, attempt: Attempt, refusal: str) 
     may_switch = asked.model.provider == "openai" and asked.model.api is None
     if may_switch and dialect.api == "chat" and saying("responses").search(refusal):
         return attrs.evolve(dialect, api="responses")
+    if dialect.streams is None and saying("no_stream" if attempt.is_streamed else "stream").search(
+        refusal
+    ):
+        return attrs.evolve(dialect, streams=not attempt.is_streamed)
     if saying("blind").search(refusal):
         if dialect.is_blind or not has_tool_files(asked):
             return None

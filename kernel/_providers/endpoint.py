@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import trio
 
 from .._types import Json
 from .._util import without_secrets
 from .address import Address
-from .clients import close_client, open_client
+from .clients import Client, open_client
 from .decoder import Decoder, Garbled, record
 from .dialect import Attempt, Lessons
 from .failures import Failure, classify, root_cause, unreachable
 from .habits import Habits, habits
+from .reading import Body, in_larger_pieces
 from .throttle import Throttle
+
+if TYPE_CHECKING:
+    from httpx2 import Response
 
 _LINGER = 1.0  # seconds to wait for the end of a body after its last event, to keep the connection
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie|passw", re.I)
@@ -33,26 +37,24 @@ class Endpoint:
         self.url = address.url
         self.lessons: dict[str, Lessons] = defaultdict(Lessons)  # by model
         self.throttles: dict[str | None, Throttle] = defaultdict(Throttle)
+        self.slow_until: dict[str | None, float] = defaultdict(lambda: -math.inf)  # by model
         self._loading = trio.Lock()
         self._sent: Mapping[str, str] = {}  # the last request's headers
-        self._sdk: Any = None
-        self._client: Any = None
+        self._client: Client | None = None
 
     async def load(self) -> None:
         if self._client is None:
             async with self._loading:
                 if self._client is None:
-                    self._sdk, self._client = await open_client(self.address)
-                    if self.address.client is not None:
-                        url = self._client.base_url.copy_with(userinfo=b"", query=None)
-                        self.url = str(url).rstrip("/")
+                    self._client = await open_client(self.address)
+                    self.url = self._client.url
 
     def habits(self, model: str) -> Habits:
         return habits(self.address.provider, self.url, model)
 
     async def aclose(self) -> None:
         if self._client is not None:
-            await close_client(self.address, self._client)
+            await self._client.aclose()
 
     async def post(self, attempt: Attempt, relay: Callable[[], Awaitable[None]] | None) -> None:
         """Send a request and feed its decoder, with a call of `relay` after each event.
@@ -61,66 +63,56 @@ class Endpoint:
         """
         import httpx2
 
-        sdk, url = self._sdk, self.url
+        assert self._client is not None
+        url, response = self.url, None
         try:
-            # The SDKs' own streams drop or raise on what they do not expect: take the response.
-            response = await self._client.post(
-                attempt.path, body=attempt.body, cast_to=httpx2.Response, stream=True
-            )
-        except sdk.APIStatusError as error:
-            self._sent = error.request.headers
-            try:
-                body = _parsed(error.response.text)
-            except httpx2.StreamError:
-                body = error.message
-            failure = classify(url, error.status_code, error.response.headers, body)
-            failure.cost = None if failure.kind == "misfit" else "free"
-            if self.address.is_foreign and error.status_code in (401, 403):
-                failure.message = f"{self.printable(failure.message)[:800]} ({_KEY_HINT})"
-            if error.status_code in (404, 405):
-                failure.message += f" (the path was {error.request.url.path})"
-            raise failure from None
-        except sdk.APIConnectionError as error:
-            unsent = httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError
-            if isinstance(error.__cause__, unsent):
-                raise unreachable(url, error) from None
+            async with self._client.send(attempt.path, attempt.body) as response:
+                self._sent = response.request.headers
+                if not response.is_success:
+                    raise await self._refusal(response)
+                await self._read(response, attempt.decoder, relay)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            raise unreachable(url, error) from None
+        except (httpx2.HTTPError, OSError, trio.BrokenResourceError) as error:
             why = root_cause(error)
-            raise Failure(f"the connection to {url} broke before any reply: {why}", 4) from None
-        except httpx2.HTTPError as error:
-            raise Failure(
-                f"{url} answered an error, and then broke: {root_cause(error)}", cost="free"
-            ) from None
-        except UnicodeError as error:
-            why = error.args[-1]
-            raise Failure(f"text for {url} is not Unicode: {why}", 1, cost="unsent") from None
-        except Exception as error:
-            if self.address.client is None:
-                raise
-            message = f"{self.address.client_name} failed: {error!r}"  # as a rule, to get a token
-            raise Failure(message, 1, cost="unsent") from None
-        self._sent = response.request.headers
-        try:
-            await self._read(response, attempt.decoder, relay)
-        except (sdk.APIError, httpx2.HTTPError, OSError, trio.BrokenResourceError) as error:
+            if response is None:
+                raise Failure(f"the connection to {url} broke before any reply: {why}", 4) from None
             if not attempt.decoder.stop:
-                raise Failure(f"the stream from {url} broke: {root_cause(error)}") from None
+                raise Failure(f"the stream from {url} broke: {why}") from None
         except ImportError as error:
             raise Failure(f"the stream from {url} cannot be read: {error}", 1) from None
         except (Garbled, RecursionError, UnicodeError) as error:
+            if response is None:
+                message = f"text for {url} is not Unicode: {error.args[-1]}"
+                raise Failure(message, 1, cost="unsent") from None
             raise self.garbled(error) from None
-        finally:
-            await response.aclose()
+
+    async def _refusal(self, response: Response) -> Failure:
+        import httpx2
+
+        status = response.status_code
+        try:
+            await response.aread()
+            body = _parsed(response.text)
+        except (httpx2.HTTPError, httpx2.StreamError) as error:
+            body = f"an error, and then it broke: {root_cause(error)}"
+        failure = classify(self.url, status, response.headers, body)
+        failure.status, failure.cost = status, None if failure.kind == "misfit" else "free"
+        if self.address.is_foreign and status in (401, 403):
+            failure.message = f"{self.printable(failure.message)[:800]} ({_KEY_HINT})"
+        if status in (404, 405):
+            failure.message += f" (the path was {response.request.url.path})"
+        return failure
 
     async def inquire(self, path: str, body: Json) -> dict[str, Json]:
         """What the server's own API says, even as an error. It is empty if there is no such API."""
         import httpx2
 
-        send = self._client.get if body is None else partial(self._client.post, body=body)
+        assert self._client is not None
         try:
-            response = await send(self.url.removesuffix("/v1") + path, cast_to=httpx2.Response)
-        except self._sdk.APIStatusError as error:
-            response = error.response
-        except self._sdk.APIConnectionError as error:
+            async with self._client.send(self.url.removesuffix("/v1") + path, body) as response:
+                await response.aread()
+        except (httpx2.HTTPError, OSError) as error:
             raise Failure(f"the connection to {self.url} broke: {root_cause(error)}") from None
         return said if isinstance(said := _parsed(response.text), dict) else {}
 
@@ -129,49 +121,39 @@ class Endpoint:
         return Failure(f"the reply from {self.url} is not in {protocol}: {why}", 1)
 
     async def _read(
-        self, response: Any, decoder: Decoder, relay: Callable[[], Awaitable[None]] | None
+        self, response: Response, decoder: Decoder, relay: Callable[[], Awaitable[None]] | None
     ) -> None:
-        import httpx2
-
-        form = response.headers.get("content-type", "")
+        body, is_first = Body(response.headers.get("content-type", "")), True
         decoder.signs = f"server: {response.headers.get('server')}\n"
-        if re.search("json|html", form):
-            await response.aread()
-            if not re.match(r"\s*(data|event)?:", response.text):
-                decoder.signs += response.text
-                decoder.feed(self._event(_parsed(response.text), True))
+
+        def take(name: str, data: str) -> None:
+            nonlocal is_first
+            if decoder.is_over or data == "[DONE]":
                 decoder.is_over = True
                 return
-        events: Any
-        if "vnd.amazon.eventstream" in form and self.address.client is not None:
-            events = self._client._make_sse_decoder().aiter_bytes(response.aiter_bytes())
-        else:
-            response.headers["content-type"] = "text/event-stream"  # not every server says so
-            events = aiter(httpx2.EventSource(response, None))
-        is_first = True
-        with trio.CancelScope() as lingering:
-            async with aclosing(events):
-                async for event in events:
-                    if decoder.is_over or not (data := event.data.strip()):
-                        continue
-                    if data == "[DONE]":
-                        decoder.is_over = True
-                    else:
-                        body = _parsed(data)
-                        if event.event == "error" and not (type(body) is dict and "error" in body):
-                            body = {"error": body}
-                        elif body is data and decoder.stop:
-                            return
-                        elif body is data:
-                            where = "in the middle of an event"
-                            raise Failure(f"the stream from {self.url} broke {where}")
-                        decoder.feed(self._event(body, is_first))
-                        decoder.signs += data * is_first
-                        is_first = False
-                    if relay is not None:
-                        await relay()
-                    if decoder.is_over:
+            event = _parsed(data)
+            if name == "error" and not (type(event) is dict and "error" in event):
+                event = {"error": event}
+            elif event is data and decoder.stop:
+                return
+            elif event is data and (not body.is_whole or data.startswith("{")):
+                raise Failure(f"the stream from {self.url} broke in the middle of an event")
+            decoder.feed(self._event(event, is_first))
+            decoder.signs += data * is_first
+            decoder.is_over |= bool(body.is_whole)
+            is_first = False
+
+        with trio.CancelScope() as lingering, in_larger_pieces(response):
+            async with aclosing(response.aiter_bytes()) as chunks:
+                async for chunk in chunks:
+                    for name, data in body.feed(chunk):
+                        take(name, data)
+                        if relay is not None:
+                            await relay()
+                    if decoder.is_over and lingering.deadline == math.inf:
                         lingering.relative_deadline = _LINGER
+            for name, data in body.end():
+                take(name, data)
 
     def _event(self, body: Json, is_first: bool) -> dict[str, Json]:
         """Check an event, and raise `Failure` if it is an error."""

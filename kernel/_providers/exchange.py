@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
@@ -13,6 +13,7 @@ import msgspec
 import trio
 
 from .._types import JSON, STRING, Misfit, checker
+from .._util import is_racing
 from ..door import ModelCall, Outcome, Permit, Reply, Site, Usage
 from ..errors import RunError
 from . import conversation
@@ -34,6 +35,12 @@ from .throttle import FIRST_PAUSE
 
 Build: TypeAlias = Callable[[ModelCall, Dialect], Attempt]
 
+_LONG = 16_384  # tokens. Whoever allows a reply more than this expects a long one
+_SLOW = 20.0  # seconds. Gateways give up on a silent request after 30, 60 or 100
+_SILENCE = 1.0  # seconds. A request that fails sooner has not failed for its silence
+_GATEWAY_TIMEOUTS = (504, 524)
+_MEMORY = 300.0  # seconds for which a model that was slow has its replies streamed
+
 
 class Exchange:
     """Each request takes a permit of the budget, then a slot of the run, then its turn to be sent.
@@ -53,6 +60,7 @@ class Exchange:
         self._narrator = None if site.record.voice is None else Narrator(site.record.voice)
         self._throttle = endpoint.throttles[request.model.model]
         self._last_error = ""
+        self._was_cut_off = False  # a request failed while it waited for a whole reply
         self._refused: set[Dialect] = set()
         self._trying: Dialect | None = None  # once a refusal has changed it
         self._refusal = ""  # the last
@@ -109,7 +117,8 @@ class Exchange:
                     while True:  # a request that is turned away keeps its permit and its slot
                         # Others may have learnt the dialect while this one waited.
                         dialect = self._trying or lessons.recall() or usual
-                        attempt = build(dialect.fit(request, permit.request), dialect)
+                        fitted = dialect.fit(request, permit.request)
+                        attempt = build(fitted, self._with_streaming(dialect, fitted))
                         attempt = self._completed(attempt, dialect, expected)
                         if reply := await self._post(attempt, dialect, permit, scope):
                             if self._trying:
@@ -118,6 +127,37 @@ class Exchange:
             raise AssertionError("unreachable")
         finally:
             await permit.settle(self._outcome)
+
+    def _with_streaming(self, dialect: Dialect, request: ModelCall) -> Dialect:
+        """A whole reply costs a fraction of a stream's CPU, so a stream needs a reason."""
+        model = request.model
+        has_reason = (
+            self._narrator is not None
+            or is_racing.get()  # a server stops, and bills no more, once its stream is closed
+            or model.max_tokens > _LONG
+            or trio.current_time() < self.endpoint.slow_until[model.model]
+            or self._was_cut_off
+            or model.client is not None  # its timeout for a read would bound the whole reply
+        )
+        is_free = dialect.streams is None
+        return attrs.evolve(dialect, streams=True) if has_reason and is_free else dialect
+
+    async def _watch(self, attempt: Attempt, relay: Callable[[], Awaitable[None]] | None) -> None:
+        """Post the attempt, and learn whether this model is too slow for whole replies."""
+        start, is_lost = trio.current_time(), False
+        try:
+            await self.endpoint.post(attempt, relay)
+        except Failure as failure:
+            if failure.kind == "other" and not (attempt.is_streamed or attempt.decoder.has_begun):
+                waited, gave_up = trio.current_time() - start, failure.status in _GATEWAY_TIMEOUTS
+                self._was_cut_off = gave_up or waited > _SILENCE
+                if failure.cost == "free" and waited > (_SILENCE if gave_up else _SLOW):
+                    failure.cost = None  # behind the gateway, the model may have written it all
+                is_lost = self._was_cut_off and failure.cost is None
+            raise
+        finally:
+            if is_lost or trio.current_time() > start + _SLOW:
+                self.endpoint.slow_until[self.request.model.model] = trio.current_time() + _MEMORY
 
     def _completed(self, attempt: Attempt, dialect: Dialect, expected: Habits) -> Attempt:
         """Add the cache's marks, and the user's `extra`, whose tools join the agent's."""
@@ -143,7 +183,7 @@ class Exchange:
                 await permit.begin()
                 await trio.lowlevel.checkpoint_if_cancelled()
                 try:
-                    await self.endpoint.post(attempt, relay)
+                    await self._watch(attempt, relay)
                 finally:
                     self._outcome = decoder.billed
                     self.usage = _sum(self.usage, decoder.billed)

@@ -43,6 +43,7 @@ class Failure(Exception):
     retry_after: float = 0
     cost: Literal["unsent", "free"] | None = None  # if it is known to have cost nothing
     said: str = ""  # for "refused", the whole error; for "misfit", the model's reply
+    status: int = 200
 
 
 def classify(url: str, status: int, headers: Mapping[str, str], body: Json) -> Failure:

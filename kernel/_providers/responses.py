@@ -40,7 +40,7 @@ def attempt(request: ModelCall, toolbox: Toolbox, dialect: Dialect) -> Attempt:
     body: dict[str, Json] = {
         "model": model.model,
         "max_output_tokens": model.max_tokens,
-        "stream": True,
+        "stream": dialect.streams or None,
         "store": None if "store" in dropped else False,
         "include": None if dropped & {"include", "encrypted"} else ["reasoning.encrypted_content"],
         "instructions": conversation.system_prompt(request) or None,
@@ -108,7 +108,7 @@ class _Decoder(Decoder):
                 item["arguments"] = text(item.get("arguments")) + text(event.get("delta"))
             case "completed" | "incomplete" | "failed" as status:
                 self._end(record(event.get("response")), status)
-            case "" if event.get("object") == "response":
+            case "" if event.get("object") == "response" or "output" in event:
                 self._end(event, text(event.get("status")))
 
     @property

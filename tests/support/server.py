@@ -1,4 +1,4 @@
-"""A loopback model server that speaks both streaming protocols, as strictly as the real ones.
+"""A loopback model server that speaks both protocols, as strictly as the real ones.
 
     with Server(Status(429), Say("hello")) as server:
         ...  # use server.url as the endpoint, with any key
@@ -21,7 +21,7 @@ import attrs
 
 @attrs.frozen
 class Say:
-    """A streamed reply. `stop` is "refused", "cut", or a stop reason as it goes on the wire."""
+    """A reply. `stop` is "refused", "cut", or a stop reason as it goes on the wire."""
 
     text: str = ""
     calls: tuple = ()  # of (name, arguments); a string of arguments is sent as it is
@@ -242,10 +242,44 @@ def _openai_events(body, say, serial):
     choices.append({"delta": {}, "finish_reason": stops.get(say.stop, say.stop)})
     for choice in choices:
         yield {"model": body["model"], "choices": [{"index": 0, **choice}]}
-    if body.get("stream_options", {}).get("include_usage"):
+    if not body.get("stream") or body.get("stream_options", {}).get("include_usage"):
         cached = {"prompt_tokens_details": {"cached_tokens": 20}}
         yield {"choices": [], "usage": {"prompt_tokens": 60, "completion_tokens": 5, **cached}}
     yield "[DONE]"
+
+
+def _message(events):
+    """The whole reply that Anthropic's events add up to."""
+    message, blocks = events[0]["message"], events[0]["message"]["content"]
+    for event in events:
+        if "content_block" in event:
+            blocks.append(event["content_block"])
+        elif event["type"] == "content_block_delta":
+            for field in event["delta"].keys() - {"type"}:
+                blocks[-1][field] = blocks[-1].get(field, "") + event["delta"][field]
+    for block in blocks:
+        if arguments := block.pop("partial_json", ""):
+            block["input"] = arguments
+            with contextlib.suppress(ValueError):
+                block["input"] = json.loads(arguments)
+    usage = message["usage"] | events[-2]["usage"]
+    return {"type": "message", **message, **events[-2]["delta"], "usage": usage}
+
+
+def _completion(events):
+    """The whole reply that OpenAI's events add up to."""
+    message, choices = {}, [event["choices"][0] for event in events[:-2]]
+    for choice in choices:
+        for field, piece in choice["delta"].items():
+            if field != "tool_calls":
+                message[field] = message.get(field, "") + piece
+            elif "id" in piece[0]:
+                function = piece[0]["function"] | {"arguments": ""}
+                message.setdefault(field, []).append({"id": piece[0]["id"], "function": function})
+            else:
+                message[field][-1]["function"]["arguments"] += piece[0]["function"]["arguments"]
+    choice = {"message": message, "finish_reason": choices[-1]["finish_reason"]}
+    return {"model": events[0]["model"], "choices": [choice], "usage": events[-2]["usage"]}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -284,6 +318,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _stream(self, request, say, serial):
         anthropic = request.provider == "anthropic"
         events = [*(_anthropic_events if anthropic else _openai_events)(request.body, say, serial)]
+        if not (request.body.get("stream") or say.mishap):
+            self._start(200, "application/json", {})
+            self._chunk(json.dumps((_message if anthropic else _completion)(events)).encode())
+            self._chunk(b"")
+            return
         if say.mishap:
             del events[len(events) // 2 :]
         if say.mishap == "error":
@@ -384,7 +423,8 @@ class Server:
     def _judge(self, request):
         try:
             _need(request.path in ("/v1/messages", "/v1/chat/completions"), "no such path")
-            _need(request.body.get("stream"), "this server only streams")
+            is_streamed = request.body.get("stream")
+            _need(is_streamed or "stream_options" not in request.body, "stream_options: no stream")
             if request.provider == "anthropic":
                 _check_anthropic(request, self._paused)
             else:

@@ -5,11 +5,10 @@ An event is JSON, raw bytes, an exception to raise, or an async function to awai
 """
 
 import json
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from unittest import mock
 
 import httpx2
-import openai
 
 from kernel._providers.endpoint import Endpoint
 
@@ -36,28 +35,25 @@ class _Client:
     def __init__(self, respond):
         self._respond = respond
 
-    async def post(self, path, *, body, **_):
+    @asynccontextmanager
+    async def send(self, path, body):
         answer = await self._respond(path, json.loads(json.dumps(body)))
         request = httpx2.Request("POST", URL)
         if not isinstance(answer, tuple):
-            return httpx2.Response(200, stream=_Events(answer), request=request)
+            yield httpx2.Response(200, stream=_Events(answer), request=request)
+            return
         status, content, headers = (*answer, {})[:3]
         headers = {"content-type": "application/json", **headers}
-        response = httpx2.Response(
-            status, headers=headers, text=json.dumps(content), request=request
-        )
-        if status == 200:
-            return response
-        raise openai.APIStatusError("refused", response=response, body=content)
+        yield httpx2.Response(status, headers=headers, text=json.dumps(content), request=request)
 
-    async def close(self):
+    async def aclose(self):
         pass
 
 
 @contextmanager
 def wired(respond):
     async def load(endpoint):
-        endpoint._sdk, endpoint._client = openai, _Client(respond)
+        endpoint._client = _Client(respond)
 
     with mock.patch.object(Endpoint, "load", load):
         yield

@@ -146,11 +146,11 @@ async def test_a_timeout_closes_the_request(ask, server, clock):
 
 
 async def test_the_sdk_loads_off_the_loop_and_off_the_clock(ask, server, clock, monkeypatch):
-    def slow_load(*args, load=clients._build):
+    def slow_load(*args, load=clients._OwnClient):
         trio.from_thread.run_sync(clock.jump, 100)
         return load(*args)
 
-    monkeypatch.setattr(clients, "_build", slow_load)
+    monkeypatch.setattr(clients, "_OwnClient", slow_load)
     server.answers.append("hi")
     reply = await ask(settings={"timeout": 1})
     assert (reply.text, reply.seconds, trio.current_time()) == ("hi", 0, 100)
@@ -163,7 +163,7 @@ async def test_clients_are_closed_even_when_cancelled(provider, server):
             await providers.call(ModelCall(Model(provider, "m", server.url), "", ("hello",)))
             [endpoint] = providers._endpoints.values()
             scope.cancel()
-    assert endpoint._client.is_closed()
+    assert [pool.is_closed for pool in endpoint._client._pools] == [True]
 
 
 async def test_text_that_is_not_unicode_is_a_clear_failure(ask):

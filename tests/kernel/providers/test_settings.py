@@ -37,12 +37,6 @@ def test_bad_settings_are_refused_with_a_remedy(model, remedy):
         require(model)
 
 
-def test_a_missing_sdk_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "openai", None)
-    with pytest.raises(SettingsError, match=r"plumb-kernel\[openai\]"):
-        require(Model("openai", "m"))
-
-
 def test_a_pasted_key_loses_its_line_end_and_a_mangled_one_is_refused(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-dummy\r\n")
     assert address(Model()).key == "sk-dummy"
