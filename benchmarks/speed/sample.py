@@ -10,10 +10,10 @@ import sys
 from importlib import import_module
 
 
-def sample(name: str, *numbers: str) -> float:
+def sample(name: str, *words: str) -> float:
     module, _, function = name.rpartition(".")
     measure = getattr(import_module(f"benchmarks.speed.{module}"), function)
-    return float(measure(*map(int, numbers)))
+    return float(measure(*(int(word) if word.isdigit() else word for word in words)))
 
 
 if __name__ == "__main__":

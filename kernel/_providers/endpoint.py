@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING
 
+import msgspec
 import trio
 
 from .._types import Json
@@ -20,7 +21,7 @@ from .decoder import Decoder, Garbled, record
 from .dialect import Attempt, Lessons
 from .failures import Failure, classify, root_cause, unreachable
 from .habits import Habits, habits
-from .reading import Body, in_larger_pieces
+from .reading import Body, Pacer
 from .throttle import Throttle
 
 if TYPE_CHECKING:
@@ -143,12 +144,12 @@ class Endpoint:
             decoder.is_over |= bool(body.is_whole)
             is_first = False
 
-        with trio.CancelScope() as lingering, in_larger_pieces(response):
+        with trio.CancelScope() as lingering, Pacer(response, relay) as pacer:
             async with aclosing(response.aiter_bytes()) as chunks:
                 async for chunk in chunks:
                     for name, data in body.feed(chunk):
                         take(name, data)
-                        if relay is not None:
+                        if relay is not None and not pacer.has_begun:
                             await relay()
                     if decoder.is_over and lingering.deadline == math.inf:
                         lingering.relative_deadline = _LINGER
@@ -174,6 +175,9 @@ class Endpoint:
 
 def _parsed(text: str) -> Json:
     """The JSON in `text`, or else `text` itself. Unlike msgspec, `json` takes half a surrogate."""
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
     return text

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 import trio
 
@@ -61,30 +61,40 @@ class Body:
             yield "", b"".join(self._held).decode(errors="replace")
 
 
-@contextmanager
-def in_larger_pieces(response: Response) -> Iterator[None]:
-    """Read the response's socket only at ticks that all streams share.
+class Pacer:
+    """Within its block, a response's socket is read only at ticks that all streams share.
 
     To wake for each token costs more than to decode it. The wait must be at the socket: the layers
     above it hand over one chunk or TLS record at a time, and do not tell when they have no more.
     """
-    stream = response.extensions.get("network_stream")
-    socket: Any = stream and stream.get_extra_info("socket")
-    if not hasattr(socket, "__dict__") or response.http_version != "HTTP/1.1":
-        yield  # there is no socket that is this response's alone
-        return
-    receive, eager_until, is_behind = socket.recv, trio.current_time() + _EAGER, False
 
-    async def receive_at_tick(size: int) -> bytes:
-        nonlocal is_behind
-        if (now := trio.current_time()) > eager_until and not is_behind:
-            await trio.sleep_until((now // _TICK + 1) * _TICK)
-        data: bytes = await receive(size)
-        is_behind = len(data) >= _BACKLOG
+    def __init__(self, response: Response, before_read: Callable[[], Awaitable[None]] | None):
+        self.has_begun = False  # from then on, `before_read` is called
+        self._before_read = before_read
+        self._eager_until, self._is_behind = trio.current_time() + _EAGER, False
+        stream = response.extensions.get("network_stream")
+        socket: Any = stream and stream.get_extra_info("socket")
+        # HTTP/2 shares its socket, and a user's timeout for a read must count only the server.
+        is_timed = response.request.extensions.get("timeout", {}).get("read") is not None
+        is_ours = hasattr(socket, "__dict__") and response.http_version == "HTTP/1.1"
+        self._socket = socket if is_ours and not is_timed else None
+
+    def __enter__(self) -> Self:
+        if self._socket is not None:
+            self._socket.recv = partial(self._receive, self._socket.recv)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._socket is not None:
+            del self._socket.recv
+
+    async def _receive(self, receive: Callable[[int], Awaitable[bytes]], size: int) -> bytes:
+        if (now := trio.current_time()) > self._eager_until:
+            self.has_begun = True
+            if self._before_read is not None:
+                await self._before_read()
+            if not self._is_behind:
+                await trio.sleep_until((now // _TICK + 1) * _TICK)
+        data = await receive(size)
+        self._is_behind = len(data) >= _BACKLOG
         return data
-
-    socket.recv = receive_at_tick
-    try:
-        yield
-    finally:
-        del socket.recv

@@ -30,6 +30,9 @@ class Splitter:
 
     def feed(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         for kind, text in pieces:
+            if self._state == "text" and text and text.isascii() and not self._halves[kind]:
+                yield kind, text  # the usual piece
+                continue
             text = self._halves[kind] + text
             cut = len(text) - ("\ud800" <= text[-1:] < "\udc00")
             text, self._halves[kind] = whole_characters(text[:cut]), text[cut:]

@@ -1,17 +1,20 @@
 """When a reply is streamed, and that either form is read, whichever was asked for."""
 
 import json
+import ssl
+from functools import partial
 from itertools import pairwise
 
 import httpx2
 import pytest
 import trio
+import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
 import frontend
-from kernel._providers import Providers
-from kernel._providers.reading import Body, in_larger_pieces
+from kernel._providers import Providers, reading
+from kernel._providers.reading import Body, Pacer
 from kernel.door import Model, ModelCall
 from kernel.errors import BudgetSpent
 from tests.support.server import Say
@@ -169,9 +172,44 @@ async def test_a_stream_is_read_at_ticks_and_no_token_waits_long(autojump_clock)
     socket, reads, waits = Socket(), 0, []
     async with trio.open_nursery() as nursery:
         nursery.start_soon(write)
-        with in_larger_pieces(httpx2.Response(200, extensions={"network_stream": socket})):
+        response = httpx2.Response(200, extensions={"network_stream": socket})
+        response.request = httpx2.Request("POST", URL)
+        with Pacer(response, None):
             while len(waits) < 400:
                 times, reads = await socket.recv(100), reads + 1
                 waits += [trio.current_time() - time for time in times]
     assert reads < 65 and max(waits) < 0.06
     assert vars(socket) == {}
+
+
+@pytest.mark.parametrize("is_secure", [False, True])
+async def test_a_paced_token_is_heard_before_the_next_is_written(is_secure, monkeypatch, tmp_path):
+    monkeypatch.setattr(reading, "_EAGER", -1)
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    tell, heard = trio.open_memory_channel(9)
+
+    async def serve(stream):
+        stream = trio.SSLStream(stream, context, server_side=True) if is_secure else stream
+        while not (await stream.receive_some()).endswith(b"}"):
+            pass
+        await stream.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
+        for event in chat("one", "two")[:-1]:
+            await stream.send_all(f"data: {json.dumps(event)}\n\n".encode())
+            if "delta" in str(event):
+                await heard.receive()
+        await stream.send_all(b"data: [DONE]\n\n")
+
+    async with trio.open_nursery() as nursery:
+        (listener,) = await nursery.start(partial(trio.serve_tcp, serve, 0, host="127.0.0.1"))
+        url = f"http{'s' * is_secure}://127.0.0.1:{listener.socket.getsockname()[1]}"
+        texts, where = [], WHERE | {"endpoint": url}
+        async with frontend.compile(AGENT.replace("one", "main")).stream("x", **where) as events:
+            async for event in events:
+                if isinstance(event, frontend.Text):
+                    texts.append(event.text)
+                    tell.send_nowait(None)
+        nursery.cancel_scope.cancel()
+    assert texts == ["one", "two"]
