@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import attrs
 
 from kernel.errors import BudgetSpent, RunError, Stuck, Suspended
-from kernel.journal import Store, Unfinished
+from kernel.journal import JournalError, Store, Unfinished
 from kernel.net import Batch
 
 from ..inputs import BadLine, Places
@@ -53,7 +54,8 @@ def record_ending(store: Store, running: Running) -> Iterator[None]:
         record_limit()
         raise
     finally:
-        _record_places(store, running)
+        if not isinstance(sys.exception(), JournalError):
+            _record_places(store, running)
     record_limit()
 
 
@@ -63,9 +65,10 @@ def places_of(store: Store) -> Places:
 
 
 def _record_places(store: Store, running: Running) -> None:
-    """A resume that stops early has met fewer files, and leaves those that are stored."""
+    """A resume can only add files, as the inputs that have finished keep their lines."""
     places = running.ends.inlet.batch.place if isinstance(running.ends, Batch) else None
-    if isinstance(places, Places) and len(places.starts) >= max(len(places_of(store).starts), 1):
+    known = places_of(store).starts
+    if isinstance(places, Places) and places.starts and places.starts[: len(known)] == known:
         store.set("places", places)
 
 

@@ -101,6 +101,8 @@ def test_an_input_of_a_batch_has_the_place_that_the_command_printed():
         Path(name).write_text(text)
     flags = [flag for name in files for flag in ("--inputs", name)]
     ran = plumb("run", "p.plumb", "--each", "--journal", "run.db", *flags)
+    Path("other.csv").write_text("n\n7\n")
+    assert plumb("run", "p.plumb", "--journal", "run.db", *["--inputs", "other.csv"] * 4).code == 2
     failed = [s["place"] for s in story() if s["kind"] == "input" and s["status"] == "failed"]
     assert failed == ["a.csv: line 3", "b.jsonl: line 2", "c.json: item 2"]
     assert all(f"{place}: main" in ran.err for place in failed)
