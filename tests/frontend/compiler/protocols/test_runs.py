@@ -219,7 +219,7 @@ def test_an_answer_that_is_a_string_does_not_become_a_file():
     ("old", "new", "loss"),
     [
         (TURNS, TURNS.replace("second", "other"), "the round of Turns: it has no step second now"),
-        (TURNS, TURNS.replace("Turns", "New"), "the round of Turns, as the program has no such"),
+        (TURNS, TURNS.replace("Turns", "New"), "keeps what waits at Turns, which this program"),
         (
             TURNS.replace("one . send", "one . { x: end, y: send")
             .replace("loop", "loop }")
