@@ -38,7 +38,9 @@ plugins:
 nav:
   - Home: index.md
   - Learn:
-      - Tutorial: tutorial.md
+      - "Tutorial: programs": tutorial.md
+      - "Tutorial: the kernel": kernel-tutorial.md
+      - "Tutorial: the simulator": simulator-tutorial.md
       - The language in one page: in-one-page.md
       - Reuse: modules.md
       - Protocols: protocols.md
