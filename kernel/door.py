@@ -51,6 +51,8 @@ class CallRecord:
     # From a journal:
     ledger: Ledger | None = None
     receipt: tuple[int, int] | None = None  # its id, and where in the order of commits it ended
+    # From a provider:
+    is_streamed: bool | None = None  # its last request
     # From a cache:
     forget: Callable[[], None] | None = None  # drops the reply, if its turn comes to nothing
     # From a budget:

@@ -63,6 +63,8 @@ class Spans(Instrument):
             trace.use_span, span, record_exception=False, set_status_on_exception=False
         )
         yield
+        if isinstance(work, ModelWork):
+            span.set_attributes(_given({"gen_ai.request.stream": work.site.record.is_streamed}))
         error = next(leaves(work.error), None)
         if isinstance(error, trio.Cancelled):
             span.set_attribute("plumb.cancelled", True)  # a race's loser has not failed
@@ -127,7 +129,6 @@ def _of_request(request: ModelCall) -> _Attributes:
     }
     with suppress(SettingsError):  # made-up replies come from no server
         url = urlsplit(address(model).url)
-        attributes["gen_ai.request.stream"] = True
         if model.client is None:
             attributes["server.address"] = url.hostname
             attributes["server.port"] = url.port or (443 if url.scheme == "https" else 80)

@@ -56,7 +56,7 @@ class Exchange:
         self.usage = Usage()  # as reported, for all its requests
         self.seconds = 0.0  # of the timeout
         self._slots = slots
-        self._meter = site.record.meter
+        self._record, self._meter = site.record, site.record.meter
         self._narrator = None if site.record.voice is None else Narrator(site.record.voice)
         self._throttle = endpoint.throttles[request.model.model]
         self._last_error = ""
@@ -145,6 +145,7 @@ class Exchange:
     async def _watch(self, attempt: Attempt, relay: Callable[[], Awaitable[None]] | None) -> None:
         """Post the attempt, and learn whether this model is too slow for whole replies."""
         start, is_lost = trio.current_time(), False
+        self._record.is_streamed = attempt.is_streamed
         try:
             await self.endpoint.post(attempt, relay)
         except Failure as failure:
