@@ -7,6 +7,7 @@ from typing import Literal
 import attrs
 
 US = "plumb"
+RELEASE = "the previous release"
 BY_HAND = "hand-written trio"
 FRAMEWORKS = {
     "LangGraph": "lang_graph",
@@ -82,10 +83,17 @@ def ahead(times: int) -> tuple[Target, Target]:
     return Target("speed", times, tuple(FRAMEWORKS)), Target("speed", 1, (BY_HAND,))
 
 
+def each(name: str, title: str, times: int, peers: dict[str, str] | None = None) -> Row:
+    sides = {US: f"each.{name}", RELEASE: f"each.{name} 1", **(peers or {})}
+    beside = [Target("speed", None, (peer,)) for peer in peers or ()]
+    targets = [Target("speed", times, (RELEASE,)), *beside]
+    return Row(title, "µs of CPU an input", sides, targets, fresh=True, repeats=5)
+
+
 ROWS = {
     "review": graph("review", "Review loop, in turn", *ahead(20)),
     "overlap": graph("overlap", "Review loop, with overlap", *ahead(20)),
-    "debate": graph("debate", "Debate, with overlap", *ahead(15)),
+    "debate": graph("debate", "Debate, with overlap", *ahead(20)),
     "journal": Row(
         "Review loop, with a journal",
         "µs a step",
@@ -93,6 +101,14 @@ ROWS = {
         [Target("speed", 3, ("LangGraph, SQLite",))],
         charted=True,
     ),
+    "each": each("scripted", "A scripted batch", 2),
+    "each-journal": each(
+        "journalled",
+        "A scripted batch, with a journal",
+        3,
+        {"DBOS": "peers.durable.dbos", "LangGraph": "peers.durable.lang_graph"},
+    ),
+    "each-replay": each("replayed", "A scripted batch, replayed", 3),
     "calls": Row(
         "A model call over HTTP",
         "ms of CPU",

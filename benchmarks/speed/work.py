@@ -63,6 +63,10 @@ async def chair(speeches: Sequence[str]) -> Record:
     return {"settled": topic.endswith(DEBATE.marks), "ruling": topic, "topic": topic, "heat": 0.5}
 
 
+def messages(count: int) -> list[str]:
+    return [f"{number:0100}" for number in range(count)]
+
+
 def expect(found: object, wanted: object) -> None:
     if found != wanted:
         raise AssertionError(f"wrong result: {found!r:.200}, and not {wanted!r:.200}")
