@@ -6,6 +6,8 @@ from typing import Literal
 
 import attrs
 
+from .model_server import PROVIDERS
+
 US = "plumb"
 RELEASE = "the previous release"
 BY_HAND = "hand-written trio"
@@ -79,6 +81,38 @@ def channel(writers: int, readers: int, capacity: int) -> Row:
     )
 
 
+BATCH = {"": "calls.batch"}
+HEARD = {", trio": "calls.heard_on_trio", ", asyncio": "calls.heard_on_asyncio"}
+WHOLE = {"'s SDK": "calls.sdk_whole", " by aiohttp": "peers.calls.whole"}
+STREAMED = {"'s SDK": "calls.sdk_stream", " by aiohttp": "peers.calls.stream"}
+UNITS = {"cpu": "ms of CPU", "time": "times the server's time", "memory": "MB", "delay": "ms"}
+
+
+def paced(
+    title: str, lanes: int, figure: str, bound: float, ours: dict[str, str], others: dict[str, str]
+) -> Row:
+    """Calls to the paced server, on both providers. Only CPU is bounded by the SDK's."""
+    sides = {
+        provider + side: f"{name} {provider} {lanes} {figure}"
+        for provider in PROVIDERS
+        for side, name in (ours | others).items()
+    }
+    targets = [
+        Target("cost", bound, (f"{provider}'s SDK",) * (figure == "cpu"), provider + side)
+        for provider in PROVIDERS
+        for side in ours
+    ]
+    return Row(
+        title,
+        UNITS[figure],
+        sides,
+        targets,
+        charted=ours is BATCH and figure == "cpu",
+        fresh=True,
+        repeats=3,
+    )
+
+
 def ahead(times: int) -> tuple[Target, Target]:
     return Target("speed", times, tuple(FRAMEWORKS)), Target("speed", 1, (BY_HAND,))
 
@@ -109,26 +143,13 @@ ROWS = {
         {"DBOS": "peers.durable.dbos", "LangGraph": "peers.durable.lang_graph"},
     ),
     "each-replay": each("replayed", "A scripted batch, replayed", 3),
-    "calls": Row(
-        "A model call over HTTP",
-        "ms of CPU",
-        {
-            "from a handler": "calls.handler",
-            "with its events": "calls.streaming",
-            "in a batch": "calls.batch",
-            "the bare SDK": "calls.bare_sdk",
-            "LangChain": "peers.calls.lang_chain",
-            "pydantic-ai": "peers.calls.pydantic_ai",
-        },
-        [
-            Target("cost", 1.3, ("the bare SDK",), "from a handler"),
-            Target("cost", 1.3, ("the bare SDK",), "with its events"),
-            Target("cost", 1.3, ("the bare SDK",), "in a batch"),
-            Target("speed", 1, ("LangChain", "pydantic-ai"), "from a handler"),
-        ],
-        charted=True,
-        repeats=7,
-    ),
+    "calls": paced("A batch, 256 calls open", 256, "cpu", 1, BATCH, WHOLE),
+    "calls-time": paced("A batch, 1,000 calls open", 1000, "time", 1.5, BATCH, WHOLE),
+    "calls-memory": paced("A batch, 1,000 calls open", 1000, "memory", 300, BATCH, {}),
+    "heard-16": paced("With listeners, 16 open", 16, "cpu", 0.8, HEARD, STREAMED),
+    "heard-256": paced("With listeners, 256 open", 256, "cpu", 0.8, HEARD, STREAMED),
+    "delay-16": paced("A token's delay, 16 open", 16, "delay", 100, HEARD, {}),
+    "delay-256": paced("A token's delay, 256 open", 256, "delay", 100, HEARD, {}),
     **{"channel-{}-{}-{}".format(*shape): channel(*shape) for shape in SHAPES},
     "batches": Row(
         "Channel, in batches of 64",
@@ -180,6 +201,7 @@ ROWS = {
 
 def is_ours(row: Row, side: str) -> bool:
     """All are, but the peers and the yardsticks."""
-    yardsticks = "memory_channel anyio_stream asyncio_queue jq json_loop import_trio bare_sdk"
+    yardsticks = "memory_channel anyio_stream asyncio_queue jq json_loop import_trio"
+    yardsticks += " sdk_whole sdk_stream"
     module, _, function = row.sides[side].split()[0].rpartition(".")
     return not (module.startswith("peers.") or function in yardsticks.split())

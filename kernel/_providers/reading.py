@@ -13,7 +13,7 @@ import trio
 if TYPE_CHECKING:
     from httpx2 import Response
 
-_TICK = 3 / 64  # seconds between the reads of a stream. Its multiples are exact
+_TICK = 1 / 16  # seconds between the reads of a stream. Its multiples are exact
 _EAGER = 0.1  # seconds for which a stream is first read as it comes, so a quick one never waits
 _BACKLOG = 16_384  # bytes in one read, which show that more is waiting
 

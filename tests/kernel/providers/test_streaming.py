@@ -178,7 +178,7 @@ async def test_a_stream_is_read_at_ticks_and_no_token_waits_long(autojump_clock)
             while len(waits) < 400:
                 times, reads = await socket.recv(100), reads + 1
                 waits += [trio.current_time() - time for time in times]
-    assert reads < 65 and max(waits) < 0.06
+    assert reads < 55 and max(waits) < 0.07
     assert vars(socket) == {}
 
 
