@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import frontend
+from kernel.journal import FORMAT
 from tests.frontend.cli.harness import plumb
 from tests.kernel.journal.commands import asked, sql
 from tests.support.server import Server
@@ -113,3 +114,11 @@ def test_a_session_of_format_3_replays_and_goes_on_with_its_history_and_its_bind
     states = [json.loads(state) for (state,) in sql("SELECT state FROM runs", "format-3.session")]
     before, after = (state["agents"]["judge"] for state in states[1:])
     assert (after["exchanges"], after["binding"]) == ([0, 3], before["binding"])
+
+
+@pytest.mark.parametrize("kind", ["journal", "session"])
+def test_the_fixtures_of_the_present_format_have_the_tables_of_a_new_store(kind):
+    Path("p.plumb").write_text("let main : !int -> !int = id")
+    assert plumb("run", "p.plumb", f"--{kind}", "new", "--input", 1).code == 0
+    for query in "SELECT sql FROM sqlite_master", "PRAGMA user_version", "PRAGMA application_id":
+        assert sql(query, f"format-{FORMAT}.{kind}") == sql(query, "new")
