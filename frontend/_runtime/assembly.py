@@ -96,7 +96,7 @@ async def assemble(
             from .journal.durable import DurableRunner
             from .journal.usage import go_on_spending
 
-            go_on_spending(budget, store, settings)
+            await go_on_spending(budget, store, settings)
             yield DurableRunner(plan, budget, settings, notices or Notices(), store=store)
 
 

@@ -44,7 +44,8 @@ async def list_conversations(store: Address) -> list[str]:
     if not store.may_exist():
         return []
     async with _open_session(store, "read") as backend:
-        rows = backend.query("SELECT chat FROM meta WHERE key = 'program' AND chat != ''", ())
+        sql = "SELECT chat FROM meta WHERE key = 'program' AND chat != ''"
+        rows = await backend.apart(lambda: backend.query(sql, ()))
     return sorted(id for (id,) in rows)
 
 

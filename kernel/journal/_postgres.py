@@ -277,6 +277,9 @@ class _Lease:
         with _translating_errors(self._server):
             return self._server.run((sql, parameters))
 
+    async def apart(self, read: Callable[[], T]) -> T:
+        return await _in_thread(self._server, read)
+
     async def write(self, changes: list[Change], chat: str) -> None:
         statements = [(CHANGES[name], as_stored(values, chat)) for name, values in changes]
         fence = _FENCE, (chat, self._fence)
@@ -293,6 +296,9 @@ class _View:
     def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         with _translating_errors(self._server):
             return _execute(self._connection, (sql, parameters))
+
+    async def apart(self, read: Callable[[], T]) -> T:
+        return await _in_thread(self._server, read)
 
     async def write(self, changes: list[Change], chat: str) -> None:
         raise AssertionError("a reader writes nothing")

@@ -20,7 +20,7 @@ from contextlib import (
 )
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import attrs
 import trio
@@ -42,6 +42,7 @@ from ._store import DAMAGED, Backend, JournalError, Mode, Store, as_stored, chec
 if TYPE_CHECKING:
     from ._locks import LockFile
 
+T = TypeVar("T")
 _Path: TypeAlias = str | os.PathLike[str]
 _Mirror: TypeAlias = Callable[[list[Change]], Awaitable[None]]
 
@@ -73,6 +74,9 @@ class _Sqlite:
     def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         with nullcontext() if self.reader else self._lock, _translating_errors(self._name):
             return (self.reader or self._connection).execute(sql, parameters).fetchall()
+
+    async def apart(self, read: Callable[[], T]) -> T:
+        return read()
 
     async def write(self, changes: list[Change], chat: str) -> None:
         if self._mirror is not None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cache, lru_cache
-from typing import Any, Literal, Protocol, TypeAlias
+from functools import cache, lru_cache, partial
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import attrs
 import msgspec
@@ -19,6 +19,7 @@ from ..errors import RunError, SettingsError
 from ._address import Address
 from ._schema import FORMAT, TOKENS, TURN, Change
 
+T = TypeVar("T")
 Mode: TypeAlias = Literal["create", "write", "read"]
 
 DAMAGED = "the journal {} is damaged: {}. Go back to a copy, or name a new journal"
@@ -45,6 +46,9 @@ class Backend(Protocol):
     """A database with the tables of `SCHEMA`. Its faults are `JournalError`."""
 
     def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]: ...
+
+    async def apart(self, read: Callable[[], T]) -> T:
+        """Call `read`, in a thread if its queries wait for a server. It must change nothing."""
 
     async def write(self, changes: list[Change], chat: str) -> None:
         """Make all of the changes durable, or none."""
@@ -161,6 +165,7 @@ class Store:
         self.address = address
         self.name = str(address)
         self.is_session = is_session
+        self.apart = backend.apart
         self._backend = backend
         self._chat = address.id or ""
         self._flushing = trio.Lock()
@@ -175,6 +180,7 @@ class Store:
         self.runs: int = runs  # when the store was opened, and the turns begun since
         self.blank: int | None = None  # a turn that has just begun, and so has nothing to read
         self._last_id = {"calls": calls, "charges": charges}
+        self._turns = self._read_turn(runs - 1) if is_session else {}  # and all that follow
 
     @classmethod
     @asynccontextmanager
@@ -182,7 +188,7 @@ class Store:
         cls, backend: Backend, address: Address, *, is_session: bool = False
     ) -> AsyncIterator[Store]:
         """Write changes as they come, as the next `sync` may be minutes away, and on leaving."""
-        store = cls(backend, address, is_session)
+        store = await backend.apart(partial(cls, backend, address, is_session))
         try:
             async with open_plain_nursery() as nursery:
                 nursery.start_soon(store._keep_writing)
@@ -406,7 +412,8 @@ class Store:
 
     def last_final_charge(self) -> int | None:
         """The last charge's id, unless the last run has asked a model, and so may change them."""
-        if self.select("1", "calls", "AND run = ? AND model IS NOT NULL LIMIT 1", self.runs - 1):
+        run, rest = self.runs - 1, "AND run = ? AND model IS NOT NULL LIMIT 1"
+        if run != self.blank and self.select("1", "calls", rest, run):
             return None
         last: int | None = self._one("max(id)", "charges")
         return last
@@ -414,10 +421,13 @@ class Store:
     # Turns
 
     def turn(self, run: int) -> Turn:
-        rest = "AND run = ? AND status IS NOT NULL"
-        if not (rows := self.select(", ".join(TURN.split()), "runs", rest, run)):
+        if (turn := self._turns.get(run) or self._read_turn(run).get(run)) is None:
             raise self.damaged(f"turn {run + 1} is missing")
-        return Turn(*rows[0])
+        return turn
+
+    def _read_turn(self, run: int) -> dict[int, Turn]:
+        columns, rest = ", ".join(TURN.split()), "AND run = ? AND status IS NOT NULL"
+        return {row[0]: Turn(*row) for row in self.select(columns, "runs", rest, run)}
 
     def last_turn(self) -> Turn | None:
         return self.turn(self.runs - 1) if self.runs else None
@@ -445,7 +455,8 @@ class Store:
             id = self.new_id("calls")
             self.put("begin", id, run, call[0], None, 0, *call[1:])
             self.put("finish", 0, status, result, id)
-        await self.sync()
+        if is_retry or state:  # the turn will read what has been put for it
+            await self.sync()
         self.runs, self.blank = run + 1, None if is_retry else run
         return turn
 
@@ -466,7 +477,7 @@ class Store:
         return self._one("cut", "runs", "AND run = ?", run) is not None
 
     def put_turn(self, turn: Turn, **changes: Any) -> Turn:
-        turn = attrs.evolve(turn, **changes)
+        turn = self._turns[turn.run] = attrs.evolve(turn, **changes)
         self.put("turn", *attrs.astuple(turn))
         return turn
 

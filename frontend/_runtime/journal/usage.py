@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +12,7 @@ import msgspec
 
 from kernel._doors import Budget
 from kernel._providers import Prices
-from kernel.door import Usage
+from kernel.door import Charge, Usage
 from kernel.journal import Store
 
 from ..records import Spent
@@ -28,7 +29,7 @@ class _Total:
     amounts: dict[str, float] = attrs.Factory(dict)
 
 
-def go_on_spending(budget: Budget, store: Store, settings: RunSettings) -> None:
+async def go_on_spending(budget: Budget, store: Store, settings: RunSettings) -> None:
     """Charge a new budget with the store's calls, and keep the run's prices for later readers.
 
     Earlier prices stay, as a resume may no longer name a model that they were for.
@@ -40,8 +41,12 @@ def go_on_spending(budget: Budget, store: Store, settings: RunSettings) -> None:
     known, terms = store.get("spent", _Total), [budget.flags, given]
     if known is None or known.terms != terms:
         known = _Total(terms)
-    total = budget.count_earlier(store.charges(after=known.last), known.calls, known.amounts)
-    if store.is_session and (last := store.last_final_charge()) is not None:
+    charges: Iterable[tuple[int, Charge]] = store.charges(after=known.last)
+    last = None
+    if store.is_session:
+        charges, last = await store.apart(lambda: ([*charges], store.last_final_charge()))
+    total = budget.count_earlier(charges, known.calls, known.amounts)
+    if last is not None:
         store.set("spent", _Total(terms, last, *total))
 
 

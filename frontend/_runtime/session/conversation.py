@@ -105,7 +105,7 @@ def _is_over(store: Store, last: Turn) -> bool:
 async def _finished(store: Store, first: int) -> list[Finished]:
     """A turn's outputs are replayed if they were too long to store, or are of format 2."""
     turns, recording = [], cache(partial(Recording.of, store))
-    for run, value, outputs in store.done_turns(first):
+    for run, value, outputs in await store.apart(lambda: [*store.done_turns(first)]):
         if outputs is None:
             outputs = msgspec.to_builtins((await recording().replay(run)).outputs)
         turns.append(Finished(run + 1, msgspec.to_builtins(value), outputs))
@@ -330,11 +330,11 @@ class Conversation:
     ) -> list[Any]:
         plan, notices = program.prepare(settings).plan, self._notices
         state = State(store, turn, notices.once)
-        carry = state.load(plan, program.graph)
+        carry = await store.apart(lambda: state.load(plan, program.graph))
         # The limits that are given cover the whole conversation. The default is each turn's.
         limits = settings.max_calls, settings.max_tokens, settings.max_cost
         budget = Budget(self._door, *limits, Prices.load(settings.prices))
-        go_on_spending(budget, store, settings)
+        await go_on_spending(budget, store, settings)
         runner = DurableRunner(plan, budget, settings, notices, audience, store=store)
         if turn.status in ("stopped", "failed"):
             turn = store.put_turn(turn, status="open")

@@ -266,6 +266,21 @@ def test_a_turn_outlasts_a_restart_and_an_outage_loses_nothing(postgres):
         assert [turn.input for turn in chat.history()] == ["a", "b"]
 
 
+def test_no_query_of_a_new_turn_or_of_the_history_blocks_the_loop(postgres, monkeypatch):
+    store, execute, on_the_loop = postgres.new_database(), _postgres._execute, []
+
+    def spy(connection, *statements):
+        if trio.lowlevel.in_trio_run():
+            on_the_loop.append(statements)
+        return execute(connection, *statements)
+
+    monkeypatch.setattr(_postgres, "_execute", spy)
+    with PROGRAM.session_sync(store, id="ada", script=SCRIPT, max_calls=9) as chat:
+        assert [chat.send(value) for value in "abc"] == [["one"], ["two"], ["three"]]
+        assert len(chat.history()) == 3
+    assert (Sessions(store).ids_sync(), on_the_loop) == (["ada"], [])
+
+
 def test_a_server_that_hangs_gives_an_error_and_loses_nothing(postgres, monkeypatch):
     store = postgres.new_database()
     assert send(store, "ada") == ["one"]
