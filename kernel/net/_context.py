@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple
+from typing import Any, Protocol, Self, TypeAlias, TypeVar, TypeVarTuple
 
 import attrs
 import trio
@@ -13,6 +13,7 @@ from trio.lowlevel import checkpoint, checkpoint_if_cancelled, disable_ki_protec
 
 from .._allowance import Allowance, Allowances
 from .._events import Events
+from .._types import preview
 from ..agents import Log, Post
 from ..door import CallRecord, Door, Request, Site
 from ..errors import RunError
@@ -32,10 +33,15 @@ Trail: TypeAlias = tuple[int, ...]  # the posts that a value descends from, wher
 class ExpressionFailed(RunError):
     """An expression raised.
 
-    It is journalled as a commit, because the schedule decides which values the expression sees.
+    In a transaction it is journalled as a commit, because the schedule decides which values the
+    expression sees.
     """
 
-    _parts: tuple[str, Any, str]  # of its message: the node, the whole value, and the cause
+    @classmethod
+    def on(cls, value: Any, place: object, error: Exception, trail: Trail = ()) -> Self:
+        failure = cls(f"{place} failed on {preview(value)}: {error}")
+        failure._parts, failure._trail = (str(place), value, str(error)), trail
+        return failure
 
 
 def blame(node: object, error: RunError) -> RunError:

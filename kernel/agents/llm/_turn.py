@@ -14,7 +14,7 @@ from ..._allowance import Allowances
 from ..._doors import open_door
 from ..._events import Trimmed, Voice
 from ..._providers import as_text, dumps, read_reply, refuses_temperature
-from ..._types import STRING, Condition, Json, Type, files_in, preview
+from ..._types import STRING, Condition, Json, Type, files_in
 from ..._util import History
 from ...door import (
     Attached,
@@ -29,7 +29,7 @@ from ...door import (
     TurnWork,
 )
 from ...errors import RunError, Suspended
-from ...net import Context, Host, Sends
+from ...net import Context, ExpressionFailed, Host, Sends
 from .._log import body_of
 from .._moore import AsyncAgent
 from ._memory import Turns, most_recent, without_failures
@@ -218,8 +218,7 @@ class _Turn:
         try:
             return as_text(self.settings.message(value)) if self.settings.message else None
         except (ArithmeticError, IndexError) as error:
-            message = f"{self.host}: its `message` failed on {preview(value)}: {error}"
-            raise RunError(message) from error
+            raise ExpressionFailed.on(value, f"{self.host}: its `message`", error) from error
 
     async def _ask(self, request: ModelCall) -> tuple[ModelCall, Reply]:
         """Get the next reply, and the request as it was once the server could take it."""

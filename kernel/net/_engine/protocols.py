@@ -59,7 +59,9 @@ def _due(
             return move
     if answer is not None and (wanted := [move for move in choices if move.word == "recv"]):
         message = f"{_named(exchange)} is at {_steps(wanted)}, but its peer answered"
-        raise ExpressionFailed(f"{message} {preview(answer[0])}", "invalid")
+        error = ExpressionFailed(f"{message} {preview(answer[0])}", "invalid")
+        error._discreet = f"{message} something else"
+        raise error
     return None
 
 
@@ -67,8 +69,8 @@ def _accepts(exchange: Exchange, move: Move, answer: object) -> object:
     try:
         return move.test(answer)
     except Exception as error:
-        message = f"{_named(exchange)} failed at {_steps([move])} on {preview(answer)}: {error}"
-        raise ExpressionFailed(message) from error
+        place = f"{_named(exchange)} at {_steps([move])}"
+        raise ExpressionFailed.on(answer, place, error) from error
 
 
 def left_in(exchange: Exchange, port: str, first: object, size: int) -> Iterator[str]:

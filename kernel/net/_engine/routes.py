@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from ..._types import preview
 from ...stm import Tx
 from .._context import ExpressionFailed
 from .._graph import Node
@@ -142,6 +141,4 @@ def _compile(body: str) -> Callable[[list[object]], Route]:
 
 
 def _failed(node: Node, value: Any, origin: Origin, error: Exception) -> ExpressionFailed:
-    failure = ExpressionFailed(f"{node} failed on {preview(value)}: {error}")
-    failure._parts, failure._trail = (str(node), value, str(error)), origin.trail
-    return failure
+    return ExpressionFailed.on(value, node, error, origin.trail)

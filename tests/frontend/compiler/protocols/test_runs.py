@@ -185,7 +185,7 @@ async def test_a_network_has_the_stage(autojump_clock):
 
 
 async def test_a_test_that_raises_fails_the_run():
-    with pytest.raises(RunError, match="failed at `recv lost` on 0: division by zero"):
+    with pytest.raises(RunError, match="at `recv lost` failed on 0: division by zero"):
         await bidding(Map(int)).call(0)
 
 

@@ -11,6 +11,18 @@ let p : !int -> !int = plumb(i, o) { i ; %s ; o }
 let t : int -> int = tool { process: p }
 let main : !string -> !string = agent { tools: [t], max_tool_calls: 3 }
 """
+GUARDED = """
+type Account = {n: int, pin: string}
+protocol Talk = send Account . recv int as a . send int as b . recv Account as c . loop
+let peer : !Account | int -> !Account | int = id
+let talk : !Account -> !int = plumb(i, o) {
+  Talk ; peer ; Talk
+  i ; Talk@Account
+  Talk@a ; Talk@b
+  Talk@c.n ; o
+}
+let worded : !Account -> !int = agent { message: f"{1 % (n - 1)}" }
+"""
 WIRED = """
 let t : {n: int} -> int = tool { description: "Wired." }
 let relay : !{id: string, input: json} -> !{id: string, input: json} = agent { ... }
@@ -57,10 +69,12 @@ def test_what_goes_wrong_in_a_call_goes_back_to_the_model(stages, call, words):
         'race(map(if n > 1 then n else fail("no")), map(1 % (n - 1)))',
         "with(m: filter(n > 1)) ; map(n)",
         "(id ⊗ filter(n > 1)) ; barrier ; map(0)",
+        "worded",
+        "talk",
     ],
 )
 def test_a_failure_shows_no_inner_value_to_a_model_or_a_try(refusal):
-    source = HELPED % f'map({{n: ., pin: "SECRET"}}) ; {refusal}'
+    source = GUARDED + HELPED % f'map({{n: ., pin: "SECRET"}}) ; {refusal}'
     (result,) = results(play(source, ["x"], {"main": [use(("t", 1)), "done"]}))
     source = source.partition("let t :")[0] + "let main : !int -> !json = try(p) ; merge"
     (report,) = play(source, [1], {}).values
