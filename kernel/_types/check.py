@@ -348,7 +348,7 @@ def _where(type: Where) -> _Check:
     check_base, holds = _check(type.base), type.condition.holds
     trim = None if type.subject is unwrapped(type) else _check(type.subject)
     # Not `show(type)`, which would clip the condition off a long record.
-    noun = type.subject.name if isinstance(type.subject, Atom) else "a value"
+    noun = show(type.subject) if isinstance(type.subject, Atom) else "a value"
     expected = f"{noun} where {printable(type.condition.explained)}"
     if type is DATE:
         expected = "a date that exists, as YYYY-MM-DD"

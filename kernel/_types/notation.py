@@ -9,6 +9,7 @@ from typing import assert_never
 
 from .dates import DATE
 from .model import (
+    UNIT,
     Atom,
     Known,
     List,
@@ -84,7 +85,7 @@ def printable(text: str) -> str:
 def _pieces(type: Type) -> Iterator[str]:
     match type:
         case Atom(name) | Variable(name):
-            yield name
+            yield "null" if type is UNIT else name
         case Text(value):
             yield json.dumps(value, ensure_ascii=False)
         case List(item):

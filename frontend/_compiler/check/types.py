@@ -188,7 +188,7 @@ class Types:
                 return self._look_up(syntax)
             case tree.StreamType() | tree.TupleType(items=()):
                 message = "expected the type of a value, found a side of a process"
-                hint = "`!` and `()` stand only beside the `->` of a process; `unit` is null"
+                hint = "`!` and `()` stand only beside the `->` of a process; `null` is a type"
                 self._report.error("syntax", message, syntax.span, hint)
             case tree.RecordType(fields=fields):
                 names = (f.name for f in fields if isinstance(f, tree.FieldType))

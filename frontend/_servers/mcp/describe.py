@@ -29,7 +29,7 @@ let main : !string -> !string = plumb(input, output) {
 }
 
 The program is `main`, with one input and one output.
-Types: string, int, number, bool, unit, json, "literal", [A], (A, B), {a: A, b?: B}, A | B, \
+Types: string, int, number, bool, null, json, "literal", [A], (A, B), {a: A, b?: B}, A | B, \
 {[string]: A} (a map), `A where e` (such as `int where . >= 0`). A string after a field's type \
 describes it to the model, and a field's name may be quoted. \
 !A is a stream of A. A port sees only the fields that its type names.

@@ -47,7 +47,7 @@ def test_a_value_comes_back_in_normal_form(type, value, kept):
         ("json", {1: 2}, "expected a string as a key, found 1"),
         ("json", [{1}], "at [0]: expected json, found {1}"),
         ("string", "\ud800", r'no lone surrogate, found "\ud800"'),
-        ("{a: int | unit}", {}, "at .a: expected int | unit, found no such field"),
+        ("{a: int | unit}", {}, "at .a: expected int | null, found no such field"),
         ("(int, int)", [1], "expected (int, int), found [1]"),
         ('"a" | "b"', "c", 'expected "a" | "b", found "c"'),
         ('{k: "a", n: int} | {k: "b"}', {"k": "a", "n": ""}, 'at .n: expected int, found ""'),

@@ -50,11 +50,11 @@ def compiled(source):
 @pytest.mark.parametrize(
     ("source", "type", "value"),
     [
-        ('(m["x"], m[s])', "(int | unit, int | unit)", [1, None]),
+        ('(m["x"], m[s])', "(int | null, int | null)", [1, None]),
         ("(keys(m), values(m))", "([string], [int])", [["x"], [1]]),
         ('{"a b": ."a b" ?? most}', '{"a b": int}', {"a b": 10}),
         ("(f.name, f.size)", "(string, int)", ["a.txt", 3]),
-        ('lib.rates["usd"]', "int | unit", 2),
+        ('lib.rates["usd"]', "int | null", 2),
         ("[most for most in [.n]]", "[int]", [6]),
         ('[matches("ab", pattern), matches("ab1", pattern)]', "[bool]", [True, False]),
         ('f"{{{s}}} {m} {.n / 2} {null}"', "string", '{{n}} {"x":1} 3 null'),

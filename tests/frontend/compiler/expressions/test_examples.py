@@ -19,7 +19,7 @@ EVENT = '{kind: "add", n: int} | {kind: "note", text: string}'
         ("(7 / 2, n / 2, x + x, 85.0)", "(number, number, number, int)", [3.5, 3, 1, 85]),
         ('if not n > 5 or false then "low" else "high"', '"low" | "high"', "high"),
         ('note ?? "none"', 'string | "none"', "none"),
-        ("{note, m: -n}", "{note: string | unit, m: int}", {"note": None, "m": -6}),
+        ("{note, m: -n}", "{note: string | null, m: int}", {"note": None, "m": -6}),
         ("tags + [n]", "[string | int]", ["a", "b", 6]),
         ("p[1] + tags[n - 5]", "string", "zb"),
         ('[n + "!" for n in tags if n > "a"]', "[string]", ["b!"]),

@@ -58,9 +58,9 @@ def test_an_expression_means_what_it_does_in_python(expression, value):
         ("(int, string)", ".[-1]", "string"),
         ("{ a: int } | { b: bool }", "if a != null then a else b", "int | bool"),
         ("{ a: int } | { b: bool } | null", "if a = null then 0 else a", "int"),
-        ("{ a?: { b: int } }", "(a?.b, a.b ?? 0)", "(int | unit, int)"),
+        ("{ a?: { b: int } }", "(a?.b, a.b ?? 0)", "(int | null, int)"),
         ("string", 'if . in ["a", "b"] then . else fail(.)', '"a" | "b"'),
-        ("{ ...{ a: int, b: int }, a?: date, ...{ c: null } }", ".", "{a?: date, b: int, c: unit}"),
+        ("{ ...{ a: int, b: int }, a?: date, ...{ c: null } }", ".", "{a?: date, b: int, c: null}"),
     ],
 )
 def test_the_type_of_an_expression(input, expression, type):
