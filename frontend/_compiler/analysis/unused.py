@@ -102,6 +102,8 @@ def _warning(node: ir.Node, name: str, span: Span) -> Diagnostic:
         hint += f"\nif it is there for the model to think in, name it `_{name}`"
     else:
         message = f"nothing reads the field `{name}` that is set here"
+        if isinstance(node.stage, ir.With):
+            hint += f"\nif the process is there for its effect, name the field `_{name}`"
     return Diagnostic("unused", message, span, hint, "warning")
 
 

@@ -88,3 +88,11 @@ def test_a_test_that_decides_nothing_is_named(expression, is_futile):
     source = f"""const low = 1  const high = 1
     let main : !{{ a: string, b: string }} -> !json = map({expression})"""
     assert [diagnostic.code for diagnostic in diagnostics(source)] == ["futile"] * is_futile
+
+
+def test_the_hint_for_a_process_that_is_there_for_its_effect_silences_the_warning():
+    source = """let save : !{n: int} -> !string = python { call: "m:save" }
+    let main : !{n: int} -> !int = with(saved: save) ; map(n)"""
+    [warning] = frontend.compile(source).warnings
+    name = warning.hint.split("`")[1]
+    assert not frontend.compile(source.replace("saved", name)).warnings
