@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 import frontend
-from frontend import Output, RunError, SettingsError, Text
+from frontend import Output, RunError, SettingsError, Text, Usage
 from tests.support.server import Server
 
 ONE = frontend.compile("let main : !string -> !string = agent {}")
@@ -119,7 +119,7 @@ def test_asyncio_and_plain_code_share_one_connection(monkeypatch, tmp_path):
         assert ONE.call_sync("a", **options) == ["ok"]
         assert asyncio.run(ONE.call("a", **options)) == ["ok"]
         with ONE.session_sync(tmp_path / "c.db", **options) as chat, chat.stream("a") as events:
-            assert [*map(type, events)] == [Text, Text, Output]
+            assert [*map(type, events)] == [Text, Text, Usage, Output]
         assert len(server._connections) == 1
 
 
