@@ -234,11 +234,11 @@ def blocking() -> Iterator[None]:
     if (home := current_home()) is None:
         yield
         return
-    home._is_blocked = True
+    before, home._is_blocked = home._is_blocked, True
     try:
         yield
     finally:
-        home._is_blocked = False
+        home._is_blocked = before
 
 
 def serve_trio(ready: Callable[[TrioToken], None]) -> None:

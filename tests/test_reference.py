@@ -60,7 +60,7 @@ def test_each_method_has_a_docstring_and_each_field_is_named_in_that_of_its_clas
     missing = []
     for name, cls in exports(module).items():
         if inspect.isclass(cls) and is_defined_here(cls):
-            members = MEMBERS.get(name, "").split()
+            members = MEMBERS.get(f"{module}.{name}", MEMBERS.get(name, "")).split()
             if name == "Log":
                 members.remove("count")  # it is `Sequence`'s
             missing += [f"{name}.{each}" for each in members if not has_docstring(cls, each)]

@@ -143,8 +143,7 @@ class SyncPortal:
         return cls(_apart.free())
 
     def run(self, work: Work[T]) -> T:
-        self._start(job := Job(work))
-        self._wait(job, job.result)
+        self._start(job := Job(work), job.result)
         return job.result.result()
 
     def receive(self, delivery: AbstractAsyncContextManager[T]) -> T:
@@ -154,8 +153,7 @@ class SyncPortal:
     @contextmanager
     def enter(self, manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
         held, abruptly, process = _Held(manager), True, os.getpid()
-        self._start(held.job)
-        self._wait(held.job, held.entered)
+        self._start(held.job, held.entered)
         value = held.entered.result()
         try:
             yield value
@@ -178,10 +176,12 @@ class SyncPortal:
         with blocking():
             wait([future])
 
-    def _start(self, job: Job[Any]) -> None:
+    def _start(self, job: Job[Any], until: Future[Any]) -> None:
         if self._home is current_home():
             raise RuntimeError(_OWN_LOOP)
-        job.start(self._home.get(), asyncio_home.free().get)
+        with blocking():  # first, as the job may at once cause another run to start
+            job.start(self._home.get(), asyncio_home.free().get)
+            self._wait(job, until)
 
     def _wait(self, job: Job[Any], future: Future[Any]) -> None:
         try:

@@ -97,7 +97,7 @@ def test_work_waits_while_input_is_ready():
         return True
 
     os.write(sink, b"one\ntwo\n")
-    reader = Reader(source, work)
+    reader = Reader(source, work, [])
     for _ in range(3):
         done.append(reader.readline())
     os.close(source)

@@ -50,6 +50,6 @@ def test_a_missing_answer_names_the_flag_and_the_fields(evaluate):
 def test_cases_are_written_as_a_table(evaluate):
     result = evaluate(QUESTION, "c.csv", "q,expected\nx,1", "--format", "csv")
     header, row = result.out.splitlines()
-    assert header.startswith("\ufeffvariant,file,line,input.q,outputs.0,")
+    assert header.startswith("variant,file,line,input.q,outputs.0,")
     assert row.startswith("p.plumb,c.csv,2,x,1,")
     assert row.endswith(",1,1.0")
