@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _socket
+import _thread
 import math
 import platform
 import random
@@ -205,7 +206,8 @@ def _functions() -> Iterator[tuple[Callable[..., Any], Callable[..., Any]]]:
         if isinstance(getattr(getattr(random, name), "__self__", None), random.Random):
             yield getattr(random, name), partial(_drawn, name)
     # Events, conditions, semaphores and queues are made of these two.
-    yield threading.Lock, lambda _: _real_lock() if _is_importing() else _Lock()
+    for make in {threading.Lock, _thread.allocate_lock}:  # one function before Python 3.13
+        yield make, lambda _: _real_lock() if _is_importing() else _Lock()
     yield threading.RLock, lambda _: vars(threading)["_PyRLock"]()
     for real, method in TRIOS_OWN.items():
         yield real, partial(_of, "threads", method)
