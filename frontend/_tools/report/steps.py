@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import attrs
 import msgspec
 
+from kernel._types import within_limits
 from kernel._util import inert
 from kernel.journal import Attempt, from_json, to_json
 
@@ -114,9 +115,9 @@ def readable(value: Any, depth: int = 0) -> Any:
     a record's fields. A string that is JSON text becomes `{"text": string, "holds": value}`.
     """
     if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
+        with suppress(ValueError, OverflowError, RecursionError):
             if depth < _DEEPEST and (match := _JSON_TEXT.fullmatch(value)):
-                held = msgspec.json.decode(match[1])
+                held = within_limits(msgspec.json.decode(match[1]))
                 return {"text": inert(value), "holds": readable(held, depth + 1)}
         return inert(value) if value else {"json": '""'}
     if not isinstance(value, list | tuple | dict | int | float | None):  # a file, as it prints

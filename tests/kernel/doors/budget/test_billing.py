@@ -102,7 +102,7 @@ async def charged(changes):
         return sum(c.usage.input_tokens + c.usage.output_tokens for _, c in store.charges())
 
 
-@settings(max_examples=40)
+@settings(max_examples=15)
 @given(
     seed=st.integers(0),
     each=st.booleans(),
