@@ -221,6 +221,10 @@ class Events:
     def follows(self, kind: type[Work]) -> bool:
         return any(kind in instrument.follows for instrument in self.instruments)
 
+    def is_heard(self) -> bool:
+        """Whether any instrument takes events. Most only follow work."""
+        return any(type(each).tell is not Instrument.tell for each in self.instruments)
+
     def tell(self, event: Event) -> None:
         for instrument in self.instruments:
             instrument.tell(event)

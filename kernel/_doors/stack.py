@@ -110,7 +110,7 @@ class Outside(Door):
             instrument.admitted(count)
 
     def emitted(self, values: list[Any]) -> None:
-        if self._events.instruments:
+        if self._events.is_heard():
             for value in values:
                 self._events.tell(Output(value))
 
