@@ -68,7 +68,7 @@ def versions() -> dict[str, str]:
         "Python": platform.python_version(),
         "SQLite": sqlite3.sqlite_version,
         "jq": subprocess.check_output(["jq", "--version"], text=True).strip().removeprefix("jq-"),
-        **{name: version(name) for name in ("plumb-kernel", "anyio")},
+        **{name: version(name) for name in ("plumb-kernel", "anyio", "anthropic", "openai")},
         **peers,
     }
 
@@ -78,17 +78,11 @@ def publish(results: dict[str, Samples], software: dict[str, str]) -> None:
     (HERE / "results.json").write_text(json.dumps(record, indent=1) + "\n")
     (ROOT / "docs/performance.svg").write_text(report.chart(results), "utf-8")
     listed = ", ".join(f"{name} {number}" for name, number in software.items())
-    sections = {
-        "ratios": report.ratios(results),
-        "times": f"{report.times(results)}\n\nHardware: {hardware()}.\n\nVersions: {listed}.",
-    }
-    page = ROOT / "docs/performance.md"
+    section = f"{report.table(results)}\n\nHardware: {hardware()}. Versions: {listed}."
+    page, opening, closing = ROOT / "docs/performance.md", "<!-- results -->", "<!-- /results -->"
     text = page.read_text("utf-8")
-    for name, section in sections.items():
-        opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
-        before, after = text[: text.index(opening)], text[text.index(closing) :]
-        text = f"{before}{opening}\n\n{section}\n\n{after}"
-    page.write_text(text, "utf-8")
+    before, after = text[: text.index(opening)], text[text.index(closing) :]
+    page.write_text(f"{before}{opening}\n\n{section}\n\n{after}", "utf-8")
 
 
 def main() -> None:
@@ -116,7 +110,7 @@ def main() -> None:
     for name, sides in plan.items():
         results[name] = measure(ROWS[name], sides, args.repeats or ROWS[name].repeats)
         print(f"{name:10}{report.medians(name, results[name])}", flush=True)
-    print(f"\n{report.ratios(results)}")
+    print(f"\n{report.table(results)}")
     if software is not None:
         publish(results, software)
 

@@ -1,4 +1,4 @@
-"""From samples to Markdown tables and a chart."""
+"""From samples to a Markdown table and a chart."""
 
 from __future__ import annotations
 
@@ -16,40 +16,22 @@ def figure(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 
-def verdict(row: Row, target: Target, samples: Samples) -> list[str]:
-    """The cells of one line. A ratio is taken within each repeat, as the machine's speed drifts."""
-    values, unit, bound = samples[target.side], f" {row.unit}", target.bound
-    meaning = ""
+def verdict(row: Row, target: Target, samples: Samples) -> str:
+    """A ratio is taken within each repeat, as the machine's speed drifts."""
+    values, times, meaning = samples[target.side], "", ""
     if target.others:
         other = min(target.others, key=lambda side: median(samples[side]))
         costs = [ours / theirs for ours, theirs in zip(values, samples[other], strict=True)]
         values = costs if target.kind == "cost" else [1 / cost for cost in costs]
-        unit, meaning = "×", f" the {'time' if target.kind == 'cost' else 'speed'} of {other}"
-    middle = median(values)
-    cells = [
-        row.title if target.side == US else f"{row.title}: {target.side}",
-        f"**{figure(middle)}{unit}**{meaning}",
-        f"{figure(min(values))} to {figure(max(values))}",
-    ]
-    if bound is None:
-        return [*cells, "none", ""]
-    sign, met = ("≤", middle <= bound) if target.kind == "cost" else ("≥", middle >= bound)
-    return [*cells, f"{sign} {bound:g}{unit}", "met" if met else "**missed**"]
-
-
-def table(head: list[str], lines: list[list[str]]) -> str:
-    top, *rest = (f"| {' | '.join(cells)} |" for cells in [head, *lines])
-    return "\n".join([top, "|---" * len(head) + "|", *rest])
-
-
-def ratios(results: dict[str, Samples]) -> str:
-    lines = [
-        verdict(ROWS[name], target, samples)
-        for name, samples in results.items()
-        for target in ROWS[name].targets
-        if samples.keys() >= set(target.others)
-    ]
-    return table(["Work", "Median", "Range", "Target", ""], lines) if lines else ""
+        times, meaning = "×", f" the {'time' if target.kind == 'cost' else 'speed'} of {other}"
+    middle, bound = median(values), target.bound
+    text = f"**{figure(middle)}{times}**{meaning}"
+    if len(values) > 1:
+        text += f" ({figure(min(values))}-{figure(max(values))})"
+    if bound is not None:
+        sign, met = ("≤", middle <= bound) if target.kind == "cost" else ("≥", middle >= bound)
+        text += f", {'meets' if met else '**misses**'} {sign}{bound:g}{times}"
+    return text if target.side == US else f"{target.side}: {text}"
 
 
 def medians(name: str, samples: Samples) -> str:
@@ -57,8 +39,14 @@ def medians(name: str, samples: Samples) -> str:
     return f"{sides} ({ROWS[name].unit})"
 
 
-def times(results: dict[str, Samples]) -> str:
-    return table(["Row", "Medians"], [[f"`{n}`", medians(n, s)] for n, s in results.items()])
+def table(results: dict[str, Samples]) -> str:
+    lines = ["| Work | Medians | Against the target |", "|---|---|---|"]
+    for name, samples in results.items():
+        row = ROWS[name]
+        measured = [target for target in row.targets if samples.keys() >= set(target.others)]
+        verdicts = "<br>".join(verdict(row, target, samples) for target in measured)
+        lines.append(f"| `{name}`: {row.title} | {medians(name, samples)} | {verdicts} |")
+    return "\n".join(lines)
 
 
 WIDTH, AXIS, BARS, LINE = 430, 180, 220, 22

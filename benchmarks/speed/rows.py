@@ -9,7 +9,7 @@ import attrs
 from .model_server import PROVIDERS
 
 US = "plumb"
-RELEASE = "the previous release"
+BASELINE = "the baseline"
 BY_HAND = "hand-written trio"
 FRAMEWORKS = {
     "LangGraph": "lang_graph",
@@ -118,9 +118,9 @@ def ahead(times: int) -> tuple[Target, Target]:
 
 
 def each(name: str, title: str, times: int, peers: dict[str, str] | None = None) -> Row:
-    sides = {US: f"each.{name}", RELEASE: f"each.{name} 1", **(peers or {})}
+    sides = {US: f"each.{name}", BASELINE: f"each.{name} 1", **(peers or {})}
     beside = [Target("speed", None, (peer,)) for peer in peers or ()]
-    targets = [Target("speed", times, (RELEASE,)), *beside]
+    targets = [Target("speed", times, (BASELINE,)), *beside]
     return Row(title, "µs of CPU an input", sides, targets, fresh=True, repeats=5)
 
 
