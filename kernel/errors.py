@@ -35,7 +35,12 @@ class RunError(Exception):
     """
 
     def __init__(
-        self, message: str, reason: Reason = "error", *, may_have_run: bool = False
+        self,
+        message: str,
+        reason: Reason = "error",
+        *,
+        may_have_run: bool = False,
+        _discreet: str | None = None,
     ) -> None:
         super().__init__(message)
         self.reason: Reason = reason
@@ -43,19 +48,20 @@ class RunError(Exception):
         self.may_have_run = may_have_run
         self._calls: list[Any] = []  # the sites of the calls that would have to be made again
         self._trail: tuple[int, ...] = ()  # in a run with a log, the posts that led to it
-        self._discreet: str | None = None  # the message, less the values that it quotes
+        self._discreet = _discreet  # the message, less the values that it quotes
         self._parts: tuple[str, Any, str] | None = None  # of an expression: node, value and cause
 
     def _told(self) -> str:
         """What a model or a `try` learns. A process's inner values are for the operator alone."""
-        if self._parts is not None:
-            node, _, cause = self._parts
-            return cause if isinstance(self.__cause__, Failed) else f"{node} failed: {cause}"
         return str(self) if self._discreet is None else self._discreet
 
 
 class Failed(ArithmeticError):
     """An expression has no value, and says why. It is caught wherever a division by zero is."""
+
+    def __init__(self, message: str, discreet: str | None = None) -> None:
+        super().__init__(message)
+        self.discreet = discreet or message  # for a model or a `try`
 
 
 class Stuck(RunError):

@@ -149,4 +149,5 @@ def _text_of(error: BaseException) -> str:
 
 
 def result_misfits(error: ValueError) -> RunError:
-    return RunError(f"the function's result does not fit: {error}", "invalid")
+    told = "the function's result does not fit"  # even the place may be a key of the value
+    return RunError(f"{told}: {error}", "invalid", _discreet=told)

@@ -123,7 +123,7 @@ def _constant_fits(a: Known, b: Type) -> bool:
         return True
     try:
         return fits(a.base, unconditioned(widened(b))) and widened(b) is b and accepts(b, a.value())
-    except (ArithmeticError, IndexError):  # such as `1 / 0`
+    except ArithmeticError:  # such as `1 / 0`
         return False
 
 
@@ -296,7 +296,7 @@ def difference(a: Type, b: Type) -> str:
 def _unmet(a: Type, b: Type) -> str:
     """Why `a` does not fit `b`, if the reason is a condition on the whole value. Else empty."""
     if isinstance(a, Known) and fits(a.base, unconditioned(b)):
-        with suppress(ArithmeticError, IndexError):
+        with suppress(ArithmeticError):
             try:
                 checker(b)(a.value())
             except Misfit as misfit:

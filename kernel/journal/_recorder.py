@@ -288,11 +288,11 @@ class Recorder(InFront):
         """Record a call that may have had its effect as a failure, and name it."""
         what = request.call.name if isinstance(request, ServerCall) else "the call"
         input = preview(_describe(request)[1]["input"])
-        message = f"{what} on {input} was interrupted, and may have run"
-        error = RunError(message, may_have_run=True)
+        fate = "was interrupted, and may have run"
+        told = None if isinstance(request, ServerCall) else f"{what} {fate}"
+        error = RunError(f"{what} on {input} {fate}", may_have_run=True, _discreet=told)
         self._go_on()
-        stored = {"message": message, "reason": "error", "may_have_run": True}
-        self._store.put("interrupted", to_json(stored), row.id)
+        self._store.put("interrupted", to_json({**_stored(error), "may_have_run": True}), row.id)
         site.record.receipt = row.id, self.order.position
         self._call_failed(site, request, error, self.order.position, is_new=True)
         then = "" if self.is_caught(site.path) else "; the next resume repeats it"
@@ -361,7 +361,7 @@ class Recorder(InFront):
                 result = await self.inner.call(site, request)
         except RunError as error:
             status = "suspended" if isinstance(error, Suspended) else "failed"
-            finish(status, {"message": str(error), "reason": error.reason})
+            finish(status, _stored(error))
             if status == "failed":
                 self._call_failed(site, request, error, position, is_new=True)
             if site.record.cut_reply is not None:
@@ -385,6 +385,12 @@ def _key(request: Request, earlier: _Row | None) -> str | None:
         return None
     call.key = (earlier and earlier.key) or call.key
     return call.key
+
+
+def _stored(error: RunError) -> dict[str, Any]:
+    """The arguments that make it again, so that a resume tells a model what the first run did."""
+    discreet = {} if error._discreet is None else {"_discreet": error._discreet}
+    return {"message": str(error), "reason": error.reason, **discreet}
 
 
 def _describe(request: Request) -> tuple[str, Json]:

@@ -16,7 +16,7 @@ from .._events import Events
 from .._types import preview
 from ..agents import Log, Post
 from ..door import CallRecord, Door, Request, Site
-from ..errors import RunError
+from ..errors import Failed, RunError
 from ..stm import Tx, atomically, atomically_nowait, in_simulation
 
 T = TypeVar("T")
@@ -39,7 +39,8 @@ class ExpressionFailed(RunError):
 
     @classmethod
     def on(cls, value: Any, place: object, error: Exception, trail: Trail = ()) -> Self:
-        failure = cls(f"{place} failed on {preview(value)}: {error}")
+        told = error.discreet if isinstance(error, Failed) else f"{place} failed: {error}"
+        failure = cls(f"{place} failed on {preview(value)}: {error}", _discreet=told)
         failure._parts, failure._trail = (str(place), value, str(error)), trail
         return failure
 
@@ -47,6 +48,7 @@ class ExpressionFailed(RunError):
 def blame(node: object, error: RunError) -> RunError:
     """Put the node's name in front of the error's message."""
     error.args = (f"{node}: {error}",)
+    error._discreet = error._discreet and f"{node}: {error._discreet}"
     return error
 
 

@@ -130,4 +130,5 @@ class Human(Queued):
                 complaint = str(misfit)
             else:
                 return await host.emit(("out", answer))
-        raise RunError(f"{host}: no answer fits, after {_ATTEMPTS}: {complaint}", "invalid")
+        told = f"{host}: no answer fits, after {_ATTEMPTS}"
+        raise RunError(f"{told}: {complaint}", "invalid", _discreet=told)

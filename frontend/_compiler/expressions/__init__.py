@@ -13,7 +13,7 @@ from kernel._types import NEVER, Json, Type, widened
 
 from ..diagnostics import Diagnostic, error
 from ..syntax import tree
-from .constants import FAILURES, check_patterns, known, with_constants
+from .constants import check_patterns, known, with_constants
 from .emit import function_of
 from .infer import Inference, Typing
 from .names import (
@@ -89,7 +89,7 @@ def compile_constant(expr: tree.Expr, context: Context) -> tuple[Type, Json]:
         return typing.type, UNKNOWN
     try:
         value = function_of(typing.expression, typing)(None)
-    except FAILURES as failure:
+    except ArithmeticError as failure:
         raise error("type-mismatch", f"this has no value: {failure}", expr.span) from None
     return known(typing.type, lambda: value), value
 

@@ -27,8 +27,6 @@ from .narrow import without
 from .patterns import TooHard, compiled
 from .records import record_of
 
-FAILURES = (ArithmeticError, IndexError)  # all that a checked expression can raise
-
 
 def is_constant(expr: tree.Expr) -> bool:
     """Whether a resolved expression reads nothing but the variables that it binds itself."""
@@ -89,6 +87,6 @@ def check_patterns(typing: Typing) -> None:
                 part, hint = failure.args
                 message = f"`matches` runs in linear time, so it cannot take {part}"
                 typing.errors.append(Diagnostic("syntax", message, pattern.span, hint))
-            except (ValueError, *FAILURES) as failure:
+            except (ValueError, ArithmeticError) as failure:
                 message = f"this is not a regular expression: {failure}"
                 typing.errors.append(Diagnostic("syntax", message, pattern.span))

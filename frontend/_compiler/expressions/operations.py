@@ -172,7 +172,8 @@ def _has_item(items: list[Json], wanted: Json) -> bool:
 def item_at(items: list[Json] | str, index: int, from_end: bool) -> Json:
     if not -len(items) * from_end <= index < len(items):
         kind = "string" if isinstance(items, str) else "list"
-        raise IndexError(f"index {preview(index)} is out of range for a {kind} of {len(items)}")
+        message = f"index {preview(index)} is out of range for a {kind} of {len(items)}"
+        raise Failed(message, f"an index is out of range for a {kind}")
     return items[index]
 
 
@@ -183,7 +184,7 @@ def field_or_null(value: Json, name: str) -> Json:
 def rows_of(rows: list[list[Json]], width: int) -> list[list[Json]]:
     for row in rows:
         if len(row) != width:
-            raise Failed(f"expected {width} parts, found {len(row)}")
+            raise Failed(f"expected {width} parts, found {len(row)}", f"expected {width} parts")
     return rows
 
 

@@ -14,7 +14,6 @@ from random import Random
 from kernel._types import Condition, Json, Pins, Type, nesting, show
 
 from ..expressions import Context, TypeTest, compile_filter, spelling
-from ..expressions.constants import FAILURES
 from ..expressions.names import Named, has_value
 from ..expressions.operations import to_json
 from ..syntax import tree
@@ -31,7 +30,7 @@ def compile_condition(expr: tree.Expr, base: Type, context: Context) -> Conditio
     def holds(value: Json) -> bool:
         try:
             return bool(test(value))
-        except FAILURES:
+        except ArithmeticError:
             return False
 
     origin = Origin("input", "", base)

@@ -267,6 +267,8 @@ class _Serving:
             log.warning(message, *who, exc_info=error.__cause__)
         elif error.reason == "timeout":
             log.warning("%s: the tool %s timed out, and may have had its effect", *who)
+        elif error.reason == "invalid" and error._discreet:
+            log.warning("%s: the tool %s failed: %s", *who, error)
         self._set(place, error._told(), True)
 
     async def _call_server(self, place: int, tool: ServerTool, path: str) -> None:

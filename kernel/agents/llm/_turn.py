@@ -217,7 +217,7 @@ class _Turn:
     def _worded(self, value: Json) -> str | None:
         try:
             return as_text(self.settings.message(value)) if self.settings.message else None
-        except (ArithmeticError, IndexError) as error:
+        except ArithmeticError as error:
             raise ExpressionFailed.on(value, f"{self.host}: its `message`", error) from error
 
     async def _ask(self, request: ModelCall) -> tuple[ModelCall, Reply]:

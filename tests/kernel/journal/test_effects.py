@@ -332,3 +332,16 @@ def test_a_failure_is_no_interruption_for_quoting_the_words_of_one():
         with pytest.raises(RunError) as raised:
             chat.send(1)
         assert (raised.value.may_have_run, chat.send(2)) == (False, [2])
+
+
+async def test_a_try_is_told_no_value_of_an_interrupted_call():
+    shop = Shop("guarded")
+    await shop.interrupt()
+    told = ["pay (<source>:2): the call was interrupted, and may have run"]
+    assert await shop.run() == await shop.run() == told
+
+
+async def test_a_resume_tells_a_try_no_more_of_a_misfit_than_the_first_run_did():
+    shop = Shop("guarded", bind={"pay": lambda _: "secret"})
+    told = ["pay (<source>:2): the function's result does not fit"]
+    assert await shop.run() == await shop.run() == told

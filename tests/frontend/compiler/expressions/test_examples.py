@@ -83,7 +83,7 @@ def test_a_filter_narrows_what_passes(input, source, passes):
 )
 def test_a_failure_is_a_clear_phrase(source, message):
     function = compile_map(E(source), ROW, Context(resolve)).function
-    with pytest.raises((ArithmeticError, IndexError), match=f"^{message}$"):
+    with pytest.raises(ArithmeticError, match=f"^{message}$"):
         function(VALUE)
 
 

@@ -20,7 +20,7 @@ def test_an_accepted_expression_keeps_to_its_type_and_agrees_with_the_interprete
             try:
                 expected = evaluate(expr, value)
             except Failure:
-                with pytest.raises((ZeroDivisionError, IndexError, Failed)):
+                with pytest.raises((ZeroDivisionError, Failed)):
                     typed.function(value)
                 continue
             assert text(typed.function(value)) == text(expected), source

@@ -83,6 +83,25 @@ def test_a_failure_shows_no_inner_value_to_a_model_or_a_try(refusal):
     assert "SECRET" in str(play(source, [1], {}).error)
 
 
+@pytest.mark.parametrize("stage", ["map([1][. + 4710])", "misfit", "keyed ; map(0)", "person"])
+def test_a_failure_shows_its_cause_in_full_only_to_the_operator(stage):
+    source = """
+    let misfit : !int -> !int = python { call: "builtins:str" }
+    let keyed : !int -> !{[string]: int} = python { call: "builtins:str" }
+    let person : !int -> !int = human { prompt: "?" }"""
+    source += HELPED % stage
+    script = {"main": [use(("t", 1)), "done"], "person": ["4711"] * 9}
+    bind = {"misfit": lambda n: "4711", "keyed": lambda n: {"4711": None}}
+    options = {"bind": {name: f for name, f in bind.items() if name in stage}}
+    (result,) = results(play(source, ["x"], script, **options))
+    source = source.partition("let t :")[0] + "let main : !int -> !json = try(p) ; merge"
+    (report,) = play(source, [1], script, **options).values
+    assert report["message"] == result
+    assert "4711" not in result
+    source = source.replace("try(p) ; merge", "p")
+    assert "4711" in str(play(source, [1], script, **options).error)
+
+
 def test_a_failed_call_leaves_the_others_of_its_reply_running():
     script = {"main": [use(("t", 0), ("t", 2)), "done"], "helper": [after(1)]}
     assert results(play(HELPED % "map(5 % .) ; helper", ["x"], script))[1] == 1

@@ -262,7 +262,7 @@ async def test_arguments_that_do_not_fit_go_back_to_the_model(arguments, problem
     assert not caplog.records
 
 
-async def test_results_may_be_rows_of_sqlite_but_not_just_anything():
+async def test_results_may_be_rows_of_sqlite_but_not_just_anything(caplog):
     def f(what: Literal["rows", "none", "bytes", "handle"]):
         db = sqlite3.connect(":memory:")
         db.row_factory = sqlite3.Row
@@ -272,10 +272,9 @@ async def test_results_may_be_rows_of_sqlite_but_not_just_anything():
 
     _, results = await use_bound(f, *({"what": w} for w in ["rows", "none", "bytes", "handle"]))
     assert results[:2] == [[{"id": 7}], None]
-    assert [(kind, text.split(", found")[0]) for kind, text in results[2:]] == [
-        ("error", "f: the function's result does not fit: expected json"),
-        ("error", "f: the function's result does not fit: at .db: expected json"),
-    ]
+    assert [*map(tuple, results[2:])] == [("error", "f: the function's result does not fit")] * 2
+    assert "does not fit: expected json" in caplog.text
+    assert "does not fit: at .db: expected json" in caplog.text
 
 
 async def test_plain_functions_get_threads_and_async_calls_run_at_once(autojump_clock):
