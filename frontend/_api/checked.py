@@ -67,4 +67,4 @@ class CheckedRun(Poles[Any, Any]):
         """Send, then receive."""
         if isinstance(self.inlet._portal, AsyncioPortal):
             return await Poles.exchange(self, value)
-        return msgspec.to_builtins(await self.inlet._run.ends.exchange(self.inlet._accept(value)))
+        return msgspec.to_builtins(await self.inlet._run.exchange(self.inlet._accept(value)))

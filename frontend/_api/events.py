@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Self
 
 import attrs
+import msgspec
 import trio
 
 from kernel._events import Audience, Event, Output
@@ -46,6 +47,11 @@ class Feed(Audience):
             self._speakers.append(partial(soon, trio.lowlevel.current_trio_token(), room.set))
             if len(self.events) >= _MANY:
                 await room.wait()
+
+    async def send(self, values: list[Any]) -> None:
+        for value in msgspec.to_builtins(values):
+            self.tell(Output(value))
+        await self.wait_for_room()
 
     async def hand_over(self, outputs: list[Any]) -> None:
         """Tell the outputs, and wait until the reader has come to them."""

@@ -29,7 +29,6 @@ from .._runtime import (
     Chunk,
     Compiled,
     Options,
-    OutputEvents,
     Record,
     Running,
     RunSettings,
@@ -45,7 +44,7 @@ from .._runtime import (
 from .bridge import Block, Portal, SyncPortal, current_portal, simulate_from_trio
 from .chat import Chat, SyncChat, Turns
 from .checked import CheckedIn, CheckedOut, CheckedRun
-from .events import open_events
+from .events import Feed, open_events
 
 T = TypeVar("T")
 
@@ -163,10 +162,10 @@ class Program:
         if settings.temporal is None:
             program.prepare(settings)
 
-        async def produce(audience: Audience) -> None:
-            heard = speakers.heard_by(audience)
+        async def produce(feed: Feed) -> None:
+            heard = speakers.heard_by(feed)
             async with open_program(program, settings, audience=heard) as running:
-                await pump(running, Single(Chunk([value], [1])), OutputEvents(audience))
+                await pump(running, Single(Chunk([value], [1])), feed)
 
         return open_events(portal, produce)
 

@@ -9,6 +9,7 @@ from kernel._util import late_names
 if TYPE_CHECKING:
     from .assembly import assemble, open_agent, open_cache, open_doors, open_local
     from .audience import Agents, Speakers, bound_for_output
+    from .batches import Failure, Record, Spent, collect_records, no_progress, start_batch
     from .compiled import Compiled
     from .inputs import (
         Chunk,
@@ -33,10 +34,9 @@ if TYPE_CHECKING:
     from .journal.replay import Recording, Replayed, open_recording
     from .journal.usage import Spending, spending_by_call, spent_by_run, usage_by_agent
     from .python import Imports
-    from .records import Failure, Record, Spent
-    from .running import Runner, Running, call_once, collect_records, no_progress, start_batch
+    from .running import Runner, Running, call_once
     from .session.conversation import Conversation, Finished, open_conversation
     from .settings import Options, RunSettings, TemporalTarget
-    from .streams import OutputEvents, Receiver, RecordLines, Sink, pump, record_as_json
+    from .streams import Receiver, RecordLines, Sink, pump, record_as_json
 else:  # A check needs no engine, and a run without a journal does not need sqlite3.
     __getattr__, __dir__ = late_names(__name__)

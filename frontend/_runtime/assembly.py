@@ -22,11 +22,12 @@ from kernel._doors import Budget, Watch, open_door
 from kernel._events import Audience
 from kernel.agents import AsyncAgent, body_of
 from kernel.errors import SettingsError
-from kernel.net import Carry, Notices, Plan, Progress
+from kernel.net import Carry, Notices, Plan, Progress, run_all
 from kernel.stm import in_simulation
 
+from .batches import no_progress
 from .compiled import Compiled
-from .running import Runner, Running, no_progress, through_cache
+from .running import Runner, Running
 from .settings import RunSettings
 
 # A run without a journal never imports the journal's modules, or sqlite3.
@@ -63,12 +64,11 @@ async def open_agent(
     """Each step is a turn of a conversation, whose state the caller keeps."""
     lines, counters = count(1), dict[str, int]()
     async with assemble(program.prepare(settings).plan, settings) as runner:
-        door = through_cache(runner.door, runner.settings)  # all steps draw on one set of samples
-        runner = attrs.evolve(runner, door=door, settings=attrs.evolve(settings, cache=None))
 
         async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
             value, turn = program.accept(body_of(input)), Carry(next(lines), state, counters)
-            outputs = await runner.run(value, 0, turn.line, turn)
+            async with runner.open(0, turn.line, turn) as run:
+                outputs = await run_all(run, [value])
             return turn.after, msgspec.to_builtins(outputs)
 
         try:

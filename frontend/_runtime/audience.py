@@ -1,4 +1,4 @@
-"""Which agents a run's audience hears.
+"""What a run's audience hears.
 
 Text that has been shown cannot be taken back. So by default an agent is heard only if nothing can
 drop, replace or hide its reply on the way to the output.
@@ -9,12 +9,15 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Awaitable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
 import attrs
+import msgspec
 
-from kernel._events import Audience, Event
+from kernel._events import Audience, Event, Instrument, ToolResult, Usage
 from kernel._types import STRING, unconditioned
+from kernel.door import ModelWork, ToolWork
 from kernel.errors import SettingsError
 
 from .._compiler import all_graphs, did_you_mean, ir
@@ -30,8 +33,8 @@ _NUMBERS = re.compile(r"^input\[\d+\]/|\[\d+\]")  # of instances, in a path
 class Speakers:
     """The agents whose replies are bound for the output, and those that were asked for."""
 
-    _paths: Collection[str]
-    _names: Collection[str]
+    paths: Collection[str]
+    names: Collection[str]
 
     @classmethod
     def of(cls, program: Compiled, settings: RunSettings, agents: Agents = ()) -> Speakers:
@@ -51,9 +54,6 @@ class Speakers:
     def heard_by(self, audience: Audience) -> Audience:
         return _Hearing(audience, self)
 
-    def include(self, agent: str, path: str) -> bool:
-        return agent in self._names or _NUMBERS.sub("", path) in self._paths
-
 
 @attrs.frozen(eq=False, repr=False)
 class _Hearing:
@@ -61,7 +61,7 @@ class _Hearing:
     _speakers: Speakers
 
     def hears(self, agent: str, path: str) -> bool:
-        return self._speakers.include(agent, path)
+        return agent in self._speakers.names or _NUMBERS.sub("", path) in self._speakers.paths
 
     def tell(self, event: Event) -> None:
         self._audience.tell(event)
@@ -104,3 +104,27 @@ def bound_for_output(
                 is_try = isinstance(stage, ir.Try)
                 for path, is_whole in bound_for_output(process, replaced, in_try=in_try or is_try):
                     yield f"{node.path}/{path}", is_whole and is_try
+
+
+@attrs.frozen(eq=False, repr=False)
+class Reporting(Instrument):
+    """Tells an audience how each tool call has ended, and what each model call has used."""
+
+    _audience: Audience
+    _is_scripted: bool  # then no call uses anything
+
+    follows = (ModelWork, ToolWork)
+
+    @contextmanager
+    def during(self, work: ModelWork | ToolWork) -> Iterator[None]:
+        yield
+        if (result := work.result) is None:
+            return
+        if isinstance(work, ToolWork):
+            if self._audience.hears(work.agent, work.path):
+                what = work.call.name, msgspec.to_builtins(result.content), result.id
+                self._audience.tell(ToolResult(work.agent, work.path, *what, result.is_error))
+        elif not self._is_scripted:  # it holds no text, so it is told of every agent
+            who, used = (work.site.name, work.site.path, result.model), result.usage
+            prompt = used.input_tokens, used.cached_tokens, used.cache_write_tokens
+            self._audience.tell(Usage(*who, *prompt, used.output_tokens))

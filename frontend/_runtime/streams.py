@@ -11,13 +11,12 @@ import attrs
 import msgspec
 import trio
 
-from kernel._events import Audience, Output
 from kernel._util import open_plain_nursery
 from kernel.errors import InputError, RunError, Stuck, Suspended
-from kernel.net import BadInput, Batch
+from kernel.net import BadInput, Batch, Controls
 
+from .batches import Record
 from .inputs import BadLine, Chunk, InputReader, Place
-from .records import Record
 from .running import Running
 
 _encoder = msgspec.json.Encoder()
@@ -25,16 +24,6 @@ _encoder = msgspec.json.Encoder()
 
 class Receiver(Protocol):
     async def send(self, values: list[Any]) -> None: ...
-
-
-@attrs.frozen(eq=False, repr=False)
-class OutputEvents:
-    _audience: Audience
-
-    async def send(self, values: list[Any]) -> None:
-        for value in msgspec.to_builtins(values):
-            self._audience.tell(Output(value))
-        await self._audience.wait_for_room()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -84,13 +73,13 @@ async def pump(
     `first` has the run to itself before the pump starts, as a chat does.
     """
     bad_input: InputError | None = None
-    run.name_lines(reader.place)
+    (run.inlet if isinstance(run, Batch) else Controls(run)).name_lines(reader.place)
 
     async def receive() -> Chunk | None:
         try:
             return await reader.receive()
         except BadLine as bad:
-            if not isinstance(run.ends, Batch):
+            if not isinstance(run, Batch):
                 raise
             return Chunk([BadInput(str(bad), bad.ends_file)], [bad.line])
 
@@ -99,7 +88,7 @@ async def pump(
         try:
             with suppress(RunError):  # the outlet raises it too, after the outputs
                 while chunk := await receive():
-                    await run.send(chunk.values, chunk.lines)
+                    await run.inlet.send_batch(chunk.values, chunk.lines)
         except InputError as error:
             bad_input = error
         await run.inlet.aclose()
@@ -115,8 +104,8 @@ async def pump(
     except RunError as error:
         # The bad line is what ends the run: a batch outlives its failures, and the lines after
         # the bad one might have freed stuck values.
-        is_outlived = isinstance(run.ends, Batch) and not isinstance(error, Suspended)
-        if bad_input is None and is_outlived and run.bad_inputs:
+        is_outlived = isinstance(run, Batch) and not isinstance(error, Suspended)
+        if bad_input is None and is_outlived and isinstance(run, Batch) and run.bad_inputs:
             raise BadLine(str(error)) from None
         if bad_input is None or not (is_outlived or isinstance(error, Stuck)):
             raise

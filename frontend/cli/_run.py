@@ -205,8 +205,8 @@ def run(
         progress = partial(view.progress, total=total)
         async with open_program(program, settings, watch, progress, audience) as running:
             first = None
-            if is_chat and isinstance(running.ends, Run):
-                first = partial(chat, running.ends, reader, sink)
+            if is_chat and isinstance(running, Run):
+                first = partial(chat, running, reader, sink)
             await pump(running, reader, sink, first)
 
     async def converse(file: str, sink: Receiver, audience: Audience | None) -> None:

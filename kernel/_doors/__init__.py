@@ -18,7 +18,6 @@ from .python import (
     may_be_ctrl_c,
     result_misfits,
 )
-from .samples import Samples
 from .script import MADE_UP, Script, text_of
 from .stack import Outside, Watch, open_door
 from .terminal import ask_at_terminal, read_answer, read_typed, unattended

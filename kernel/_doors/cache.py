@@ -1,4 +1,9 @@
-"""The door that answers a model call whose whole request has been seen before."""
+"""The door that answers a model call whose whole request has been seen before.
+
+Each reply is a sample, and a run or batch uses none twice. A sample is stored with its last asker,
+so that a rerun gives each call its own again, in whatever order they ask. The asker is only a
+preference, so a renamed agent or an edited input still hits.
+"""
 
 from __future__ import annotations
 
@@ -6,30 +11,32 @@ import logging
 import os
 import re
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import attrs
 import msgspec
 import trio
 
 from .._providers import charge_of, endpoint_of, model_name
-from .._types import files_in, json_schema, marked
+from .._types import Json, files_in, json_schema, marked
 from .._util import create_private
 from ..door import Attached, Charge, Door, Message, ModelCall, Reply, Site, ToolResult
 from ..errors import RunError, SettingsError
 from .budget import ModelDoor
 from .database import connect, identify, open_or_copy, refuse_to_displace
-from .samples import Asker, Sample, Samples
 from .script import Script
 
 FORMAT = 1
 _APPLICATION = 0x506C6D63  # "Plmc"
 _BUSY_SECONDS = 30  # another process holds the lock only for one row
+_FEW = 16  # a request with more samples is read only once, and kept
+_ASKER = re.compile(r"(?:(\w+)\.(\d+) )?(.*?)(?:#\d+)?", re.DOTALL)
 
 # An id is never used again, as a run remembers those that it has been given.
 _SCHEMA = (
@@ -39,6 +46,33 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {FORMAT}",
 )
+
+
+@attrs.frozen
+class Asker:
+    """A call's input, as its hash and the number of equal inputs before it, and its agent."""
+
+    input: str = ""  # empty outside a batch
+    copy: int = 0
+    place: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Asker:
+        match = _ASKER.fullmatch(text)
+        assert match is not None
+        return cls(match[1] or "", int(match[2] or 0), match[3])
+
+    def __str__(self) -> str:
+        return f"{self.input}.{self.copy} {self.place}" if self.input else self.place
+
+    @property
+    def wishes(self) -> list[object]:
+        """Two askers share the first if they are equal, and the last in any case."""
+        return [self, (self.input, self.copy), self.place, None]
+
+
+Sample: TypeAlias = tuple[int, Asker]
+_Pool: TypeAlias = defaultdict[object, list[Sample]]  # by wish, the best last
 
 
 class Cache:
@@ -55,12 +89,12 @@ class Cache:
         create_private(path)  # SQLite gives its -wal and -shm files the same mode
         with ExitStack() as stack:
             try:
-                self._connection = open_or_copy(stack, self._name, partial(self._open, stack))
+                self._cursor = open_or_copy(stack, self._name, partial(self._open, stack))
             except (sqlite3.Error, OSError) as error:
                 raise SettingsError(_why_unusable(self._name, error)) from None
             self.close = stack.pop_all().close
 
-    def _open(self, stack: ExitStack, path: str | os.PathLike[str]) -> sqlite3.Connection:
+    def _open(self, stack: ExitStack, path: str | os.PathLike[str]) -> sqlite3.Cursor:
         """Only a new file needs the write lock, so one that is locked or read-only still hits."""
         connection = stack.enter_context(closing(connect(Path(path).absolute(), _BUSY_SECONDS)))
         connection.text_factory = bytes  # so that a damaged text spoils only its own row
@@ -85,53 +119,44 @@ class Cache:
         with suppress(sqlite3.OperationalError):  # another process is making the same change
             execute("PRAGMA journal_mode = WAL")
         execute("PRAGMA synchronous = NORMAL")
-        return connection
+        return connection.cursor()
 
     def samples(self, request: bytes) -> list[Sample]:
         """The id and asker of each reply to a request, oldest first."""
         sql = "SELECT id, CAST(asker AS TEXT) FROM replies WHERE request = ? ORDER BY id"
-        with self._tolerating_faults():
-            rows = self._connection.execute(sql, [request]).fetchall()
-            return [(id, Asker.parse((text or b"").decode(errors="replace"))) for id, text in rows]
-        return []
+        rows = self._try(sql, request) or []
+        return [(id, Asker.parse((text or b"").decode(errors="replace"))) for id, text in rows]
 
     def reply(self, id: int) -> Reply | None:
-        sql = "SELECT CAST(reply AS TEXT) FROM replies WHERE id = ?"
-        with self._tolerating_faults(), suppress(msgspec.DecodeError, UnicodeDecodeError):
-            for (text,) in self._connection.execute(sql, [id]).fetchall():
+        for (text,) in self._try("SELECT CAST(reply AS TEXT) FROM replies WHERE id = ?", id) or []:
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 return msgspec.json.decode(text or b"", type=Reply)
         return None
 
     def add(self, request: bytes, asker: Asker, reply: Reply) -> int | None:
         row = request, str(asker), msgspec.json.encode(reply).decode()
-        with self._tolerating_faults():
-            return self._connection.execute(
-                "INSERT INTO replies VALUES (NULL, ?, ?, ?)", row
-            ).lastrowid
-        return None
+        is_added = self._try("INSERT INTO replies VALUES (NULL, ?, ?, ?)", *row) is not None
+        return self._cursor.lastrowid if is_added else None
 
     def reassign(self, id: int, asker: Asker) -> None:
-        sql = "UPDATE replies SET asker = ? WHERE id = ?"
         if self._is_writable:  # a hit in a read-only cache is no fault
-            with self._tolerating_faults():
-                self._connection.execute(sql, [str(asker), id])
+            self._try("UPDATE replies SET asker = ? WHERE id = ?", str(asker), id)
 
     def remove(self, id: int) -> None:
-        with self._tolerating_faults():
-            self._connection.execute("DELETE FROM replies WHERE id = ?", [id])
+        self._try("DELETE FROM replies WHERE id = ?", id)
 
-    @contextmanager
-    def _tolerating_faults(self) -> Iterator[None]:
+    def _try(self, sql: str, *parameters: object) -> list[Any] | None:
+        """The statement's rows, or `None` after a fault."""
         try:
-            yield
+            return self._cursor.execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
             if not self._has_warned:
                 self._has_warned = True
                 message = "the cache %s has failed, so some calls may be paid for again: %s"
                 logging.getLogger("plumb").warning(message, self._name, error)
                 # A wait blocks the whole run, so a lock that is never released gets only one.
-                with suppress(sqlite3.Error):
-                    self._connection.execute("PRAGMA busy_timeout = 0")
+                self._try("PRAGMA busy_timeout = 0")
+            return None
 
 
 def _why_unusable(path: str, error: Exception) -> str:
@@ -144,21 +169,28 @@ def _why_unusable(path: str, error: Exception) -> str:
 
 
 class Cached(ModelDoor):
-    """The cache as one run sees it. It stands in front of the budget, so a hit costs none."""
+    """The cache as one run or batch sees it. It stands before the budget, so a hit costs none."""
 
-    def __init__(
-        self,
-        inner: Door,
-        cache: Cache,
-        script: Script | None,
-        samples: Samples | None = None,
-        number: int = 0,
-    ) -> None:
-        """The runs of a batch share their `samples`, and each has its `number` there."""
+    def __init__(self, inner: Door, cache: Cache, script: Script | None) -> None:
         super().__init__(inner)
         self._cache, self._script = cache, script
-        self._samples = samples or Samples()
-        self._input = self._samples.start(number)
+        self._used: set[int] = set()
+        self._copies: Counter[str] = Counter()  # by an input's hash
+        self._inputs: dict[str, Asker] = {}  # by the first step of their paths
+        self._pools: dict[bytes, _Pool] = {}
+
+    def reserve(self, value: Json) -> str:
+        """Keep the samples of this input from every other. Returns its hash."""
+        input = sha256(msgspec.json.encode(marked(value), order="sorted")).hexdigest()[:16]
+        self._copies.setdefault(input, 0)
+        return input
+
+    def enter(self, number: int, value: Json) -> None:
+        """Note an input of a batch. Equal ones are told apart by the order of these calls."""
+        if (step := f"input[{number + 1}]") not in self._inputs:
+            input = self.reserve(value)
+            self._inputs[step] = Asker(input, self._copies[input])
+            self._copies[input] += 1
 
     async def _call_model(self, site: Site, request: ModelCall) -> Reply:
         key, asker = self._identify(site, request)
@@ -167,29 +199,15 @@ class Cached(ModelDoor):
             self._take(site, id)
             if last != asker:  # a resume skips finished inputs, so only the file can say this
                 self._cache.reassign(id, asker)
-            return self._hit(site, request, reply)
+            self._cache.hits[charge_of(request.model, reply.usage)] += 1
+            if site.record.ledger is not None:
+                site.record.ledger.waive()
+            return reply
         fresh: Reply = await self.inner.call(site, request)
         # A conversation that was turned away is kept too: the next request follows from that.
         if fresh.stop not in ("refused", "cut") and (new := self._cache.add(key, asker, fresh)):
             self._take(site, new)
         return fresh
-
-    def _free(self, key: bytes, asker: Asker) -> Iterator[tuple[int, Asker, Reply]]:
-        for id, last in self._samples.free(key, asker, self._cache.samples):
-            if (reply := self._cache.reply(id)) is None:
-                self._samples.used.add(id)
-            else:
-                yield id, last, reply
-
-    def _take(self, site: Site, id: int) -> None:
-        self._samples.used.add(id)
-        site.record.forget = partial(self._cache.remove, id)
-
-    def _hit(self, site: Site, request: ModelCall, reply: Reply) -> Reply:
-        self._cache.hits[charge_of(request.model, reply.usage)] += 1
-        if site.record.ledger is not None:
-            site.record.ledger.waive()
-        return reply
 
     def _answered(self, site: Site, request: ModelCall, reply: Reply) -> None:
         for id, _, stored in self._free(*self._identify(site, request)):
@@ -197,14 +215,54 @@ class Cached(ModelDoor):
                 self._take(site, id)
                 break
 
+    def _free(self, key: bytes, asker: Asker) -> Iterator[tuple[int, Asker, Reply]]:
+        """The samples that `asker` may take, best first, each with its reply."""
+
+        def is_free(sample: Sample) -> bool:
+            id, last = sample
+            is_own = (last.input, last.copy) == (asker.input, asker.copy)
+            return id not in self._used and (is_own or last.input not in self._copies)
+
+        if (pool := self._pools.get(key)) is None:
+            pool = _pool(samples := self._cache.samples(key))
+            if len(samples) > _FEW:
+                self._pools[key] = pool
+        for wish in asker.wishes:
+            samples = pool.get(wish, [])
+            while samples and not is_free(samples[-1]):  # its input finds it under another wish
+                samples.pop()
+            for id, last in filter(is_free, reversed(samples)):
+                if (reply := self._cache.reply(id)) is None:
+                    self._used.add(id)
+                else:
+                    yield id, last, reply
+
+    def _take(self, site: Site, id: int) -> None:
+        self._used.add(id)
+        site.record.forget = partial(self._cache.remove, id)
+
     def _identify(self, site: Site, request: ModelCall) -> tuple[bytes, Asker]:
         scripted = None
         if self._script is not None:
             with suppress(RunError):  # the script reports it
                 scripted = self._script.pick(site).encoded()
+        input = self._inputs.get(site.path.partition("/")[0], Asker())
         path = re.sub(r"^input\[\d+\]/|\[\d+\]", "", site.path)
         place = f"{path}{[index for index in site.record.element if isinstance(index, int)]}"
-        return _hash(request, scripted), attrs.evolve(self._input, place=place)
+        return _hash(request, scripted), attrs.evolve(input, place=place)
+
+
+def _pool(samples: list[Sample]) -> _Pool:
+    """A new input draws on the latest one. Drawing on the next, it would displace them all."""
+    inputs: defaultdict[object, list[Sample]] = defaultdict(list)
+    for id, asker in samples:
+        inputs[asker.input, asker.copy].append((id, asker))
+    pool: _Pool = defaultdict(list)
+    for own in inputs.values():
+        for sample in reversed(own):
+            for wish in sample[1].wishes:
+                pool[wish].append(sample)
+    return pool
 
 
 def _hash(request: ModelCall, scripted: object) -> bytes:

@@ -22,7 +22,8 @@ from kernel.journal import (
 )
 from kernel.net import NO_NUMBER, BadInput, Carry, Notices, Progress, Run
 
-from ..running import Runner, Running, no_progress, start_batch
+from ..batches import no_progress, start_batch
+from ..running import Runner, Running
 from .ending import record_ending
 from .usage import spent_by_run
 
@@ -37,7 +38,7 @@ class DurableRunner(Runner):
     def open(
         self, number: int = 0, line: int = 0, state: Carry | None = None
     ) -> AbstractAsyncContextManager[Run]:
-        recorder = Recorder(self._door_of(number), self.store, number, line, writes=True)
+        recorder = Recorder(self.cached or self.door, self.store, number, line, writes=True)
         recorder.is_job = self.is_job
         return self.open_recorded(recorder, number, state)
 

@@ -23,7 +23,7 @@ class Ending:
 
     reason: str = ""  # "input" or "limit", or empty if the last process did not end early
     message: str = ""
-    bad_inputs: list[tuple[int, int, str]] = attrs.Factory(list)  # as `Running` has them
+    bad_inputs: list[tuple[int, int, str]] = attrs.Factory(list)  # as a `Batch` has them
 
     @classmethod
     def read(cls, store: Store) -> Ending:
@@ -38,17 +38,17 @@ class Ending:
 @contextmanager
 def record_ending(store: Store, running: Running) -> Iterator[None]:
     """Store how the block ends. A refusal or an interruption leaves the earlier ending."""
+    bad_inputs = running.bad_inputs if isinstance(running, Batch) else []  # it grows in place
 
     def record_limit() -> None:
-        ends = running.ends
-        stop = ends.stopped_by if isinstance(ends, Batch) else None
+        stop = running.stopped_by if isinstance(running, Batch) else None
         is_spent = isinstance(stop, BudgetSpent)
-        store.set("ending", Ending("limit", str(stop), running.bad_inputs) if is_spent else None)
+        store.set("ending", Ending("limit", str(stop), bad_inputs) if is_spent else None)
 
     try:
         yield
     except BadLine as error:
-        store.set("ending", Ending("input", str(error), running.bad_inputs))
+        store.set("ending", Ending("input", str(error), bad_inputs))
         raise
     except RunError:
         record_limit()
@@ -66,7 +66,7 @@ def places_of(store: Store) -> Places:
 
 def _record_places(store: Store, running: Running) -> None:
     """A resume can only add files, as the inputs that have finished keep their lines."""
-    places = running.ends.inlet.batch.place if isinstance(running.ends, Batch) else None
+    places = running.inlet.batch.place if isinstance(running, Batch) else None
     known = places_of(store).starts
     if isinstance(places, Places) and places.starts and places.starts[: len(known)] == known:
         store.set("places", places)

@@ -11,6 +11,7 @@ from kernel.agents import Log
 from kernel.door import Question, Site
 from kernel.errors import InputError, RunError
 from kernel.journal import is_same
+from kernel.net import run_all
 
 from ..inputs import BadLine
 from .replay import Recording
@@ -20,7 +21,7 @@ async def recorded_outputs(recording: Recording) -> list[Any]:
     outputs: list[Any] = []
     try:
         async with recording.open() as run:
-            outputs = await run.finish()
+            outputs = await run_all(run, ())
     except (RunError, BadLine) as error:  # either may come after the last output
         error.outputs = error.outputs or outputs
         raise

@@ -22,8 +22,9 @@ from kernel.journal import Address, JournalError, Recorder, Store, Unfinished, o
 from kernel.net import BadInput, Controls, Notices, Plan, Stage, run_all
 
 from ..._compiler import ir
+from ..batches import no_progress, start_batch
 from ..compiled import Compiled
-from ..running import Running, no_progress, start_batch
+from ..running import Running
 from ..session.state import State
 from ..settings import RunSettings
 from .durable import DurableRunner
@@ -156,7 +157,7 @@ class Recording:
         recorder = self._recorder(0)
         try:
             async with self._open_run(recorder, 0) as run:
-                yield Running(run)
+                yield run
             error = Controls(run).failure
         except RunError as raised:
             error = raised

@@ -15,7 +15,7 @@ from kernel._providers import Prices
 from kernel.door import Charge, Usage
 from kernel.journal import Store
 
-from ..records import Spent
+from ..batches import Spent
 from ..settings import RunSettings
 
 

@@ -19,7 +19,7 @@ from kernel._doors import MADE_UP, limits_by_flag
 from kernel._providers import Prices, is_offline
 from kernel._types import files_in, marked
 from kernel.errors import RunError, SettingsError
-from kernel.net import Batch, Notices, Progress
+from kernel.net import Notices, Progress
 
 from ..._compiler import ir
 from ..._runtime import Compiled, Header, Running, RunSettings, Spent, TemporalTarget, start_batch
@@ -49,10 +49,8 @@ async def open_remote_batch(
             async with open_batch(check=finder.see) as running:
                 yield running
         else:
-            async with open_batch() as running:
-                assert isinstance(running.ends, Batch)
-                async with gathering(running.ends, finder) as batch:
-                    yield Running(batch)
+            async with open_batch() as running, gathering(running, finder) as batch:
+                yield batch
 
 
 def _prepare(program: Compiled, settings: RunSettings) -> tuple[Job, Limits | None]:

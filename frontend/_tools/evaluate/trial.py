@@ -174,10 +174,10 @@ async def _run(
         plan = variant.program.prepare(variant.settings).plan
         runner = runtime.Runner(plan, door, variant.settings)
         async with runner.start(progress) as running:
-            if variant.settings.cache is not None:  # or a case might take a later one's replies
+            if runner.cached is not None:  # or a case might take a later one's replies
                 for value in values:
                     with suppress(InputError):
-                        runner.samples.reserve(variant.program.accept(value))
+                        runner.cached.reserve(variant.program.accept(value))
             yield running
 
     def place(line: int) -> str:

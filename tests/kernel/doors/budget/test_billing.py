@@ -16,6 +16,7 @@ from frontend._runtime import RunSettings
 from frontend._runtime.assembly import assemble
 from kernel.errors import BudgetSpent, RunError
 from kernel.journal import open_mirrored_store
+from kernel.net import run_all
 from kernel.sim import simulate
 from tests.support.wire import URL, chat, messages, refusal, responses, use, wired
 
@@ -93,7 +94,7 @@ async def live(program, options, changes, seconds):
     ):
         with life, suppress(RunError):
             async with runner.start() as running:
-                await running.finish(*range(12))
+                await run_all(running, range(12))
     return flushed
 
 
