@@ -212,8 +212,22 @@ class Home(Generic[T]):
         self._serve(handle.set_result)
 
     def free(self) -> Home[T]:
-        """This loop, or a stand-in while one of its functions is `blocking` it."""
+        """This loop, or a stand-in while one of its functions waits for a run."""
         return self._stand_in.free() if self._is_blocked or self is current_home() else self
+
+    @contextmanager
+    def awaited(self) -> Iterator[None]:
+        """This thread waits for the loop. If it has a loop itself, new runs must not need that."""
+        if (own := current_home()) is self:
+            raise RuntimeError("this would block the session's own loop: use a plain function")
+        if own is None:
+            yield
+            return
+        before, own._is_blocked = own._is_blocked, True
+        try:
+            yield
+        finally:
+            own._is_blocked = before
 
     @cached_property
     def _stand_in(self) -> Home[T]:
@@ -226,19 +240,6 @@ _this_thread = threading.local()
 def current_home() -> Home[Any] | None:
     home, handle = getattr(_this_thread, "home", (None, None))
     return home if home is not None and home._handle is handle else None  # not so after a fork
-
-
-@contextmanager
-def blocking() -> Iterator[None]:
-    """This thread waits for a run. If it has a `Home`'s loop, new runs must not wait for that."""
-    if (home := current_home()) is None:
-        yield
-        return
-    before, home._is_blocked = home._is_blocked, True
-    try:
-        yield
-    finally:
-        home._is_blocked = before
 
 
 def serve_trio(ready: Callable[[TrioToken], None]) -> None:
@@ -259,6 +260,7 @@ def serve_asyncio(ready: Callable[[Remote], None]) -> None:
 
 
 trio_home = Home("plumb", serve_trio)
+reading_home = Home("plumb reader", serve_trio)
 asyncio_home = Home("plumb asyncio", serve_asyncio)
 _loop_for_functions: ContextVar[Callable[[], Remote]] = ContextVar("loop")
 

@@ -9,8 +9,7 @@ from kernel._util import late_names
 if TYPE_CHECKING:
     from .chat import Chat, SyncChat
     from .file import File
-    from .journal import Journal
     from .program import Program, compile, load, open_program
-    from .sessions import Sessions
+    from .stored import Journal, Sessions
 else:  # A run without a journal does not need sqlite3.
     __getattr__, __dir__ = late_names(__name__)

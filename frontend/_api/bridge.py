@@ -22,22 +22,9 @@ from trio.lowlevel import TrioToken
 from kernel._util import in_own_thread, open_plain_nursery
 from kernel.stm import current_run
 
-from .._loops import (
-    Home,
-    Job,
-    Remote,
-    Work,
-    asyncio_home,
-    blocking,
-    current_home,
-    serve_trio,
-    trio_home,
-)
+from .._loops import Home, Job, Remote, Work, asyncio_home, current_home, reading_home, trio_home
 
 T = TypeVar("T")
-
-_apart = Home("plumb reader", serve_trio)
-_OWN_LOOP = "this would block the session's own loop: use a plain function"
 
 
 class Portal:
@@ -140,7 +127,7 @@ class SyncPortal:
     @classmethod
     def apart(cls) -> SyncPortal:
         """For long work that never waits, and so would hold the runs up."""
-        return cls(_apart.free())
+        return cls(reading_home.free())
 
     def run(self, work: Work[T]) -> T:
         self._start(job := Job(work), job.result)
@@ -171,15 +158,11 @@ class SyncPortal:
         return partial(future.set_result, None), partial(self._until, future)
 
     def _until(self, future: Future[Any]) -> None:
-        if self._home is current_home():
-            raise RuntimeError(_OWN_LOOP)
-        with blocking():
+        with self._home.awaited():
             wait([future])
 
     def _start(self, job: Job[Any], until: Future[Any]) -> None:
-        if self._home is current_home():
-            raise RuntimeError(_OWN_LOOP)
-        with blocking():  # first, as the job may at once cause another run to start
+        with self._home.awaited():  # first, as the job may at once cause another run to start
             job.start(self._home.get(), asyncio_home.free().get)
             self._wait(job, until)
 

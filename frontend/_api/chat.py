@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import attrs
 
@@ -20,11 +21,30 @@ from .events import Feed, open_events
 if TYPE_CHECKING:
     from .._runtime import Conversation, Finished
 
+T = TypeVar("T")
+P = TypeVar("P", Portal, SyncPortal)
 _Turn: TypeAlias = Callable[[Audience | None], AbstractAsyncContextManager[list[Any]]]
 
 
+@asynccontextmanager
+async def open_chat(
+    kind: Callable[[_Turns, P], T],
+    program: Compiled,
+    settings: RunSettings,
+    path: str | os.PathLike[str],
+    id: str | None,
+    portal: P,
+) -> AsyncIterator[T]:
+    from kernel.journal import Address
+
+    from .._runtime import open_conversation
+
+    async with open_conversation(program, settings, Address(path, id), None) as conversation:
+        yield kind(_Turns(conversation, program, settings), portal)
+
+
 @attrs.frozen(eq=False, repr=False)
-class Turns:
+class _Turns:
     """The work behind each method of a chat. No question is asked at the terminal."""
 
     conversation: Conversation
@@ -38,8 +58,15 @@ class Turns:
         answer = partial(self.conversation.answer, str(id), lambda q: checker(q.type)(value))
         return partial(_unattended, answer)
 
-    def stream(self, turn: _Turn, agents: Agents) -> partial[Any]:
-        return partial(_stream, turn, Speakers.of(self.program, self.settings, agents))
+    def events(self, turn: _Turn, agents: Agents) -> Callable[[Portal | SyncPortal], Any]:
+        """What opens the turn's events, given a portal."""
+        speakers = Speakers.of(self.program, self.settings, agents)
+
+        async def produce(feed: Feed) -> None:
+            async with turn(speakers.heard_by(feed)) as outputs:
+                await feed.hand_over(outputs)
+
+        return partial(open_events, produce=produce)
 
 
 @asynccontextmanager
@@ -49,11 +76,6 @@ async def _unattended(turn: _Turn, audience: Audience | None) -> AsyncIterator[l
             yield outputs
 
 
-async def _stream(turn: _Turn, speakers: Speakers, feed: Feed) -> None:
-    async with turn(speakers.heard_by(feed)) as outputs:
-        await feed.hand_over(outputs)
-
-
 @attrs.frozen(eq=False, repr=False)
 class Chat:
     """A conversation that is kept in a store. Get one from `Program.session`.
@@ -61,7 +83,7 @@ class Chat:
     A turn waits for any other turn of the same conversation, in any process.
     """
 
-    _turns: Turns
+    _turns: _Turns
     _portal: Portal
 
     async def send(self, value: Any) -> list[Any]:
@@ -82,17 +104,13 @@ class Chat:
         `InputError` at once. Leaving the block cancels an unfinished turn. `agents` is as for
         `Program.stream`.
         """
-        return self._stream(self._turns.send(value), agents)
+        return Block(self._turns.events(self._turns.send(value), agents), self._portal)
 
     def stream_answer(
         self, id: str | int, value: Any, *, agents: Agents = ()
     ) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
         """Like `answer`, with the events of the whole turn. Blocks and raises as `stream` does."""
-        return self._stream(self._turns.answer(id, value), agents)
-
-    def _stream(self, turn: _Turn, agents: Agents) -> Block[Any]:
-        produce = self._turns.stream(turn, agents)
-        return Block(lambda portal: open_events(portal, produce), self._portal)
+        return Block(self._turns.events(self._turns.answer(id, value), agents), self._portal)
 
     async def questions(self) -> list[dict[str, Any]]:
         """The questions that wait, as `Journal.questions` gives them.
@@ -127,7 +145,7 @@ class Chat:
 class SyncChat:
     """A `Chat` for plain code, whose methods block the thread. `Program.session_sync` gives one."""
 
-    _turns: Turns
+    _turns: _Turns
     _portal: SyncPortal
 
     def send(self, value: Any) -> list[Any]:
@@ -145,7 +163,7 @@ class SyncChat:
         return self._stream(self._turns.answer(id, value), agents)
 
     def _stream(self, turn: _Turn, agents: Agents) -> AbstractContextManager[Iterator[Event]]:
-        return self._portal.enter(open_events(self._portal, self._turns.stream(turn, agents)))
+        return self._portal.enter(self._turns.events(turn, agents)(self._portal))
 
     def questions(self) -> list[dict[str, Any]]:
         """The questions that wait. Blocks and raises as `Chat.questions` does."""

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
-    asynccontextmanager,
-)
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
 import attrs
+import msgspec
 import trio
 
+from kernel import In, Out, Poles
 from kernel._doors import Watch
 from kernel._events import Audience, Event
 from kernel.agents import AsyncAgent
@@ -22,28 +21,12 @@ from kernel.errors import SettingsError
 from kernel.net import Progress
 from kernel.stm import in_simulation
 
+from .. import _runtime as runtime
 from .._compiler import Choices, Diagnostic, Files
 from .._loops import Work
-from .._runtime import (
-    Agents,
-    Chunk,
-    Compiled,
-    Options,
-    Record,
-    Running,
-    RunSettings,
-    Single,
-    Speakers,
-    call_once,
-    collect_records,
-    no_progress,
-    open_agent,
-    open_local,
-    pump,
-)
-from .bridge import Block, Portal, SyncPortal, current_portal, simulate_from_trio
-from .chat import Chat, SyncChat, Turns
-from .checked import CheckedIn, CheckedOut, CheckedRun
+from .._runtime import Agents, Compiled, Options, Record, Running, RunSettings, Speakers
+from .bridge import AsyncioPortal, Block, Portal, SyncPortal, current_portal, simulate_from_trio
+from .chat import Chat, SyncChat, open_chat
 from .events import Feed, open_events
 
 T = TypeVar("T")
@@ -107,9 +90,7 @@ class Program:
     def _call(self, value: Any, options: Options) -> Work[list[Any]]:
         program = self._for(options)
         value, settings = program.accept(value), RunSettings.of(options)
-        return _simulated_if_seeded(
-            lambda: call_once(open_program(program, settings), value), settings
-        )
+        return _work(program, settings, partial(runtime.call_once, value=value))
 
     async def map(self, values: Iterable[Any], **options: Unpack[Options]) -> list[Record]:
         """Run a fresh graph for each value, `jobs` at once, and return a record for each, in order.
@@ -132,10 +113,8 @@ class Program:
             raise TypeError(f"map takes many values, not one {type(values).__name__}: use a list")
         program, inputs = self._for(options), list(values)
         settings = attrs.evolve(RunSettings.of({**options, "each": True}), records=True)
-        return _simulated_if_seeded(
-            lambda: collect_records(open_program(program, settings), program.accept, inputs),
-            settings,
-        )
+        collect = partial(runtime.collect_records, accept=program.accept, values=inputs)
+        return _work(program, settings, collect)
 
     def stream(
         self, value: Any, *, agents: Agents = (), **options: Unpack[Options]
@@ -165,7 +144,7 @@ class Program:
         async def produce(feed: Feed) -> None:
             heard = speakers.heard_by(feed)
             async with open_program(program, settings, audience=heard) as running:
-                await pump(running, Single(Chunk([value], [1])), feed)
+                await runtime.pump(running, runtime.Single(runtime.Chunk([value], [1])), feed)
 
         return open_events(portal, produce)
 
@@ -180,9 +159,7 @@ class Program:
         stop.
         """
         program, settings = self._for(options), RunSettings.of(options)
-        return Block(
-            lambda portal: _open_chat(program, settings, path, id, partial(Chat, portal=portal))
-        )
+        return Block(partial(open_chat, Chat, program, settings, path, id))
 
     def session_sync(
         self, path: str | os.PathLike[str], *, id: str | None = None, **options: Unpack[Options]
@@ -192,9 +169,7 @@ class Program:
         Entering and leaving block the thread, and raise what `session` does.
         """
         program, settings, portal = self._for(options), RunSettings.of(options), SyncPortal()
-        return portal.enter(
-            _open_chat(program, settings, path, id, partial(SyncChat, portal=portal))
-        )
+        return portal.enter(open_chat(SyncChat, program, settings, path, id, portal))
 
     @asynccontextmanager
     async def open_agent(
@@ -213,27 +188,18 @@ class Program:
             raise SettingsError("an agent's steps are its caller's: journal and each need a run")
         options.pop("jobs", None)  # ignored, as an agent is no batch
         settings = RunSettings.of(options)
-        async with open_agent(self._for(options), settings) as agent:
+        async with runtime.open_agent(self._for(options), settings) as agent:
             yield agent
 
 
-@asynccontextmanager
-async def _open_chat(
+def _work(
     program: Compiled,
     settings: RunSettings,
-    path: str | os.PathLike[str],
-    id: str | None,
-    chat: Callable[[Turns], T],
-) -> AsyncIterator[T]:
-    from kernel.journal import Address
+    use: Callable[[AbstractAsyncContextManager[Running]], Awaitable[T]],
+) -> Work[T]:
+    def run() -> Awaitable[T]:
+        return use(open_program(program, settings))
 
-    from .._runtime import open_conversation
-
-    async with open_conversation(program, settings, Address(path, id), None) as conversation:
-        yield chat(Turns(conversation, program, settings))
-
-
-def _simulated_if_seeded(run: Work[T], settings: RunSettings) -> Work[T]:
     if settings.seed is None or in_simulation():
         return run
     return partial(simulate_from_trio, run, settings.seed)
@@ -243,12 +209,12 @@ def open_program(
     program: Compiled,
     settings: RunSettings,
     watch: Watch | None = None,
-    progress: Progress = no_progress,
+    progress: Progress = runtime.no_progress,
     audience: Audience | None = None,
 ) -> AbstractAsyncContextManager[Running]:
     """Start a program where its settings say: in this process, or on Temporal's workers."""
     if (target := settings.temporal_target) is None:
-        return open_local(program, settings, watch, progress, audience)
+        return runtime.open_local(program, settings, watch, progress, audience)
     from .._servers.temporal import open_remote_batch
 
     return open_remote_batch(program, settings, target, progress)
@@ -273,3 +239,59 @@ def compile(source: str, *, main: str = "main", set: Mapping[str, Any] | None = 
     """
     files = Files(texts={"<source>": source}, choices=Choices(main, dict(set or {})))
     return Program(files, "<source>")
+
+
+@attrs.frozen(eq=False, repr=False)
+class CheckedIn(In[Any]):
+    _run: Running
+    _accept: Callable[[Any], Any]
+    _portal: Portal
+
+    async def send(self, value: Any) -> None:
+        await self._portal.run(partial(self._run.inlet.send_batch, (self._accept(value),)))
+
+    async def send_batch(self, values: Iterable[Any]) -> None:
+        """Check them all, then send each in turn. Cancelled, it may have sent the first few."""
+        await self._portal.run(partial(self._run.inlet.send_batch, [*map(self._accept, values)]))
+
+    async def aclose(self) -> None:
+        await self._portal.run(self._run.inlet.aclose)
+
+
+@attrs.frozen(eq=False, repr=False)
+class CheckedOut(Out[Any]):
+    _run: Running
+    _portal: Portal
+    _taken: deque[Any] = attrs.Factory(deque)  # by a receive that was cancelled too late
+
+    async def receive(self) -> Any:
+        if self._taken:
+            return msgspec.to_builtins(self._taken.popleft())
+        receiving = self._portal.run(self._run.outlet.receive, self._taken.append)
+        return msgspec.to_builtins(await receiving)
+
+    async def receive_batch(self) -> list[Any]:
+        """Wait for an output, and take all that there are."""
+        outputs = [self._taken.popleft() for _ in range(len(self._taken))]
+        if not outputs:
+            outputs = await self._portal.run(self._run.outlet.receive_batch, self._taken.extend)
+        copies: list[Any] = msgspec.to_builtins(outputs)
+        return copies
+
+    async def aclose(self) -> None:
+        self._taken.clear()
+        await self._portal.run(self._run.outlet.aclose)
+
+
+@attrs.frozen(eq=False, repr=False)
+class CheckedRun(Poles[Any, Any]):
+    """The ends that `Program.open` gives: inputs are checked, and outputs are copies."""
+
+    inlet: CheckedIn
+    outlet: CheckedOut
+
+    async def exchange(self, value: Any) -> Any:
+        """Send, then receive."""
+        if isinstance(self.inlet._portal, AsyncioPortal):
+            return await Poles.exchange(self, value)
+        return msgspec.to_builtins(await self.inlet._run.exchange(self.inlet._accept(value)))

@@ -48,8 +48,7 @@ class Speakers:
             if name not in known:
                 hint = did_you_mean(str(name), known) or f"it has {', '.join(known) or 'none'}"
                 raise SettingsError(f"agents: the program has no agent {name!r}; {hint}")
-        replaced = program._names.resolve(settings.bind) if settings.bind else {}
-        return cls(dict(bound_for_output(program.graph, replaced)), names)
+        return cls(dict(bound_for_output(program.graph, program.bound(settings))), names)
 
     def heard_by(self, audience: Audience) -> Audience:
         return _Hearing(audience, self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 from weakref import WeakSet
@@ -13,11 +13,13 @@ import attrs
 from kernel._doors import MADE_UP, Script, variables_of
 from kernel._providers import Prices, require
 from kernel._types import JSON, Misfit, checker
+from kernel.door import Model, Server
 from kernel.errors import InputError, SettingsError
+from kernel.net import Network, Plan, plan_of
 
 from .._compiler import Diagnostic, Files, compile_graph, ir
-from .lower import Lowered, Override, lower, lowering_key
-from .names import Names
+from .lower import Lowering, Override
+from .names import Names, Target
 from .python import Finder, Imports
 from .settings import RunSettings
 
@@ -25,13 +27,15 @@ _VARIANTS_KEPT = 16
 
 
 @attrs.frozen(eq=False, repr=False)
-class _Kept:
-    """The last network, and what it was made from."""
+class Lowered:
+    network: Network
+    models: set[Model]  # those that a run will call
+    servers: set[Server]  # for MCP
+    _bound: object  # `Lowering.key` holds the addresses of these functions, so they must stay alive
 
-    lowered: Lowered
-    key: object
-    imports: Imports
-    bound: object  # the key holds the addresses of these functions, so they must stay alive
+    @property
+    def plan(self) -> Plan:
+        return plan_of(self.network)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -42,7 +46,8 @@ class Compiled:
     files: Files
     graph: ir.Graph
     warnings: tuple[Diagnostic, ...]
-    _cache: list[_Kept] = attrs.field(factory=list, init=False)  # at most one
+    # The last network, with what it was made from.
+    _cache: list[tuple[object, Imports, Lowered]] = attrs.field(factory=list, init=False)
     _variants: dict[str, Compiled] = attrs.field(factory=dict, init=False)  # the latest last
     _scripts_checked: WeakSet[Script] = attrs.field(factory=WeakSet, init=False)
 
@@ -95,8 +100,12 @@ class Compiled:
 
         Without `find_tool`, Python tools have only their names: enough to replay their calls.
         """
-        bound = self._names.resolve(settings.bind) if settings.bind else {}
-        return lower(self.graph, settings, self.files, bound, override, find_tool)
+        lowering = Lowering(settings, self.files, self.bound(settings), override, find_tool)
+        network = lowering.network(self.graph)
+        return Lowered(network, lowering.models, lowering.servers, settings.bind)
+
+    def bound(self, settings: RunSettings) -> dict[Target, Callable[..., Any]]:
+        return self._names.resolve(settings.bind) if settings.bind else {}
 
     @cached_property
     def _names(self) -> Names:
@@ -117,13 +126,7 @@ class Compiled:
 
         This imports Python stages and tools. The last network is kept for the next run.
         """
-        key = lowering_key(settings)
-        kept = next((k for k in self._cache if k.key == key and k.imports.are_current), None)
-        if kept is None:
-            imports = Imports()
-            kept = _Kept(self.lower(settings, find_tool=imports.find), key, imports, settings.bind)
-            self._cache[:] = [kept]
-        lowered = kept.lowered
+        lowered = self._lower_once(settings)
         real = [model for model in lowered.models if model.provider not in MADE_UP]
         if settings.seed is not None and real:
             raise SettingsError(
@@ -137,4 +140,14 @@ class Compiled:
         if settings.max_cost is not None:
             Prices.load(settings.prices).require(lowered.models)
         self.check_script(settings)
+        return lowered
+
+    def _lower_once(self, settings: RunSettings) -> Lowered:
+        key = Lowering.key(settings)
+        for made_by, imports, lowered in self._cache:
+            if made_by == key and imports.are_current:
+                return lowered
+        imports = Imports()
+        lowered = self.lower(settings, find_tool=imports.find)
+        self._cache[:] = [(key, imports, lowered)]
         return lowered

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -15,65 +14,26 @@ import msgspec
 from kernel import net
 from kernel._providers import is_foreign
 from kernel._types import JSON, NO_STRINGS, Type, checker, within_limits
-from kernel.agents.llm import (
-    AnyTool,
-    FunctionTool,
-    ModelNode,
-    OperatorTool,
-    ProcessTool,
-    Settings,
-    WiredTool,
-)
-from kernel.door import Model, Relay, Server, Tool
+from kernel.agents import llm
+from kernel.door import Model, Server, Tool
 from kernel.errors import SettingsError
-from kernel.net import Human, Plan, Stage
+from kernel.net import Stage
 
 from .._compiler import CompileError, Files, growing_ports, ir
 from .._loops import to_asyncio
 from .names import Target
-from .python import Finder, Imports, Named, identity
+from .python import Finder, Imports, Named, identity, is_async, with_call
 from .settings import RunSettings
-from .signatures import is_async, with_call
 
 Override: TypeAlias = Callable[[ir.Node], Stage | None]
 
 _ENSURE = "With what you are given as `input`, and your answer as `output`, this must hold: {}"
 
 
-@attrs.frozen(eq=False, repr=False)
-class Lowered:
-    network: net.Network
-    models: frozenset[Model]  # those that a run will call
-    servers: frozenset[Server]  # for MCP
-
-    @property
-    def plan(self) -> Plan:
-        return net.plan_of(self.network)
-
-
-def lowering_key(settings: RunSettings) -> object:
-    """The settings that `lower` reads. Settings with equal keys give the same network."""
-    models = settings.provider, settings.model, settings.endpoint, settings.scripted
-    bound = {name: identity(function) for name, function in settings.bind.items()}
-    return bound, models, settings.loop
-
-
-def lower(
-    graph: ir.Graph,
-    settings: RunSettings,
-    files: Files,
-    bound: Mapping[Target, Callable[..., Any]],
-    override: Override,
-    find_tool: Finder | None,
-) -> Lowered:
-    """Build the network. `Compiled.lower` explains the arguments."""
-    lowering = _Lowering(settings, files, bound, override, find_tool)
-    network = lowering.network(graph)
-    return Lowered(network, frozenset(lowering.models), frozenset(lowering.servers))
-
-
 @attrs.define(eq=False, repr=False)
-class _Lowering:
+class Lowering:
+    """`Compiled.lower` explains the arguments. Of `settings`, it may read only those in `key`."""
+
     settings: RunSettings
     files: Files
     bound: Mapping[Target, Callable[..., Any]]
@@ -83,6 +43,13 @@ class _Lowering:
     servers: set[Server] = attrs.Factory(set)
     repeatable: bool = False  # it is lowering the process of a repeatable tool
     _networks: dict[ir.Graph, net.Network] = attrs.field(factory=dict, init=False)
+
+    @staticmethod
+    def key(settings: RunSettings) -> object:
+        """Settings with equal keys give the same network."""
+        models = settings.provider, settings.model, settings.endpoint, settings.scripted
+        bound = {name: identity(function) for name, function in settings.bind.items()}
+        return bound, models, settings.loop
 
     def network(self, graph: ir.Graph) -> net.Network:
         if graph in self._networks:
@@ -150,7 +117,7 @@ class _Lowering:
             case ir.Human(prompt=prompt):
                 if (stand_in := self.bound.get(node)) is not None:
                     return self._function(stand_in, node.outputs["out"])
-                return Human(prompt, node.outputs["out"])
+                return net.Human(prompt, node.outputs["out"])
             case ir.Each(process=process, jobs=jobs):
                 return net.Each(self.network(process), jobs)
             case ir.Race(processes=processes):
@@ -173,13 +140,9 @@ class _Lowering:
             _repeatable=repeatable or self.repeatable,
             _with_call=with_call(function),
             _is_async=is_async(function),
-            _relay=self._relay,
+            _relay=to_asyncio if self.settings.loop == "asyncio" else None,
             _is_bound=is_bound,
         )
-
-    @property
-    def _relay(self) -> Relay | None:
-        return to_asyncio if self.settings.loop == "asyncio" else None
 
     def _folder(self, node: ir.Node) -> Path:
         return self.files.folder_of(node.span.file)
@@ -192,8 +155,8 @@ class _Lowering:
         if not is_bound:
             self.models.add(model)
         message = agent.message.function if agent.message else None
-        fields = _fields(Settings, given, "model")
-        settings = Settings(
+        fields = _fields(llm.Settings, given, "model")
+        settings = llm.Settings(
             model, node.outputs["out"], message=message, ensure=agent.ensure, **fields
         )
         repeatable = set(given.get("repeatable", ()))
@@ -202,7 +165,7 @@ class _Lowering:
             for tool in (() if is_bound else agent.tools)
         ]
         if given.get("operator"):
-            tools.append(OperatorTool())
+            tools.append(llm.OperatorTool())
         folder = str(self._folder(node))
         of_servers = tuple(repeatable.difference(*map(_names, agent.tools)))
         servers = tuple(
@@ -214,41 +177,32 @@ class _Lowering:
         calls = {tool.call: tool.name for tool in agent.tools if isinstance(tool, ir.PythonTool)}
         approve = frozenset(calls.get(name, name) for name in given.get("approve", ()))
         most = given.get("max_messages")
-        return ModelNode(settings, most, function, tuple(tools), servers, approve)
+        return llm.ModelNode(settings, most, function, tuple(tools), servers, approve)
 
-    def _tool(self, node: ir.Node, tool: ir.Tool | ir.PythonTool, repeatable: bool) -> AnyTool:
+    def _tool(self, node: ir.Node, tool: ir.Tool | ir.PythonTool, repeatable: bool) -> llm.AnyTool:
         if isinstance(tool, ir.PythonTool):
             return self._python_tool(node, tool, repeatable)
         spec = Tool(tool.name, tool.description, tool.input_type)
         if tool in self.bound:
-            return FunctionTool(
+            return llm.FunctionTool(
                 spec, self._function(self.bound[tool], tool.output_type, repeatable)
             )
         if tool.process is None:
-            return WiredTool(spec, tool.output_type)
+            return llm.WiredTool(spec, tool.output_type)
         lowering = attrs.evolve(self, repeatable=True) if repeatable else self
-        return ProcessTool(spec, lowering.network(tool.process))
+        return llm.ProcessTool(spec, lowering.network(tool.process))
 
-    def _python_tool(self, node: ir.Node, tool: ir.PythonTool, repeatable: bool) -> AnyTool:
+    def _python_tool(self, node: ir.Node, tool: ir.PythonTool, repeatable: bool) -> llm.AnyTool:
         if self.find_tool is None:
             spec = Tool(tool.name, "", {"type": "object"})
-            return FunctionTool(spec, net.Function(_not_imported))
+            return llm.FunctionTool(spec, net.Function(_not_imported))
         from .tools import function_tool
 
         find = partial(self.find_tool, tool.call, self._folder(node), tool.span.where)
-        return function_tool(
-            tool.name,
-            tool.span.where,
-            find,
-            self.bound.get(tool),
-            self._warn,
-            self._relay,
-            repeatable or self.repeatable,
-        )
-
-    def _warn(self, message: str) -> None:
-        if not self.settings.scripted:  # a script reads no schema
-            logging.getLogger("plumb").warning("%s", message)
+        bound = self.bound.get(tool)
+        spec, call, with_its_call = function_tool(tool, find, bound, self.settings.scripted)
+        stage = self._function(call.function, JSON, repeatable, bound is not None)
+        return llm.FunctionTool(spec, attrs.evolve(stage, function=call, _with_call=with_its_call))
 
     def _model(self, node: ir.Node, agent: ir.Agent) -> Model:
         run, given = self.settings, agent.settings

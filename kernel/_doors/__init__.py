@@ -5,8 +5,7 @@
 from typing import TYPE_CHECKING
 
 from .._util import late_names
-from .account import Account, Amounts, Ask, Grant
-from .budget import Budget, limits_by_flag
+from .budget import Account, Amounts, Ask, Budget, Grant, limits_by_flag
 from .mcp import open_servers, variables_of
 from .output_file import open_output, refuse_to_replace
 from .python import (

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import logging
 import math
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from typing import Any
 
 import attrs
+import msgspec
 import trio
 
 from .._providers import as_text, read_key
-from .._types import JSON, Json, Misfit, checker
-from .._util import in_own_thread, leaves, open_plain_nursery
+from .._types import JSON, File, Json, Misfit, checker, from_bytes
+from .._util import in_own_thread, leaves, open_plain_nursery, without_secrets
 from ..door import ListTools, Server, ServerCall, Tool, ToolResult
 from ..errors import Reason, RunError, SettingsError
 from ..stm import in_simulation
-from .mcp_results import content_of, hidden
 
 _START_SECONDS = 60
 _MOST_SESSIONS = 3  # for one call
@@ -51,7 +52,14 @@ class _Connection:
         return [*values, *(json.dumps(value)[1:-1] for value in values)]
 
     def hide(self, value: Json) -> Json:
-        return hidden(value, self.secrets) if self.secrets else value
+        """`value` without the secrets, which a server may quote back."""
+        if not self.secrets or isinstance(value, File):
+            return value
+        if isinstance(value, list):
+            return [*map(self.hide, value)]
+        if isinstance(value, dict):
+            return {self.hide(name): self.hide(part) for name, part in value.items()}
+        return without_secrets(value, self.secrets) if isinstance(value, str) else value
 
     def cause(self, error: BaseException) -> str:
         error = next(leaves(error))
@@ -113,7 +121,7 @@ class Servers:
             why = f"failed: {connection.cause(error)}; the call of {call.name} may have run"
             raise connection.error(why) from None
         try:
-            content = checker(JSON)(content_of(result))
+            content = checker(JSON)(_content_of(result))
             if not result.is_error:
                 await client.session.validate_tool_result(call.name, result)
         except Misfit as misfit:
@@ -255,3 +263,69 @@ def _is_repeatable(hints: Any) -> bool:
 
 def _label(server: Server) -> str:
     return f"the MCP server {server.url or ' '.join([server.command, *server.args])}"
+
+
+# What a model is told of a result.
+
+
+def _content_of(result: Any) -> Json:
+    """All of a result: its words, or a list of those and each of its images and PDFs."""
+    texts, files = [], list[File]()
+    for block in result.content:
+        if not result.is_error and (file := _file(block, len(files) + 1)):
+            files.append(file)
+        else:
+            texts.append(_text(block))
+    words = _words(result, texts)
+    return [*[words] * (words != ""), *files] if files else words
+
+
+def _file(block: Any, number: int) -> File | None:
+    data = getattr(block.resource, "blob", "") if block.type == "resource" else ""
+    with suppress(ValueError):  # `_text` describes what no model takes
+        file = from_bytes(base64.b64decode(block.data if block.type == "image" else data))
+        if not file._is_text:
+            return File(file.name.replace(".", f"-{number}."), file.media_type, file.data)
+    return None
+
+
+def _words(result: Any, texts: list[str]) -> Json:
+    """The structured content alone, if the rest only repeats that."""
+    if (structured := result.structured_content) is None:
+        return "\n".join(texts)
+    wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
+    value = structured["result"] if wrapped else structured
+    if isinstance(value, list) and len(value) == len(texts) and all(map(_repeats, texts, value)):
+        return value
+    others = [text for text in texts if not (_repeats(text, value) or _repeats(text, structured))]
+    return "\n".join([*others, as_text(value)]) if others else value
+
+
+def _repeats(text: str, value: Json) -> bool:
+    with suppress(ValueError, RecursionError):
+        return bool(text == value or msgspec.json.decode(text) == value)
+    return False
+
+
+def _text(block: Any) -> str:
+    match block.type:
+        case "text":
+            return str(block.text)
+        case "resource_link":
+            about = [block.name, block.mime_type, block.description]
+            return f"[link: {block.uri} ({'; '.join(filter(None, about))})]"
+        case "resource":
+            resource = block.resource
+            label = f"resource: {resource.uri}"
+            if hasattr(resource, "text"):
+                return f"[{label}]\n{resource.text}"
+            with suppress(ValueError):  # servers send text files as blobs too
+                if "\0" not in (text := base64.b64decode(resource.blob).decode()):
+                    return f"[{label}]\n{text}"
+            return _binary(label, resource.mime_type, resource.blob)
+    return _binary(block.type, getattr(block, "mime_type", None), getattr(block, "data", ""))
+
+
+def _binary(label: str, media_type: str | None, data: str) -> str:
+    size = len(data.rstrip("=")) * 3 // 4
+    return f"[{label}, {media_type or 'binary'}, {size} bytes, not shown]"

@@ -25,12 +25,14 @@ _STARTS = {
 
 
 def open_output(path: _Path, kind: _Kind) -> FileIO:
-    """Open a file to write, unbuffered. A new one is private. Raises `SettingsError`."""
+    """Open a file to write, unbuffered. It is for its owner alone. Raises `SettingsError`."""
     refuse_to_replace(path, kind)
     with _explaining(path, kind):
         for stream in 1, 2:  # to open it anew would erase what the shell has appended there
             if _is_same(path, stream) and os.path.isfile(path):
                 return open(os.dup(stream), "wb", buffering=0)
+        if os.path.isfile(path):
+            _make_private(path)
         create_private(path)
         return open(path, "wb", buffering=0)
 
@@ -52,6 +54,14 @@ def refuse_to_replace(path: _Path | None, kind: _Kind, reads: Iterable[_Path | i
         else:
             what = f"a file that is no {kind}"
     raise SettingsError(f"the {kind} {path} would overwrite {what}: name another file")
+
+
+def _make_private(path: _Path) -> None:
+    try:
+        os.chmod(path, 0o600)
+    except OSError:  # some file systems have no modes
+        if os.stat(path).st_uid != os.getuid():
+            raise
 
 
 def _is_database(path: str) -> bool:

@@ -53,11 +53,6 @@ async def call_function(request: FunctionCall) -> Any:
     """The timeout runs here, behind any journal, which so records it as the call's result."""
     if request.timeout is None:
         return await _call(request)
-    if (lane := request._lane) is not None and lane.locked():
-        with trio.move_on_after(request.timeout) as waiting:
-            await in_own_thread(_boxed, int, lane, abandon_on_cancel=True)
-        if waiting.cancelled_caught:
-            raise RunError("the call did not run, as an earlier one is still running")
     with trio.move_on_after(request.timeout):
         return await _call(request)
     why = f"did not finish within the timeout of {request.timeout:g} s"

@@ -6,23 +6,18 @@ import errno
 import os
 import select
 import socket
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import TypeVar
 
-import attrs
 import msgspec
 import trio
 
 from .._types import BOOL, STRING, Json, Type, checker, show
-from .._util import inert, per_loop
+from .._util import in_own_thread, inert, per_loop
 from ..door import Question, Site
 from ..errors import InputError, OperatorNeeded
 from ..stm import in_simulation
-
-T = TypeVar("T")
 
 _REMEDY = "run it at a terminal, answer from a --script, or use --journal and `plumb answer`"
 _WORDS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
@@ -63,48 +58,45 @@ async def read_typed() -> bytes:
 
 
 async def ask_at_terminal(site: Site, question: Question) -> Json:
-    async with _keyboard_lock(), _open() as terminal:
+    async with _keyboard_lock():
+        terminal = _open()
         try:
-            await terminal.send_all(inert(_show(site, question)).encode())
+            await _write(terminal, _show(site, question))
             return await _take_answer(terminal, question.type)
-        except (EOFError, trio.BrokenResourceError):
+        except (EOFError, OSError):
             _close_question(terminal, b"\n")
             raise OperatorNeeded(f"stuck with 1 question, left unanswered: {_REMEDY}") from None
         except trio.Cancelled:
             _close_question(terminal, b"\nThe question is withdrawn.\n")
             raise
+        finally:
+            trio.lowlevel.notify_closing(terminal)
+            os.close(terminal)
 
 
-def _open() -> _Tty:
+def _open() -> int:
     if _unattended.get():
         why = "a server has no terminal to ask at: answer from a --script, or use `plumb run`"
-        raise OperatorNeeded(f"stuck with 1 question, and {why}")
-    if in_simulation():
+    elif in_simulation():
         why = "a simulation asks nobody: answer from a --script, or leave out --seed"
-        raise OperatorNeeded(f"stuck with 1 question, and {why}")
-    try:
-        # Open the terminal anew, so that making it non-blocking affects no other stream.
-        return _Tty(os.open("/dev/tty", os.O_RDWR | os.O_NONBLOCK))
-    except OSError:
+    else:
+        with suppress(OSError):  # anew, so that making it non-blocking affects no other stream
+            return os.open("/dev/tty", os.O_RDWR | os.O_NONBLOCK)
         why = f"no terminal to ask at: {_REMEDY}"
-        raise OperatorNeeded(f"stuck with 1 question, and {why}") from None
+    raise OperatorNeeded(f"stuck with 1 question, and {why}")
 
 
-async def _take_answer(terminal: _Tty, type: Type) -> Json:
+async def _take_answer(terminal: int, type: Type) -> Json:
     while True:
-        await terminal.send_all(b"> ")
-        line = b""
-        while not line.endswith(b"\n"):  # Ctrl-D within a line sends what there is so far
-            if not (part := await terminal.receive_some()):
-                raise EOFError
-            line += part
+        await _write(terminal, "> ")
+        line = await _read_line(terminal)
         try:
             if len(line) > _MAX_LINE:
                 raise ValueError(f"a terminal's line must be under {_MAX_LINE:,} bytes")
             return read_answer(line.decode().rstrip("\r\n"), type)
         except ValueError as error:
             why = "this is not UTF-8 text" if isinstance(error, UnicodeError) else error
-            await terminal.send_all(inert(f"{why}; answer again\n").encode())
+            await _write(terminal, f"{why}; answer again\n")
 
 
 def read_answer(text: str, type: Type) -> Json:
@@ -123,13 +115,13 @@ def read_answer(text: str, type: Type) -> Json:
     return check(readings[0])
 
 
-def _close_question(terminal: _Tty, words: bytes) -> None:
+def _close_question(terminal: int, words: bytes) -> None:
     """Discard half-typed input, which would leak into the next answer, and print `words`."""
     import termios
 
     with suppress(OSError, termios.error):
-        termios.tcflush(terminal.fd, termios.TCIFLUSH)
-        os.write(terminal.fd, words)
+        termios.tcflush(terminal, termios.TCIFLUSH)
+        os.write(terminal, words)
 
 
 def _show(site: Site, question: Question) -> str:
@@ -144,33 +136,23 @@ def _show(site: Site, question: Question) -> str:
     return "\n".join([f"\n{site.path} asks:", *shown, f"{question.prompt}{form}\n"])
 
 
-@attrs.frozen
-class _Tty(trio.abc.AsyncResource):
-    """A terminal that is open without blocking."""
+async def _write(terminal: int, text: str) -> None:
+    unsent = bytearray(inert(text).encode())
+    while unsent:
+        await _wait_ready(terminal, writing=True)
+        with suppress(BlockingIOError):
+            del unsent[: os.write(terminal, unsent)]
 
-    fd: int
 
-    async def send_all(self, data: bytes) -> None:
-        unsent = bytearray(data)
-        while unsent:
-            del unsent[: await self._attempt(lambda: os.write(self.fd, unsent), writing=True)]
-
-    async def receive_some(self) -> bytes:
-        return await self._attempt(lambda: os.read(self.fd, 1 << 16), writing=False)
-
-    async def aclose(self) -> None:
-        trio.lowlevel.notify_closing(self.fd)
-        os.close(self.fd)
-
-    async def _attempt(self, act: Callable[[], T], *, writing: bool) -> T:
-        await trio.lowlevel.checkpoint()
-        while True:
-            try:
-                return act()
-            except BlockingIOError:
-                await _wait_ready(self.fd, writing=writing)
-            except OSError as error:
-                raise trio.BrokenResourceError from error
+async def _read_line(terminal: int) -> bytes:
+    line = b""
+    while not line.endswith(b"\n"):  # Ctrl-D within a line sends what there is so far
+        await _wait_ready(terminal)
+        with suppress(BlockingIOError):
+            if not (part := os.read(terminal, 1 << 16)):
+                raise EOFError
+            line += part
+    return line
 
 
 async def _wait_ready(fd: int, *, writing: bool = False) -> None:
@@ -180,24 +162,9 @@ async def _wait_ready(fd: int, *, writing: bool = False) -> None:
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
-        await _select_in_thread(fd, writing)
-
-
-async def _select_in_thread(fd: int, writing: bool) -> None:
-    """Closing one end of a socket pair wakes the other, so a cancelled wait frees its thread."""
-    ours, theirs = socket.socketpair()
-    readers, writers = ([], [fd]) if writing else ([fd], [])
-    failures: list[Exception] = []
-
-    def block() -> None:
-        with theirs:
-            try:
-                select.select([theirs.fileno(), *readers], writers, [])
-            except (OSError, ValueError) as error:
-                failures.append(error)
-
-    with ours:
-        threading.Thread(target=block, name="plumb terminal", daemon=True).start()
-        await trio.lowlevel.wait_readable(ours)
-    if failures:
-        raise trio.BrokenResourceError from failures[0]
+        readers, writers = ([], [fd]) if writing else ([fd], [])
+        # Closing one end of a socket pair wakes the other, so a cancelled wait frees its thread.
+        ours, theirs = socket.socketpair()
+        with theirs, ours:
+            readers.append(theirs.fileno())
+            await in_own_thread(select.select, readers, writers, [], abandon_on_cancel=True)

@@ -18,8 +18,7 @@ from kernel.errors import SettingsError
 from kernel.journal import JournalError, Store, open_store
 
 from ..._compiler import Choices, CompileError, Files, all_graphs, ir
-from ..compiled import Compiled
-from ..lower import Lowered
+from ..compiled import Compiled, Lowered
 from ..settings import RunSettings
 from .sameness import is_same_graph
 

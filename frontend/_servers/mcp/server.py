@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+import inspect
+import re
+import textwrap
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import count
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import attrs
@@ -14,33 +18,24 @@ import trio
 from mcp import types
 from mcp.server import Server
 
+from kernel import _types
 from kernel._doors import Watch, unattended
 from kernel._events import Instrument
 from kernel._providers import as_text, with_plain_arguments
-from kernel._types import (
-    Field,
-    Json,
-    List,
-    Misfit,
-    Record,
-    Type,
-    as_printed,
-    checker,
-    json_schema,
-    preview,
-    unwrapped,
-)
+from kernel._types import Field, Json, List, Misfit, Record, Type, checker, json_schema, preview
 from kernel._util import open_plain_nursery
 from kernel.door import CallWork, ModelWork, subscribe
 from kernel.errors import RunError, SettingsError
 
 from ..._compiler import INPUT_BYTES, SOURCE_BYTES
 from ..._runtime import Compiled, RunSettings, call_once, open_local
-from . import check, describe
+from . import check
 
 _HEARTBEAT = 2.0  # seconds; many clients give up on a call that is silent for a minute
 Report: TypeAlias = Callable[[float, float | None, str], Awaitable[None]]
 _CHECKS_AT_ONCE = 4
+_OPENING = re.compile(r"(?:#!.*\n)?+\s*(?:\(\*(?s:(.*?))\*\)|((?:[ \t]*#.*\n?)+))")
+_MOST_PARTS = 100_000
 
 
 @attrs.frozen
@@ -63,7 +58,7 @@ class _Tool:
             name=self.name,
             description=self.description,
             input_schema=self._offered[0],
-            output_schema=json_schema(as_printed(self.output)),
+            output_schema=json_schema(_types.as_printed(self.output)),
             annotations=types.ToolAnnotations(read_only_hint=self.read_only),
         )
 
@@ -76,8 +71,10 @@ class _Tool:
             return _failure(f"the arguments do not fit: {misfit}")
         if sum(len(as_text(value).encode()) for value in arguments.values()) > self.most_bytes:
             return _failure(f"the arguments pass the limit of {self.most_bytes >> 20} MiB")
-        async with _reporting(report) as watch:
-            result = await self.run(arguments, watch)
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon((progress := _Progress()).keep_reporting, report)
+            result = await self.run(arguments, partial(subscribe, progress))
+            nursery.cancel_scope.cancel()
         if dropped:
             result.content.append(
                 _text(f"warning: unknown fields were dropped: {', '.join(dropped[:10])}")
@@ -88,7 +85,7 @@ class _Tool:
 def make_server(programs: Sequence[Compiled], settings: RunSettings) -> Server[Any]:
     """Raises `SettingsError` for a program that could never be called."""
     run_check = partial(_check, trio.CapacityLimiter(_CHECKS_AT_ONCE))
-    described = describe.CHECK, check.INPUT, check.OUTPUT
+    described = _CHECK, check.INPUT, check.OUTPUT
     tools = {"check": _Tool("check", *described, run_check, SOURCE_BYTES, read_only=True)}
     for program in programs:
         tool = _as_tool(program, settings)
@@ -113,10 +110,10 @@ def make_server(programs: Sequence[Compiled], settings: RunSettings) -> Server[A
 
 def _as_tool(program: Compiled, settings: RunSettings) -> _Tool:
     program.prepare(settings)
-    describe.require_small_types(program)
+    _require_small_types(program)
     type = program.graph.input_type
     # MCP wants an object at the root of each schema. A run has any number of outputs.
-    input = type if isinstance(unwrapped(type), Record) else Record((Field("input", type),))
+    input = type if isinstance(_types.unwrapped(type), Record) else Record((Field("input", type),))
     output = Record((Field("outputs", List(program.graph.output_type)),))
 
     async def run(arguments: dict[str, Json], watch: Watch) -> types.CallToolResult:
@@ -135,7 +132,7 @@ def _as_tool(program: Compiled, settings: RunSettings) -> _Tool:
             content=[*map(_text, texts)], structured_content=data, is_error=problem is not None
         )
 
-    name, description = describe.name(program), describe.description(program)
+    name, description = _name(program), _description(program)
     return _Tool(name, description, input, output, run, INPUT_BYTES)
 
 
@@ -161,6 +158,8 @@ def _text(text: str) -> types.TextContent:
 
 @attrs.define(eq=False, repr=False)
 class _Progress(Instrument):
+    """Reports after each model call, and between them."""
+
     follows = ModelWork, CallWork
 
     finished: int = 0
@@ -185,11 +184,72 @@ class _Progress(Instrument):
             self.changed.set()
 
 
-@asynccontextmanager
-async def _reporting(report: Report) -> AsyncIterator[Watch]:
-    """Report after each model call of the run that has this `Watch`, and between them."""
-    progress = _Progress()
-    async with open_plain_nursery() as nursery:
-        nursery.start_soon(progress.keep_reporting, report)
-        yield partial(subscribe, progress)
-        nursery.cancel_scope.cancel()
+# What a client is told about each tool.
+
+_CHECK = """\
+Check a program in plumbing, a typed language for wiring LLM agents, and get its errors and \
+warnings, with hints. Nothing is run and no file is read, so `use` is not available.
+
+type Review = { score: int, advice: string, draft: string }
+let writer : !string -> !string = agent { prompt: "Write a slogan. Revise it on feedback." }
+let critic : !string -> !Review = agent { prompt: "Score this slogan from 0 to 100." }
+let main : !string -> !string = plumb(input, output) {
+  input ; writer ; critic
+  critic ; filter(score < 85) ; map({ advice }) ; writer  # a loop
+  critic ; filter(score >= 85).draft ; output
+}
+
+The program is `main`, with one input and one output.
+Types: string, int, number, bool, null, json, "literal", [A], (A, B), {a: A, b?: B}, A | B, \
+{[string]: A} (a map), `A where e` (such as `int where . >= 0`). A string after a field's type \
+describes it to the model, and a field's name may be quoted. \
+!A is a stream of A. A port sees only the fields that its type names.
+A process is `let name : !A -> !B = BODY`. BODY is a stage, `agent { prompt: "..." }`, \
+`python { call: "module:function" }`, `human { prompt: "..." }`, or `plumb(inputs, outputs) \
+{ chains }`.
+A chain is `a ; b ; c`. Every mention of a name is the same node. Several wires from a node copy, \
+and several into a node merge. `(a * b)` runs two chains side by side, and one stream before it is \
+copied to both: `input ; (a * b) ; barrier ; output` gives pairs.
+Stages: id, copy, merge, discard; barrier (one value from each side, as a tuple, all of the same \
+input; one with no partner is stuck); barrier(matched) (drops such a value: use it if a side \
+filters or can fail); barrier(arrival) (pairs in order of arrival, across inputs); map(e); \
+filter(e); `x.field` for `x ; map(field)`; initial(e) (emits e first, to seed a loop). \
+These take named processes: each(p) (![A] -> ![B], in parallel); race(p, q); with(f: p) (adds p's \
+answer to a record as the field f); try(p) (a second stream reports failures).
+Nothing is converted, except that `map({...})` wired straight into a !string agent arrives as JSON \
+text.
+Expressions: `.` is the value, `name` one of its fields, `.[0]` an element; {a, b: e}, [e, e], \
+[e for x in xs if c], if c then a else b, and, or, not, =, !=, <, <=, >, >=, e is T, ??, \
++ - * / %; length, contains, lower, upper, trim, split, join, sum, min, max, round, to_json, \
+matches(s, pattern), keys, values; m[key] reads a map, or gives null; f"text {e}".
+Agent settings: prompt, provider, model, effort, max_tokens, max_retries, amnesiac, max_messages, \
+tools: [name]. A tool is `let name : A -> B = tool { process: p, description: "..." }`."""
+
+
+def _name(program: Compiled) -> str:
+    """The tool's name: the file's stem, in the characters that every model API accepts."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", Path(program.name).stem)[:64]
+
+
+def _description(program: Compiled) -> str:
+    text = program.files.read(program.name).replace("\r\n", "\n")
+    comment = ""
+    if opening := _OPENING.match(text):
+        lines = re.sub(r"(?m)^[ \t]*#+", "", opening[2] or "")
+        comment = inspect.cleandoc(opening[1] or "") or textwrap.dedent(lines)
+    input, output = _types.show(program.graph.input_type), _types.show(program.graph.output_type)
+    return comment.strip() or f"Run the program {_name(program)}, from {input} to {output}."
+
+
+def _require_small_types(program: Compiled) -> None:
+    """Refuse huge schemas. One spells out every use of a named type, so it can be exponential."""
+    if _size(program.graph.input_type) + _size(program.graph.output_type) > _MOST_PARTS:
+        raise SettingsError(
+            f"{program.name}: the types of main pass the limit of {_MOST_PARTS:,} parts for a "
+            "schema: use `json` for some of them"
+        )
+
+
+@_types.memoised
+def _size(type: Type) -> int:
+    return sum(1 + sum(map(_size, _types.parts(option))) for option in _types.options(type))

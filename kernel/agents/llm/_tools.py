@@ -6,9 +6,9 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
-from threading import Lock
+from threading import TIMEOUT_MAX, Lock
 from typing import Any, TypeAlias
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import attrs
 
@@ -16,6 +16,7 @@ from ..._doors import FunctionFailed
 from ..._providers import as_text
 from ..._types import BOOL, STRING, Field, Json, Misfit, Record, Type, checker, preview
 from ...door import (
+    FunctionCall,
     ListTools,
     Model,
     Question,
@@ -42,6 +43,7 @@ from ...net import (
 from ...stm import Tx
 
 _LANES: WeakKeyDictionary[Host, Lock] = WeakKeyDictionary()  # of agents whose calls run in order
+_OVERDUE: WeakSet[Host] = WeakSet()  # those of them whose lane a thread may still hold
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -197,6 +199,8 @@ class _Serving:
         path = f"{host.path}/{tool.spec.name}"
         number = host.context.number(f"{path}[]")
         path = f"{path}[{number}]"
+        if self.lane is not None and host in _OVERDUE and not await self._wait(self.lane, path):
+            return self._set(place, f"{call.name} did not run, as an earlier call still runs", True)
         match tool:
             case ProcessTool():
                 job = fresh_job(plan_of(tool.network), host, self._within(path), input)
@@ -231,6 +235,19 @@ class _Serving:
         host.trail += caller.trail
         return answer
 
+    async def _wait(self, lane: Lock, path: str) -> bool:
+        """Whether the lane comes free in time. This is a call, so that a replay finds the same."""
+
+        def comes_free(_: None) -> bool:
+            if is_free := lane.acquire(timeout=min(self.host.state.model.timeout, TIMEOUT_MAX)):
+                lane.release()
+            return is_free
+
+        caller = Caller(self._within(path), "wait", f"{path}/<wait>")
+        if await caller.call(FunctionCall(comes_free, None, repeatable=True)):
+            _OVERDUE.discard(self.host)
+        return self.host not in _OVERDUE
+
     async def _ask(self, port: str, request: Json) -> None:
         """Send a request. Earlier answers may fill a buffer on its way, so take those meanwhile."""
         while answer := await self.host.emit_or(((port, request),), self.take_answer):
@@ -251,12 +268,18 @@ class _Serving:
         caller = Caller(self._within(path), tool.spec.name, path)
         request = tool.function._request(input, caller.context)
         request.timeout, request._lane = self.host.state.model.timeout, self.lane
+        has_ended = False
         try:
             self._set(place, await caller.call(request))
+            has_ended = True
         except Suspended:
             raise
         except RunError as error:
+            has_ended = error.reason != "timeout"
             self._fail(place, error)
+        finally:
+            if self.lane is not None and caller.site and not (has_ended or request.is_async):
+                _OVERDUE.add(self.host)
         self.host.trail += caller.trail
 
     def _fail(self, place: int, error: RunError) -> None:

@@ -51,8 +51,10 @@ def test_a_new_file_is_private_and_may_be_written_again(writer):
     assert Path("out").stat().st_mode & 0o777 == 0o600
     with open("out", "ab") as file:
         file.write(b"earlier run")
+    os.chmod("out", 0o644)
     assert plumb(*writer, "out").code == plumb(*writer, "/dev/null").code == 0
     assert b"earlier run" not in Path("out").read_bytes()
+    assert Path("out").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_trace_shares_standard_error_with_what_is_there():

@@ -10,7 +10,7 @@ from mcp import Client
 
 from frontend._runtime import Compiled, RunSettings
 from frontend._servers.mcp import check as _mcp_check
-from frontend._servers.mcp.describe import CHECK
+from frontend._servers.mcp.server import _CHECK as CHECK
 from frontend._servers.mcp.server import make_server
 from tests.frontend.runtime.stages.playing import use
 

@@ -15,7 +15,7 @@ from frontend._runtime import TemporalTarget
 from frontend._servers.temporal import accounts, budget, ledger
 from frontend._servers.temporal.connection import open_connection
 from frontend._servers.temporal.runs import open_run
-from kernel._doors.account import Account, Ask, Claim
+from kernel._doors.budget import Account, Ask, Claim
 
 ECHO = frontend.compile('let main : !int -> !int = agent { prompt: "Again.", max_tokens: 100 }')
 SCRIPT = {"main": ["$echo"]}

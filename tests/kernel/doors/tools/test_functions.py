@@ -24,7 +24,15 @@ import pydantic
 import pytest
 import trio
 
-from frontend import BudgetSpent, CompileError, OperatorNeeded, SettingsError, compile, load
+from frontend import (
+    BudgetSpent,
+    CompileError,
+    Journal,
+    OperatorNeeded,
+    SettingsError,
+    compile,
+    load,
+)
 from frontend._runtime import RunSettings, call_once, open_local, open_recording
 from kernel._doors import unattended
 from kernel.door import InFront, ModelCall
@@ -373,6 +381,35 @@ async def test_a_lambda_works_without_the_named_module_and_a_real_run_warns(capl
     assert "cannot import nowhere" in warning
 
 
+async def test_a_module_that_fails_to_import_leaves_no_argument_unchecked(tmp_path, caplog):
+    (tmp_path / "ailing.py").write_text("import absent\ndef f(n: int): ...")
+    (path := tmp_path / "p.plumb").write_text(
+        'let main : !string -> !string = agent { tools: ["ailing:f"], provider: "random" }'
+    )
+    with pytest.raises(SettingsError, match=r"absent.*unchecked: .*annotate `n`"):
+        await load(path).call("go", bind={"f": lambda n: n})
+    assert not caplog.records
+
+    def typed(n: int): ...
+
+    await load(path).call("go", bind={"f": typed})  # it lacks only a description
+    assert (await use(load(path), "f", {"n": 1}, bind={"f": lambda n: n}))[1] == [1]
+
+
+@attrs.define
+class Aliased:
+    count: int = attrs.field(alias="n")
+
+
+async def test_a_field_is_checked_under_its_alias():
+    def f(order: Aliased):
+        return order.count
+
+    _, results = await use_bound(f, {"order": {"n": 2}}, {"order": {"n": "two"}})
+    misfit = "f: the arguments do not fit: at order.n: Input should be a valid integer"
+    assert results == [2, ("error", misfit)]
+
+
 def positional(n: int, /): ...
 def unresolved(n: Context): ...
 def with_field(n=pydantic.Field(1)): ...  # noqa: B008
@@ -584,6 +621,40 @@ async def test_calls_in_order_never_overlap_one_that_has_timed_out(clerk):
         assert "did not run" in told
     finally:
         release.set()
+
+
+@pytest.mark.parametrize("comes_free", [False, True])
+async def test_a_process_waits_for_a_thread_that_timed_out(tmp_path, comes_free):
+    program = compile("""
+        let note : !int -> !int = python { call: "no:note" }
+        let t : int -> int = tool { process: note }
+        let main : !string -> !string = agent {
+          tools: ["no:f", t], timeout: 0.2, parallel_tools: false
+        }
+    """)
+    done, release = [], threading.Event()
+
+    def f():
+        release.wait()
+        done.append("f")
+
+    class Releasing(logging.Handler):
+        def emit(self, record):  # the warning of the timeout
+            release.set()
+
+    calls = [{"name": "f", "input": {}}, {"name": "t", "input": 1}]
+    options = {"script": {"main": [{"$tools": calls}, "done"]}, "journal": tmp_path / "j"}
+    bind = {"f": f, "note": lambda n: done.append("note") or n}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(logging.getLogger("plumb"), "handlers", [Releasing()] * comes_free)
+        try:
+            assert await program.call("go", bind=bind, **options) == ["done"]
+            assert done == (["f", "note"] if comes_free else [])
+        finally:
+            release.set()
+    journal = Journal(tmp_path / "j")
+    assert (journal.replay(), journal.why(1)[-1]["value"]) == (["done"], "done")
+    assert journal.html()
 
 
 def test_a_simulated_clock_does_not_time_a_plain_function_out(clerk):

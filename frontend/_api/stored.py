@@ -1,9 +1,10 @@
-"""`Journal`: reading a journal, and answering its questions."""
+"""What runs have stored: `Journal` reads one, and `Sessions` lists and deletes conversations."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
@@ -12,19 +13,11 @@ from kernel._doors import read_answer
 from kernel._providers import Prices
 from kernel._types import checker
 from kernel.errors import InputError
-from kernel.journal import is_url
+from kernel.journal import Address, delete_conversation, is_url, list_conversations
 
-from .._runtime import (
-    Recording,
-    ancestry,
-    early_stop,
-    list_questions,
-    open_recording,
-    put_answer,
-    recorded_outputs,
-    usage_by_agent,
-)
-from .bridge import SyncPortal
+from .. import _runtime as runtime
+from .._runtime import Recording, put_answer
+from .bridge import SyncPortal, current_portal
 
 T = TypeVar("T")
 _Prices: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -47,7 +40,7 @@ class Journal:
         self, query: Callable[[Recording], Awaitable[T]], mode: Literal["read", "write"] = "read"
     ) -> T:
         async def main() -> T:
-            async with open_recording(self.path, mode, self.id) as recording:
+            async with runtime.open_recording(self.path, mode, self.id) as recording:
                 return await query(recording)
 
         return SyncPortal.apart().run(main)
@@ -57,14 +50,14 @@ class Journal:
 
         If it stopped at a bad line, raises `InputError`. Either error has the outputs as `outputs`.
         """
-        return self._with(recorded_outputs)
+        return self._with(runtime.recorded_outputs)
 
     def questions(self) -> list[dict[str, Any]]:
         """The questions that wait for an answer.
 
         Each has `id`, `agent`, `path`, `question`, `type`, and any `value` to show.
         """
-        return self._with(list_questions)
+        return self._with(runtime.list_questions)
 
     def answer(self, id: str | int, value: Any) -> None:
         """Record an answer, for the run to go on with when it is started again.
@@ -91,7 +84,8 @@ class Journal:
         table = Prices.load(prices)
 
         async def query(recording: Recording) -> tuple[dict[str, dict[str, Any]], str]:
-            usage, stop = usage_by_agent(recording.store, table), early_stop(recording.store)
+            usage = runtime.usage_by_agent(recording.store, table)
+            stop = runtime.early_stop(recording.store)
             if not isinstance(stop, InputError):
                 return usage, f"The run stopped at its budget: {stop}" if stop else ""
             if recording.header.each:  # a batch goes on past them
@@ -105,7 +99,7 @@ class Journal:
 
         Each has `sender`, `path` and `value`. Raises `InputError` if there is no such output.
         """
-        return self._with(lambda recording: ancestry(recording, number))
+        return self._with(lambda recording: runtime.ancestry(recording, number))
 
     def html(self, prices: _Prices = None) -> str:
         """One self-contained page: the graph, a timeline, each call, and each output's ancestry.
@@ -116,3 +110,33 @@ class Journal:
 
         table = Prices.load(prices)
         return self._with(lambda recording: page(recording, table))
+
+
+class Sessions:
+    """The conversations in `store`: a SQLite file, or a `postgresql://` URL.
+
+    Its methods raise `SettingsError` if the store cannot be used.
+    """
+
+    def __init__(self, store: str | os.PathLike[str]) -> None:
+        self._address = Address(store).absolute()
+
+    async def ids(self) -> list[str]:
+        """The ids of the conversations that have had a turn, sorted. It waits for no turn."""
+        return await current_portal().run(partial(list_conversations, self._address))
+
+    async def delete(self, id: str) -> bool:
+        """Delete all that is stored of a conversation. Returns whether there was one.
+
+        Blocks until a turn that is under way has ended. A later turn starts afresh.
+        """
+        address = Address(self._address.store, id)
+        return await current_portal().run(partial(delete_conversation, address))
+
+    def ids_sync(self) -> list[str]:
+        """`ids`, for plain code."""
+        return SyncPortal().run(self.ids)
+
+    def delete_sync(self, id: str) -> bool:
+        """`delete`, for plain code."""
+        return SyncPortal().run(partial(self.delete, id))
