@@ -152,7 +152,8 @@ async def collect_records(
             return BadInput(f"{place(line)}: {misfit}")
 
     def for_caller(record: Record) -> Record:
-        if isinstance(inputs[record.line - 1], BadInput):
+        # A journal may add inputs that it has recorded, and that were not given this time.
+        if record.line <= len(inputs) and isinstance(inputs[record.line - 1], BadInput):
             return attrs.evolve(record, input=values[record.line - 1])
         return attrs.evolve(record, outputs=copied(record.outputs))
 
@@ -168,7 +169,8 @@ async def collect_records(
                 records = error.outputs
                 raise
     except RunError as error:
-        if isinstance(error, Suspended) and not isinstance(error, OperatorNeeded):
+        is_stopped = isinstance(error, Suspended) and not isinstance(error, OperatorNeeded)
+        if is_stopped or len(records) < len(inputs):
             error.outputs = [*map(for_caller, records)]
             raise
     return [*map(for_caller, records)]

@@ -109,10 +109,10 @@ class Compiled:
 
     @cached_property
     def _names(self) -> Names:
-        return Names.of(self.graph)
+        return Names(self.graph)
 
     def can_bind(self, name: str) -> bool:
-        return name in self._names
+        return name in self._names.targets
 
     def check_script(self, settings: RunSettings) -> None:
         """Warn of each key that no call will ask for."""

@@ -8,8 +8,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
-import attrs
-
 from kernel._types import preview
 from kernel.errors import SettingsError
 
@@ -20,51 +18,43 @@ Target: TypeAlias = ir.Node | ir.Process | ir.Tool | ir.PythonTool
 _OUTSIDE = (ir.Agent, ir.Python, ir.Human)
 
 
-@attrs.frozen(eq=False, repr=False)
 class Names:
     """An index of a program and its private instances."""
 
-    _speakers: frozenset[str]  # the keys that a script may have
-    _targets: Mapping[str, list[Target]]  # by `name`, `module.name` and `module:function`
-
-    @classmethod
-    def of(cls, graph: ir.Graph) -> Names:
-        targets: dict[str, list[Target]] = defaultdict(list)
+    def __init__(self, graph: ir.Graph) -> None:
+        self._speakers = {*_speakers(graph, "")}  # the keys that a script may have
+        # By `name`, `module.name` and `module:function`.
+        self.targets: dict[str, list[Target]] = defaultdict(list)
         for each in all_graphs(graph):
             for target in _targets(each):
-                targets[target.name].append(target)
+                self.targets[target.name].append(target)
                 if isinstance(target, ir.PythonTool):
-                    targets[target.call].append(target)
+                    self.targets[target.call].append(target)
                 elif (file := target.span.file) != graph.input.span.file:
-                    targets[f"{PurePath(file).stem}.{target.name}"].append(target)
-        return cls(frozenset(_speakers(graph, "")), dict(targets))
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._targets
+                    self.targets[f"{PurePath(file).stem}.{target.name}"].append(target)
 
     def resolve(self, bind: Mapping[str, Callable[..., Any]]) -> dict[Target, Callable[..., Any]]:
         """The function for each thing that `bind` replaces. A full name wins over a bare one."""
         bound: dict[Target, Callable[..., Any]] = {}
         for key in sorted(bind, key=lambda key: str(key).isidentifier()):
-            if key not in self._targets:
-                hint = did_you_mean(str(key), self._targets) or f"it has {sorted(self._targets)}"
+            if key not in self.targets:
+                hint = did_you_mean(str(key), self.targets) or f"it has {sorted(self.targets)}"
                 problem = f"no agent or Python stage {key!r}, nor any such process or tool"
                 raise SettingsError(f"bind: the program has {problem}; {hint}")
-            free = [target for target in self._targets[key] if target not in bound]
+            free = [target for target in self.targets[key] if target not in bound]
             bound |= dict.fromkeys(_choose(key, free), bind[key])
         return bound
 
     def script_warnings(self, keys: Iterable[str]) -> Iterator[str]:
         """A warning for each key of a script that no call can match."""
-        speakers = self._speakers
         for key in keys:
-            if re.sub(r"^input\[\d+\]/|\[\d+\]", "", key) in speakers:
+            if re.sub(r"^input\[\d+\]/|\[\d+\]", "", key) in self._speakers:
                 continue
-            if key in self._targets:
+            if key in self.targets:
                 hint = "a script answers for an agent or a `human`, and `bind` replaces the rest"
             else:
-                names = ", ".join(sorted(filter(str.isidentifier, speakers))) or "none"
-                numbered = (_numbered_like(key, path) for path in sorted(speakers))
+                names = ", ".join(sorted(filter(str.isidentifier, self._speakers))) or "none"
+                numbered = (_numbered_like(key, path) for path in sorted(self._speakers))
                 hint = did_you_mean(key, numbered) or f"it has {names}"
             yield f"the script's key {preview(key)} names no agent of the program: {hint}"
 

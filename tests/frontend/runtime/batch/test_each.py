@@ -16,6 +16,13 @@ from tests.kernel.journal.commands import ECHO, asked, run
 AGENT = "let main : !int -> !int = agent { ... }"
 
 
+def test_map_with_fewer_inputs_than_its_journal_gives_every_record(tmp_path):
+    program, journal = frontend.compile("let main : !int -> !int = map(. + 1)"), tmp_path / "j"
+    program.map_sync([1, 2, 3], journal=journal)
+    records = program.map_sync([1], journal=journal)
+    assert [(record.input, record.outputs) for record in records] == [(1, [2]), (2, [3]), (3, [4])]
+
+
 def test_outputs_keep_the_order_of_inputs_that_share_no_memory(program):
     program(AGENT)
     script = {"main": ["$echo"], "input[1]/main": [{"$after": 9, "reply": "$echo"}]}
