@@ -183,14 +183,14 @@ class RunWork(Work):
 class Instrument:
     """Watches runs, and changes nothing in them. No method may block."""
 
-    follows: ClassVar[tuple[type[Work], ...]] = ()
+    follows: ClassVar[tuple[type[Work | Event], ...]] = ()  # it learns of no others
 
     def during(self, work: Any) -> AbstractContextManager[object]:
         """Entered when work that it `follows` begins, and left, with no exception, at its end."""
         return nullcontext()
 
     def tell(self, event: Event) -> None:
-        """Take an event."""
+        """Take an event that it `follows`."""
 
     def admitted(self, count: int) -> None:
         """Learn that a run has taken on `count` more inputs."""
@@ -218,16 +218,13 @@ class Events:
     def plus(self, *instruments: Instrument, audience: Audience | None = None) -> Events:
         return Events((*self.instruments, *instruments), audience or self.audience)
 
-    def follows(self, kind: type[Work]) -> bool:
+    def follows(self, kind: type[Work | Event]) -> bool:
         return any(kind in instrument.follows for instrument in self.instruments)
-
-    def is_heard(self) -> bool:
-        """Whether any instrument takes events. Most only follow work."""
-        return any(type(each).tell is not Instrument.tell for each in self.instruments)
 
     def tell(self, event: Event) -> None:
         for instrument in self.instruments:
-            instrument.tell(event)
+            if type(event) in instrument.follows:
+                instrument.tell(event)
         if self.audience is not None:
             self.audience.tell(event)
 

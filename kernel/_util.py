@@ -22,6 +22,14 @@ is_racing = ContextVar("is_racing", default=False)  # this task is cancelled if 
 
 # Control characters but for tabs and line ends, and the marks that reorder what follows them.
 _CONTROL = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_KEY_VARIABLE = r"(?i)(key|token|secret|password|passwd)$"
+_CREDENTIALS = (  # in each, the group is what comes before the secret
+    r"(://[^\s/:@]*:)(?!\d+[/?#])[^\s\"']{1,500}(?=@)",  # it may hold an `@`, but is no port
+    r"(https?://)[^\s/:@\"']+(?=@)",
+    r"([?&](?:[\w-]*(?:key|token|secret|signature)|sig)=)[^\s&#\"']+",
+    r"""((?:password|passwd|\bpwd)(?:=|["']: ?))(?:"[^"]*"|'[^']*'|[^\s;&"']+)""",
+    r"(\bbearer |authorization\W{1,5}basic )[\w.~+/=-]{16,}",
+)
 
 
 def late_names(package: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
@@ -63,6 +71,15 @@ def without_secrets(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
         text = re.sub(pattern, "[key]", text)
+    return text
+
+
+def without_credentials(text: str) -> str:
+    """Hide the environment's keys, and what has the shape of one in a URL or a header."""
+    named = (value for name, value in os.environ.items() if re.search(_KEY_VARIABLE, name))
+    text = without_secrets(text, (value.strip() for value in named if len(value) >= 8))
+    for pattern in _CREDENTIALS:
+        text = re.sub(pattern, r"\1[key]", text, flags=re.I)
     return text
 
 

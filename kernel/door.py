@@ -48,6 +48,7 @@ class CallRecord:
     voice: Voice | None = None  # None if nobody listens to the reply
     allowance: Allowance | None = None  # of its input
     element: tuple[object, ...] = ()  # its place in each enclosing `each`
+    jobs: int = 0  # the most elements that any of those works on at once
     # From a journal:
     ledger: Ledger | None = None
     receipt: tuple[int, int] | None = None  # its id, and where in the order of commits it ended

@@ -14,7 +14,7 @@ from typing import Any
 import trio
 
 from .._types import copied
-from .._util import in_own_thread, leaves, per_loop
+from .._util import in_own_thread, leaves, per_loop, without_credentials
 from ..door import FunctionCall
 from ..errors import Fatal, RunError
 
@@ -123,7 +123,7 @@ def function_failed(
     error: BaseException, other_loop: str | None, is_bound: bool = False
 ) -> RunError:
     """`other_loop` is the library that an async function did not run under."""
-    message = f"{type(error).__name__}: {_text_of(error)}"
+    message = f"{type(error).__name__}: {without_credentials(_text_of(error))}"
     if is_bound and any(isinstance(leaf, AssertionError) for leaf in leaves(error)):
         return AssertionFailed(message)
     if other_loop is not None and any(

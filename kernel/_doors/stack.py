@@ -63,7 +63,8 @@ async def open_door(
     - `max_calls`, `max_tokens`, `max_cost`: the budget, with the cost in US dollars. Without
       `max_calls`, a network has 100 model calls for each input. A call with no room raises
       `BudgetSpent`.
-    - `max_in_flight`: the most requests at once to one endpoint, by default 16.
+    - `max_in_flight`: the most requests at once to one endpoint, by default 16, or the `jobs`
+      of an `each` that has more.
     - `seed`: fixes the replies of the provider "random".
     - `span_content`: whether OpenTelemetry spans carry prompts, replies and tools' values.
     - `watch`: puts a door of your own behind the budget, where it sees each call that really
@@ -78,7 +79,7 @@ async def open_door(
         raise SettingsError(f"--max-in-flight must be 1 or more, not {max_in_flight}")
     replies = None if script is None else Script.load(script)
     async with (
-        Providers(max_in_flight or max(16, _jobs), shares=_shares) as providers,
+        Providers(max_in_flight, _jobs, shares=_shares) as providers,
         open_servers() if _has_servers else nullcontext(None) as servers,
     ):
         with nullcontext() if trace is None else open_output(trace, "trace") as file:
@@ -110,7 +111,7 @@ class Outside(Door):
             instrument.admitted(count)
 
     def emitted(self, values: list[Any]) -> None:
-        if self._events.is_heard():
+        if self._events.follows(Output):
             for value in values:
                 self._events.tell(Output(value))
 

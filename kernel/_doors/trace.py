@@ -20,16 +20,15 @@ from ..errors import RunError, Suspended
 class Trace(Instrument):
     """If the file cannot be written, a call raises `Suspended`."""
 
-    follows = (ModelWork,)
+    follows = ModelWork, Output, Trimmed
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._start = trio.current_time()
 
     def tell(self, event: Event) -> None:
-        if isinstance(event, Output | Trimmed):
-            with suppress(Suspended):  # still deliver the output; the next call reports the error
-                self._write(type(event).__name__.lower(), **attrs.asdict(event, recurse=False))
+        with suppress(Suspended):  # still deliver the output; the next call reports the error
+            self._write(type(event).__name__.lower(), **attrs.asdict(event, recurse=False))
 
     @contextmanager
     def during(self, work: ModelWork) -> Iterator[None]:

@@ -15,8 +15,8 @@ from ..errors import SettingsError
 from .habits import Habits, habits
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
+DEFAULT_LENGTH = Model().max_tokens
 
-_DEFAULT_LENGTH = Model().max_tokens
 _DEFAULT_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 _KEY_VARIABLES = {
     "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
@@ -87,14 +87,19 @@ def habits_of(model: Model) -> Habits:
 
 def with_room(model: Model) -> Model:
     """The model, with a default `max_tokens` that leaves room for the thinking asked of it."""
-    if not (model.effort or model.thinking_budget) or is_length_given(model):
+    if model.is_length_given or model.max_tokens != DEFAULT_LENGTH or not (room := _room(model)):
         return model
-    room = habits_of(model).thinking_room.get(model.effort or "", 0)
-    return attrs.evolve(model, max_tokens=model.max_tokens + max(room, model.thinking_budget or 0))
+    return attrs.evolve(model, max_tokens=DEFAULT_LENGTH + room)
 
 
 def is_length_given(model: Model) -> bool:
-    return model.is_length_given or model.max_tokens != _DEFAULT_LENGTH
+    """Whether the user chose `max_tokens`. A budget may already have made room in the default."""
+    return model.is_length_given or model.max_tokens - DEFAULT_LENGTH not in (0, _room(model))
+
+
+def _room(model: Model) -> int:
+    for_effort = habits_of(model).thinking_room.get(model.effort, 0) if model.effort else 0
+    return max(for_effort, model.thinking_budget or 0)
 
 
 def is_foreign(provider: str, named: str | None, given: str | None) -> bool:

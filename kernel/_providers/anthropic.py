@@ -2,54 +2,27 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Iterator
 from itertools import takewhile
 
 import attrs
 
 from .._types import STRING, File, Json
-from ..door import Attached, Message, Model, ModelCall, Reply, Usage
-from ..errors import RunError, SettingsError
-from . import conversation
+from ..door import Model, Reply, ToolResult, Usage
+from ..errors import SettingsError
 from .address import habits_of
-from .attachments import content, files_of
-from .decoder import (
-    Decoder,
-    Garbled,
-    RawCall,
-    arguments_text,
-    record,
-    records,
-    text,
-    tokens,
-    with_fees,
-)
-from .dialect import Attempt, Dialect
-from .exchange import Exchange
+from .attempt import Attempt, effort, not_blank
+from .conversation import Turn, files_of
 from .failures import Failure
-from .prices import model_name
+from .fields import Garbled, RawCall, record, records, text, tokens, with_fees
 from .speech import split_thinking
-from .text import dumps, result_text
-from .tools import Toolbox, parse_arguments
+from .text import result_text
+from .tools import parse_arguments
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _MIN_BUDGET = 1024
-_MAX_PAUSES = 8
 _STREAMED = ("text", "thinking", "signature", "partial_json")
 _THINKING = ("thinking", "redacted_thinking")
-
-
-async def ask(exchange: Exchange) -> Reply:
-    toolbox = Toolbox(exchange.request.tools)
-    paused: list[Json] = []
-    written = 0
-    for _ in range(_MAX_PAUSES):
-        reply = await exchange.send(partial(_attempt, toolbox, paused), written)
-        if reply.fault != "pause_turn":
-            return exchange.decoded(reply)
-        paused = reply.native
-        written = max(written + reply.usage.output_tokens, len(dumps(paused).encode()))
-    raise RunError(f"the model paused {_MAX_PAUSES} times without finishing its reply")
 
 
 def reasoning(model: Model) -> tuple[Json, str | None]:
@@ -60,7 +33,7 @@ def reasoning(model: Model) -> tuple[Json, str | None]:
     if way != "budget":
         thinks = budget or way == "always"
         thinking = {"type": "adaptive", "display": "summarized"} if thinks else None
-        return thinking, conversation.effort(model)
+        return thinking, effort(model)
     if budget and not _MIN_BUDGET <= budget < model.max_tokens:
         raise SettingsError(
             f"thinking_budget is {budget}: make it at least {_MIN_BUDGET}, "
@@ -69,86 +42,67 @@ def reasoning(model: Model) -> tuple[Json, str | None]:
     return {"type": "enabled", "budget_tokens": budget} if budget else None, model.effort
 
 
-def _attempt(toolbox: Toolbox, paused: list[Json], request: ModelCall, dialect: Dialect) -> Attempt:
-    model = request.model
-    thinking, effort = reasoning(model)
-    is_detached = any(isinstance(m, Reply) and m.detached for m in request.turn)
-    if is_detached and thinking and "budget_tokens" in thinking:
-        thinking = None  # with a budget, a turn that is under way must begin with its thinking
-    optional = set() if model.thinking_budget else {"thinking"}
-    config: dict[str, Json] = {"effort": effort} if effort else {}
-    if (schema := conversation.output_schema(request)) and dialect.format_of(
-        request
-    ) == "json_schema":
-        config["format"] = {"type": "json_schema", "schema": schema}
-    prompt = conversation.system_prompt(request)
-    system: list[Json] = [{"type": "text", "text": prompt}] if prompt else []
-    tools: list[Json] = [
-        {"name": wire.name, "description": wire.tool.description, "input_schema": wire.schema}
-        for wire in toolbox.tools.values()
-    ]
-    messages = [_message(message, toolbox) for message in conversation.messages(request)]
-    body: dict[str, Json] = {
-        "model": model_name(model),
-        "max_tokens": model.max_tokens,
-        "stream": dialect.streams,
-        "messages": messages + [{"role": "assistant", "content": paused}] * bool(paused),
-        "system": system,
-        "thinking": None if "thinking" in dialect.dropped & optional else thinking,
-        "output_config": config,
-        "tools": tools,
-    }
-    body = {name: value for name, value in body.items() if value}
-    decoder = _Decoder(request, toolbox, paused)
-    return Attempt("/v1/messages", body, decoder, "format" in config, frozenset(optional))
+@attrs.define(eq=False, repr=False)
+class Messages(Attempt):
+    path = "/v1/messages"
 
+    _counts: dict[str, Json] = attrs.Factory(dict)
+    _blocks: dict[str, dict[str, Json]] = attrs.Factory(dict)  # by index
+    _fields: dict[tuple[str, str], list[str]] = attrs.Factory(dict)  # the pieces of blocks' fields
 
-def _message(message: Message, toolbox: Toolbox) -> Json:
-    if isinstance(message, str):
-        return {"role": "user", "content": conversation.not_blank(message)}
-    if isinstance(message, Attached):
-        return {"role": "user", "content": _content(message.files, message.text)}
-    if isinstance(message, Reply):
-        blocks = _blocks(message, toolbox)
-        return {"role": "assistant", "content": blocks or conversation.not_blank("")}
-    results = [
-        {
-            "type": "tool_result",
-            "tool_use_id": result.id,
-            "content": _content(files_of(result), result_text(result)),
-            "is_error": result.is_error,
+    def fields(self) -> dict[str, Json]:
+        model, prompt = self.request.model, self.system_prompt()
+        thinking, effort = reasoning(model)
+        is_detached = any(isinstance(m, Reply) and m.detached for m in self.request.turn)
+        if is_detached and thinking and "budget_tokens" in thinking:
+            thinking = None  # with a budget, a turn that is under way must begin with its thinking
+        config: dict[str, Json] = {"effort": effort} if effort else {}
+        if self.format == "json_schema":
+            config["format"] = {"type": "json_schema", "schema": self.schema}
+        so_far = [{"role": "assistant", "content": self.paused}] if self.paused else []
+        return {
+            "max_tokens": model.max_tokens,
+            "messages": [*self.conversation(), *so_far],
+            "system": prompt and [{"type": "text", "text": prompt}],
+            "thinking": thinking if model.thinking_budget or self.takes("thinking") else None,
+            "output_config": config,
+            "tools": self.toolbox.declared("input_schema"),
         }
-        for result in message
-    ]
-    return {"role": "user", "content": results}
 
+    @property
+    def format(self) -> str:
+        return "json_schema" if super().format == "json_schema" else "none"  # it has no JSON mode
 
-def _content(files: tuple[File, ...], words: str) -> Json:
-    def block(file: File) -> Json:
+    def open_turn(self) -> Turn:
+        return self.request.turn
+
+    def of_reply(self, reply: Reply) -> Iterator[Json]:
+        if isinstance(reply.native, list):
+            blocks = [b for b in reply.native if not (reply.detached and b["type"] in _THINKING)]
+        else:
+            blocks = [{"type": "text", "text": reply.text}] if reply.text.strip() else []
+            for id, name, arguments in map(self.toolbox.write, reply.tool_calls):
+                blocks.append({"type": "tool_use", "id": id, "name": name, "input": arguments})
+        yield {"role": "assistant", "content": blocks or not_blank("")}
+
+    def of_results(self, results: tuple[ToolResult, ...]) -> Iterator[Json]:
+        blocks = [
+            {
+                "type": "tool_result",
+                "tool_use_id": result.id,
+                "content": self.content(files_of(result), result_text(result)),
+                "is_error": result.is_error,
+            }
+            for result in results
+        ]
+        yield {"role": "user", "content": blocks}
+
+    def of_file(self, file: File) -> Json:
         source = {"type": "base64", "media_type": file.media_type, "data": file._base64}
         return {"type": "image" if file._is_image else "document", "source": source}
 
-    return content(files, words, "text", block)
-
-
-def _blocks(reply: Reply, toolbox: Toolbox) -> list[Json]:
-    if isinstance(reply.native, list):
-        return [b for b in reply.native if not (reply.detached and b["type"] in _THINKING)]
-    blocks: list[Json] = [{"type": "text", "text": reply.text}] if reply.text.strip() else []
-    for call in reply.tool_calls:
-        name, arguments = toolbox.write(call)
-        blocks.append({"type": "tool_use", "id": call.id, "name": name, "input": arguments})
-    return blocks
-
-
-class _Decoder(Decoder):
-    def __init__(self, request: ModelCall, toolbox: Toolbox, paused: list[Json]) -> None:
-        super().__init__(request, toolbox)
-        self.model = model_name(request.model)
-        self._paused = paused
-        self._counts: dict[str, Json] = {}
-        self._blocks: dict[str, dict[str, Json]] = {}  # by index
-        self._fields: dict[tuple[str, str], list[str]] = {}  # the pieces of each block's fields
+    def of_choice(self, tool: str | None) -> Json:
+        return {"type": "tool", "name": tool} if tool else {"type": "any"}
 
     def feed(self, event: dict[str, Json]) -> None:
         match event.get("type"):
@@ -213,7 +167,7 @@ class _Decoder(Decoder):
         for block in self._blocks.values():
             if block["type"] != "tool_use" and isinstance(block.get("input"), str):
                 block["input"] = parse_arguments(block["input"]) or {}  # the server has run it
-        blocks = [*self._paused, *self._blocks.values()]
+        blocks = [*self.paused, *self._blocks.values()]
         written = [block for block in blocks if block["type"] == "text"]
         thoughts = [text(block.get("thinking")) for block in blocks]
         if written:
@@ -230,10 +184,7 @@ class _Decoder(Decoder):
         if self.stop == "pause_turn":
             return Reply("", usage=self.usage, fault="pause_turn", native=blocks)
         uses = [block for block in blocks if block["type"] == "tool_use"]
-        calls = [
-            RawCall(text(use.get("id")), text(use.get("name")), arguments_text(use.get("input")))
-            for use in uses
-        ]
+        calls = [RawCall.of(use, "id", "input") for use in uses]
         reply = self.reply("".join(texts), "\n\n".join(filter(None, thoughts)), calls)
         if reply.fault:
             return reply

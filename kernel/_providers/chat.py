@@ -8,12 +8,12 @@ import attrs
 
 from .._events import Kind
 from .._types import File, Json
-from ..door import Attached, Message, ModelCall, Reply
-from . import attachments, conversation
-from .decoder import Decoder, RawCall, arguments_text, openai_usage, record, records, text
-from .dialect import Attempt, Dialect
+from ..door import Reply, ToolResult
+from .attempt import Attempt, effort, merged, not_blank
+from .conversation import files_of
+from .fields import RawCall, openai_usage, record, records, text
 from .text import dumps, result_text
-from .tools import Toolbox, parse_arguments
+from .tools import parse_arguments
 
 _REASONING = ("reasoning_content", "reasoning")
 _OF_A_MESSAGE = {"role", "content", "tool_calls"}
@@ -21,111 +21,66 @@ _OF_A_CALL = {"id", "type", "function"}
 _NOT_ATTACHED = {*_OF_A_MESSAGE, *_OF_A_CALL, "annotations", "audio", "function_call", "logprobs"}
 
 
-def attempt(request: ModelCall, toolbox: Toolbox, dialect: Dialect) -> Attempt:
-    system = conversation.system_prompt(request)
-    messages = [{"role": "system", "content": system}] if system else []
-    optional = {"stream_options"} if dialect.streams else set()
-    for message in conversation.with_open_turn_whole(request):
-        if isinstance(message, Reply) and _is_native(message.native):
-            messages.append(_sent_back(message, dialect.dropped, optional))
-        else:
-            messages += _messages(message, toolbox)
-    functions = [
-        {"name": wire.name, "description": wire.tool.description, "parameters": wire.schema}
-        for wire in toolbox.tools.values()
-    ]
-    body: dict[str, Json] = {
-        "model": request.model.model,
-        dialect.length_field: request.model.max_tokens,
-        "stream": dialect.streams or None,
-        "messages": messages,
-        "temperature": request.model.temperature,
-        "reasoning_effort": conversation.effort(request.model),
-        "tools": [{"type": "function", "function": function} for function in functions] or None,
-    }
-    if dialect.streams and "stream_options" not in dialect.dropped:
-        body["stream_options"] = {"include_usage": True}
-    if (format := dialect.format_of(request)) != "none":
-        body["response_format"] = {"type": format}
-    if format == "json_schema":
-        named = {"name": "reply", "strict": True, "schema": conversation.output_schema(request)}
-        body["response_format"]["json_schema"] = named
-    body = {name: value for name, value in body.items() if value is not None}
-    decoder = _Decoder(request, toolbox)
-    return Attempt("/chat/completions", body, decoder, format != "none", frozenset(optional))
+@attrs.define(eq=False, repr=False)
+class Chat(Attempt):
+    path = "/chat/completions"
 
+    _calls: list[RawCall] = attrs.Factory(list)
+    _growing: dict[str, RawCall] = attrs.Factory(dict)  # by index
+    _attached: dict[str, Json] = attrs.Factory(dict)
+    _reasoning_field: str = ""
 
-def _is_native(native: Json) -> bool:
-    return isinstance(native, dict) and "role" in native
+    def fields(self) -> dict[str, Json]:
+        model, prompt = self.request.model, self.system_prompt()
+        system = [{"role": "system", "content": prompt}] if prompt else []
+        format: dict[str, Json] = {} if self.format == "none" else {"type": self.format}
+        if self.format == "json_schema":
+            format["json_schema"] = {"name": "reply", "strict": True, "schema": self.schema}
+        asks_for_usage = self.is_streamed and self.takes("stream_options")
+        functions = self.toolbox.declared("parameters")
+        return {
+            self.habits.length_field: model.max_tokens,
+            "messages": [*system, *self.conversation()],
+            "temperature": model.temperature,
+            "reasoning_effort": effort(model),
+            "tools": [{"type": "function", "function": function} for function in functions],
+            "stream_options": {"include_usage": True} if asks_for_usage else None,
+            "response_format": format,
+        }
 
+    def of_reply(self, reply: Reply) -> Iterator[Json]:
+        """A reply goes back with what its server attached to it."""
 
-def _sent_back(reply: Reply, dropped: frozenset[str], attached: set[str]) -> Json:
-    """A reply with what its server attached to it. The names of those are added to `attached`."""
+        def taken(fields: dict[str, Json], own: set[str]) -> dict[str, Json]:
+            return {name: fields[name] for name in fields if name in own or self.takes(name)}
 
-    def kept(fields: dict[str, Json], own: set[str]) -> dict[str, Json]:
-        attached.update(fields.keys() - own)
-        return {name: value for name, value in fields.items() if name not in dropped}
+        if not (isinstance(reply.native, dict) and "role" in reply.native):
+            calls = map(self.toolbox.write, reply.tool_calls)
+            yield _assistant(reply.text, [RawCall(id, name, dumps(a)) for id, name, a in calls])
+            return
+        message = taken(reply.native, _OF_A_MESSAGE)
+        if reply.detached:  # plain reasoning has no signature, and some servers need it
+            unsigned = {*_OF_A_MESSAGE, *_REASONING}
+            message = {name: value for name, value in message.items() if name in unsigned}
+        if "tool_calls" in message:
+            message["tool_calls"] = [taken(call, _OF_A_CALL) for call in message["tool_calls"]]
+        yield message
 
-    message = kept(reply.native, _OF_A_MESSAGE)
-    if reply.detached:  # plain reasoning has no signature, and some servers need it
-        unsigned = {*_OF_A_MESSAGE, *_REASONING}
-        message = {name: value for name, value in message.items() if name in unsigned}
-    if "tool_calls" in message:
-        message["tool_calls"] = [kept(call, _OF_A_CALL) for call in message["tool_calls"]]
-    return message
-
-
-def _messages(message: Message, toolbox: Toolbox) -> Iterator[Json]:
-    if isinstance(message, str):
-        yield {"role": "user", "content": conversation.not_blank(message)}
-    elif isinstance(message, Attached):
-        yield _user(message.files, message.text)
-    elif isinstance(message, Reply):
-        calls = []
-        for call in message.tool_calls:
-            name, arguments = toolbox.write(call)
-            calls.append(RawCall(call.id, name, dumps(arguments)))
-        yield _assistant(message.text, calls)
-    else:
-        for result in message:
+    def of_results(self, results: tuple[ToolResult, ...]) -> Iterator[Json]:
+        for result in results:
             content = "Error: " * result.is_error + result_text(result)
             yield {"role": "tool", "tool_call_id": result.id, "content": content}
-        if files := attachments.files_of(message):  # a tool's message can hold only text
-            yield _user(files, "These files are part of the tool results above.")
+        if files := files_of(results):  # a tool's message can hold only text
+            words = "These files are part of the tool results above."
+            yield {"role": "user", "content": self.content(files, words)}
 
-
-def _user(files: tuple[File, ...], words: str) -> Json:
-    def part(file: File) -> Json:
+    def of_file(self, file: File) -> Json:
         if file._is_image:
             return {"type": "image_url", "image_url": {"url": file._url, "detail": "high"}}
         return {"type": "file", "file": {"filename": file.name, "file_data": file._url}}
 
-    return {"role": "user", "content": attachments.content(files, words, "text", part)}
-
-
-def _assistant(answer: str, calls: list[RawCall]) -> dict[str, Json]:
-    if not calls:
-        return {"role": "assistant", "content": conversation.not_blank(answer)}
-    tool_calls = [
-        {
-            "id": call.id,
-            "type": "function",
-            "function": {"name": call.name, "arguments": call.arguments.strip() or "{}"},
-            **call.attached,
-        }
-        for call in calls
-    ]
-    content = answer if answer.strip() else None
-    return {"role": "assistant", "content": content, "tool_calls": tool_calls}
-
-
-class _Decoder(Decoder):
-    def __init__(self, request: ModelCall, toolbox: Toolbox) -> None:
-        super().__init__(request, toolbox)
-        self._calls: list[RawCall] = []
-        self._growing: dict[str, RawCall] = {}  # by index
-        self._attached: dict[str, Json] = {}
-        self._reasoning_field = ""
+    def of_choice(self, tool: str | None) -> Json:
+        return {"type": "function", "function": {"name": tool}} if tool else "required"
 
     def feed(self, event: dict[str, Json]) -> None:
         self.model = text(event.get("model")) or self.model
@@ -135,9 +90,8 @@ class _Decoder(Decoder):
             self.stop = text(choice.get("finish_reason")) or self.stop
             counts = counts or choice.get("usage")
         if counts:
-            self.usage = openai_usage(
-                counts, "prompt_tokens", "completion_tokens", self.request.model
-            )
+            model = self.request.model
+            self.usage = openai_usage(counts, "prompt_tokens", "completion_tokens", model)
 
     @property
     def has_begun(self) -> bool:
@@ -172,14 +126,13 @@ class _Decoder(Decoder):
 
     def _take_call(self, part: dict[str, Json]) -> None:
         """Join the pieces of tool calls. Some servers give all the calls one id, or one index."""
-        function, index = record(part.get("function")), str(part.get("index"))
-        id, name = text(part.get("id")), text(function.get("name"))
-        arguments, call = arguments_text(function.get("arguments")), self._growing.get(index)
-        if call is None or (name and call.name and _starts_another(call, id, name, arguments)):
+        piece = RawCall.of(record(part.get("function")) | {"id": part.get("id")}, "id", "arguments")
+        call = self._growing.get(index := str(part.get("index")))
+        if call is None or (piece.name and call.name and _starts_another(call, piece)):
             call = self._growing[index] = RawCall()
             self._calls.append(call)
-        call.id, call.name = call.id or id, call.name or name
-        call.arguments += arguments
+        call.id, call.name = call.id or piece.id, call.name or piece.name
+        call.arguments += piece.arguments
         _attach(call.attached, part)
         if signature := text(part.get("thought_signature")):
             call.attached["thought_signature"] = signature
@@ -198,12 +151,28 @@ class _Decoder(Decoder):
         return attrs.evolve(reply, native=native)
 
 
-def _starts_another(call: RawCall, id: str, name: str, arguments: str) -> bool:
+def _assistant(answer: str, calls: list[RawCall]) -> dict[str, Json]:
+    if not calls:
+        return {"role": "assistant", "content": not_blank(answer)}
+    tool_calls = [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments.strip() or "{}"},
+            **call.attached,
+        }
+        for call in calls
+    ]
+    content = answer if answer.strip() else None
+    return {"role": "assistant", "content": content, "tool_calls": tool_calls}
+
+
+def _starts_another(call: RawCall, piece: RawCall) -> bool:
     """Whether a piece with a name begins a new call, or only repeats the name of this one."""
-    if name != call.name or (id and call.id and id != call.id):
+    if piece.name != call.name or (piece.id and call.id and piece.id != call.id):
         return True
     is_whole = call.arguments.rstrip().endswith("}") and parse_arguments(call.arguments) is not None
-    return is_whole and bool(arguments.strip())
+    return is_whole and bool(piece.arguments.strip())
 
 
 def _attach(attached: dict[str, Json], delta: dict[str, Json]) -> None:
@@ -211,7 +180,7 @@ def _attach(attached: dict[str, Json], delta: dict[str, Json]) -> None:
     for name in delta.keys() - _NOT_ATTACHED:
         value, earlier = delta[name], attached.get(name)
         if isinstance(value, dict) and value:
-            attached[name] = conversation.merged(earlier if type(earlier) is dict else {}, value)
+            attached[name] = merged(earlier if type(earlier) is dict else {}, value)
         elif isinstance(value, list) and value and all(type(item) is dict for item in value):
             items = attached[name] = earlier if type(earlier) is list else []
             for item in value:

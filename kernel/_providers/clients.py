@@ -6,11 +6,11 @@ import json
 import socket
 import sys
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from importlib import import_module
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._types import Json
 from .._util import in_own_thread
@@ -31,18 +31,6 @@ _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL")
     if hasattr(socket, name)
 ]
-
-
-class Client(Protocol):
-    url: str
-
-    def send(self, path: str, body: Json) -> AbstractAsyncContextManager[Response]:
-        """POST `body`, or GET if it is `None`, and give the response, whatever its status.
-
-        `path` may be a whole URL. Raises httpx's errors, or `Failure`.
-        """
-
-    async def aclose(self) -> None: ...
 
 
 async def open_client(address: Address) -> Client:
@@ -86,6 +74,7 @@ class _OwnClient:
 
     @asynccontextmanager
     async def send(self, path: str, body: Json) -> AsyncIterator[Response]:
+        """POST `body`, or GET if it is `None`, and give the response, whatever its status."""
         import httpx2
 
         text = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
@@ -197,6 +186,9 @@ class _UsersClient:
         """It loses only its connections, as its maker may hand it out again."""
         for transport in _transports(self._client._client):
             await transport.aclose()
+
+
+Client: TypeAlias = _OwnClient | _UsersClient
 
 
 def _transports(client: AsyncClient) -> list[Any]:

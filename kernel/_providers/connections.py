@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
-import attrs
 import trio
 
 from .._util import per_loop
 from ..door import Model, ModelCall, Reply, Site
 from ..errors import Fatal, RunError, SettingsError
 from .address import Address, address, with_room
-from .prices import model_name
 
 # The protocols are imported where they are used, as a scripted run needs none of them.
 if TYPE_CHECKING:
@@ -84,13 +83,15 @@ async def _close(endpoints: dict[Address, Endpoint]) -> None:
 class Providers:
     """A run's way to model servers, with at most `max_in_flight` requests at each.
 
-    With `shares`, it uses the clients, and what they have learnt, of all runs on its event loop.
+    By default that is the most of 16, the run's `jobs`, and those of any `each` that calls. With
+    `shares`, it uses the clients, and what they have learnt, of all runs on its event loop.
     """
 
-    def __init__(self, max_in_flight: int = 16, *, shares: bool = False) -> None:
-        self._max_in_flight = max_in_flight
-        self._shares = shares
-        self._slots: dict[tuple[str, str], trio.Semaphore] = {}
+    def __init__(
+        self, max_in_flight: int | None = None, jobs: int = 0, shares: bool = False
+    ) -> None:
+        self._max_in_flight, self._jobs, self._shares = max_in_flight, jobs, shares
+        self._slots = defaultdict[object, trio.CapacityLimiter](lambda: trio.CapacityLimiter(1))
         self._endpoints: dict[Address, Endpoint] = {}
 
     async def __aenter__(self) -> Providers:
@@ -104,28 +105,19 @@ class Providers:
         if is_offline():
             hint = "give the agent's replies in a script, bind a function to it, or use a cache"
             raise Fatal(f"PLUMB_OFFLINE is set, so no request goes to a model\nhint: {hint}")
-        from .anthropic import ask as ask_anthropic
         from .endpoint import Endpoint
         from .exchange import Exchange
-        from .openai import ask as ask_openai
 
         try:
             where = address(request.model)
             endpoints = _shared_endpoints() if self._shares else self._endpoints
             if where not in endpoints:
                 endpoints[where] = Endpoint(where)
-            if (server := (where.provider, where.url)) not in self._slots:
-                self._slots[server] = trio.Semaphore(self._max_in_flight)
             site = site or Site("", "", 0)
-            exchange = Exchange(endpoints[where], self._slots[server], request, site)
-            ask = ask_anthropic if where.provider == "anthropic" else ask_openai
-            reply = await ask(exchange)
+            slots = self._slots[where.provider, where.url]
+            most = self._max_in_flight or max(16, self._jobs, site.record.jobs)
+            if most > slots.total_tokens:
+                slots.total_tokens = most
+            return await Exchange(endpoints[where], slots, request, site).ask()
         except SettingsError as error:  # A control message can change the model during a run.
             raise RunError(str(error)) from None
-        known = exchange.endpoint.habits(model_name(request.model)).context
-        context = reply.context if reply.stop == "full" else known
-        usage, last = exchange.usage, reply.usage
-        surplus = usage.input_tokens + usage.output_tokens - last.input_tokens - last.output_tokens
-        return attrs.evolve(
-            reply, usage=usage, seconds=exchange.seconds, context=context, surplus=surplus
-        )

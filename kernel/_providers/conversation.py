@@ -1,66 +1,66 @@
-"""What all protocols share in a request: the prompt, the messages and the settings."""
+"""The messages of a conversation, and the files in them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from io import BytesIO
 from itertools import chain
+from typing import TypeAlias
 
 import attrs
 
-from .._types import STRING, Json
-from ..door import Message, Model, ModelCall, Reply
-from .encoding import encoding
-from .text import dumps
+from .._types import File, Json, files_in
+from ..door import Attached, Message, ModelCall, Reply, ToolResult
 
-BROKEN_ARGUMENTS = "the arguments of a tool call were not a JSON object, so no tool was run"
+Turn: TypeAlias = tuple[Message, ...]
+
+_LONGEST_SIDE = 2_000  # pixels: Anthropic's limit in a request with many images
+_LARGEST_IMAGE = 1_000_000  # bytes
 
 
 def messages(request: ModelCall) -> Iterator[Message]:
-    for turn in reversed(request.history):
-        yield from turn
-    yield from request.turn
+    return chain(*reversed(request.history), request.turn)
 
 
-def with_open_turn_whole(request: ModelCall) -> Iterator[Message]:
-    """The messages, for servers that need the reasoning behind the calls of the turn under way."""
-    turn = [attrs.evolve(m, detached=False) if isinstance(m, Reply) else m for m in request.turn]
-    return chain(*reversed(request.history), turn)
+def may_trim(request: ModelCall) -> bool:
+    return request.model.context != "fail" and bool(request.history or request.turn[1:])
 
 
-def output_schema(request: ModelCall) -> Json:
-    return None if request.output == STRING else encoding(request.output).schema
+def with_replies(turn: Turn, **changes: Json) -> Turn:
+    return tuple(attrs.evolve(m, **changes) if isinstance(m, Reply) else m for m in turn)
 
 
-def system_prompt(request: ModelCall) -> str:
-    """Build the system prompt. Thinking and the cache need it constant within a conversation."""
-    parts = [request.model.prompt]
-    if schema := output_schema(request):
-        parts.append(
-            f"Give your final answer as JSON alone, fitting this JSON Schema:\n{dumps(schema)}"
-        )
-    return "\n\n".join(part for part in parts if part.strip())
+def with_results(turn: Turn, change: Callable[[ToolResult], ToolResult]) -> Turn:
+    return tuple(tuple(map(change, m)) if isinstance(m, tuple) else m for m in turn)
 
 
-def not_blank(text: str) -> str:
-    return text if text.strip() else "(empty)"
+def files_of(*messages: Message | ToolResult) -> list[File]:
+    files: list[File] = []
+    for message in messages:
+        if isinstance(message, Attached):
+            files += message.files
+        elif isinstance(message, tuple):
+            files += files_of(*message)
+        elif isinstance(message, ToolResult) and not message.is_error:  # an error is text alone
+            files += files_in(message.content)
+    return files
 
 
-def effort(model: Model) -> str | None:
-    """The effort for a model that takes no thinking budget: as set, or nearest to the budget."""
-    budget = model.thinking_budget
-    if model.effort or budget is None:
-        return model.effort
-    return "low" if budget < 4096 else "medium" if budget < 16384 else "high"
-
-
-def merged(body: Mapping[str, Json], extra: Mapping[str, Json]) -> dict[str, Json]:
-    """Lay `extra` over `body`, object by object. A null removes its field."""
-    whole = dict(body)
-    for name, value in extra.items():
-        if value is None:
-            whole.pop(name, None)
-        elif isinstance(value, dict) and isinstance(whole.get(name), dict):
-            whole[name] = merged(whole[name], value)
-        else:
-            whole[name] = value
-    return whole
+def shrunk(image: File) -> File:
+    """The image at a size that every provider takes. One that is small, or damaged, stays."""
+    try:
+        with import_module("PIL.Image").open(BytesIO(image.data)) as opened:
+            if max(opened.size) <= _LONGEST_SIDE and image.size <= _LARGEST_IMAGE:
+                return image
+            upright = import_module("PIL.ImageOps").exif_transpose(opened).convert("RGBA")
+        upright.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        on_white = import_module("PIL.Image").new("RGB", upright.size, "white")
+        on_white.paste(upright, mask=upright)
+        on_white.save(data := BytesIO(), "JPEG", quality=85)
+    except Exception:  # a damaged file raises all kinds
+        return image
+    is_done = image.media_type == "image/jpeg" and upright.size == opened.size
+    if is_done and 2 * data.tell() > image.size:  # or a noisy one would be shrunk for ever
+        return image
+    return File(image.name, "image/jpeg", data.getvalue())

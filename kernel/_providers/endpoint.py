@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING
 
@@ -16,12 +16,13 @@ import trio
 from .._types import Json
 from .._util import without_secrets
 from .address import Address
+from .attempt import Attempt
 from .clients import Client, open_client
-from .decoder import Decoder, Garbled, record
-from .dialect import Attempt, Lessons
 from .failures import Failure, classify, root_cause, unreachable
+from .fields import Garbled, record
 from .habits import Habits, habits
-from .reading import Body, Pacer
+from .reading import Body, Pacer, Relay
+from .refusals import Lessons
 from .throttle import Throttle
 
 if TYPE_CHECKING:
@@ -37,8 +38,7 @@ class Endpoint:
         self.address = address
         self.url = address.url
         self.lessons: dict[str, Lessons] = defaultdict(Lessons)  # by model
-        self.throttles: dict[str | None, Throttle] = defaultdict(Throttle)
-        self.slow_until: dict[str | None, float] = defaultdict(lambda: -math.inf)  # by model
+        self.throttles: dict[str, Throttle] = defaultdict(Throttle)  # likewise
         self._loading = trio.Lock()
         self._sent: Mapping[str, str] = {}  # the last request's headers
         self._client: Client | None = None
@@ -57,28 +57,25 @@ class Endpoint:
         if self._client is not None:
             await self._client.aclose()
 
-    async def post(self, attempt: Attempt, relay: Callable[[], Awaitable[None]] | None) -> None:
-        """Send a request and feed its decoder, with a call of `relay` after each event.
-
-        Raises `Failure`.
-        """
+    async def post(self, attempt: Attempt, body: Json, relay: Relay | None) -> None:
+        """Send a request, feed its events to `attempt` and `relay` them, or raise `Failure`."""
         import httpx2
 
         assert self._client is not None
         url, response = self.url, None
         try:
-            async with self._client.send(attempt.path, attempt.body) as response:
+            async with self._client.send(attempt.path, body) as response:
                 self._sent = response.request.headers
                 if not response.is_success:
                     raise await self._refusal(response)
-                await self._read(response, attempt.decoder, relay)
+                await self._read(response, attempt, relay)
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             raise unreachable(url, error) from None
         except (httpx2.HTTPError, OSError, trio.BrokenResourceError) as error:
             why = root_cause(error)
             if response is None:
                 raise Failure(f"the connection to {url} broke before any reply: {why}", 4) from None
-            if not attempt.decoder.stop:
+            if not attempt.stop:
                 raise Failure(f"the stream from {url} broke: {why}") from None
         except ImportError as error:
             raise Failure(f"the stream from {url} cannot be read: {error}", 1) from None
@@ -121,27 +118,25 @@ class Endpoint:
         protocol = f"the {self.address.provider} protocol"
         return Failure(f"the reply from {self.url} is not in {protocol}: {why}", 1)
 
-    async def _read(
-        self, response: Response, decoder: Decoder, relay: Callable[[], Awaitable[None]] | None
-    ) -> None:
+    async def _read(self, response: Response, attempt: Attempt, relay: Relay | None) -> None:
         body, is_first = Body(response.headers.get("content-type", "")), True
-        decoder.signs = f"server: {response.headers.get('server')}\n"
+        attempt.signs = f"server: {response.headers.get('server')}\n"
 
         def take(name: str, data: str) -> None:
             nonlocal is_first
-            if decoder.is_over or data == "[DONE]":
-                decoder.is_over = True
+            if attempt.is_over or data == "[DONE]":
+                attempt.is_over = True
                 return
             event = _parsed(data)
             if name == "error" and not (type(event) is dict and "error" in event):
                 event = {"error": event}
-            elif event is data and decoder.stop:
+            elif event is data and attempt.stop:
                 return
             elif event is data and (not body.is_whole or data.startswith("{")):
                 raise Failure(f"the stream from {self.url} broke in the middle of an event")
-            decoder.feed(self._event(event, is_first))
-            decoder.signs += data * is_first
-            decoder.is_over |= bool(body.is_whole)
+            attempt.feed(self._event(event, is_first))
+            attempt.signs += data * is_first
+            attempt.is_over |= bool(body.is_whole)
             is_first = False
 
         with trio.CancelScope() as lingering, Pacer(response, relay) as pacer:
@@ -151,7 +146,7 @@ class Endpoint:
                         take(name, data)
                         if relay is not None and not pacer.has_begun:
                             await relay()
-                    if decoder.is_over and lingering.deadline == math.inf:
+                    if attempt.is_over and lingering.deadline == math.inf:
                         lingering.relative_deadline = _LINGER
             for name, data in body.end():
                 take(name, data)
@@ -167,9 +162,9 @@ class Endpoint:
 
     def printable(self, message: str) -> str:
         """Cut `message` to one short line, and hide the key, which some servers quote back."""
-        sent = [value for name, value in self._sent.items() if _SECRET_HEADER.search(name)]
-        keys = [value.removeprefix("Bearer ") for value in sent]
-        message = without_secrets(message, keys if self.address.client else [self.address.key])
+        sent = (value for name, value in self._sent.items() if _SECRET_HEADER.search(name))
+        keys = {self.address.key, *(value.removeprefix("Bearer ") for value in sent)}
+        message = without_secrets(message, keys - {"none"})  # which stands for no key
         return "".join(c if c.isprintable() else " " for c in message[:1000])
 
 

@@ -14,10 +14,10 @@ import attrs
 import trio
 
 from .._types import Json
-from .excess import is_of_conversation
 from .habits import saying
 
 _PASSING_STATUSES = (408, 409)
+_EXCESSES = "overflow", "too_large", "images", "stale"
 _WAIT = re.compile(
     r"""(?:(?:try\ again|retry)\ (?:in|after)|retry[_-]?(?:delay|after)(?:_seconds)?"?:
     |\bwait(?:\ for)?(?=\ [\d.]{1,12}\ ?(?:ms|[hms]|(?:milli)?sec\w*|min\w*|hours?)\b))\s*"?
@@ -59,7 +59,7 @@ def classify(url: str, status: int, headers: Mapping[str, str], body: Json) -> F
         return Failure(_cause(error), kind="misfit", said=str(error.get("failed_generation") or ""))
     if status == 413:  # a proxy's page may be in any words
         whole = f"request too large: {whole}"
-    is_excess = status != 429 and is_of_conversation(whole[:10_000])
+    is_excess = status != 429 and any(saying(each).search(whole[:10_000]) for each in _EXCESSES)
     if is_excess or saying("blind").search(whole):  # llama.cpp gives these the status 500
         return Failure(message, 1, "refused", said=whole)
     should_retry = headers.get("x-should-retry")

@@ -9,10 +9,12 @@ from typing import Any, Literal
 
 import attrs
 
+from .._types import Type
+
 
 @attrs.frozen(kw_only=True)
 class Habits:
-    """What one model at one endpoint is expected to do, until a refusal says otherwise."""
+    """What one model at one endpoint does: as the table has it, and as its refusals amend that."""
 
     is_vendor: bool = False  # the provider's own service, so it may have the provider's key
     api: Literal["chat", "responses"] = "chat"
@@ -25,6 +27,16 @@ class Habits:
     search_tokens: int = 0  # reserved for what one search finds
     context: int = 0  # in tokens, if it is known
     price: dict[str, float] | None = None  # where genai-prices has none
+    # Only a refusal sets the rest.
+    format: Literal["json_schema", "json_object", "none"] = "json_schema"
+    unenforced: frozenset[Type] = frozenset()  # types whose schemas it has refused
+    dropped: frozenset[str] = frozenset()  # optional fields that it has refused
+    streams: bool | None = None  # if it takes only the one way
+    longest_reply: int | None = None
+    stated_context: int | None = None  # tokens of prompt and reply together
+    # These two are never remembered: one prompt's refusal must not cut what another run sends.
+    room: int | None = None  # for the reply to this prompt
+    is_blind: bool = False  # so a tool's images are left out. The user's own never are
 
 
 @lru_cache(256)

@@ -6,69 +6,65 @@ a server that its reply gives away is asked, through its own API. That leaves it
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from typing import TypeAlias
-
 from .._types import Json
 from ..door import Attached, ModelCall, Reply
-from . import chat, conversation
-from .attachments import files_of
-from .decoder import records
-from .dialect import Attempt, Dialect
+from .attempt import Attempt
+from .chat import Chat
+from .conversation import files_of, messages
+from .endpoint import Endpoint
 from .failures import Failure
-from .habits import saying
+from .fields import records
+from .habits import Habits, saying
+from .prices import model_name
 from .size import prompt_bound
 from .text import result_text
 from .tools import parse_arguments
-
-# Gives the object at a path of the server, or an empty one. With a body, it is a POST.
-Inquire: TypeAlias = Callable[[str, Json], Awaitable[dict[str, Json]]]
 
 _SLACK = 200  # words
 _MARK = "plumb_probe"  # a name that no template has by itself
 
 
-async def require_whole(attempt: Attempt, reply: Reply, inquire: Inquire) -> None:
+async def require_whole(attempt: Attempt, reply: Reply, endpoint: Endpoint) -> None:
     """Raise the `Failure` with which the server should have refused the request, if any."""
-    signs = attempt.decoder.signs
+    signs = attempt.signs
     if saying("llama_cpp").search(signs):
-        omission = await _of_llama_cpp(attempt, reply, inquire)
+        omission = await _of_llama_cpp(attempt, reply, endpoint)
     elif saying("ollama").search(signs) or saying("like_ollama").search(signs):
-        omission = await _of_ollama(attempt, reply, inquire)
+        omission = await _of_ollama(attempt, reply, endpoint)
     else:
         return
     if omission:
         raise Failure(omission, 1, "refused", said=omission)
 
 
-async def _of_llama_cpp(attempt: Attempt, reply: Reply, inquire: Inquire) -> str | None:
-    request = attempt.decoder.request
+async def _of_llama_cpp(attempt: Attempt, reply: Reply, endpoint: Endpoint) -> str | None:
+    request = attempt.request
     if attempt.path.endswith("/messages"):
-        for message in conversation.messages(request):
+        for message in messages(request):
             for file in files_of(message):
                 if not (file._is_text or (file._is_image and isinstance(message, Attached))):
                     return _dropped("llama.cpp", file.name)
-    if reply.tool_calls or not (request.tools and "tools" in attempt.body):
+    if reply.tool_calls or not (request.tools and attempt.offer != "schema"):
         return None
     tools = _as_chat(attempt)["tools"][:1]
     tools[0]["function"]["name"] = _MARK
     trial = {"model": request.model.model, "messages": [{"role": "user", "content": "?"}]}
-    prompt = (await inquire("/apply-template", trial | {"tools": tools})).get("prompt")
+    prompt = (await endpoint.inquire("/apply-template", trial | {"tools": tools})).get("prompt")
     if _MARK not in prompt if isinstance(prompt, str) else _counts_too_few(request, reply):
         remedy = "start it with --jinja and a model or --chat-template-file that has them"
         return f"llama.cpp did not show the model its tools, as its template has none: {remedy}"
     return None
 
 
-async def _of_ollama(attempt: Attempt, reply: Reply, inquire: Inquire) -> str | None:
-    request, model = attempt.decoder.request, attempt.body["model"]
-    running = (await inquire("/api/ps", None)).get("models")
+async def _of_ollama(attempt: Attempt, reply: Reply, endpoint: Endpoint) -> str | None:
+    request, model = attempt.request, model_name(attempt.request.model)
+    running = (await endpoint.inquire("/api/ps", None)).get("models")
     if not isinstance(running, list) or model.endswith("cloud"):
-        is_ollama = saying("ollama").search(attempt.decoder.signs)
+        is_ollama = saying("ollama").search(attempt.signs)
         return _cut(None) if is_ollama and _counts_too_few(request, reply) else None
-    for file in {file for message in conversation.messages(request) for file in files_of(message)}:
+    for file in {*files_of(*messages(request))}:
         if file._is_image:
-            about = await inquire("/api/show", {"model": model})
+            about = await endpoint.inquire("/api/show", {"model": model})
             if "vision" not in about.get("capabilities", ["vision"]):
                 return _dropped("Ollama", file.name)
         elif not file._is_text:
@@ -82,9 +78,9 @@ async def _of_ollama(attempt: Attempt, reply: Reply, inquire: Inquire) -> str | 
     if size and prompt_bound(request) <= size:
         return None
     body = _as_chat(attempt)
-    messages = [*map(_for_ollama, body["messages"])]
-    trial = {"model": model, "messages": messages, "tools": body.get("tools"), "truncate": False}
-    answer = await inquire("/api/chat", trial | {"stream": False, "options": {"num_predict": 1}})
+    trial = {"model": model, "messages": [*map(_for_ollama, body["messages"])], "truncate": False}
+    trial |= {"tools": body["tools"] or None, "stream": False, "options": {"num_predict": 1}}
+    answer = await endpoint.inquire("/api/chat", trial)
     is_cut = saying("overflow").search(str(answer.get("error"))) or _counts_too_few(request, reply)
     return _cut(size) if is_cut else None
 
@@ -103,7 +99,7 @@ def _cut(size: int | None) -> str:
 def _counts_too_few(request: ModelCall, reply: Reply) -> bool:
     """For a server that cannot be asked. No word is less than a token, cached or not."""
     texts = [request.model.prompt, *(tool.description for tool in request.tools)]
-    for message in conversation.messages(request):
+    for message in messages(request):
         if isinstance(message, tuple):
             texts += map(result_text, message)
         else:
@@ -113,7 +109,7 @@ def _counts_too_few(request: ModelCall, reply: Reply) -> bool:
 
 
 def _as_chat(attempt: Attempt) -> dict[str, Json]:
-    return chat.attempt(attempt.decoder.request, attempt.decoder.toolbox, Dialect()).body
+    return Chat(attempt.request, Habits(), attempt.toolbox).fields()
 
 
 def _for_ollama(message: dict[str, Json]) -> dict[str, Json]:

@@ -44,11 +44,10 @@ class _Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         ) / 1e6
 
 
-def _parse(model: str, price: object) -> _Price:
-    try:
-        return msgspec.convert(price, _Price)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"for {preview(model)}: {error}") from None
+def is_hourly(model: Model) -> bool:
+    """Whether the user has asked for the dearer entries that last an hour."""
+    mark = model.extra.get("cache_control")
+    return isinstance(mark, dict) and mark.get("ttl") == "1h"
 
 
 def model_name(model: Model) -> str:
@@ -82,16 +81,18 @@ class Prices:
         if source is None:
             return cls(None, {})
         label = "the prices" if isinstance(source, Mapping) else f"the prices {source}"
-        table = {}
+        table, entry = {}, ""
         try:
             content = source if isinstance(source, Mapping) else read_json(source)
             for model, price in msgspec.convert(content, dict[str, Any]).items():
-                table[model] = _parse(model, price)
+                entry = f"for {preview(model)}: "
+                table[model] = msgspec.convert(price, _Price)
         except OSError as error:
             raise SettingsError(f"cannot read {label}: {error.strerror}") from None
         except (ValueError, RecursionError) as error:
-            example = '{"my-model": {"input": 0.5, "output": 2}}, in dollars for a million tokens'
-            raise SettingsError(f"{label}: {error}\nhint: write the like of {example}") from None
+            example = '{"my-model": {"input": 0.5, "output": 2}}'
+            hint = f"write the like of {example}, in dollars for a million tokens"
+            raise SettingsError(f"{label}: {entry}{error}\nhint: {hint}") from None
         return cls(dict(content), table)
 
     def total(self, charges: Iterable[Charge]) -> float | None:

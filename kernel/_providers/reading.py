@@ -6,12 +6,14 @@ import codecs
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import trio
 
 if TYPE_CHECKING:
     from httpx2 import Response
+
+Relay: TypeAlias = Callable[[], Awaitable[None]]  # passes on what has been read
 
 _TICK = 1 / 16  # seconds between the reads of a stream. Its multiples are exact
 _EAGER = 0.1  # seconds for which a stream is first read as it comes, so a quick one never waits
@@ -68,7 +70,7 @@ class Pacer:
     above it hand over one chunk or TLS record at a time, and do not tell when they have no more.
     """
 
-    def __init__(self, response: Response, before_read: Callable[[], Awaitable[None]] | None):
+    def __init__(self, response: Response, before_read: Relay | None) -> None:
         self.has_begun = False  # from then on, `before_read` is called
         self._before_read = before_read
         self._eager_until, self._is_behind = trio.current_time() + _EAGER, False

@@ -10,86 +10,65 @@ from collections.abc import Iterator
 import attrs
 
 from .._types import File, Json
-from ..door import Attached, Message, ModelCall, Reply
-from . import conversation
-from .attachments import content, files_of
-from .decoder import Decoder, RawCall, arguments_text, openai_usage, record, records, text, tokens
-from .dialect import Attempt, Dialect
+from ..door import Reply, ToolResult
+from .attempt import Attempt, effort, not_blank
+from .conversation import files_of
 from .failures import classify
+from .fields import RawCall, openai_usage, record, records, text, tokens
 from .text import dumps, result_text
-from .tools import Toolbox
-
-_OPTIONAL = frozenset({"include", "store", "summary", "encrypted"})
 
 
-def attempt(request: ModelCall, toolbox: Toolbox, dialect: Dialect) -> Attempt:
-    model, dropped = request.model, dialect.dropped
-    effort = conversation.effort(model)
-    summary = {} if "summary" in dropped or effort == "none" else {"summary": "auto"}
-    messages = conversation.with_open_turn_whole(request)
-    tools = [
-        {
-            "type": "function",
-            "name": wire.name,
-            "description": wire.tool.description,
-            "parameters": wire.schema,
-            "strict": False,
+@attrs.define(eq=False, repr=False)
+class Responses(Attempt):
+    path = "/responses"
+    text_type = "input_text"
+
+    _items: dict[str, dict[str, Json]] = attrs.Factory(dict)  # by index
+    _error: Json = None
+
+    def fields(self) -> dict[str, Json]:
+        model = self.request.model
+        reasoning = {"effort": level} if (level := effort(model)) else {}
+        if level and level != "none" and self.takes("summary"):
+            reasoning["summary"] = "auto"
+        format: dict[str, Json] = {"type": self.format}
+        if self.format == "json_schema":
+            format |= {"name": "reply", "strict": True, "schema": self.schema}
+        functions = self.toolbox.declared("parameters")
+        return {
+            "max_output_tokens": model.max_tokens,
+            "store": False if self.takes("store") else None,
+            "include": ["reasoning.encrypted_content"] * self.takes("include", "encrypted"),
+            "instructions": self.system_prompt(),
+            "input": [*self.conversation()],
+            "temperature": model.temperature,
+            "reasoning": reasoning,
+            "tools": [{"type": "function", **function, "strict": False} for function in functions],
+            "text": None if self.format == "none" else {"format": format},
         }
-        for wire in toolbox.tools.values()
-    ]
-    body: dict[str, Json] = {
-        "model": model.model,
-        "max_output_tokens": model.max_tokens,
-        "stream": dialect.streams or None,
-        "store": None if "store" in dropped else False,
-        "include": None if dropped & {"include", "encrypted"} else ["reasoning.encrypted_content"],
-        "instructions": conversation.system_prompt(request) or None,
-        "input": [item for message in messages for item in _items(message, toolbox)],
-        "temperature": model.temperature,
-        "reasoning": {"effort": effort, **summary} if effort else None,
-        "tools": tools or None,
-    }
-    if (format := dialect.format_of(request)) != "none":
-        body["text"] = {"format": {"type": format}}
-    if format == "json_schema":
-        schema = conversation.output_schema(request)
-        body["text"]["format"] |= {"name": "reply", "strict": True, "schema": schema}
-    body = {name: value for name, value in body.items() if value is not None}
-    return Attempt("/responses", body, _Decoder(request, toolbox), format != "none", _OPTIONAL)
 
+    def of_reply(self, reply: Reply) -> Iterator[Json]:
+        if isinstance(reply.native, dict) and "output" in reply.native and not reply.detached:
+            yield from reply.native["output"]
+            return
+        if reply.text.strip() or not reply.tool_calls:
+            yield {"role": "assistant", "content": not_blank(reply.text)}
+        for id, name, given in map(self.toolbox.write, reply.tool_calls):
+            yield {"type": "function_call", "call_id": id, "name": name, "arguments": dumps(given)}
 
-def _items(message: Message, toolbox: Toolbox) -> Iterator[Json]:
-    if isinstance(message, str):
-        yield {"role": "user", "content": conversation.not_blank(message)}
-    elif isinstance(message, Attached):
-        yield {"role": "user", "content": content(message.files, message.text, "input_text", _part)}
-    elif not isinstance(message, Reply):
-        for result in message:
+    def of_results(self, results: tuple[ToolResult, ...]) -> Iterator[Json]:
+        for result in results:
             words = "Error: " * result.is_error + result_text(result)
-            output = content(files_of(result), words, "input_text", _part)
+            output = self.content(files_of(result), words)
             yield {"type": "function_call_output", "call_id": result.id, "output": output}
-    elif isinstance(message.native, dict) and "output" in message.native and not message.detached:
-        yield from message.native["output"]
-    else:
-        if message.text.strip() or not message.tool_calls:
-            yield {"role": "assistant", "content": conversation.not_blank(message.text)}
-        for call in message.tool_calls:
-            name, arguments = toolbox.write(call)
-            made = {"call_id": call.id, "name": name, "arguments": dumps(arguments)}
-            yield {"type": "function_call", **made}
 
+    def of_file(self, file: File) -> Json:
+        if file._is_image:
+            return {"type": "input_image", "image_url": file._url, "detail": "high"}
+        return {"type": "input_file", "filename": file.name, "file_data": file._url}
 
-def _part(file: File) -> Json:
-    if file._is_image:
-        return {"type": "input_image", "image_url": file._url, "detail": "high"}
-    return {"type": "input_file", "filename": file.name, "file_data": file._url}
-
-
-class _Decoder(Decoder):
-    def __init__(self, request: ModelCall, toolbox: Toolbox) -> None:
-        super().__init__(request, toolbox)
-        self._items: dict[str, dict[str, Json]] = {}  # by index
-        self._error: Json = None
+    def of_choice(self, tool: str | None) -> Json:
+        return {"type": "function", "name": tool} if tool else "required"
 
     def feed(self, event: dict[str, Json]) -> None:
         index = str(event.get("output_index", event.get("item_id")))
@@ -122,9 +101,8 @@ class _Decoder(Decoder):
         if searches := tokens(response, "tool_usage", "web_search", "num_requests"):
             self.usage = attrs.evolve(self.usage, searches=searches)
         self.stop = text(record(response.get("incomplete_details")).get("reason")) or status
-        self._error = response.get("error") or (
-            {"code": "server_error"} if status == "failed" else None
-        )
+        unexplained = {"code": "server_error"} if status == "failed" else None
+        self._error = response.get("error") or unexplained
         self.is_over = True
         if items := records(response.get("output")):
             self._items = {str(place): item for place, item in enumerate(items)}
@@ -142,10 +120,7 @@ class _Decoder(Decoder):
         final = [item for item in messages if item.get("phase") != "commentary"] or messages
         answer = "".join(_texts(final, "content", "text"))
         thoughts = [*_texts(reasoning, "summary", "text"), *_texts(reasoning, "content", "text")]
-        calls = [
-            RawCall(text(u.get("call_id")), text(u.get("name")), arguments_text(u.get("arguments")))
-            for u in uses
-        ]
+        calls = [RawCall.of(use, "call_id", "arguments") for use in uses]
         thinking = "\n\n".join(thoughts) or self.said("thinking")
         if self.stop == "completed" and self.usage.output_tokens == self.request.model.max_tokens:
             self.stop = "max_output_tokens"  # Ollama and llama.cpp do not say so

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import logging
+from functools import lru_cache
+from io import BytesIO
 from itertools import chain
 
 import attrs
 import msgspec
 
-from .._types import STRING, Json, Type, json_schema
+from .._types import STRING, File, Json, Type, json_schema
 from ..door import Message, Model, ModelCall, Reply, ToolResult
-from .attachments import file_bound, files_of
-from .text import result_text
+from ..errors import BudgetSpent
+from .address import habits_of
+from .conversation import files_of
+from .text import dumps, result_text
 
 # Tokens that a server adds: around each message or definition, and to explain tools at all.
 _FRAMING = 64
@@ -18,6 +23,13 @@ _TOOL_PROMPT = 600
 _CUT = "\n\n[The middle of this result was cut, as it is too long. Ask for less at a time.]\n\n"
 _SHORTEST_CUT = 400  # bytes
 _ANY_MODEL = Model()
+_IMAGE_TOKENS = 5_000  # servers scale a large image down
+_IMAGE_TOKENS_4O_MINI = 50_000  # it has cheap tokens, and counts more of them
+_PAGE_TEXT_TOKENS = 3_000
+_BYTES_PER_PAGE = 2_000  # assumed for a PDF whose pages cannot be counted
+_MOST_PAGES = 600  # assumed likewise
+
+logging.getLogger("pypdf").addHandler(logging.NullHandler())  # or it prints what it mends
 
 
 def prompt_size(request: ModelCall, *, bytes_per_token: int) -> int:
@@ -71,10 +83,8 @@ def weight(message: Message) -> int:
 def cut(result: ToolResult, most: float) -> ToolResult:
     """The result with at most `most` bytes of text, from its two ends. Images and PDFs stay."""
     files = files_of(result)
-    texts = [
-        result_text(result).encode(errors="replace"),
-        *(file.data for file in files if file._is_text),
-    ]
+    texts = [result_text(result).encode(errors="replace")]
+    texts += (file.data for file in files if file._is_text)
     if len(text := b"\n\n".join(texts)) <= (most := max(most, _SHORTEST_CUT)):
         return result
     half = (int(most) - len(_CUT)) // 2
@@ -92,3 +102,60 @@ def reply_bound(reply: Reply) -> int:
 
 def _schema_size(schema: Type | dict[str, Json]) -> int:
     return len(msgspec.json.encode(schema if isinstance(schema, dict) else json_schema(schema)))
+
+
+def file_bound(file: File, model: Model) -> int:
+    """The tokens to reserve. A page of a PDF is sent as its text, and as an image."""
+    image = _IMAGE_TOKENS_4O_MINI if "4o-mini" in (model.model or "") else _IMAGE_TOKENS
+    label = 32 + len(dumps(file.name).encode())
+    if file._is_text:
+        return label + file.size
+    return label + (image if file._is_image else (image + _PAGE_TEXT_TOKENS) * _pages(file))
+
+
+@lru_cache(maxsize=4)  # each request of a conversation holds its files again
+def _pages(file: File) -> int:
+    from pypdf import PdfReader
+
+    try:
+        count = len(PdfReader(BytesIO(file.data)).pages)
+    except Exception:  # a damaged file raises all kinds, and the provider may read it yet
+        count = 0
+    return count or min(file.size // _BYTES_PER_PAGE + 1, _MOST_PAGES)
+
+
+# A provider's web tools run within one request, so a budget must limit their uses beforehand.
+
+
+def web_tools(model: Model) -> list[dict[str, Json]]:
+    tools = [tool for tool in model.extra.get("tools") or () if isinstance(tool, dict)]
+    return [tool for tool in tools if "web_" in str(tool.get("type"))]
+
+
+def with_uses(model: Model, most: int) -> tuple[Model, int]:
+    """The model with each web tool held to `most` uses in a request, and their total."""
+
+    def lower(stated: Json) -> int:
+        return min(stated, most) if type(stated) is int and stated >= 0 else most
+
+    def limited(tool: dict[str, Json]) -> Json:
+        page = {"max_content_tokens": habits_of(model).search_tokens}
+        defaults = page if "fetch" in tool["type"] else {}
+        return {**defaults, **tool, "max_uses": lower(tool.get("max_uses"))}
+
+    extra, web = {**model.extra}, web_tools(model)
+    if model.provider == "anthropic":
+        extra["tools"] = [limited(tool) if tool in web else tool for tool in extra["tools"]]
+        total = sum(lower(tool.get("max_uses")) for tool in web)
+    elif (model.api or habits_of(model).api) == "responses":
+        total = extra["max_tool_calls"] = lower(extra.get("max_tool_calls"))
+    else:
+        why = "chat completions cannot limit a provider's web search"
+        raise BudgetSpent(f'the budget cannot be kept, as {why}\nhint: set api: "responses"')
+    return attrs.evolve(model, extra=extra), total
+
+
+def prompt_with_uses(model: Model, size: int, uses: int) -> int:
+    """The server reads the prompt again after each use, with all that has been found by then."""
+    found = habits_of(model).search_tokens * uses * (uses + 1) // 2 if uses else 0
+    return size * (uses + 1) + found

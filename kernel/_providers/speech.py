@@ -67,9 +67,9 @@ class Splitter:
 
 
 class Narrator:
-    """Passes the pieces of one request after another to a listener."""
+    """Passes the pieces of one request after another to a listener, if there is one."""
 
-    def __init__(self, listener: Voice) -> None:
+    def __init__(self, listener: Voice | None) -> None:
         self._listener = listener
         self._has_spoken = False
         self._pieces: list[Piece] = []
@@ -85,7 +85,7 @@ class Narrator:
         new, self._told = [*self._splitter.feed(pieces[self._told :])], len(pieces)
         if is_whole:
             new += self._splitter.flush()
-        if new:
+        if new and self._listener:
             self._has_spoken = True
             left, timeout.deadline = timeout.relative_deadline, math.inf
             for piece in new:
@@ -93,7 +93,7 @@ class Narrator:
             timeout.relative_deadline = max(0, left)
 
     def retract(self) -> None:
-        if self._has_spoken:
+        if self._has_spoken and self._listener:
             self._has_spoken = False
             self._listener.retract()
 

@@ -115,6 +115,7 @@ class Context:
     input: int | None = None  # the line of the run's input that a private instance works for
     allowances: Allowances | Allowance = attrs.Factory(Allowances)
     element: tuple[object, ...] = ()  # its place in each enclosing `each`
+    jobs: int = 0  # the most elements that any of those works on at once
     events: Events = attrs.Factory(lambda self: self.door._events, takes_self=True)
     in_loop: bool = False  # whether this instance, or one around it, has a cycle
     turn: int | None = None  # in a conversation, the line of the current turn
@@ -189,7 +190,7 @@ class Caller:
         shared = outer.door, outer.notices, outer.recorder, outer.log
         origin = self.trail, self.input, outer.allowances, outer.element
         rest = outer.events, outer.in_loop, outer.turn, outer.agent_input
-        return Context(*shared, f"{path}/", counters, *origin, *rest)
+        return Context(*shared, f"{path}/", counters, *origin, outer.jobs, *rest)
 
     async def commit(self, fn: Callable[[Tx, *Args], T], *args: *Args) -> T:
         """Like `atomically`, but lets other tasks run only now and then, and never afterwards.

@@ -43,6 +43,7 @@ class Each(Queued):
         for index, allowance in enumerate(allowances):
             inner = host.within(f"{host.path}[{context.number(host.path)}]", fresh=True)
             inner.element, inner.allowances = (*context.element, place, index), allowance
+            inner.jobs = max(context.jobs, self.jobs)
             jobs.append(fresh_job(plan, host, inner, value[index]))
         results = await gather(host, jobs, self.jobs)
         await host.emit(("out", [output for outputs in results for output in outputs]))

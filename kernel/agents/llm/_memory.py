@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import attrs
 
+from ..._providers import with_replies
 from ..._util import History
 from ...door import Attached, Message, Reply
 
@@ -57,4 +58,4 @@ def detached(turn: tuple[Message, ...]) -> tuple[Message, ...]:
     """The turn, for use after a change to what came before it. One that needs no change is kept."""
     if not any(isinstance(m, Reply) and m.native is not None and not m.detached for m in turn):
         return turn
-    return tuple(attrs.evolve(m, detached=True) if isinstance(m, Reply) else m for m in turn)
+    return with_replies(turn, detached=True)

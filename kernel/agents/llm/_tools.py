@@ -7,39 +7,18 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from threading import TIMEOUT_MAX, Lock
-from typing import Any, TypeAlias
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 import attrs
 
+from ... import door, net
 from ..._doors import FunctionFailed
 from ..._providers import as_text
 from ..._types import BOOL, STRING, Field, Json, Misfit, Record, Type, checker, preview
-from ...door import (
-    FunctionCall,
-    ListTools,
-    Model,
-    Question,
-    Server,
-    ServerCall,
-    Tool,
-    ToolCall,
-    ToolResult,
-    ToolWork,
-)
+from ...door import Model, Question, Server, Tool, ToolCall, ToolResult, ToolWork
 from ...errors import RunError, Suspended
-from ...net import (
-    Caller,
-    Context,
-    Function,
-    Host,
-    Network,
-    Origin,
-    blame,
-    fresh_job,
-    gather,
-    plan_of,
-)
+from ...net import Caller, Context, Host, Origin, blame
 from ...stm import Tx
 
 _LANES: WeakKeyDictionary[Host, Lock] = WeakKeyDictionary()  # of agents whose calls run in order
@@ -47,25 +26,28 @@ _OVERDUE: WeakSet[Host] = WeakSet()  # those of them whose lane a thread may sti
 
 
 @attrs.frozen(eq=False, repr=False)
-class ProcessTool:
+class AnyTool:
     spec: Tool
-    network: Network
+    is_guarded: bool = attrs.field(default=False, kw_only=True)  # the operator approves each call
 
 
 @attrs.frozen(eq=False, repr=False)
-class FunctionTool:
-    spec: Tool
-    function: Function
+class ProcessTool(AnyTool):
+    network: net.Network
 
 
 @attrs.frozen(eq=False, repr=False)
-class WiredTool:
-    spec: Tool
+class FunctionTool(AnyTool):
+    function: net.Function
+
+
+@attrs.frozen(eq=False, repr=False)
+class WiredTool(AnyTool):
     output: Type
 
 
 @attrs.frozen(eq=False, repr=False)
-class OperatorTool:
+class OperatorTool(AnyTool):
     spec: Tool = Tool(  # noqa: RUF009
         "ask_operator",
         "Ask the person who runs this program a question, and wait for the answer.",
@@ -74,24 +56,10 @@ class OperatorTool:
 
 
 @attrs.frozen(eq=False, repr=False)
-class ServerTool:
-    spec: Tool
+class ServerTool(AnyTool):
     server: Server
     name: str  # the server's own, where `spec` had to take another
     timeout: float
-
-
-@attrs.frozen(eq=False, repr=False)
-class GuardedTool:
-    """One that runs only if the operator approves the call."""
-
-    spec: Tool
-    inner: AnyTool
-
-
-AnyTool: TypeAlias = (
-    ProcessTool | FunctionTool | WiredTool | OperatorTool | ServerTool | GuardedTool
-)
 
 
 async def list_tools(
@@ -105,7 +73,7 @@ async def list_tools(
     caller = Caller(host.context, host.name, f"{host.path}/<mcp>")
     repeatable = {name for server in servers for name in server.repeatable}
     for server in servers:
-        for spec in await caller.call(ListTools(server, timeout)):
+        for spec in await caller.call(door.ListTools(server, timeout)):
             name = spec.name
             while name in tools:
                 name += "_"
@@ -118,7 +86,7 @@ async def list_tools(
     for name, tool in tools.items():
         # A server's tool is guarded under its own name too, if it had to take another.
         if name in approve or (isinstance(tool, ServerTool) and tool.name in approve):
-            tools[name] = GuardedTool(tool.spec, tool)
+            tools[name] = attrs.evolve(tool, is_guarded=True)
     return tools
 
 
@@ -139,100 +107,110 @@ async def use_tools(
     at_once: bool,
 ) -> tuple[ToolResult, ...]:
     """One result for each call, in order. What the model could mend comes back as an error."""
-    if not at_once and len(calls) > 1:
-        return tuple([(await use_tools(host, tools, (call,), input, False))[0] for call in calls])
-    serving = _Serving(host, calls, input, None if at_once else _LANES.setdefault(host, Lock()))
-    with ExitStack() as unanswered:
-        for place, call in enumerate(calls):
-            tool = tools.get(call.name)
-            work = ToolWork(host.name, host.path, call, None if tool is None else tool.spec)
-            serving.work.append(unanswered.enter_context(work))
-            work.begin(host.context.events.instruments)
-            await serving.start(place, tools)
-        await gather(host, serving.jobs, len(serving.jobs))
-        while serving.awaited:
-            host.waits_for = f"an answer at {serving.awaited[min(serving.awaited)][0]}"
-            serving.accept(*await host.until(serving.take_answer))
-    return tuple(serving.results[place] for place in range(len(calls)))
+    lane = None if at_once else _LANES.setdefault(host, Lock())
+    results: list[ToolResult] = []
+    for together in [calls] if at_once else zip(calls):
+        results += await _Serving(host, input, lane).serve(together, tools)
+    return tuple(results)
 
 
 @attrs.define(eq=False, repr=False)
 class _Serving:
     host: Host
-    calls: tuple[ToolCall, ...]
     input: Json  # the agent's
     lane: Lock | None
-    results: dict[int, ToolResult] = attrs.Factory(dict)
-    work: list[ToolWork] = attrs.Factory(list)
+    results: dict[ToolWork, ToolResult] = attrs.Factory(dict)
     jobs: list[Callable[[], Awaitable[None]]] = attrs.Factory(list)
-    awaited: dict[str, tuple[str, int, Type]] = attrs.Factory(dict)  # by id: port, place, type
+    awaited: dict[str, tuple[str, ToolWork, Type]] = attrs.Factory(dict)  # by id, with its port
 
-    def _set(self, place: int, content: Json, is_error: bool = False) -> None:
-        self.results[place] = ToolResult(self.calls[place].id, content, is_error)
-        self.work[place].end(self.results[place])
+    async def serve(
+        self, calls: tuple[ToolCall, ...], tools: Mapping[str, AnyTool]
+    ) -> list[ToolResult]:
+        host, works = self.host, []
+        with ExitStack() as unanswered:
+            for call in calls:
+                tool = tools.get(call.name)
+                work = ToolWork(host.name, host.path, call, tool.spec if tool else None)
+                works.append(unanswered.enter_context(work))
+                work.begin(host.context.events.instruments)
+                if tool is None:
+                    known = ", ".join(tools) or "none"
+                    why = f"unknown tool {preview(call.name)}; the tools are {known}"
+                    self._set(work, why, True)
+                else:
+                    await self._start(work, tool)
+            await net.gather(host, self.jobs, len(self.jobs))
+            while self.awaited:
+                host.waits_for = f"an answer at {self.awaited[min(self.awaited)][0]}"
+                self._accept(*await host.until(self._take_answer))
+        return [self.results[work] for work in works]
 
-    def _add_job(self, place: int, job: Callable[..., Awaitable[None]], *args: object) -> None:
-        self.jobs.append(partial(self.work[place].around, partial(job, place, *args)))
+    def _set(self, work: ToolWork, content: Json, is_error: bool = False) -> None:
+        self.results[work] = ToolResult(work.call.id, content, is_error)
+        work.end(self.results[work])
+
+    def _add_job(self, work: ToolWork, job: Callable[..., Awaitable[None]], *args: object) -> None:
+        self.jobs.append(partial(work.around, partial(job, work, *args)))
 
     def _within(self, path: str) -> Context:
         context = self.host.within(path, fresh=True)
         context.agent_input = (self.input,)
         return context
 
-    async def start(self, place: int, tools: Mapping[str, AnyTool]) -> None:
-        host, call = self.host, self.calls[place]
-        if (tool := tools.get(call.name)) is None:
-            known = ", ".join(tools) or "none"
-            return self._set(
-                place, f"unknown tool {preview(call.name)}; the tools are {known}", True
-            )
+    async def _start(self, work: ToolWork, tool: AnyTool) -> None:
+        host, call, spec = self.host, work.call, tool.spec.input
         try:
-            spec = tool.spec.input
             input = call.input if isinstance(spec, dict) else checker(spec)(call.input)
         except Misfit as misfit:
-            return self._set(place, f"the arguments do not fit: {misfit}", True)
-        if isinstance(tool, GuardedTool):
-            if not await self._is_approved(call.name, input):
-                return self._set(place, "the operator refused this call, so it did not run", True)
-            tool = tool.inner
+            return self._set(work, f"the arguments do not fit: {misfit}", True)
+        if tool.is_guarded and not await self._is_approved(call.name, input):
+            return self._set(work, "the operator refused this call, so it did not run", True)
         # Also the id on the wires, where the model's own might meet another agent's.
-        path = f"{host.path}/{tool.spec.name}"
-        number = host.context.number(f"{path}[]")
-        path = f"{path}[{number}]"
+        number = host.context.number(f"{host.path}/{call.name}[]")
+        path = f"{host.path}/{call.name}[{number}]"
         if self.lane is not None and host in _OVERDUE and not await self._wait(self.lane, path):
-            return self._set(place, f"{call.name} did not run, as an earlier call still runs", True)
+            return self._set(work, f"{call.name} did not run, as an earlier call still runs", True)
         match tool:
             case ProcessTool():
-                job = fresh_job(plan_of(tool.network), host, self._within(path), input)
-                self._add_job(place, self._run_process, job)
+                job = net.fresh_job(net.plan_of(tool.network), host, self._within(path), input)
+                self._add_job(work, self._run_process, job)
             case FunctionTool():
-                self._add_job(place, self._call_function, tool, path, input)
+                self._add_job(work, self._call_python, tool.function, path, input)
             case ServerTool():
-                self._add_job(place, self._call_server, tool, path)
+                self._add_job(work, self._call_server, tool, path)
             case WiredTool():
-                self.awaited[path] = "tool_in", place, tool.output
-                await self._ask("tool_out", {"id": path, "name": call.name, "input": input})
+                self.awaited[path] = "tool_in", work, tool.output
+                await self._send("tool_out", {"id": path, "name": call.name, "input": input})
             case OperatorTool():
                 if "oitl_in" in host.inbox:
-                    self.awaited[path] = "oitl_in", place, STRING
+                    self.awaited[path] = "oitl_in", work, STRING
                 else:
-                    self._add_job(place, self._ask_operator, input["question"], number)
-                await self._ask("oitl_out", {"id": path, **input})
+                    self._add_job(work, self._ask_operator, input["question"], number)
+                await self._send("oitl_out", {"id": path, **input})
         return None
 
     async def _is_approved(self, tool: str, input: Json) -> bool:
         """Asked before any job of the reply starts, so a run that waits has none under way."""
-        host, path = self.host, f"{self.host.path}/approve"
-        caller = Caller(host.within(path, fresh=False), "approve", path)
+        host = self.host
         question = Question(f"May {host.name} call {tool}?", BOOL, (input,), _is_approval=True)
+        answer = await self._ask("approve", question, host.context.number(f"{host.path}/approve[]"))
+        if not isinstance(answer, bool):
+            why = f"an approval is true or false, not {preview(answer)}"
+            raise blame(host, RunError(why, "invalid"))
+        return answer
+
+    async def _ask_operator(self, work: ToolWork, question: str, number: int) -> None:
+        self._set(work, as_text(await self._ask("ask_operator", Question(question), number)))
+
+    async def _ask(self, name: str, question: Question, number: int) -> Json:
+        path = f"{self.host.path}/{name}"
+        caller = Caller(self.host.within(path, fresh=False), name, path)
         try:
-            answer = await caller.call(question, host.context.number(f"{path}[]"))
-            if not isinstance(answer, bool):
-                raise RunError(f"an approval is true or false, not {preview(answer)}", "invalid")
+            answer = await caller.call(question, number)
         except RunError as error:
-            blame(host, error)
+            blame(self.host, error)
             raise
-        host.trail += caller.trail
+        self.host.trail += caller.trail
         return answer
 
     async def _wait(self, lane: Lock, path: str) -> bool:
@@ -244,47 +222,53 @@ class _Serving:
             return is_free
 
         caller = Caller(self._within(path), "wait", f"{path}/<wait>")
-        if await caller.call(FunctionCall(comes_free, None, repeatable=True)):
+        if await caller.call(door.FunctionCall(comes_free, None, repeatable=True)):
             _OVERDUE.discard(self.host)
         return self.host not in _OVERDUE
 
-    async def _ask(self, port: str, request: Json) -> None:
-        """Send a request. Earlier answers may fill a buffer on its way, so take those meanwhile."""
-        while answer := await self.host.emit_or(((port, request),), self.take_answer):
-            self.accept(*answer)
-
-    async def _run_process(self, place: int, job: Callable[[], Awaitable[Any]]) -> None:
+    async def _run_process(self, work: ToolWork, job: Callable[[], Awaitable[Any]]) -> None:
         try:
             outputs = await job()
-        except Suspended:
-            raise
         except RunError as error:
-            return self._fail(place, error)
+            return self._fail(work, error)
         if len(outputs) != 1:
-            return self._set(place, f"the tool gave {len(outputs)} results, not one", True)
-        return self._set(place, outputs[0])
+            return self._set(work, f"the tool gave {len(outputs)} results, not one", True)
+        return self._set(work, outputs[0])
 
-    async def _call_function(self, place: int, tool: FunctionTool, path: str, input: Json) -> None:
-        caller = Caller(self._within(path), tool.spec.name, path)
-        request = tool.function._request(input, caller.context)
+    async def _call_python(self, work: ToolWork, fn: net.Function, path: str, input: Json) -> None:
+        caller = Caller(self._within(path), work.call.name, path)
+        request = fn._request(input, caller.context)
         request.timeout, request._lane = self.host.state.model.timeout, self.lane
         has_ended = False
         try:
-            self._set(place, await caller.call(request))
+            self._set(work, await caller.call(request))
             has_ended = True
-        except Suspended:
-            raise
         except RunError as error:
+            self._fail(work, error)
             has_ended = error.reason != "timeout"
-            self._fail(place, error)
         finally:
             if self.lane is not None and caller.site and not (has_ended or request.is_async):
                 _OVERDUE.add(self.host)
         self.host.trail += caller.trail
 
-    def _fail(self, place: int, error: RunError) -> None:
+    async def _call_server(self, work: ToolWork, tool: ServerTool, path: str) -> None:
+        caller = Caller(self.host.within(path, fresh=True), self.host.name, path)
+        call = attrs.evolve(work.call, name=tool.name)
+        request = door.ServerCall(tool.server, call, tool.timeout, tool.spec.repeatable)
+        try:
+            result: ToolResult = await caller.call(request)
+            self._set(work, result.content, result.is_error)
+        except RunError as error:
+            if not error.may_have_run:  # the server has failed, which no model can mend
+                raise
+            self._fail(work, error)
+        self.host.trail += caller.trail
+
+    def _fail(self, work: ToolWork, error: RunError) -> None:
         """Tell the model. Nobody else would learn of an exception, so log it; a replay has none."""
-        log, who = logging.getLogger("plumb"), (self.host, self.calls[place].name)
+        if isinstance(error, Suspended):
+            raise error
+        log, who = logging.getLogger("plumb"), (self.host, work.call.name)
         if isinstance(error, FunctionFailed):
             message = "%s: the tool %s raised an exception, which goes to the model"
             log.warning(message, *who, exc_info=error.__cause__)
@@ -292,47 +276,29 @@ class _Serving:
             log.warning("%s: the tool %s timed out, and may have had its effect", *who)
         elif error.reason == "invalid" and error._discreet:
             log.warning("%s: the tool %s failed: %s", *who, error)
-        self._set(place, error._told(), True)
+        self._set(work, error._told(), True)
 
-    async def _call_server(self, place: int, tool: ServerTool, path: str) -> None:
-        caller = Caller(self.host.within(path, fresh=True), self.host.name, path)
-        call = attrs.evolve(self.calls[place], name=tool.name)
-        request = ServerCall(tool.server, call, tool.timeout, tool.spec.repeatable)
-        try:
-            result: ToolResult = await caller.call(request)
-            self._set(place, result.content, result.is_error)
-        except RunError as error:
-            if not error.may_have_run:  # the server has failed, which no model can mend
-                raise
-            self._fail(place, error)
-        self.host.trail += caller.trail
+    async def _send(self, port: str, request: Json) -> None:
+        """Send a request. Earlier answers may fill a buffer on its way, so take those meanwhile."""
+        while answer := await self.host.emit_or(((port, request),), self._take_answer):
+            self._accept(*answer)
 
-    async def _ask_operator(self, place: int, question: str, number: int) -> None:
-        path = f"{self.host.path}/ask_operator"
-        caller = Caller(self.host.within(path, fresh=False), "ask_operator", path)
-        try:
-            self._set(place, as_text(await caller.call(Question(question), number)))
-        except RunError as error:
-            blame(self.host, error)
-            raise
-        self.host.trail += caller.trail
-
-    def take_answer(self, tx: Tx) -> tuple[str, Any, Origin]:
+    def _take_answer(self, tx: Tx) -> tuple[str, Any, Origin]:
         inbox = self.host.inbox
         ports = [port for port in ("tool_in", "oitl_in") if port in inbox and inbox[port].size(tx)]
         tx.check(ports)
         answer, origin = inbox[ports[0]].take(tx)
         return ports[0], answer, origin
 
-    def accept(self, port: str, answer: dict[str, Json], origin: Origin) -> None:
+    def _accept(self, port: str, answer: dict[str, Json], origin: Origin) -> None:
         """An answer with an unknown id is another agent's, or that of a cancelled turn."""
         if self.awaited.get(answer["id"], [None])[0] != port:
             return
         self.host.trail += origin.trail
-        _, place, type = self.awaited.pop(answer["id"])
+        _, work, type = self.awaited.pop(answer["id"])
         content = answer["content" if port == "tool_in" else "answer"]
         try:
             failed = bool(answer.get("is_error"))
-            self._set(place, content if failed else checker(type)(content), failed)
+            self._set(work, content if failed else checker(type)(content), failed)
         except Misfit as misfit:
-            self._set(place, f"the tool's result does not fit: {misfit}", True)
+            self._set(work, f"the tool's result does not fit: {misfit}", True)

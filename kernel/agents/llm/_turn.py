@@ -28,7 +28,7 @@ from ...door import (
     ToolResult,
     TurnWork,
 )
-from ...errors import RunError, Suspended
+from ...errors import Reason, RunError, Suspended
 from ...net import Context, ExpressionFailed, Host, Sends
 from .._log import body_of
 from .._moore import AsyncAgent
@@ -163,26 +163,15 @@ class _Turn:
         worded = self._worded(value)
         text, files = as_text(value) if worded is None else worded, files_in(value)
         sent: tuple[Message, ...] = (Attached(text, files) if files else text,)
-        history = state.history
+        history, is_last = state.history, partial(self._is_last, state)
+        request_for = partial(ModelCall, model, value, message=worded, is_last=is_last)
         retries = tool_calls = 0
-        is_last = partial(self._is_last, state)
         while True:
-            request, reply = await self._ask(
-                ModelCall(
-                    model,
-                    value,
-                    sent,
-                    history,
-                    settings.output,
-                    specs,
-                    message=worded,
-                    is_last=is_last,
-                )
-            )
+            request, reply = await self._ask(request_for(sent, history, settings.output, specs))
             sent, history = (*request.turn, reply), History.of(request.history)
             if reply.stop == "refused":
-                why = f"the model refused: {reply.fault or reply.text}"
-                raise await self._give_up(reply, why, "refused")
+                words = reply.fault or reply.text
+                raise await self._give_up(reply, "the model refused", "refused", f": {words}")
             if reply.stop == "cut":
                 why = reply.fault or f"it reached max_tokens ({model.max_tokens})"
                 raise await self._give_up(reply, f"the reply was cut off: {why}", "invalid")
@@ -199,8 +188,9 @@ class _Turn:
                 complaint = error
             if (retries := retries + 1) > settings.max_retries:
                 attempts = f"{retries} attempt{'s' * (retries > 1)}"
-                why = f"gave up after {attempts}; the reply does not fit: {complaint}"
-                raise await self._give_up(reply, why + _quoted(reply.text), "invalid")
+                why = f"gave up after {attempts}; the reply does not fit"
+                quote = f": {complaint}{_quoted(reply.text)}"
+                raise await self._give_up(reply, why, "invalid", quote)
             failed = attrs.evolve(reply, fault=str(complaint))
             sent = (*request.turn, failed, await self._send_back(reply, complaint))
 
@@ -259,7 +249,7 @@ class _Turn:
         context = self.host.context
         # The refused call has paid for its repeat. Each repeat sends less, so they come to an end.
         allowance = None if is_again else context.allowances.of(self.host.input)
-        record = CallRecord(context.events, self.voice, allowance, context.element)
+        record = CallRecord(context.events, self.voice, allowance, context.element, context.jobs)
         reply: Reply = await self.host.call(request, record=record)
         if record.forget is not None and self.host.site is not None:
             self.answered.append(self.host.site)
@@ -293,15 +283,17 @@ class _Turn:
         # Every call needs a result, even one that was never run.
         return tuple(ToolResult(call.id, again, True) for call in reply.tool_calls) or again
 
-    async def _give_up(self, reply: Reply, why: str, reason: Any) -> RunError:
+    async def _give_up(self, reply: Reply, why: str, reason: Reason, quote: str = "") -> RunError:
+        """`quote` shows what the model wrote, which is for the operator alone."""
         self.at_fault[:] = self.answered
         self.unusable.append(self.host.site)
         self._retract()
         if (recorder := self.host.context.recorder) is not None:
             recorder.gave_up(self.unusable)
-        self.host.context.post("unusable", (), (self.host.site, why))
+        self.host.context.post("unusable", (), (self.host.site, why + quote))
         await self.host.emit(self.telemetry(reply, last=True))
-        return RunError(f"{self.host}: {why}", reason)
+        told = f"{self.host}: {why}"
+        return RunError(told + quote, reason, _discreet=told if quote else None)
 
     def end_with(self, error: BaseException) -> None:
         if isinstance(error, RunError):

@@ -12,10 +12,20 @@ from typing import TypeAlias
 
 import attrs
 
-from ..._providers import cut, files_of, prompt_size, shrunk, weight, weight_of_settings, with_room
+from ..._providers import (
+    cut,
+    files_of,
+    prompt_size,
+    shrunk,
+    weight,
+    weight_of_settings,
+    with_replies,
+    with_results,
+    with_room,
+)
 from ..._types import File, Json, with_files
 from ..._util import History
-from ...door import Attached, Message, ModelCall, Reply, ToolResult, Usage
+from ...door import Attached, Message, ModelCall, ToolResult, Usage
 
 _Turn: TypeAlias = tuple[Message, ...]
 _Results: TypeAlias = tuple[ToolResult, ...]
@@ -91,10 +101,7 @@ class Window:
     def unsign(self) -> None:
         """Go on without what the server has signed: in earlier turns, or else in this one."""
         turns = self._turns()
-        plain = [
-            tuple(attrs.evolve(m, native=None) if isinstance(m, Reply) else m for m in turn)
-            for turn in turns
-        ]
+        plain = [with_replies(turn, native=None) for turn in turns]
         self._set(plain if plain[:-1] == turns[:-1] else [*plain[:-1], turns[-1]])
 
     def _newest(self) -> _Results:
@@ -111,16 +118,15 @@ class Window:
         def removed(result: ToolResult) -> ToolResult:
             nonlocal excess
             stub = attrs.evolve(result, content=_REMOVED)
-            if excess <= 0 or (saved := weight((result,)) - weight((stub,))) <= 0:
+            if excess <= 0 or any(result is each for each in spared):
+                return result
+            if (saved := weight((result,)) - weight((stub,))) <= 0:
                 return result
             excess -= saved
             self.results += 1
             return stub
 
-        def message(old: Message) -> Message:
-            return tuple(map(removed, old)) if isinstance(old, tuple) and old is not spared else old
-
-        self._set([tuple(map(message, turn)) for turn in self._turns()])
+        self._set([with_results(turn, removed) for turn in self._turns()])
 
     def _remove_exchanges(self, excess: int) -> None:
         """Earlier turns go first. Then this turn's replies go, each with what answered it."""
@@ -144,12 +150,9 @@ class Window:
             new = {file: image(file) for file in files_of(old)}
             return attrs.evolve(old, content=with_files(old.content, new.get)) if new else old
 
-        def message(old: Message) -> Message:
-            if isinstance(old, Attached):
-                return Attached(old.text, tuple(map(image, old.files)))
-            return tuple(map(result, old)) if isinstance(old, tuple) else old
-
-        return tuple(map(message, turn))
+        if turn and isinstance(task := turn[0], Attached):
+            turn = Attached(task.text, tuple(map(image, task.files))), *turn[1:]
+        return with_results(turn, result)
 
     def _turns(self) -> list[_Turn]:
         return [*reversed(self.request.history), self.request.turn]
@@ -159,15 +162,9 @@ class Window:
 
     def _set(self, turns: list[_Turn]) -> None:
         if turns != self._turns():
-            *earlier, turn = (tuple(map(_moved, turn)) for turn in turns)
+            # A reply's signature, and its count of the prompt, were for the conversation as it was.
+            *earlier, turn = (with_replies(turn, detached=True, usage=Usage()) for turn in turns)
             self.request = attrs.evolve(self.request, turn=turn, history=History(earlier[::-1]))
-
-
-def _moved(message: Message) -> Message:
-    """A reply's signature, and its count of the prompt, were for the conversation as it was."""
-    if isinstance(message, Reply):
-        return attrs.evolve(message, detached=True, usage=Usage())
-    return message
 
 
 def _share(sizes: list[int], total: int) -> float:
@@ -180,4 +177,4 @@ def _share(sizes: list[int], total: int) -> float:
 
 
 def _count_images(*turns: _Turn) -> int:
-    return sum(file._is_image for message in chain(*turns) for file in files_of(message))
+    return sum(file._is_image for file in files_of(*chain(*turns)))

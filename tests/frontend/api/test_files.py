@@ -16,7 +16,7 @@ import pydantic
 import pytest
 
 import frontend
-from kernel._providers.attachments import file_bound
+from kernel._providers.size import file_bound
 from kernel._types import FILE, File, make_value, to_plain
 from kernel.door import Model
 from kernel.errors import BudgetSpent, InputError, RunError

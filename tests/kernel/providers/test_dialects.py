@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import frontend
 from kernel._providers import Prices, Providers, require, split_thinking
-from kernel._providers.schemas import portable
 from kernel._providers.speech import Splitter
+from kernel._providers.tools import portable
 from kernel._types import INT, JSON, STRING, Field, List, Record
 from kernel.door import Charge, Model, ModelCall, Reply, Site, Tool, ToolResult, Usage
 from kernel.errors import RunError, SettingsError

@@ -94,6 +94,13 @@ async def test_no_cookie_or_header_of_one_run_reaches_the_next(provider, server,
     assert not any("cookie" in request.headers for request in server.requests)
 
 
+async def test_a_key_in_a_custom_header_is_not_quoted_back(ask, provider, server, monkeypatch):
+    monkeypatch.setenv(f"{provider.upper()}_CUSTOM_HEADERS", "X-Gate-Key: open-sesame")
+    server.respond = lambda request: Status(401, "open-sesame has expired")
+    with pytest.raises(RunError, match=r"\[key\] has expired"):
+        await ask()
+
+
 async def test_a_401_from_another_endpoint_names_the_remedy(provider, server):
     server.respond = lambda request: Status(401, "no entry " * 500)
     with pytest.raises(RunError, match=r"answered 401: no entry .*api_key_env"):

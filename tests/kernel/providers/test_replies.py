@@ -4,8 +4,7 @@ import re
 import attrs
 import pytest
 
-from kernel._providers import DEFAULT_MODEL
-from kernel._providers import openai as _openai
+from kernel._providers import DEFAULT_MODEL, exchange
 from kernel._providers.habits import habits
 from kernel._types.model import INT, STRING, Field, Record, Tuple
 from kernel.door import Reply, Tool, ToolCall, ToolResult
@@ -139,7 +138,7 @@ async def test_a_local_server_never_gets_a_schema_and_tools_together(ask, server
 async def test_openai_itself_gets_both_and_its_own_name_for_the_limit(ask, server, monkeypatch):
     itself = habits("openai", "https://api.openai.com/v1", "m")
     monkeypatch.setattr("kernel._providers.endpoint.habits", lambda *_: itself)
-    monkeypatch.setattr(_openai, "habits_of", lambda _: itself)
+    monkeypatch.setattr(exchange, "habits_of", lambda _: itself)
     server.answers.append("1")
     await ask(tools=TOOLS, output=INT, settings={"api": "chat"})
     assert server.requests[0].body.keys() >= {"tools", "response_format", "max_completion_tokens"}

@@ -25,7 +25,7 @@ WHERE = {"provider": "openai", "model": "m", "endpoint": URL}
 WHOLE = {"choices": [{"message": {"content": "hi"}, "finish_reason": "stop"}]}
 
 
-async def streamed(answer, calls=1, **settings):
+async def streamed(answer, calls=1, task="hello", **settings):
     """Whether each request asked for a stream."""
     asked = []
 
@@ -36,7 +36,7 @@ async def streamed(answer, calls=1, **settings):
     with wired(respond):
         async with Providers() as providers:
             for _ in range(calls):
-                call = ModelCall(Model("openai", "m", URL, **settings), None, ("hello",))
+                call = ModelCall(Model("openai", "m", URL, **settings), None, (task,))
                 assert (await providers.call(call)).text == "hi"
     return asked
 
@@ -54,7 +54,14 @@ async def gateway(streams):
 
 @pytest.mark.parametrize(
     ("settings", "expected"),
-    [({}, False), ({"effort": "medium"}, False), ({"max_tokens": 32_000}, True)],
+    [
+        ({}, False),
+        ({"effort": "medium"}, False),
+        ({"max_tokens": 4000}, False),
+        ({"effort": "high"}, True),
+        ({"max_tokens": 12_000}, True),
+        ({"task": "Translate: " + "word " * 2000}, True),
+    ],
 )
 async def test_only_a_reply_that_may_be_long_is_streamed_to_nobody(settings, expected):
     assert await streamed(obliging, **settings) == [expected]
@@ -133,6 +140,31 @@ async def test_jobs_alone_opens_that_many_requests():
         async with program.open(each=True, jobs=40, **WHERE) as run:
             await run.inlet.send_batch(["x"] * 40)
             assert [await run.outlet.receive() for _ in range(40)] == ["hi"] * 40
+
+
+@pytest.mark.parametrize(("limit", "most"), [(None, 40), (5, 5)])
+async def test_an_each_opens_as_many_requests_as_it_has_jobs(limit, most, autojump_clock):
+    started = []
+
+    async def respond(path, body):
+        started.append(trio.current_time())
+        await trio.sleep(1)
+        return 200, WHOLE
+
+    program = frontend.compile(AGENT + "let main : ![string] -> ![string] = each(one, jobs: 40)")
+    with wired(respond):
+        assert await program.call(["x"] * 50, max_in_flight=limit, **WHERE) == [["hi"] * 50]
+    assert started.count(started[0]) == most
+
+
+async def test_the_room_for_an_effort_yields_to_the_server_under_a_budget_too():
+    async def respond(path, body):
+        is_long = body["max_tokens"] > 4096
+        return refusal("max_tokens is too large: at most 4096") if is_long else (200, WHOLE)
+
+    program = frontend.compile('let main : !string -> !string = agent { effort: "medium" }')
+    with wired(respond):
+        assert await program.call("x", max_calls=5, **WHERE) == ["hi"]
 
 
 async def test_a_whole_reply_is_the_same_as_its_stream(ask, server):

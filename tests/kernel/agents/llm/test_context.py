@@ -12,8 +12,8 @@ import pytest
 import trio
 
 import frontend
-from kernel._providers import chat
-from kernel._providers.dialect import Dialect
+from kernel._providers.chat import Chat
+from kernel._providers.habits import Habits
 from kernel._providers.tools import Toolbox
 from kernel.door import Model, ModelCall, Reply
 from tests.support import wire
@@ -93,7 +93,9 @@ def test_a_long_tool_loop_keeps_its_task_and_its_newest_result(words):
     assert server.refusals == []
     assert all("task 0" in sent and "x" * 2000 in sent for sent in server.taken[1:])
     assert trims()[0]["results"] > 0 == trims()[0]["exchanges"]
-    assert server.turned_away == 1 or words == "with the reply"
+    # A server that counts the reply also refuses, once, each prompt that fills over half its
+    # context: only its refusal tells exactly how much room is left.
+    assert server.turned_away == (10 if words == "with the reply" else 1)
 
 
 def test_a_stated_size_is_kept_to_in_steps_that_spare_the_prompt_cache():
@@ -182,10 +184,10 @@ def test_a_reply_that_runs_into_the_end_of_the_context_is_asked_for_again():
 @pytest.mark.parametrize(("prompt", "stop"), [(249, "full"), (200, "cut")])
 def test_llama_cpp_shows_the_end_of_its_context_only_in_its_counts(prompt, stop):
     request = ModelCall(Model("openai", "m"), "b", ("b",), [("a", Reply("one"))])
-    decoder = chat.attempt(request, Toolbox(()), Dialect()).decoder
+    attempt = Chat(request, Habits(), Toolbox(()))
     choice = {"finish_reason": "length", "message": {"content": "tw"}}
-    decoder.feed({"choices": [choice], "usage": {"prompt_tokens": prompt, "completion_tokens": 7}})
-    assert decoder.finish().stop == stop
+    attempt.feed({"choices": [choice], "usage": {"prompt_tokens": prompt, "completion_tokens": 7}})
+    assert attempt.finish().stop == stop
 
 
 @pytest.mark.parametrize("store", ["journal", "cache"])

@@ -102,6 +102,41 @@ def test_a_failure_shows_its_cause_in_full_only_to_the_operator(stage):
     assert "4711" in str(play(source, [1], script, **options).error)
 
 
+@pytest.mark.parametrize("reply", ["it is 4711", '"4711"'])
+def test_a_reply_that_does_not_fit_is_quoted_only_to_the_operator(reply, caplog):
+    script = {"main": [use(("t", 1)), "done"], "helper": [{"$raw": reply}] * 4}
+    (result,) = results(play(HELPED % "helper", ["x"], script))
+    assert result.endswith("gave up after 4 attempts; the reply does not fit")
+    assert "4711" in caplog.text
+    source = HELPED.partition("let p :")[0] + "let main : !int -> !json = try(helper) ; merge"
+    script = {"helper": script["helper"]}
+    assert [report["message"] for report in play(source, [1], script).values] == [result]
+    assert "4711" in str(play(source.replace("try(helper) ; merge", "helper"), [1], script).error)
+
+
+@pytest.mark.parametrize(
+    ("raised", "told"),
+    [
+        ("no postgres://app:p@ss/w@db:5432/x", "no postgres://app:[key]@db:5432/x"),
+        ("redis://:hunter2@db", "redis://:[key]@db"),
+        ("https://hunter2@git/x", "https://[key]@git/x"),
+        ("401 for 'http://h/?api_key=abc&q=1'", "401 for 'http://h/?api_key=[key]&q=1'"),
+        ("host=h password='a b' user=u", "host=h password=[key] user=u"),
+        ("sent Bearer 0123456789abcdef", "sent Bearer [key]"),
+        ("the shop refused from-the-shell", "the shop refused [key]"),
+        ("no http://h:80/users/a@b.example with key=None", None),
+    ],
+)
+def test_an_exception_reaches_the_model_without_credentials(raised, told, monkeypatch):
+    def shop(n):
+        raise OSError(raised)
+
+    monkeypatch.setenv("SHOP_TOKEN", "from-the-shell")
+    source = 'let shop : !int -> !int = python { call: "builtins:int" }' + HELPED % "shop"
+    (result,) = results(play(source, ["x"], {"main": [use(("t", 1)), "done"]}, bind={"shop": shop}))
+    assert result.endswith(f"OSError: {told or raised}")
+
+
 def test_a_failed_call_leaves_the_others_of_its_reply_running():
     script = {"main": [use(("t", 0), ("t", 2)), "done"], "helper": [after(1)]}
     assert results(play(HELPED % "map(5 % .) ; helper", ["x"], script))[1] == 1
