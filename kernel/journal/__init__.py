@@ -1,17 +1,15 @@
 """Durable runs: what passed the door and the order of commits, in a store."""
 
-from ._address import Address as Address
-from ._address import is_url as is_url
+from ._opening import Address as Address
 from ._opening import delete_conversation as delete_conversation
+from ._opening import is_url as is_url
 from ._opening import list_conversations as list_conversations
+from ._opening import open_mirrored_store as open_mirrored_store
 from ._opening import open_store as open_store
 from ._order import Unfinished as Unfinished
 from ._recorder import Recorder as Recorder
-from ._recorder import require_same_input as require_same_input
-from ._recorder import warn_of_fewer_inputs as warn_of_fewer_inputs
 from ._schema import FORMAT as FORMAT
 from ._schema import Change as Change
-from ._sqlite import open_mirrored_store as open_mirrored_store
 from ._store import Attempt as Attempt
 from ._store import JournalError
 from ._store import Store as Store
@@ -20,6 +18,5 @@ from ._store import convert as convert
 from ._store import from_json as from_json
 from ._store import is_same as is_same
 from ._store import to_json as to_json
-from ._watch import open_recorded_run as open_recorded_run
 
 __all__ = ["JournalError"]

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import attrs
 
 from ..door import Site
+from ..errors import RunError
 from ..net import Each, Plan, With, plan_of
 from ._store import Store
 
@@ -42,9 +43,10 @@ class Failures:
     So each one stays open until a step around it has dealt with it, or has been abandoned.
     """
 
-    def __init__(self, store: Store, run: int) -> None:
+    def __init__(self, store: Store, run: int, writes: bool) -> None:
         self._store = store
         self._run = run
+        self._writes = writes
         self._cut: int | None = None  # for the next resume
         self._recent: deque[_Failure] = deque(maxlen=_MAX_RECENT)
         self._open: dict[int, Site] = {}  # by the call's id
@@ -62,7 +64,16 @@ class Failures:
             site.record.receipt[0]: site for site in sites if site and site.record.receipt
         }
 
-    def close(self, path: str) -> list[Site]:
+    def step_ended(self, path: str) -> None:
+        self._close(path)
+
+    def step_abandoned(self, path: str) -> None:
+        self._spoil(self._close(path))
+
+    def failed(self, error: RunError) -> None:
+        self._spoil(error._calls)
+
+    def _close(self, path: str) -> list[Site]:
         """Forget the open failures at `path` and within it, and return them."""
         if not self._open:
             return []
@@ -70,10 +81,10 @@ class Failures:
         ids = [id for id, s in self._open.items() if s.path == path or s.path.startswith(within)]
         return [self._open.pop(id) for id in ids]
 
-    def spoil(self, sites: Iterable[Site]) -> None:
+    def _spoil(self, sites: Iterable[Site]) -> None:
         """Mark these calls to be made again, and cut the order where the first of them ended."""
         ends = dict(site.record.receipt for site in sites if site.record.receipt is not None)
-        if not ends:
+        if not (ends and self._writes):
             return
         # An outage fails many calls at once, and a `try` may have caught some of them.
         starts: dict[str, int] = {}

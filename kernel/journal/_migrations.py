@@ -55,7 +55,8 @@ def migrate(connection: sqlite3.Connection) -> None:
 
 
 def restore(connection: sqlite3.Connection, changes: list[Change]) -> None:
-    """Fill a new store with what a mirror has kept as JSON, in any mixture of formats."""
+    """Fill an empty database with what a mirror has kept as JSON, in any mixture of formats."""
+    migrate(connection)
     statements = CHANGES | _RETIRED_CHANGES
     for name, parameters in changes:
         if name == "file" and isinstance(parameters[1], str):

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from weakref import WeakValueDictionary
 
-from ..errors import Suspended
-from ..stm import TVar, Tx
-from ._store import JournalError, Store, from_json
+import attrs
+import trio
 
-_PATHS = list[str]
+from .._events import Audience, Event
+from ..errors import Suspended
+from ..net import Controls, Run
+from ..stm import TVar, Tx
+from ._store import Store, from_json
 
 
 class Unfinished(Suspended):
@@ -20,26 +23,28 @@ class Unfinished(Suspended):
 
 
 class Order:
-    """Makes a run's commits follow the recorded order, and records those that come after it.
+    """Makes a run's commits follow the recorded order, and records those that come after it."""
 
-    With `cut`, only that many commits are enforced, and the rest are then deleted.
-    """
-
-    def __init__(
-        self, store: Store, run: int, *, known: bool, cut: int | None, writes: bool
-    ) -> None:
+    def __init__(self, store: Store, run: int, writes: bool) -> None:
         self._store = store
         self._run = run
-        self._cut = cut
         self._writes = writes
         self.position = 0
         self.overran = False  # a replay has wanted a commit past the end
         self.is_recording = False  # the last commit was a new one
-        self._recorded = self._read() if known else iter(())
-        self.next = next(self._recorded, None)
-        self.caught_up = TVar(self.next is None, "journal.caught up")
+        self._recorded: Iterator[str] = iter(())
+        self.next: str | None = None
+        self.caught_up = TVar(True, "journal.caught up")
         # A variable for each waiting path, so that a commit wakes only the task that is next.
         self._wakeups: WeakValueDictionary[str, TVar[int]] = WeakValueDictionary()
+        self.user_acted = trio.Event()  # set when the run's user sends, closes or receives
+        self.held_back = 0  # tasks that wait for the user to read events
+
+    def follow(self, chunks: Iterable[tuple[int, str]], cut: int | None) -> None:
+        """With `cut`, only that many commits are enforced, and the rest are then deleted."""
+        self._recorded = self._read(chunks, cut)
+        self.next = next(self._recorded, None)
+        self.caught_up = TVar(self.next is None, "journal.caught up")
 
     def take_turn(self, tx: Tx, path: str) -> None:
         """Retry until `path` is next. Call it last in a transaction, as it cannot be undone."""
@@ -61,13 +66,28 @@ class Order:
                 wakeup.set(tx, self.position + 1)
         self.position += 1
 
-    def diverged(self) -> JournalError:
-        return self._store.damaged(f"the run cannot make commit {self.position}, by {self.next}")
+    async def watch(self, run: Run) -> None:
+        """Raise if the run stalls before the end of the recorded order, unless it awaits its user.
 
-    def _read(self) -> Iterator[str]:
-        store, run, cut, start = self._store, self._run, self._cut, 0
-        for first, text in store.commits(run):
-            if first != start or not (paths := from_json(text, _PATHS)):
+        No call starts until the order has caught up, so nothing else can be holding the run back.
+        """
+        from trio.testing import wait_all_tasks_blocked
+
+        while not self.caught_up.value:
+            user_acted = self.user_acted = trio.Event()
+            await wait_all_tasks_blocked()
+            position = self.position
+            await wait_all_tasks_blocked()  # another task that waited for this may have moved
+            if self.position != position or self.caught_up.value or user_acted.is_set():
+                continue
+            if not (self.held_back or Controls(run).waits_for_user(self.next)):
+                raise self._store.damaged(f"the run cannot make commit {position}, by {self.next}")
+            await user_acted.wait()
+
+    def _read(self, chunks: Iterable[tuple[int, str]], cut: int | None) -> Iterator[str]:
+        store, run, start = self._store, self._run, 0
+        for first, text in chunks:
+            if first != start or not (paths := from_json(text, list[str])):
                 raise store.damaged(f"commit {start} is missing")
             if cut is not None and start + len(paths) >= cut:
                 yield from paths[: cut - start]
@@ -78,3 +98,25 @@ class Order:
                 return
             yield from paths
             start += len(paths)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Reader:
+    """An audience that is slow to read is one more way for a run to await its user."""
+
+    _audience: Audience
+    _order: Order
+
+    def hears(self, agent: str, path: str) -> bool:
+        return self._audience.hears(agent, path)
+
+    def tell(self, event: Event) -> None:
+        self._audience.tell(event)
+
+    async def wait_for_room(self) -> None:
+        self._order.held_back += 1
+        try:
+            await self._audience.wait_for_room()
+        finally:
+            self._order.held_back -= 1
+            self._order.user_acted.set()

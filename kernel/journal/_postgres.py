@@ -8,6 +8,7 @@ falls silent. Anyone may then take the row over.
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import secrets
 import threading
@@ -15,7 +16,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache, partial
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, TypeVarTuple, cast
 
 import attrs
 import psycopg
@@ -24,11 +25,11 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import ConnectionTimeout
 
 from .._util import per_loop
-from ._address import Address
 from ._schema import CHANGES, FORMAT, SCHEMA, Change
 from ._store import Backend, JournalError, Mode, as_stored, check_format
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 _Statement: TypeAlias = tuple[str, Sequence[Any]]
 
 _THREADS = 4  # of an event loop that use the server at once, each with a connection
@@ -49,6 +50,7 @@ _CREATE = [
     "CREATE TABLE leases (chat TEXT PRIMARY KEY, process BIGINT NOT NULL, fence BIGINT NOT NULL)",
     f"CREATE TABLE format AS SELECT {FORMAT} AS version",
 ]
+_BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _IS_GONE = "pg_try_advisory_xact_lock_shared(leases.process)"
 # A lease need not be durable until a write under it is, and that flushes the log up to itself.
 _NO_FLUSH = "SET LOCAL synchronous_commit = off"
@@ -141,7 +143,7 @@ class _Server:
     def insist(self, *statements: _Statement) -> None:
         """What a call gave is known only here, so it is worth some seconds of trying."""
         give_up = time.monotonic() + sum(_PAUSES)
-        for pause in _PAUSES:
+        for pause in *_PAUSES, math.inf:
             try:
                 self.run(*statements)
                 return
@@ -149,7 +151,6 @@ class _Server:
                 if time.monotonic() + pause > give_up:
                     raise
                 time.sleep(pause)
-        self.run(*statements)
 
     def present(self, lease: _Lease) -> _Presence:
         """Have the process show that it lives, for as long as `lease` is among those it has."""
@@ -203,10 +204,8 @@ class _Presence:
     def __init__(self, server: _Server, lock: threading.Lock) -> None:
         self.key, self.has_ended, self._lock = secrets.randbits(63), False, lock
         self.leases: set[_Lease] = set()  # held, or waited for
-        start = (
-            f"SET idle_session_timeout = '{_SILENCE}s'; LISTEN plumb; SELECT pg_advisory_lock(?)"
-        )
-        self._connection, _ = server.borrow((start, [self.key]))
+        start = f"SET idle_session_timeout = '{_SILENCE}s'; LISTEN plumb"
+        self._connection, _ = server.borrow((start, ()), ("SELECT pg_advisory_lock(?)", [self.key]))
         threading.Thread(target=self._beat, name="plumb leases", daemon=True).start()
 
     def _beat(self) -> None:
@@ -231,10 +230,11 @@ class _Presence:
 
 @attrs.define(eq=False, repr=False)
 class _Lease:
-    """The `Backend` of a conversation's writer. It borrows a connection for each message."""
+    """A conversation's `Backend`. A writer takes it, and borrows a connection for each message."""
 
     _server: _Server
     chat: str
+    view: _Connection | None = None  # a reader's, which sees the store as it was at one moment
     wake: Callable[[], None] = lambda: None
     _fence: int = attrs.Factory(partial(secrets.randbits, 63))
     _presence: _Presence | None = None
@@ -249,7 +249,7 @@ class _Lease:
 
         while True:
             freed, self.wake = trio.Event(), wake
-            if await _in_thread(self._server, self._try):
+            if await self.apart(self._try):
                 return
             await freed.wait()
 
@@ -261,78 +261,51 @@ class _Lease:
         return self._may_be_held
 
     async def free(self) -> None:
-        if self._presence is None:
-            return
         try:
-            if self._may_be_held:
-                with trio.CancelScope(shield=True):
-                    freeing = _FREE, (self.chat, self._fence)
-                    await _in_thread(self._server, self._server.run, freeing)
+            with trio.CancelScope(shield=True):
+                if self.view is not None:
+                    await self.apart(self._server.give_back, self.view)
+                elif self._may_be_held:
+                    await self.apart(self._server.run, (_FREE, (self.chat, self._fence)))
         except JournalError:
+            assert self._presence is not None
             self._presence.has_ended = True  # else the row would bar others while the process lives
         finally:
-            self._presence.leases.discard(self)
+            if self._presence is not None:
+                self._presence.leases.discard(self)
 
     def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         with _translating_errors(self._server):
+            if self.view is not None:
+                return _execute(self.view, (sql, parameters))
             return self._server.run((sql, parameters))
 
-    async def apart(self, read: Callable[[], T]) -> T:
-        return await _in_thread(self._server, read)
+    async def apart(self, function: Callable[[*Ts], T], *args: *Ts) -> T:
+        limiter = _limiters().setdefault(self._server, trio.CapacityLimiter(_THREADS))
+        with _translating_errors(self._server):
+            return await trio.to_thread.run_sync(function, *args, limiter=limiter)
 
     async def write(self, changes: list[Change], chat: str) -> None:
         statements = [(CHANGES[name], as_stored(values, chat)) for name, values in changes]
-        fence = _FENCE, (chat, self._fence)
-        await _in_thread(self._server, self._server.insist, fence, *statements)
-
-
-@attrs.frozen(eq=False, repr=False)
-class _View:
-    """The `Backend` of a reader, which sees the store as it was at one moment."""
-
-    _server: _Server
-    _connection: _Connection
-
-    def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
-        with _translating_errors(self._server):
-            return _execute(self._connection, (sql, parameters))
-
-    async def apart(self, read: Callable[[], T]) -> T:
-        return await _in_thread(self._server, read)
-
-    async def write(self, changes: list[Change], chat: str) -> None:
-        raise AssertionError("a reader writes nothing")
+        await self.apart(self._server.insist, (_FENCE, (chat, self._fence)), *statements)
 
 
 @asynccontextmanager
-async def open_session(address: Address, mode: Mode) -> AsyncIterator[Backend]:
-    server = _server(address.store, address.store_name, os.getpid())
-    if mode == "read":
-        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ()
-        connection, _ = await _in_thread(server, server.borrow, begin)
-        try:
-            yield _View(server, connection)
-        finally:
-            with trio.CancelScope(shield=True):
-                await _in_thread(server, server.give_back, connection)
-    else:
-        lease = _Lease(server, address.id or "")
-        try:
+async def open_session(url: str, name: str, chat: str, mode: Mode) -> AsyncIterator[Backend]:
+    lease = _Lease(server := _server(url, name, os.getpid()), chat)
+    try:
+        if mode == "read":
+            lease.view, _ = await lease.apart(server.borrow, (_BEGIN_READING, ()))
+        else:
             await lease.take()
-            yield lease
-        finally:
-            await lease.free()
+        yield lease
+    finally:
+        await lease.free()
 
 
 @per_loop
 def _limiters() -> dict[_Server, trio.CapacityLimiter]:
     return {}
-
-
-async def _in_thread(server: _Server, function: Callable[..., T], *args: Any) -> T:
-    limiter = _limiters().setdefault(server, trio.CapacityLimiter(_THREADS))
-    with _translating_errors(server):
-        return await trio.to_thread.run_sync(function, *args, limiter=limiter)
 
 
 @contextmanager

@@ -6,56 +6,49 @@ import logging
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, nullcontext
+from functools import lru_cache, partial
 from typing import Any
 
 import attrs
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
+from .. import door
 from .._grace import Grace
 from .._providers import model_name
 from .._types import Json, preview
-from ..door import (
-    Charge,
-    Door,
-    FunctionCall,
-    InFront,
-    ListTools,
-    ModelCall,
-    Question,
-    Reply,
-    Request,
-    ServerCall,
-    Site,
-    Tool,
-    ToolResult,
-    Usage,
-)
+from .._util import open_plain_nursery
+from ..door import Charge, FunctionCall, ModelCall, Question, Request, ServerCall, Site
 from ..errors import BudgetSpent, OperatorNeeded, RunError, Suspended
-from ..stm import Tx, atomically
-from ._failures import Failures
-from ._order import Order, Unfinished
-from ._store import FREE, JournalError, Store, from_json, is_same, to_json
+from ..net import Carry, Context, Controls, Plan, Run, open_run
+from ..stm import atomically, in_simulation
+from ._failures import Failures, is_caught
+from ._order import Order, Reader, Unfinished
+from ._store import FREE, Store, from_json, to_json
 
 _MAX_PENDING = 1000  # unwritten changes, beyond which an input waits for the disk
-_ROW = "id, path, status, result, spoilt, key, kind, request"
+_ROW = "id, path, number, status, spoilt, key, kind, request, result"
 _INPUTS = """(SELECT coalesce(max(number) + 1, 0) FROM inputs i
     WHERE i.chat = runs.chat AND i.run = runs.run)"""
 _EFFECTS = "function", "tool"  # the kinds of call that may change the world
+# The calls that a cut took out of the order: the finished ones, and the last attempt at an effect.
+_UNPLACED = f"""AND (number IS NULL OR position > ?)
+    AND (status = 'done' AND spoilt = 0 OR kind IN {_EFFECTS} AND replaced = 0)"""
 
 
 @attrs.frozen
 class _Row:
     id: int
     path: str
+    number: int | None
     status: str
-    result: str
     must_redo: int  # the column `spoilt`: a resume must make this call again
     key: str | None  # of the `Call` that its function was given
     kind: str
     request: str
+    result: Any
 
     @property
     def was_interrupted(self) -> bool:
@@ -81,7 +74,7 @@ class _Ledger:
         return id
 
     def waive(self) -> None:
-        self.add(Charge(FREE, Usage(), False))
+        self.add(Charge(FREE, door.Usage(), False))
 
     async def sync(self) -> None:
         await self._store.sync()
@@ -94,35 +87,35 @@ class _Ledger:
             self._store.put("bill", id, self._call, *row, charge.endpoint)
 
 
-class Recorder(InFront):
+class Recorder(door.InFront):
     """Gives a recorded result in place of a call, and records the result of any other.
 
     With `writes` off it is a replay, and no call gets past it.
     """
 
-    def __init__(self, inner: Door, store: Store, run: int, line: int, *, writes: bool) -> None:
+    def __init__(
+        self, inner: door.Door, store: Store, run: int, line: int, *, writes: bool
+    ) -> None:
         super().__init__(inner)
         self._store = store
         self._run = run
+        self._line = line
         self._writes = writes
-        is_new, store.blank = run >= store.runs or (writes and run == store.blank), None
-        known = [] if is_new else store.select(f"cut, stop, {_INPUTS}", "runs", "AND run = ?", run)
-        if not known and writes:
-            store.put("run", run, line)
-        self.inputs: int = known[0][2] if known else 0
-        self._read: tuple[int, list[Any]] = -1, []  # the last recorded input that was asked for
-        cut = known[0][0] if known and writes else None
-        self.order = Order(store, run, known=bool(known), cut=cut, writes=writes)
+        self.inputs = 0
+        self.stop: str | None = None  # if a budget ended the run, why
+        self._read_input: Callable[[int], list[Any]]
+        self._placed: dict[tuple[str, int | None], _Row] | None = None  # if all are in memory
+        self._unplaced: dict[tuple[str, str], list[_Row]] = defaultdict(list)
+        self.order = Order(store, run, writes)
         self.take_turn = self.order.take_turn
+        self._failures = failures = Failures(store, run, writes)
+        self.gave_up, self.failed = failures.gave_up, failures.failed
+        self.step_ended, self.step_abandoned = failures.step_ended, failures.step_abandoned
         self.is_job = False  # its outputs go to a batch, which makes many durable at once
-        self._unplaced = self._find_unplaced(cut) if known and writes else {}
-        self._failures = Failures(store, run)
         self._grace = Grace.current()
         self._effects = 0  # calls that may have one, and are under way or about to begin
         self._no_effects = trio.lowlevel.ParkingLot()
-        self.is_caught: Callable[[str], bool] = lambda path: False  # of a failure at that path
-        self.stop: str | None = known[0][1] if known else None  # if a budget ended the run, why
-        self.user_acted = trio.Event()  # set when the run's user sends, closes or receives
+        self._is_caught: Callable[[str], bool] = lambda path: False  # of a failure at that path
         self.questions: list[tuple[int, Site, Question]] = []  # the open ones, after a replay
 
     @property
@@ -130,43 +123,77 @@ class Recorder(InFront):
         """Whether a replay has used all the recorded commits, and has needed no more."""
         return self.order.caught_up.value and not self.order.overran
 
-    def _find_unplaced(self, cut: int | None) -> dict[tuple[str, str], list[_Row]]:
-        """Find the calls that a cut took out of the order, by place and request.
+    @asynccontextmanager
+    async def open_run(
+        self, plan: Plan, context: Context, *, overlap: bool, carry: Carry | None = None
+    ) -> AsyncIterator[Run]:
+        """A run that cannot follow the recorded order raises, and does not hang."""
+        store, order = self._store, self.order
+        is_new = self._run >= store.runs or (self._writes and self._run == store.blank)
+        store.blank = None
+        if (is_new or not await store.apart(self._read_past)) and self._writes:
+            store.put("run", self._run, self._line)
+        context.door = context.recorder = self
+        self._is_caught = lambda path: is_caught(plan, path.removeprefix(context.prefix))
+        if (audience := context.events.audience) is not None:
+            context.events = context.events.plus(audience=Reader(audience, order))
+        may_stall = order.next is not None and not in_simulation()  # which detects a deadlock
+        async with (
+            open_run(plan, context, overlap=overlap, carry=carry) as run,
+            open_plain_nursery() if may_stall else nullcontext() as nursery,
+        ):
+            if nursery is not None:
+                nursery.start_soon(order.watch, run)
+            try:
+                yield run
+            finally:
+                # The order cannot show a stop: a replay cancels a race's loser before the budget.
+                if (controls := Controls(run)).has_ended:
+                    error = controls.failure
+                    self._set_stop(str(error) if isinstance(error, BudgetSpent) else None)
+            if nursery is not None and nursery.child_tasks:
+                nursery.cancel_scope.cancel()
 
-        They are the finished ones, and the latest attempt at each call that may have an effect.
-        """
-        unplaced: dict[tuple[str, str], list[_Row]] = defaultdict(list)
-        rest = (
-            "AND run = ? AND (number IS NULL OR position > ?) AND "
-            f"(status = 'done' AND spoilt = 0 OR kind IN {_EFFECTS} AND replaced = 0)"
-        )
+    def _read_past(self) -> bool:
+        """Returns whether the store knows the run."""
+        store = self._store
+        if not (known := store.select(f"cut, stop, {_INPUTS}", "runs", "AND run = ?", self._run)):
+            return False
+        cut, self.stop, self.inputs = known[0]
+        self._read_input = lru_cache(1)(partial(store.input, self._run))
+        commits = store.commits(self._run)
+        if store.is_session:  # a turn is short, and a replay must not wait for a server
+            self._placed = {(row.path, row.number): row for row in self._rows("")}
+            self._input(0)
+            commits = iter([*commits])
+        self.order.follow(commits, cut if self._writes else None)
+        for row in self._rows(_UNPLACED, cut) if self._writes else ():
+            self._unplaced[_place(row.path, row.kind), row.request].append(row)
+        return True
+
+    def _rows(self, rest: str, *parameters: object) -> Iterator[_Row]:
         # With `ORDER BY id`, the database would go through the calls of every run.
-        for columns in sorted(self._store.select(_ROW, "calls", rest, self._run, cut)):
-            row = _Row(*columns)
-            unplaced[_place(row.path, row.kind), row.request].append(row)
-        return unplaced
+        rows = self._store.select(_ROW, "calls", f"AND run = ? {rest}", self._run, *parameters)
+        for row in (_Row(*columns) for columns in sorted(rows)):
+            yield attrs.evolve(row, result=row.result and _read_result(self._store, row))
 
     def _input(self, number: int) -> list[Any]:
-        if number >= self.inputs:
-            return []
-        if number != self._read[0]:
-            self._read = number, self._store.input(self._run, number)
-        return self._read[1]
+        return self._read_input(number) if number < self.inputs else []
 
     async def offer(self, number: int, value: Any) -> None:
-        self.user_acted.set()
+        self.order.user_acted.set()
         if not (recorded := self._input(number)):
             if self._store.backlog > _MAX_PENDING:
                 await self._store.sync()
             self._go_on()
             self._store.put("input", self._run, number, self._store.dump(value))
         elif value is not recorded[0]:
-            require_same_input(self._store, self._run + number, recorded[0], value)
+            self._store.require_same_input(self._run + number, recorded[0], value)
 
     def inputs_from(self, number: int) -> Iterator[Any]:
-        self.user_acted.set()
+        self.order.user_acted.set()
         if self._writes and self._input(number):
-            warn_of_fewer_inputs(number)
+            self._store.warn_of_fewer_inputs(number)
         while recorded := self._input(number):
             yield recorded[0]
             number += 1
@@ -176,30 +203,8 @@ class Recorder(InFront):
             await self._store.sync_shielded()
 
     def emitted(self, values: list[Any]) -> None:
-        self.user_acted.set()
+        self.order.user_acted.set()
         self.inner.emitted(values)
-
-    def gave_up(self, sites: Iterable[Site | None]) -> None:
-        self._failures.gave_up(sites)
-
-    def step_ended(self, path: str) -> None:
-        self._failures.close(path)
-
-    def step_abandoned(self, path: str) -> None:
-        sites = self._failures.close(path)
-        if self._writes:
-            self._failures.spoil(sites)
-
-    def failed(self, error: RunError) -> None:
-        if self._writes:
-            self._failures.spoil(error._calls)
-
-    def ended(self, error: RunError | None) -> None:
-        """Record whether a budget ended the run.
-
-        The order cannot show it: a replay cancels a race's loser before it meets the budget.
-        """
-        self._set_stop(str(error) if isinstance(error, BudgetSpent) else None)
 
     def _set_stop(self, message: str | None) -> None:
         if self._writes and message != self.stop:
@@ -213,7 +218,7 @@ class Recorder(InFront):
             self._store.set("ending", None)
 
     async def call(self, site: Site, request: Request) -> Any:
-        self._failures.close(site.path)  # a caller that goes on has dealt with its tools' failures
+        self.step_ended(site.path)  # a caller that goes on has dealt with its tools' failures
         row, position = self._find(site), self.order.position
         if row and self._has_result(row):
             return self._recorded_result(site, request, row)
@@ -222,7 +227,7 @@ class Recorder(InFront):
             self._effects += is_effect
             return await self._call_anew(site, request, position, row)
         except RunError as error:
-            if not error.may_have_run or self.is_caught(site.path):
+            if not error.may_have_run or self._is_caught(site.path):
                 raise
             interrupted = error
         finally:
@@ -240,11 +245,11 @@ class Recorder(InFront):
         # Wait for the recorded order to end: it may cancel this call, as the loser of a race.
         if not self.order.caught_up.value:
             try:
-                await atomically(self._wait_until_caught_up)
+                await atomically(lambda tx: tx.check(self.order.caught_up.get(tx)))
             except trio.Cancelled:
                 # Another failure has ended the run first. The next resume is for both.
                 is_late = self._writes and self.order.caught_up.value
-                if is_late and row and row.forbids(request) and not self.is_caught(site.path):
+                if is_late and row and row.forbids(request) and not self._is_caught(site.path):
                     self._interrupted(site, request, row)
                 raise
         if not self._writes:
@@ -266,16 +271,13 @@ class Recorder(InFront):
     def _has_result(self, row: _Row) -> bool:
         return row.status in ("done", "failed") and not (row.must_redo and self._writes)
 
-    def _wait_until_caught_up(self, tx: Tx) -> None:
-        tx.check(self.order.caught_up.get(tx))
-
     def _find(self, site: Site) -> _Row | None:
         # A call that starts after the recorded order has no row, whatever its number.
         if self.order.is_recording:
             return None
-        rest = "AND run = ? AND path = ? AND number = ?"
-        rows = self._store.select(_ROW, "calls", rest, self._run, site.path, site.index)
-        return _Row(*rows[0]) if rows else None
+        if self._placed is not None:
+            return self._placed.get((site.path, site.index))
+        return next(self._rows("AND path = ? AND number = ?", site.path, site.index), None)
 
     def _take_unplaced(self, site: Site, kind: str, asked: str) -> _Row | None:
         if not (self._unplaced and (rows := self._unplaced.get((_place(site.path, kind), asked)))):
@@ -295,7 +297,7 @@ class Recorder(InFront):
         self._store.put("interrupted", to_json({**_stored(error), "may_have_run": True}), row.id)
         site.record.receipt = row.id, self.order.position
         self._call_failed(site, request, error, self.order.position, is_new=True)
-        then = "" if self.is_caught(site.path) else "; the next resume repeats it"
+        then = "" if self._is_caught(site.path) else "; the next resume repeats it"
         logging.getLogger("plumb").warning("%s: %s%s", site.path, error, then)
         return error
 
@@ -307,27 +309,25 @@ class Recorder(InFront):
             self._failures.call_failed(site, start, error.reason, is_new=is_new)
             return
         fails_its_agent = isinstance(request, ServerCall) and not error.may_have_run
-        if not self.is_caught(site.path.rpartition("/")[0] if fails_its_agent else site.path):
-            self._failures.gave_up([site])
+        if not self._is_caught(site.path.rpartition("/")[0] if fails_its_agent else site.path):
+            self.gave_up([site])
 
     def _recorded_result(self, site: Site, request: Request, row: _Row) -> Any:
         site.record.receipt = row.id, self.order.position
         if row.status == "failed":
-            error = RunError(**from_json(row.result))
+            error = RunError(**row.result)
             self._call_failed(site, request, error, self.order.position, is_new=False)
             raise error
-        result = _read_result(self._store, _describe(request)[0], row.result)
         if self._writes and isinstance(request, ModelCall):
-            self.inner._answered(site, request, result)
-        return result
+            self.inner._answered(site, request, row.result)
+        return row.result
 
     def _end_of_replay(self, site: Site, request: Request, row: _Row | None) -> Suspended:
         if row is not None and isinstance(request, Question):
             self.questions.append((row.id, site, request))
             return OperatorNeeded("waits for the operator")
         if row is not None and row.status == "suspended":
-            recorded = from_json(row.result)
-            return (BudgetSpent if recorded["reason"] == "limit" else Suspended)(**recorded)
+            return (BudgetSpent if row.result["reason"] == "limit" else Suspended)(**row.result)
         return Unfinished()
 
     async def _call_and_record(
@@ -405,31 +405,20 @@ def _describe(request: Request) -> tuple[str, Json]:
             return "function", {"input": argument}
         case Question(prompt=prompt, about=about):
             return "question", {"prompt": prompt, **({"input": about[0]} if about else {})}
-        case ListTools():
+        case door.ListTools():
             return "tools", {}
         case ServerCall(call=call):
             return "tool", {"tool": call.name, "input": call.input}
 
 
-def _read_result(store: Store, kind: str, text: str) -> Any:
-    if kind == "tools":
-        return tuple(Tool(**tool) for tool in from_json(text))
-    return store.load(text, {"model": Reply, "tool": ToolResult}.get(kind, Any))
+def _read_result(store: Store, row: _Row) -> Any:
+    if row.status != "done":
+        return from_json(row.result)
+    if row.kind == "tools":
+        return tuple(door.Tool(**tool) for tool in from_json(row.result))
+    return store.load(row.result, {"model": door.Reply, "tool": door.ToolResult}.get(row.kind, Any))
 
 
 def _place(path: str, kind: str) -> str:
     """Past a cut, values may come in another order. An effect is the same under another number."""
     return re.sub(r"\[\d+\]", "", path) if kind in _EFFECTS else path
-
-
-def warn_of_fewer_inputs(count: int) -> None:
-    message = "the journal has more inputs than the %d given, and the run includes them"
-    logging.getLogger("plumb").warning(message, count)
-
-
-def require_same_input(store: Store, number: int, recorded: Any, given: Any) -> None:
-    if not is_same(recorded, given):
-        raise JournalError(
-            f"input {number + 1} has changed since the journal {store.name} recorded it: "
-            "give the same inputs in the same order, or name a new journal"
-        )

@@ -10,17 +10,10 @@ import os
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import (
-    ExitStack,
-    asynccontextmanager,
-    closing,
-    contextmanager,
-    nullcontext,
-    suppress,
-)
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, TypeVarTuple
 
 import attrs
 import trio
@@ -34,17 +27,17 @@ from .._doors import (
     refuse_to_displace,
 )
 from .._util import create_private, in_own_thread, per_loop
-from ._address import Address
-from ._migrations import migrate, restore
+from ._migrations import migrate
 from ._schema import CHANGES, FORMAT, JOURNAL, SESSION, Change
-from ._store import DAMAGED, Backend, JournalError, Mode, Store, as_stored, check_format
+from ._store import DAMAGED, Backend, JournalError, Mode, as_stored, check_format
 
 if TYPE_CHECKING:
     from ._locks import LockFile
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 _Path: TypeAlias = str | os.PathLike[str]
-_Mirror: TypeAlias = Callable[[list[Change]], Awaitable[None]]
+Mirror: TypeAlias = Callable[[list[Change]], Awaitable[None]]
 
 _BUSY_SECONDS = 30  # that a session waits for another process to commit, or to close its file
 
@@ -59,24 +52,26 @@ class _Batch:
 
 
 @attrs.define(eq=False, repr=False)
-class _Sqlite:
+class Sqlite:
     """A `Backend`, which the conversations of one file share on an event loop."""
 
     _connection: sqlite3.Connection
     _name: str
-    _mirror: _Mirror | None = None
-    is_migrating: bool = False  # in a transaction that no other connection can see
+    _mirror: Mirror | None = None
     reader: sqlite3.Connection | None = None  # so that no read waits for another's commit
     _lock: threading.Lock = attrs.Factory(threading.Lock)
     _committing: trio.Lock = attrs.Factory(trio.Lock)
     _next: _Batch = attrs.Factory(_Batch)
 
     def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
-        with nullcontext() if self.reader else self._lock, _translating_errors(self._name):
-            return (self.reader or self._connection).execute(sql, parameters).fetchall()
+        with _translating_errors(self._name):
+            if self.reader is not None:
+                return self.reader.execute(sql, parameters).fetchall()
+            with self._lock:
+                return self._connection.execute(sql, parameters).fetchall()
 
-    async def apart(self, read: Callable[[], T]) -> T:
-        return read()
+    async def apart(self, read: Callable[[*Ts], T], *args: *Ts) -> T:
+        return read(*args)
 
     async def write(self, changes: list[Change], chat: str) -> None:
         if self._mirror is not None:
@@ -109,26 +104,11 @@ class _Sqlite:
 
 
 @asynccontextmanager
-async def open_mirrored_store(
-    changes: list[Change], mirror: _Mirror | None = None
-) -> AsyncIterator[Store]:
-    """A store in memory that starts with `changes`. A later one is durable once `mirror` has it."""
-    with closing(connect(":memory:")) as connection:
-        migrate(connection)
-        restore(connection, changes)
-        backend = _Sqlite(connection, "in memory", mirror)
-        async with Store.open(backend, Address("in memory")) as store:
-            yield store
-
-
-def is_session(path: str) -> bool:
-    return application_of(path) == SESSION
-
-
-@asynccontextmanager
-async def open_journal(path: str, mode: Mode) -> AsyncIterator[Backend]:
+async def open_alone(path: str, mode: Mode, *, is_session: bool) -> AsyncIterator[Backend]:
+    """A journal, or a reader's view of a session."""
+    _check_path(path, mode)
     with ExitStack() as stack:
-        yield _open(stack, path, mode, is_session=False)
+        yield _open(stack, path, mode, is_session)
 
 
 def _check_path(path: str, mode: Mode) -> None:
@@ -137,17 +117,14 @@ def _check_path(path: str, mode: Mode) -> None:
     refuse_to_displace(path)
 
 
-def _open(stack: ExitStack, path: str, mode: Mode, *, is_session: bool) -> _Sqlite:
+def _open(stack: ExitStack, path: str, mode: Mode, is_session: bool) -> Sqlite:
     kind = "session" if is_session else "journal"
     if mode != "create" and not os.path.exists(path):
         raise JournalError(f"there is no {kind} {path}")
-    if mode == "read" or not is_session:  # a session's writer has checked, before it took its lock
-        _check_path(path, mode)
     with _translating_errors(path, kind):
         if mode == "read":
-            return _Sqlite(_for_reading(stack, path, is_session), path)
-        connection = _for_writing(stack, path, is_session, mode == "create")
-        return _Sqlite(connection, path, is_migrating=connection.in_transaction)
+            return Sqlite(_for_reading(stack, path, is_session), path)
+        return Sqlite(_for_writing(stack, path, is_session, mode == "create"), path)
 
 
 @attrs.define(eq=False, repr=False)
@@ -157,9 +134,10 @@ class _Shared:
     users: int = 0
     stack: ExitStack = attrs.Factory(ExitStack)
     opening: trio.Lock = attrs.Factory(trio.Lock)
-    opened: tuple[LockFile, _Sqlite] | None = None
+    opened: tuple[LockFile, Sqlite] | None = None
+    is_migrating: bool = False  # in a transaction that no other connection can see
 
-    async def open(self, address: Address, mode: Mode) -> tuple[LockFile, _Sqlite]:
+    async def open(self, path: str, chat: str, mode: Mode) -> tuple[LockFile, Sqlite]:
         from ._locks import open_lock_file
 
         async with self.opening:
@@ -168,7 +146,7 @@ class _Shared:
                     if not _is_in_a_turn.get():  # else it might wait for the place that it has
                         await _places().acquire()
                         stack.callback(_places().release)
-                    _check_path(path := address.store, mode)
+                    _check_path(path, mode)
                     try:
                         lock_file = open_lock_file(f"{os.path.realpath(path)}-lock")
                         locks = stack.enter_context(lock_file)
@@ -178,9 +156,10 @@ class _Shared:
                     async with locks.hold("\0opening"):
                         backend = _open(stack, path, mode, is_session=True)
                     self.opened, self.stack = (locks, backend), stack.pop_all()
-            elif address.id and not (backend := self.opened[1]).reader and not backend.is_migrating:
-                with _translating_errors(address.store, "session"):
-                    reader = connect(Path(address.store).absolute(), _BUSY_SECONDS)
+                    self.is_migrating = backend._connection.in_transaction
+            elif chat and not (backend := self.opened[1]).reader and not self.is_migrating:
+                with _translating_errors(path, "session"):
+                    reader = connect(Path(path).absolute(), _BUSY_SECONDS)
                 backend.reader = self.stack.enter_context(closing(reader))
             return self.opened
 
@@ -200,18 +179,15 @@ def _places() -> trio.Semaphore:
 
 
 @asynccontextmanager
-async def open_session(address: Address, mode: Mode) -> AsyncIterator[Backend]:
-    if mode == "read":
-        with ExitStack() as stack:
-            yield _open(stack, address.store, mode, is_session=True)
-        return
-    file = _files().setdefault(real := os.path.realpath(address.store), _Shared())
+async def open_shared(path: str, chat: str, mode: Mode) -> AsyncIterator[Backend]:
+    """A session, for the one writer of a conversation."""
+    file = _files().setdefault(real := os.path.realpath(path), _Shared())
     file.users += 1
     was_in_a_turn = _is_in_a_turn.get()
     try:
-        locks, backend = await file.open(address, mode)
+        locks, backend = await file.open(path, chat, mode)
         _is_in_a_turn.set(True)
-        async with locks.hold(address.id or ""):
+        async with locks.hold(chat):
             yield backend
     finally:
         _is_in_a_turn.set(was_in_a_turn)
@@ -286,13 +262,12 @@ def _translating_errors(name: str, kind: str = "journal") -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
+        full = f"cannot write the journal {name}: the disk is full"
         message = {
             "file is not a database": f"{name} is not a {kind}: name one, or start a new one",
             "database disk image is malformed": DAMAGED.format(name, error),
             "database is locked": f"the journal {name} is in use by another process",
-            "database or disk is full": f"cannot write the journal {name}: the disk is full. "
-            "Make room, and the same command goes on",
-            "disk I/O error": f"cannot write the journal {name}: the disk is full or failing. "
-            "Make room, and the same command goes on",
+            "database or disk is full": f"{full}. Make room, and the same command goes on",
+            "disk I/O error": f"{full} or failing. Make room, and the same command goes on",
         }.get(str(error), f"cannot use the {kind} {name}: {error}")
         raise JournalError(message) from None

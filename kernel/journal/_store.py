@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cache, lru_cache, partial
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
 import attrs
 import msgspec
@@ -16,16 +17,19 @@ from .._types import MARK, Json, files_in, marked, unmarked
 from .._util import leaves, open_plain_nursery
 from ..door import Charge, Usage
 from ..errors import RunError, SettingsError
-from ._address import Address
 from ._schema import FORMAT, TOKENS, TURN, Change
 
+if TYPE_CHECKING:
+    from ._opening import Address
+
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 Mode: TypeAlias = Literal["create", "write", "read"]
 
 DAMAGED = "the journal {} is damaged: {}. Go back to a copy, or name a new journal"
 FREE = ""  # in a charge, for its model: a cache answered the call
 
-_ATTEMPT = "run, path, kind, name, model, started, seconds, status, request, result"
+_ATTEMPT = "id, run, path, kind, name, model, started, seconds, status, request, result"
 _INPUT = "(SELECT value FROM inputs i WHERE i.chat = runs.chat AND i.run = runs.run LIMIT 1)"
 _ENDS = """SELECT (SELECT coalesce(max(run) + 1, 0) FROM runs WHERE chat = ?),
     (SELECT coalesce(max(id), 0) FROM calls WHERE chat = ?),
@@ -47,7 +51,7 @@ class Backend(Protocol):
 
     def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]: ...
 
-    async def apart(self, read: Callable[[], T]) -> T:
+    async def apart(self, read: Callable[[*Ts], T], /, *args: *Ts) -> T:
         """Call `read`, in a thread if its queries wait for a server. It must change nothing."""
 
     async def write(self, changes: list[Change], chat: str) -> None:
@@ -113,7 +117,7 @@ class Attempt:
     seconds: float | None
     status: str  # "done", "failed", "cancelled", "suspended", or "started" if it never ended
     _request: str
-    _result: str | None
+    stored_result: str | None  # as `Store.dump` wrote it
 
     @property
     def request(self) -> Json:
@@ -121,7 +125,7 @@ class Attempt:
 
     @property
     def result(self) -> Json:
-        return _printed(self._result or "null")
+        return _printed(self.stored_result or "null")
 
     @property
     def said(self) -> Json:
@@ -188,7 +192,7 @@ class Store:
         cls, backend: Backend, address: Address, *, is_session: bool = False
     ) -> AsyncIterator[Store]:
         """Write changes as they come, as the next `sync` may be minutes away, and on leaving."""
-        store = await backend.apart(partial(cls, backend, address, is_session))
+        store = await backend.apart(cls, backend, address, is_session)
         try:
             async with open_plain_nursery() as nursery:
                 nursery.start_soon(store._keep_writing)
@@ -220,16 +224,16 @@ class Store:
         return rows[0][0] if rows else None
 
     def _scan(
-        self, key: str, columns: str, table: str, after: int | None = None, *run: int
+        self, columns: str, table: str, after: int | None = None, only: str = "", page: int = _PAGE
     ) -> Iterator[Any]:
-        """Yield all rows, or those of a `run`, in the order of `key`: their first column."""
-        last = -(1 << 62) if after is None else after
-        rest = f"{'AND run = ? ' * len(run)}AND {key} > ? ORDER BY {key} LIMIT {_PAGE}"
-        while rows := self.select(f"{key}, {columns}", table, rest, *run, last):
-            yield from rows
-            if len(rows) < _PAGE:
+        """Yield rows in the order of their first column, a page at a time."""
+        key, last = columns.partition(",")[0], -(1 << 62) if after is None else after
+        rest = f"{only} AND {key} > ? ORDER BY {key} LIMIT ?"
+        while True:
+            yield from (rows := self.select(columns, table, rest, last, page))
+            if len(rows) < page:
                 return
-            last = rows[-1][0]
+            last, page = rows[-1][0], _PAGE
 
     def new_id(self, table: Literal["calls", "charges"]) -> int:
         id: int = max(self._last_id[table], 0) + 1
@@ -324,9 +328,20 @@ class Store:
         rows = self.select("value", "inputs", "AND run = ? AND number = ?", run, number)
         return [self.load(text) for (text,) in rows]
 
+    def require_same_input(self, number: int, recorded: Any, given: Any) -> None:
+        if not is_same(recorded, given):
+            raise JournalError(
+                f"input {number + 1} has changed since the journal {self.name} recorded it: "
+                "give the same inputs in the same order, or name a new journal"
+            )
+
+    def warn_of_fewer_inputs(self, count: int) -> None:
+        message = "the journal has more inputs than the %d given, and the run includes them"
+        logging.getLogger("plumb").warning(message, count)
+
     def commits(self, run: int) -> Iterator[tuple[int, str]]:
         """The chunks of a run's order, each after the position at which it starts."""
-        return self._scan("start", "paths", "commits", None, run)
+        return self._scan("start, paths", "commits", only=f"AND run = {run:d}")
 
     def printed_inputs(self, run: int) -> tuple[int, list[Any]]:
         """A run's line, and its inputs with each file as it prints."""
@@ -335,12 +350,9 @@ class Store:
 
     def lines(self, first: int = 0) -> Iterator[tuple[int, int]]:
         """The number and line of each earlier run from `first` on. A bad input has left a gap."""
-        rest, page = f"AND run >= ? AND run < ? AND EXISTS {_INPUT} ORDER BY run LIMIT ?", 1
-        while first < self.runs and (
-            rows := self.select("run, line", "runs", rest, first, self.runs, page)
-        ):
-            yield from rows
-            first, page = rows[-1][0] + 1, _PAGE  # most callers want only the first
+        only = f"AND run < {self.runs:d} AND EXISTS {_INPUT}"
+        if first < self.runs:  # most callers want only the first
+            yield from self._scan("run, line", "runs", first - 1, only, page=1)
 
     def stop(self) -> str | None:
         """If the store has a single run and a budget ended it, why."""
@@ -360,7 +372,7 @@ class Store:
             self.put("outcome", run, count, None, None)
 
     def output_counts(self) -> Iterator[tuple[int, int | None]]:
-        return self._scan("run", "count", "runs")
+        return self._scan("run, count", "runs")
 
     def finished(self, runs: range) -> dict[int, tuple[str, list[Any], Any]]:
         """The input as JSON, the outputs and the notices of those that have them stored."""
@@ -376,18 +388,15 @@ class Store:
 
     def calls(self) -> Iterator[Attempt]:
         """Yield the calls, in the order in which they started."""
-        return (Attempt(*row) for row in self._scan("id", _ATTEMPT, "calls"))
+        return (Attempt(*row) for row in self._scan(_ATTEMPT, "calls"))
 
     def call(self, id: int) -> Attempt | None:
-        rows = self.select(f"id, {_ATTEMPT}", "calls", "AND id = ?", id)
+        rows = self.select(_ATTEMPT, "calls", "AND id = ?", id)
         return Attempt(*rows[0]) if rows else None
 
-    def result(self, id: int) -> str:
-        """A finished call's result, as `dump` wrote it."""
-        return str(self._one("result", "calls", "AND id = ?", id))
-
-    def put_answer(self, id: int, value: Any) -> None:
-        self.put("finish", 0, "done", self.dump(value), id)
+    def put_answer(self, id: int, value: Any) -> str:
+        self.put("finish", 0, "done", text := self.dump(value), id)
+        return text
 
     def runs_with_questions(self, first: int) -> list[int]:
         """The runs from `first` on that have a question with no answer."""
@@ -405,8 +414,8 @@ class Store:
 
         `only_sent` leaves out those for which the journal cannot say that there was a request.
         """
-        columns = f"call, model, assumed, endpoint, {', '.join(TOKENS.split())}"
-        for _, call, model, assumed, *rest in self._scan("id", columns, "charges", after):
+        columns = f"id, call, model, assumed, endpoint, {', '.join(TOKENS.split())}"
+        for _, call, model, assumed, *rest in self._scan(columns, "charges", after):
             if model != FREE and not (only_sent and assumed == 2):
                 yield call, _charge(model, assumed, *rest)
 
@@ -440,6 +449,7 @@ class Store:
         A retry inherits the last turn's effects, out of order, so that it repeats none of them.
         """
         last, run = self.last_turn(), self.runs
+        effects = await self.apart(self.effects, run - 1) if is_retry else []
         if last is not None and self.get("program", type(header)) == header:
             program = last.program
         else:
@@ -451,7 +461,7 @@ class Store:
         self.put("run", run, run + 1)
         self.put("input", run, 0, self.dump(value))
         turn = self.put_turn(Turn(run, program, base, counters, "open", counters, state))
-        for *call, status, result in self.effects(run - 1) if is_retry else ():
+        for *call, status, result in effects:
             id = self.new_id("calls")
             self.put("begin", id, run, call[0], None, 0, *call[1:])
             self.put("finish", 0, status, result, id)
@@ -482,7 +492,7 @@ class Store:
         return turn
 
     def program(self, turn: Turn, type: Any) -> Any:
-        """The header that a turn began with."""
+        """The header that a turn began with. That of the last is also under the key "program"."""
         return from_json(self._one("header", "programs", "AND id = ?", turn.program), type)
 
     def exchanges(self, path: str, first: int, end: int) -> list[Any]:

@@ -10,24 +10,39 @@ import attrs
 
 from kernel._types import marked
 from kernel.agents import Log
-from kernel.errors import RunError
-from kernel.journal import (
-    Recorder,
-    Store,
-    is_same,
-    open_recorded_run,
-    require_same_input,
-    to_json,
-    warn_of_fewer_inputs,
-)
-from kernel.net import NO_NUMBER, BadInput, Carry, Notices, Progress, Run
+from kernel.errors import BudgetSpent, RunError
+from kernel.journal import JournalError, Recorder, Store, is_same, to_json
+from kernel.net import NO_NUMBER, BadInput, Batch, Carry, Notices, Progress, Run
 
 from ..batches import no_progress, start_batch
+from ..inputs import BadLine, Places
 from ..running import Runner, Running
-from .ending import record_ending
 from .usage import spent_by_run
 
 _PAGE = 128  # finished inputs that are read at once
+
+
+@attrs.frozen
+class Ending:
+    """What a replay cannot work out. Stored as JSON, under the names of these fields."""
+
+    reason: str = ""  # "input" or "limit", or empty if the last process did not end early
+    message: str = ""
+    bad_inputs: list[tuple[int, int, str]] = attrs.Factory(list)  # as a `Batch` has them
+
+    @classmethod
+    def read(cls, store: Store) -> Ending:
+        return store.get("ending", cls) or cls()
+
+    def error(self) -> BadLine | BudgetSpent | None:
+        if not self.reason:
+            return None
+        return (BadLine if self.reason == "input" else BudgetSpent)(self.message)
+
+
+def places_of(store: Store) -> Places:
+    """The files that a batch's lines were read from."""
+    return store.get("places", Places) or Places()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -46,13 +61,33 @@ class DurableRunner(Runner):
         self, recorder: Recorder, number: int, state: Carry | None, log: Log[Any] | None = None
     ) -> AbstractAsyncContextManager[Run]:
         context, overlap = self._context(recorder, number, state, log), self.settings.overlap
-        return open_recorded_run(self.plan, context, recorder, overlap=overlap, carry=state)
+        return recorder.open_run(self.plan, context, overlap=overlap, carry=state)
 
     @asynccontextmanager
     async def start(self, progress: Progress = no_progress) -> AsyncIterator[Running]:
         async with Runner.start(self, progress) as running:
-            with record_ending(self.store, running):
+            try:
                 yield running
+            except BaseException as error:
+                self._note_ending(running, error)
+                raise
+            self._note_ending(running, None)
+
+    def _note_ending(self, running: Running, error: BaseException | None) -> None:
+        """A refusal or an interruption leaves the earlier ending."""
+        store, batch = self.store, running if isinstance(running, Batch) else None
+        bad_inputs = batch.bad_inputs if batch else []
+        if isinstance(error, BadLine):
+            store.set("ending", Ending("input", str(error), bad_inputs))
+        elif error is None or isinstance(error, RunError):
+            stop = batch and batch.stopped_by
+            limit = Ending("limit", str(stop), bad_inputs)
+            store.set("ending", limit if isinstance(stop, BudgetSpent) else None)
+        places = batch and batch.inlet.batch.place
+        if isinstance(places, Places) and places.starts and not isinstance(error, JournalError):
+            known = places_of(store).starts
+            if places.starts[: len(known)] == known:  # finished inputs keep their lines
+                store.set("places", places)
 
     def _start_batch(self, progress: Progress) -> AbstractAsyncContextManager[Running]:
         store, batch = self.store, _Batch(self, self.store)
@@ -116,13 +151,13 @@ class _Batch:
         if self._gaps and is_same(self._gaps[-1][1], value):  # it was mended to equal the next
             return self._gaps.pop()[0]
         if run == number:
-            require_same_input(self._store, number, recorded, value)
+            self._store.require_same_input(number, recorded, value)
         return number
 
     def recorded(self, number: int) -> Iterator[tuple[int, Any]]:
         """The line and value of each input in the journal, from `number` on."""
         if next(self._store.lines(number), None):
-            warn_of_fewer_inputs(number)
+            self._store.warn_of_fewer_inputs(number)
         return ((line, self._store.input(run)[0]) for run, line in self._store.lines(number))
 
     async def run(self, number: int, line: int, value: Any) -> list[Any]:

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
 from kernel._providers import endpoint_of, model_name
-from kernel._types import preview
+from kernel._types import Condition, preview
 from kernel.door import Model
 from kernel.errors import SettingsError
-from kernel.journal import JournalError, Store, open_store
+from kernel.journal import Address, JournalError, Store, open_store
 
-from ..._compiler import Choices, CompileError, Files, all_graphs, ir
+from ..._compiler import Choices, CompileError, Files, Named, Span, all_graphs, ir
 from ..compiled import Compiled, Lowered
 from ..settings import RunSettings
-from .sameness import is_same_graph
 
 _CACHE_HINT = "\nhint: with --cache FILE, a run after an edit pays only for the calls that differ"
 
@@ -51,12 +51,24 @@ class Header:
         )
 
     @classmethod
+    def stored(cls, store: Store) -> Header:
+        """A journal's, or that of a conversation's last turn."""
+        if (header := store.get("program", cls)) is not None:
+            return cast(Header, header)
+        if not store.is_session:
+            raise JournalError(
+                f"the journal {store.name} is empty: its run stopped before it began"
+            )
+        command = f"plumb sessions {Address(store.address.store).arguments}"
+        what = store.name if store.address.id else f"without an id in {store.name}"
+        raise JournalError(f"there is no conversation {what}: `{command}` lists the ids")
+
+    @classmethod
     async def at(cls, path: str | os.PathLike[str]) -> Header | None:
         """The header of the journal at `path`, if there is one. A run reports what is wrong."""
         with suppress(JournalError):
             async with open_store(path, "read") as store:
-                header: Header | None = store.get("program", cls)
-                return header
+                return cls.stored(store)
         return None
 
     def compiled(self, folder: Path | None = None) -> Compiled:
@@ -127,6 +139,53 @@ class Header:
         if self.bound != now.bound:
             return f"it was recorded with bind for {', '.join(self.bound) or 'nothing'}"
         return None
+
+
+def is_same_graph(first: ir.Graph, second: ir.Graph) -> bool:
+    """But for where their parts were written. What it cannot look into must be equal."""
+    pending: list[tuple[Any, Any]] = [(first, second)]
+    seen: dict[tuple[int, int], object] = {}  # it keeps each pair alive, so that no id is reused
+    while pending:
+        one, other = pair = pending.pop()
+        if one is other or (ids := (id(one), id(other))) in seen:
+            continue
+        seen[ids] = pair
+        if type(one) is not type(other):
+            return False
+        parts, others = _parts(one), _parts(other)
+        if parts is None or others is None:
+            if one != other:
+                return False
+        elif len(parts) != len(others):
+            return False
+        else:
+            pending += zip(parts, others, strict=True)
+    return True
+
+
+def _parts(thing: Any) -> list[Any] | None:
+    match thing:
+        case Span():
+            return []
+        case ir.Graph():
+            return [thing.nodes, thing.wires, thing.input_type, thing.output_type]
+        # A function follows from the types around it and from its expression, which holds the
+        # values and types that its names stand for.
+        case ir.Map() | ir.Filter():
+            return [thing.expression]
+        case Named():
+            return [thing.value]
+        case Condition():
+            return [thing.syntax]
+        case ir.Wire():
+            return [thing.source, thing.target, thing.type, thing.via is None]
+        case list() | tuple():
+            return [*thing]
+        case Mapping():
+            return [*thing.items()]
+        case partial():  # a protocol's test of a type
+            return [thing.func, thing.args, thing.keywords]
+    return [*attrs.astuple(thing, recurse=False)] if attrs.has(type(thing)) else None
 
 
 @asynccontextmanager

@@ -39,23 +39,27 @@ async def list_questions(recording: Recording) -> list[dict[str, Any]]:
 
 async def put_answer(
     recording: Recording, id: str, read: Callable[[Question], Any], *, again: bool = False
-) -> None:
-    """Record an answer. With `again`, the last run's question may have that very answer already."""
+) -> str:
+    """Record an answer, and return it as stored. With `again`, the last run may have it already."""
     store = recording.store
-    call = store.call(int(id)) if id.isdecimal() and len(id) < 19 else None
-    if id not in (questions := await _open_questions(recording, call.run) if call else {}):
-        is_answered = call and (call.kind, call.status) == ("question", "done")
-        if not (again and call and is_answered and call.run == store.runs - 1):
-            command = f"plumb answer {store.address.arguments}"
-            raise InputError(f"no question {id} is open: `{command}` lists them")
-        if not is_same(given := store.load(store.result(call.id)), read(Question("", JSON))):
-            raise InputError(f"question {id} has the answer {preview(given)} already")
-        return
-    try:
-        value = read(questions[id][1])
-    except ValueError as misfit:
-        raise InputError(f"the answer to question {id} does not fit: {misfit}") from None
-    store.put_answer(int(id), value)
+    call = await store.apart(store.call, int(id)) if id.isdecimal() and len(id) < 19 else None
+    if call and id in (questions := await _open_questions(recording, call.run)):
+        try:
+            value = read(questions[id][1])
+        except ValueError as misfit:
+            raise InputError(f"the answer to question {id} does not fit: {misfit}") from None
+        return store.put_answer(call.id, value)
+    is_answered = call and (call.kind, call.status, call.run) == (
+        "question",
+        "done",
+        store.runs - 1,
+    )
+    if not (again and is_answered and call and (text := call.stored_result)):
+        command = f"plumb answer {store.address.arguments}"
+        raise InputError(f"no question {id} is open: `{command}` lists them")
+    if not is_same(given := await store.apart(store.load, text), read(Question("", JSON))):
+        raise InputError(f"question {id} has the answer {preview(given)} already")
+    return text
 
 
 async def ancestry(recording: Recording, number: int) -> list[dict[str, Any]]:
@@ -95,7 +99,8 @@ async def _open_questions(
 ) -> dict[str, tuple[Site, Question]]:
     """The questions that wait. It takes a replay to leave out those of a race's losers."""
     store = recording.store
-    runs = store.runs_with_questions(store.runs - 1 if store.is_session else 0)  # that can go on
+    first = store.runs - 1 if store.is_session else 0  # of the runs that can go on
+    runs = await store.apart(store.runs_with_questions, first)
     if runs and store.is_session and store.turn(runs[0]).status == "abandoned":
         return {}
     replays = [await recording.replay(run) for run in runs if only in (None, run)]

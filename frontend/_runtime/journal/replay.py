@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import logging
 import os
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -17,18 +18,18 @@ from kernel._events import Events, Instrument
 from kernel._util import open_plain_nursery
 from kernel.agents import Log
 from kernel.door import Door, Request, Site
-from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Suspended
-from kernel.journal import Address, JournalError, Recorder, Store, Unfinished, open_store
+from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Stuck, Suspended
+from kernel.journal import Address, Recorder, Store, Unfinished, open_store
 from kernel.net import BadInput, Controls, Notices, Plan, Stage, run_all
 
 from ..._compiler import ir
 from ..batches import no_progress, start_batch
 from ..compiled import Compiled
+from ..inputs import BadLine
 from ..running import Running
 from ..session.state import State
 from ..settings import RunSettings
-from .durable import DurableRunner
-from .ending import Ending, repeat_ending
+from .durable import DurableRunner, Ending
 from .header import Header
 
 
@@ -77,14 +78,7 @@ class Recording:
     @classmethod
     def of(cls, store: Store, header: Header | None = None) -> Recording:
         """`header` is for a store that holds none, or another."""
-        if (header := header or store.get("program", Header)) is None:
-            if store.is_session:
-                command = f"plumb sessions {Address(store.address.store).arguments}"
-                what = store.name if store.address.id else f"without an id in {store.name}"
-                raise JournalError(f"there is no conversation {what}: `{command}` lists the ids")
-            raise JournalError(
-                f"the journal {store.name} is empty: its run stopped before it began"
-            )
+        header = header or Header.stored(store)
         program, bound = header.compiled(), header.bound
 
         def skip_import(node: ir.Node) -> Stage | None:
@@ -93,16 +87,20 @@ class Recording:
 
         return cls(store, header, program, program.lower(_settings(header), skip_import).plan)
 
-    def _open_run(
+    @asynccontextmanager
+    async def _open_run(
         self, recorder: Recorder, number: int, log: Log[Any] | None = None
-    ) -> AbstractAsyncContextManager[net.Run]:
-        store = self.store
-        its, state = self, None
+    ) -> AsyncIterator[net.Run]:
+        store, its, state = self.store, self, None
         if store.is_session:
-            its = self.of_turn(number)
-            state = State(store, store.turn(number)).load(its.plan, its.program.graph)
+            its, state = await store.apart(self._start_of, number)
         runner = DurableRunner(its.plan, recorder, its._settings, self.notices, store=store)
-        return runner.open_recorded(recorder, number, state, log)
+        async with runner.open_recorded(recorder, number, state, log) as run:
+            yield run
+
+    def _start_of(self, number: int) -> tuple[Recording, net.Carry]:
+        its, state = self.of_turn(number), State(self.store, self.store.turn(number))
+        return its, state.load(its.plan, its.program.graph)
 
     def of_turn(self, number: int) -> Recording:
         """A turn has the program that began it."""
@@ -148,9 +146,19 @@ class Recording:
     async def open(self) -> AsyncIterator[Running]:
         """Replay the journal. Once the inlet is closed, the outlet gives the recorded outputs."""
         has_many = self.header.each or self.store.is_session
-        with repeat_ending(self.store):
+        ending = Ending.read(self.store).error()
+        try:
             async with self._open_batch() if has_many else self._open_single() as running:
                 yield running
+        except RunError as error:
+            if isinstance(ending, BadLine) and not isinstance(error, Suspended):
+                if str(error) != str(ending):
+                    logging.getLogger("plumb").error("%s", error)
+            elif not isinstance(ending, BudgetSpent) or isinstance(error, Unfinished | Stuck):
+                raise
+            ending.outputs = error.outputs
+        if ending is not None:
+            raise ending
 
     @asynccontextmanager
     async def _open_single(self) -> AsyncIterator[Running]:
@@ -186,6 +194,14 @@ class Recording:
         good = ((run, line, run) for run, line in self.store.lines(first))
         for _, line, input in heapq.merge(bad, good, key=lambda each: each[0]):
             yield line, input
+
+
+def early_stop(store: Store) -> BadLine | BudgetSpent | None:
+    """The bad input or the budget that the last process ended with, if either."""
+    ending = Ending.read(store)
+    if ending.reason == "input" and ending.bad_inputs:
+        return BadLine("\n".join(message for *_, message in ending.bad_inputs))
+    return ending.error() or (BudgetSpent(stop) if (stop := store.stop()) else None)
 
 
 def _ending(recorder: Recorder, error: RunError | None) -> RunError | None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import attrs
 import msgspec
@@ -22,8 +22,7 @@ from kernel.net import Notices
 
 from ..assembly import open_cache, open_doors
 from ..compiled import Compiled
-from ..journal.durable import DurableRunner
-from ..journal.ending import Ending
+from ..journal.durable import DurableRunner, Ending
 from ..journal.header import Header
 from ..journal.queries import list_questions, put_answer
 from ..journal.replay import Recording
@@ -32,6 +31,7 @@ from ..settings import RunSettings
 from .memory import remembered
 from .state import State, next_start
 
+T = TypeVar("T")
 # Entering runs a turn, and gives its outputs. To leave with no exception hands them over.
 Delivery: TypeAlias = AbstractAsyncContextManager[list[Any]]
 
@@ -63,22 +63,11 @@ async def open_conversation(
     for option, why in _NOT_WITH_SESSION.items():
         if getattr(settings, option):
             raise SettingsError(f"--session does not go with {why}")
-    if settings.trace is not None and os.path.realpath(settings.trace) == os.path.realpath(
-        address.store
-    ):
+    if settings.trace and os.path.realpath(settings.trace) == os.path.realpath(address.store):
         raise SettingsError("--trace and --session each need a file of their own")
-    retired: dict[str, Callable[..., Any]] = {}
-    gone = {name: f for name, f in settings.bind.items() if not program.can_bind(name)}
-    if address.may_exist() and (gone or not address.seems_usable()):
-        try:
-            async with open_store(address, "read") as store:
-                retired = _retired(gone, store)
-        except JournalError:
-            if address.may_exist():  # else SQLite has just undone a creation that was killed
-                raise
-    if retired:
-        bind = {name: f for name, f in settings.bind.items() if name not in retired}
-        settings = attrs.evolve(settings, bind=bind)
+    retired = await _retired(program, settings, address)
+    bind = {name: f for name, f in settings.bind.items() if name not in retired}
+    settings = attrs.evolve(settings, bind=bind) if retired else settings
     program.prepare(settings)
     with open_cache(settings) as settings:
         async with open_doors(settings, watch) as budget:
@@ -91,18 +80,34 @@ async def open_conversation(
                 await conversation._close()
 
 
-def _retired(gone: dict[str, Callable[..., Any]], store: Store) -> dict[str, Callable[..., Any]]:
+async def _retired(
+    program: Compiled, settings: RunSettings, address: Address
+) -> dict[str, Callable[..., Any]]:
     """The functions for names that an edit has removed, but an unfinished turn has bound."""
-    if (last := store.last_turn()) is None or last.status in ("done", "abandoned"):
-        return {}
-    return {name: f for name, f in gone.items() if name in store.program(last, Header).bound}
+    gone = {name: f for name, f in settings.bind.items() if not program.can_bind(name)}
+    if address.may_exist() and (gone or not address.seems_usable()):
+        try:
+            async with open_store(address, "read") as store:
+                if _unfinished(store):
+                    return {
+                        name: f for name, f in gone.items() if name in Header.stored(store).bound
+                    }
+        except JournalError:
+            if address.may_exist():  # else SQLite has just undone a creation that was killed
+                raise
+    return {}
+
+
+def _unfinished(store: Store) -> Turn | None:
+    last = store.last_turn()
+    return last if last and last.status not in ("done", "abandoned") else None
 
 
 def _is_over(store: Store, last: Turn) -> bool:
     return last.status == "done" and store.get(_UNSENT) != last.run
 
 
-async def _finished(store: Store, first: int) -> list[Finished]:
+async def _finished(store: Store, first: int = 0) -> list[Finished]:
     """A turn's outputs are replayed if they were too long to store, or are of format 2."""
     turns, recording = [], cache(partial(Recording.of, store))
     for run, value, outputs in await store.apart(lambda: [*store.done_turns(first)]):
@@ -132,6 +137,9 @@ class Conversation:
     _address: Address
     _door: Door  # with no budget: each turn makes one from the file's charges
     _retired: dict[str, Callable[..., Any]]  # bound only in the turn that was unfinished
+    _header: Header = attrs.Factory(
+        lambda it: Header.of(it._program, it._settings), takes_self=True
+    )
     _notices: Notices = attrs.Factory(Notices)
     _under_way: dict[trio.CancelScope, trio.Event] = attrs.Factory(dict)
     _is_closed: bool = False
@@ -151,12 +159,12 @@ class Conversation:
             if last is None or last.status == "abandoned" or _is_over(store, last):
                 raise not_open
             if last.status != "done":
-                self._program_of(store, last)  # refused now, it records no answer
+                self._program_of(store)  # refused now, it records no answer
             await put_answer(Recording.of(store), id, read, again=True)
             if last.status != "done":
                 last = store.put_turn(last, status="waiting")
                 await store.sync()
-            return await self._run(store, last, audience)
+            return await self._go_on(store, last, audience)
 
         if not self._address.may_exist():
             raise not_open
@@ -168,7 +176,7 @@ class Conversation:
         async def take(store: Store) -> list[Any]:
             last = store.last_turn()
             if last and last.status in ("waiting", "done") and not _is_over(store, last):
-                return await self._run(store, last, audience)
+                return await self._go_on(store, last, audience)
             return []
 
         return self._deliver(take) if self._address.may_exist() else nullcontext([])
@@ -178,18 +186,24 @@ class Conversation:
         await trio.lowlevel.checkpoint()
         if self._address.may_exist():
             async with self._alone() as store:
-                if (last := store.last_turn()) and last.status not in ("done", "abandoned"):
+                if last := _unfinished(store):
                     store.put_turn(last, status="abandoned")
                     await store.sync()
                     return True
         return False
 
     async def history(self) -> list[Finished]:
+        return await self._read(_finished)
+
+    async def questions(self) -> list[dict[str, Any]]:
+        return await self._read(lambda store: list_questions(Recording.of(store)))
+
+    async def _read(self, query: Callable[[Store], Awaitable[list[T]]]) -> list[T]:
         await trio.lowlevel.checkpoint()
         if not self._address.may_exist():
             return []
         async with open_store(self._address, "read") as store:
-            return await _finished(store, 0)
+            return await query(store) if store.runs else []
 
     @asynccontextmanager
     async def _deliver(
@@ -206,29 +220,28 @@ class Conversation:
     async def _send(self, value: Any, audience: Audience | None, store: Store) -> list[Any]:
         last, outputs, is_retry = store.last_turn(), [], False
         if last is not None and not _is_over(store, last):
-            is_retry = is_same(store.input(last.run)[0], value)
-            if is_retry and self._can_go_on(store, last):
-                return await self._run(store, last, audience)
+            is_retry = is_same(await store.apart(store.input, last.run), [value])
+            if is_retry and await store.apart(self._can_go_on, store, last):
+                return await self._go_on(store, last, audience)
             if last.status == "waiting":
                 outputs = await self._finish_first(store, last)
                 last = store.last_turn()
         try:
             state = await self._state_after(store, last) if last else None
-            turn = await store.begin_turn(self._header(), value, state, is_retry=is_retry)
-            now = self._program, self._settings
-            return outputs + await self._run_as(*now, value, store, turn, audience)
+            turn = await store.begin_turn(self._header, value, state, is_retry=is_retry)
+            return outputs + await self._run(store, turn, value, audience)
         except RunError as error:
             error.outputs = outputs + error.outputs
             raise
 
     async def _state_after(self, store: Store, last: Turn) -> str | None:
         """What a new turn starts from, if that is not just what the last one left."""
-        header = store.get("program", Header)
-        edit = None if header == self._header() else (header.compiled().graph, self._program.graph)
-        if last.status == "done":
-            return edit and next_start(store, last, {}, edit, self._notices.once)
-        memory = await remembered(Recording.of(store), last.run)
-        return next_start(store, last, memory, edit, self._notices.once)
+        header = Header.stored(store)
+        edit = None if header == self._header else (header.compiled().graph, self._program.graph)
+        if last.status == "done" and edit is None:
+            return None
+        memory = {} if last.status == "done" else await remembered(Recording.of(store), last.run)
+        return await next_start(store, last, memory, edit, self._notices.once)
 
     async def stop_at(self, bad_line: InputError) -> None:
         """Note that the inputs ended at a bad line. The next turn clears the note."""
@@ -236,13 +249,6 @@ class Conversation:
             with suppress(JournalError):  # the bad line is what the user must hear of
                 async with self._alone() as store:
                     store.set("ending", Ending("input", str(bad_line)))
-
-    async def questions(self) -> list[dict[str, Any]]:
-        await trio.lowlevel.checkpoint()
-        if not self._address.may_exist():
-            return []
-        async with open_store(self._address, "read") as store:
-            return await list_questions(Recording.of(store)) if store.runs else []
 
     @asynccontextmanager
     async def _alone(self) -> AsyncIterator[Store]:
@@ -268,12 +274,9 @@ class Conversation:
                 await ended.wait()
         self._notices.report_counts()
 
-    def _header(self) -> Header:
-        return Header.of(self._program, self._settings)
-
     def _can_go_on(self, store: Store, last: Turn) -> bool:
         """A turn that failed or was stopped starts again after an edit, which may be the cure."""
-        recorded: Header = store.program(last, Header)
+        recorded = Header.stored(store)
         match last.status:
             case "open":
                 return recorded.settings_difference(self._as_it_began(recorded)[1]) is None
@@ -282,12 +285,12 @@ class Conversation:
             ):
                 return False  # it would only fail again, and has nothing to lose
             case "failed" | "stopped":
-                return recorded.difference(self._header()) is None
+                return recorded.difference(self._header) is None
         return last.status != "abandoned"
 
     async def _finish_first(self, store: Store, waiting: Turn) -> list[Any]:
         try:
-            outputs = await self._run(store, waiting, None)
+            outputs = await self._go_on(store, waiting, None)
         except RunError as error:
             error.args = (f"this input was not taken, as the last turn is unfinished: {error}",)
             raise
@@ -301,9 +304,11 @@ class Conversation:
         settings = attrs.evolve(self._settings, bind=bind)
         return settings, Header.of(self._program, settings)
 
-    def _program_of(self, store: Store, turn: Turn) -> tuple[Compiled, RunSettings]:
-        header = store.program(turn, Header)
-        if header.difference(self._header()) is None:
+    def _program_of(self, store: Store) -> tuple[Compiled, RunSettings]:
+        """What the last turn runs under."""
+        if (header := Header.stored(store)) == self._header:
+            return self._program, self._settings
+        if header.difference(self._header) is None:
             return self._program.as_recorded(header.files), self._settings
         settings, now = self._as_it_began(header)
         if difference := header.settings_difference(now):
@@ -313,29 +318,22 @@ class Conversation:
         program.prepare(settings)
         return program, settings
 
-    async def _run(self, store: Store, turn: Turn, audience: Audience | None) -> list[Any]:
+    async def _go_on(self, store: Store, turn: Turn, audience: Audience | None) -> list[Any]:
         if turn.status == "done":
             return (await _finished(store, turn.run))[0].outputs
-        then, [value] = self._program_of(store, turn), store.input(turn.run)
-        return await self._run_as(*then, value, store, turn, audience)
+        [value] = await store.apart(store.input, turn.run)
+        return await self._run(store, turn, value, audience)
 
-    async def _run_as(
-        self,
-        program: Compiled,
-        settings: RunSettings,
-        value: Any,
-        store: Store,
-        turn: Turn,
-        audience: Audience | None,
-    ) -> list[Any]:
+    async def _run(self, store: Store, turn: Turn, value: Any, to: Audience | None) -> list[Any]:
+        program, settings = self._program_of(store)
         plan, notices = program.prepare(settings).plan, self._notices
         state = State(store, turn, notices.once)
-        carry = await store.apart(lambda: state.load(plan, program.graph))
+        carry = await store.apart(state.load, plan, program.graph)
         # The limits that are given cover the whole conversation. The default is each turn's.
         limits = settings.max_calls, settings.max_tokens, settings.max_cost
         budget = Budget(self._door, *limits, Prices.load(settings.prices))
         await go_on_spending(budget, store, settings)
-        runner = DurableRunner(plan, budget, settings, notices, audience, store=store)
+        runner = DurableRunner(plan, budget, settings, notices, to, store=store)
         if turn.status in ("stopped", "failed"):
             turn = store.put_turn(turn, status="open")
         status = "waiting" if turn.status == "waiting" else "stopped"

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import attrs
 
-from kernel import net
-from kernel._steps import END, PLACE
+from kernel import _types, net
+from kernel._steps import PLACE
 from kernel._types import Misfit, Tuple, Type, checker, preview
 from kernel._util import History
 from kernel.agents.llm import ModelNode, ModelState, detached, most_recent
-from kernel.door import Attached, Message, Reply, ToolResult
+from kernel.door import Attached, Message, Reply, Server, Tool, ToolResult
 from kernel.journal import JournalError, Store, Turn, convert, from_json
 from kernel.net import START, Carry, Entry, Exchange, NodePlan, Origin, Plan, QueuePlan, Snapshot
 from kernel.policies import Latest
 
 from ..._compiler import ir, private_graphs
-from .binding import binding
 from .places import Place, follow, places_in
 
 _Exchange: TypeAlias = tuple[Message, ...]
@@ -29,6 +30,20 @@ _AMBIGUOUS = (
     "Undo the edit, and change a use's arguments and its chain in separate turns. "
     "Or give each new use a name of its own with `let`, so that it starts afresh"
 )
+# Sessions store the hash of a text with these words, so they stay, whatever the classes are called.
+_SPELLINGS = {
+    Tool: "Tool name description input",
+    Server: "Server url command args folder env api_key_env",
+    _types.Atom: "Atom name",
+    _types.Text: "Text value",
+    _types.List: "List item",
+    _types.Tuple: "Tuple items",
+    _types.Field: "Field name type optional description",
+    _types.Record: "Record fields open",
+    _types.Map: "Map value",
+    _types.Union: "Union options",
+    _types.Where: "Where base condition",
+}
 
 
 # These three are stored as JSON, under the names of their fields.
@@ -86,7 +101,7 @@ def _start_of(store: Store, turn: Turn) -> _Saved | None:
     return start
 
 
-def next_start(
+async def next_start(
     store: Store,
     last: Turn,
     remembered: dict[str, list[_Exchange]],
@@ -94,7 +109,8 @@ def next_start(
     warn: Callable[[str], object],
 ) -> str:
     """The `state` to begin a turn with, if the `last` one is unfinished or had another graph."""
-    saved = (_read(store, last) if last.status == "done" else _start_of(store, last)) or _Saved()
+    read = _read if last.status == "done" else _start_of
+    saved = await store.apart(read, store, last) or _Saved()
     start = _Saved(unused=saved.unused)
     start.take(saved, str)
     for path, exchanges in remembered.items():
@@ -176,27 +192,32 @@ class State:
     def _load_queue(
         self, saved: _Held, queue: QueuePlan, typed: ir.Node | None, prefix: str
     ) -> list[Entry]:
+        """What has no room is set aside under `KEY>SIZE`, until the queue is larger than that."""
         entries, key = [], prefix + _key(queue)
         type = _type_at(typed, queue.port.name) if typed else None
-        for line, value in saved.queues.pop(key, ()):
-            if queue.port.name == PLACE and not _is_a_step(value, queue):
-                path, step = prefix + queue.port.node.path, "`end`" if value == END else value
-                self._warn(
-                    f"the session has dropped the round of {path}: it has no step {step} now"
-                )
+        is_place = queue.port.name == PLACE
+        kept = 1 if is_place else 0 if queue.is_matched else queue.keeps or 0
+        waiting = saved.queues.pop(key, [])
+        for aside in sorted(other for other in saved.queues if other.startswith(f"{key}>")):
+            if not 0 < kept <= int(aside.rpartition(">")[2]):
+                waiting = sorted(saved.queues.pop(aside) + waiting, key=itemgetter(0))
+
+        def set_aside(under: str, line: int, value: Any, why: object) -> None:
+            saved.queues.setdefault(under, []).append((line, value))
+            what = "the round" if is_place else preview(value)
+            self._warn(f"the session keeps {what} aside at {key.removesuffix(f'@{PLACE}')}: {why}")
+
+        for line, value in waiting:
+            if is_place and not _is_a_step(value, queue):
+                set_aside(key, line, value, f"it has no step `{value or 'end'}` now")
                 continue
             try:
-                fitting = value if type is None else checker(type)(value)
+                entries.append((line, value if type is None else checker(type)(value)))
             except Misfit as misfit:
-                saved.queues.setdefault(key, []).append((line, value))
-                self._warn(f"the session keeps {preview(value)} aside at {key}: {misfit}")
-            else:
-                entries.append((fitting, Origin(min(line, 0), line, (), [])))
-        if (kept := queue.keeps) and not queue.is_matched:
-            for value, _ in entries[:-kept]:
-                self._warn(f"the session has dropped {preview(value)} at {key}: it has no room now")
-            entries = entries[-kept:]
-        return entries
+                set_aside(key, line, value, misfit)
+        for line, value in entries[:-kept]:
+            set_aside(f"{key}>{kept}", line, value, "it has no room now")
+        return [(value, Origin(min(line, 0), line, (), [])) for line, value in entries[-kept:]]
 
     def _load_node(self, saved: _Held, node: NodePlan, typed: ir.Node | None, prefix: str) -> Any:
         stage, path = node.stage, prefix + node.node.path
@@ -220,7 +241,7 @@ class State:
             first = end
         exchanges = [_exchange(*each) for each in self._store.exchanges(saved.log, first, end)]
         self._loaded[path] = saved, exchanges
-        if saved.binding != binding(stage):
+        if saved.binding != _binding(stage):
             exchanges = [*map(detached, exchanges)]
         history = most_recent(History(reversed(exchanges)), stage.settings.max_history)
         model = attrs.evolve(stage.settings.model, **saved.settings)
@@ -259,7 +280,7 @@ class State:
             return
         if state.history or (agent := self._saved.agents.get(path)) is None:
             log, numbers = self._save_history([*reversed(state.history)], path)
-            agent = _Agent(numbers, binding(stage), amnesiac=stage.settings.amnesiac, log=log)
+            agent = _Agent(numbers, _binding(stage), amnesiac=stage.settings.amnesiac, log=log)
         self._saved.agents[path] = attrs.evolve(
             agent, settings=settings, paused=state.paused, answered=state.answered
         )
@@ -274,6 +295,24 @@ class State:
         for number, exchange in enumerate(exchanges[len(kept) :], end):
             self._store.put_exchange(agent.log, number, exchange)
         return agent.log, (end - len(kept), end - len(kept) + len(exchanges))
+
+
+def _binding(stage: ModelNode) -> str:
+    """A hash of all that a model's thinking is signed with, besides the messages before it."""
+    model, tools = stage.settings.model, [tool.spec for tool in stage.tools]
+    parts = model.provider, model.model, model.prompt, stage.settings.output
+    return hashlib.sha256(_spelt((parts, (tools, stage.servers))).encode()).hexdigest()[:16]
+
+
+def _spelt(part: object) -> str:
+    if isinstance(part, tuple):
+        return f"({', '.join(map(_spelt, part))}{',' * (len(part) == 1)})"
+    if isinstance(part, list):
+        return f"[{', '.join(map(_spelt, part))}]"
+    if type(part) in _SPELLINGS:
+        word, *names = _SPELLINGS[type(part)].split()
+        return f"{word}({', '.join(f'{name}={_spelt(getattr(part, name))}' for name in names)})"
+    return repr(part.explained if isinstance(part, _types.Condition) else part)  # plain JSON
 
 
 def _exchange(first: Any, *others: Any) -> _Exchange:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache, partial
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import attrs
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowHandle
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
-from temporalio.service import RetryConfig, RPCError
+from temporalio.service import RetryConfig, RPCError, RPCStatusCode
 
 from kernel._util import leaves
 from kernel.errors import SettingsError
@@ -26,38 +26,62 @@ from ..._runtime import TemporalTarget
 T = TypeVar("T")
 P = ParamSpec("P")
 
-GRACE_SECONDS = 10  # seconds that a last message may take, once its sender has been cancelled
+GRACE_SECONDS = 10  # that a last message may take, once its sender has been cancelled
 _CONNECTING = 10  # seconds
-
 
 # Not the loop of users' functions, as one that blocks would hold up the heartbeats.
 _home = Home("plumb temporal", serve_asyncio)
 
 
-class Loop:
-    def run(self, fn: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
-        """Await an asyncio function from trio. A cancellation is passed on."""
-        return _home.get().run(partial(fn, *args, **kwargs))
+def on_loop(fn: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+    """Await an asyncio function from trio. A cancellation is passed on."""
+    return _home.get().run(partial(fn, *args, **kwargs))
+
+
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    """For a workflow that the server may never have had, or has deleted after its retention."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
 
 
 @attrs.frozen
 class Connection:
-    loop: Loop
-    client: Client  # its methods run only on `loop`
+    """Its async methods, and its client's, run only `on_loop`."""
+
+    client: Client
     task_queue: str
 
+    def workflow(self, id: str, run: str | None = None) -> WorkflowHandle[Any, Any]:
+        return self.client.get_workflow_handle(id, run_id=run)
+
+    async def latest(self, id: str) -> WorkflowExecutionDescription | None:
+        with unless_gone():
+            return await self.workflow(id).describe()
+        return None
+
+    async def open_run(self, id: str) -> WorkflowHandle[Any, Any] | None:
+        latest = await self.latest(id)
+        return self.workflow(id, latest.run_id) if latest and not latest.close_time else None
+
+    async def terminate(self, id: str, reason: str) -> None:
+        with unless_gone():
+            await self.workflow(id).terminate(reason=reason)
+
     async def has_workers(self) -> bool:
-        queue, service = TaskQueue(name=self.task_queue), self.client.workflow_service
+        queue = TaskQueue(name=self.task_queue)
         request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=queue)
-        return bool((await self.loop.run(service.describe_task_queue, request)).pollers)
+        return bool((await self.client.workflow_service.describe_task_queue(request)).pollers)
 
 
 @asynccontextmanager
 async def open_connection(target: TemporalTarget) -> AsyncIterator[Connection]:
     """Within the block, a request that the server refuses is a `SettingsError`."""
     try:
-        client = await (loop := Loop()).run(_connect, target)
-        yield Connection(loop, client, target.task_queue or "plumb")
+        yield Connection(await on_loop(_connect, target), target.task_queue or "plumb")
     except (RPCError, ExceptionGroup) as error:
         first = next(leaves(error))  # many inputs fail at once with the same fault
         if isinstance(first, RPCError):
@@ -78,15 +102,10 @@ async def _connect(target: TemporalTarget) -> Client:
         config["target_host"] = target.address
         if target.namespace:
             config["namespace"] = target.namespace
-        return await asyncio.wait_for(
-            Client.connect(
-                **config,
-                runtime=_runtime(),
-                # Retry for ever, so that an outage of the server pauses a batch and fails no input.
-                retry_config=RetryConfig(max_elapsed_time_millis=None, max_retries=0),
-            ),
-            _CONNECTING,
-        )
+        # Retry for ever, so that an outage of the server pauses a batch and fails no input.
+        retry = RetryConfig(max_elapsed_time_millis=None, max_retries=0)
+        async with asyncio.timeout(_CONNECTING):
+            return await Client.connect(**config, runtime=_runtime(), retry_config=retry)
     except (RuntimeError, ValueError, OSError) as error:
         why = str(error) or "it does not answer"
         with suppress(KeyError):

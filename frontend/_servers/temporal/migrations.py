@@ -12,13 +12,12 @@ from typing import Any
 
 import attrs
 from msgspec import msgpack
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowHandle
 
 from kernel._doors import Account, Amounts
 
+from .budget import open_ledger
 from .connection import Connection
-from .ledger import open_ledger
-from .runs import open_run, terminate
 
 _OLD = "-budget"  # after the ID of the first input's workflow
 _LIST = "-batches"  # after the same
@@ -40,22 +39,22 @@ class _Listed:
 
 
 async def stored_account(
-    client: Client, first: str, digests: Sequence[int], is_whole: bool
+    connection: Connection, first: str, digests: Sequence[int], is_whole: bool
 ) -> str | None:
     """Return the name of a batch's account, if it has one of an earlier format.
 
     `first` is the ID of its first input's workflow. `digests` are of its first 0, 1, 2... inputs.
     """
     old = first + _OLD
-    if await open_run(client, old) or await open_run(client, old + _CARRIED):
+    if await connection.open_run(old) or await connection.open_run(old + _CARRIED):
         return old
-    if (run := await open_run(client, first + _LIST)) is None:
+    if (run := await connection.open_run(first + _LIST)) is None:
         return None
-    async for event in client.get_workflow_handle(first + _LIST, run_id=run).fetch_history_events():
+    async for event in run.fetch_history_events():
         started = event.workflow_execution_started_event_attributes.input
         swapped = event.workflow_execution_update_completed_event_attributes.outcome.success
         if payloads := started.payloads or swapped.payloads:
-            (data,) = await client.data_converter.decode(payloads)
+            (data,) = await connection.client.data_converter.decode(payloads)
     fitting = [b for b in msgpack.decode(data, type=list[_Listed]) if b.fits(digests, is_whole)]
     return max(fitting, key=lambda batch: batch.count).account if fitting else None
 
@@ -64,19 +63,19 @@ async def ledger_of(connection: Connection, account: str) -> str:
     """Return the ID of the ledger that keeps an account, which is carried over if it is old."""
     if not account.endswith(_OLD):
         return account
-    client, ledger = connection.client, account + _CARRIED
-    if run := await open_run(client, account):
-        await open_ledger(connection, ledger, await _balance(client, account, run))
-        await terminate(client, account, f"carried over to {ledger}")
+    ledger = account + _CARRIED
+    if run := await connection.open_run(account):
+        await open_ledger(connection, ledger, await _balance(connection.client, run))
+        await connection.terminate(account, f"carried over to {ledger}")
     return ledger
 
 
-async def _balance(client: Client, id: str, run: str) -> Account:
+async def _balance(client: Client, run: WorkflowHandle[Any, Any]) -> Account:
     """Add up an old account. Holds that were never settled are charged in full."""
     decode, account = client.data_converter.decode, Account()
     holds: dict[tuple[str, ...], Amounts] = {}
     asks: dict[str, Any] = {}  # by the ID of the update
-    async for event in client.get_workflow_handle(id, run_id=run).fetch_history_events():
+    async for event in run.fetch_history_events():
         if event.HasField("workflow_execution_started_event_attributes"):
             (data,) = await decode(event.workflow_execution_started_event_attributes.input.payloads)
             opening = msgpack.decode(data)

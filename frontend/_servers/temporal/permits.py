@@ -19,7 +19,7 @@ from kernel.net import Plan
 from ..._compiler import Files, ir
 from ..._loops import Library
 from ..._runtime import Compiled, Imports
-from .messages import Job
+from .workflow import Job
 
 
 @attrs.frozen

@@ -7,21 +7,17 @@ attempt, which may only have seemed dead, count for nothing.
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 import msgspec
-from temporalio.client import Client, WorkflowHandle
 from temporalio.common import WorkflowIDConflictPolicy
-from temporalio.service import RPCError, RPCStatusCode
 
 from kernel.errors import RunError
 from kernel.journal import Change
 
-from .messages import PAYLOAD_BYTES, Ticket
-from .runs import open_run
-from .waiting import SUFFIX, Waiting
-from .workflow import Input
+from .connection import Connection, unless_gone
+from .workflow import PAYLOAD_BYTES, Input, Outcome, Ticket, Waiting
+
+COPY = "-waiting"  # after the ID of the input's workflow
 
 # Temporal allows 10,000 signals, 51,200 events and 50 MiB. A signal brings up to four events,
 # and the ticket and the outcome are each stored twice.
@@ -32,26 +28,21 @@ _WRAPPING = 600  # bytes, of those four events
 
 @attrs.define
 class Record:
-    _client: Client
-    _id: str
-    _run: str | None
+    _connection: Connection
+    id: str
+    run: str | None
     _attempt: int = 0  # the writer's number, or 0 for a reader
-    _signals: int = 0
-    _bytes: int = 0
+    changes: list[Change] = attrs.field(factory=list, eq=False)  # all that it has read or written
+    _signals: int = attrs.field(default=0, eq=False)
+    _bytes: int = attrs.field(default=0, eq=False)
 
-    @property
-    def _handle(self) -> WorkflowHandle[Any, Any]:
-        return self._client.get_workflow_handle(self._id, run_id=self._run)
-
-    async def take_over(self, ticket: Ticket) -> list[Change]:
-        """Fence off earlier attempts, and return all that was recorded before."""
-        changes: list[Change] = []
+    async def take_over(self, ticket: Ticket) -> None:
+        """Fence off earlier attempts, and read all that was recorded before."""
         if self._attempt > 1:
             await self._send(b"", False)
-            _, changes = await self._read_own()
-        if not changes and (changes := await self._inherited(ticket)):
-            await self.append(changes)  # the earlier run is deleted before this one is
-        return changes
+            await self._read_own()
+        if not self.changes and (inherited := await self._inherited(ticket)):
+            await self.append(inherited)  # the earlier run is deleted before this one is
 
     async def append(self, changes: list[Change]) -> None:
         """Record the changes atomically, however many signals they take."""
@@ -66,36 +57,45 @@ class Record:
             end = start + PAYLOAD_BYTES
             await self._send(data[start:end], end >= len(data))
             self._count(data[start:end])
+        self.changes += changes
 
-    async def read(self) -> tuple[Ticket, list[Change]]:
-        """Return the ticket and the record of a run that has ended."""
-        ticket, changes = await self._read_own()
-        return ticket, changes or await self._inherited(ticket)
+    async def read(self) -> Ticket:
+        """Read the record of a run that has ended."""
+        ticket = await self._read_own()
+        self.changes = self.changes or await self._inherited(ticket)
+        return ticket
 
-    async def keep_copy(self, ticket: Ticket, changes: list[Change], task_queue: str) -> None:
-        """Copy the whole record to a workflow that stays open, in place of any earlier copy."""
-        copy = await self._client.start_workflow(
-            Waiting.run,
-            msgspec.json.encode(attrs.evolve(ticket, previous=None, answer=None)),
-            id=self._id + SUFFIX,
-            task_queue=task_queue,
-            id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
-        )
-        await Record(self._client, copy.id, copy.result_run_id, 1).append(changes)
+    async def keep_while_waiting(self, ticket: Ticket, outcome: Outcome, is_resumed: bool) -> None:
+        """Copy the whole record to a `Waiting` workflow, or end the one that is not needed."""
+        connection, id = self._connection, self.id + COPY
+        has_copy = is_resumed and await connection.open_run(id)
+        # A budget may stop an input whose other questions are still open.
+        if outcome.ending == "waiting" or (has_copy and outcome.ending == "spent"):
+            copy = await connection.client.start_workflow(
+                Waiting.run,
+                msgspec.json.encode(attrs.evolve(ticket, previous=None, answer=None)),
+                id=id,
+                task_queue=connection.task_queue,
+                id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
+            )
+            await Record(connection, id, copy.result_run_id, 1).append(self.changes)
+        elif has_copy:
+            await connection.terminate(id, "the input waits no longer")
 
     async def _send(self, part: bytes, is_last: bool) -> None:
-        await self._handle.signal(Input.record, args=[self._attempt, part, is_last])
+        handle = self._connection.workflow(self.id, self.run)
+        await handle.signal(Input.record, args=[self._attempt, part, is_last])
 
     def _count(self, part: bytes) -> None:
         self._signals += 1
         self._bytes += len(part) + _WRAPPING
 
-    async def _read_own(self) -> tuple[Ticket, list[Change]]:
-        decode, newest, data = self._client.data_converter.decode, 0, b""
-        changes: list[Change] = []
+    async def _read_own(self) -> Ticket:
+        decode, newest, data = self._connection.client.data_converter.decode, 0, b""
+        handle, changes = self._connection.workflow(self.id, self.run), list[Change]()
         # Signals show only once the workflow task before them has ended, which takes a timeout if
         # its worker is dead. So a writer reads on until it meets its own.
-        async for event in self._handle.fetch_history_events(wait_new_event=bool(self._attempt)):
+        async for event in handle.fetch_history_events(wait_new_event=bool(self._attempt)):
             if event.HasField("workflow_execution_started_event_attributes"):
                 started = event.workflow_execution_started_event_attributes
                 (ticket,) = await decode(started.input.payloads)
@@ -109,19 +109,18 @@ class Record:
                     if is_last:
                         changes += msgspec.json.decode(data, type=list[Change])
                         data = b""
-        return msgspec.json.decode(ticket, type=Ticket), changes
+        self.changes = changes
+        return msgspec.json.decode(ticket, type=Ticket)
 
     async def _inherited(self, ticket: Ticket) -> list[Change]:
-        changes: list[Change] = []
+        connection = self._connection
+        earlier = Record(connection, self.id, ticket.previous)
         if ticket.previous is not None:
-            try:
-                _, changes = await Record(self._client, self._id, ticket.previous).read()
-            except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:  # past the namespace's retention
-                    raise
-        if not changes and (copy := await open_run(self._client, self._id + SUFFIX)):
-            _, changes = await Record(self._client, self._id + SUFFIX, copy)._read_own()
-        if changes and ticket.answer is not None:
+            with unless_gone():
+                await earlier.read()
+        if not earlier.changes and (copy := await connection.open_run(self.id + COPY)):
+            await (earlier := Record(connection, copy.id, copy.run_id))._read_own()
+        if earlier.changes and ticket.answer is not None:
             question, value = ticket.answer
-            changes.append(("finish", (0, "done", value, question)))
-        return changes
+            earlier.changes.append(("finish", (0, "done", value, question)))
+        return earlier.changes

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from frontend._runtime import Compiled
-from frontend._runtime.journal.sameness import is_same_graph
+from frontend._runtime.journal.header import is_same_graph
 from kernel.journal import Address, open_store
 from tests.frontend.cli.harness import plumb
 from tests.kernel.journal.commands import ECHO, asked, run

@@ -12,9 +12,8 @@ from temporalio.client import Client
 
 import frontend
 from frontend._runtime import TemporalTarget
-from frontend._servers.temporal import accounts, budget, ledger
-from frontend._servers.temporal.connection import open_connection
-from frontend._servers.temporal.runs import open_run
+from frontend._servers.temporal import budget, submit
+from frontend._servers.temporal.connection import on_loop, open_connection
 from kernel._doors.budget import Account, Ask, Claim
 
 ECHO = frontend.compile('let main : !int -> !int = agent { prompt: "Again.", max_tokens: 100 }')
@@ -63,7 +62,7 @@ async def test_accounts_have_the_names_of_format_3(cluster, name, account):
     async with attrs.evolve(cluster, queue="format-3").working() as options:
         assert await outputs([1, 2], max_calls=2, batch=name, **options) == [1, 2]
     async with open_connection(TemporalTarget(cluster.address)) as connection:
-        assert await connection.loop.run(open_run, connection.client, account)
+        assert await on_loop(connection.open_run, account)
 
 
 async def test_a_named_batch_answers_a_sender_that_waits_for_each_output(cluster):
@@ -77,7 +76,7 @@ async def test_a_named_batch_answers_a_sender_that_waits_for_each_output(cluster
 
 
 async def test_a_batch_that_waits_for_the_end_of_its_input_says_so(cluster, monkeypatch, caplog):
-    monkeypatch.setattr(accounts, "_SILENCE", 0)
+    monkeypatch.setattr(submit, "_SILENCE", 0)
     async with (
         cluster.working() as options,
         ECHO.open(script=SCRIPT, max_calls=2, **options) as batch,
@@ -111,7 +110,7 @@ async def test_two_workers_queue_for_a_tight_budget_without_any_update(cluster, 
     assert len(histories) == len(inputs)
     async with open_connection(TemporalTarget(cluster.address)) as connection:
         handle = connection.client.get_workflow_handle(histories[0])
-        history = await connection.loop.run(handle.fetch_history)
+        history = await on_loop(handle.fetch_history)
     accepted = "workflow_execution_update_accepted_event_attributes"
     assert not any(event.HasField(accepted) for event in history.events)
 
@@ -119,14 +118,16 @@ async def test_two_workers_queue_for_a_tight_budget_without_any_update(cluster, 
 @pytest.mark.parametrize("is_dead", [True, False], ids=["a dead worker", "a cancelled call"])
 async def test_a_grant_that_reaches_nobody_costs_nothing(cluster, monkeypatch, is_dead):
     """Another's request gets to the ledger first, and is granted the whole budget."""
-    monkeypatch.setattr(ledger, "_PICKUP", timedelta(seconds=1))
+    monkeypatch.setattr(budget, "_PICKUP", timedelta(seconds=1))
     ask = Ask("lost", 2, {"--max-tokens": Claim(200, 100, 1)}, 1, 100)
 
+    open_ledger = budget.open_ledger
+
     async def overtaken(connection, id, opening, request):
-        monkeypatch.setattr(budget, "open_ledger", ledger.open_ledger)
-        lost = ledger.Request(ask, "lost", "nobody" if is_dead else request.mailbox, 600)
-        await ledger.open_ledger(connection, id, Account(), lost)
-        await ledger.open_ledger(connection, id, opening, request)
+        monkeypatch.setattr(budget, "open_ledger", open_ledger)
+        lost = budget.Request(ask, "lost", "nobody" if is_dead else request.mailbox, 600)
+        await open_ledger(connection, id, Account(), lost)
+        await open_ledger(connection, id, opening, request)
 
     monkeypatch.setattr(budget, "open_ledger", overtaken)
     async with cluster.working() as options:

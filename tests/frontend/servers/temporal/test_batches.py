@@ -11,6 +11,7 @@ import trio
 import frontend
 from frontend._runtime import TemporalTarget
 from frontend._servers.temporal import questions
+from frontend._servers.temporal.connection import on_loop
 from tests.frontend.cli.harness import plumb
 
 ROOT = Path(__file__).parents[4]
@@ -192,11 +193,11 @@ def test_an_answer_does_not_undo_one_that_overtakes_it(staffed, monkeypatch):
     open_copy = questions._open_copy
 
     @asynccontextmanager
-    async def overtaken(link, source):
+    async def overtaken(record):
         monkeypatch.setattr(questions, "_open_copy", open_copy)
         await questions.answer_remote_question(place, first["id"], "yes")
-        await link.loop.run(questions._waiting_run, link, source.workflow, wait=True)
-        async with open_copy(link, source) as copy:
+        await on_loop(questions._waiting_run, record._connection, record.id, wait=True)
+        async with open_copy(record) as copy:
             yield copy
 
     monkeypatch.setattr(questions, "_open_copy", overtaken)

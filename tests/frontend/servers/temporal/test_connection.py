@@ -6,7 +6,7 @@ import gc
 import trio
 from temporalio.client import WorkflowUpdateRPCTimeoutOrCancelledError
 
-from frontend._servers.temporal.connection import Loop
+from frontend._servers.temporal.connection import on_loop
 
 
 async def test_a_cancelled_update_logs_no_traceback(caplog):
@@ -20,7 +20,7 @@ async def test_a_cancelled_update_logs_no_traceback(caplog):
             raise WorkflowUpdateRPCTimeoutOrCancelledError from error
 
     with scope:
-        await Loop().run(update)
-    await Loop().run(asyncio.sleep, 0)
+        await on_loop(update)
+    await on_loop(asyncio.sleep, 0)
     gc.collect()
     assert not caplog.records

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 import frontend
-from frontend._servers.temporal import budget, ledger, record
+from frontend._servers.temporal import budget, record
 
 COUNTDOWN = frontend.compile("""
 let step : !int -> !int = agent { prompt: "Say it again." }
@@ -34,7 +34,7 @@ async def test_an_input_that_outgrows_its_history_fails_with_the_remedy(
     ("module", "limit", "most", "calls"),
     [
         pytest.param(record, "PAYLOAD_BYTES", 100, 2, id="a record takes many signals"),
-        pytest.param(ledger, "_MOST_EVENTS", 30, 4, id="the budget outlives its history"),
+        pytest.param(budget, "_MOST_EVENTS", 30, 4, id="the budget outlives its history"),
     ],
 )
 async def test_a_stopped_input_goes_on_with_just_one_more_call(

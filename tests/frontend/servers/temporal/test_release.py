@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from frontend._servers.temporal.messages import digest
+from frontend._servers.temporal.workflow import digest
 from tests.frontend.cli.harness import plumb
 
 from .conftest import Cluster

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from temporalio.client import Client
 
-from frontend._servers.temporal.runs import describe, open_run
+from frontend._servers.temporal.connection import Connection
 from tests.frontend.cli.harness import plumb
 from tests.support.cluster import TEMPORAL
 
@@ -32,13 +32,13 @@ def cluster(address, monkeypatch, _in_a_fresh_folder):
 
 async def until_deleted(address, id):
     client = await Client.connect(address, namespace="short")
-    while await describe(client, id):  # the server offers nothing to wait on
+    while await Connection(client, "").latest(id):  # the server offers nothing to wait on
         await asyncio.sleep(0.1)
 
 
 async def has_copy(address, id):
     client = await Client.connect(address, namespace="short")
-    return await open_run(client, id + "-waiting") is not None
+    return await Connection(client, "").open_run(id + "-waiting") is not None
 
 
 def test_questions_answers_and_replies_outlive_their_workflows(cluster):
