@@ -126,9 +126,10 @@ class Matcher:
             elif join.drops:
                 dropped[f"{_named(join)} dropped values that had no partner"] += queue.discard(tx)
             elif turn is not None and line < turn:  # to fail this turn would fail each later one
+                kept[line, join] = groups[line, join]  # an edit may give it a partner
                 what = f"an earlier turn's values, starting with {preview(queue.peek(tx)[0])}"
-                dropped[f"{_named(join)} had no partner for {what}, so dropped"] += queue.discard(
-                    tx
+                self._context.notices.once(
+                    f"{_named(join)} has no partner for {what}: they are kept"
                 )
             else:
                 _tally(lone, index, Lone(queue.discard(tx), line, queue.peek(tx)[0]))

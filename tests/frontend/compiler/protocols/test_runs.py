@@ -218,14 +218,14 @@ def test_an_answer_that_is_a_string_does_not_become_a_file():
 @pytest.mark.parametrize(
     ("old", "new", "loss"),
     [
-        (TURNS, TURNS.replace("second", "other"), "the round of Turns: it has no step second now"),
+        (TURNS, TURNS.replace("second", "other"), "round aside at Turns: it has no step `second`"),
         (TURNS, TURNS.replace("Turns", "New"), "keeps what waits at Turns, which this program"),
         (
             TURNS.replace("one . send", "one . { x: end, y: send")
             .replace("loop", "loop }")
             .replace("Turns@first", "(Turns@first * Turns@x)"),
             TURNS,
-            "the round of Turns: it has no step `end` now",
+            "round aside at Turns: it has no step `end`",
         ),
     ],
     ids=["step", "name", "end"],
@@ -237,3 +237,11 @@ def test_a_conversation_starts_a_new_round_if_an_edit_removed_its_place(folder, 
         result = plumb("run", "p.plumb", "--script", "s.json", "--session", "c.db", "--input", 1)
         assert result.values == [1]
     assert loss in result.err
+
+
+def test_a_round_goes_on_once_the_edit_that_removed_its_place_is_undone(folder):
+    Path("s.json").write_text(json.dumps({"peer": ECHO}))
+    for source, value in (TURNS, 1), (TURNS.replace("second", "other"), 2), (TURNS, 10):
+        Path("p.plumb").write_text(source)
+        flags = "--script", "s.json", "--session", "c.db", "--input", value
+        assert plumb("run", "p.plumb", *flags).values == [value]

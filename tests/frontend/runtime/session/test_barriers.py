@@ -27,12 +27,28 @@ def test_arrival_keeps_a_value_for_a_later_turn(tmp_path):
 
 
 @pytest.mark.parametrize("stage", ["pairs", "race(pairs)"])
-def test_an_earlier_turns_value_is_named_and_dropped_and_fails_no_turn(stage, tmp_path, caplog):
+def test_an_earlier_turns_value_is_named_and_kept_and_fails_no_turn(stage, tmp_path, caplog):
     send("barrier(arrival)", tmp_path / "s", 41, stage=stage)
     assert send("barrier", tmp_path / "s", 0, 0, stage=stage) == [[[0, 0]]] * 2
     (said,) = caplog.messages
-    assert "dropped" in said
+    assert "kept" in said
     assert "starting with 41" in said
+    assert send("barrier(arrival)", tmp_path / "s", -1, stage=stage) == [[[41, -1]]]
+
+
+def test_what_a_smaller_buffer_has_no_room_for_is_back_once_the_edit_is_undone(tmp_path, caplog):
+    def send(size, *values):
+        source = f"""let main : !int -> !json = plumb(i, o) {{
+          i ; (filter(. > 0) ; buffer(newest: {size}) * filter(. < 0)) ; barrier(arrival) ; o
+        }}"""
+        with frontend.compile(source).session_sync(tmp_path / "s") as chat:
+            return [first for value in values for first, _ in chat.send(value)]
+
+    assert send(3, 1, 2, 3) == []
+    assert send(1, -1, 4) == [3]
+    assert "keeps 1 aside at barrier@in0: it has no room now" in caplog.text
+    assert send(1, -1, 5) == [4]
+    assert send(3, -1, -1, -1) == [1, 2, 5]
 
 
 def test_values_that_wait_together_for_a_seeded_side_are_kept(tmp_path):

@@ -266,8 +266,10 @@ def test_a_turn_outlasts_a_restart_and_an_outage_loses_nothing(postgres):
         assert [turn.input for turn in chat.history()] == ["a", "b"]
 
 
-def test_no_query_of_a_new_turn_or_of_the_history_blocks_the_loop(postgres, monkeypatch):
-    store, execute, on_the_loop = postgres.new_database(), _postgres._execute, []
+@pytest.fixture
+def on_the_loop(monkeypatch):
+    """The statements that an event loop has waited for."""
+    execute, on_the_loop = _postgres._execute, []
 
     def spy(connection, *statements):
         if trio.lowlevel.in_trio_run():
@@ -275,10 +277,46 @@ def test_no_query_of_a_new_turn_or_of_the_history_blocks_the_loop(postgres, monk
         return execute(connection, *statements)
 
     monkeypatch.setattr(_postgres, "_execute", spy)
+    return on_the_loop
+
+
+def test_no_query_of_a_new_turn_or_of_the_history_blocks_the_loop(postgres, on_the_loop):
+    store = postgres.new_database()
     with PROGRAM.session_sync(store, id="ada", script=SCRIPT, max_calls=9) as chat:
         assert [chat.send(value) for value in "abc"] == [["one"], ["two"], ["three"]]
         assert len(chat.history()) == 3
     assert (Sessions(store).ids_sync(), on_the_loop) == (["ada"], [])
+
+
+def test_nor_does_one_of_a_question_an_answer_a_retry_or_an_edit(postgres, on_the_loop):
+    source = """
+    let main : !file -> !bool = plumb(i, o) { i ; copy_of ; look ; ask ; check ; o }
+    let copy_of : !file -> !file = python { call: "shop:copy_of" }
+    let look : !file -> !string = agent { prompt: "Look." }
+    let ask : !string -> !bool = human { prompt: "Yes?" }
+    let check : !bool -> !bool = python { call: "shop:check" }
+    """
+    store, file = postgres.new_database(), frontend.File(EXAMPLES / "extract/receipts/taxi.png")
+    results = iter([True, "misfit", False])
+    bind = {"copy_of": lambda file: file, "check": lambda value: next(results)}
+    options = {"id": "ada", "script": {"look": [{"$repeat": "seen"}]}, "bind": bind}
+
+    def ask(chat):
+        with pytest.raises(frontend.OperatorNeeded):
+            chat.send(file)
+        [question] = chat.questions()
+        return question["id"]
+
+    with frontend.compile(source).session_sync(store, **options) as chat:
+        assert chat.answer(ask(chat), True) == [True]
+        with pytest.raises(frontend.RunError):
+            chat.answer(id := ask(chat), True)
+        assert chat.answer(id, True) == [False]
+        assert ask(chat) == ask(chat)
+        assert chat.abandon()
+    with frontend.compile(source.replace("Look", "See")).session_sync(store, **options) as chat:
+        ask(chat)
+    assert on_the_loop == []
 
 
 def test_a_server_that_hangs_gives_an_error_and_loses_nothing(postgres, monkeypatch):
