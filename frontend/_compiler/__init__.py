@@ -20,10 +20,12 @@ from .diagnostics import (
 
 if TYPE_CHECKING:
     from . import ir
+    from .analysis import analyse
     from .analysis.flow import all_graphs, private_graphs
     from .analysis.runs import carries_values, growing_ports
     from .analysis.walks import components
-    from .check.ends import Stream
+    from .check import check_program
+    from .check.report import Report
     from .check.scope import Definition, Scope
     from .check.settings import SETTINGS
     from .check.types import BUILT_IN_TYPES
@@ -34,11 +36,11 @@ if TYPE_CHECKING:
     from .expressions.operations import FUNCTIONS, equal, item_type
     from .files import PACKAGED, Choices, Files, Written, decode_source
     from .modules import read_program
-    from .phases import compile_graph, examine
+    from .phases import compile_graph
     from .ports import SIDE_PORTS
     from .syntax import tree
     from .syntax.limits import INPUT_BYTES, SOURCE_BYTES
-    from .syntax.parser import File, normalised, read, read_source, source_of
+    from .syntax.parser import File, normalised, read
     from .syntax.tokens import (
         BODIES,
         DECLARATIONS,

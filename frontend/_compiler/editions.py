@@ -72,18 +72,11 @@ def migrated(part: Any, edition: int) -> Any:
     `matches` is Python's `re`.
     """
     match part:
-        case tree.Stage(span=span, word="barrier", arguments=()) if edition == 1:
+        case tree.Stage(span, "barrier", ()) if edition == 1:
             arrival = tree.Argument(span, None, tree.Variable(span, "arrival"))
-            return attrs.evolve(part, arguments=(arrival,))
-        case tree.Call(function=tree.Name(span=span, text="matches"), arguments=(_, _)) if (
-            edition == 1
-        ):
+            part = attrs.evolve(part, arguments=(arrival,))
+        case tree.Call(_, tree.Name(span, "matches"), (_, _)) if edition == 1:
             part = attrs.evolve(part, function=tree.Name(span, "matches (re)"))
         case tree.Index(span, target, index) if not isinstance(index, tree.Literal):
             part = tree.ForwardIndex(span, target, index, depth=part.depth)
-        case tuple():
-            return tuple([migrated(each, edition) for each in part])
-    if not isinstance(part, tree.Syntax):
-        return part
-    fields = attrs.asdict(part, recurse=False)
-    return attrs.evolve(part, **{name: migrated(each, edition) for name, each in fields.items()})
+    return tree.rebuilt(part, part.span, lambda child: migrated(child, edition))

@@ -74,11 +74,10 @@ class _Reader:
 
     def follow(self, use: tree.Use) -> tree.Module:
         found = self.files.uses.setdefault(use.span.file, {})
-        key = f'"{use.target}"' if use.quoted else use.target
-        if key not in found:
-            found[key] = self._find(use)
+        if use.key not in found:
+            found[use.key] = self._find(use)
         try:
-            return self.read(found[key])
+            return self.read(found[use.key])
         except SettingsError as problem:
             raise error("unknown-name", str(problem), use.span) from None
 

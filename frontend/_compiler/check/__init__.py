@@ -6,20 +6,18 @@ import attrs
 
 from kernel.errors import SettingsError
 
-from ..diagnostics import CompileError, did_you_mean
+from ..diagnostics import CompileError, Span, did_you_mean
 from ..files import Choices
 from ..ir import Graph
 from ..syntax import tree
 from .bodies import check_body
-from .expand import Expansion, refuse_if_too_large
 from .modules import declare_modules
-from .order import dependency_order
-from .report import Report, listing
+from .report import Report, dependency_order, listing
 from .scope import Definition, Scope, signature, standalone
-from .template import Template
+from .template import Expansion, Template, refuse_if_too_large
 
 
-def check(
+def check_program(
     module: tree.Module,
     used: tree.Used,
     choices: Choices = Choices(),  # noqa: B008
@@ -45,39 +43,38 @@ def check(
     if any(definition.made_from for definition in templates):
         templates = _with_bodies_of_uses(main, templates, report)
         refuse_if_too_large(main, templates, _in_order(templates, report))
-    graph = Expansion(templates, scope.types.visible()).graph(main)
+    types = {name: type for name, type in scope.all_types() if type}
+    graph = Expansion(templates, types, {}).graph(main)
     return attrs.evolve(graph, warnings=tuple(dict.fromkeys(report.warnings)), constants=constants)
 
 
 def _in_order(templates: dict[Definition, Template], report: Report) -> list[Definition]:
-    return dependency_order(
-        {definition: template.uses for definition, template in templates.items()},
-        lambda definition: definition.name,
-        report,
-        "to repeat work, wire a loop inside one `plumb`",
-    )
+    def refuse(used: Definition, user: Definition, span: Span) -> None:
+        hint = "to repeat work, wire a loop inside one `plumb`"
+        report.cycle(used.name, "contains", user.name, span, hint)
+
+    return dependency_order({each: template.uses for each, template in templates.items()}, refuse)
 
 
 def _main(name: str, scope: Scope, module: tree.Module) -> Definition:
     """Raises all the errors so far."""
     report = scope.report
     main = scope.get([tree.Name(module.span, part) for part in name.split(".")])
-    if main is None and name != "main":
-        report.raise_if_any()
+    if main is None and name != "main" and not report.diagnostics:
         hint = did_you_mean(name, scope.names) or f"it has {listing(sorted(scope.names)) or 'none'}"
         raise SettingsError(f"the program has no process `{name}` to run; {hint}")
-    if main is None:
+    if main is None and name == "main":
         hint = "a program is `let main : !A -> !B = ...`"
         report.error("unknown-name", "there is no process `main`", module.span, hint)
-    elif main.is_generic:
+    elif main and main.is_generic:
         message = f"`{name}` has parameters, so it cannot run by itself"
         hint = f"name a use of it: `let one : !A -> !B = {name}(...)`"
         report.error("config", message, main.let.name.span, hint)
-    else:
+    elif main:
         with report.catching():
             standalone(main, signature(main.let))
-    report.raise_if_any()
-    assert main
+    if report.diagnostics or not main:
+        raise CompileError(report.diagnostics)
     return main
 
 

@@ -7,29 +7,27 @@ from kernel._types import NEVER, Type, holds_files, projection
 from .. import ir as ir
 from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN
 from ..syntax import tree
-from .agents import check_agent, check_tool
 from .ends import refuse_unknown_controls
 from .generics import expect_signature, use
 from .scope import Definition, Ports, refuse_unless_closed
-from .settings import read_settings
+from .settings import check_agent, check_tool, read_settings
 from .stages import add_stage
 from .template import End, Instance, Leaf, Recipe, Template
-from .types import distinct
 from .wiring import wire, wire_chain
 
 
 def check_body(definition: Definition) -> tuple[Template, list[Definition]]:
     """The template, and the local lets, whose own bodies are still to be checked."""
     template, body = Template(), definition.let.body
-    definition.scope.report.note(definition.let, definition)
+    definition.scope.report.note(definition.let.name, definition)
     if isinstance(body, tree.Plumb):
-        scope = definition.scope.inner()
+        scope = definition.scope.inner(body)
         scope.report.note(body, scope)
-        local = scope.declare(let for let in body.statements if isinstance(let, tree.Let))
+        local = scope.declare(body.statements)
         if not definition.misshapen:
             lets = {inner.name: inner.let.name for inner in reversed(local)}
             given = (each.name for each in definition.let.parameters if each.outputs)
-            distinct((*given, *body.parameters, *lets.values()), "name", scope.report)
+            scope.report.distinct((*given, *body.parameters, *lets.values()), "name")
             wire(definition, body, scope, template)
         return template, local
     if definition.word == "chain":
@@ -71,44 +69,38 @@ def _stand_for(definition: Definition, process: Definition, template: Template) 
     for (port, given), (inner, takes) in inputs:
         template.ports[port] = end = End(instance, inner)
         if via := projection(given, takes):
-            relay = template.relay("input", name, f"<{port}>", span, given)
-            template.link(End(relay, "out"), end, given, span, via)
-            template.ports[port] = End(relay, "in")
+            template.ports[port], inside = template.relay("input", name, f"<{port}>", span, given)
+            template.link(inside, end, given, span, via)
     outputs = zip(_known(definition.outputs).items(), _known(process.outputs).items(), strict=True)
-    for (port, declared), (inner, gives) in outputs:
+    for (port, wanted), (inner, gives) in outputs:
         template.ports[port] = end = End(instance, inner)
-        if via := projection(gives, declared):
-            relay = template.relay("output", name, f"<{port}>", span, declared)
-            template.link(end, End(relay, "in"), gives, span, via)
-            template.ports[port] = End(relay, "out")
+        if via := projection(gives, wanted):
+            inside, template.ports[port] = template.relay("output", name, f"<{port}>", span, wanted)
+            template.link(end, inside, gives, span, via)
 
 
 def _stage(definition: Definition, body: tree.Stage, template: Template) -> None:
     inputs = _known(definition.inputs)
     leaf = add_stage(body, list(inputs.values()), definition.scope, template, definition.name)
     for port, type in inputs.items():
-        end = End(leaf, port if port in leaf.inputs else "in")
+        template.ports[port] = end = End(leaf, port if port in leaf.inputs else "in")
         # Wires with the same ends are one wire, so each port needs a node of its own.
         if len(inputs) > len(leaf.inputs):
-            relay = template.relay("input", definition.name, port, body.span, type)
-            template.link(End(relay, "out"), end, type, body.span)
-            end = End(relay, "in")
-        template.ports[port] = end
+            template.ports[port], inside = template.relay("input", leaf.name, port, body.span, type)
+            template.link(inside, end, type, body.span)
     _declare_outputs(definition, leaf, definition.outputs, template)
 
 
 def _declare_outputs(definition: Definition, leaf: Leaf, ports: Ports, template: Template) -> None:
     for port, declared in ports.items():
-        end = End(leaf, port if port in leaf.outputs else "out")
-        found, name = leaf.outputs[end.port], definition.name
+        template.ports[port] = end = End(leaf, port if port in leaf.outputs else "out")
+        found, name, span = leaf.outputs[end.port], leaf.name, leaf.span
         what = f"the output of `{name}`" if port == "out" else f"what leaves `{name}@{port}`"
-        if declared and definition.scope.report.expect(found, declared, what, leaf.span):
+        if declared and definition.scope.report.expect(found, declared, what, span):
             via = projection(found, declared)
             if via or len(ports) > len(leaf.outputs):
-                relay = template.relay("output", name, port, leaf.span, declared)
-                template.link(end, End(relay, "in"), found, leaf.span, via)
-                end = End(relay, "out")
-        template.ports[port] = end
+                inside, template.ports[port] = template.relay("output", name, port, span, declared)
+                template.link(end, inside, found, span, via)
 
 
 def _configured(definition: Definition, body: tree.Configured, template: Template) -> None:

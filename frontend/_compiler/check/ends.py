@@ -47,7 +47,7 @@ class Inlet:
 class Wires:
     template: Template
     report: Report
-    _sampled: dict[object, set[str]] = attrs.field(factory=dict)
+    _sampled: dict[object, set[str]] = attrs.Factory(dict)
 
     def connect(self, stream: Stream, inlet: Inlet, span: Span) -> None:
         if stream.end is None or inlet.type is None:

@@ -20,9 +20,8 @@ from ..expressions import Constant
 from ..expressions.operations import FUNCTIONS
 from ..syntax import tree
 from ..syntax.tokens import BARE_STAGES, RESERVED
-from .constants import conform, evaluate
 from .report import Report, count
-from .scope import Definition, Ports, Scope, describe_shape, name_in, refuse_unless_closed
+from .scope import Definition, Ports, Scope, name_in, refuse_unless_closed
 
 _Pairs: TypeAlias = list[tuple[Type, Type]]  # a declared type, and the actual one in its place
 _Side: TypeAlias = Sequence[Type | None]
@@ -35,15 +34,15 @@ def find_process(
     """What a name, a use or a chain stands for. The types around it help to infer its own."""
     if chain := _as_chain(syntax, scope):
         return scope.anonymous(chain, next(iter(given), None) or _takes(chain, scope))
-    if _is_a_value(syntax, scope):
-        hint = f"to compute a value, write `map({syntax.span.text})`"
-        raise error("config", "expected a process, found an expression", syntax.span, hint)
-    if isinstance(syntax, tree.Call):
-        return use(syntax, scope, given, wanted)
-    found = scope.find(syntax, "process")
-    if found.is_generic:
-        return use(bare_use(name_in(syntax, "process")), scope, given, wanted)
-    return found
+    match syntax:
+        case tree.Call(function=name) if name.text not in FUNCTIONS or scope.get(_parts(name)):
+            return use(syntax, scope, given, wanted)
+        case tree.Variable() | tree.Access(target=tree.Variable()):
+            parts = name_in(syntax, "process")
+            found = scope.look_up(parts, "process")
+            return use(bare_use(parts), scope, given, wanted) if found.is_generic else found
+    hint = f"to compute a value, write `map({syntax.span.text})`"
+    raise error("config", "expected a process, found an expression", syntax.span, hint)
 
 
 def _as_chain(syntax: tree.Syntax, scope: Scope) -> tree.Element | None:
@@ -56,7 +55,7 @@ def _as_chain(syntax: tree.Syntax, scope: Scope) -> tree.Element | None:
         case tree.Access(span, target, field):
             head = _as_chain(target, scope)
             if isinstance(target, tree.Call):
-                head = target if _names_a_process(target.function, scope) else None
+                head = target if scope.get(_parts(target.function)) else None
             elif not head and isinstance(target, tree.Variable | tree.Access):
                 with suppress(CompileError):
                     parts = name_in(target, "process")
@@ -72,19 +71,6 @@ def _holds_a_chain(syntax: tree.Expr) -> bool:
 
 def _parts(name: tree.Name) -> list[tree.Name]:
     return [tree.Name(name.span, text) for text in name.text.split(".")]
-
-
-def _names_a_process(name: tree.Name, scope: Scope) -> bool:
-    return scope.get(_parts(name)) is not None
-
-
-def _is_a_value(syntax: tree.Expr, scope: Scope) -> bool:
-    match syntax:
-        case tree.Call(function=name):
-            return name.text in FUNCTIONS and not _names_a_process(name, scope)
-        case tree.Variable() | tree.Access(target=tree.Variable()):
-            return False
-    return True
 
 
 def _takes(chain: tree.Element, scope: Scope) -> Type:
@@ -124,50 +110,46 @@ def use(call: tree.Call, scope: Scope, given: _Side = (), wanted: _Side = ()) ->
     generic, report = generic_of(call, scope), scope.report
     pairs = list(zip(generic.let.parameters, call.arguments, strict=True))
     pairs.sort(key=lambda pair: _holds_a_chain(pair[1]))  # the others say what it takes
-    clues, before = _Clues(_paired(generic.inputs, given)), len(report.diagnostics)
-    arguments = []
-    for parameter, syntax in pairs:
-        with report.catching():
-            arguments.append(clues.argument(generic, parameter, syntax, scope))
-    if len(report.diagnostics) > before:
-        raise report.again()
+    clues, arguments = _Clues(_paired(generic.inputs, given)), []
+    with report.all_or_none():
+        for parameter, syntax in pairs:
+            with report.catching():
+                arguments.append(clues.argument(generic, parameter, syntax, scope))
     bindings = clues.solve(_paired(generic.outputs, wanted))
-    types = {}
+    types: dict[str, Type | None] = {}
     for name in generic.let.type_parameters:
         if Variable(name.text) not in bindings:
-            raise report.again() if report.diagnostics else _undecided(name.text, call)
+            message = f"nothing here says which type `{name.text}` is"
+            hint = f"give this use a signature: `let name : !A -> !B = {call.function.text}(...)`"
+            undecided = error("type-mismatch", message, call.span, hint)
+            raise report.again() if report.diagnostics else undecided
         types[name.text] = bindings[Variable(name.text)]
 
-    assert generic.scope.outside
-    processes = []
-    inner, constants = generic.scope.outside.generic(types, scope.use or call)
-    for (parameter, syntax), argument in zip(pairs, arguments, strict=True):
-        key = parameter.name.text
-        with report.catching():
-            if isinstance(argument, Constant):
-                type, what = inner.types.resolve(parameter.type), f"the argument `{key}`"
-                constants[key] = conform(argument, type, what, syntax.span, report)
-            else:
+    assert generic.scope.outer
+    inner, processes = generic.scope.outer.generic(generic.let, types, scope.use or call), []
+    with report.all_or_none():
+        for (parameter, syntax), argument in zip(pairs, arguments, strict=True):
+            key, span = parameter.name.text, syntax.span
+            with report.catching():
+                if isinstance(argument, Constant):
+                    type, what = inner.resolve(parameter.type), f"the argument `{key}`"
+                    inner.constants[key] = inner.conform(argument, type, what, span)
+                    continue
                 declared = inner.parameter(parameter)
                 takes = [*declared.inputs.values()]
                 if argument.is_anonymous and takes != [*argument.inputs.values()]:
                     argument = find_process(syntax, scope, takes)
                 processes.append(argument)
                 inner.names[key] = attrs.evolve(declared, stands_for=argument)
-                expect_signature(argument, declared, syntax.span, report)
-    if len(report.diagnostics) > before:
-        raise report.again()
+                expect_signature(argument, declared, span, report)
     return attrs.evolve(inner.define(generic.let), made_from=(generic, *processes))
 
 
 def expect_signature(actual: Definition, declared: Definition, span: Span, report: Report) -> bool:
     """Whether `actual` can stand for `declared`. If not, the reason is in the report."""
     name, role = actual.name, declared.name
-    shape, wanted = ((len(d.inputs), len(d.outputs)) for d in (actual, declared))
-    if shape != wanted:
-        message = (
-            f"`{name}` has {describe_shape(*shape)}, but `{role}` has {describe_shape(*wanted)}"
-        )
+    if actual.shape != declared.shape:
+        message = f"`{name}` has {actual.shape}, but `{role}` has {declared.shape}"
         raise error("width", message, span)
     takes = zip(declared.inputs.values(), actual.inputs.values(), strict=True)
     gives = zip(actual.outputs.values(), declared.outputs.values(), strict=True)
@@ -191,8 +173,8 @@ class _Clues:
             if _holds_a_chain(syntax):
                 message = f"the argument `{parameter.name.text}` is a value, and not a process"
                 raise error("config", message, syntax.span)
-            constant = evaluate(syntax, scope.types)
-            self.gives.append((generic.scope.types.resolve(parameter.type), constant.type))
+            constant = scope.evaluate(syntax)
+            self.gives.append((generic.scope.resolve(parameter.type), constant.type))
             return constant
         declared, so_far = generic.scope.names[parameter.name.text], infer(self.gives)
         if _holds_a_chain(syntax) or _as_chain(syntax, scope):
@@ -234,9 +216,3 @@ def _closed(ports: Ports, bindings: Mapping[Variable, Type], generic: Definition
         substitute(type, bindings) if type and not variables(type) & free else None
         for type in ports.values()
     ]
-
-
-def _undecided(variable: str, call: tree.Call) -> CompileError:
-    message = f"nothing here says which type `{variable}` is"
-    hint = f"give this use a signature: `let name : !A -> !B = {call.function.text}(...)`"
-    return error("type-mismatch", message, call.span, hint)

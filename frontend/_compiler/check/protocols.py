@@ -14,12 +14,12 @@ from .. import ir as ir
 from ..diagnostics import Span
 from ..syntax import tree
 from .report import Report
-from .types import Types
+from .types import Namespace
 
 
 @attrs.define(eq=False, repr=False)
 class StepReader:
-    types: Types
+    scope: Namespace
     report: Report
     sends: dict[str, Type] = attrs.Factory(dict)
     recvs: dict[str, Type] = attrs.Factory(dict)
@@ -33,13 +33,11 @@ class StepReader:
         if not syntax.session.steps and isinstance(syntax.session.ending, tree.Name):
             self.report.error("protocol", "a protocol needs a step", syntax.session.span)
         steps = self._session(syntax.session, "")
-        if len(self.report.diagnostics) > before or len(self._spans) != self._count():
+        # A step whose type had an error elsewhere has a port, but no type.
+        is_typed = len(self._spans) == len(self.sends) + len(self.recvs) + len(self.labels)
+        if len(self.report.diagnostics) > before or not is_typed:
             return None
         return ir.Protocol(steps, automaton(steps), self._spans, tuple(self._outline))
-
-    def _count(self) -> int:
-        """A step whose type had an error elsewhere has a port, but no type."""
-        return len(self.sends) + len(self.recvs) + len(self.labels)
 
     def _session(self, syntax: tree.Session, indent: str) -> Steps:
         steps: list[Any] = [self._step(step, indent) for step in syntax.steps]
@@ -66,7 +64,7 @@ class StepReader:
         return [*steps, branches]
 
     def _step(self, syntax: tree.Step, indent: str) -> Send | Recv | None:
-        name, type = syntax.alias, self.types.attempt(syntax.type)
+        name, type = syntax.alias, self.scope.attempt(syntax.type)
         if name is None and isinstance(syntax.type, tree.NamedType):
             name = syntax.type.parts[-1]
         if name is None:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TypeVar
 
 import attrs
 
 from kernel._types import Type, difference, fits, show
 
 from ..diagnostics import CompileError, Diagnostic, Span, did_you_mean
+from ..syntax import tree
+
+T = TypeVar("T")
 
 
 @attrs.define(eq=False, repr=False)
 class Report:
-    diagnostics: list[Diagnostic] = attrs.field(factory=list)
-    warnings: list[Diagnostic] = attrs.field(factory=list)
+    diagnostics: list[Diagnostic] = attrs.Factory(list)
+    warnings: list[Diagnostic] = attrs.Factory(list)
     # For an editor: pieces of syntax, each with what the checker made of it.
-    index: list[tuple[object, ...]] | None = None
+    index: list[tuple[object, tuple[object, ...]]] | None = None
     # Each suggestion reads every name, so a file of nothing but slips would take quadratic time.
     _suggestions_left: int = 50
 
@@ -26,7 +30,7 @@ class Report:
 
     def note(self, syntax: object, *meaning: object) -> None:
         if self.index is not None:
-            self.index.append((syntax, *meaning))
+            self.index.append((syntax, meaning))
 
     @contextmanager
     def catching(self) -> Iterator[None]:
@@ -34,6 +38,14 @@ class Report:
             yield
         except CompileError as failure:
             self.diagnostics += failure.diagnostics
+
+    @contextmanager
+    def all_or_none(self) -> Iterator[None]:
+        """Gives up at the end of the block, if it has reported an error."""
+        before = len(self.diagnostics)
+        yield
+        if len(self.diagnostics) > before:
+            raise self.again()
 
     def suggest(self, word: str, choices: Iterable[str]) -> str:
         self._suggestions_left -= 1
@@ -52,13 +64,21 @@ class Report:
         self.error("type-mismatch", message, span, hint)
         return False
 
+    def distinct(self, names: Iterable[tree.Name], what: str) -> bool:
+        first: dict[str, tree.Name] = {}
+        repeats = [name for name in names if first.setdefault(name.text, name) is not name]
+        for name in repeats:
+            hint = f"the first is on line {first[name.text].span.line}; remove or rename one"
+            self.error("duplicate", f"the {what} `{name.text}` is given twice", name.span, hint)
+        return not repeats
+
+    def cycle(self, used: str, verb: str, user: str, span: Span, hint: str) -> None:
+        through = "" if used == user else f", through `{user}`"
+        self.error("recursion", f"`{used}` {verb} itself{through}", span, hint)
+
     def again(self) -> CompileError:
         """Gives up on something whose error is in the report already."""
         return CompileError(self.diagnostics[-1:])
-
-    def raise_if_any(self) -> None:
-        if self.diagnostics:
-            raise CompileError(self.diagnostics)
 
 
 def count(number: int, noun: str) -> str:
@@ -67,3 +87,27 @@ def count(number: int, noun: str) -> str:
 
 def listing(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
+
+
+def dependency_order(
+    uses: Mapping[T, Iterable[tuple[T, Span]]], on_cycle: Callable[[T, T, Span], None]
+) -> list[T]:
+    """`on_cycle` gets each use that closes one. Long rows of uses need no Python stack."""
+    done: dict[T, None] = {}
+    for root in uses:
+        path = [] if root in done else [(root, iter(uses[root]))]
+        entered = {root}
+        while path:
+            user, rest = path[-1]
+            for used, span in rest:
+                if used in done:
+                    continue
+                if used not in entered:
+                    entered.add(used)
+                    path.append((used, iter(uses[used])))
+                    break
+                on_cycle(used, user, span)
+            else:
+                done[user] = None
+                path.pop()
+    return list(done)

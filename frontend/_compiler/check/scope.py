@@ -21,8 +21,8 @@ from ..ports import AGENT_INPUTS, AGENT_OUTPUTS, CONTROL_IN, CONTROL_OUT
 from ..syntax import tree
 from ..syntax.tokens import RESERVED
 from .protocols import StepReader
-from .report import Report, count
-from .types import Types, distinct, spell
+from .report import count
+from .types import Namespace, spell
 
 Ports: TypeAlias = Mapping[str, Type | None]  # None is a type that has an error
 
@@ -45,8 +45,8 @@ class Definition:
     scope: Scope
     inputs: Ports  # those that meet streams across `;`
     outputs: Ports
-    side_inputs: Ports = attrs.field(factory=dict)  # those that only `@` reaches
-    side_outputs: Ports = attrs.field(factory=dict)
+    side_inputs: Ports = attrs.Factory(dict)  # those that only `@` reaches
+    side_outputs: Ports = attrs.Factory(dict)
     misshapen: bool = False  # the signature does not suit the body, so the ports are unknown
     is_generic: bool = False  # only its uses can run
     made_from: tuple[Definition, ...] = ()  # of a use: the generic process, and those given to it
@@ -61,6 +61,10 @@ class Definition:
     @property
     def word(self) -> str:
         return "chain" if self.is_anonymous else _word(self.let)
+
+    @property
+    def shape(self) -> str:
+        return describe_shape(len(self.inputs), len(self.outputs))
 
     def setting(self, key: str) -> tree.Expr | None:
         entries = self.let.body.settings if isinstance(self.let.body, tree.Configured) else ()
@@ -78,33 +82,22 @@ class Definition:
         return None
 
 
-@attrs.frozen(eq=False, repr=False)
-class Scope:
-    types: Types
-    report: Report
-    modules: Mapping[str, Scope | None]  # None is a `use` that has an error
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Scope(Namespace):
+    modules: Mapping[str, Scope | None]
+    syntax: tree.Module | tree.Let | tree.Plumb  # what declares its own names
     # The type that a chain makes of its input. Chains hold stages, which hold chains.
     follow: Callable[[tree.Element, Scope, Type], Type]
-    names: ChainMap[str, Definition] = attrs.field(factory=ChainMap)
-    use: tree.Call | None = None  # the outermost use of a generic process that this is part of
-    outside: Scope | None = None  # where the generic process whose parameters it has is declared
+    names: ChainMap[str, Definition] = attrs.Factory(ChainMap)
+    outer: Scope | None = None
 
-    def inner(self) -> Scope:
-        return attrs.evolve(self, names=self.names.new_child())
+    def inner(self, syntax: tree.Let | tree.Plumb) -> Scope:
+        return attrs.evolve(self, syntax=syntax, names=self.names.new_child(), outer=self)
 
-    def generic(
-        self, variables: Mapping[str, Type], use: tree.Call | None
-    ) -> tuple[Scope, dict[str, Constant]]:
-        """The scope of a generic process, and the table for its constant parameters."""
-        table: dict[str, Constant] = {}
-
-        def constants(name: str) -> Constant | None:
-            found = table.get(name) or self.types.constants(name)
-            # A type parameter may now have fields, which the body could not see.
-            return attrs.evolve(found, shadows=True) if found and use else found
-
-        types = self.types.within(variables, constants)
-        return attrs.evolve(self.inner(), types=types, use=use, outside=self), table
+    def generic(self, let: tree.Let, bound: dict[str, Type | None], use: tree.Call | None) -> Scope:
+        """The scope of a generic process, which has only its type parameters so far."""
+        types, constants = self.types.new_child(bound), self.constants.new_child()
+        return attrs.evolve(self.inner(let), types=types, constants=constants, use=use or self.use)
 
     def parameter(self, syntax: tree.Parameter) -> Definition:
         assert syntax.outputs
@@ -112,17 +105,18 @@ class Scope:
 
     def anonymous(self, body: tree.Element, takes: Type) -> Definition:
         """The `let` that a chain would have, if it had a name."""
-        before, span = len(self.report.diagnostics), body.span
-        gives = self.follow(body, self, takes := widened(takes))
-        if len(self.report.diagnostics) > before:
-            raise self.report.again()
+        span, takes = body.span, widened(takes)
+        with self.report.all_or_none():
+            gives = self.follow(body, self, takes)
         name = tree.Name(span, shorten(span.text[:1000], 60, placeholder=" ..."))
         let = tree.Let(span, name, side := tree.TupleType(span, ()), side, body)
         return Definition(let, self, {"in": takes}, {"out": widened(gives)}, is_anonymous=True)
 
-    def declare(self, lets: Iterable[tree.Let]) -> list[Definition]:
+    def declare(self, parts: Iterable[tree.Syntax]) -> list[Definition]:
+        """Define the lets and protocols among `parts`."""
+        lets = [_as_let(part) for part in parts if isinstance(part, tree.Let | tree.Protocol)]
         definitions = [self._opaque(let) if let.is_generic else self.define(let) for let in lets]
-        distinct((definition.let.name for definition in definitions), "name", self.report)
+        self.report.distinct((definition.let.name for definition in definitions), "name")
         self.names.update((definition.name, definition) for definition in reversed(definitions))
         return definitions
 
@@ -174,36 +168,34 @@ class Scope:
 
     def _opaque(self, let: tree.Let) -> Definition:
         """A generic process, where nothing is known of its arguments but their declared types."""
-        distinct(let.type_parameters, "type parameter", self.report)
-        distinct((parameter.name for parameter in let.parameters), "parameter", self.report)
+        self.report.distinct(let.type_parameters, "type parameter")
+        self.report.distinct((parameter.name for parameter in let.parameters), "parameter")
         for name in let.type_parameters:
-            if self.types.is_taken(name.text):
-                message = f"there is already a type `{name.text}`"
-                self.report.error("duplicate", message, name.span, "give this one another name")
+            self.is_free(name, self.types.maps[:-1])
         if _word(let) == "tool":
             hint = "make its process generic: `tool { process: lookup(...) }`"
             self.report.error("config", "a tool cannot have parameters", let.name.span, hint)
-        variables = {name.text: Variable(name.text) for name in let.type_parameters}
-        scope, constants = self.generic(variables, None)
+        variables = [name.text for name in let.type_parameters]
+        scope = self.generic(let, {name: Variable(name) for name in variables}, None)
         for parameter in let.parameters:
             if parameter.outputs:
                 scope.names[parameter.name.text] = scope.parameter(parameter)
             else:
-                type = scope.types.attempt(parameter.type) or NEVER
-                constants[parameter.name.text] = Constant(type, UNKNOWN)
+                type = scope.attempt(parameter.type) or NEVER
+                scope.constants[parameter.name.text] = Constant(type, UNKNOWN)
         return attrs.evolve(scope.define(let), is_generic=True)
 
     def define(self, let: tree.Let) -> Definition:
         word = _word(let)
         if isinstance(let.body, tree.Protocol):
-            steps = StepReader(self.types, self.report)
+            steps = StepReader(self, self.report)
             if (protocol := steps.read(let.body)) is None:
                 return Definition(let, self, {}, {}, misshapen=True)
             peer = {"in": JSON}, {"out": union(steps.sends.values())}
             own = steps.sends | steps.labels, steps.recvs
             return Definition(let, self, *peer, *own, protocol=protocol)
         if word == "tool":
-            takes, gives = map(self.types.attempt, (let.inputs, let.outputs))
+            takes, gives = map(self.attempt, (let.inputs, let.outputs))
             return Definition(let, self, {"in": takes}, {"out": gives})
         inputs, outputs = self._side(let.inputs), self._side(let.outputs)
         if not self._suits(let, len(inputs), len(outputs)):
@@ -227,20 +219,20 @@ class Scope:
 
     def _side(self, side: tree.TypeSyntax) -> list[Type | None]:
         if isinstance(side, tree.StreamType):
-            return [self.types.attempt(side.item)]
+            return [self.attempt(side.item)]
         if isinstance(side, tree.TupleType) and (
             not side.items or any(isinstance(item, tree.StreamType) for item in side.items)
         ):
             return [type for item in side.items for type in self._side(item)]
         hint = f"a process reads and writes streams: write `!{side.span.text}`"
         self.report.error("syntax", "expected a stream, found a bare type", side.span, hint)
-        return [self.types.attempt(side)]
+        return [self.attempt(side)]
 
     def _suits(self, let: tree.Let, inputs: int, outputs: int) -> bool:
         if isinstance(let.body, tree.Plumb):
             parameters = let.body.parameters
             if len(parameters) == inputs + outputs:
-                return distinct(parameters, "parameter", self.report)
+                return self.report.distinct(parameters, "parameter")
             shape = f"{count(len(parameters), 'parameter')}; it needs one for each stream"
         else:
             takes, gives, shape = _SHAPES.get(_word(let), _ONE)
@@ -270,10 +262,12 @@ def describe_shape(inputs: int, outputs: int) -> str:
     return f"{count(inputs, 'input')} and {count(outputs, 'output')}"
 
 
-def as_let(protocol: tree.Protocol) -> tree.Let:
+def _as_let(syntax: tree.Let | tree.Protocol) -> tree.Let:
     """A protocol's name is a node, as a process's is."""
-    side = tree.TupleType(protocol.name.span, ())
-    return tree.Let(protocol.span, protocol.name, side, side, protocol)
+    if isinstance(syntax, tree.Let):
+        return syntax
+    side = tree.TupleType(syntax.name.span, ())
+    return tree.Let(syntax.span, syntax.name, side, side, syntax)
 
 
 def _word(let: tree.Let) -> str:
@@ -290,7 +284,7 @@ def _word(let: tree.Let) -> str:
 
 
 def is_latest(body: tree.Syntax) -> bool:
-    return isinstance(body, tree.Stage) and body.word == "buffer" and labels_of(body) == ["latest"]
+    return isinstance(body, tree.Stage) and body.word == "buffer" and body.labels == ["latest"]
 
 
 def misplaced_latest(span: Span) -> CompileError:
@@ -302,9 +296,8 @@ def standalone(process: Definition, span: Span) -> tuple[Type | None, Type | Non
     """The input and output of a process that runs by itself: `main`, or a private instance."""
     if process.misshapen:
         return None, None
-    name, shape = process.name, (len(process.inputs), len(process.outputs))
-    if shape != (1, 1):
-        message = f"`{name}` must have one input and one output, but has {describe_shape(*shape)}"
+    if (len(process.inputs), len(process.outputs)) != (1, 1):
+        message = f"`{process.name}` must have one input and one output, but has {process.shape}"
         raise error("width", message, span, "wire it inside a `plumb(input, output)`")
     refuse_unless_closed(process, span)
     (takes,), (gives,) = process.inputs.values(), process.outputs.values()
@@ -335,7 +328,3 @@ def refuse_side_ports(process: Definition, span: Span) -> None:
 def not_a_process(name: str, span: Span) -> CompileError:
     hint = f"give it to an agent: `tools: [{name}]`"
     return error("type-mismatch", f"`{name}` is a tool, and not a process", span, hint)
-
-
-def labels_of(syntax: tree.Stage) -> list[str | None]:
-    return [argument.label.text if argument.label else None for argument in syntax.arguments]

@@ -1,19 +1,38 @@
-"""The settings of `agent`, `python`, `human` and `tool`, and the options of stages."""
+"""Checks the settings of `agent`, `python`, `human` and `tool`, and the options of stages."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import attrs
 
-from kernel._types import BOOL, JSON, NEVER, NUMBER, STRING, Json, Type, overlaps, preview, show
+from kernel._types import (
+    BOOL,
+    JSON,
+    NEVER,
+    NUMBER,
+    STRING,
+    Field,
+    Json,
+    Record,
+    Type,
+    overlaps,
+    preview,
+    show,
+)
 
-from ..diagnostics import CompileError, error
-from ..expressions import UNKNOWN, compile_constant
+from .. import ir as ir
+from ..diagnostics import CompileError, Span, error
+from ..expressions import UNKNOWN, compile_constant, compile_map
 from ..syntax import tree
+from ..syntax.tokens import RESERVED
+from ..values import compile_condition
+from .generics import find_process
 from .report import listing
-from .scope import Scope
-from .types import distinct
+from .scope import Definition, Scope, standalone
+from .template import Expansion, Recipe, Template
+
+_Tool = ir.PythonTool | Callable[[Expansion], ir.Tool]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -65,7 +84,7 @@ def _whole(least: int) -> Kind:
 
 
 POSITIVE = _whole(1)
-CALL = Kind('a string of the form "module:function"', _is_call)
+_CALL = Kind('a string of the form "module:function"', _is_call)
 _STRING = Kind("a string", lambda value: isinstance(value, str), type=STRING)
 _VARIABLE = 'the name of an environment variable, such as "MY_KEY"'
 _TOOL_NAMES = Kind('a list of the names of tools, such as ["search"]', _is_strings)
@@ -80,7 +99,7 @@ SETTINGS: dict[str, dict[str, Kind | None]] = {
         ),
         "model": _STRING,
         "endpoint": _STRING,
-        "client": CALL,
+        "client": _CALL,
         "api": Kind('"chat" or "responses"', lambda value: value in ("chat", "responses")),
         "api_key_env": Kind(_VARIABLE, _is_variable, is_secret=True),
         "extra": Kind("a record, such as { top_p: 0.9 }", lambda value: isinstance(value, dict)),
@@ -116,7 +135,7 @@ SETTINGS: dict[str, dict[str, Kind | None]] = {
         "operator": _BOOL,
         "timeout": Kind("seconds, more than 0", lambda value: _is_number(value) and value > 0),
     },
-    "python": {"call": CALL, "repeatable": _BOOL, "description": _STRING},
+    "python": {"call": _CALL, "repeatable": _BOOL, "description": _STRING},
     "human": {"prompt": _STRING, "description": _STRING},
     "tool": {"process": None, "description": _STRING},
 }
@@ -134,7 +153,7 @@ _HABITS = {
 def read_settings(body: tree.Configured, scope: Scope) -> dict[str, Json]:
     """The settings that hold values. Those with an error are reported, and left out."""
     kinds, report = SETTINGS[body.word], scope.report
-    distinct((entry.name for entry in body.settings), "setting", report)
+    report.distinct((entry.name for entry in body.settings), "setting")
     values = {}
     for entry in body.settings:
         key = entry.name.text
@@ -151,7 +170,7 @@ def read_settings(body: tree.Configured, scope: Scope) -> dict[str, Json]:
 def read_value(key: str, syntax: tree.Expr, kind: Kind, scope: Scope) -> Json:
     message = f"`{key}` must be {kind.description}"
     try:
-        type, value = compile_constant(syntax, scope.types.context)
+        type, value = compile_constant(syntax, scope.context)
     except CompileError as failure:
         cause = failure.diagnostics[0]
         hint = cause.message
@@ -170,3 +189,90 @@ def read_value(key: str, syntax: tree.Expr, kind: Kind, scope: Scope) -> Json:
         found = "" if kind.is_secret else f", but is {preview(value)}"
         raise error("config", message + found, syntax.span)
     return kind.convert(value)
+
+
+def check_agent(agent: Definition, settings: Mapping[str, Json], template: Template) -> Recipe:
+    tools, report = _tools(agent, settings, template), agent.scope.report
+    takes, gives = agent.inputs.get("in") or NEVER, agent.outputs.get("out") or NEVER
+    context, message, ensure = agent.scope.context, None, None
+    if wording := agent.setting("message"):
+        with report.catching():
+            typed = compile_map(wording, takes, context)
+            message = ir.Map(typed.expression, typed.function)
+    if test := agent.setting("ensure"):
+        with report.catching():
+            both = Record((Field("input", takes), Field("output", gives)))
+            ensure = compile_condition(test, both, context)
+    return lambda graph: ir.Agent(
+        settings, tuple(tool(graph) if callable(tool) else tool for tool in tools), message, ensure
+    )
+
+
+def _tools(agent: Definition, settings: Mapping[str, Json], template: Template) -> list[_Tool]:
+    scope, listed = agent.scope, agent.setting("tools")
+    if listed and not isinstance(listed, tree.ListExpr):
+        message = "`tools` must be a list of names"
+        scope.report.error("config", message, listed.span, "write `tools: [search, add]`")
+    names = []
+    tools: list[_Tool] = []
+    for item in listed.items if isinstance(listed, tree.ListExpr) else ():
+        with scope.report.catching():
+            if isinstance(item, tree.Literal) and isinstance(item.value, str):
+                if not _CALL.accepts(item.value):
+                    hint = "a tool that is declared with `let` is named without quotes"
+                    raise error("config", f"a Python tool is {_CALL.description}", item.span, hint)
+                tools.append(ir.PythonTool(item.value, item.span))
+                continue
+            is_use = isinstance(item, tree.Call) and item.function.text not in RESERVED
+            tool = None if is_use else scope.find(item, "tool")
+            if tool is None or tool.is_generic:
+                tool = find_process(item, scope)
+            names.append(tree.Name(item.span, tool.name))
+            tools.append(check_tool(tool, item.span, template))
+    scope.report.distinct(names, "tool")
+    functions = [tool for tool in tools if isinstance(tool, ir.PythonTool)]
+    known = [name.text for name in names] + [n for f in functions for n in (f.name, f.call)]
+    for key in () if settings.get("mcp") else ("repeatable", "approve"):  # a run lists a server's
+        if (written := agent.setting(key)) and isinstance(named := settings.get(key), list):
+            for name in named:
+                if name not in known:
+                    message = f"`{key}` names {preview(name)}, which is not in `tools`"
+                    hint = scope.report.suggest(name, known)
+                    scope.report.error("config", message, written.span, hint)
+    choice, written = settings.get("tool_choice"), agent.setting("tool_choice")
+    if written and isinstance(choice, str) and not settings.get("mcp"):
+        own = [name.text for name in names] + [function.name for function in functions]
+        own += ["ask_operator"] * bool(settings.get("operator"))
+        choices = ["auto", *(["required", *own] if own else [])]
+        if ("required" if choice == "any" else choice) not in choices:
+            message = f"`tool_choice` is {preview(choice)}, which matches nothing in `tools`"
+            hint = scope.report.suggest(choice, choices) or f"it can be {listing(choices)}"
+            scope.report.error("config", message, written.span, hint)
+    return tools
+
+
+def check_tool(tool: Definition, span: Span, template: Template) -> _Tool:
+    """A `tool`, or a process as one. Each agent checks it again; equal errors are reported once."""
+    report, body, process = tool.scope.report, tool.let.body, None
+    settings = read_settings(body, tool.scope) if isinstance(body, tree.Configured) else {}
+    if tool.word != "tool":
+        process = tool
+        template.uses.append((process, span))
+        takes, gives = standalone(process, span)
+    else:
+        takes, gives = tool.inputs["in"], tool.outputs["out"]
+    if tool.word == "tool" and (named := tool.setting("process")):
+        with report.catching():
+            process = find_process(named, tool.scope, [takes], [gives])
+            template.uses.append((process, named.span))
+            wanted, found = standalone(process, named.span)
+            report.expect(takes, wanted, f"the input of `{process.name}`", named.span)
+            report.expect(found, gives, f"the result of `{tool.name}`", named.span)
+    return lambda graph: ir.Tool(
+        tool.name,
+        settings.get("description", ""),
+        takes or NEVER,
+        gives or NEVER,
+        graph.private(process, gives) if process else None,
+        tool.let.name.span,
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import attrs
 
@@ -34,12 +33,10 @@ from ..expressions import UNKNOWN, Typed, compile_constant, compile_filter, comp
 from ..ports import REASON
 from ..syntax import tree
 from .generics import find_process
-from .scope import Definition, Scope, labels_of, standalone
+from .scope import Definition, Scope, standalone
 from .settings import POSITIVE, read_value
 from .template import Leaf, Recipe, Template
 from .types import shallow
-
-_Typed: TypeAlias = tuple[Recipe, Type]
 
 _ITEM = Variable("")
 _DEFAULT_JOBS = 8
@@ -68,12 +65,7 @@ def add_stage(
     recipe: Recipe = ir.Pass(word)
     outputs: dict[str, Type] = {"out": NEVER}
     with scope.report.catching():
-        gives = given
-        if word == "barrier":
-            recipe = _barrier(_Site(syntax, given, scope, template))
-            gives = NEVER if NEVER in inputs else Tuple(tuple(inputs))
-        elif word in _RULES:
-            recipe, gives = _RULES[word](_Site(syntax, given, scope, template))
+        recipe, gives = _Site(syntax, given, scope, template).rule(inputs)
         outputs["out"] = shallow(gives, syntax.span)
     if word == "try":
         fields = Field("input", given), Field("reason", REASON), Field("message", STRING)
@@ -81,11 +73,10 @@ def add_stage(
         with scope.report.catching():
             if given is not NEVER:
                 outputs["failed"] = shallow(Record(fields), syntax.span)
-    ports = (
-        {f"in{i}": side for i, side in enumerate(inputs)} if word == "barrier" else {"in": given}
-    )
-    scope.report.note(syntax, ports, outputs)
+    sides = {f"in{i}": side for i, side in enumerate(inputs)}
+    ports = sides if word == "barrier" else {"in": given}
     leaf = template.add(recipe, name or word, "" if name else word, syntax.span, ports, outputs)
+    scope.report.note(syntax, ports, outputs)
     for i, racer in enumerate(syntax.arguments if word == "race" else ()):
         template.unnamed[f"{leaf.path}[{i}]"] = "racer", racer.value.span, syntax.span
     return leaf
@@ -98,17 +89,57 @@ class _Site:
     scope: Scope
     template: Template
 
-    def misused(self) -> CompileError:
+    def rule(self, inputs: Sequence[Type]) -> tuple[Recipe, Type]:
+        """The stage, and the type of what it gives."""
+        given, scope = self.given, self.scope
+        match self.syntax.word, self.syntax.arguments:
+            case "barrier", _:
+                return self._barrier(), NEVER if NEVER in inputs else Tuple(tuple(inputs))
+            case "map", [tree.Argument(_, None, expression)]:
+                typed = self._map(expression)
+                return ir.Map(typed.expression, self._function(typed)), typed.type
+            case "filter", [tree.Argument(_, None, expression)]:
+                typed = compile_filter(expression, given, scope.context)
+                test = self._function(typed)
+                return ir.Filter(typed.expression, widened(given), test), typed.type
+            case "initial", [tree.Argument(_, None, first)]:
+                value, type = self._seed(first)
+                return ir.Initial(value), type
+            case "buffer", [tree.Argument(_, tree.Name(_, "latest"), first)]:
+                value, type = self._seed(first)
+                return ir.Buffer("latest", value), type
+            case "buffer", [argument]:
+                return self._buffer(argument), given
+            case "each", [name, *rest] if self.syntax.labels in ([None], [None, "jobs"]):
+                jobs = _DEFAULT_JOBS
+                with scope.report.catching():
+                    jobs = read_value("jobs", rest[0].value, POSITIVE, scope) if rest else jobs
+                process, gives = self._process(name.value, List)
+                return (lambda graphs: ir.Each(graphs.private(process), jobs)), List(gives)
+            case "race", names if {*self.syntax.labels} == {None}:
+                racers = []
+                for name in names:
+                    with scope.report.catching():
+                        racers.append(self._process(name.value))
+                processes, gives = [racer for racer, _ in racers], union(t for _, t in racers)
+                return (lambda graphs: ir.Race(tuple(map(graphs.private, processes)))), gives
+            case "with", [tree.Argument(_, tree.Name(_, field), named)]:
+                process, gives = self._process(named)
+                whole = self._with(Field(field, gives))
+                return (lambda graphs: ir.With(field, graphs.private(process))), whole
+            case "try", [tree.Argument(_, None, named)]:
+                process, gives = self._process(named)
+                return (lambda graphs: ir.Try(graphs.private(process))), gives
+            case plain, _ if plain not in _USAGE:
+                return ir.Pass(plain), given
+        raise self._misused()
+
+    def _misused(self) -> CompileError:
         word = self.syntax.word
         message = f"`{word}` does not take these arguments"
         return error("config", message, self.syntax.span, f"write {_USAGE[word]}")
 
-    def arguments(self, *labels: str | None) -> list[tree.Expr]:
-        if labels_of(self.syntax) != list(labels):
-            raise self.misused()
-        return [argument.value for argument in self.syntax.arguments]
-
-    def process(
+    def _process(
         self, syntax: tree.Expr, wrap: Callable[[Type], Type] = lambda type: type
     ) -> tuple[Definition, Type]:
         """A private instance, and its output. `wrap` makes this stage's input from its input."""
@@ -127,15 +158,15 @@ class _Site:
         self.scope.report.expect(self.given, takes and wrap(takes), what, syntax.span)
         return process, gives or NEVER
 
-    def function(self, typed: Typed) -> ir.Function:
+    def _function(self, typed: Typed) -> ir.Function:
         """For an editor, which runs almost none of them, the code is built on first use."""
         if self.scope.report.index is None:
             return typed.function
         return lambda value: typed.function(value)
 
-    def seed(self, syntax: tree.Expr) -> tuple[Json, Type]:
+    def _seed(self, syntax: tree.Expr) -> tuple[Json, Type]:
         """A constant that joins the stream, and the type of the stream with it."""
-        type, value = compile_constant(syntax, self.scope.types.context)
+        type, value = compile_constant(syntax, self.scope.context)
         if self.given is NEVER:
             return value, NEVER if self.scope.report.diagnostics else type
         given = widened(self.given)
@@ -143,102 +174,43 @@ class _Site:
             return value, union((self.given, type))
         project = projection(type, given)
         kept = project(value) if project else value
-        return kept, given if given is self.given else union(
-            (self.given, Known(given, lambda: kept))
-        )
+        if given is not self.given:
+            return kept, union((self.given, Known(given, lambda: kept)))
+        return kept, given
 
+    def _barrier(self) -> ir.Barrier:
+        match self.syntax.arguments:
+            case [tree.Argument(_, None, tree.Variable(name="matched" | "arrival" as kind))]:
+                return ir.Barrier(matched=kind == "matched", arrival=kind == "arrival")
+            case [] if not self.syntax.span.text.endswith(")"):
+                return ir.Barrier()
+        raise self._misused()
 
-def _barrier(site: _Site) -> ir.Barrier:
-    match site.syntax.arguments:
-        case [tree.Argument(_, None, tree.Variable(name="matched" | "arrival" as kind))]:
-            return ir.Barrier(matched=kind == "matched", arrival=kind == "arrival")
-        case [] if not site.syntax.span.text.endswith(")"):
-            return ir.Barrier()
-    raise site.misused()
+    def _buffer(self, argument: tree.Argument) -> ir.Buffer:
+        match argument.label, argument.value:
+            case tree.Name(text="bounded" | "newest" as policy), size:
+                return ir.Buffer(policy, read_value(policy, size, POSITIVE, self.scope))
+            case None, tree.Variable(name="single" | "swap" | "linear" as word):
+                return ir.Buffer(word, None)
+        raise self._misused()
 
+    def _map(self, expression: tree.Expr) -> Typed:
+        try:
+            return compile_map(expression, self.given, self.scope.context)
+        except CompileError:
+            if (name := expression.span.text) not in self.scope.names:
+                raise
+            hint = f"to run it on each item of a list, write `each({name})`"
+            message = f"`{name}` is a process, and not a value"
+            raise error("unknown-name", message, expression.span, hint) from None
 
-def _map(site: _Site) -> _Typed:
-    (expression,) = site.arguments(None)
-    try:
-        typed = compile_map(expression, site.given, site.scope.types.context)
-    except CompileError:
-        if (name := expression.span.text) not in site.scope.names:
-            raise
-        hint = f"to run it on each item of a list, write `each({name})`"
-        message = f"`{name}` is a process, and not a value"
-        raise error("unknown-name", message, expression.span, hint) from None
-    return ir.Map(typed.expression, site.function(typed)), typed.type
-
-
-def _filter(site: _Site) -> _Typed:
-    (expression,) = site.arguments(None)
-    typed = compile_filter(expression, site.given, site.scope.types.context)
-    return ir.Filter(typed.expression, widened(site.given), site.function(typed)), typed.type
-
-
-def _initial(site: _Site) -> _Typed:
-    value, type = site.seed(*site.arguments(None))
-    return ir.Initial(value), type
-
-
-def _buffer(site: _Site) -> _Typed:
-    match site.syntax.arguments:
-        case [tree.Argument(label=tree.Name(text="latest"), value=first)]:
-            value, type = site.seed(first)
-            return ir.Buffer("latest", value), type
-        case [tree.Argument(label=tree.Name(text="bounded" | "newest" as policy), value=size)]:
-            return ir.Buffer(policy, read_value(policy, size, POSITIVE, site.scope)), site.given
-        case [tree.Argument(_, None, tree.Variable(name="single" | "swap" | "linear" as word))]:
-            return ir.Buffer(word, None), site.given
-    raise site.misused()
-
-
-def _each(site: _Site) -> _Typed:
-    name, *rest = site.arguments(*(None, "jobs")[: max(1, len(site.syntax.arguments))])
-    jobs = _DEFAULT_JOBS
-    with site.scope.report.catching():
-        jobs = read_value("jobs", rest[0], POSITIVE, site.scope) if rest else jobs
-    process, gives = site.process(name, List)
-    return (lambda graph: ir.Each(graph(process), jobs)), List(gives)
-
-
-def _race(site: _Site) -> _Typed:
-    racers = []
-    for name in site.arguments(*[None] * max(1, len(site.syntax.arguments))):
-        with site.scope.report.catching():
-            racers.append(site.process(name))
-    gives = union(gives for _, gives in racers)
-    return (lambda graph: ir.Race(tuple(graph(racer) for racer, _ in racers))), gives
-
-
-def _with(site: _Site) -> _Typed:
-    field = next(filter(None, labels_of(site.syntax)), "")
-    (name,) = site.arguments(field)
-    process, gives = site.process(name)
-    records = []
-    for record in shapes(site.given):  # a condition may not hold of the new record
-        if not isinstance(record, Record):
-            message = f"`with` adds a field to a record, but its input is {show(site.given)}"
-            hint = "make a record first: `map({value: .})`"
-            raise error("type-mismatch", message, site.syntax.span, hint)
-        fields = record.by_name() | {field: Field(field, gives)}
-        records.append(Record(tuple(fields.values()), record.open))
-    return (lambda graph: ir.With(field, graph(process))), union(records)
-
-
-def _try(site: _Site) -> _Typed:
-    (name,) = site.arguments(None)
-    process, gives = site.process(name)
-    return (lambda graph: ir.Try(graph(process))), gives
-
-
-_RULES: dict[str, Callable[[_Site], _Typed]] = {
-    "map": _map,
-    "filter": _filter,
-    "initial": _initial,
-    "buffer": _buffer,
-    "each": _each,
-    "race": _race,
-    "with": _with,
-    "try": _try,
-}
+    def _with(self, field: Field) -> Type:
+        records = []
+        for record in shapes(self.given):  # a condition may not hold of the new record
+            if not isinstance(record, Record):
+                message = f"`with` adds a field to a record, but its input is {show(self.given)}"
+                hint = "make a record first: `map({value: .})`"
+                raise error("type-mismatch", message, self.syntax.span, hint)
+            fields = record.by_name() | {field.name: field}
+            records.append(Record(tuple(fields.values()), record.open))
+        return union(records)

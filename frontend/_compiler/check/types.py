@@ -1,11 +1,12 @@
-"""Turns written types into structural ones."""
+"""The types and constants that a name can stand for, and what written ones come to."""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from copy import copy
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
+
+import attrs
 
 from kernel._types import (
     BOOL,
@@ -30,21 +31,23 @@ from kernel._types import (
     map_hint,
     nesting,
     options,
+    projection,
     shapes,
     show,
+    size,
     union,
     where,
+    widened,
 )
 
 from ..diagnostics import Diagnostic, Span, error
-from ..expressions import Constants, Context, no_constants
+from ..expressions import UNKNOWN, Constant, Context, compile_constant
 from ..expressions.records import joined
 from ..ports import MESSAGE, REASON
 from ..syntax import tree
 from ..syntax.habits import as_type, write
-from ..syntax.limits import too_deep
+from ..syntax.limits import SOURCE_BYTES, too_deep
 from ..values import compile_condition
-from .order import dependency_order
 from .report import Report
 
 _ATOMS: dict[str, Type] = {atom.name: atom for atom in (STRING, BOOL, NUMBER, INT, UNIT, JSON)}
@@ -58,196 +61,152 @@ BUILT_IN_TYPES = {
 }
 
 
-class Types:
-    """The named types of one module.
+@attrs.frozen(eq=False, repr=False)
+class Namespace:
+    """A module or a type that is None has an error, which is in the report already."""
 
-    A condition may name a constant, and a constant a type. So a type is built when it is first
-    needed, and `check` builds the rest once `constants` is set.
-    """
-
-    def __init__(
-        self,
-        declarations: Iterable[tree.TypeDeclaration],
-        modules: Mapping[str, Types | None],
-        report: Report,
-    ) -> None:
-        self._modules, self._report = modules, report
-        self.constants: Constants = no_constants
-        self.variables: set[str] = set()
-        declared: dict[str, tree.TypeDeclaration] = {}
-        for declaration in declarations:
-            name = declaration.name
-            if name.text in _ATOMS or name.text in declared:
-                message = f"there is already a type `{name.text}`"
-                report.error("duplicate", message, name.span, "give this one another name")
-            else:
-                declared[name.text] = declaration
-        self._declared = declared.keys()
-        # None is a name whose declaration has an error.
-        self._named: MutableMapping[str, Type | None] = {
-            **BUILT_IN_TYPES,
-            **dict.fromkeys(declared),
-        }
-        self._uses = {
-            name: [use for use in _mentions(declaration.type) if use[0] in declared]
-            for name, declaration in declared.items()
-        }
-        hint = "types are not recursive: use `json` for the part that repeats"
-        before = len(report.diagnostics)
-        order = dependency_order(self._uses, str, report, hint)
-        self._has_cycle = len(report.diagnostics) > before
-        self._pending = {name: (place, declared[name].type) for place, name in enumerate(order)}
-        self._building: set[str] = set()
-
-    def check(self) -> None:
-        for name in list(self._pending):
-            self._require(name)
-
-    def _require(self, name: str) -> None:
-        """Build a declared type, after those that it uses: a long chain must not recurse."""
-        needed = [name] if name in self._pending else []
-        seen = set(needed)
-        for user in needed:
-            fresh = {used for used, _ in self._uses[user] if used in self._pending} - seen
-            needed += fresh
-            seen |= fresh
-        for used in sorted(needed, key=lambda used: self._pending[used][0]):
-            if used in self._pending:
-                self._building.add(used)
-                self._named[used] = self.attempt(self._pending.pop(used)[1])
-                self._building.remove(used)
-
-    def within(self, variables: Mapping[str, Type], constants: Constants) -> Types:
-        """The view from inside a generic process."""
-        inner = copy(self)
-        inner._named, inner.constants = ChainMap(dict(variables), self._named), constants
-        inner.variables = {*self.variables, *variables}
-        return inner
+    report: Report
+    modules: Mapping[str, Namespace | None] = attrs.Factory(dict)
+    # The last table of each is the module's own, and the others hold parameters.
+    types: ChainMap[str, Type | None] = attrs.Factory(ChainMap)
+    constants: ChainMap[str, Constant] = attrs.Factory(ChainMap)
+    use: tree.Call | None = None  # the outermost use of a generic process that this is part of
 
     @property
     def context(self) -> Context:
-        return Context(self.resolve, self.constants, self._report.note)
+        return Context(self.resolve, self.constant, self.report.note)
 
-    def is_taken(self, name: str) -> bool:
-        """Whether a type parameter cannot have this name."""
-        return name in _ATOMS or name in self.variables
+    def constant(self, name: str) -> Constant | None:
+        """The constant `name` or `module.name`."""
+        prefix, _, last = name.rpartition(".")
+        home = self.modules.get(prefix) if prefix else self
+        found = home.constants.get(last) if home else None
+        # In a use, a type parameter may have fields, which the body could not see.
+        return attrs.evolve(found, shadows=True) if found and self.use else found
+
+    def evaluate(self, syntax: tree.Expr) -> Constant:
+        type, value = compile_constant(syntax, self.context)
+        if value is not UNKNOWN and size(value) > SOURCE_BYTES:
+            raise error("limit", "this constant passes the limit of 4 MiB", syntax.span)
+        return Constant(shallow(type, syntax.span), value)
+
+    def conform(self, constant: Constant, type: Type, what: str, span: Span) -> Constant:
+        """The constant as a value of `type`."""
+        if not self.report.expect(constant.type, type, what, span):
+            raise self.report.again()
+        project = None if constant.value is UNKNOWN else projection(widened(constant.type), type)
+        return Constant(type, project(constant.value) if project else constant.value)
+
+    def is_free(self, name: tree.Name, others: Iterable[Mapping[str, object]]) -> bool:
+        """Whether a new type can have this name. If not, the reason is in the report."""
+        if is_taken := any(name.text in table for table in (_ATOMS, *others)):
+            message = f"there is already a type `{name.text}`"
+            self.report.error("duplicate", message, name.span, "give this one another name")
+        return not is_taken
 
     def resolve(self, syntax: tree.TypeSyntax) -> Type:
         """Raises `CompileError` with an error that is in the report already."""
         if (type := self.attempt(syntax)) is None:
-            raise self._report.again()
+            raise self.report.again()
         return type
 
     def attempt(self, syntax: tree.TypeSyntax) -> Type | None:
         """The type, or None once the reason is in the report."""
-        with self._report.catching():
+        with self.report.catching():
             type = self._build(syntax)
             return None if type is None else shallow(type, syntax.span)
         return None
 
-    def visible(self) -> dict[str, Type]:
-        """The declared types that this module can name."""
-        return {name: type for name, type in self._spellings() if type}
-
-    def _spellings(self) -> Iterator[tuple[str, Type | None]]:
-        yield from ((name, self._named[name]) for name in self._declared)
-        for prefix, module in self._modules.items():
+    def all_types(self) -> Iterator[tuple[str, Type | None]]:
+        """Those that are declared, here or in a module, as they are spelt here."""
+        yield from self.types.items()
+        for prefix, module in self.modules.items():
             if module:
-                yield from ((f"{prefix}.{name}", module._named[name]) for name in module._declared)
+                yield from ((f"{prefix}.{name}", type) for name, type in module.types.items())
 
     def _look_up(self, syntax: tree.NamedType) -> Type | None:
         name = spell(syntax.parts)
         prefix, _, rest = name.partition(".")
-        if name in self._building and not self._has_cycle:
-            message = f"`{name}` depends on itself, through a constant"
-            self._report.error("recursion", message, syntax.span)
-        if name in self._named:
-            if not (self._has_cycle and self._building):
-                self._require(name)
-            return self._named[name]
+        if name in self.types or name in BUILT_IN_TYPES:
+            return self.types.get(name, BUILT_IN_TYPES.get(name))
         remedy = f"write `use {prefix}` first" if rest else f"declare it: `type {name} = ...`"
-        if rest and prefix in self._modules:
-            if (module := self._modules[prefix]) is None:
-                return None
-            if rest in module._declared:
-                return module._named[rest]
+        if rest and prefix in self.modules:
+            module = self.modules[prefix]
+            if module is None or rest in module.types:
+                return module.types[rest] if module else None
             remedy = f"the module `{prefix}` does not declare it"
-        choices = chain(() if rest else self._named, (known for known, _ in self._spellings()))
-        hint = self._report.suggest(name, choices) or remedy
+        choices = chain(() if rest else BUILT_IN_TYPES, (known for known, _ in self.all_types()))
+        hint = self.report.suggest(name, choices) or remedy
         if (usual := as_type(name)) != name:
             hint = write(usual)
-        self._report.error("unknown-name", f"there is no type `{name}`", syntax.span, hint)
+        self.report.error("unknown-name", f"there is no type `{name}`", syntax.span, hint)
         return None
 
     def _build(self, syntax: tree.TypeSyntax) -> Type | None:
+        """Every part is built, whatever becomes of the others, so that each error is reported."""
         built = list(map(self._build, _inside(syntax)))
         parts = tuple(part for part in built if part is not None)
-        type: Type | None = None
         match syntax:
             case tree.NamedType():
                 return self._look_up(syntax)
             case tree.StreamType() | tree.TupleType(items=()):
                 message = "expected the type of a value, found a side of a process"
                 hint = "`!` and `()` stand only beside the `->` of a process; `null` is a type"
-                self._report.error("syntax", message, syntax.span, hint)
-            case tree.RecordType(fields=fields):
-                names = (f.name for f in fields if isinstance(f, tree.FieldType))
-                if distinct(names, "field", self._report) and len(parts) == len(built):
-                    type = _record(syntax, parts)
-                    self._report.note(syntax, type)
-                    self._warn_if_meant_as_map(syntax, type)
-            case tree.MapType() if len(parts) == len(built):
-                if parts[0] is STRING:
-                    type = Map(parts[1])
-                else:
-                    hint = "write `{[string]: T}`, and put a condition on `keys(.)` if need be"
-                    self._report.error(
-                        "type-mismatch", "a map's keys are strings", syntax.key.span, hint
-                    )
-            case tree.WhereType() if parts:
+                self.report.error("syntax", message, syntax.span, hint)
+            case tree.RecordType() if not self.report.distinct(syntax.names, "field"):
+                pass
+            case _ if len(parts) < len(built):
+                pass
+            case tree.RecordType():
+                return self._record(syntax, parts)
+            case tree.MapType() if parts[0] is not STRING:
+                message = "a map's keys are strings"
+                hint = "write `{[string]: T}`, and put a condition on `keys(.)` if need be"
+                self.report.error("type-mismatch", message, syntax.key.span, hint)
+            case tree.MapType():
+                return Map(parts[1])
+            case tree.WhereType():
                 base = shallow(parts[0], syntax.base.span)
                 type = where(base, compile_condition(syntax.condition, base, self.context))
                 if type is NEVER:
                     message = f"no value of {show(base)} meets this condition"
                     raise error("type-mismatch", message, syntax.condition.span)
+                return type
             case tree.TextType(value=value):
-                type = Text(value)
-            case tree.ListType() if parts:
-                type = List(parts[0])
+                return Text(value)
+            case tree.ListType():
+                return List(parts[0])
             case tree.TupleType():
-                type = Tuple(parts)
+                return Tuple(parts)
             case tree.SumType():
-                type = union(parts)
-        return type if len(parts) == len(built) else None
+                return union(parts)
+        return None
 
-    def _warn_if_meant_as_map(self, syntax: tree.RecordType, type: Type) -> None:
-        if (advice := map_hint(type)) and syntax.fields[0].span.text.startswith("string"):
+    def _record(self, syntax: tree.RecordType, types: Iterable[Type]) -> Type:
+        parts, conditions = list[Field | Type](), set[Condition]()
+        for field, type in zip(syntax.fields, types, strict=True):
+            if isinstance(field, tree.FieldType):
+                parts.append(Field(field.name.text, type, field.optional, field.description))
+            elif all(isinstance(shape, Record) for shape in shapes(type)):
+                parts.append(type)
+                conditions |= _conditions(type)
+            else:
+                message = f"`...` needs a record type, but this is {show(type)}"
+                raise error("type-mismatch", message, field.span)
+        try:
+            whole = joined(parts, replaces=True)
+        except OverflowError as failure:
+            raise error("limit", str(failure), syntax.span) from None
+        if lost := conditions - _conditions(whole):
+            message = f"this replaces a field under the condition `{min(c.text for c in lost)}`"
+            raise error("type-mismatch", message, syntax.span, "spread a type with no condition")
+        if (advice := map_hint(whole)) and syntax.fields[0].span.text.startswith("string"):
             message = "this is a record with one field, named `string`"
             hint = f'{advice}; if you mean the field, quote it: `"string"`'
-            self._report.warnings.append(
-                Diagnostic("not-a-map", message, syntax.span, hint, "warning")
-            )
-
-
-def _record(syntax: tree.RecordType, types: Iterable[Type]) -> Type:
-    parts, conditions = list[Field | Type](), set[Condition]()
-    for field, type in zip(syntax.fields, types, strict=True):
-        if isinstance(field, tree.FieldType):
-            parts.append(Field(field.name.text, type, field.optional, field.description))
-        elif all(isinstance(shape, Record) for shape in shapes(type)):
-            parts.append(type)
-            conditions |= _conditions(type)
-        else:
-            message = f"`...` needs a record type, but this is {show(type)}"
-            raise error("type-mismatch", message, field.span)
-    try:
-        whole = joined(parts, replaces=True)
-    except OverflowError as failure:
-        raise error("limit", str(failure), syntax.span) from None
-    if lost := conditions - _conditions(whole):
-        message = f"this replaces a field under the condition `{min(c.text for c in lost)}`"
-        raise error("type-mismatch", message, syntax.span, "spread a type with no condition")
-    return whole
+            warning = Diagnostic("not-a-map", message, syntax.span, hint, "warning")
+            self.report.warnings.append(warning)
+        self.report.note(syntax, whole)
+        return whole
 
 
 def _conditions(type: Type) -> set[Condition]:
@@ -258,15 +217,6 @@ def shallow(type: Type, span: Span) -> Type:
     if nesting(type) > MAX_NESTING:
         raise too_deep(span, "its values would nest that deep: use a flatter type")
     return type
-
-
-def distinct(names: Iterable[tree.Name], what: str, report: Report) -> bool:
-    first: dict[str, tree.Name] = {}
-    repeats = [name for name in names if first.setdefault(name.text, name) is not name]
-    for name in repeats:
-        hint = f"the first is on line {first[name.text].span.line}; remove or rename one"
-        report.error("duplicate", f"the {what} `{name.text}` is given twice", name.span, hint)
-    return not repeats
 
 
 def spell(parts: Iterable[tree.Name]) -> str:
@@ -284,10 +234,3 @@ def _inside(syntax: tree.TypeSyntax) -> tuple[tree.TypeSyntax, ...]:
         case tree.RecordType(fields=fields):
             return tuple(field.type for field in fields)
     return ()
-
-
-def _mentions(syntax: tree.TypeSyntax) -> Iterator[tuple[str, Span]]:
-    """The named types in a type, and in the tests of its conditions."""
-    for node in tree.inside(syntax):
-        if isinstance(node, tree.NamedType):
-            yield spell(node.parts), node.span

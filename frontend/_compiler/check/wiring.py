@@ -59,7 +59,7 @@ class _Named:
 
     span: Span  # of its first mention
     main: _Face
-    ports: dict[str, _Face] = attrs.field(factory=dict)
+    ports: dict[str, _Face] = attrs.Factory(dict)
     wired_tool: str | None = None
     is_protocol: bool = False  # the analysis checks its wires, which may leave this body
 
@@ -67,7 +67,14 @@ class _Named:
 def wire(definition: Definition, body: tree.Plumb, scope: Scope, template: Template) -> None:
     walk = _Walk(scope, template, definition.outputs)
     for parameter in body.parameters:
-        walk.add_parameter(parameter, definition)
+        name, span = parameter.text, parameter.span
+        if name in definition.inputs:
+            type = definition.inputs[name]
+            face = _Face([], [Stream(walk.port("input", name, span, type), type or NEVER)])
+        else:
+            type, label = definition.outputs[name], f"what reaches `{name}`"
+            face = _Face([Inlet(walk.port("output", name, span, type), type, label)], [])
+        walk.named[name] = _Named(span, face)
     for statement in body.statements:
         template.chain = statement.span
         if isinstance(statement, tree.Spawn):
@@ -85,9 +92,8 @@ def wire_chain(definition: Definition, body: tree.Element, template: Template) -
     streams = walk.through(body, definition.inputs, len(outputs))
     has_failures = len(streams) > len(outputs)
     for place, (port, type) in enumerate(outputs.items()):
-        relay = template.relay("output", "output", f"<{port}>", body.span, type or NEVER, True)
-        template.ports[port] = End(relay, "out")
-        inlet = Inlet(End(relay, "in"), type, f"the output of `{definition.name}`")
+        end = walk.port("output", port, body.span, type)
+        inlet = Inlet(end, type, f"the output of `{definition.name}`")
         if has_failures and type and not fits(streams[1].type, type):
             message = f"`try` also gives its failures, which do not fit {show(type)}"
             walk.report.error("width", message, body.span, _FAILURES)
@@ -112,28 +118,18 @@ class _Walk:
         self.lost: list[str] = []  # the names in mentions that have an error
         self.spawned: Counter[str] = Counter()
 
-    def add_parameter(self, parameter: tree.Name, definition: Definition) -> None:
-        name, is_input = parameter.text, parameter.text in definition.inputs
-        type = (definition.inputs if is_input else definition.outputs)[name]
-        word = "input" if is_input else "output"
-        relay = self.template.relay(word, name, name, parameter.span, type or NEVER, True)
-        inside, outside = ("out", "in") if is_input else ("in", "out")
-        self.template.ports[name] = End(relay, outside)
-        if is_input:
-            face = _Face([], [Stream(End(relay, inside), type or NEVER)])
-        else:
-            face = _Face([Inlet(End(relay, inside), type, f"what reaches `{name}`")], [])
-        self.named[name] = _Named(parameter.span, face)
+    def port(self, word: str, port: str, span: Span, type: Type | None) -> End:
+        """The inner end of an `input` or an `output` of the body."""
+        name, path = (word, f"<{port}>") if self.outputs is None else (port, port)
+        ends = self.template.relay(word, name, path, span, type or NEVER, True)
+        self.template.ports[port], inside = ends if word == "input" else reversed(ends)
+        return inside
 
     def through(self, body: tree.Element, inputs: Ports, width: int) -> list[Stream]:
         """Wire a lone chain, and give `width` streams, or both those of a last `try` for one."""
         self.template.chain, streams = body.span, []
         for port, type in inputs.items():
-            relay = self.template.relay(
-                "input", "input", f"<{port}>", body.span, type or NEVER, True
-            )
-            self.template.ports[port] = End(relay, "in")
-            streams.append(Stream(End(relay, "out"), type or NEVER))
+            streams.append(Stream(self.port("input", port, body.span, type), type or NEVER))
         streams = self.feed(body, self._meet(streams, body) if streams else repeat([]))
         self.report_unconnected()
         if len(streams) == width or (width == 1 and _ends_in_try(streams)):
@@ -165,7 +161,7 @@ class _Walk:
                 fields = () if element.port else self.scope.split(element.parts)[1]
                 rest = tuple(map(tree.select, fields))
         for following in rest:
-            self.report.note(following, streams)
+            self.report.note(following.span, *[stream.type for stream in streams])
             streams = self.feed(following, self._meet(streams, following))
         return streams
 
@@ -286,13 +282,10 @@ class _Walk:
                     shared.setdefault(end.part, mention)
         for instance, mention in shared.items():
             name = instance.path
-            self.report.error(
-                "shared",
-                f"`{name}` is fed twice in this tensor, but one name is one node",
-                mention.span,
-                f"for a fresh `{name}` for each item of a list, write `each({name})`;"
-                " or declare a `let` for each branch",
-            )
+            message = f"`{name}` is fed twice in this tensor, but one name is one node"
+            hint = f"for a fresh `{name}` for each item of a list, write `each({name})`;"
+            hint += " or declare a `let` for each branch"
+            self.report.error("shared", message, mention.span, hint)
         return streams
 
     def _stage(self, syntax: tree.Stage, streams: list[Stream]) -> list[Stream]:
@@ -307,9 +300,9 @@ class _Walk:
         for side, stream in enumerate(streams):
             # Wires with the same ends are one wire, but a merge of two copies passes on both.
             if word == "merge" and stream.end in seen:
-                relay = self.template.relay(word, word, word, span, stream.type)
-                self.wires.connect(stream, Inlet(End(relay, "in"), stream.type, word), span)
-                stream = Stream(End(relay, "out"), stream.type)
+                way_in, way_out = self.template.relay(word, word, word, span, stream.type)
+                self.wires.connect(stream, Inlet(way_in, stream.type, word), span)
+                stream = Stream(way_out, stream.type)
             seen.add(stream.end)
             end = End(leaf, f"in{side}" if sides else "in")
             self.wires.connect(stream, Inlet(end, stream.type, word, sides=sides), span)
@@ -326,7 +319,10 @@ class _Walk:
 
     def _use(self, call: tree.Call, streams: list[Stream]) -> list[Stream]:
         with self.report.catching():
-            face = self._fresh(call, [stream.type for stream in streams]).main
+            definition = use(call, self.scope, [stream.type for stream in streams])
+            refuse_side_ports(definition, call.span)
+            path = self.template.fresh(call.function.text, call.span)
+            face = self._instantiate(definition, path, call.function.span).main
             if face.inlets and not streams:
                 hint = "each use is a fresh instance; to wire one twice, name it with `let`"
                 message = f"no wire leads to this `{call.function.text}`"
@@ -335,12 +331,6 @@ class _Walk:
                 self.wires.connect(stream, inlet, call.span)
             return list(face.streams)
         return [UNKNOWN]
-
-    def _fresh(self, call: tree.Call, given: list[Type]) -> _Named:
-        definition = use(call, self.scope, given)
-        refuse_side_ports(definition, call.span)
-        path = self.template.fresh(call.function.text, call.span)
-        return self._instantiate(definition, path, call.function.span)
 
     def _bare_use(self, reference: tree.Reference) -> tree.Call | None:
         parts = self.scope.split(reference.parts)[0]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -66,28 +67,24 @@ class File:
         return tree.Module(self.module.span, tuple(sorted(found, key=lambda d: d.span.start)))
 
 
-def source_of(text: str, file: str) -> Source:
-    """The text that spans count in: it has no byte-order mark, and each line ends in LF."""
-    if len(text) > SOURCE_BYTES or len(text.encode(errors="replace")) > SOURCE_BYTES:
-        hint = "keep long prompts in files, and list them under `prompts`"
-        raise too_long(Span(Source(file, text[:200]), 0, 0), hint)
-    return Source(file, normalised(text))
-
-
 def normalised(text: str) -> str:
+    """The text that spans count in: it has no byte-order mark, and each line ends in LF."""
     return re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
 
 
-def read(text: str, file: str) -> File:
-    """Raises `CompileError` only for too long a text."""
-    return read_source(source_of(text, file), {})
+def read(text: str, file: str, earlier: File | None = None) -> File:
+    """Raises `CompileError` only for too long a text.
 
-
-def read_source(source: Source, known: Mapping[int, tree.Declaration]) -> File:
-    """`known` has declarations that an editor has read already, by their starts.
-
-    Each is taken as it is, without its tokens, unless the text before it has swallowed it.
+    Each declaration of `earlier` that an edit has not touched is taken as it is, without its
+    tokens, unless the text before it has swallowed it.
     """
+    if len(text) > SOURCE_BYTES or len(text.encode(errors="replace")) > SOURCE_BYTES:
+        hint = "keep long prompts in files, and list them under `prompts`"
+        raise too_long(Span(Source(file, text[:200]), 0, 0), hint)
+    source = Source(file, normalised(text))
+    if earlier and earlier.text == source.text:
+        return earlier
+    known = {each.span.start: each for each in _untouched(earlier, source)} if earlier else {}
     declarations: list[tree.Declaration] = []
     damage: list[Damage] = []
     spelt: list[Lexeme] = []
@@ -114,6 +111,26 @@ def read_source(source: Source, known: Mapping[int, tree.Declaration]) -> File:
             return File(tree.Module(Span(source, 0, 0), tuple(declarations)), damage, spelt)
         declarations.append(known[parser.token.span.start])
         at = declarations[-1].span.end
+
+
+def _untouched(earlier: File, source: Source) -> Iterator[tree.Declaration]:
+    """One before the edit keeps the spans of the earlier text, at equal offsets."""
+    old, new, declarations = earlier.text, source.text, earlier.module.declarations
+    head = _common_start(old, new)
+    tail = len(old) - _common_start(old[head:][::-1], new[head:][::-1])
+    # The edit may continue the last declaration before it.
+    yield from [each for each in declarations if each.span.end <= head][:-1]
+    yield from (_moved(source, len(new) - len(old), d) for d in declarations if d.span.start > tail)
+
+
+def _moved(source: Source, shift: int, node: tree.NodeT) -> tree.NodeT:
+    span = Span(source, node.span.start + shift, node.span.end + shift)
+    return tree.rebuilt(node, span, lambda child: _moved(source, shift, child))
+
+
+def _common_start(a: str, b: str) -> int:
+    lengths = range(1, min(len(a), len(b)) + 1)
+    return bisect_left(lengths, True, key=lambda length: a[:length] != b[:length])
 
 
 def _next_declaration(start: int, problem: Span) -> int:

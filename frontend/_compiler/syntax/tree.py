@@ -7,13 +7,14 @@ tree. No tree is deeper than the nesting limit, so recursion over one is safe.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import attrs
 
 from ..diagnostics import CompileError, Span
+
+NodeT = TypeVar("NodeT", bound="Syntax")
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -70,6 +71,10 @@ class SpreadType(Syntax):
 @attrs.frozen(eq=False, repr=False)
 class RecordType(Syntax):
     fields: tuple[FieldType | SpreadType, ...]
+
+    @property
+    def names(self) -> list[Name]:
+        return [field.name for field in self.fields if isinstance(field, FieldType)]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -287,6 +292,10 @@ class Stage(Syntax):
     word: str
     arguments: tuple[Argument, ...]
 
+    @property
+    def labels(self) -> list[str | None]:
+        return [argument.label.text if argument.label else None for argument in self.arguments]
+
 
 @attrs.frozen(eq=False, repr=False)
 class Chain(Syntax):
@@ -405,6 +414,10 @@ class Use(Syntax):
     def name(self) -> str:
         return os.path.splitext(os.path.basename(self.target))[0]
 
+    @property
+    def key(self) -> str:
+        return f'"{self.target}"' if self.quoted else self.target
+
 
 Declaration: TypeAlias = Let | TypeDeclaration | Const | Protocol | Use
 
@@ -447,13 +460,18 @@ def inside(syntax: object) -> Iterator[Syntax]:
 
 def fields(node: Syntax) -> dict[str, Any]:
     """In order, without the span and the depth that every node has."""
-    kind: type = type(node)
-    return {name: getattr(node, name) for name in field_names(kind)}
+    names: tuple[str, ...] = node.__match_args__
+    return {name: getattr(node, name) for name in names[1:]}
 
 
-@cache
-def field_names(kind: type) -> list[str]:
-    return [field.name for field in attrs.fields(kind)[2:]]
+def rebuilt(node: NodeT, span: Span, change: Callable[[Syntax], Syntax]) -> NodeT:
+    """A node like this one, with each of its children changed."""
+    parts = []
+    for part in fields(node).values():
+        if isinstance(part, tuple):
+            part = tuple([each if isinstance(each, str) else change(each) for each in part])
+        parts.append(change(part) if isinstance(part, Syntax) else part)
+    return type(node)(span, *parts, depth=node.depth)
 
 
 def select(field: Name) -> Stage:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import attrs
 
@@ -20,8 +19,7 @@ from .cursor import Cursor
 from .habits import as_function, as_type, write
 from .limits import too_deep
 from .tokens import COMPARISONS, EXPRESSION_WORDS, Lexeme
-
-NodeT = TypeVar("NodeT", bound=tree.Syntax)
+from .tree import NodeT
 
 _OR, _AND, _NOT, _COMPARISON, _DEFAULT, _SUM, _PRODUCT, _SIGN = range(1, 9)  # loosest first
 _LEVELS = {

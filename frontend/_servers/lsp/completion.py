@@ -14,14 +14,14 @@ from ..._compiler import (
     LETTER,
     CompileError,
     normalised,
+    read,
     tree,
 )
-from .parsing import parse
 from .symbols import Symbol, keywords
 from .workspace import Program, Workspace
 
 _HOLE = "_0cursor0_"
-_WORD = re.compile(f"{LETTER}*")
+_GAP = re.compile(rf"(?!{LETTER})")  # where a word ends
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -33,9 +33,10 @@ class Offer:
 def complete(workspace: Workspace, file: str, offset: int) -> Offer:
     text = normalised(workspace.buffers[file])
     line = text[text.rfind("\n", 0, offset) + 1 : offset]
-    start, end = offset - _word_length(line[::-1], 0), offset + _word_length(text, offset)
+    start = offset - next(_GAP.finditer(line[::-1])).start()
+    end = next(_GAP.finditer(text, offset)).start()
     try:
-        parsed = parse(text[:start] + _HOLE + text[end:], file, workspace.parses.get(file))
+        parsed = read(text[:start] + _HOLE + text[end:], file, workspace.parses.get(file))
     except CompileError:  # it is too long
         return Offer(start, [])
     if len(line) == offset - start and any(
@@ -43,11 +44,12 @@ def complete(workspace: Workspace, file: str, offset: int) -> Offer:
         for each in parsed.damage
     ):
         return Offer(start, [(word, word.name) for word in keywords(DECLARATIONS)])
-    module = _outline(parsed.salvaged(), start)
-    program = Program.check(file, workspace.sources(), workspace.parses, module, salvage=True)
+    module = parsed.salvaged()
+    kept = (d if d.span.start <= start < d.span.end else _emptied(d) for d in module.declarations)
+    program = Program(file, workspace, salvage=True, root=tree.Module(module.span, tuple(kept)))
     found: dict[str, tuple[Symbol, str]] = {}
     for site in program.sites:
-        if site.name != _HOLE or site.span.start != start:
+        if site.word.text != _HOLE or site.word.span.start != start:
             continue
         table = list(site.table())
         if site.symbol and site.symbol.kind not in ("field", "port"):
@@ -68,20 +70,11 @@ def _spelling(symbol: Symbol, is_bare: bool) -> str:
     return f".{key}" if is_bare and (key != symbol.name or key in EXPRESSION_WORDS) else key
 
 
-def _outline(module: tree.Module, at: int) -> tree.Module:
-    """The module without the bodies of the other processes, which take most of a check's time."""
-    declarations = list(module.declarations)
-    for place, each in enumerate(declarations):
-        if isinstance(each, tree.Let) and not each.span.start <= at < each.span.end:
-            if isinstance(each.body, tree.Plumb):
-                declarations[place] = attrs.evolve(
-                    each, body=attrs.evolve(each.body, statements=())
-                )
-            elif isinstance(each.body, tree.Stage):
-                declarations[place] = attrs.evolve(each, body=attrs.evolve(each.body, arguments=()))
-    return attrs.evolve(module, declarations=tuple(declarations))
-
-
-def _word_length(text: str, at: int) -> int:
-    word = _WORD.match(text, at)
-    return len(word[0]) if word else 0
+def _emptied(syntax: tree.Declaration) -> tree.Declaration:
+    """The bodies of the other processes would take most of a check's time."""
+    match syntax:
+        case tree.Let(body=tree.Plumb(span, parameters)):
+            return attrs.evolve(syntax, body=tree.Plumb(span, parameters, ()))
+        case tree.Let(body=tree.Stage(span, word)):
+            return attrs.evolve(syntax, body=tree.Stage(span, word, ()))
+    return syntax

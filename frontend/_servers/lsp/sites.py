@@ -13,12 +13,11 @@ from itertools import chain, pairwise
 
 import attrs
 
-from kernel._types import NEVER, Type, Variable, union
+from kernel._types import NEVER, Type, union
 
-from ..._compiler import BODIES, LETTER, RESERVED, Definition, Scope, Span, tree
+from ..._compiler import BODIES, LETTER, RESERVED, Definition, Named, Scope, Span, Typing, tree
 from . import symbols
-from .facts import Facts
-from .symbols import Symbol, Table
+from .symbols import Kind, Notes, Symbol, Table, keywords, visible
 
 _WORD = re.compile(rf"\#[^\n]*|\(\*.*?\*\)|({LETTER}+|;)", re.DOTALL)
 _STAGES = RESERVED - {"let", "spawn"}
@@ -31,123 +30,53 @@ _OPTIONS = {
 
 @attrs.frozen(eq=False, repr=False)
 class Site:
-    span: Span
-    name: str
+    """Two may share a span: the key and value of `{ name }`, or the type and port of a step."""
+
+    word: tree.Name
     table: Callable[[], Table]
     is_short: bool = False  # the value in `{ name }`, where the name is also the key
 
     @cached_property
     def symbol(self) -> Symbol | None:
-        return next((each for each in self.table() if each.name == self.name), None)
-
-
-def sites_of(module: tree.Module, facts: Facts) -> list[Site]:
-    """Two may share a span: the key and value of `{ name }`, or the type and port of a step."""
-    if module not in facts.scopes:
-        return []
-    walk = _Walk(facts, module, facts.scopes[module])
-    return [site for each in module.declarations for site in walk.declaration(each)]
+        return next((each for each in self.table() if each.name == self.word.text), None)
 
 
 @attrs.frozen(eq=False, repr=False)
-class _Walk:
-    facts: Facts
-    module: tree.Module
+class Walk:
+    notes: Notes
     scope: Scope
     body: Definition | None = None  # the `plumb` whose streams are in scope
-    type_parameters: tuple[Symbol, ...] = ()
-    parameters: tuple[Symbol, ...] = ()  # those that are constants
-    variables: tuple[Symbol, ...] = ()  # of comprehensions
 
-    def declaration(self, syntax: tree.Syntax) -> Iterator[Site]:
+    def sites(self, syntax: tree.Syntax, wanted: Type = NEVER) -> Iterator[Site]:
+        """Those of anything but an expression. `wanted` is the declared type that it feeds."""
         match syntax:
             case tree.Use():
-                yield Site(syntax.span, syntax.name, self._modules)
+                yield self.site(tree.Name(syntax.span, syntax.name), "module")
             case tree.TypeDeclaration():
-                yield _site(syntax.name, self._types)
-                yield from self._type(syntax.type)
+                yield from chain([self.site(syntax.name, "type")], self.sites(syntax.type))
             case tree.Const():
-                yield _site(syntax.name, self._constants)
-                yield from self._type(syntax.type) if syntax.type else ()
+                yield self.site(syntax.name, "constant")
+                yield from self.sites(syntax.type) if syntax.type else ()
                 yield from self._argument(syntax.value)
-            case tree.Protocol() if definition := self.facts.definitions.get(syntax.name):
-                yield _only(syntax.name.span, symbols.process(definition))
-                for step in tree.inside(syntax):
-                    yield from self._type(step.type) if isinstance(step, tree.Step) else ()
-                for name in symbols.port_names(syntax):
-                    yield _site(name, partial(symbols.ports, definition))
-            case tree.Let() if definition := self.facts.definitions.get(syntax.name):
-                yield _only(syntax.name.span, symbols.process(definition))
-                yield from self._within(definition)._let(syntax, definition)
-
-    def _within(self, definition: Definition) -> _Walk:
-        let, scope = definition.let, definition.scope
-        types = [symbols.typed("type", name, Variable(name.text)) for name in let.type_parameters]
-        constants = []
-        for parameter in let.parameters:
-            if not parameter.outputs:
-                found = scope.types.constants(parameter.name.text)
-                type = found.type if found else None
-                constants.append(symbols.typed("constant", parameter.name, type))
-        parameters = (*types, *self.type_parameters), (*constants, *self.parameters)
-        return _Walk(self.facts, self.module, scope, None, *parameters)
-
-    def _let(self, let: tree.Let, definition: Definition) -> Iterator[Site]:
-        yield from (_site(name, self._types) for name in let.type_parameters)
-        for parameter in let.parameters:
-            yield _site(parameter.name, self._processes if parameter.outputs else self._constants)
-            yield from self._type(parameter.type)
-            yield from self._type(parameter.outputs) if parameter.outputs else ()
-        yield from chain(self._type(let.inputs), self._type(let.outputs))
-        match body := let.body:
-            case tree.Plumb():
-                inner = attrs.evolve(self, scope=self.facts.scopes[body], body=definition)
-                yield from (_site(name, inner._streams) for name in body.parameters)
-                for statement in body.statements:
-                    yield from inner._element(statement)
-            case tree.Configured():
-                yield from self._settings(body)
-            case tree.Stage():
-                yield from self._stage(body, definition.outputs.get("out") or NEVER)
-            case tree.Call():
-                yield from self._use(body, (*_STAGES, *BODIES, "plumb"))
-            case tree.Reference(parts=(name,), port=None):
-                words = symbols.keywords((*_STAGES, *BODIES, "plumb"))
-                yield from self._process([name], tuple, list(words))
-            case _:
-                yield from self._element(body)
-
-    def _settings(self, body: tree.Configured) -> Iterator[Site]:
-        for entry in body.settings:
-            others = [each.name.text for each in body.settings if each.name.text != entry.name.text]
-            yield _site(entry.name, partial(symbols.settings, body.word, others))
-            yield from _value_of(entry, self._argument(entry.value))
-
-    # Types
-
-    def _type(self, syntax: tree.Syntax) -> Iterator[Site]:
-        match syntax:
-            case tree.NamedType(parts=(first, name, *_)):
-                yield _site(first, self._modules)
-                yield _site(name, lambda: symbols.types(self._module(first.text)))
-            case tree.NamedType(parts=(name,)):
-                yield _site(name, lambda: chain(self._types(), self._modules()))
+            case tree.Let() | tree.Protocol():
+                for definition in self.notes.of(syntax.name):
+                    yield _only(syntax.name.span, symbols.process(definition))
+                    yield from Walk(self.notes, definition.scope)._let(definition.let, definition)
+            case tree.Parameter():
+                yield self.site(syntax.name, "process" if syntax.outputs else "constant")
+                yield from self._inside(syntax)
+            case tree.NamedType():
+                yield from self.path(syntax.parts, "type")
             case tree.RecordType():
-                for field in syntax.fields:
-                    if isinstance(field, tree.FieldType):
-                        yield self._field(field.name, self.facts.type_of(syntax))
-                    yield from self._type(field.type)
+                yield from (self.field(name, *self.notes.of(syntax)) for name in syntax.names)
+                yield from self._inside(syntax)
             case tree.WhereType():
-                yield from chain(self._type(syntax.base), self._expression(syntax.condition))
-            case _:
-                yield from chain.from_iterable(map(self._type, tree.children(syntax)))
-
-    # Wiring
-
-    def _element(self, syntax: tree.Syntax, wanted: Type = NEVER) -> Iterator[Site]:
-        match syntax:
-            case tree.Let():
-                yield from self.declaration(syntax)
+                yield from chain(self.sites(syntax.base), self._value(syntax.condition))
+            case tree.Configured(word=word, settings=entries):
+                for entry in entries:
+                    others = {each.name.text for each in entries} - {entry.name.text}
+                    yield Site(entry.name, partial(symbols.settings, word, others))
+                    yield from _value_of(entry, self._argument(entry.value))
             case tree.Reference():
                 yield from self._reference(syntax)
             case tree.Stage():
@@ -155,26 +84,75 @@ class _Walk:
             case tree.Call():
                 yield from self._use(syntax, _STAGES)
             case tree.Chain(elements=elements):
-                for element, following in pairwise(elements):
-                    yield from self._element(element, self._input_of(following))
-                    yield from self._wire(element, following)
-                yield from self._element(elements[-1])
+                for left, right in pairwise(elements):
+                    yield from self.sites(left, self._input_of(right))
+                    if (streams := self.notes.first.get(right.span)) is not None:
+                        between = Span(left.span.source, left.span.end, right.span.start)
+                        yield _only(_words(between)[0].span, symbols.wire(streams))
+                yield from self.sites(elements[-1])
             case _:
-                yield from chain.from_iterable(map(self._element, tree.children(syntax)))
+                yield from self._inside(syntax)
 
-    def _wire(self, left: tree.Syntax, right: tree.Syntax) -> Iterator[Site]:
-        if (types := self.facts.wires.get(right)) is not None:
-            for sign in _words(Span(left.span.source, left.span.end, right.span.start)):
-                yield _only(sign.span, symbols.wire(types))
+    def site(self, name: tree.Name, *kinds: Kind) -> Site:
+        return Site(name, partial(self._table, kinds, ()))
+
+    def path(self, parts: Sequence[tree.Name], kind: Kind, words: Iterable[str] = ()) -> list[Site]:
+        """`name` or `module.name`. One of `words` could also stand for a plain name."""
+        if not parts[1:]:
+            return [Site(parts[0], partial(self._table, (kind, "module"), words))]
+        inside = partial(visible, self.scope.modules.get(parts[0].text), kind)
+        return [self.site(parts[0], "module"), Site(parts[1], inside)]
+
+    def _table(self, kinds: Sequence[Kind], words: Iterable[str]) -> Table:
+        yield from self._streams() if "process" in kinds else ()
+        for kind in kinds:
+            yield from visible(self.scope, kind)
+            yield from symbols.built_in_types() if kind == "type" else ()
+        yield from keywords(words)
+
+    def field(self, name: tree.Name, *owners: Type) -> Site:
+        fields = partial(self.notes.fields, only=name.text)
+        return Site(name, lambda: chain.from_iterable(map(fields, owners)))
+
+    def _inside(self, syntax: tree.Syntax) -> Iterator[Site]:
+        return chain.from_iterable(map(self.sites, tree.children(syntax)))
+
+    def _let(self, let: tree.Let, definition: Definition) -> Iterator[Site]:
+        yield from (self.site(name, "type") for name in let.type_parameters)
+        for part in (*let.parameters, let.inputs, let.outputs):
+            yield from self.sites(part)
+        words = (*_STAGES, *BODIES, "plumb")
+        match body := let.body:
+            case tree.Protocol():
+                yield from self._inside(body)
+                ports = partial(symbols.ports, definition)
+                yield from (Site(name, ports) for name in symbols.port_names(body))
+            case tree.Plumb():
+                inner = Walk(self.notes, self.notes.of(body)[0], definition)
+                yield from (Site(name, inner._streams) for name in body.parameters)
+                yield from inner._inside(body)
+            case tree.Call():
+                yield from self._use(body, words)
+            case tree.Reference(parts=(name,), port=None):
+                yield from self.path([name], "process", words)
+            case _:
+                yield from self.sites(body, definition.outputs.get("out") or NEVER)
+
+    @property
+    def _apart(self) -> Walk:
+        """For a place where no stream can be named."""
+        return Walk(self.notes, self.scope)
+
+    def _streams(self) -> Table:
+        return symbols.streams(self.body) if self.body else ()
 
     def _reference(self, syntax: tree.Reference) -> Iterator[Site]:
         parts, fields = self.scope.split(syntax.parts)
-        words = symbols.keywords(() if syntax.port or fields else (*_STAGES, "let", "spawn"))
-        yield from self._process(parts, self._streams, list(words))
-        yield from (self._read(field) for field in fields)
+        yield from self.path(parts, "process", () if syntax.port or fields else RESERVED)
+        yield from map(self._selection, fields)
         if syntax.port:
             found = self._node(parts)
-            yield _site(syntax.port, partial(symbols.ports, found) if found else tuple)
+            yield Site(syntax.port, partial(symbols.ports, found) if found else tuple)
 
     def _node(self, parts: Sequence[tree.Name]) -> Definition | None:
         is_stream = not parts[1:] and any(each.name == parts[0].text for each in self._streams())
@@ -191,154 +169,119 @@ class _Walk:
             return {**found.inputs, **found.side_inputs}.get(element.port.text) or NEVER
         return union(filter(None, found.inputs.values()))
 
-    def _process(
-        self, parts: Sequence[tree.Name], first: Callable[[], Table], last: Table = ()
-    ) -> Iterator[Site]:
-        """`name` or `module.name`. The other tables come before and after that of the processes."""
-        if parts[1:]:
-            yield _site(parts[0], self._modules)
-            yield _site(parts[1], lambda: symbols.processes(self.scope.modules.get(parts[0].text)))
-        else:
-            yield _site(parts[0], lambda: chain(first(), self._processes(), self._modules(), last))
-
     def _use(self, call: tree.Call, words: Iterable[str] = ()) -> Iterator[Site]:
-        yield from self._process(_words(call.function.span), tuple, list(symbols.keywords(words)))
+        yield from self._apart.path(_words(call.function.span), "process", words)
         yield from chain.from_iterable(map(self._argument, call.arguments))
 
+    def _selection(self, field: tree.Name) -> Site:
+        """The field of `process.field`."""
+        return self.field(field, union(self.notes.of(field.span)))
+
     def _stage(self, syntax: tree.Stage, wanted: Type) -> Iterator[Site]:
-        inputs, outputs = self.facts.stages.get(syntax, ({}, {}))
-        is_selection = any(argument.span == syntax.span for argument in syntax.arguments)
-        if outputs and not is_selection:
+        match syntax.arguments:
+            case [tree.Argument(span, _, tree.Access(field=field))] if span == syntax.span:
+                yield self._selection(field)
+                return
+        inputs, outputs = self.notes.of(syntax) or ({}, {})
+        if outputs:
             stage = symbols.stage(syntax.word, inputs.values(), outputs.values())
             yield _only(_words(syntax.span)[0].span, stage)
         for argument in syntax.arguments:
             label, value = argument.label, argument.value
             if label and syntax.word == "with":
-                yield self._field(label, outputs.get("out", NEVER))
-            if is_selection and isinstance(value, tree.Access):
-                yield self._read(value.field)
-            elif (options := _OPTIONS.get(syntax.word)) and not label:
-                yield Site(value.span, value.span.text, partial(symbols.keywords, options))
+                yield self.field(label, outputs.get("out", NEVER))
+            if (options := _OPTIONS.get(syntax.word)) and not label:
+                yield Site(tree.Name(value.span, value.span.text), partial(keywords, options))
             else:
                 yield from self._argument(value, wanted if syntax.word == "map" else NEVER)
 
-    def _argument(self, syntax: tree.Syntax, wanted: Type = NEVER) -> Iterator[Site]:
+    def _argument(self, syntax: tree.Expr | tree.Element, wanted: Type = NEVER) -> Iterator[Site]:
         """A value if the checker read it as one, and otherwise most likely a process."""
-        if syntax in self.facts.expressions:
-            yield from self._expression(syntax, wanted)
-            return
         match syntax:
+            case tree.Stage() | tree.Chain() | tree.Tensor() | tree.Reference():
+                yield from self._apart.sites(syntax)
+            case _ if self.notes.of(syntax):
+                yield from self._value(syntax, wanted)
             case tree.Variable():
-                name = _words(syntax.span)[0]
-                yield _site(
-                    name, lambda: chain(self._processes(), self._constants(), self._modules())
-                )
+                yield self._apart.site(_words(syntax.span)[0], "process", "constant", "module")
             case tree.Access(target=tree.Variable(name=module)) if module in self.scope.modules:
-                yield from self._process([_words(syntax.span)[0], syntax.field], tuple)
+                yield from self.path([_words(syntax.span)[0], syntax.field], "process")
             case tree.Call():
                 yield from self._use(syntax)
             case tree.Access(target=target) if _words(target.span)[0].text in self.scope.names:
-                yield from chain(self._argument(target), [self._read(syntax.field)])
+                yield from chain(self._argument(target), [self._selection(syntax.field)])
             case tree.ListExpr():
                 yield from chain.from_iterable(map(self._argument, syntax.items))
-            case tree.Stage() | tree.Chain() | tree.Tensor() | tree.Reference():
-                yield from attrs.evolve(self, body=None)._element(syntax)
             case _:
-                yield from self._expression(syntax)
+                yield from self._value(syntax)
 
-    # Expressions
+    def _value(self, syntax: tree.Expr, wanted: Type = NEVER) -> Iterator[Site]:
+        typing, given = self.notes.of(syntax) or (Typing(syntax, []), None)
+        return _Expression(self, typing, given or NEVER).sites(typing.expression, wanted)
 
-    def _expression(self, syntax: tree.Syntax, wanted: Type = NEVER) -> Iterator[Site]:
-        """`wanted` is the declared type that its value goes to."""
+
+@attrs.frozen(eq=False, repr=False)
+class _Expression:
+    """Walks the copy of an expression that inference has worked on."""
+
+    around: Walk
+    typing: Typing
+    given: Type
+    variables: tuple[Symbol, ...] = ()  # of comprehensions
+
+    def sites(self, syntax: tree.Expr, wanted: Type = NEVER) -> Iterator[Site]:
+        around, types = self.around, self.typing.types
         match syntax:
             case tree.This():
-                yield _only(syntax.span, symbols.this(self.facts.type_of(syntax)))
-            case tree.Variable():
-                yield _site(_words(syntax.span)[0], partial(self._values, syntax))
-            case tree.Access(target=tree.Variable() as first) if self._is_in_module(syntax, first):
-                module, scope = self._module(first.name), self.scope.modules[first.name]
-                yield _site(_words(first.span)[0], self._modules)
-                yield _site(syntax.field, partial(symbols.constants, module, scope))
-            case tree.Access():
-                yield from self._expression(syntax.target)
-                yield self._read(syntax.field)
+                yield _only(syntax.span, symbols.this(types.get(syntax)))
+            case Named() if "." in syntax.name:
+                yield from around.path(_words(syntax.span), "constant")
+            case tree.Variable() | Named():
+                yield Site(_words(syntax.span)[0], partial(self._values, syntax))
+            case tree.Access(target=tree.Variable() as first) if self._is_module(first):
+                yield from around.path([_words(first.span)[0], syntax.field], "constant")
+            case tree.Access(target=target):
+                yield from self.sites(target)
+                owner = self.typing.owners.get(syntax) or types.get(target) or self.given
+                yield around.field(syntax.field, owner)
             case tree.RecordExpr():
-                yield from self._record(syntax, wanted)
-            case tree.Comprehension(variables=names):
+                for entry in syntax.entries:
+                    if isinstance(entry, tree.Spread):
+                        yield from self.sites(entry.value, wanted)
+                    else:
+                        yield around.field(entry.name, wanted, types.get(syntax, NEVER))
+                        yield from _value_of(entry, self.sites(entry.value))
+            case tree.Comprehension():
                 inner = self
-                for name in names:
-                    variable = symbols.typed("variable", name, self.facts.type_of(name))
+                for name in syntax.variables:
+                    variable = symbols.typed("variable", name, self.typing.bound.get(name))
                     inner = attrs.evolve(inner, variables=(variable, *inner.variables))
                     yield _only(name.span, variable)
-                yield from chain(inner._expression(syntax.item), self._expression(syntax.source))
-                yield from inner._expression(syntax.condition) if syntax.condition else ()
+                yield from chain(inner.sites(syntax.item), self.sites(syntax.source))
+                yield from inner.sites(syntax.condition) if syntax.condition else ()
             case tree.Is():
-                yield from chain(self._expression(syntax.operand), self._type(syntax.type))
-            case tree.Call():
-                yield _site(syntax.function, symbols.functions)
-                yield from chain.from_iterable(map(self._expression, syntax.arguments))
+                yield from chain(self.sites(syntax.operand), around.sites(syntax.type))
             case _:
-                yield from chain.from_iterable(map(self._expression, tree.children(syntax)))
+                # A slice or a spread has become a call, whose function is written nowhere.
+                if isinstance(syntax, tree.Call) and syntax.function.span != syntax.span:
+                    yield Site(syntax.function, symbols.functions)
+                for part in tree.children(syntax):
+                    yield from self.sites(part) if isinstance(part, tree.Expr) else ()
 
-    def _record(self, syntax: tree.RecordExpr, wanted: Type) -> Iterator[Site]:
-        made = self.facts.type_of(syntax)
-        for entry in syntax.entries:
-            if isinstance(entry, tree.Spread):
-                yield from self._expression(entry.value, wanted)
-                continue
-            yield self._field(entry.name, wanted, made)
-            yield from _value_of(entry, self._expression(entry.value))
+    def _is_module(self, first: tree.Variable) -> bool:
+        named = (each.kind for each in self._values(first) if each.name == first.name)
+        return first.name in self.around.scope.modules and next(named) == "module"
 
-    def _is_in_module(self, syntax: tree.Access, first: tree.Variable) -> bool:
-        """Whether `a.b` is a module's constant, or would be if the module declared it."""
-        if first.name not in self.scope.modules:
-            return False
-        own = next(each for each in self._values(first) if each.name == first.name)
-        return syntax.span in self.facts.constants or own.kind == "module"
-
-    def _read(self, field: tree.Name) -> Site:
-        return self._field(field, self.facts.owners.get(field.span, NEVER))
-
-    def _field(self, name: tree.Name, *owners: Type) -> Site:
-        tables = partial(map, partial(symbols.fields, facts=self.facts, only=name.text), owners)
-        return _site(name, lambda: chain.from_iterable(tables()))
-
-    # Tables
-
-    def _values(self, syntax: tree.Variable) -> Table:
-        owner = self.facts.owners.get(syntax.span, NEVER)
-        yield from chain(self.variables, self._constants())
-        yield from symbols.fields(owner, self.facts, syntax.name)
-        yield from chain(self._modules(), symbols.functions(), symbols.keywords(_CONSTANTS))
-
-    def _constants(self) -> Table:
-        return chain(
-            self.parameters, symbols.constants(self.module, self.facts.scopes[self.module])
-        )
-
-    def _types(self) -> Table:
-        return chain(self.type_parameters, symbols.types(self.module), symbols.built_in_types())
-
-    def _processes(self) -> Table:
-        return symbols.processes(self.scope)
-
-    def _streams(self) -> Table:
-        return symbols.streams(self.body) if self.body else ()
-
-    def _modules(self) -> Table:
-        return symbols.modules(self.module, self.facts)
-
-    def _module(self, name: str) -> tree.Module | None:
-        found = next((self.facts.used[use] for use in self.module.uses if use.name == name), None)
-        return found if isinstance(found, tree.Module) else None
-
-
-def _site(name: tree.Name, table: Callable[[], Table]) -> Site:
-    return Site(name.span, name.text, table)
+    def _values(self, syntax: tree.Variable | Named) -> Table:
+        # The subject of an `is` has no owner if only some alternatives have the field.
+        scope, owner = self.around.scope, self.typing.owners.get(syntax, self.given)
+        yield from chain(self.variables, visible(scope, "constant"))
+        yield from self.around.notes.fields(owner, syntax.name)
+        yield from chain(visible(scope, "module"), symbols.functions(), keywords(_CONSTANTS))
 
 
 def _only(span: Span, symbol: Symbol) -> Site:
-    return Site(span, symbol.name, lambda: [symbol])
+    return Site(tree.Name(span, symbol.name), lambda: [symbol])
 
 
 def _value_of(entry: tree.Entry, sites: Iterable[Site]) -> Iterable[Site]:

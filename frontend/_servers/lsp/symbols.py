@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
+from itertools import product
 from textwrap import shorten
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 
@@ -15,6 +16,7 @@ from kernel._types import (
     Field,
     Record,
     Type,
+    Variable,
     options,
     shapes,
     show,
@@ -30,10 +32,10 @@ from ..._compiler import (
     Definition,
     Scope,
     Span,
+    Typing,
     fields_of,
     tree,
 )
-from .facts import Facts
 
 _MOST = 2000  # characters of source
 _UNKNOWN = "?"  # a type that has an error
@@ -45,16 +47,16 @@ _NOT_CONSTANTS = {
 }
 
 Kind: TypeAlias = Literal[
-    "process",
     "stream",
-    "port",
-    "type",
-    "constant",
     "variable",
+    "port",
+    "setting",
     "field",
+    "process",
+    "constant",
+    "type",
     "module",
     "function",
-    "setting",
     "keyword",
 ]
 
@@ -75,8 +77,8 @@ def keywords(words: Iterable[str]) -> Table:
     return (Symbol("keyword", word, str) for word in sorted(words))
 
 
-def this(type: Type) -> Symbol:
-    return Symbol("keyword", ".", lambda: f". : {_shown(type)}")
+def this(type: Type | None) -> Symbol:
+    return Symbol("keyword", ".", lambda: f". : {_shown(type and widened(type))}")
 
 
 def wire(types: Iterable[Type]) -> Symbol:
@@ -116,8 +118,31 @@ def _signature(definition: Definition) -> str:
     return f"{written} = {body}" + ("" if is_plain else f"\n# {full}")
 
 
-def processes(scope: Scope | None) -> Table:
-    return map(process, scope.names.values() if scope else ())
+def visible(scope: Scope | None, kind: Kind) -> Table:
+    """The processes, types, constants or modules that are declared in a scope, or around it."""
+    if scope and kind == "process":
+        yield from map(process, scope.names.values())
+    elif scope:
+        yield from (each for each in _declared(scope) if each.kind == kind)
+        yield from visible(scope.outer, kind)
+
+
+def _declared(scope: Scope) -> Table:
+    if isinstance(let := scope.syntax, tree.Let):
+        yield from (typed("type", name, Variable(name.text)) for name in let.type_parameters)
+    for each in tree.children(scope.syntax):
+        match each:
+            case tree.TypeDeclaration(span, name):
+                yield Symbol("type", name.text, partial(_as_written, span), (name.span,))
+            case tree.Parameter(_, name, _, None):
+                yield typed("constant", name, scope.constants[name.text].type)
+            case tree.Const(_, name):
+                text = partial(_constant, each, scope.constants[name.text].type)
+                yield Symbol("constant", name.text, text, (name.span,))
+            case tree.Use():
+                module = scope.modules[each.name]
+                declared = (module.syntax.span,) if module else ()
+                yield Symbol("module", each.name, partial(_as_written, each.span), declared)
 
 
 def streams(definition: Definition) -> Table:
@@ -153,36 +178,15 @@ def _port(kind: Kind, name: str, type: Type | None, declared: tuple[Span, ...]) 
     return Symbol(kind, name, lambda: f"{name} : {_stream(type)}", declared)
 
 
-def types(module: tree.Module | None) -> Table:
-    for each in module.declarations if module else ():
-        if isinstance(each, tree.TypeDeclaration):
-            yield Symbol("type", each.name.text, partial(_as_written, each.span), (each.name.span,))
-
-
 def built_in_types() -> Table:
     for name, type in BUILT_IN_TYPES.items():
         text = name if show(type) == name else f"type {name} = {show(type)}"
         yield Symbol("type", name, partial(str, text))
 
 
-def constants(module: tree.Module | None, scope: Scope | None) -> Table:
-    for each in module.declarations if module else ():
-        if isinstance(each, tree.Const):
-            found = scope.types.constants(each.name.text) if scope else None
-            text = partial(_constant, each, found.type if found else None)
-            yield Symbol("constant", each.name.text, text, (each.name.span,))
-
-
-def _constant(syntax: tree.Const, type: Type | None) -> str:
+def _constant(syntax: tree.Const, type: Type) -> str:
     head = f"const {syntax.name.text} : {_shown(type)}"
     return f"{_comments_above(syntax.span)}{head} = {_clipped(syntax.value.span.text)}"
-
-
-def modules(module: tree.Module, facts: Facts) -> Table:
-    for use in module.uses:
-        found = facts.used.get(use)
-        declared = (found.span,) if isinstance(found, tree.Module) else ()
-        yield Symbol("module", use.name, partial(_as_written, use.span), declared)
 
 
 def functions() -> Table:
@@ -197,7 +201,7 @@ def _meanings(name: str) -> str:
     return "\n".join(lines)
 
 
-def settings(word: str, given: Iterable[str] = ()) -> Table:
+def settings(word: str, given: Iterable[str]) -> Table:
     """Those that are not among `given`."""
     for name, kind in SETTINGS[word].items():
         if name not in given:
@@ -205,15 +209,67 @@ def settings(word: str, given: Iterable[str] = ()) -> Table:
             yield Symbol("setting", name, partial(str, text))
 
 
-def fields(owner: Type, facts: Facts, only: str | None = None) -> Table:
-    """Those that any alternative has. Finding where each is declared takes time, hence `only`."""
-    found: dict[str, list[Field]] = {}
-    for shape in shapes(widened(owner)):
-        for name, field in fields_of(shape).items():
-            found.setdefault(name, []).append(field)
-    for name, each in found.items():
-        declared = _origins(each, owner, facts) if name == only else ()
-        yield Symbol("field", name, partial(_field, each), declared)
+@attrs.frozen(eq=False, repr=False)
+class Notes:
+    """What the checker made of each piece of syntax."""
+
+    _all: list[tuple[Any, tuple[Any, ...]]]
+
+    @cached_property
+    def first(self) -> dict[object, tuple[Any, ...]]:
+        """A generic body is checked again for each use, but first where it is written."""
+        return dict(reversed(self._all))
+
+    def of(self, syntax: object) -> tuple[Any, ...]:
+        return self.first.get(syntax, ())
+
+    def fields(self, owner: Type, only: str) -> Table:
+        """Those of any alternative. Finding where each is declared takes time, hence `only`."""
+        found: dict[str, list[Field]] = {}
+        for shape in shapes(widened(owner)):
+            for name, field in fields_of(shape).items():
+                found.setdefault(name, []).append(field)
+        for name, each in found.items():
+            declared = self._origins(each, owner) if name == only else ()
+            yield Symbol("field", name, partial(_field, each), declared)
+
+    def _origins(self, wanted: list[Field], owner: Type) -> tuple[Span, ...]:
+        """Where a field is written: in the same record, or else in the records most like it.
+
+        Narrowing and `with` make records that are written nowhere.
+        """
+        name, records = wanted[0].name, shapes(widened(owner))
+        keys = [fields_of(record).keys() for record in records]
+        ranked: dict[tuple[int, bool], list[Span]] = {}
+        for span, record, is_value in self._written.get(name, ()):
+            own = record.by_name()
+            is_part = own.get(name) in wanted and any(own.keys() <= each for each in keys)
+            if any(likeness := [record in records, own.keys() in keys, is_part]):
+                ranked.setdefault((likeness.index(True), is_value), []).append(span)
+        return tuple(dict.fromkeys(ranked[min(ranked)])) if ranked else ()
+
+    @cached_property
+    def _written(self) -> dict[str, list[tuple[Span, Record, bool]]]:
+        """By name: each field that is written out, its record, and whether that is a value."""
+        found: dict[str, list[tuple[Span, Record, bool]]] = {}
+        for names, type, is_value in self._records():
+            for name, record in product(names, shapes(widened(type))):
+                if name and isinstance(record, Record):
+                    found.setdefault(name.text, []).append((name.span, record, is_value))
+        return found
+
+    def _records(self) -> Iterator[tuple[Iterable[tree.Name | None], Type, bool]]:
+        for note in self._all:
+            match note:
+                case tree.RecordType(names=names), [Record() as record]:
+                    yield names, record, False
+                case tree.Stage(_, "with", arguments), [_, {"out": type}]:
+                    yield [each.label for each in arguments], type, True
+                case _, [Typing(types=types), _]:
+                    for node, type in types.items():
+                        if isinstance(node, tree.RecordExpr):
+                            entries = (e for e in node.entries if isinstance(e, tree.Entry))
+                            yield [entry.name for entry in entries], type, True
 
 
 def _field(alternatives: list[Field]) -> str:
@@ -221,27 +277,6 @@ def _field(alternatives: list[Field]) -> str:
     name = show_key(first.name) + "?" * any(each.optional for each in alternatives)
     said = f" {json.dumps(first.description, ensure_ascii=False)}" if first.description else ""
     return f"{name}: {_shown(union(each.type for each in alternatives))}{_clipped(said)}"
-
-
-def _origins(wanted: list[Field], owner: Type, facts: Facts) -> tuple[Span, ...]:
-    """Where a field is written: in the same record, or else in the records most like it.
-
-    Narrowing and `with` make records that are written nowhere.
-    """
-    name, records = wanted[0].name, shapes(widened(owner))
-    keys = [fields_of(record).keys() for record in records]
-    tests: list[Callable[[Record], bool]] = [
-        lambda record: record in records,
-        lambda record: record.by_name().keys() in keys,
-        lambda record: (
-            record.by_name().get(name) in wanted and any(record.by_name().keys() <= k for k in keys)
-        ),
-    ]
-    for test in tests:
-        for written in facts.declared_fields, facts.made_fields:
-            if found := [span for span, record in written.get(name, ()) if test(record)]:
-                return tuple(dict.fromkeys(found))
-    return ()
 
 
 def _side(types: Iterable[Type | None]) -> str:

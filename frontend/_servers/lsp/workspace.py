@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -19,15 +20,18 @@ from ..._compiler import (
     Diagnostic,
     File,
     Files,
+    Report,
     Source,
     Span,
-    examine,
+    analyse,
+    check_program,
+    ir,
+    read,
     read_program,
     tree,
 )
-from .facts import Facts
-from .parsing import parse
-from .sites import Site, sites_of
+from .sites import Site, Walk
+from .symbols import Notes
 
 _DECLARED = re.compile(
     rf'\b(?:let|type|const|protocol)\s+({LETTER}+)|\buse\s+(?:"[^"\n]*?)?({LETTER}+)(?:\.\w+"|"|\s|$)'
@@ -59,12 +63,15 @@ class Sources(Files):
             self._unreadable[name] = str(problem)
             raise
 
+    def text_of(self, name: str) -> str:
+        """Empty if there is no such file, or it is not text."""
+        with suppress(CompileError, SettingsError):
+            return self.read(name) if self.has(name) else ""
+        return ""
+
     def would_read_the_same(self, now: Sources) -> bool:
         for name in (*self.texts, *self._unreadable):
-            try:
-                now.read(name)
-            except (CompileError, SettingsError):
-                continue
+            now.text_of(name)
         is_same = (self.texts, self._unreadable) == (now.texts, now._unreadable)
         return is_same and not any(map(now.has, self._missing))
 
@@ -74,53 +81,37 @@ def real(name: str) -> str:
     return name if "\0" in name or not os.path.isabs(name) else os.path.realpath(name)
 
 
-@attrs.frozen(eq=False, repr=False)
 class Program:
-    file: str
-    sources: Sources
-    parses: dict[str, File]  # by file
-    module: tree.Module
-    used: tree.Used
-    _diagnose: Callable[[], tuple[Diagnostic, ...]]
-    notes: list[tuple[object, ...]]
+    """Declarations with syntax errors are left out, or else salvaged.
 
-    @classmethod
-    def check(
-        cls,
-        file: str,
-        sources: Sources,
-        earlier: Mapping[str, File],
-        root: tree.Module | None = None,
-        *,
-        salvage: bool = False,
-    ) -> Program:
-        """Declarations with syntax errors are left out, or else salvaged.
+    `root` stands for the file's own tree.
+    """
 
-        `earlier` has parses of other versions of the files. `root` stands for the file's own tree.
-        """
-        parses: dict[str, File] = {}
+    def __init__(
+        self, file: str, workspace: Workspace, salvage: bool, root: tree.Module | None = None
+    ) -> None:
+        self.file, self.sources = file, workspace.sources()
+        self.parses: dict[str, File] = {}  # by file
+        self.module = tree.Module(Span(Source(file, ""), 0, 0), ())
+        self._graph: ir.Graph | None = None
+        self._report = Report(index=[])
 
         def tree_of(text: str, name: str) -> tree.Module:
             if root and name == file:
                 return root
-            parses[name] = parse(text, name, earlier.get(name))
-            return parses[name].salvaged() if salvage else parses[name].module
+            parsed = self.parses[name] = read(text, name, workspace.parses.get(name))
+            return parsed.salvaged() if salvage else parsed.module
 
-        empty = tree.Module(Span(Source(file, ""), 0, 0), ())
-        try:
-            module, used = read_program(sources, file, tree_of)
-        except CompileError as failure:
-            errors = failure.diagnostics
-            return cls(file, sources, parses, empty, {}, lambda: errors, [])
-        except SettingsError:  # a file that is not open has gone
-            return cls(file, sources, parses, empty, {}, tuple, [])
-        return cls(file, sources, parses, module, used, *examine(module, used))
+        with self._report.catching(), suppress(SettingsError):  # a file that is not open has gone
+            self.module, used = read_program(self.sources, file, tree_of)
+            self._graph = check_program(self.module, used, report=self._report)
 
     @cached_property
     def sites(self) -> list[Site]:
         """Those of its own file, without those that are still to be written."""
-        found = sites_of(self.module, Facts.of(self.notes, self.used))
-        return [site for site in found if site.span.text]
+        notes = Notes(self._report.index or [])
+        found = (Walk(notes, scope).sites(self.module) for scope in notes.of(self.module))
+        return [site for sites in found for site in sites if site.word.span.text]
 
     @cached_property
     def diagnostics(self) -> list[Diagnostic]:
@@ -128,7 +119,10 @@ class Program:
         damage = [each for parsed in self.parses.values() for each in parsed.damage]
         lost = {a or b for each in damage for a, b in _DECLARED.findall(each.span.text)}
         kept = [each.problem for each in damage]
-        for each in self._diagnose():
+        warnings: Iterable[Diagnostic] = ()
+        with self._report.catching():  # `sites` needs no analysis, so it has waited until now
+            warnings = analyse(self._graph) if self._graph else ()
+        for each in dict.fromkeys((*self._report.diagnostics, *warnings)):
             is_for_main = each.code == "unknown-name" and each.span == self.module.span
             is_lost = each.code in ("unknown-name", "config") and not lost.isdisjoint(
                 re.findall(f"{LETTER}+", each.span.text)
@@ -139,19 +133,14 @@ class Program:
 
     def use_that_reaches(self, file: str) -> Span:
         """The `use` of its own file that leads to another file, however indirectly."""
-        direct = self.sources.uses.get(self.file, {})
+        uses = self.sources.uses
         for use in self.module.uses:
-            first = direct.get(f'"{use.target}"' if use.quoted else use.target)
-            if first and file in self._reached_from(first):
+            reached = [uses.get(self.file, {}).get(use.key, "")]
+            for name in reached:
+                reached += {*uses.get(name, {}).values()} - {*reached, self.file}
+            if file in reached:
                 return use.span
         return self.module.span
-
-    def _reached_from(self, first: str) -> Iterator[str]:
-        names = [first]
-        for name in names:
-            yield name
-            following = self.sources.uses.get(name, {}).values()
-            names += [each for each in following if each not in names and each != self.file]
 
 
 @attrs.define(eq=False, repr=False)
@@ -178,7 +167,7 @@ class Workspace:
         """The program as it is written. It is the same object until one of its files changes."""
         program = self._programs.get((file, salvage))
         if program is None or not program.sources.would_read_the_same(self.sources()):
-            program = Program.check(file, self.sources(), self.parses, salvage=salvage)
+            program = Program(file, self, salvage)
             if file in self.buffers:
                 self._programs[file, salvage] = program
                 self.parses |= program.parses
@@ -190,18 +179,13 @@ class Workspace:
         is_damaged = any(parsed.damage for parsed in program.parses.values())
         return self.checked(file, salvage=True) if is_damaged else program
 
-    def mentioning(self, word: str, folders: Iterable[str], beside: str) -> Iterator[str]:
+    def mentioning(self, word: str, folders: Iterable[str], beside: str) -> list[str]:
         """The files that hold `word`: open ones, those under `folders`, and those beside one."""
         names = [*self.buffers, *(name for folder in folders for name in _programs_in(folder))]
         if os.path.isabs(beside):
             names += [beside, *_programs_in(os.path.dirname(beside), deep=False)]
         sources = self.sources()
-        for file in dict.fromkeys(map(real, names)):
-            try:
-                if sources.has(file) and word in sources.read(file):
-                    yield file
-            except (CompileError, SettingsError):  # it is not text, so it mentions nothing
-                continue
+        return [file for file in dict.fromkeys(map(real, names)) if word in sources.text_of(file)]
 
 
 def _programs_in(top: str, *, deep: bool = True) -> Iterator[str]:

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 import attrs
 
@@ -28,20 +28,20 @@ class Gap(Enum):
     HARD = auto()  # a new line, or two if the source has an empty line here
 
 
-@attrs.frozen
-class Open:
-    """Starts a group. Its later lines are indented from the line on which it starts."""
+@attrs.define(eq=False)
+class Group:
+    """Among items, it lasts until its `CLOSE`. The printer fills in all but the indent."""
 
-    indent: int = INDENT
+    indent: int = INDENT  # of its later lines, from the line on which it starts
+    end: int = 0  # the index of the first piece after it
+    is_broken: bool = False
+    margin: int = 0  # of the line on which it starts
+    line: int = 0  # on which the latest element of a chain starts
 
 
-@attrs.frozen
-class Close:
-    """Ends the innermost group."""
-
-
+CLOSE: Final = None
 Part: TypeAlias = tree.Syntax | Lexeme
-Item: TypeAlias = Part | Gap | Open | Close
+Item: TypeAlias = Part | Gap | Group | None
 
 _OPENINGS = ("(", "[", "{", "<")
 _HUGGED = (tree.RecordExpr, tree.ListExpr, tree.Comprehension, tree.Interpolation)
@@ -77,17 +77,17 @@ class Style:
                 closing = parts[-2:] if parts[-2] == "," else parts[-1:]
                 inside = self._laid(node, parts[1 : -len(closing)])
                 comma = (Gap.GLUE, closing[0]) if closing[1:] else ()
-                yield from (Open(), parts[0], Gap.SOFT, *inside, *comma, Gap.SOFT)
-                yield from (parts[-1], Close())
+                yield from (Group(), parts[0], Gap.SOFT, *inside, *comma, Gap.SOFT)
+                yield from (parts[-1], CLOSE)
             case tree.Let():
                 yield from _let(parts)
             case tree.TypeDeclaration() | tree.Const() | tree.Protocol():
-                yield from (Open(), *parts[:-1], Gap.HANG, parts[-1], Close())
+                yield from (Group(), *parts[:-1], Gap.HANG, parts[-1], CLOSE)
             case tree.Plumb():
                 brace = parts.index("{")  # type: ignore[arg-type]
                 yield from _bracketed(node, parts[:brace])
-                yield from (Open(), parts[brace], Gap.GLUE, *statements(node.statements))
-                yield from (Gap.HARD if node.statements else Gap.GLUE, parts[-1], Close())
+                yield from (Group(), parts[brace], Gap.GLUE, *statements(node.statements))
+                yield from (Gap.HARD if node.statements else Gap.GLUE, parts[-1], CLOSE)
             case tree.Chain(elements=(first, *_)) if parts[1] == ";":
                 is_path = isinstance(first, tree.Reference) and not first.port
                 name = sum(map(columns, self._between(first.span.start, first.span.end * is_path)))
@@ -101,7 +101,7 @@ class Style:
             case tree.If():
                 yield from self._conditional(parts)
             case tree.FieldType() if isinstance(parts[-1], Lexeme):  # it has a description
-                yield from (Open(), *_spaced(parts[:-1]), Gap.HANG, parts[-1], Close())
+                yield from (Group(), *_spaced(parts[:-1]), Gap.HANG, parts[-1], CLOSE)
             case tree.Unary() | tree.StreamType() | tree.Access() if len(parts) == 2:
                 yield from (parts[0], Gap.SPACE if parts[0] == "not" else Gap.GLUE, parts[1])
             case tree.Spread() | tree.SpreadType():
@@ -128,13 +128,13 @@ class Style:
         return flat
 
     def _conditional(self, parts: list[Part] | None) -> Iterator[Item]:
-        yield Open()
+        yield Group()
         while parts:
             word, condition, then, value, otherwise, last = parts
-            yield from (Open(), word, condition, Gap.FILL, then, value, Close())
+            yield from (Group(), word, condition, Gap.FILL, then, value, CLOSE)
             yield from (Gap.LINE, otherwise)
             parts = self._bare(last) if isinstance(last, tree.If) else None
-        yield from (last, Close())
+        yield from (last, CLOSE)
 
     def _bare(self, node: Part) -> list[Part] | None:
         """Its parts, unless it is in parentheses."""
@@ -153,26 +153,26 @@ def _is_parenthesised(node: tree.Syntax, parts: list[Part]) -> bool:
 
 def statements(nodes: Iterable[tree.Syntax]) -> Iterator[Item]:
     for node in nodes:
-        yield from (Gap.HARD, Open(), node, Close())
+        yield from (Gap.HARD, Group(), node, CLOSE)
 
 
 def _let(parts: list[Part]) -> Iterator[Item]:
     word, name, *generic, colon, takes, arrow, gives, equals, body = parts
-    yield from (Open(), Open(2 * INDENT), word, name)
+    yield from (Group(), Group(2 * INDENT), word, name)
     split = next((i for i, part in enumerate(generic) if part == "("), len(generic))
     for bracket in filter(None, (generic[:split], generic[split:])):
         yield from (Gap.GLUE, *_bracketed(None, bracket))
     yield from (Gap.FILL if generic else Gap.SPACE, colon, takes, Gap.FILL, arrow, gives, equals)
     has_braces = isinstance(body, tree.Plumb | tree.Configured)
-    yield from (Close(), Gap.HANG if has_braces else Gap.FILL, Open(), body, Close(), Close())
+    yield from (CLOSE, Gap.HANG if has_braces else Gap.FILL, Group(), body, CLOSE, CLOSE)
 
 
 def _row(parts: list[Part], indent: int) -> Iterator[Item]:
     """Operands with signs between them. A line that goes on starts with its sign."""
-    yield from (Open(indent), parts[0])
+    yield from (Group(indent), parts[0])
     for sign, operand in zip(parts[1::2], parts[2::2], strict=True):
         yield from (Gap.HANG if isinstance(operand, tree.Choice) else Gap.FILL, sign, operand)
-    yield Close()
+    yield CLOSE
 
 
 def _bracketed(node: tree.Syntax | None, parts: list[Part]) -> Iterator[Item]:
@@ -191,12 +191,12 @@ def _bracketed(node: tree.Syntax | None, parts: list[Part]) -> Iterator[Item]:
         yield from (bracket, Gap.GLUE, left, Gap.GLUE, key, Gap.GLUE, *_spaced([right, *rest]))
         yield from (Gap.GLUE, closer)
     elif is_tight or (len(inside) == 1 and _hugs(node, inside[0])):
-        yield from (Open(), bracket, Gap.GLUE, *_spaced(inside), Gap.GLUE, closer, Close())
+        yield from (Group(), bracket, Gap.GLUE, *_spaced(inside), Gap.GLUE, closer, CLOSE)
     else:
         edge = Gap.LINE if bracket == "{" else Gap.SOFT
         if bracket == "{" and inside[-1] == ",":
             edge = Gap.HARD
-        yield from (Open(), bracket, edge, *_spaced(inside, Gap.LINE), edge, closer, Close())
+        yield from (Group(), bracket, edge, *_spaced(inside, Gap.LINE), edge, closer, CLOSE)
 
 
 def _hugs(node: tree.Syntax | None, part: Part) -> bool:

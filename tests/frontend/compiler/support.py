@@ -1,13 +1,13 @@
 import pytest
 
-from frontend._compiler.check import check
+from frontend._compiler.check import check_program
 from frontend._compiler.diagnostics import CompileError
 from frontend._compiler.files import Files
 from frontend._compiler.modules import read_program
 
 
 def graph(source):
-    return check(*read_program(Files.sealed({"p.plumb": source}), "p.plumb"))
+    return check_program(*read_program(Files.sealed({"p.plumb": source}), "p.plumb"))
 
 
 def failure(source):

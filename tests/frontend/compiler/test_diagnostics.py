@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from frontend._compiler.check import check
+from frontend._compiler.check import check_program
 from frontend._compiler.diagnostics import CompileError
 from frontend._compiler.files import Files
 from frontend._compiler.modules import read_program
@@ -37,7 +37,7 @@ def test_a_diagnostic_reads_as_its_snapshot(path, tmp_path, monkeypatch):
         (tmp_path / name).write_text(content, encoding or "utf-8")
     files = Files.sealed({"p.plumb": text}) if path.stem.startswith("sealed-") else Files(tmp_path)
     with pytest.raises(CompileError) as caught:
-        check(*read_program(files, "p.plumb"))
+        check_program(*read_program(files, "p.plumb"))
     snapshot = f"{source}{RULE}{caught.value}\n"
     if os.environ.get("UPDATE_SNAPSHOTS"):
         path.write_text(snapshot, "utf-8")

@@ -1,12 +1,12 @@
 """Types and expressions from their source text, outside any program."""
 
 from frontend._compiler.check.report import Report
-from frontend._compiler.check.types import Types
+from frontend._compiler.check.types import Namespace
 from frontend._compiler.modules import parse
 
 
 def resolve(syntax):
-    return Types((), {}, Report()).resolve(syntax)
+    return Namespace(Report()).resolve(syntax)
 
 
 def T(text):

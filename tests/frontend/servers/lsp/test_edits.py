@@ -8,10 +8,9 @@ from random import Random
 import attrs
 import pytest
 
-from frontend._compiler import PACKAGED, Span, tree
+from frontend._compiler import PACKAGED, Span, read, tree
 from frontend._servers.lsp.completion import complete
-from frontend._servers.lsp.parsing import parse
-from frontend._servers.lsp.wire import Reader
+from frontend._servers.lsp.server import Reader
 from frontend._servers.lsp.workspace import Workspace
 from kernel._types import forget_memos
 from tests.frontend.servers.lsp.programs import APP, LIB, TALK
@@ -49,10 +48,10 @@ def summary(parsed):
 
 @pytest.mark.parametrize("source", [APP, TALK + LIB, PATTERNS], ids=["app", "talk", "patterns"])
 def test_a_parse_that_reuses_declarations_equals_a_fresh_one(source):
-    parsed = parse(source, "a")
+    parsed = read(source, "a")
     for text, _ in edits(source, 0, 60):
-        parsed = parse(text, "a", parsed)
-        assert summary(parsed) == summary(parse(text, "a"))
+        parsed = read(text, "a", parsed)
+        assert summary(parsed) == summary(read(text, "a"))
 
 
 @pytest.mark.parametrize(
@@ -67,12 +66,12 @@ def test_a_parse_that_reuses_declarations_equals_a_fresh_one(source):
     ],
 )
 def test_an_edit_can_change_how_untouched_text_is_read(old, new):
-    assert summary(parse(new, "a", parse(old, "a"))) == summary(parse(new, "a"))
+    assert summary(read(new, "a", read(old, "a"))) == summary(read(new, "a"))
 
 
 def test_the_declarations_before_an_edit_are_not_parsed_again():
-    first = parse(LIB, "a")
-    assert parse(LIB + "#", "a", first).module.declarations[:3] == first.module.declarations[:3]
+    first = read(LIB, "a")
+    assert read(LIB + "#", "a", first).module.declarations[:3] == first.module.declarations[:3]
 
 
 @pytest.mark.parametrize("source", [APP, TALK], ids=["app", "talk"])
@@ -82,7 +81,7 @@ def test_every_name_of_a_half_written_program_is_where_it_is_said_to_be(source):
         workspace.buffers["/absent/app.plumb"] = text
         for site in workspace.understood("/absent/app.plumb").sites:
             if site.symbol and site.symbol.kind not in ("module", "keyword"):
-                assert text[site.span.start : site.span.end].strip('"') == site.name
+                assert text[site.word.span.start : site.word.span.end].strip('"') == site.word.text
                 assert site.symbol.text()
         assert complete(workspace, "/absent/app.plumb", at).start <= at
 

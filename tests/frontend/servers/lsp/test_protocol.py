@@ -9,7 +9,7 @@ import sys
 import pytest
 from lsprotocol import types as lsp
 
-from frontend._servers.lsp.text import Text
+from frontend._servers.lsp.editor import Text
 from tests.frontend.cli.harness import plumb, spawn
 from tests.frontend.servers.lsp.client import connected
 
