@@ -16,20 +16,6 @@ End: TypeAlias = Literal["inlet", "outlet"]
 class Queue:
     """Values under a policy. Its calls retry and raise as those of a channel's ends do."""
 
-    __slots__ = (
-        "_empty",
-        "_mark",
-        "_no",
-        "_unread",
-        "capacity",
-        "contents",
-        "dropped",
-        "name",
-        "policy",
-        "storage",
-        "writable",
-    )
-
     def __init__(self, policy: Policy, name: str, storage: Policy | None = None) -> None:
         if not isinstance(policy, Policy):
             raise TypeError(f"expected a policy, such as Linear() or Bounded(8), not {policy!r}")

@@ -55,6 +55,11 @@ class Policy:
         cell: Any = [None, items[0]]
         return [(cell := cell[1])[0] for _ in range(size)]
 
+    def _popped(self, items: Any, size: int) -> list[Any]:
+        """`_values`, for any kind of storage."""
+        popped = None, items
+        return [(popped := self._pop(popped[1]))[0] for _ in range(size)]
+
 
 def _size(policy: Policy, _: object, n: int) -> None:
     if not isinstance(n, int) or isinstance(n, bool):
@@ -163,9 +168,7 @@ class Priority(Policy):
     def _first(self, items: Any) -> Any:
         return self._pop(items)[0]
 
-    def _values(self, items: Any, size: int) -> list[Any]:
-        popped = None, items
-        return [(popped := self._pop(popped[1]))[0] for _ in range(size)]
+    _values = Policy._popped
 
 
 def _insert(tree: Any, leaf: Any) -> Any:

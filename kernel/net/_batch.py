@@ -32,8 +32,6 @@ Wait: TypeAlias = Callable[[], Awaitable[None]]
 
 _SKIPPED = 128  # finished inputs that are passed on in one transaction
 _WINDOW = 16  # for each job, inputs that may be finished and wait for an earlier one or a reader
-
-
 NO_NUMBER = -1
 
 
@@ -50,13 +48,10 @@ class BadInput:
 
 class _Batch:
     def __init__(self, job: Job, jobs: int, progress: Progress, check: Check) -> None:
-        self._check = check
-        self._job = job
-        self._jobs = jobs
-        self._progress = progress
+        self._job, self._jobs, self._progress, self._check = job, jobs, progress, check
         self._endings: Counter[str] = Counter()
         self.place: Callable[[int], object] = "line {}".format
-        self.started = 0
+        self.started = self._released = 0  # counts of inputs
         self.number = 0  # for the next input
         self.bad: list[tuple[int, int, str]] = []  # the next number at the time, line and message
         self._nursery: trio.Nursery | None = None  # of the jobs, for as long as it is open
@@ -64,20 +59,14 @@ class _Batch:
         self.outputs = Queue(Linear(), "batch.outputs")
         self.finished: dict[int, list[Any]] = {}  # out of turn
         self.working = TVar(0, "batch.working")
-        self.released = TVar(0, "batch.released")
-        self.stop = TVar[Suspended | None](None, "batch.stop")
-        self.closed = TVar(False, "batch.closed")
-
-    def require_open(self, tx: Tx) -> None:
-        if (stop := self.stop.get(tx)) is not None:
-            raise stop
-        if self.closed.get(tx):
-            raise trio.ClosedResourceError("this run's inlet is closed")
+        # Why no further input is taken: the inlet is closed, or, which outranks that, a suspension.
+        self.end: TVar[trio.ClosedResourceError | Suspended | None] = TVar(None, "batch.end")
 
     def wait_for_room(self, tx: Tx) -> None:
-        self.require_open(tx)
-        waiting = self.started - self.released.get(tx) + self.outputs.size(tx)
-        tx.check(self.working.get(tx) < self._jobs and waiting < self._jobs * _WINDOW)
+        if (end := self.end.get(tx)) is not None:
+            raise end
+        tx.check(self.working.get(tx) < self._jobs)
+        tx.check(self.started - self._released + self.outputs.size(tx) < self._jobs * _WINDOW)
 
     def claim(self, tx: Tx, line: int, value: Any) -> None:
         self.wait_for_room(tx)
@@ -134,29 +123,27 @@ class _Batch:
     def _end_job(self, tx: Tx, stop: Suspended | None) -> None:
         self.working.modify(tx, lambda count: count - 1)
         if stop is not None:
-            self.stop.set(tx, stop)
+            self.end.set(tx, stop)
         self._release(tx)
 
     def _release(self, tx: Tx) -> None:
-        while (number := self.released.get(tx)) in self.finished:
-            self.outputs.extend(tx, self.finished.pop(number))
-            self.released.set(tx, number + 1)
+        while self._released in self.finished:
+            self.outputs.extend(tx, self.finished.pop(self._released))
+            self._released += 1
 
     def read(self, tx: Tx, everything: bool) -> list[Any]:
         if self.outputs.size(tx):
             return self.outputs.drain(tx) if everything else [self.outputs.take(tx)]
-        stop = self.stop.get(tx)
-        tx.check((stop or self.closed.get(tx)) and not self.working.get(tx))
-        raise stop or self._verdict()
-
-    def _verdict(self) -> Exception:
+        tx.check((end := self.end.get(tx)) and not self.working.get(tx))
+        if isinstance(end, Suspended):
+            raise end
         endings, total = self._endings, self._endings.total()
         if failed := endings["failed"] + endings["limit"]:
             message = f"{failed} of {total} inputs failed"
-            return RunError(message, "error" if endings["failed"] else "limit")
+            raise RunError(message, "error" if endings["failed"] else "limit")
         if endings["waiting"]:
-            return OperatorNeeded(f"{endings['waiting']} of {total} inputs wait for the operator")
-        return trio.EndOfChannel()
+            raise OperatorNeeded(f"{endings['waiting']} of {total} inputs wait for the operator")
+        raise trio.EndOfChannel
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -186,13 +173,13 @@ class BatchIn(In[Any]):
         self.batch.place = place
 
     async def aclose(self) -> None:
+        end, closed = self.batch.end, trio.ClosedResourceError("this run's inlet is closed")
         try:
             with suppress(Suspended, trio.ClosedResourceError):
-                atomically_nowait(self.batch.require_open)  # or it is the batch that left them
-                for line, value in self.recorded(self.batch.number):
+                for line, value in () if end.value else self.recorded(self.batch.number):
                     await self.send_batch([value], [line])
         finally:
-            atomically_nowait(self.batch.closed.set, True)
+            atomically_nowait(end.set, end.value or closed)
         await trio.lowlevel.checkpoint()
 
 
@@ -223,7 +210,7 @@ class BatchOut(Out[Any]):
 
     async def aclose(self) -> None:
         self._scope.cancel()
-        atomically_nowait(self._batch.stop.set, Suspended("this run has been stopped"))
+        atomically_nowait(self._batch.end.set, Suspended("this run has been stopped"))
         atomically_nowait(self._batch.working.set, 0)
         await trio.lowlevel.checkpoint()
 
@@ -240,7 +227,7 @@ class Batch(Poles[Any, Any]):
 
     @property
     def stopped_by(self) -> Suspended | None:
-        return self.outlet._batch.stop.value
+        return end if isinstance(end := self.inlet.batch.end.value, Suspended) else None
 
 
 @asynccontextmanager
@@ -263,7 +250,6 @@ async def open_batch(
     progress(0, 0)
     async with open_plain_nursery() as nursery:
         await nursery.start(batch.work, scope)
-        yield Batch(
-            BatchIn(batch, recorded, finished=finished), BatchOut(batch, scope, before_output)
-        )
+        inlet = BatchIn(batch, recorded, finished=finished)
+        yield Batch(inlet, BatchOut(batch, scope, before_output))
         nursery.cancel_scope.cancel()

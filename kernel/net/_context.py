@@ -1,10 +1,10 @@
-"""What the nodes of a run share, and the one way in which they commit and call outside."""
+"""What a stage sees of the engine: what a run's nodes share, and how they commit and call out."""
 
 from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol, Self, TypeAlias, TypeVar, TypeVarTuple
 
 import attrs
@@ -13,6 +13,7 @@ from trio.lowlevel import checkpoint, checkpoint_if_cancelled, disable_ki_protec
 
 from .._allowance import Allowance, Allowances
 from .._events import Events
+from .._queue import Queue
 from .._types import preview
 from ..agents import Log, Post
 from ..door import CallRecord, Door, Request, Site
@@ -23,11 +24,27 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 STREAK = 64  # steps that a task may take before it lets other tasks run
+START = -1  # the input, and the line, of values that depend on no input
 
 _BLOCKED: Any = object()
 RESTED: Any = object()  # what a commit returns if it has only found that there is nothing to do
 
 Trail: TypeAlias = tuple[int, ...]  # the posts that a value descends from, where a run has a log
+
+
+@attrs.define(eq=False, repr=False)
+class Origin:
+    """Where a value comes from."""
+
+    input: int  # the number of the latest input that it depends on, in its own instance
+    line: int  # of the run's input that it descends from. A latest or seeded side adds none
+    trail: Trail
+    # The tracked queues that its delivery has entered. One delivery has one such list.
+    reached: list[Any]
+
+
+Entry: TypeAlias = tuple[Any, Origin]
+Sends: TypeAlias = tuple[tuple[str, Any], ...]  # values by port, for one delivery
 
 
 class ExpressionFailed(RunError):
@@ -167,12 +184,8 @@ async def in_own_task(fn: Callable[..., T], *args: Any) -> T:
 class Caller:
     """Commits and calls outside under one path, which is how a journal knows them."""
 
-    __slots__ = ("_longest_streak", "_streak", "context", "name", "path", "site", "trail")
-
     def __init__(self, context: Context, name: str, path: str) -> None:
-        self.context = context
-        self.name = name
-        self.path = path
+        self.context, self.name, self.path = context, name, path
         self.site: Site | None = None  # of its last call
         self.trail = context.trail
         self._streak = 0
@@ -201,25 +214,18 @@ class Caller:
         arguments: tuple[Any, ...] = args
         if self.context.recorder is not None:
             body, arguments = self._in_order, (self.context.recorder, fn, args)
-        await self._yield_now_and_then()
+        self._streak += 1
+        await (checkpoint_if_cancelled() if self._streak % self._longest_streak else checkpoint())
         try:
             result = atomically_nowait(body, *arguments)
         except trio.WouldBlock:
             result = _BLOCKED
-        if result is _BLOCKED:
+        if result is _BLOCKED:  # not in the handler, which later errors would name as their context
             wait = atomically if self.context.recorder is None else in_own_task
             result = await wait(body, *arguments)
         if isinstance(result, ExpressionFailed):
             raise result
         return result
-
-    def _yield_now_and_then(self) -> Awaitable[None]:
-        """Notice a cancellation, and now and then let other tasks run."""
-        self._streak += 1
-        if self._streak < self._longest_streak:
-            return checkpoint_if_cancelled()
-        self._streak = 0
-        return checkpoint()
 
     def _in_order(self, tx: Tx, recorder: Recorder, fn: Callable[..., Any], args: Any) -> Any:
         try:
@@ -258,3 +264,28 @@ class Caller:
 
     def __str__(self) -> str:
         return self.name
+
+
+class Host(Caller):
+    """Where a stage works. This one has no wires; the engine's is a node of a running network."""
+
+    def __init__(self, context: Context, name: str, path: str) -> None:
+        super().__init__(context, name, path)
+        self.inbox: dict[str, Queue] = {}  # of entries, at each input port that is wired
+        self.state: Any = None  # the stage's own. It is replaced, never mutated, so it can be saved
+        self.waits_for = ""  # for the report of a stuck run
+
+    def is_wired(self, output: str) -> bool:
+        return False
+
+    async def emit(self, *sends: tuple[str, Any]) -> None:
+        """Deliver values from these ports, in one transaction."""
+        await self.emit_or(sends, Tx.retry)
+
+    async def emit_or(self, sends: Sends, fn: Callable[[Tx], T]) -> T | None:
+        """Like `emit`, but if a queue is full and `fn` can commit, give its result instead."""
+        return None
+
+    async def until(self, fn: Callable[[Tx], T]) -> T:
+        """Commit `fn`, which may retry until a value comes to the inbox."""
+        return await self.commit(fn)

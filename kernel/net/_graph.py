@@ -12,7 +12,7 @@ import attrs
 from .._steps import States, Steps, automaton
 from ..policies import Policy, Priority
 from ..stm import Tx
-from ._host import Entry, Host, Sends
+from ._context import Entry, Host, Sends
 
 # Starts the work on a value. `None` means that the work is done, and that nothing is to be sent.
 Stepper: TypeAlias = Callable[[Host, Any], Coroutine[Any, Any, Sends | None] | None]
@@ -20,8 +20,6 @@ Stepper: TypeAlias = Callable[[Host, Any], Coroutine[Any, Any, Sends | None] | N
 
 class Stage:
     """What a node does. Its first input and first output are its main ones."""
-
-    __slots__ = ()
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -36,8 +34,6 @@ class Stage:
 
 class Queued(Stage):
     """A stage that may wait, and so has queues. Every other stage is fused into deliveries."""
-
-    __slots__ = ()
 
     @property
     def _runs_users_code(self) -> bool:

@@ -13,11 +13,10 @@ from .._types import preview
 from ..agents import AsyncAgent
 from ..errors import BudgetSpent, Fatal, RunError, Suspended
 from ..race import race_first
-from ._context import Context
+from ._context import Context, Host
 from ._engine.instance import Snapshot, partnerless, stuck_error
 from ._engine.private import fresh_job, gather, step_private
 from ._graph import Queued
-from ._host import Host
 from ._network import Network
 
 
@@ -52,7 +51,6 @@ class Each(Queued):
 class _Keeper(Queued):
     """A stage with one instance for the whole run. Its state is that instance's snapshot."""
 
-    __slots__ = ()
     network: Network
 
     def _stated_calls(self, in_loop: bool) -> int:

@@ -15,9 +15,8 @@ from .._types import Misfit, Type, checker, copied
 from ..agents._moore import AnyAgent, listed
 from ..door import Call, FunctionCall, Question, Relay
 from ..errors import RunError
-from ._context import Context, blame
+from ._context import Context, Host, Sends, blame
 from ._graph import Queued
-from ._host import Host, Sends
 
 _ATTEMPTS = 4  # for a script; a terminal asks again by itself until the answer fits
 

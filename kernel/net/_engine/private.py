@@ -13,11 +13,9 @@ from typing import Any, TypeVar
 from ..._util import open_plain_nursery
 from ...errors import Fatal, RunError, Suspended
 from ...stm import Tx, atomically, atomically_nowait
-from .._context import Caller, Context
-from .._host import Host, Origin
+from .._context import Caller, Context, Host, Origin
 from .._plan import Plan
-from .instance import Snapshot, stuck_error
-from .node import new_instance
+from .instance import Instance, Snapshot, stuck_error
 from .queues import Ready
 from .workers import Workers
 
@@ -28,7 +26,7 @@ async def step_private(
     plan: Plan, context: Context, snapshot: Snapshot | None, value: Any
 ) -> tuple[Snapshot, list[Any]]:
     """Give `value` to an instance that goes on from `snapshot`, or to a fresh one."""
-    instance = new_instance(plan, context, private=True)
+    instance = Instance(plan, context, private=True)
     woken = atomically_nowait(instance.start, snapshot)
 
     def feed(tx: Tx) -> list[Ready]:

@@ -15,8 +15,8 @@ from ..._queue import Queue
 from ...errors import Fatal, RunError, Suspended
 from ...policies import Policy
 from ...stm import TVar, Tx, in_simulation
-from .._host import START, Entry, Origin
-from .._plan import QueuePlan
+from .._context import START, Context, Entry, Origin
+from .._plan import Plan, QueuePlan
 
 T = TypeVar("T")
 
@@ -49,9 +49,7 @@ class _Forking(Policy):
                 front, back = (back[0], front), back[1]
         return value, front and (front, back)
 
-    def _values(self, items: Any, size: int) -> list[Any]:
-        popped = None, items
-        return [(popped := self._pop(popped[1]))[0] for _ in range(size)]
+    _values = Policy._popped
 
 
 _FORKING = _Forking()
@@ -68,29 +66,20 @@ class _Saved:
 
 
 class Activity:
-    __slots__ = (
-        "_busy",
-        "blocked",
-        "crowds",
-        "cutoff",
-        "failure",
-        "is_ending",
-        "prefix",
-        "quiet",
-        "storage",
-    )
+    """An instance's queues, and what they tell it."""
 
-    def __init__(self, prefix: str, private: bool) -> None:
-        self.storage = _FORKING if private else None
-        self.prefix = prefix if in_simulation() else ""  # of names, which only a simulation shows
+    def __init__(self, plan: Plan, context: Context, private: bool) -> None:
+        self.plan, self.context, self.private = plan, context, private
+        self.prefix = context.prefix if in_simulation() else ""  # of names, which only that shows
         # Waiters read `quiet`, not `_busy`, which changes with most commits.
         self._busy = self.variable(0, "busy nodes")
         self.quiet = self.variable(True, "quiet")
         self.crowds = self.variable(0, "crowded queues")
         self.blocked: TVar[tuple[TVar[str], ...]] = self.variable((), "blocked")  # their statuses
         self.failure: TVar[RunError | None] = self.variable(None, "failure")
-        self.is_ending = self.variable(False, "ending")  # it has failed, or an end is closed
+        self.ending = self.variable("", "ending")  # "failure", or the end of the run that is closed
         self.cutoff: int | None = None  # work on this input, and later ones, is abandoned
+        self.queues = [PortQueue(self, queue) for queue in plan.queues]
 
     def variable(self, value: T, name: str) -> TVar[T]:
         return TVar(value, self.prefix + name)
@@ -121,7 +110,7 @@ class Activity:
         outranks = isinstance(error, Fatal) or (earliest and not isinstance(error, Suspended))
         if known is None or (outranks and not isinstance(known, Fatal)):
             self.failure.set(tx, error)
-            self.is_ending.set(tx, True)
+            self.ending.set(tx, self.ending.get(tx) or "failure")
         # Wake blocked nodes: one that drops its value may have earlier inputs queued behind it.
         self.unblock(tx)
 
@@ -129,14 +118,16 @@ class Activity:
 class PortQueue(Queue):
     """A queue of entries, which tells its instance when it is crowded and when it has room."""
 
-    __slots__ = ("_activity", "_is_tracked", "gives_line", "line", "sampler")
+    # At a node's port:
+    node: Any
+    status: TVar[str]
+    hands_over: bool  # a value for the idle node goes straight into its hand
 
     def __init__(self, activity: Activity, plan: QueuePlan, line: int = START) -> None:
-        super().__init__(plan.kept_by, activity.prefix + plan.name, activity.storage)
+        storage = _FORKING if activity.private else None
+        super().__init__(plan.kept_by, activity.prefix + plan.name, storage)
         self.line = line  # at a side that is paired by input, of the input whose values it holds
-        self.gives_line = plan.gives_line
-        self.sampler = plan.join if plan.join is not None and plan.join.samples else None
-        self._activity, self._is_tracked = activity, plan.is_tracked
+        self.plan, self._activity, self._is_tracked = plan, activity, plan.is_tracked
         if self.dropped is None:
             self._mark = _MANY
 
@@ -146,6 +137,19 @@ class PortQueue(Queue):
         self.write(tx, entry, enters)
         if enters:
             entry[1].reached.append(self)
+
+    def put(self, tx: Tx, value: Any, origin: Origin, woken: list[Ready]) -> None:
+        """Add at a node's port. The caller counts those in `woken` as busy, and has them run."""
+        status = self.status.get(tx)
+        if status is IDLE:
+            self.status.set(tx, BUSY)
+            if self.hands_over:
+                self.node.line = origin.line
+                return woken.append((self.node, (value, origin)))
+            woken.append((self.node, None))
+        elif status is WAITING:
+            self._activity.resume(tx, self.status)
+        return self.add(tx, (value, origin))
 
     def save(self, tx: Tx) -> Iterable[Entry]:
         is_shared = self.storage is _FORKING and self.size(tx)
@@ -175,26 +179,3 @@ class PortQueue(Queue):
 
     def _crossed(self, tx: Tx, direction: int) -> None:
         self._activity.crowds.modify(tx, lambda count: count + direction)
-
-
-class NodeQueue(PortQueue):
-    """The queue at one of a node's ports."""
-
-    __slots__ = ("_hands_over", "_node", "_status")
-
-    def attach(self, node: Any, status: TVar[str], hands_over: bool) -> None:
-        """With `hands_over`, a value for the idle node goes straight into its hand."""
-        self._node, self._status, self._hands_over = node, status, hands_over
-
-    def put(self, tx: Tx, value: Any, origin: Origin, woken: list[Ready]) -> None:
-        """The caller counts the nodes in `woken` as busy, and sees that they are run."""
-        status = self._status.get(tx)
-        if status is IDLE:
-            self._status.set(tx, BUSY)
-            if self._hands_over:
-                self._node.line = origin.line
-                return woken.append((self._node, (value, origin)))
-            woken.append((self._node, None))
-        elif status is WAITING:
-            self._activity.resume(tx, self._status)
-        return self.add(tx, (value, origin))

@@ -16,11 +16,10 @@ from ..._util import open_plain_nursery
 from ...errors import RunError
 from ...poles import In, Out, Poles
 from ...stm import Tx, atomically, atomically_nowait
-from .._context import Caller, Context, in_own_task
-from .._host import START, Origin
-from .._plan import MAP, Plan
+from .._context import START, Caller, Context, Origin, in_own_task
+from .._graph import Filter, Map
+from .._plan import Plan
 from .instance import Carry, Instance, partnerless, stuck_error
-from .node import new_instance
 from .queues import Ready
 from .workers import Workers
 
@@ -33,13 +32,13 @@ class RunIn(In[Any]):
     def __init__(
         self, instance: Instance, workers: Workers, one_at_a_time: bool, line: int
     ) -> None:
-        self._instance = instance
-        self._one_at_a_time = one_at_a_time
-        self._workers = workers
+        self._instance, self._workers, self._one_at_a_time = instance, workers, one_at_a_time
         self._caller = Caller(instance.context, "input", f"{instance.context.prefix}<input>")
-        self._count = instance.variable(0, "inputs")
-        self._skipped = instance.variable(line - 1, "lines that held no input")
-        self._closed = instance.variable("", "closed end")  # "inlet", or "outlet" to stop the run
+        self._taken = instance.variable((0, line - 1), "inputs")  # how many, and the last line
+
+    @property
+    def _count(self) -> int:
+        return self._taken.value[0]
 
     @cached_property
     def _offering(self) -> trio.Lock:
@@ -59,7 +58,7 @@ class RunIn(In[Any]):
             else:
                 async with self._offering:  # one to a commit: a replay cannot know of batches
                     atomically_nowait(self._require_open)
-                    await recorder.offer(self._count.value, values[sent])
+                    await recorder.offer(self._count, values[sent])
                     one = (values[sent],), lines[sent : sent + 1]
                     admitted = await self._caller.commit(self._admit, *one, 0)
                     count, error = self._start_work(*admitted)
@@ -80,7 +79,7 @@ class RunIn(In[Any]):
     async def _send_only(self, values: Sequence[Any]) -> bool:
         """Send a run's only input and close, if that needs no reader, and so no second task."""
         instance, recorder = self._instance, self._instance.context.recorder
-        is_fresh = instance.quiet.value and instance.has_room.value and not self._count.value
+        is_fresh = instance.quiet.value and instance.has_room.value and not self._count
         if not is_fresh or max(len(values), recorder.inputs if recorder else 0) != 1:
             return False
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -92,7 +91,7 @@ class RunIn(In[Any]):
 
     def _raise_failure(self, error: RunError | None) -> None:
         if error is not None:
-            self._instance.abandon(error, self._count.value)
+            self._instance.abandon(error, self._count)
             raise error
 
     def _admit_freely(
@@ -107,56 +106,53 @@ class RunIn(In[Any]):
         return count, error
 
     def _require_open(self, tx: Tx) -> None:
-        if (closed := self._closed.get(tx)) == "inlet":
+        if (ending := self._instance.ending.get(tx)) == "inlet":
             raise trio.ClosedResourceError("this run's inlet is closed")
-        if closed:
+        if ending == "outlet":
             raise trio.BrokenResourceError("this run has been stopped")
-        if (failure := self._instance.failure.get(tx)) is not None:
+        if ending and (failure := self._instance.failure.get(tx)) is not None:
             raise failure
 
     def _admit(
         self, tx: Tx, values: Sequence[Any], lines: Sequence[int], start: int
     ) -> tuple[int, RunError | None, list[Ready]]:
         """Deliver as many as fit. Returns how many, the next one's error, and the ready nodes."""
-        instance = self._instance
-        if instance.is_ending.get(tx):
-            self._require_open(tx)
+        instance, context = self._instance, self._instance.context
+        self._require_open(tx)
         tx.check(self._has_room(tx))
-        context, first, error = instance.context, self._count.get(tx), None
+        (first, last_line), error = self._taken.get(tx), None
         woken: list[Ready] = []
-        skipped = self._skipped.get(tx)
         count = self._pass_straight(tx, values) if start == 0 and len(values) > 1 else 0
+        last_line += count
         while start + count < len(values) and (not count or self._has_room(tx)):
             value, number = values[start + count], first + count
-            if lines and lines[start + count] > number + 1 + skipped:
-                self._skipped.set(tx, skipped := lines[start + count] - number - 1)
+            line = max(lines[start + count], last_line + 1) if lines else last_line + 1
             trail = () if context.log is None else context.post("input", (), (number, value))
             try:
-                origin = Origin(number, number + 1 + skipped, trail, [])
-                if (more := instance.feed(tx, value, origin)) is None:
+                if (more := instance.feed(tx, value, Origin(number, line, trail, []))) is None:
                     break
-                woken += more
             except RunError as raised:
                 instance.fail(tx, error := raised, number)
                 break
-            count += 1
+            woken += more
+            count, last_line = count + 1, line
         tx.check(count or error)
-        self._count.set(tx, first + count)
+        self._taken.set(tx, (first + count, last_line))
         return count, error, woken
 
     def _pass_straight(self, tx: Tx, values: Sequence[Any]) -> int:
         """Where only maps and filters lie before the output, take a whole batch through at once."""
-        if (hops := self._instance.plan.straight) is None or self._instance.trails:
+        if (stages := self._instance.plan.straight) is None or self._instance.trails:
             return 0
         passing = values
         try:
-            for hop in hops:
+            for stage in stages:
                 # Not `map` or `filter`, which take a function's `StopIteration` for their own end.
-                function = hop.what
-                if hop.kind is MAP:
-                    passing = [function(value) for value in passing]
-                else:
-                    passing = [value for value in passing if function(value)]
+                match stage:
+                    case Map(function):
+                        passing = [function(value) for value in passing]
+                    case Filter(test):
+                        passing = [value for value in passing if test(value)]
         except Exception:
             return 0  # one by one, then, to find the value that fails
         self._instance.output.extend(tx, passing)
@@ -169,15 +165,14 @@ class RunIn(In[Any]):
         return False
 
     def _close(self, tx: Tx, end: str) -> None:
-        if self._closed.get(tx) != "outlet":
-            self._closed.set(tx, end)
-            self._instance.is_ending.set(tx, True)
+        if self._instance.ending.get(tx) != "outlet":
+            self._instance.ending.set(tx, end)
 
     async def _send_recorded(self) -> None:
         if (recorder := self._instance.context.recorder) is not None:
             with suppress(RunError, trio.ClosedResourceError, trio.BrokenResourceError):
                 atomically_nowait(self._require_open)  # or it is the run that left inputs unsent
-                for value in recorder.inputs_from(self._count.value):
+                for value in recorder.inputs_from(self._count):
                     await self.send(value)
 
     async def aclose(self) -> None:
@@ -189,7 +184,7 @@ class RunIn(In[Any]):
         try:
             await self._send_recorded()
         finally:
-            self._instance.context.has_one_input = self._count.value == 1
+            self._instance.context.has_one_input = self._count == 1
             self._workers.expects_input = False
             atomically_nowait(self._close, "inlet")
 
@@ -198,9 +193,7 @@ class RunOut(Out[Any]):
     """Gives every output, and only then ends, or raises the run's failure."""
 
     def __init__(self, instance: Instance, inlet: RunIn, carry: Carry | None) -> None:
-        self._carry = carry
-        self._instance = instance
-        self._inlet = inlet
+        self._instance, self._inlet, self._carry = instance, inlet, carry
         self._reported: RunError | None = None
         self._has_ended = False
 
@@ -239,12 +232,11 @@ class RunOut(Out[Any]):
 
     def _read(self, tx: Tx, everything: bool) -> list[Any]:
         instance = self._instance
-        is_ending = instance.is_ending.get(tx)
-        if is_ending and self._inlet._closed.get(tx) == "outlet":
+        if (ending := instance.ending.get(tx)) == "outlet":
             raise trio.ClosedResourceError("this run has been stopped")
         if instance.output.size(tx):
             return self._take(tx, everything)
-        tx.check(is_ending and instance.quiet.get(tx))
+        tx.check(ending and instance.quiet.get(tx))
         failure = instance.failure.get(tx)
         if failure is None and self._carry is not None and not instance.is_in_mid_step(tx):
             after = instance.save(tx, ())
@@ -309,7 +301,7 @@ class Controls:
     def progress(self) -> tuple[int, set[int]]:
         """How many inputs were taken, and the lines of those with a value still in the network."""
         inlet = self._run.inlet
-        return inlet._count.value, atomically_nowait(inlet._instance.lines_left)
+        return inlet._count, atomically_nowait(inlet._instance.lines_left)
 
     def name_lines(self, place: Callable[[int], object]) -> None:
         """Have messages say `place(line)` for an input's line."""
@@ -318,9 +310,12 @@ class Controls:
     def waits_for_user(self, next_commit: str | None) -> bool:
         """Whether the run must be read or sent to, before the path `next_commit` can commit."""
         inlet = self._run.inlet
-        if (closed := inlet._closed.value) == "outlet" or not inlet._instance.has_room.value:
+        if (
+            ending := inlet._instance.ending.value
+        ) == "outlet" or not inlet._instance.has_room.value:
             return True
-        return next_commit == inlet._caller.path and not (inlet._offering.locked() or closed)
+        is_sent = inlet._offering.locked() or ending == "inlet"
+        return next_commit == inlet._caller.path and not is_sent
 
     async def send_recorded(self) -> None:
         """Send the inputs that a journal has recorded, and that have not been sent."""
@@ -344,7 +339,7 @@ async def open_run(
 ) -> AsyncIterator[Run]:
     context.allowances = Allowances(plan.stated_calls)
     context.turn = carry.line if carry else None
-    instance = new_instance(plan, context, private=False)
+    instance = Instance(plan, context, private=False)
     try:
         if carry or plan.starts:
             instance.ready += atomically_nowait(instance.start, carry.before if carry else None)
@@ -363,9 +358,7 @@ async def open_run(
                 yield Run(inlet, outlet)
             finally:
                 outlet._stop()
-                if plan.matches or plan.has_protocols:
-                    atomically_nowait(instance.sweep)
-                    instance.report_drops()
+                instance.report_drops()
         if (failure := instance.failure.value) is not None and not outlet._reported:
             raise failure
         work.end(error=outlet._reported)

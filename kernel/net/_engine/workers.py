@@ -31,8 +31,7 @@ from trio.lowlevel import (
 from ...errors import RunError
 from ...stm import atomically_nowait, in_simulation
 from .._context import STREAK
-from .instance import Instance
-from .node import LiveNode
+from .instance import Instance, LiveNode
 from .queues import Ready
 
 _UNSTARTED = object()
@@ -44,20 +43,6 @@ class Workers:
     A step sees the context variables that were current when this was made, and the changes that
     its own node has made to them.
     """
-
-    __slots__ = (
-        "_nursery",
-        "all",
-        "expects_input",
-        "is_recorded",
-        "is_simulated",
-        "is_stopped",
-        "on_their_way",
-        "parked",
-        "quiet",
-        "ready",
-        "variables",
-    )
 
     def __init__(self, instance: Instance, nursery: trio.Nursery) -> None:
         self._nursery = nursery
@@ -99,8 +84,6 @@ class Workers:
 
 
 class _Worker:
-    __slots__ = ("_given", "_is_owned", "_is_parked", "_node", "_pool", "_task", "enter", "scope")
-
     _node: LiveNode
     _task: Task
     enter: Any  # calls a function, under the context variables that the node is to see

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from kernel import Bounded, Latest, Linear, Newest, SingleSlot
 from kernel.errors import Stuck
 from kernel.net import Barrier, Buffer, Each, Filter, Initial, Map, Network, Pass, Race, Try
-from kernel.net._host import Origin
+from kernel.net._context import Origin
 from kernel.sim import simulate
 
 from .running import chain, drive, worker
