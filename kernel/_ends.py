@@ -135,9 +135,9 @@ class TxOut(BaseOut[B]):
         return atomically_nowait(self.read)
 
 
-async def checkpoint() -> None:
-    """Let other tasks run, and a cancellation arrive, under either event loop."""
-    await atomically(lambda tx: None)
+def checkpoint() -> Awaitable[None]:
+    """Like trio's, but it also works under asyncio."""
+    return trio.lowlevel.checkpoint() if trio.lowlevel.in_trio_run() else atomically(lambda _: None)
 
 
 async def close_regardless(close: Callable[[Tx], None]) -> None:
@@ -246,7 +246,7 @@ class Poles(Generic[A, B]):
         Each end blocks and raises as its function does. Closing an end tells the functions nothing,
         and makes its further use raise `trio.ClosedResourceError`.
         """
-        return Poles(_FunctionIn(send), _FunctionOut(receive))
+        return Poles(FunctionIn(send), FunctionOut(receive))
 
     async def exchange(self, value: A) -> B:
         """Send `value`, then receive one value. Blocks and raises as the two ends do."""
@@ -322,41 +322,38 @@ def _pair(inlet: In[Any], outlet: Out[Any]) -> Poles[Any, Any]:
     return Poles(inlet, outlet)
 
 
-@attrs.define(eq=False, repr=False)
-class _FunctionIn(BaseIn[C]):
-    _send: Callable[[C], Awaitable[object]]
-    _closed: bool = False
+class _FunctionEnd:
+    """An end that awaits a function. With no `aclose`, the function cannot learn of the close."""
 
-    async def send(self, value: C) -> None:
-        await _enter(self._closed)
-        await self._send(value)
+    def __init__(
+        self,
+        function: Callable[..., Awaitable[Any]],
+        aclose: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._function, self._aclose = function, aclose
+        self._closed = self._ended = False
 
-    async def aclose(self) -> None:
-        self._closed = True
-        await checkpoint()
-
-
-@attrs.define(eq=False, repr=False)
-class _FunctionOut(BaseOut[D]):
-    _receive: Callable[[], Awaitable[D]]
-    _closed: bool = False
-    _ended: bool = False
-
-    async def receive(self) -> D:
-        await _enter(self._closed)
+    async def _call(self, *value: object) -> Any:
+        await checkpoint()  # the user's function may not have one
+        if self._closed:
+            raise trio.ClosedResourceError("this end is closed")
         if self._ended:
             raise trio.EndOfChannel
-        return await self._receive()
+        return await self._function(*value)
 
     async def aclose(self) -> None:
         self._closed = True
-        await checkpoint()
+        await (self._aclose or checkpoint)()
 
 
-async def _enter(closed: bool) -> None:
-    await checkpoint()  # the user's function may not have a checkpoint
-    if closed:
-        raise trio.ClosedResourceError("this end is closed")
+class FunctionIn(_FunctionEnd, BaseIn[C]):
+    async def send(self, value: C) -> None:
+        await self._call(value)
+
+
+class FunctionOut(_FunctionEnd, BaseOut[D]):
+    def receive(self) -> Coroutine[Any, Any, D]:
+        return self._call()
 
 
 @attrs.define(eq=False, repr=False)
@@ -423,13 +420,14 @@ class _TxComposed(_Composed[D], TxOut[D]):
 def _ignores_closing(inlet: In[Any]) -> bool:
     while isinstance(inlet, Prefixed):
         inlet = inlet._inlet
-    return isinstance(inlet, _FunctionIn)
+    return isinstance(inlet, FunctionIn) and inlet._aclose is None
 
 
 def _end_source(outlet: Out[Any]) -> bool:
     """End the function that `outlet` draws on, if there is one, so that later stages drain."""
     while isinstance(outlet, Suffixed | _Composed):
         outlet = outlet._outlet if isinstance(outlet, Suffixed) else outlet._left
-    if isinstance(outlet, _FunctionOut):
-        outlet._ended = True
-    return isinstance(outlet, _FunctionOut)
+    if not isinstance(outlet, FunctionOut) or outlet._aclose is not None:
+        return False
+    outlet._ended = True
+    return True

@@ -7,9 +7,8 @@ from typing import Generic, TypeVar, final
 
 import trio
 
-from ._channel import policy_between
 from ._ends import BaseOut, TxPoles
-from .poles import Channel, ChannelIn, ChannelOut, open_channel
+from .poles import Channel, ChannelIn, ChannelOut, open_channel, policy_between
 from .policies import Linear
 from .stm import TVar, Tx, atomically
 

@@ -8,19 +8,17 @@ from typing import Any, TypeVar, final
 
 import attrs
 import trio
+from attrs.converters import optional
 
+from .._ends import checkpoint
 from ._bag import Bag
 from ._log import Inbox, Log, Post, name_set, reply
-from ._moore import AnyAgent, Lock, checkpoint, listed
+from ._moore import AnyAgent, Lock, listed
 
 S = TypeVar("S")
 
 # The inboxes with a turn under way. A flag on an inbox would be saved with it.
 _busy: set[Inbox[Any]] = set()
-
-
-def _subscriptions(names: Iterable[str] | None) -> tuple[str, ...] | None:
-    return None if names is None else name_set(names)
 
 
 @final
@@ -35,7 +33,7 @@ class Member:
     name: str
     agent: AnyAgent[Any, Any, Any]
     state: Any
-    subscriptions: tuple[str, ...] | None = attrs.field(default=None, converter=_subscriptions)
+    subscriptions: tuple[str, ...] | None = attrs.field(default=None, converter=optional(name_set))
 
 
 @final

@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar, final, overload
 
 import attrs
-import trio
 from trio.lowlevel import current_task, enable_ki_protection, in_trio_run
 
+from .._ends import checkpoint
 from .._tsemaphore import TSemaphore
 from .._util import History
 from ..stm import Tx, atomically, atomically_nowait
@@ -229,11 +229,6 @@ def branch(test: Callable[[S], object], a: Any, b: Any) -> Any:
     if isinstance(a, AsyncAgent):
         return AsyncAgent(Delegating(step, lambda state: [Delegate(pick(state), state)]))
     return type(a)(step)
-
-
-def checkpoint() -> Awaitable[None]:
-    """Like trio's, but it also works under asyncio."""
-    return trio.lowlevel.checkpoint() if in_trio_run() else atomically(lambda tx: None)
 
 
 class Lock:

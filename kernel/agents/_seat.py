@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar, final
 import attrs
 import trio
 
-from .._ends import TxIn, TxOut, TxPoles
-from ..poles import Channel, ChannelIn, ChannelOut, In, Out, Poles, open_channel
+from .._ends import FunctionIn, FunctionOut, TxIn, TxOut, TxPoles
+from ..poles import Channel, ChannelIn, ChannelOut, Poles, open_channel
 from ..policies import Linear
 from ..stm import TVar, Tx, atomically, atomically_nowait
 from ._moore import AnyAgent, AsyncAgent, Lock
@@ -17,30 +17,6 @@ from ._moore import AnyAgent, AsyncAgent, Lock
 S = TypeVar("S")
 A = TypeVar("A")
 B = TypeVar("B")
-
-
-@attrs.frozen(eq=False)
-class _Inlet(In[A]):
-    _send: Callable[[A], Awaitable[None]]
-    _aclose: Callable[[], Awaitable[None]]
-
-    async def send(self, value: A) -> None:
-        await self._send(value)
-
-    async def aclose(self) -> None:
-        await self._aclose()
-
-
-@attrs.frozen(eq=False)
-class _Outlet(Out[B]):
-    _receive: Callable[[], Awaitable[B]]
-    _aclose: Callable[[], Awaitable[None]]
-
-    async def receive(self) -> B:
-        return await self._receive()
-
-    async def aclose(self) -> None:
-        await self._aclose()
 
 
 @attrs.frozen(eq=False)
@@ -93,16 +69,11 @@ class _Flushing(TxOut[list[B]]):
         await self._outlet.aclose()
 
 
-def _write_all(tx: Tx, channel: Channel[A, Linear], values: list[A]) -> None:
-    # A trial write refuses a closed channel, even when there is nothing to write.
-    tx.or_else(lambda tx: _trial_write(tx, channel), lambda tx: None)
+def _write_all(tx: Tx, channel: Channel[Any, Linear], values: list[A]) -> None:
+    if channel.inlet.is_closed(tx):
+        channel.inlet.write(tx, None)  # to be refused, even when there is nothing to write
     for value in values:
         channel.inlet.write(tx, value)
-
-
-def _trial_write(tx: Tx, channel: Channel[Any, Linear]) -> None:
-    channel.inlet.write(tx, None)
-    tx.retry()
 
 
 def batch() -> TxPoles[A, list[A]]:
@@ -219,4 +190,4 @@ def port(shard: Poles[list[A], list[B]]) -> Poles[A, B]:
                     await atomically(lambda tx: tx.check(unanswered.get(tx) or closed.get(tx)))
             return await flushed.outlet.receive()
 
-    return Poles(_Inlet(send, lambda: close(shard.inlet)), _Outlet(receive, abandon))
+    return Poles(FunctionIn(send, lambda: close(shard.inlet)), FunctionOut(receive, abandon))

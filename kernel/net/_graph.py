@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import attrs
@@ -201,47 +200,3 @@ class Wire:
     source: Port
     target: Port
     via: Callable[[Any], Any] | None = attrs.field(eq=False)
-
-
-class Graph:
-    """Nodes and wires, between one input and one output."""
-
-    def __init__(self, name: str = "") -> None:
-        self._name = name  # for spans
-        self._nodes: dict[str, Node] = {}
-        self._wires: dict[Wire, None] = {}
-        self.input = self.add(Pass(), "input", path="<input>")
-        self.output = self.add(Pass(), "output", path="<output>")
-
-    def add(self, stage: Stage, name: str = "", *, path: str = "", where: str = "") -> Node:
-        """Add a node, and return it. Never blocks.
-
-        Scripts and traces know it by `name`, and by `path` if names repeat. Messages show `where`.
-        """
-        name = name or type(stage).__name__.lower()
-        path = path or name
-        while path in self._nodes:
-            path = f"{path}#{len(self._nodes)}"
-        node = self._nodes[path] = Node(stage, name, path, where)
-        return node
-
-    def wire(self, *chain: Node | Port, via: Callable[[Any], Any] | None = None) -> None:
-        """Wire each to the next; a node stands for its main port. `via` converts each value.
-
-        The same wire stated twice is one wire. Never blocks. Raises `ValueError` for an unknown
-        port, or a node of another network.
-        """
-        for source, target in pairwise(chain):
-            ends = self._port(source, "outputs"), self._port(target, "inputs")
-            self._wires[Wire(*ends, via)] = None
-
-    def _port(self, end: Node | Port, side: str) -> Port:
-        node = end if isinstance(end, Node) else end.node
-        if self._nodes.get(node.path) is not node:
-            raise ValueError(f"{node} belongs to another network")
-        names = getattr(node.stage, side)
-        if isinstance(end, Node):
-            return Port(node, names[0])
-        if end.name not in names:
-            raise ValueError(f"{node} has no port {end.name!r}; its {side} are {', '.join(names)}")
-        return end

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
-from itertools import count
+from itertools import count, pairwise
 from typing import Any
 
 import attrs
@@ -22,25 +22,62 @@ from ._context import Context
 from ._engine.instance import partnerless, stuck_error
 from ._engine.private import step_private
 from ._engine.run import Run, open_run
-from ._graph import Graph
+from ._graph import Node, Pass, Port, Stage, Wire
 from ._plan import Plan
 
 
-class Network(Graph):
+class Network:
     """A graph to run. Build it with `add` and `wire`, between the nodes `input` and `output`.
 
     Its runs share nothing. Each takes a `door` to the outside, or else opens the default one.
     """
 
     def __init__(self, name: str = "") -> None:
+        self._name = name  # for spans
+        self._nodes: dict[str, Node] = {}
+        self._wires: dict[Wire, None] = {}
         self._planned: tuple[tuple[int, int], Plan] | None = None
-        super().__init__(name)
+        self.input = self.add(Pass(), "input", path="<input>")
+        self.output = self.add(Pass(), "output", path="<output>")
+
+    def add(self, stage: Stage, name: str = "", *, path: str = "", where: str = "") -> Node:
+        """Add a node, and return it. Never blocks.
+
+        Scripts and traces know it by `name`, and by `path` if names repeat. Messages show `where`.
+        """
+        name = name or type(stage).__name__.lower()
+        path = path or name
+        while path in self._nodes:
+            path = f"{path}#{len(self._nodes)}"
+        node = self._nodes[path] = Node(stage, name, path, where)
+        return node
+
+    def wire(self, *chain: Node | Port, via: Callable[[Any], Any] | None = None) -> None:
+        """Wire each to the next; a node stands for its main port. `via` converts each value.
+
+        The same wire stated twice is one wire. Never blocks. Raises `ValueError` for an unknown
+        port, or a node of another network.
+        """
+        for source, target in pairwise(chain):
+            ends = self._port(source, "outputs"), self._port(target, "inputs")
+            self._wires[Wire(*ends, via)] = None
+
+    def _port(self, end: Node | Port, side: str) -> Port:
+        node = end if isinstance(end, Node) else end.node
+        if self._nodes.get(node.path) is not node:
+            raise ValueError(f"{node} belongs to another network")
+        names = getattr(node.stage, side)
+        if isinstance(end, Node):
+            return Port(node, names[0])
+        if end.name not in names:
+            raise ValueError(f"{node} has no port {end.name!r}; its {side} are {', '.join(names)}")
+        return end
 
     @property
     def _plan(self) -> Plan:
         size = len(self._nodes), len(self._wires)  # a graph only grows
         if self._planned is None or self._planned[0] != size:
-            self._planned = size, Plan(self)
+            self._planned = size, Plan(self._name, [*self._nodes.values()], [*self._wires])
         return self._planned[1]
 
     @asynccontextmanager

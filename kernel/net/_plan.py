@@ -20,7 +20,7 @@ from ..policies import Latest, Linear, Policy
 from ..stm import Tx
 from . import _graph as stages
 from ._context import START, ExpressionFailed, Origin, Sends
-from ._graph import Barrier, Graph, Node, Port, Queued, Stage, Wire
+from ._graph import Barrier, Node, Port, Queued, Stage, Wire
 
 # Takes a value from an output port, through every fused stage, to the queues beyond. It retries if
 # one is full. Its arguments are (tx, instance, value, origin, the nodes that have become ready).
@@ -122,9 +122,10 @@ class _Relay(Queued):
 
 
 class Plan:
-    def __init__(self, graph: Graph) -> None:
-        nodes, wires = list(graph._nodes.values()), list(graph._wires)
-        self.name = graph._name
+    """That of a graph whose first two nodes are its input and its output."""
+
+    def __init__(self, name: str, nodes: list[Node], wires: list[Wire]) -> None:
+        self.name, (input, output, *_) = name, nodes
         edges = [(wire.source.node, wire.target.node, wire.target.name) for wire in wires]
         self.cyclic = bool(find_cuts(nodes, edges)[1])
         fused = [node for node in nodes if not isinstance(node.stage, Queued)]
@@ -138,9 +139,9 @@ class Plan:
             wire: Node(_Relay(), wire.target.node.name, f"<cut {n}>", wire.target.node.where)
             for n, wire in enumerate(wires[index] for index in back)
         }
-        self._exit = graph.output["<exit>"]
+        self._exit = output["<exit>"]
         self._leaving: dict[Port, list[Wire]] = defaultdict(list)
-        self._connect(graph.output["out"], self._exit)
+        self._connect(output["out"], self._exit)
         for wire in wires:
             if (cut := cuts.get(wire)) is not None:
                 self._connect(wire.source, cut["in"])
@@ -169,8 +170,8 @@ class Plan:
         ]
         for rank, node in reversed(list(enumerate(order))):
             self._fuse(node, rank)
-        self.input = self._route(graph.input["out"])
-        self.straight = self._straight_to_exit(graph.input)
+        self.input = self._route(input["out"])
+        self.straight = self._straight_to_exit(input)
         self.nodes = [
             NodePlan(node, node.stage, queues, self._routes(node), self._is_plain(queues))
             for node, queues in zip(queued, inputs, strict=True)
