@@ -31,14 +31,7 @@ def settle(
     """
     _refuse_latest(inbox)
     is_linear = isinstance(inbox, HaltChannel) or inbox.policy == Linear()
-    if inbox is outbox and isinstance(agent, Agent) and is_linear and not inbox.inlet.is_closed(tx):
-        # Keep intermediate values out of the channel: nothing can see or refuse them, and the
-        # undo log would grow with every step.
-        pending = deque[Any](inbox.outlet.drain(tx))
-        while pending:
-            state, outputs = agent.step(state, pending.popleft())
-            pending += listed(outputs)
-        return state
+    is_loop = inbox is outbox and is_linear and not inbox.inlet.is_closed(tx)
     step, capacity, written = agent.to_stm().step, outbox.inlet.statistics().capacity, 0
 
     def take(tx: Tx) -> list[A]:
@@ -48,6 +41,13 @@ def settle(
             return []
 
     with tx.savepoint():  # all or nothing, even if the caller catches the error and commits
+        if is_loop and isinstance(agent, Agent):
+            # Keep intermediate values out of the channel: nothing can see or refuse them, and the
+            # undo log would grow with every step.
+            pending = deque[Any](inbox.outlet.drain(tx))
+            while pending:
+                state, outputs = agent.step(state, pending.popleft())
+                pending += listed(outputs)
         while taken := tx.or_else(take, lambda tx: []):
             state, outputs = step(tx, state, taken[0])
             written += len(listed(outputs))

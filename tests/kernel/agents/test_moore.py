@@ -70,6 +70,18 @@ async def test_a_bundle_is_one_transaction():
     assert last.value is None
 
 
+@pytest.mark.parametrize("lift", [lambda agent: agent, Agent.to_stm])
+def test_a_self_loop_keeps_its_values_when_the_agents_error_is_caught(lift):
+    loop, agent = holding(1, 0, 2), lift(Agent(lambda s, n: (1 // n, [])))
+
+    def settle_and_catch(tx):
+        with pytest.raises(ZeroDivisionError):
+            settle(tx, agent, None, loop, loop)
+
+    atomically_nowait(settle_and_catch)
+    assert atomically_nowait(loop.outlet.drain) == [1, 0, 2]
+
+
 def test_a_million_step_self_loop_settles():
     loop = holding(10**6)
     assert atomically_nowait(settle, COUNTDOWN, 0, loop, loop) == 10**6
