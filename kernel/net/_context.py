@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Protocol, Self, TypeAlias, TypeVar, TypeVarTuple
 
 import attrs
@@ -45,6 +45,8 @@ class Origin:
 
 Entry: TypeAlias = tuple[Any, Origin]
 Sends: TypeAlias = tuple[tuple[str, Any], ...]  # values by port, for one delivery
+# Starts the work on a value. `None` means that the work is done, and that nothing is to be sent.
+Stepper: TypeAlias = Callable[["Host", Any], Coroutine[Any, Any, Sends | None] | None]
 
 
 class ExpressionFailed(RunError):

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
 from .._steps import States, Steps, automaton
 from ..policies import Policy, Priority
 from ..stm import Tx
-from ._context import Entry, Host, Sends
-
-# Starts the work on a value. `None` means that the work is done, and that nothing is to be sent.
-Stepper: TypeAlias = Callable[[Host, Any], Coroutine[Any, Any, Sends | None] | None]
+from ._context import Entry, Host, Sends, Stepper
 
 
 class Stage:
