@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from .endpoint import Endpoint
 
 
-# The fields of a request that the budget and the decoders rely on.
-OWN_FIELDS = {
+# The fields of a request that the budget and the protocols rely on.
+_OWN_FIELDS = {
     **dict.fromkeys(
         ["max_tokens", "max_completion_tokens", "max_output_tokens"], "use the setting max_tokens"
     ),
@@ -42,8 +42,8 @@ def require(model: Model) -> None:
         raise SettingsError(f'api is {model.api!r}: use "chat" or "responses"')
     if model.api and model.provider != "openai":
         raise SettingsError('the setting api goes with the provider "openai"')
-    if clash := sorted(model.extra.keys() & OWN_FIELDS):
-        raise SettingsError(f"extra cannot set {clash[0]}: {OWN_FIELDS[clash[0]]}")
+    if clash := sorted(model.extra.keys() & _OWN_FIELDS):
+        raise SettingsError(f"extra cannot set {clash[0]}: {_OWN_FIELDS[clash[0]]}")
     if not isinstance(model.extra.get("tools") or [], list):
         raise SettingsError("tools in extra is a list of the provider's own tools")
     if model.provider == "anthropic":

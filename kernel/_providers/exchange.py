@@ -171,7 +171,8 @@ class Exchange:
     ) -> Reply | None:
         """Send a request in its turn. `None` means that it was turned away, at no cost."""
         body, narrator, round = attempt.body(), self._narrator, 0
-        relay = partial(narrator.tell, attempt.pieces, scope) if self._record.voice else None
+        is_heard = self._record.voice is not None
+        relay = partial(narrator.tell, attempt.pieces, scope) if is_heard else None
         await self._throttle.wait()
         try:
             with self._throttle.sending() as round:

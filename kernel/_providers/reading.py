@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import io
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -26,41 +27,36 @@ class Body:
     def __init__(self, content_type: str) -> None:
         self.is_whole: bool | None = None  # until its first bytes tell
         self._is_said_whole = bool(re.search("json|html", content_type))
-        self._held: list[bytes] = []
-        self._is_at_return = False
-        self._name, self._data = "", list[str]()
+        characters = codecs.getincrementaldecoder("utf-8-sig")("replace")
+        self._decoder = io.IncrementalNewlineDecoder(characters, translate=True)
+        self._held: list[str] = []
 
-    def feed(self, chunk: bytes) -> Iterator[tuple[str, str]]:
-        if self.is_whole is None:
-            chunk, self._held = b"".join([*self._held, chunk]), []
-            if len(start := chunk.removeprefix(codecs.BOM_UTF8).lstrip()) >= len("retry:"):
-                is_event = re.match(rb"(data|event|id|retry)?:", start)
-                self.is_whole = not is_event and (self._is_said_whole or start[0] in b"{[")
-                chunk = start
-        if chunk and self.is_whole is False:  # the two bytes of one line end may come apart
-            was_return, self._is_at_return = self._is_at_return, chunk.endswith(b"\r")
-            chunk = chunk.removeprefix(b"\n") if was_return else chunk
-        self._held.append(chunk)
-        if self.is_whole is not False or not (b"\n" in chunk or b"\r" in chunk):
-            return
-        lines = b"".join(self._held).splitlines(keepends=True)
-        self._held = [] if lines[-1].endswith((b"\n", b"\r")) else [lines.pop()]
-        for line in lines:
-            field, _, value = line.decode(errors="replace").rstrip("\r\n").partition(":")
-            if field == "data":
-                self._data.append(value)
-            elif field == "event":
-                self._name = value.strip()
-            elif not field and not line.startswith(b":"):
-                if data := "\n".join(self._data).strip():
-                    yield self._name, data
-                self._name, self._data = "", []
+    def feed(self, chunk: bytes, *, is_last: bool = False) -> Iterator[tuple[str, str]]:
+        self._held.append(text := self._decoder.decode(chunk, is_last))
+        if self.is_whole is None and len(start := "".join(self._held).lstrip()) >= len("retry:"):
+            is_event = re.match(r"(data|event|id|retry)?:", start)
+            self.is_whole = not is_event and (self._is_said_whole or start[0] in "{[")
+            self._held = [start]
+        if self.is_whole is False and "\n" in text:
+            *events, rest = "".join(self._held).split("\n\n")
+            self._held = [rest]
+            for event in events:
+                name, lines = "", []
+                for line in event.split("\n"):
+                    field, _, value = line.partition(":")
+                    if field == "data":
+                        lines.append(value)
+                    elif field == "event":
+                        name = value.strip()
+                if data := "\n".join(lines).strip():
+                    yield name, data
 
     def end(self) -> Iterator[tuple[str, str]]:
         """The whole reply, if it is one. An event that lacks its blank line does not count."""
+        yield from self.feed(b"", is_last=True)
         if self.is_whole or (self.is_whole is None and self._is_said_whole):
             self.is_whole = True
-            yield "", b"".join(self._held).decode(errors="replace")
+            yield "", "".join(self._held)
 
 
 class Pacer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import math
 from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias
@@ -26,22 +27,19 @@ class Splitter:
     def __init__(self) -> None:
         self._state: Literal["start", "inside", "after", "text"] = "start"
         self._held = ""
-        self._halves: dict[Kind, str] = {"text": "", "thinking": ""}
+        decoder = codecs.getincrementaldecoder("utf-16-le")  # it holds half a surrogate pair back
+        self._joiners = {"text": decoder("replace"), "thinking": decoder("replace")}
 
     def feed(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         for kind, text in pieces:
-            if self._state == "text" and text and text.isascii() and not self._halves[kind]:
-                yield kind, text  # the usual piece
-                continue
-            text = self._halves[kind] + text
-            cut = len(text) - ("\ud800" <= text[-1:] < "\udc00")
-            text, self._halves[kind] = whole_characters(text[:cut]), text[cut:]
-            for piece in self._split(text) if kind == "text" else [(kind, text)]:
+            text = self._joiners[kind].decode(text.encode("utf-16-le", "surrogatepass"))
+            is_sorted = kind == "thinking" or self._state == "text"
+            for piece in [(kind, text)] if is_sorted else self._split(text):
                 if piece[1]:
                     yield piece
 
     def flush(self) -> Iterator[Piece]:
-        if rest := self._held + whole_characters(self._halves["text"]):
+        if rest := self._held + self._joiners["text"].decode(b"", final=True):
             yield "thinking" if self._state == "inside" else "text", rest
 
     def _split(self, text: str) -> Iterator[Piece]:
@@ -85,7 +83,7 @@ class Narrator:
         new, self._told = [*self._splitter.feed(pieces[self._told :])], len(pieces)
         if is_whole:
             new += self._splitter.flush()
-        if new and self._listener:
+        if new and self._listener is not None:
             self._has_spoken = True
             left, timeout.deadline = timeout.relative_deadline, math.inf
             for piece in new:
@@ -93,7 +91,7 @@ class Narrator:
             timeout.relative_deadline = max(0, left)
 
     def retract(self) -> None:
-        if self._has_spoken and self._listener:
+        if self._has_spoken and self._listener is not None:
             self._has_spoken = False
             self._listener.retract()
 
