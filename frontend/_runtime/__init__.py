@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         Lines,
         Place,
         Single,
-        count_lines,
+        count_stdin,
         fields_of,
         warn_of_dropped,
     )

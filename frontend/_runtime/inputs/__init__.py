@@ -3,6 +3,5 @@
 # mypy: implicit-reexport
 
 from .cells import fields_of
-from .lines import Lines, Single, count_lines
-from .paths import Inputs
-from .values import BadLine, Chunk, InputReader, Place, Places, warn_of_dropped
+from .parsing import BadLine, warn_of_dropped
+from .readers import Chunk, InputReader, Inputs, Lines, Place, Places, Single, count_stdin

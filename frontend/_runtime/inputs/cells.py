@@ -1,43 +1,19 @@
-"""The text of a table's cell, as a value of its field's type."""
+"""What forms of input a type takes, and the text of a table's cell as a value of that type."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import attrs
-
-from kernel._types import (
-    BOOL,
-    FILE,
-    INT,
-    JSON,
-    NUMBER,
-    STRING,
-    UNIT,
-    Field,
-    List,
-    Map,
-    Misfit,
-    Opener,
-    Record,
-    Text,
-    Tuple,
-    Type,
-    checker,
-    memoised,
-    parse_json,
-    preview,
-    shapes,
-    show,
-    union,
-)
+from kernel import _types as types
+from kernel._types import INT, JSON, NUMBER, STRING, UNIT, Field, Type, preview, shapes
 from kernel.errors import InputError
 
 ABSENT = object()
 
+_Mapping, _Sequence = types.Record | types.Map, types.List | types.Tuple
 _TRUTHS = {"true": True, "false": False}
 _OTHER_TRUTHS = {"yes": True, "no": False, "y": True, "n": False, "1": True, "0": False}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -50,29 +26,33 @@ _NUMBER_HINT = "write a number as 1234.5, with no unit and no separator of thous
 
 def is_tabular(type: Type) -> bool:
     """Whether the type names the columns of a table."""
-    return any(isinstance(option, Record | Map) for option in shapes(type))
+    return any(isinstance(option, _Mapping) for option in shapes(type))
 
 
 def takes_lists(type: Type) -> bool:
-    return any(option is JSON or isinstance(option, List | Tuple) for option in shapes(type))
+    return any(option is JSON or isinstance(option, _Sequence) for option in shapes(type))
 
 
-@memoised
+def takes_text(type: Type) -> bool:
+    return any(o in (STRING, JSON, types.FILE) or isinstance(o, types.Text) for o in shapes(type))
+
+
+@types.memoised
 def fields_of(type: Type) -> dict[str, Field]:
     """The fields that a row may have. One that only some alternatives need is optional."""
-    records = [option.by_name() for option in shapes(type) if isinstance(option, Record)]
+    records = [option.by_name() for option in shapes(type) if isinstance(option, types.Record)]
     fields = {}
     for name in dict.fromkeys(name for record in records for name in record):
         found = [record[name] for record in records if name in record]
         optional = len(found) < len(records) or any(field.optional for field in found)
-        fields[name] = Field(name, union(field.type for field in found), optional)
+        fields[name] = Field(name, types.union(field.type for field in found), optional)
     return fields
 
 
 def type_of_others(type: Type) -> Type | None:
     """The type of a column that no field names, or None if such a column is dropped."""
-    values = [option.value for option in shapes(type) if isinstance(option, Map)]
-    return STRING if JSON in shapes(type) else union(values) if values else None
+    values = [option.value for option in shapes(type) if isinstance(option, types.Map)]
+    return STRING if JSON in shapes(type) else types.union(values) if values else None
 
 
 def field_of(type: Type, name: str) -> Field:
@@ -83,33 +63,27 @@ def field_of(type: Type, name: str) -> Field:
     return Field(name, others, optional=not {STRING, JSON, UNIT} & {*shapes(others)})
 
 
-@attrs.define(eq=False, repr=False)
 class Column:
-    field: Field
-    _separator: str
-    _opener: Opener
-    _kinds: tuple[Type, ...] = attrs.field(init=False)
-    _check: Callable[[object], Any] = attrs.field(init=False)
-    _takes_text: bool = attrs.field(init=False)
-    _words: set[str] = attrs.field(init=False)
-
-    def __attrs_post_init__(self) -> None:
-        self._kinds = shapes(self.field.type)
-        self._check = checker(self.field.type, None, self._opener)
-        self._takes_text = STRING in self._kinds or JSON in self._kinds
-        self._words = {kind.value for kind in self._kinds if isinstance(kind, Text)}
+    def __init__(self, field: Field, separator: str, opener: types.Opener) -> None:
+        self._field, self._separator = field, separator
+        self._kinds = kinds = shapes(field.type)
+        self._check = types.checker(field.type, None, opener)
+        self._takes_text = STRING in kinds or JSON in kinds
+        self._takes_numbers = INT in kinds or NUMBER in kinds
+        self._takes_structures = any(isinstance(kind, _Sequence | _Mapping) for kind in kinds)
+        self._words = {kind.value for kind in kinds if isinstance(kind, types.Text)}
 
     def convert(self, cell: str) -> Any:
         """The first reading of the cell that fits, or `ABSENT`. Raises `InputError`."""
-        if self.field.optional and not cell.strip():
+        if self._field.optional and not cell.strip():
             return ABSENT
-        if self.field.type is STRING:
+        if self._field.type is STRING:
             return cell
         first = None
         for reading in self._readings(cell):
             try:
                 return self._check(reading)
-            except Misfit as misfit:
+            except types.Misfit as misfit:
                 first = first or misfit
         raise InputError(str(first or self._complaint(cell)))
 
@@ -120,15 +94,15 @@ class Column:
         is_json = JSON in kinds
         if (UNIT in kinds or is_json) and not word:
             yield None
-        if (INT in kinds or NUMBER in kinds) and (number := self._number(word)) is not None:
+        if self._takes_numbers and (number := self._number(word)) is not None:
             yield number
-        if BOOL in kinds:
+        if types.BOOL in kinds:
             truths = _TRUTHS if self._takes_text else _TRUTHS | _OTHER_TRUTHS
             if word.lower() in truths:
                 yield truths[word.lower()]
         if is_json or (word.startswith(("[", "{")) and self._takes_structures):
             try:
-                yield parse_json(word.encode())
+                yield types.parse_json(word.encode())
             except (ValueError, RecursionError) as error:
                 if not self._takes_text:
                     raise InputError(f"{preview(cell)} is not JSON: {error}") from None
@@ -136,12 +110,8 @@ class Column:
             yield cell
         elif word.lower() == "null" and UNIT in kinds:
             yield None
-        elif FILE in kinds and word:
+        elif types.FILE in kinds and word:
             yield word
-
-    @property
-    def _takes_structures(self) -> bool:
-        return any(isinstance(kind, List | Tuple | Record | Map) for kind in self._kinds)
 
     def _number(self, word: str) -> float | None:
         if self._takes_text and not _JSON_NUMBER.fullmatch(word):
@@ -172,16 +142,16 @@ class Column:
             )
 
     def _complaint(self, cell: str) -> str:
-        expected = f"expected {show(self.field.type)}"
+        expected = f"expected {types.show(self._field.type)}"
         if not cell.strip():
             return f"{expected}, but the cell is empty\nhint: a field marked with ? may be empty"
         hints = []
-        if (INT in self._kinds or NUMBER in self._kinds) and re.search(r"\d", cell):
+        if self._takes_numbers and re.search(r"\d", cell):
             hints.append(_NUMBER_HINT)
         elif self._takes_structures:
             hints.append("write a list or a record as JSON")
-        elif BOOL in self._kinds:
+        elif types.BOOL in self._kinds:
             hints.append("write true or false")
-        elif self.field.optional or UNIT in self._kinds:
+        elif self._field.optional or UNIT in self._kinds:
             hints.append("for no value, leave the cell empty")
         return "\nhint: ".join([f"{expected}, found {preview(cell)}", *hints])

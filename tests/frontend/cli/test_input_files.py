@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from frontend._runtime import Compiled, Inputs
-from frontend._runtime.inputs import array
+from frontend._runtime.inputs import parsing
 from kernel._types import Decoder
 from kernel.errors import InputError
 from tests.frontend.cli.harness import plumb
@@ -189,7 +189,7 @@ TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\t\ufeff"))
 
 
 def test_what_a_library_wrote_is_read_back(reader, monkeypatch):
-    monkeypatch.setattr(array, "_BLOCK", 3)
+    monkeypatch.setattr(parsing, "_BLOCK", 3)
     type = reader("{ n: int, s: string }", {})._type
 
     @settings(max_examples=30, deadline=None)
@@ -253,6 +253,20 @@ def test_a_quoted_cell_may_look_like_a_table_of_its_own(reader, cell, separator)
 @pytest.mark.parametrize("names", [["0", "1"], ["land", "1960"], ["", "1960"]])
 def test_figures_may_name_columns(reader, names):
     assert values(reader("json", {"a.csv": f"{','.join(names)}\n3,4"}))[0][names[1]] == "4"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_said"),
+    [
+        ("Ada,36\nBo,41", True),
+        ("Ada,Bath\nBo,York\nCy,Bath", True),
+        ("name,town\nAda,Bath\nname,town\nCy,Bath", False),
+        ("0,1\n3,1.5", False),
+    ],
+)
+def test_a_header_that_may_be_a_row_is_pointed_out(reader, caplog, text, is_said):
+    values(reader("json", {"a.csv": text}))
+    assert ("a.csv: line 1 is read as the header, but may be a row" in caplog.text) == is_said
 
 
 def test_a_quoted_cell_whose_lines_could_be_rows_is_pointed_out(reader, caplog):
