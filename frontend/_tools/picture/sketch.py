@@ -9,20 +9,12 @@ from typing import Any, Literal, TypeAlias, cast
 
 import attrs
 
-from kernel._types import Atom, List, Map, Record, Tuple, Type, Union, Where, show
+from kernel._types import Atom, Type, rebuilt, show
 
-from ..._compiler import RESERVED, SIDE_PORTS, ir, printable
+from ..._compiler import RESERVED, SIDE_PORTS, ir, printable, private_graphs
 
 Kind: TypeAlias = Literal["port", "stage", "agent", "outside"]
 Lines: TypeAlias = tuple[str, ...]
-
-# The fill and the outline of each kind of shape.
-COLOURS: dict[Kind, tuple[str, str]] = {
-    "port": ("#e6f4ea", "#3d8551"),
-    "stage": ("#f6f8fa", "#8c959f"),
-    "agent": ("#dbeafe", "#2f6bc4"),
-    "outside": ("#fff3d6", "#b07d12"),
-}
 
 _COLUMNS, _LINES = 40, 6
 _STEPS = 40  # lines of a protocol
@@ -129,19 +121,8 @@ class _Sketcher:
             self.shown[self.names[type]] = type
             return Atom(cast("Any", self.names[type]))
         if type not in self._spelt:
-            match type:
-                case List(item):
-                    self._spelt[type] = List(self._named(item))
-                case Map(value):
-                    self._spelt[type] = Map(self._named(value))
-                case Where(base):
-                    self._spelt[type] = attrs.evolve(type, base=self._named(base))
-                case Tuple(parts) | Union(parts):
-                    self._spelt[type] = type.__class__(tuple(map(self._named, parts)))
-                case Record(fields, open):
-                    named = (attrs.evolve(field, type=self._named(field.type)) for field in fields)
-                    self._spelt[type] = Record(tuple(named), open)
-        return self._spelt.get(type, type)
+            self._spelt[type] = rebuilt(type, self._named)
+        return self._spelt[type]
 
 
 def _names(types: Mapping[str, Type]) -> dict[Type, str]:
@@ -206,18 +187,10 @@ def _describe(node: ir.Node) -> tuple[Kind, Lines]:
 
 def _private(node: ir.Node) -> list[tuple[str, str, ir.Graph]]:
     """Each private instance's title, what it adds to the node's path, and its graph."""
-    match node.stage:
-        case ir.Each(process=process) | ir.With(process=process) | ir.Try(process=process):
-            return [(process.name, "", process)]
-        case ir.Race(processes):
-            return [(process.name, "", process) for process in processes]
-        case ir.Agent(tools=tools):
-            return [
-                (f"tool {t.name}", f"{t.name}/", t.process)
-                for t in tools
-                if isinstance(t, ir.Tool) and t.process
-            ]
-    return []
+    if not isinstance(node.stage, ir.Agent):
+        return [(process.name, "", process) for process in private_graphs(node.stage)]
+    tools = (tool for tool in node.stage.tools if isinstance(tool, ir.Tool))
+    return [(f"tool {tool.name}", f"{tool.name}/", tool.process) for tool in tools if tool.process]
 
 
 def _wrap(text: str) -> Lines:

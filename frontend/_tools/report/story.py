@@ -6,23 +6,45 @@ is the input that it was for: as in the engine, the latest that it descends from
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+import re
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from heapq import heappop, heappush
+from typing import Any, TypeAlias
 
 import attrs
+import msgspec
 
 from kernel._providers import Prices
+from kernel._types import within_limits
 from kernel._util import inert
 from kernel.agents import Log
 from kernel.door import CallRecord, Site
 from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Stuck, Suspended
+from kernel.journal import Attempt, from_json, to_json
 from kernel.net import ExpressionFailed
 
-from ..._compiler import ir
-from ..._runtime import Recording, Replayed, early_stop, places_of, spending_by_call
-from .steps import Step, call_steps, readable
+from ..._compiler import all_graphs, ir
+from ..._runtime import Recording, Replayed, Spending, early_stop, places_of, spending_by_call
 
+Step: TypeAlias = dict[str, Any]
+Span: TypeAlias = tuple[float, float]  # a start and an end; spans come sorted by start
+_ASKED = {
+    "tool": "Tool",
+    "prompt": "Question",
+    "input": "Input",
+    "message": "Worded as",
+    "told": "Then told",
+}
+_JSON_TEXT = re.compile(r"\s*(?:```\w*\s*)?([{\[].*[}\]])\s*(?:```\s*)?", re.DOTALL)
+_DEEPEST = 24  # what lies deeper is shown as JSON
+_SHORTEST_PAUSE = 0.25  # seconds
+_PAUSE_SHARE = 0.06  # of the busy time: the most that one pause is given
+_PAUSES_SHARE = 0.3  # and all of them together
 _ENDINGS = {
     OperatorNeeded: "waiting",
     BudgetSpent: "at a limit",
@@ -36,7 +58,7 @@ async def page_data(recording: Recording, prices: Prices) -> dict[str, Any]:
     """Build the data. Calls are the first steps, by start time."""
     store, each = recording.store, recording.header.each
     made = sorted(store.calls(), key=lambda call: call.started)
-    steps, stretches = call_steps(made, spending_by_call(store, prices), each=each)
+    steps, stretches = _call_steps(made, spending_by_call(store, prices), each=each)
     places = {call.id: place for place, call in enumerate(made)}
     is_alone = each or store.is_session  # each input has a run to itself
     firsts, where = {}, places_of(store)
@@ -92,7 +114,7 @@ class _Run:
     def add_inputs(self, run: int, place: str, values: list[Any]) -> None:
         for number, value in enumerate(values, run + 1):
             step: Step = {"kind": "input", "path": f"input {number}", "parents": []}
-            step |= {"input": len(self._steps), "text": {"Input": readable(value)}}
+            step |= {"input": len(self._steps), "text": {"Input": _readable(value)}}
             self._inputs.append(self._add(step | {"place": inert(place)}))
 
     def add_posts(self, log: Log[Any], replayed: Replayed) -> None:
@@ -106,7 +128,7 @@ class _Run:
                 case Site(record=CallRecord(receipt=(call, _))), why:  # a reply that was not used
                     step = self._steps[place := self._calls[call]]
                     said = {label: it for label, it in step["text"].items() if label != "Fault"}
-                    step |= {"status": post.sender, "text": {"Fault": readable(why), **said}}
+                    step |= {"status": post.sender, "text": {"Fault": _readable(why), **said}}
                     self._posts.append(place)
                     continue
                 case test if callable(test):
@@ -117,7 +139,7 @@ class _Run:
                 case Site() if id(post.body) in questions:
                     place = self._calls[questions[id(post.body)]]
                 case None, value:
-                    place = self._add({"kind": "output", "text": {"Output": readable(value)}})
+                    place = self._add({"kind": "output", "text": {"Output": _readable(value)}})
                 case _:  # a barrier, a join, or a call with no result: it only passes parents on
                     place = self._add({"kind": "join"})
             input = self._link(place, parents)
@@ -163,28 +185,159 @@ class _Run:
 @lru_cache(maxsize=64)
 def _filters(graph: ir.Graph) -> dict[object, str]:
     """How each filter is written and where, by its test."""
-    found: dict[object, str] = {}
-    for node in graph.nodes:
-        inner: Iterable[ir.Graph | None] = ()
-        match node.stage:
-            case ir.Filter(function=test):
-                found[test] = inert(f"{node.span.text}, at {node.span.where}")
-            case ir.Each(process) | ir.With(_, process) | ir.Try(process):
-                inner = [process]
-            case ir.Race(processes):
-                inner = processes
-            case ir.Agent(tools=tools):
-                inner = [tool.process for tool in tools if isinstance(tool, ir.Tool)]
-        for nested in filter(None, inner):
-            found |= _filters(nested)
-    return found
+    return {
+        node.stage.function: inert(f"{node.span.text}, at {node.span.where}")
+        for each in all_graphs(graph)
+        for node in each.nodes
+        if isinstance(node.stage, ir.Filter)
+    }
 
 
 def _ending(subject: str, error: Exception) -> Step:
     status = next(word for type, word in _ENDINGS.items() if isinstance(error, type))
-    text = {"Message": readable(str(error))}
+    text = {"Message": _readable(str(error))}
     # Its message has the cause last, after a cut value. A protocol's failure has no parts.
     if isinstance(error, ExpressionFailed) and error._parts:
         node, value, cause = error._parts
-        text = {"Message": readable(f"{cause}, in {node}"), "Failed on": readable(value)}
+        text = {"Message": _readable(f"{cause}, in {node}"), "Failed on": _readable(value)}
     return {"kind": "ending", "path": subject, "status": status, "text": text, "parents": []}
+
+
+def _call_steps(
+    made: Sequence[Attempt], spent: Mapping[int, Spending], *, each: bool
+) -> tuple[list[Step], list[Stretch]]:
+    """`made` is sorted by start time, and `spent` is by id."""
+    spans = [(call.started, call.started + max(call.seconds or 0, 0)) for call in made]
+    stretches, starts = fold(spans)
+    # A call that never ended keeps its row until after the next pause.
+    resumes = [*(stretch.start for stretch in stretches), math.inf]
+    held = [
+        (start, resumes[bisect(resumes, start)] if call.seconds is None else end)
+        for call, (start, end) in zip(made, spans, strict=True)
+    ]
+    rows = stack([call.name for call in made], held)
+    steps = [
+        _call(call, spent.get(call.id), each) | {"x": round(x, 6), "row": row}
+        for call, x, row in zip(made, starts, rows, strict=True)
+    ]
+    return steps, stretches
+
+
+def _call(call: Attempt, spent: Spending | None, each: bool) -> Step:
+    step = {
+        "kind": call.kind,
+        "name": inert(call.name),
+        "path": inert(call.path),
+        "node": re.sub(r"\[\d+\]", "", call.path.partition("/")[2] if each else call.path),
+        "status": _status(call),
+        "started": call.started,
+        "seconds": None if call.seconds is None else round(max(call.seconds, 0), 6),
+        "text": {label: _readable(value) for label, value in _parts(call)},
+        "parents": [],
+    }
+    if call.model is not None:
+        step |= {"model": inert(call.model), "history": call.request["history"]}
+        # Only a call that may be billed has a `cost`. One with no charge never left the machine.
+        if spent is not None:
+            step |= {"cost": None} | _spending(spent, has_reply=call.status == "done")
+        elif call.status == "done":
+            step["cached"] = True
+    return step
+
+
+def _spending(spent: Spending, *, has_reply: bool) -> Step:
+    reported, assumed = spent.reported, spent.assumed
+    if assumed.requests:
+        return {"most": (reported + assumed).as_json()} if assumed.usage.input_tokens else {}
+    if has_reply or reported.usage.input_tokens:
+        return {"usage": reported.usage, "cost": reported.cost}
+    return {}
+
+
+def _status(call: Attempt) -> str:
+    if call.status == "suspended":
+        return "waiting" if call.kind == "question" else "held back"
+    if call.status == "done" and call.kind == "model" and call.result["fault"]:
+        return "unusable"
+    return "interrupted" if call.status == "started" else call.status
+
+
+def _parts(call: Attempt) -> Iterator[tuple[str, Any]]:
+    """The call's labelled texts. What came of it is first, as an input may be pages long."""
+    if call.status == "done":
+        yield "Reply" if call.kind == "model" else "Output", call.said
+    elif call.result and _status(call) != "waiting":
+        yield "Message", call.result["message"]
+    if call.status == "done" and call.kind == "model":
+        beside = call.result["text"] if call.result["tool_calls"] else ""
+        notes = {"Fault": call.result["fault"], "Text": beside, "Thinking": call.result["thinking"]}
+        yield from ((label, note) for label, note in notes.items() if note)
+    yield from ((label, call.request[key]) for key, label in _ASKED.items() if key in call.request)
+
+
+def _readable(value: Any, depth: int = 0) -> Any:
+    """A string, a list, `{"fields": [[name, value], ...]}`, or for all else `{"json": text}`.
+
+    Numbers go as text and fields as pairs, since JavaScript would round a long integer and reorder
+    a record's fields. A string that is JSON text becomes `{"text": string, "holds": value}`.
+    """
+    if isinstance(value, str):
+        with suppress(ValueError, OverflowError, RecursionError):
+            if depth < _DEEPEST and (match := _JSON_TEXT.fullmatch(value)):
+                held = within_limits(msgspec.json.decode(match[1]))
+                return {"text": inert(value), "holds": _readable(held, depth + 1)}
+        return inert(value) if value else {"json": '""'}
+    if not isinstance(value, list | tuple | dict | int | float | None):  # a file, as it prints
+        return _readable(from_json(to_json(value)), depth)
+    if value and depth < _DEEPEST:
+        if isinstance(value, dict):
+            return {"fields": [(inert(k), _readable(v, depth + 1)) for k, v in value.items()]}
+        if isinstance(value, list | tuple):
+            return [_readable(item, depth + 1) for item in value]
+    return {"json": inert(msgspec.json.format(to_json(value), indent=0))}
+
+
+@attrs.define
+class Stretch:
+    """Time that is drawn to scale. Between two lies a pause, such as the wait for a resume."""
+
+    start: float
+    end: float
+    x: float = 0  # where it starts on the axis, which is in seconds
+
+
+def fold(spans: Sequence[Span]) -> tuple[list[Stretch], list[float]]:
+    """Shorten each long time with no call under way. Also returns each span's place on the axis."""
+    busy = sum(stretch.end - stretch.start for stretch in _join(spans, _SHORTEST_PAUSE)[0])
+    stretches, homes = _join(spans, max(_SHORTEST_PAUSE, _PAUSE_SHARE * busy))
+    pause = max(busy, 0.001) * min(_PAUSE_SHARE, _PAUSES_SHARE / max(len(stretches) - 1, 1))
+    x = 0.0
+    for stretch in stretches:
+        stretch.x = x
+        x += stretch.end - stretch.start + pause
+    places = [home.x + (start - home.start) for (start, _), home in zip(spans, homes, strict=True)]
+    return stretches, places
+
+
+def _join(spans: Sequence[Span], within: float) -> tuple[list[Stretch], list[Stretch]]:
+    stretches: list[Stretch] = []
+    homes = []
+    for start, end in spans:
+        if not stretches or start - stretches[-1].end > within:
+            stretches.append(Stretch(start, end))
+        stretches[-1].end = max(stretches[-1].end, end)
+        homes.append(stretches[-1])
+    return stretches, homes
+
+
+def stack(lanes: Sequence[str], spans: Sequence[Span]) -> list[int]:
+    """For each span, the first row of its lane that is free."""
+    taken: dict[str, list[tuple[float, int]]] = defaultdict(list)
+    free: dict[str, list[int]] = defaultdict(list)
+    rows = []
+    for lane, (start, end) in zip(lanes, spans, strict=True):
+        while taken[lane] and taken[lane][0][0] <= start:
+            heappush(free[lane], heappop(taken[lane])[1])
+        rows.append(heappop(free[lane]) if free[lane] else len(taken[lane]))
+        heappush(taken[lane], (end, rows[-1]))
+    return rows
