@@ -10,25 +10,17 @@ from typing import Any
 import click
 
 from .._compiler import collector_paused
-from ._report import reporting
+from ._process import reporting
 
 __all__ = ["main"]
 
-# Each is the function of its name in this module.
+# Each command is the function of its name in this module.
 _COMMANDS = {
     "run": "._run",
     "eval": "._eval",
-    "check": "._sources",
-    "fmt": "._sources",
-    "graph": "._sources",
-    "explore": "._explore",
-    "replay": "._journals",
-    "answer": "._journals",
-    "show": "._journals",
-    "sessions": "._journals",
-    "worker": "._serve",
-    "mcp": "._serve",
-    "lsp": "._sources",
+    **dict.fromkeys(["check", "fmt", "graph", "explore", "lsp"], "._sources"),
+    **dict.fromkeys(["replay", "answer", "show", "sessions"], "._journals"),
+    **dict.fromkeys(["worker", "mcp"], "._serve"),
 }
 
 

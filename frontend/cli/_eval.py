@@ -17,43 +17,26 @@ from kernel.errors import RunError, SettingsError
 from .._compiler import Files, Written, all_graphs, ir
 from .._runtime import Compiled, Options, RunSettings
 from .._tools.evaluate import NO_SCORE, Cases, Evaluation, Variant, as_json, as_table
-from . import _run
-from ._advice import cache_with_summary
-from ._csv import open_table
-from ._live import open_view
-from ._options import assignments, choice_options, reading_options
-from ._report import interruptible, say_warnings
-from ._stdio import Stdout
-
-_FLAGS = (
-    "jobs cache provider model endpoint script trace "
-    "max_calls max_tokens max_cost prices max_in_flight loop"
-)
+from . import _options
+from ._live import cache_with_summary, open_view
+from ._options import assignments, flag
+from ._process import Stdout, interruptible, say_warnings
+from ._sinks import open_table
 
 
-@click.command(params=[flag for flag in _run.run.params if flag.name in _FLAGS.split()])
+@click.command()
 @click.argument("paths", metavar="PROGRAM...", nargs=-1, required=True)
-@click.option(
-    "--cases",
-    metavar="FILE",
-    required=True,
-    multiple=True,
-    help="Rows of {input, expected}, in any form that --inputs reads.",
-)
-@click.option("--expected", metavar="FIELD", help="The field of a case that holds its answer.")
-@click.option(
-    "--score", metavar="NAME", help="A process from {input, expected, outputs} to a score."
-)
-@click.option(
-    "--vary",
-    metavar="NAME=VALUE",
-    multiple=True,
-    help="Add a variant of the first program, with another constant or `model`. Repeatable.",
-)
-@click.option("--format", type=click.Choice(["text", "json", "csv"]), default="text")
+@flag("--cases FILE...", "Rows of {input, expected}, as --inputs reads them.", required=True)
+@flag("--expected FIELD", "The field of a case that holds its answer.")
+@flag("--score NAME", "A process from {input, expected, outputs} to a score.")
+@flag("--vary NAME=VALUE...", "The first program with another constant or `model`. Repeatable.")
+@flag("--format text|json|csv", "Of the results. Default: text.")
 @click.option("--min", "least", metavar="X", type=float, help="Exit 3 if a mean is under X.")
-@reading_options
-@choice_options
+@_options.jobs_option
+@_options.model_options
+@_options.trace_option
+@_options.reading_options
+@_options.choice_options
 def eval(
     paths: tuple[str, ...],
     files: Files,
@@ -62,7 +45,7 @@ def eval(
     expected: str | None,
     score: str | None,
     vary: tuple[str, ...],
-    format: str,
+    format: str | None,
     least: float | None,
     **options: Unpack[Options],
 ) -> None:
@@ -73,7 +56,7 @@ def eval(
         raise click.UsageError("--expected takes the name of a field other than `input`")
     stdout = Stdout.claim()
     programs = [_load(path, files, is_alone=len(paths) == 1) for path in paths]
-    say_warnings(*programs)
+    say_warnings(warning for program in programs for warning in program.warnings)
     settings = RunSettings.of({**options, "each": True})
     settings = attrs.evolve(settings, records=True, script=settings.replies)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial, wraps
 from io import BufferedWriter
 from itertools import zip_longest
@@ -22,9 +23,13 @@ from kernel.journal import Address
 from .._api import Journal, Sessions
 from .._runtime import Single, Sink, TemporalTarget, open_recording, pump
 from .._tools.tables import aligned, dollars
-from ._options import temporal_options
-from ._report import interruptible
-from ._stdio import Stdout, say
+from ._options import flag, temporal_options
+from ._process import Stdout, interruptible, say
+from ._sinks import open_table
+
+_ASSUMED = (
+    "The usage above was reported. The usage below is assumed: the most that could be billed."
+)
 
 
 def _takes_a_journal(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -34,7 +39,7 @@ def _takes_a_journal(*names: str) -> Callable[[Callable[..., None]], Callable[..
         usage = " ".join(["JOURNAL", *(f"[{name.upper()}]" for name in names)])
 
         @click.argument("words", nargs=-1, metavar=usage)
-        @click.option("--session", metavar="STORE", help="In place of JOURNAL.")
+        @flag("--session STORE", "In place of JOURNAL.")
         @click.option("--id", "chat", metavar="NAME", help="Which conversation of the store.")
         @wraps(command)
         def run(words: tuple[str, ...], session: str | None, chat: str | None, **rest: Any) -> None:
@@ -50,22 +55,24 @@ def _takes_a_journal(*names: str) -> Callable[[Callable[..., None]], Callable[..
 
 @click.command()
 @_takes_a_journal()
-@click.option("--text", is_flag=True, help="Write strings as plain text.")
-def replay(journal: Journal, text: bool) -> None:
+@flag("--text", "Write strings as plain text.")
+@flag("--format json|csv", "JSON Lines, or a table.")
+def replay(journal: Journal, text: bool, format: str | None) -> None:
     """Print a journal's outputs again, with no model, tool or network."""
 
     async def print_outputs() -> None:
         with interruptible():
             opening = open_recording(journal.path, "read", journal.id)
             async with opening as recording, recording.open() as run:
-                await pump(run, Single(None), Sink(Stdout().write, text))
+                await pump(run, Single(None), table or Sink(Stdout().write, text))
 
-    trio.run(print_outputs)
+    with open_table(Stdout()) if format == "csv" else nullcontext() as table:
+        trio.run(print_outputs)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # "-5" is a value
 @_takes_a_journal("id", "value")
-@click.option("--temporal", is_flag=True, help="JOURNAL is the address of a Temporal server.")
+@flag("--temporal", "JOURNAL is the address of a Temporal server.")
 @temporal_options
 def answer(
     journal: Journal,
@@ -102,32 +109,32 @@ def answer(
 
 @click.command()
 @_takes_a_journal()
-@click.option("--why", metavar="N", type=int, help="What led to output N, counted from 1.")
-@click.option("--html", metavar="FILE", help="Write the whole run as one self-contained page.")
-@click.option("--prices", metavar="FILE", help="Prices to use in place of the run's, as JSON.")
+@flag("--why N", "What led to output N, counted from 1.", int)
+@flag("--html FILE", "Write the whole run as one self-contained page.")
+@flag("--prices FILE", "Prices to use in place of the run's, as JSON.")
 def show(journal: Journal, why: int | None, html: str | None, prices: str | None) -> None:
     """Print a journal's calls, tokens and cost, by agent."""
+    if html is not None and why is not None:
+        raise click.UsageError("give --why or --html, not both: the page has every ancestry")
     if html is not None:
-        if why is not None:
-            raise click.UsageError("give --why or --html, not both: the page has every ancestry")
-        _write_page(journal, html, prices)
-        return
-    if why is None:
-        agents, stop = journal._summary(prices)
-        table = _usage(agents)
-        if hits := sum(row.get("from_cache", 0) for row in agents.values()):
-            table += f"\nAnd {hits} call{'s' * (hits > 1)} from the cache, at no cost.\n"
-        if stop:
-            table += f"\n{inert(stop)}\n"
-    else:
+        return _write_page(journal, html, prices)
+    if why is not None:
         steps = [[inert(step["path"]), preview(step["value"])] for step in journal.why(why)]
-        table = aligned(steps, left=2)
-    Stdout().write_blocking(table.encode())
+        return Stdout().write_blocking(aligned(steps, left=2).encode())
+    agents, stop = journal._summary(prices)
+    text = _table(agents, "calls")
+    if assumed := {name: row["assumed"] for name, row in agents.items() if "assumed" in row}:
+        text += f"\n{_ASSUMED}\n\n{_table(assumed, 'requests')}"
+    if hits := sum(row.get("from_cache", 0) for row in agents.values()):
+        text += f"\nAnd {hits} call{'s' * (hits > 1)} from the cache, at no cost.\n"
+    if stop:
+        text += f"\n{inert(stop)}\n"
+    return Stdout().write_blocking(text.encode())
 
 
 @click.command()
 @click.argument("store")
-@click.option("--delete", metavar="NAME", help="Delete this conversation, once its turn has ended.")
+@flag("--delete NAME", "Delete this conversation, once its turn has ended.")
 def sessions(store: str, delete: str | None) -> None:
     """List the ids of a store's conversations, or delete one."""
     if not Address(store).may_exist():
@@ -146,17 +153,6 @@ def _write_page(journal: Journal, file: str, prices: str | None) -> None:
             opened.write(page)
     except OSError as error:
         raise SettingsError(f"cannot write the page {file}: {error.strerror}") from None
-
-
-def _usage(agents: dict[str, dict[str, Any]]) -> str:
-    reported = _table(agents, "calls")
-    assumed = {name: row["assumed"] for name, row in agents.items() if "assumed" in row}
-    if not assumed:
-        return reported
-    note = (
-        "The usage above was reported. The usage below is assumed: the most that could be billed."
-    )
-    return f"{reported}\n{note}\n\n{_table(assumed, 'requests')}"
 
 
 def _table(agents: dict[str, dict[str, Any]], unit: str) -> str:

@@ -1,20 +1,14 @@
-"""On a terminal: what each agent is doing and has spent, and a summary at the end."""
+"""What a run says of its spending: a live table on a terminal, a summary, and how to pay less."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import (
-    AbstractContextManager,
-    contextmanager,
-    nullcontext,
-    redirect_stderr,
-    redirect_stdout,
-    suppress,
-)
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, TextIO
 
 import attrs
@@ -23,44 +17,18 @@ from kernel._doors import MADE_UP
 from kernel._events import Instrument
 from kernel._providers import Prices, charge_of, read_reply
 from kernel._util import inert
-from kernel.door import (
-    CallWork,
-    Charge,
-    Door,
-    ModelCall,
-    ModelWork,
-    Question,
-    Reply,
-    Usage,
-    subscribe,
-)
+from kernel.door import CallWork, Charge, Door, ModelWork, Question, Usage, subscribe
 from kernel.errors import RunError
 
-from .._runtime import RunSettings
+from .._compiler import all_graphs, ir
+from .._runtime import RunSettings, open_cache
 from .._tools.tables import dollars
-from ._stdio import Stdout
+from ._process import Stdout, say
 
 _FRAME = 0.1  # seconds
+_MANY = 10  # inputs
+_FORMS = {"in": "{:,}".format, "out": "{:,}".format, "cost": dollars}
 _STYLES = {"calling": "green", "using tools": "cyan", "asking": "yellow", "failed": "red"}
-
-
-@attrs.frozen(eq=False, repr=False)
-class _Sum:
-    """A total, which is `partial` if some of its terms are unknown."""
-
-    known: float = 0
-    partial: bool = False
-
-    def __add__(self, other: _Sum) -> _Sum:
-        return _Sum(self.known + other.known, self.partial or other.partial)
-
-    def show(self, form: str) -> str:
-        if self.partial and not self.known:
-            return "unknown"
-        return form.format(self.known) + "+" * self.partial
-
-
-_UNKNOWN = _Sum(partial=True)
 
 
 @attrs.define(eq=False, repr=False)
@@ -70,15 +38,28 @@ class _Row:
     busy: dict[str, str] = attrs.Factory(dict)  # by path, during its turn
     ended: str = "idle"  # how the last turn ended
     calls: int = 0
-    tokens_in: _Sum = _Sum()
-    tokens_out: _Sum = _Sum()
-    cost: _Sum = _Sum()
+    known: dict[str, float] = attrs.Factory(lambda: dict.fromkeys(_FORMS, 0))
+    unknown: set[str] = attrs.Factory(set)  # the sums that lack a term
+
+    def add(self, what: str, amount: float | None) -> None:
+        self.known[what] += amount or 0
+        if amount is None:
+            self.unknown.add(what)
 
     def state(self) -> tuple[str, str]:
         """The text of the state column, and its style."""
         counts = Counter(self.busy.copy().values()).most_common() or [(self.ended, 1)]
         words = ", ".join(state + f" ×{count}" * (count > 1) for state, count in counts)
         return words, _STYLES.get(counts[0][0], "dim")
+
+
+def _figures(rows: list[_Row]) -> Iterator[str]:
+    yield f"{sum(row.calls for row in rows):,}"
+    is_calling = any("calling" in row.busy.copy().values() for row in rows)
+    for what, form in _FORMS.items():
+        known = sum(row.known[what] for row in rows)
+        is_partial = is_calling or any(what in row.unknown for row in rows)
+        yield "unknown" if is_partial and not known else form(known) + "+" * is_partial
 
 
 class _Footer:
@@ -166,16 +147,12 @@ class View(Instrument):
         row.calls += 1
         row.busy[path] = "calling"
         yield
-        state, usage = "failed" if isinstance(work.error, RunError) else "cancelled", Usage()
-        if work.result is not None:
-            state, usage = _state_after(work.request, work.result), work.result.usage
+        state, usage = _state_after(work), work.result.usage if work.result else Usage()
         if state in ("using tools", "asking"):
             row.busy[path] = state
         else:
             row.ended = state
             row.busy.pop(path, None)
-        row.tokens_in += _UNKNOWN if usage == Usage() else _Sum(usage.input_tokens)
-        row.tokens_out += _UNKNOWN if usage == Usage() else _Sum(usage.output_tokens)
         self._unpriced.append((row, charge_of(model, usage)))
 
     def progress(self, done: int, failed: int = 0, total: int | None = None) -> None:
@@ -205,87 +182,71 @@ class View(Instrument):
             footer.show([] if users_turn else self._draw(live=True))
 
     def _draw(self, *, live: bool) -> list[str]:
-        rows = [*self._rows.copy().items()]
+        rows = self._rows.copy()
         if not rows and self._progress is None:
             return []
         while self._unpriced:
             row, charge = self._unpriced.popleft()
-            cost = None if charge.usage == Usage() else self._prices.cost(charge)
-            row.cost += _UNKNOWN if cost is None else _Sum(cost)
-        return _render(rows, self._progress, made_up=self._made_up, live=live)
+            usage, is_known = charge.usage, charge.usage != Usage()
+            row.add("in", usage.input_tokens if is_known else None)
+            row.add("out", usage.output_tokens if is_known else None)
+            row.add("cost", self._prices.cost(charge) if is_known else None)
+        return self._render(rows, live)
+
+    def _render(self, rows: dict[str, _Row], live: bool) -> list[str]:
+        from rich.console import Console
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+        wide = console.width >= 72
+        table = Table(box=None, padding=(0, 1 + wide, 0, 0), pad_edge=False, header_style="bold")
+        table.add_column("agent", overflow="fold")
+        table.add_column("state", min_width=14 if live and wide else None)
+        for heading in "calls", "tokens " * wide + "in", "tokens " * wide + "out", "cost":
+            table.add_column(heading, justify="right", no_wrap=True)
+        shown, room = [*rows], max(console.height - 8, 1)
+        if live and len(rows) > room:
+            shown = sorted(rows, key=lambda name: not rows[name].busy)[:room]
+        for name in shown:
+            label, row = Text(inert(name), no_wrap=live), rows[name]
+            table.add_row(label, Text(*row.state()), *_figures([row]))
+        if len(rows) > 1:
+            hidden = len(rows) - len(shown)
+            table.add_row(
+                "total", f"{hidden} not shown" * bool(hidden), *_figures([*rows.values()])
+            )
+        with console.capture() as capture:
+            console.print()
+            if rows:
+                console.print(table)
+            if self._made_up:
+                console.print("No model was called: tokens and cost are estimates.", style="dim")
+            if self._progress is not None:
+                done, failed, total = self._progress
+                count = f"{done:,} done" + f", {failed:,} failed" * bool(failed)
+                bar = Table.grid(padding=(0, 1))
+                bar.add_row(
+                    *[ProgressBar(total, done + failed, width=30)] * live,
+                    count if total is None else f"{count}, of {total:,}",
+                )
+                console.print(bar)
+        return capture.get().splitlines()[: console.height - 1 if live else None]
 
 
-def _state_after(request: ModelCall, reply: Reply) -> str:
+def _state_after(work: ModelWork) -> str:
+    if (reply := work.result) is None:
+        return "failed" if isinstance(work.error, RunError) else "cancelled"
     if reply.stop in ("refused", "cut") or reply.fault:
         return "failed"
     if names := {call.name for call in reply.tool_calls}:
         return "asking" if "ask_operator" in names else "using tools"
     try:
-        read_reply(reply, request.output)
+        read_reply(reply, work.request.output)
     except ValueError:
         return "failed"
     return "idle"
-
-
-def _render(
-    rows: list[tuple[str, _Row]],
-    progress: tuple[int, int, int | None] | None,
-    *,
-    made_up: bool,
-    live: bool,
-) -> list[str]:
-    from rich.console import Console
-    from rich.progress_bar import ProgressBar
-    from rich.table import Table
-    from rich.text import Text
-
-    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
-    wide = console.width >= 72
-    table = Table(box=None, padding=(0, 1 + wide, 0, 0), pad_edge=False, header_style="bold")
-    table.add_column("agent", overflow="fold")
-    table.add_column("state", min_width=14 if live and wide else None)
-    for heading in "calls", "tokens " * wide + "in", "tokens " * wide + "out", "cost":
-        table.add_column(heading, justify="right", no_wrap=True)
-
-    def add(name: str, state: Text, parts: list[_Row]) -> None:
-        to_come = _Sum(partial=any("calling" in row.busy.copy().values() for row in parts))
-        table.add_row(
-            Text(inert(name), no_wrap=live),
-            state,
-            f"{sum(row.calls for row in parts):,}",
-            sum((row.tokens_in for row in parts), to_come).show("{:,}"),
-            sum((row.tokens_out for row in parts), to_come).show("{:,}"),
-            _dollars(sum((row.cost for row in parts), to_come)),
-        )
-
-    shown, room = rows, max(console.height - 8, 1)
-    if live and len(rows) > room:
-        shown = sorted(rows, key=lambda item: not item[1].busy)[:room]
-    for name, row in shown:
-        add(name, Text(*row.state()), [row])
-    if len(rows) > 1:
-        hidden = len(rows) - len(shown)
-        add("total", Text(f"{hidden} not shown" if hidden else ""), [row for _, row in rows])
-    with console.capture() as capture:
-        console.print()
-        if rows:
-            console.print(table)
-        if made_up:
-            console.print("No model was called: tokens and cost are estimates.", style="dim")
-        if progress is not None:
-            done, failed, total = progress
-            count = f"{done:,} done" + f", {failed:,} failed" * bool(failed)
-            bar = Table.grid(padding=(0, 1))
-            bar.add_row(
-                *[ProgressBar(total, done + failed, width=30)] * live,
-                count if total is None else f"{count}, of {total:,}",
-            )
-            console.print(bar)
-    return capture.get().splitlines()[: console.height - 1 if live else None]
-
-
-def _dollars(cost: _Sum) -> str:
-    return cost.show(dollars(cost.known))
 
 
 @contextmanager
@@ -304,7 +265,7 @@ def open_view(settings: RunSettings, *, typed: bool = False) -> Iterator[View]:
     if moves := os.environ.get("TERM", "dumb") != "dumb":
         painter.start()
     try:
-        with redirect_stderr(footer), redirect_stdout(footer):
+        with contextlib.redirect_stderr(footer), contextlib.redirect_stdout(footer):
             yield view
     finally:
         ended.set()
@@ -314,3 +275,51 @@ def open_view(settings: RunSettings, *, typed: bool = False) -> Iterator[View]:
         if summary := view._draw(live=False):
             with suppress(OSError):
                 print(*summary, sep="\n", file=footer, flush=True)
+
+
+@contextmanager
+def cache_with_summary(settings: RunSettings) -> Iterator[RunSettings]:
+    """Open the cache, if there is one, and say at the end what it has saved."""
+    with open_cache(settings) as settings:
+        try:
+            yield settings
+        finally:
+            if not isinstance(cache := settings.cache, str | os.PathLike | None):
+                hits, prices = cache.hits.total(), Prices.load(settings.prices)
+                saved = prices.total(cache.hits.elements())
+                tokens = sum(
+                    count * (hit.usage.input_tokens + hit.usage.output_tokens)
+                    for hit, count in cache.hits.items()
+                )
+                money = "(the price is unknown)" if saved is None else f"and {dollars(saved)}"
+                say(f"cache: {hits:,} hit{'s' * (hits != 1)}, saved {tokens:,} tokens {money}")
+
+
+class LongMemory(Instrument):
+    """Hints once at `--each`, when an agent is sent its answers to many other inputs."""
+
+    follows = (ModelWork,)
+
+    def __init__(self, graph: ir.Graph) -> None:
+        self._forgetful = {
+            node.name
+            for each in all_graphs(graph)
+            for node in each.nodes
+            if isinstance(node.stage, ir.Agent) and "max_history" in node.stage.settings
+        }
+        self._admitted, self._has_spoken = 0, False
+
+    def admitted(self, count: int) -> None:
+        self._admitted += count
+
+    @contextmanager
+    def during(self, work: ModelWork) -> Iterator[None]:
+        site, is_long = work.site, len(work.request.history) + 1 >= _MANY
+        is_due = is_long and self._admitted >= _MANY and site.name not in self._forgetful
+        if is_due and not self._has_spoken:
+            self._has_spoken = True
+            say(
+                f"hint: {site.name} remembers every earlier input, and is paid to read them all "
+                "again in each call. If the inputs are independent, add --each"
+            )
+        yield

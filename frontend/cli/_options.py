@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import reduce, wraps
 from typing import Any, TypeAlias
 
 import attrs
@@ -14,32 +14,59 @@ from kernel._types import LOCAL
 from .._compiler import Choices, Files, Written
 
 _Command: TypeAlias = Callable[..., None]
+_Decorator: TypeAlias = Callable[[_Command], _Command]
 
-loop_option = click.option(
-    "--loop",
-    type=click.Choice(["asyncio", "trio"]),
-    help="What async stages and tools are written for. Default: asyncio.",
+COUNT, AMOUNT = click.IntRange(min=1), click.IntRange(min=0)
+_FOLDER = click.Path(exists=True)
+
+
+def flag(usage: str, help: str, type: Any = None, **more: Any) -> _Decorator:
+    """An option, as its usage reads: `--text`, `--jobs N`, `--format a|b` or `--set TEXT...`."""
+    name, _, value = usage.removesuffix("...").partition(" ")
+    if "|" in value:
+        return click.option(name, help=help, type=click.Choice(value.split("|")), **more)
+    more |= {"metavar": value, "multiple": usage.endswith("...")} if value else {"is_flag": True}
+    return click.option(name, help=help, type=type, **more)
+
+
+def _together(*flags: _Decorator) -> _Decorator:
+    return lambda command: reduce(lambda inner, add: add(inner), reversed(flags), command)
+
+
+loop_option = flag(
+    "--loop asyncio|trio", "What async stages and tools are written for. Default: asyncio."
+)
+jobs_option = flag("--jobs N", "Inputs at once, each in its own graph. Default: 8.", COUNT)
+trace_option = flag("--trace FILE", "Write events to a file, as JSON Lines.")
+temporal_options = _together(
+    flag("--namespace NAME", "With --temporal. Default: default."),
+    flag("--task-queue NAME", "With --temporal. Default: plumb."),
+)
+model_options = _together(
+    flag("--cache FILE", "Answer model calls that were made before."),
+    flag("--provider NAME", "The provider for agents that name none."),
+    flag("--model NAME", "The model for agents that name none."),
+    flag("--endpoint URL", "The server for agents that name none."),
+    flag("--script FILE", "Take every agent's replies from a JSON file."),
+    flag("--max-calls N", "The most model calls in all. Default: 100 for each input.", AMOUNT),
+    flag("--max-tokens N", "The most tokens, in and out.", AMOUNT),
+    flag("--max-cost USD", "The most to spend.", click.FloatRange(min=0)),
+    flag("--prices FILE", "Your own prices for models, as JSON."),
+    flag("--max-in-flight N", "At once, to one endpoint. Default: 16, or --jobs if more.", COUNT),
+    loop_option,
 )
 
 
 def choice_options(command: _Command) -> _Command:
     """`--main` and `--set`. The command gets them as `files`, to compile its program from."""
 
-    @click.option("--main", metavar="NAME", default="main", help="The process to run.")
-    @click.option(
-        "--set", metavar="NAME=VALUE", multiple=True, help="A value for a constant. Repeatable."
-    )
+    @flag("--main NAME", "The process to run.", default="main")
+    @flag("--set NAME=VALUE...", "A value for a constant. Repeatable.")
     @wraps(command)
     def with_files(main: str, set: tuple[str, ...], **rest: Any) -> None:
         command(files=Files(choices=Choices(main, dict(assignments("--set", set)))), **rest)
 
     return with_files
-
-
-def flags_of(choices: Choices) -> list[str]:
-    """The flags again, as they were written."""
-    words = [] if choices.main == "main" else ["--main", choices.main]
-    return words + [w for name, text in choices.set.items() for w in ("--set", f"{name}={text}")]
 
 
 def assignments(flag: str, texts: Iterable[str]) -> list[tuple[str, Written]]:
@@ -53,16 +80,8 @@ def assignments(flag: str, texts: Iterable[str]) -> list[tuple[str, Written]]:
 def reading_options(command: _Command) -> _Command:
     """`--encoding` and `--allow-path`. The command gets them as `opener`, for its readers."""
 
-    @click.option(
-        "--encoding", metavar="NAME", help="Of inputs that are not UTF-8, UTF-16 or Windows-1252."
-    )
-    @click.option(
-        "--allow-path",
-        metavar="DIR",
-        multiple=True,
-        type=click.Path(exists=True),
-        help="Another folder in which inputs may name files. Repeatable.",
-    )
+    @flag("--encoding NAME", "Of inputs that are not UTF-8, UTF-16 or Windows-1252.")
+    @flag("--allow-path DIR...", "Another folder whose files inputs may name. Repeatable.", _FOLDER)
     @wraps(command)
     def with_opener(encoding: str | None, allow_path: tuple[str, ...], **rest: Any) -> None:
         try:
@@ -73,11 +92,3 @@ def reading_options(command: _Command) -> _Command:
         command(opener=attrs.evolve(LOCAL, allowed=allow_path, encoding=encoding), **rest)
 
     return with_opener
-
-
-def temporal_options(command: _Command) -> _Command:
-    queue = click.option("--task-queue", metavar="NAME", help="With --temporal. Default: plumb.")
-    namespace = click.option(
-        "--namespace", metavar="NAME", help="With --temporal. Default: default."
-    )
-    return namespace(queue(command))

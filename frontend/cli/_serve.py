@@ -16,44 +16,23 @@ from kernel.errors import RunError, SettingsError
 from .._compiler import Files
 from .._loops import Library
 from .._runtime import Compiled, Options, RunSettings, TemporalTarget, open_doors
-from . import _run
-from ._options import choice_options, loop_option, temporal_options
-from ._report import interruptible, say_warnings
-from ._stdio import OutputClosed, Stdout, say
-
-_MCP_FLAGS = (
-    "provider model endpoint script cache max_calls max_tokens max_cost prices max_in_flight loop"
-)
-_COUNT = click.IntRange(min=1)
+from ._options import COUNT, choice_options, flag, loop_option, model_options, temporal_options
+from ._process import OutputClosed, Stdout, interruptible, say, say_warnings
 
 
 @click.command()
-@click.option("--temporal", metavar="ADDRESS", required=True, help="The server, as HOST:PORT.")
+@flag("--temporal ADDRESS", "The server, as HOST:PORT.", required=True)
 @temporal_options
-@click.option("--slots", metavar="N", type=_COUNT, default=8, help="Inputs at once. Default: 8.")
-@click.option(
-    "--max-in-flight",
-    metavar="N",
-    type=_COUNT,
-    default=16,
-    help="The most requests open at one endpoint. Default: 16.",
+@flag("--slots N", "Inputs at once. Default: 8.", COUNT, default=8)
+@flag("--max-in-flight N", "Requests at once, to one endpoint. Default: 16.", COUNT, default=16)
+@flag(
+    "--allow-endpoint URL...",
+    "A model server that jobs may use. As the submitter's --endpoint, it gets this worker's key. "
+    "As an agent's `endpoint`, it gets only what `api_key_env` names.",
 )
-@click.option(
-    "--allow-endpoint",
-    metavar="URL",
-    multiple=True,
-    help="A model server that jobs may use. As the submitter's --endpoint, it gets this worker's "
-    "key. As an agent's `endpoint`, it gets only what `api_key_env` names.",
-)
-@click.option(
-    "--allow-python", metavar="MODULE:FUNCTION", multiple=True, help="A function for Python stages."
-)
-@click.option(
-    "--allow-mcp", metavar="COMMAND", multiple=True, help="An MCP server's command line, or URL."
-)
-@click.option(
-    "--allow-env", metavar="NAME", multiple=True, help="A variable that a job may name, for a key."
-)
+@flag("--allow-python MODULE:FUNCTION...", "A function for Python stages.")
+@flag("--allow-mcp COMMAND...", "An MCP server's command line, or URL.")
+@flag("--allow-env NAME...", "A variable that a job may name, for a key.")
 @loop_option
 def worker(
     temporal: str,
@@ -83,8 +62,9 @@ def worker(
     trio.run(run)
 
 
-@click.command(params=[flag for flag in _run.run.params if flag.name in _MCP_FLAGS.split()])
+@click.command()
 @click.argument("paths", metavar="PROGRAM...", nargs=-1)
+@model_options
 @choice_options
 def mcp(paths: tuple[str, ...], files: Files, **options: Unpack[Options]) -> None:
     """Serve programs as MCP tools over stdio, with a tool that checks source.
@@ -95,7 +75,7 @@ def mcp(paths: tuple[str, ...], files: Files, **options: Unpack[Options]) -> Non
         raise SettingsError("this command needs the extra `mcp`: pip install 'plumb-kernel[mcp]'")
     stdio: Any = _Stdio.claim()  # before the user's modules are imported
     programs = [Compiled.load(path, Files(choices=files.choices)) for path in paths]
-    say_warnings(*programs)
+    say_warnings(warning for program in programs for warning in program.warnings)
 
     from mcp import stdio_server
 

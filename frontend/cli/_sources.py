@@ -1,4 +1,4 @@
-"""The commands that read source and run nothing. Each imports its own tool, for a quick start."""
+"""The commands that read source and call no model. Each imports its own tool, to start quickly."""
 
 from __future__ import annotations
 
@@ -17,22 +17,16 @@ import msgspec
 from kernel.errors import SettingsError
 
 from .._compiler import SOURCE_BYTES, CompileError, Files, as_json, compile_graph, decode_source
-from ._options import choice_options
-from ._report import Exit, report
-from ._stdio import OutputClosed, Stdout, say
+from ._options import COUNT, choice_options, flag
+from ._process import Exit, OutputClosed, Stdout, report, say, say_warnings
 
 
 @click.command()
 @click.argument("path", metavar="PROGRAM")
-@click.option(
-    "--format",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="Text on standard error (the default), or one JSON array on standard output.",
-)
-@click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
+@flag("--format text|json", "Text on standard error (the default), or JSON on standard output.")
+@flag("--strict", "Exit 1 on warnings too.")
 @choice_options
-def check(path: str, files: Files, format: str, strict: bool) -> None:
+def check(path: str, files: Files, format: str | None, strict: bool) -> None:
     """Report a program's errors and warnings, and run nothing."""
     try:
         _, diagnostics = compile_graph(files, path)
@@ -49,9 +43,7 @@ def check(path: str, files: Files, format: str, strict: bool) -> None:
 
 @click.command()
 @click.argument("path", metavar="PROGRAM")
-@click.option(
-    "--format", type=click.Choice(["mermaid", "dot", "svg"]), default="mermaid", show_default=True
-)
+@flag("--format mermaid|dot|svg", "Default: mermaid.", default="mermaid")
 @choice_options
 def graph(path: str, files: Files, format: str) -> None:
     """Draw a program's wiring, with its types."""
@@ -59,6 +51,27 @@ def graph(path: str, files: Files, format: str) -> None:
 
     graph, _ = compile_graph(files, path)
     Stdout().write_blocking(draw(graph, format).encode())
+
+
+@click.command()
+@click.argument("path", metavar="PROGRAM")
+@flag("--runs N", "Default: 200. More are made if its constants need them.", COUNT, default=200)
+@flag("--seed N", "Make other choices. Default: 0.", int, default=0)
+@choice_options
+def explore(path: str, files: Files, runs: int, seed: int) -> None:
+    """Look for stuck values and failures, with made-up inputs and replies."""
+    from .._runtime import Compiled
+    from .._tools.explore import described, explore
+
+    program = Compiled.load(path, files)
+    say_warnings(program.warnings)
+    found = explore(program, runs, seed)
+    if found.fault is not None:
+        say(f"error: {described(found.fault, path, files.choices)}")
+        sys.exit(Exit.FAILED)
+    for result in found.warnings:
+        say(f"warning: {described(result, path, files.choices)}", end="\n\n")
+    say(f"No fault in {found.runs} runs.")
 
 
 @click.command()
@@ -80,7 +93,7 @@ def lsp(editor: int | None) -> None:
 
 @click.command()
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True)
-@click.option("--check", is_flag=True, help="Change nothing; name the files that would change.")
+@flag("--check", "Change nothing; name the files that would change.")
 def fmt(paths: tuple[str, ...], check: bool) -> None:
     """Lay programs out in the one style, in place.
 
@@ -104,12 +117,8 @@ def _format(path: str, check: bool) -> Exit:
             Stdout().write_blocking(new)
         elif new != old:
             _replace(path, new)
-    except CompileError as error:
-        say(str(error))
-        return Exit.DOES_NOT_COMPILE
-    except SettingsError as error:
-        report(error)
-        return Exit.BAD_USAGE
+    except (CompileError, SettingsError) as error:
+        return report(error)
     return Exit.DONE
 
 

@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import count, islice
 from random import Random
+from typing import get_args
 
 import attrs
 
-from kernel._types import Json, Record, Union, shapes, union
+from kernel import _types as types
+from kernel._types import STRING, Json, Misfit, make_value
+from kernel.door import ModelCall, Question, Site
+from kernel.errors import Reason
 
-from ..._compiler import Aim, ir, tree
+from ..._compiler import Aim, Constant, Origin, Slot, Solver, ir, pins_of, tree
 from ..._runtime import Compiled
-from .author import Improviser
 from .shrink import shrink
-from .survey import Survey
-from .trial import Result, Sandbox, Trial
+from .survey import Survey, ensured
+from .trial import Line, Result, Sandbox, Trial, described
 
-__all__ = ["Exploration", "Result", "explore"]
+__all__ = ["Exploration", "Result", "described", "explore"]
 
 MOST_STEPS = 10_000  # for each input
 # Once a loop is known to go on, later runs leave it early.
 _FEW_CALLS = 12
 _FEW_STEPS = 200
 _OVERLAPPING = 12  # runs that are sure to be made, where a barrier could be left with values
+_FREE_CALLS = 30  # in one run; later ones try to end it
+_CALLS_PER_ENDING = 12
+_TRIES = 60  # at a reply that meets `ensure`
 
 
 @attrs.frozen
@@ -55,14 +62,13 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
     def shrunk(result: Result) -> Result:
         return shrink(sandbox, result, graph.input_type, lambda r: verdict(r) == verdict(result))
 
-    number, fault = 0, None
     can_strand = any(isinstance(n.stage, ir.Barrier) and not n.stage.matched for n in graph.nodes)
     overlapping = _OVERLAPPING * can_strand
-    least = len(found.aims) + 2 + overlapping
-    plans = islice(_plans(found.aims, runs, overlapping), max(runs, least))
+    total = max(runs, len(found.aims) + 2 + overlapping)
+    plans = islice(_plans(found.aims, runs, overlapping), total)
     for number, (aim, inputs, depth) in enumerate(plans, 1):
         rng = Random(f"{seed} {number}")
-        author = Improviser(found, rng, aim, depth)
+        author = _Improviser(found, rng, aim, depth)
         trial = Trial(rng.randrange(10_000), tuple(map(author.input, range(inputs))))
         result = sandbox.play(
             trial,
@@ -71,13 +77,10 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
             max_steps=_FEW_STEPS if "runaway" in warnings else None,
         )
         if result.ending in ("stuck", "failed"):
-            fault = shrunk(result)
-            break
+            return Exploration(number, shrunk(result), ())
         if verdict(result):
             warnings.setdefault(result.ending, result)
-    if fault:
-        return Exploration(number, fault, ())
-    return Exploration(number, None, tuple(map(shrunk, warnings.values())))
+    return Exploration(total, None, tuple(map(shrunk, warnings.values())))
 
 
 def _plans(aims: list[Aim], runs: int, overlapping: int) -> Iterator[tuple[Aim | None, int, int]]:
@@ -103,7 +106,95 @@ def _selection(graph: ir.Graph) -> Callable[[Json], bool]:
         case [ir.Filter(tree.Is(), _, passes)]:
             return passes
         case [ir.Filter(tree.Binary(_, "=" | "!=", tree.Variable(_, name)), type, passes)]:
-            records = [shape for shape in shapes(type) if isinstance(shape, Record)]
-            if records and isinstance(union(r.by_name()[name].type for r in records), Union):
+            records = [shape for shape in types.shapes(type) if isinstance(shape, types.Record)]
+            if records and isinstance(
+                types.union(r.by_name()[name].type for r in records), types.Union
+            ):
                 return passes
     return lambda value: True
+
+
+@attrs.define
+class _Improviser:
+    """The first `depth` values from each place follow `aim`, or with no aim go anywhere.
+
+    Later ones head for the output. Random replies would seldom pass every filter of a loop at
+    once, and a sound loop would then look endless.
+    """
+
+    survey: Survey
+    rng: Random
+    aim: Aim | None
+    depth: int
+    _calls: int = 0
+    _turns: Counter[str] = attrs.Factory(Counter)
+
+    def input(self, number: int) -> Json:
+        origin = self.survey.input
+        return self._value(origin, self._aim_at(origin, free=number < self.depth))
+
+    def __call__(self, site: Site, request: ModelCall | Question) -> Line:
+        rng, node = self.rng, self._node(site.path)
+        self._calls += 1
+        free = self._turns[site.path] < self.depth and self._calls <= _FREE_CALLS
+        type = request.output if isinstance(request, ModelCall) else request.type
+        origin = Origin("reply", node, type)
+        aim = self._aim_at(origin, free=free)
+        wild = free and self.aim is None
+        delay = rng.choice([0, 0, 0, 0.1, 1]) if wild else 0
+        if free and isinstance(request, ModelCall) and len(request.turn) < 2 + 2 * wild:
+            tools = {
+                Origin("tool", tool.name, tool.input): tool.name
+                for tool in request.tools
+                if not isinstance(tool.input, dict)
+            }
+            wanted = [tool for tool in tools if pins_of(aim, tool)]
+            if wanted or (tools and wild and rng.random() < 0.5):
+                tool = rng.choice(wanted or list(tools))
+                arguments = self._value(tool, aim if wanted else self._aim_at(tool, free=True))
+                return Line("tool", arguments, tool.type, tools[tool], delay)
+        self._turns[site.path] += 1
+        reason = aim.get(Slot(Origin("failure", node, STRING))) if free else None
+        if wild and node in self.survey.guarded and rng.random() < 0.2:
+            reason = rng.choice(get_args(Reason))
+        if reason:
+            return Line("failure", reason, STRING, delay=delay)
+        reply = self._value(origin, aim)
+        if isinstance(request, ModelCall) and origin in self.survey.ensures:
+            reply = self._ensuring(origin, aim, request.input, reply)
+        return Line("value", reply, type, delay=delay)
+
+    def _ensuring(self, origin: Origin, aim: Aim, input: Json, reply: Json) -> Json:
+        """A reply that meets `ensure`. The aim gives way by degrees; at last the agent refuses."""
+        ensure, _ = self.survey.ensures[origin]
+        test = ensured(ensure, Constant(input), Slot(origin))
+        for number in range(_TRIES):
+            if ensure.holds({"input": input, "output": reply}):
+                break
+            guess = next(iter(Solver(self.rng).solve(test, True)), {})
+            reply = self._value(origin, (guess | aim, aim | guess, guess)[3 * number // _TRIES])
+        return reply
+
+    def _node(self, path: str) -> str:
+        """The path of an instance ends with that of its node."""
+        while path and path not in self.survey.paths:
+            path = path.partition("/")[2]
+        return path
+
+    def _aim_at(self, origin: Origin, *, free: bool) -> Aim:
+        rng, endings = self.rng, self.survey.endings
+        if free and self.aim is not None:
+            return self.aim
+        ending = endings[(self._calls // _CALLS_PER_ENDING) % len(endings)]
+        # An ending is only a guess, and a loop may go on after an output: so some calls stray.
+        if not free and pins_of(ending, origin) and rng.random() < 0.85:
+            return ending
+        aims = self.survey.aims_by_origin.get(origin)
+        return rng.choice(aims) if aims and rng.random() < 0.7 else {}
+
+    def _value(self, origin: Origin, aim: Aim) -> Json:
+        favourites = self.survey.favourites if self.aim is None else ()
+        try:
+            return make_value(origin.type, self.rng, pins_of(aim, origin), favourites)
+        except Misfit:  # the aim asks for two things that exclude each other
+            return make_value(origin.type, self.rng)

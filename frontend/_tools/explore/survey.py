@@ -10,34 +10,11 @@ from typing import get_args
 
 import attrs
 
-from kernel._types import (
-    STRING,
-    Json,
-    Misfit,
-    Type,
-    make_value,
-    unconditioned,
-)
+from kernel._types import STRING, Condition, Json, Misfit, Path, Type, make_value, unconditioned
 from kernel.errors import Reason, SettingsError
 
-from ..._compiler import (
-    MOST_PARTS,
-    Aim,
-    Constant,
-    Origin,
-    Reader,
-    Shape,
-    Slot,
-    Solver,
-    Term,
-    both,
-    distinct,
-    ir,
-    neighbours,
-    part,
-    parts_in,
-    private_graphs,
-)
+from ... import _compiler as compiler
+from ..._compiler import Aim, Constant, Origin, Shape, Slot, Term, both, distinct, ir, part
 
 _MOST_PER_WIRE = 12  # this limit also ends the survey of a loop
 _MOST_GUARDS = 6
@@ -51,8 +28,8 @@ class _Flow:
 
 
 def _require_makeable(type: Type, node: ir.Node) -> None:
-    if parts_in(type) > MOST_PARTS:
-        limit = f"the limit of {MOST_PARTS:,} parts"
+    if compiler.parts_in(type) > compiler.MOST_PARTS:
+        limit = f"the limit of {compiler.MOST_PARTS:,} parts"
         raise SettingsError(f"{node.span.where}: a type of {node.name} passes {limit} for explore")
     if unconditioned(type) is not type:
         try:
@@ -72,8 +49,9 @@ class Survey:
         self.paths: set[str] = set()  # of the nodes that reply
         self.guarded: set[str] = set()  # of those among them that are inside a `try` or a `race`
         self.discards: set[ir.Node] = set()  # each `discard` right after a filter
+        self.ensures: dict[Origin, tuple[Condition, Term]] = {}  # each with the agent's input
         self._constants: list[Json] = [0, ""]
-        self._solver = Solver()
+        self._solver = compiler.Solver()
         self._pending = deque([(ir.Port(graph.input, "in"), _Flow(Slot(self.input), [{}]))])
         self._seen: dict[ir.Port, list[_Flow]] = defaultdict(list)
         self._indexed: set[tuple[ir.Graph, bool]] = set()
@@ -82,16 +60,26 @@ class Survey:
         self._index(graph, guarded=False)
         while self._pending:
             self._arrive(*self._pending.popleft())
-        self.aims = [aim for aim in distinct(self.aims) if aim]
+        self.aims = [aim for aim in distinct(map(self._allowed, self.aims)) if aim]
         self.aims_by_origin: dict[Origin, list[Aim]] = defaultdict(list)
         for aim in self.aims:
             for origin in dict.fromkeys(slot.origin for slot in aim):
                 self.aims_by_origin[origin].append(aim)
         arrivals = self._seen[ir.Port(graph.output, "in")]  # an ending brings a value that far
-        self.endings = distinct(aim for flow in arrivals for aim in flow.guards) or [{}]
+        self.endings = distinct(self._allowed(aim) for f in arrivals for aim in f.guards) or [{}]
         scalars = (value for value in self._constants if not isinstance(value, list | dict))
-        near = {repr(n): n for value in scalars for n in neighbours(value)}
+        near = {repr(n): n for value in scalars for n in compiler.neighbours(value)}
         self.favourites = [*near.values(), _LONG_TEXT]
+
+    def _allowed(self, aim: Aim) -> Aim:
+        """An `ensure` may allow the reply that is aimed at only for a certain input."""
+        for origin, (ensure, input) in reversed(self.ensures.items()):
+            output: Term = Slot(origin)
+            for path, value in (pins := compiler.pins_of(aim, origin)).items():
+                output = _with_part(output, path, value)
+            if pins and (ways := self._solver.solve(ensured(ensure, input, output), True)):
+                aim = ways[0] | aim
+        return aim
 
     def _index(self, graph: ir.Graph, guarded: bool) -> None:
         if (graph, guarded) in self._indexed:
@@ -115,7 +103,7 @@ class Survey:
                 self._send(node, Constant(stage.argument), [{}])
             for tool in _typed_tools(stage):
                 _require_makeable(tool.input_type, node)
-            for process in private_graphs(stage):
+            for process in compiler.private_graphs(stage):
                 self._index(process, guarded or isinstance(stage, ir.Try | ir.Race))
                 self._wires[ir.Port(process.output, "out")].setdefault(ir.Port(node, "done"), 0)
 
@@ -143,7 +131,7 @@ class Survey:
                 self._take_steps(port, stage, flow)
             case ir.Agent() | ir.Python() | ir.Human():
                 if port.name == next(iter(node.inputs)) and len(self._seen[port]) == 1:
-                    self._reply(node, guards)
+                    self._reply(node, term, guards)
             case ir.With():
                 if port.name != "done":
                     self._send(stage.process.input, term, guards)
@@ -154,7 +142,7 @@ class Survey:
             case ir.Each():
                 self._send(stage.process.input, part(term, 0), guards)
             case ir.Try() | ir.Race() if port.name != "done":
-                for process in private_graphs(stage):
+                for process in compiler.private_graphs(stage):
                     self._send(process.input, term, guards)
                 self._send(node, Shape({"input": term}), guards, "failed")
             case _:
@@ -183,16 +171,18 @@ class Survey:
             yield [each.term for each in row], reduce(both, (each.guards for each in row))
 
     def _read(self, stage: ir.Map | ir.Filter, flow: _Flow) -> Term:
-        reader = Reader(self._constants)
+        reader = compiler.Reader(self._constants)
         term = reader.read(stage.expression, {".": flow.term})
         for test in [*reader.tests, *[term] * isinstance(stage, ir.Filter)]:
             for truth in True, False:
                 self.aims += both(flow.guards, self._solver.solve(test, truth))
         return term
 
-    def _reply(self, node: ir.Node, guards: list[Aim]) -> None:
+    def _reply(self, node: ir.Node, input: Term, guards: list[Aim]) -> None:
         self.aims += guards
         reply = Slot(Origin("reply", node.path, node.outputs["out"]))
+        if isinstance(node.stage, ir.Agent) and node.stage.ensure:
+            self.ensures[reply.origin] = node.stage.ensure, input
         for port in node.outputs:
             self._send(node, reply if port == "out" else None, guards, port)
         if node.path in self.guarded:
@@ -205,6 +195,18 @@ class Survey:
                 self._send(node, term, guards, "tool_out")
             else:
                 self._send(tool.process.input, call, guards)
+
+
+def ensured(ensure: Condition, input: Term, output: Term) -> Term:
+    return compiler.Reader().read(ensure.syntax, {".": Shape({"input": input, "output": output})})
+
+
+def _with_part(term: Term, path: Path, value: Json) -> Term:
+    if not path:
+        return Constant(value)
+    if (step := path[0]) is None:  # a length
+        return term
+    return Shape({step: _with_part(part(term, step), path[1:], value)}, term)
 
 
 def _typed_tools(stage: ir.Stage) -> list[ir.Tool]:

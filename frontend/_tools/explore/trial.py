@@ -1,4 +1,4 @@
-"""One simulated run, from inputs, a script and a seed.
+"""One simulated run, from inputs, a script and a seed, and the command that repeats it.
 
 It goes through the pump, the budget and the script player of `plumb run --seed`, and adds no
 checkpoint to theirs. That is why the same seed gives the same schedule there.
@@ -6,6 +6,8 @@ checkpoint to theirs. That is why the same seed gives the same schedule there.
 
 from __future__ import annotations
 
+import json
+import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Set
 from typing import Any, Literal, TypeAlias
@@ -22,11 +24,12 @@ from kernel.errors import BudgetSpent, RunError, SettingsError, Stuck
 from kernel.net import Notices
 from kernel.sim import simulate
 
-from ..._compiler import CompileError, Files, ir
+from ..._compiler import Choices, CompileError, Files, ir
 from ..._runtime import Compiled, Lines, RunSettings, Sink, assemble, pump
 
 _LARGEST_VALUE = 1 << 20  # bytes; a loop that doubles a string would fill the memory
 _TOO_LARGE = "the value has grown past 1 MiB"
+_SCRIPT_FILE = "explored.json"
 _SCRIPTED = RunSettings(script={})
 
 Ending: TypeAlias = Literal["done", "stuck", "failed", "budget", "runaway", "moot"]
@@ -84,6 +87,49 @@ class Result:
     outputs: int
     discarded: int
     steps: int
+
+
+def described(result: Result, path: str, choices: Choices) -> str:
+    """What is wrong, and how to see it again with the program at `path`."""
+    command = ["plumb", "run", f"./{path}" if path.startswith("-") else path]
+    command += [] if choices.main == "main" else ["--main", choices.main]
+    command += (word for name, text in choices.set.items() for word in ("--set", f"{name}={text}"))
+    command += "--seed", str(result.trial.seed), "--script", _SCRIPT_FILE
+    trial = result.trial
+    inputs, script = [*map(_as_json, trial.inputs)], _as_json(trial.script())
+    lines = [f"seed:   {trial.seed}", *(f"input:  {i}" for i in inputs), f"script: {script}"]
+    if results := trial.script(of_python=True):
+        lines += [
+            f"python: {_as_json(results)}",
+            "These results of Python stages are made up. The real ones may not show it.",
+        ]
+    lines += [
+        "To see it again:",
+        f"  {_print([script])} > {_SCRIPT_FILE}",
+        f"  {_print(inputs)} | {shlex.join(command)}",
+    ]
+    return "\n  ".join([_complaint(result), *lines])
+
+
+def _complaint(result: Result) -> str:
+    if result.ending in ("stuck", "failed"):
+        return result.message
+    lost = "" if result.outputs else "an input gives no output, as "
+    if result.ending == "budget":
+        return f"{lost}a loop uses up the budget: {result.message}"
+    if result.ending == "runaway":
+        return f"{lost}a loop was stopped after {result.steps} steps, and may never end"
+    if (inputs := len(result.trial.inputs)) == 1:
+        return "an input gives no output"
+    return f"an input gives no output: {inputs} went in, and {result.outputs} came out"
+
+
+def _print(lines: list[str]) -> str:
+    return shlex.join(["printf", r"%s\n", *lines])  # some shells' `echo` would read backslashes
+
+
+def _as_json(value: Json) -> str:
+    return json.dumps(with_files(value, to_url), ensure_ascii=False)
 
 
 Author: TypeAlias = Callable[[Site, ModelCall | Question], Line]

@@ -52,3 +52,9 @@ def test_a_record_is_one_row(table):
     header, bad, good = table([{"n": 0}, {"n": 2}], "--each", "--records", body=body, code=3)
     assert header[:5] == ["line", "input.n", "outputs.0.part", "error.reason", "error.message"]
     assert (bad[:4], good[:5]) == (["1", "0", "", "error"], ["2", "2", "0.5", "", ""])
+
+
+def test_a_replay_writes_the_table_that_the_run_did(table, tmp_path):
+    rows = table([{"a": {"b": 1}}, {"c": "=x"}], "--journal", tmp_path / "j")
+    again = plumb("replay", tmp_path / "j", "--format", "csv")
+    assert [*csv.reader(io.StringIO(again.out))] == rows == [["a.b", "c"], ["1", ""], ["", "'=x"]]

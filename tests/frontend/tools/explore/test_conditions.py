@@ -1,3 +1,7 @@
+import pytest
+
+from tests.frontend.tools.explore.test_findings import assert_reproduces
+
 SHARE = """
 type Count = int where CONDITION
 let ask : !string -> !{ n: Count } = agent { ... }
@@ -18,3 +22,26 @@ def test_a_fault_within_the_condition_is_found(explore):
 def test_a_condition_that_nothing_meets_is_named(explore):
     result = explore(SHARE.replace("CONDITION", ". > 1 and . < 2"))
     assert result.code == 2 and "meets `. > 1 and . < 2`" in result.err
+
+
+ENSURED = """
+type Order = { id: int, city: string }
+let ask : !Order -> !{ n: int, city: string } = agent { ensure: CONDITION }
+let main : !Order -> !number = plumb(input, output) { input ; ask ; map(12 / (n - 500)) ; output }
+"""
+
+
+@pytest.mark.parametrize(
+    "condition",
+    ["output.city = input.city", "output.n = input.id and output.city = input.city"],
+)
+def test_a_fault_behind_an_ensure_is_found(explore, condition):
+    result = explore(ENSURED.replace("CONDITION", condition))
+    assert "division by zero" in result.err
+    assert_reproduces(result)
+
+
+def test_a_reply_that_ensure_excludes_is_no_fault_and_what_follows_is_explored(explore):
+    source = ENSURED.replace("CONDITION", "output.n > 500 and output.city = input.city")
+    assert explore(source).err == "No fault in 20 runs.\n"
+    assert "gives no output" in explore(source.replace("; output", "; filter(. > 99) ; output")).err

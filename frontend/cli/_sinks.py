@@ -1,4 +1,4 @@
-"""Values as a table that a spreadsheet opens."""
+"""Other forms of output than a line for each value: a table, events, and an answer being typed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, count
 from tempfile import SpooledTemporaryFile
@@ -14,8 +14,13 @@ from typing import IO, Any, TypeAlias
 
 import attrs
 import msgspec
+import trio
 
-from ._stdio import Stdout
+from kernel._events import Audience, Event, Output, Retracted, Text, ToolUse
+
+from .._compiler import ir
+from .._runtime import bound_for_output
+from ._process import Stdout
 
 _Keys: TypeAlias = tuple[str, ...]
 
@@ -24,7 +29,7 @@ _BLOCK = 1 << 20
 
 
 @contextmanager
-def open_table(stdout: Stdout, *, of_records: bool) -> Iterator[Table]:
+def open_table(stdout: Stdout, *, of_records: bool = False) -> Iterator[Table]:
     """The table is written however the block ends, and only then: any row may add a column."""
     with SpooledTemporaryFile(16 * _BLOCK) as spool:
         table = Table(spool, of_records)
@@ -105,3 +110,72 @@ def _names(columns: list[_Keys]) -> list[str]:
 
 def _as_text(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+class Printer(Audience):
+    """An `Audience`, and a `Receiver` of outputs. A speaker waits until its event is written."""
+
+    def __init__(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        self._write = write
+        self._unwritten: list[bytes] = []
+        self._writing = trio.Lock()
+
+    def tell(self, event: Event) -> None:
+        kind = re.sub(r"(?<=.)(?=[A-Z])", "_", type(event).__name__).lower()
+        fields = attrs.asdict(event, recurse=False)
+        self._unwritten.append(msgspec.json.encode({"event": kind, **fields}) + b"\n")
+
+    async def wait_for_room(self) -> None:
+        with trio.CancelScope(shield=True):  # nothing else holds these
+            async with self._writing:
+                if self._unwritten:
+                    data, self._unwritten = b"".join(self._unwritten), []
+                    await self._write(data)
+
+    async def send(self, values: list[Any]) -> None:
+        for value in values:
+            self.tell(Output(value))
+        await self.wait_for_room()
+
+
+class Typist(Printer):
+    """Shows the text of an agent whose reply is the program's output, as it is written.
+
+    It follows one agent at a time. An output that it has not shown is printed whole.
+    """
+
+    def __init__(self, write: Callable[[bytes], Awaitable[None]], graph: ir.Graph) -> None:
+        super().__init__(write)
+        self._paths = {path for path, is_whole in bound_for_output(graph) if is_whole}
+        self.is_on = True  # not while a journal's earlier turns go by, many at once
+        self._speaker: str | None = None
+        self._shown: list[str] = []
+
+    def hears(self, agent: str, path: str) -> bool:
+        return path in self._paths
+
+    def tell(self, event: Event) -> None:
+        match event:
+            case Text() if not self.is_on:
+                pass
+            case Text(path=path) if self._speaker in (None, path):
+                self._speaker = path
+                self._shown.append(event.text)
+                self._unwritten.append(event.text.encode())
+            case Retracted(path=path) if path == self._speaker:
+                self._end_line(" [withdrawn]")
+            case ToolUse(path=path) if path == self._speaker:
+                self._end_line()
+            case Output(value=value):
+                text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+                is_shown = (
+                    self._speaker is not None and "".join(self._shown).strip() == text.strip()
+                )
+                self._end_line()
+                if not is_shown:
+                    self._unwritten.append(f"{text}\n".encode())
+
+    def _end_line(self, note: str = "") -> None:
+        if self._speaker is not None:
+            self._unwritten.append(f"{note}\n".encode())
+        self._speaker, self._shown = None, []

@@ -1,32 +1,36 @@
-"""Turns each way that a command can end, signals included, into a message and an exit code."""
+"""The command's process: its streams, its signals, and the message and the code that it ends with.
+
+The streams are shared with other processes, which would see a switch to non-blocking mode. So they
+stay as they are, and threads do the waiting. A simulation has no threads, and just blocks.
+"""
 
 from __future__ import annotations
 
 import logging
 import os
 import re
+import select
 import signal
 import sys
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from types import TracebackType
-from typing import TYPE_CHECKING
 
+import attrs
 import click
 import trio
 
+from kernel._util import in_own_thread, inert
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError
+from kernel.stm import in_simulation
 
-from .._compiler import CompileError
+from .._compiler import CompileError, Diagnostic
 from .._runtime import Imports
-from ._stdio import OutputClosed, say
 
-if TYPE_CHECKING:
-    from .._runtime import Compiled
-
+_CHUNK = 1 << 18  # each costs two hand-overs to a thread
 _ECHO = 1.0  # seconds in which a repeated signal is ignored: `timeout` and `make` forward one
 _MACHINERY = {"frontend", "importlib", "kernel", "outcome", "trio"}
 # A store's URL is quoted whole where it was given in place of a file, or as one argument too many.
@@ -41,6 +45,72 @@ class Exit(IntEnum):
     LIMIT = 4
     WAITING = 5
     INTERRUPTED = 130
+
+
+class OutputClosed(Exception):
+    """The reader of standard output has left."""
+
+
+async def read_stdin() -> bytes:
+    """Whatever has arrived, as soon as anything has; `b""` at the end."""
+    return _read() if in_simulation() else await in_own_thread(_read, abandon_on_cancel=True)
+
+
+def _read() -> bytes:
+    while True:
+        try:
+            # Not sys.stdin: an abandoned thread that holds its lock aborts the interpreter's exit.
+            return os.read(0, _CHUNK)
+        except BlockingIOError:  # another process has made it non-blocking
+            select.select([0], [], [])
+        except OSError as error:
+            raise InputError(f"cannot read standard input: {error.strerror}") from None
+
+
+@attrs.frozen(eq=False, repr=False)
+class Stdout:
+    descriptor: int = 1
+
+    @classmethod
+    def claim(cls) -> Stdout:
+        """Keep standard output for results. Whatever else is written there goes to standard error.
+
+        This is never undone, as an abandoned Python stage may print until the process ends.
+        """
+        try:
+            results = cls(os.dup(1))
+            os.dup2(2, 1)
+        except OSError:
+            raise SettingsError("standard output and standard error must be open") from None
+        sys.stdout = sys.stderr
+        return results
+
+    async def write(self, lines: bytes) -> None:
+        if len(lines) <= select.PIPE_BUF and select.select([], [self.descriptor], [], 0)[1]:
+            self.write_blocking(lines)  # there is room, and a thread costs more than a run's step
+        else:
+            await in_own_thread(self.write_blocking, lines)
+
+    def write_blocking(self, lines: bytes) -> None:
+        if os.isatty(self.descriptor):
+            lines = inert(lines.decode()).encode()
+        rest = memoryview(lines)
+        while rest:
+            try:
+                rest = rest[os.write(self.descriptor, rest) :]
+            except BlockingIOError:
+                select.select([], [self.descriptor], [])
+            except ConnectionError:
+                raise OutputClosed from None
+            except OSError as error:
+                raise RunError(f"cannot write the output: {error.strerror}") from None
+
+
+def say(text: str, end: str = "\n") -> None:
+    """Write to standard error. If that is closed, the text is dropped."""
+    if sys.stderr is not None:
+        with suppress(OSError):
+            print(inert(text), end=end, file=sys.stderr, flush=True)
 
 
 class _Warnings(logging.Handler):
@@ -67,33 +137,31 @@ def reporting() -> Iterator[None]:
         if _PASSWORD.search(message := error.format_message()):
             raise click.UsageError(_without_password(message), error.ctx) from None
         raise
-    except CompileError as error:
-        say(str(error))
-        sys.exit(Exit.DOES_NOT_COMPILE)
-    except (SettingsError, InputError) as error:
-        report(error)
-        sys.exit(Exit.BAD_USAGE)
-    except OperatorNeeded as error:
-        say(f"waiting: {error}")
-        sys.exit(Exit.WAITING)
-    except RunError as error:
-        report(error)
-        sys.exit(Exit.LIMIT if error.reason == "limit" else Exit.FAILED)
+    except (CompileError, SettingsError, InputError, RunError) as error:
+        sys.exit(report(error))
     finally:
         logger.propagate = True
         logger.removeHandler(handler)
 
 
-def say_warnings(*programs: Compiled) -> None:
-    for program in programs:
-        for warning in program.warnings:
-            say(warning.render(), end="\n\n")
+def say_warnings(warnings: Iterable[Diagnostic]) -> None:
+    for warning in warnings:
+        say(warning.render(), end="\n\n")
 
 
-def report(error: Exception) -> None:
+def report(error: Exception) -> Exit:
+    if isinstance(error, CompileError):
+        say(str(error))
+        return Exit.DOES_NOT_COMPILE
+    if isinstance(error, OperatorNeeded):
+        say(f"waiting: {error}")
+        return Exit.WAITING
     if (cause := _raised_by_user(error)) is not None:
         _say_traceback(cause)
     say(_without_password(f"error: {error}"))
+    if isinstance(error, RunError):
+        return Exit.LIMIT if error.reason == "limit" else Exit.FAILED
+    return Exit.BAD_USAGE
 
 
 def _without_password(message: str) -> str:
