@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .analysis import analyse
     from .analysis.flow import all_graphs, private_graphs
     from .analysis.runs import carries_values, growing_ports
-    from .analysis.walks import components
+    from .analysis.walks import components, walk
     from .check import check_program
     from .check.report import Report
     from .check.scope import Definition, Scope

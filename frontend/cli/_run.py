@@ -113,10 +113,9 @@ def run(
         reader = runtime.Single.of_file(input_file, type, opener)
     else:
         typed = os.isatty(0)
-        read = read_typed if typed and settings.seed is None else read_stdin
-        reader = runtime.Lines(
-            read, type, text=text, opener=opener, singly=settings.seed is not None
-        )
+        singly = settings.seed is not None
+        read = read_typed if typed and not singly else read_stdin
+        reader = runtime.Lines(read, type, text=text, opener=opener, singly=singly)
         total = runtime.count_stdin(opener.encoding) if shows_bar else None
     refuse_to_replace(settings.trace, "trace", read_files)
     if typed and not text:

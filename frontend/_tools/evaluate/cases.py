@@ -10,21 +10,8 @@ from pathlib import PurePath
 
 import attrs
 
-from kernel._types import (
-    JSON,
-    STRING,
-    Field,
-    Json,
-    Misfit,
-    Opener,
-    Record,
-    Text,
-    Type,
-    checker,
-    preview,
-    rebuilt,
-    unconditioned,
-)
+from kernel import _types as types
+from kernel._types import JSON, Field, Json, Opener, Type, preview
 from kernel.errors import InputError
 
 from ..._runtime import Inputs, Place, fields_of, warn_of_dropped
@@ -56,7 +43,7 @@ class Cases:
             return await self._once(input, expected)
         if not any(PurePath(path).suffix.lower() in _TABLES for path in self.paths):
             return await self._once(input, attrs.evolve(expected, type=JSON))
-        loose = _any_text(unconditioned(expected.type))
+        loose = _any_text(types.unconditioned(expected.type))
         if loose is not expected.type:
             with suppress(InputError):
                 return await self._once(input, expected)
@@ -64,34 +51,27 @@ class Cases:
         return await self._once(input, attrs.evolve(expected, type=loose))
 
     async def _once(self, input: Type, expected: Field) -> list[Case]:
-        if (input, expected) not in self._read:
-            self._read[input, expected] = await self._all(input, expected)
-        return self._read[input, expected]
-
-    async def _all(self, input: Type, expected: Field) -> list[Case]:
+        if (input, expected) in self._read:
+            return self._read[input, expected]
         if self._read and not all(map(os.path.isfile, self.paths)):
             raise InputError("these programs take different types, so the cases must be in files")
-        type, name, cases = Record((Field("input", input), expected)), expected.name, list[Case]()
+        type, name = types.Record((Field("input", input), expected)), expected.name
         reader = Inputs(self.paths, type, opener=self.opener, answer=name)
-
-        def warn(path: str) -> None:
-            if not dropped:
-                dropped.append(path)
-                warn_of_dropped(path)
-
-        dropped: list[str] = []
-        check_of = cache(lambda path: checker(type, warn, self.opener.beside(path)))
+        cases, dropped = list[Case](), list[str]()
+        check_of = cache(lambda path: types.checker(type, dropped.append, self.opener.beside(path)))
         while chunk := await reader.receive():
             for line, value in zip(chunk.lines, chunk.values, strict=True):
                 for place, row in _rows(reader.place(line), value, name):
                     try:
                         case = check_of(place.path)(_arranged(row, input, name))
-                    except Misfit as misfit:
+                    except types.Misfit as misfit:
                         raise InputError(f"{place}: {misfit}{_hint(row, expected)}") from None
                     cases.append(Case(place, case["input"], case.get(name)))
+        if dropped:
+            warn_of_dropped(dropped[0])
         if not cases:
             raise InputError(f"there are no cases in {', '.join(self.paths)}")
-        return cases
+        return self._read.setdefault((input, expected), cases)
 
 
 def _rows(place: Place, value: Json, answer: str) -> Iterator[tuple[Place, Json]]:
@@ -129,4 +109,4 @@ def _hint(row: Json, expected: Field) -> str:
 
 
 def _any_text(type: Type) -> Type:
-    return STRING if isinstance(type, Text) else rebuilt(type, _any_text)
+    return types.STRING if isinstance(type, types.Text) else types.rebuilt(type, _any_text)

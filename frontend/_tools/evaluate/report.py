@@ -1,10 +1,11 @@
-"""The results of an evaluation, as data and as a table."""
+"""The results of an evaluation, with their 95% intervals, as data and as a table."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from statistics import NormalDist, fmean, stdev
+from typing import Any, TypeAlias
 
 from kernel._providers import total_cost
 from kernel._types import preview
@@ -12,9 +13,11 @@ from kernel._types import preview
 from ..._compiler import printable
 from ..._runtime import Record, record_as_json
 from ..tables import aligned, dollars
-from .intervals import Interval, of_difference, of_mean
 from .trial import NO_SCORE, Result
 
+Interval: TypeAlias = tuple[float, float] | None  # None for too few cases, or an unscored one
+
+_Z = NormalDist().inv_cdf(0.975)
 _CHANGES_SHOWN = 10
 _LONGEST_NAME = 40  # characters
 
@@ -119,3 +122,54 @@ def _score(score: float) -> str:
 
 def _span(interval: Interval, sign: str) -> str:
     return "too few cases" if interval is None else " to ".join(f"{x:{sign}.3f}" for x in interval)
+
+
+def of_mean(scores: Sequence[float]) -> Interval:
+    """Wilson's for scores of 0 and 1, which has width even if all are equal. Else Student's."""
+    if not set(scores) <= {0, 1}:
+        return _student(scores)
+    n, mean = len(scores), fmean(scores)
+    centre = (mean + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
+    half = _Z * math.sqrt(mean * (1 - mean) / n + (_Z / (2 * n)) ** 2) / (1 + _Z**2 / n)
+    return _around(mean, centre, half, 0)
+
+
+def of_difference(first: Sequence[float], second: Sequence[float]) -> Interval:
+    """Of `second` less `first`: Bonett and Price's for scores of 0 and 1, and else Student's."""
+    differences = [b - a for a, b in zip(first, second, strict=True)]
+    if not {*first, *second} <= {0, 1}:
+        return _student(differences)
+    n = len(differences) + 2
+    gained, lost = ((differences.count(change) + 1) / n for change in (1, -1))
+    half = _Z * math.sqrt((gained + lost - (gained - lost) ** 2) / n)
+    return _around(fmean(differences), gained - lost, half, -1)
+
+
+def _around(mean: float, centre: float, half: float, least: float) -> Interval:
+    return min(mean, max(least, centre - half)), max(mean, min(1.0, centre + half))
+
+
+def _student(values: Sequence[float]) -> Interval:
+    if len(values) < 2 or not all(map(math.isfinite, values)):
+        return None
+    mean, half = fmean(values), _t(len(values) - 1) * stdev(values) / math.sqrt(len(values))
+    return mean - half, mean + half
+
+
+def _t(freedom: int) -> float:
+    """The 97.5th percentile of Student's distribution, by bisection on its angle."""
+    low, high = 0.0, math.pi / 2
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _within(middle, freedom) < 0.95 else (low, middle)
+    return math.sqrt(freedom) * math.tan(low)
+
+
+def _within(angle: float, freedom: int) -> float:
+    """The chance that |t| is under sqrt(freedom) tan(angle). It is a finite sum."""
+    sine, cosine, is_odd = math.sin(angle), math.cos(angle), freedom % 2
+    term, total = cosine if is_odd else 1.0, 0.0
+    for k in range(2 + is_odd, freedom + 1, 2):
+        total += term
+        term *= cosine**2 * (k - 1) / k
+    return 2 / math.pi * (angle + sine * total) if is_odd else sine * total

@@ -13,27 +13,9 @@ import attrs
 import msgspec
 import trio
 
+from kernel import _types as types
 from kernel._doors import Watch
-from kernel._types import (
-    BOOL,
-    JSON,
-    NUMBER,
-    Field,
-    Json,
-    List,
-    Misfit,
-    Record,
-    Type,
-    as_printed,
-    checker,
-    fits,
-    overlaps,
-    preview,
-    shapes,
-    show,
-    union,
-    unwrapped,
-)
+from kernel._types import BOOL, JSON, Field, Json, Type, fits, overlaps, show
 from kernel.door import Door
 from kernel.errors import InputError, SettingsError
 
@@ -42,6 +24,7 @@ from ..._compiler import equal
 from ..._runtime import Compiled, Failure, Running, RunSettings
 from .cases import Case, Cases
 
+_log = logging.getLogger("plumb")
 _LARGEST_SCORE = 1e100  # so that sums of squares stay finite
 NO_SCORE = -math.inf  # of a failure, where 0 could beat the score that it replaces
 
@@ -81,9 +64,8 @@ class Evaluation:
 
     async def run(self, watch: Watch, progress: Callable[[int, int, int], None]) -> None:
         """Whatever is wrong with the cases or the programs is raised before the first call."""
-        files = self.files
-        cases = [await self._cases(files, variant) for variant in self.variants]
-        for_judge = await self._cases_for_judge(files, cases[0])
+        cases = [await self._cases(variant) for variant in self.variants]
+        for_judge = self.judge and await self._cases_for(self.judge, cases[0])
         size = len(cases[0])
 
         def advance(done: int, failed: int) -> None:
@@ -91,12 +73,15 @@ class Evaluation:
 
         async with runtime.open_doors(self.variants[0].settings, watch) as door:
             for variant, its_cases in zip(self.variants, cases, strict=True):
-                started = trio.current_time()
-                inputs = [case.input for case in its_cases]
+                started, inputs = trio.current_time(), [case.input for case in its_cases]
                 records = await _run(variant, door, inputs, its_cases, advance)
                 seconds = trio.current_time() - started
-                scored = await self._score(variant, door, records, for_judge or its_cases)
-                self.results.append(Result(variant.name, its_cases, *scored, seconds))
+                result = Result(variant.name, its_cases, records, [0.0] * size, [], seconds)
+                if self.judge and for_judge:
+                    await _judge(self.judge, door, result, for_judge)
+                else:
+                    _compare(result, variant.program.graph.output_type)
+                self.results.append(result)
                 self._score_failures()
 
     def _score_failures(self) -> None:
@@ -110,56 +95,48 @@ class Evaluation:
                 if record.error:
                     result.scores[n] = worst
 
-    async def _cases(self, files: Cases, variant: Variant) -> list[Case]:
-        graph = variant.program.graph
+    async def _cases(self, variant: Variant) -> list[Case]:
+        takes, gives = variant.program.graph.input_type, variant.program.graph.output_type
         if self.judge is not None:
-            return await files.read(graph.input_type, _expected(self.judge), is_strict=True)
-        expected = Field("expected", graph.output_type)
-        cases = await files.read(graph.input_type, expected, is_strict=False)
-        if beyond := [case for case in cases if not _as_outputs(case.expected, graph.output_type)]:
-            logging.getLogger("plumb").warning(
-                "%s cannot pass %d of the cases, as it gives %s: %s expects %s",
-                *(variant.name, len(beyond), show(graph.output_type)),
-                *(beyond[0].place, preview(beyond[0].expected)),
-            )
+            return await self.files.read(takes, _expected(self.judge), is_strict=True)
+        cases = await self.files.read(takes, Field("expected", gives), is_strict=False)
+        if beyond := [case for case in cases if not _as_outputs(case.expected, gives)]:
+            example = f"{beyond[0].place} expects {types.preview(beyond[0].expected)}"
+            message = "%s cannot pass %d of the cases, as it gives %s: %s"
+            _log.warning(message, variant.name, len(beyond), show(gives), example)
         return cases
 
-    async def _cases_for_judge(self, files: Cases, first: list[Case]) -> list[Case] | None:
-        if (judge := self.judge) is None:
-            return None
+    async def _cases_for(self, judge: Variant, first: list[Case]) -> list[Case]:
         _require_judge(judge, self.variants)
         input = _field(judge, "input")
         if input is None or fits(self.variants[0].program.graph.input_type, input.type):
             return first
-        return await files.read(input.type, _expected(judge), is_strict=True)
+        return await self.files.read(input.type, _expected(judge), is_strict=True)
 
-    async def _score(
-        self, variant: Variant, door: Door, records: list[runtime.Record], cases: list[Case]
-    ) -> tuple[list[runtime.Record], list[float], list[runtime.Record]]:
-        scores, sound = [0.0] * len(records), [n for n, r in enumerate(records) if not r.error]
-        if self.judge is None:
-            for n in sound:
-                expected = _as_outputs(cases[n].expected, variant.program.graph.output_type)
-                forms = records[n].outputs, msgspec.to_builtins(records[n].outputs)
-                scores[n] = float(bool(expected) and any(equal(each, expected) for each in forms))
-            return records, scores, []
-        values = [
-            {"input": cases[n].input, "expected": cases[n].expected, "outputs": records[n].outputs}
-            for n in sound
-        ]
-        judging = await _run(self.judge, door, values, [cases[n] for n in sound])
-        for n, verdict in zip(sound, judging, strict=True):
-            if (why := verdict.error) is None:
-                if not (problem := _no_score(verdict.outputs)):
-                    scores[n] = float(verdict.outputs[0])
-                    continue
-                why = Failure("error", problem)
-                logging.getLogger("plumb").error(
-                    "%s: %s: %s", self.judge.name, cases[n].place, problem
-                )
-            failure = Failure(why.reason, f"{self.judge.name}: {why.message}")
-            records[n] = attrs.evolve(records[n], error=failure)
-        return records, scores, judging
+
+def _compare(result: Result, type: Type) -> None:
+    for n, (case, record) in enumerate(zip(result.cases, result.records, strict=True)):
+        expected = _as_outputs(case.expected, type)
+        forms = record.outputs, msgspec.to_builtins(record.outputs)
+        result.scores[n] = float(bool(expected) and any(equal(each, expected) for each in forms))
+
+
+async def _judge(judge: Variant, door: Door, result: Result, cases: list[Case]) -> None:
+    sound = {n: record for n, record in enumerate(result.records) if not record.error}
+    values = [
+        {"input": cases[n].input, "expected": cases[n].expected, "outputs": record.outputs}
+        for n, record in sound.items()
+    ]
+    result.judging.extend(await _run(judge, door, values, [cases[n] for n in sound]))
+    for n, verdict in zip(sound, result.judging, strict=True):
+        if (why := verdict.error) is None and (problem := _no_score(verdict.outputs)):
+            why = Failure("error", problem)
+            _log.error("%s: %s: %s", judge.name, cases[n].place, problem)
+        if why is None:
+            result.scores[n] = float(verdict.outputs[0])
+        else:
+            failure = Failure(why.reason, f"{judge.name}: {why.message}")
+            result.records[n] = attrs.evolve(sound[n], error=failure)
 
 
 async def _run(
@@ -191,10 +168,10 @@ def _as_outputs(expected: Json, type: Type) -> list[Json]:
 
     A file may be expected as it prints.
     """
-    for form in dict.fromkeys((type, as_printed(type))):
+    for form in dict.fromkeys((type, types.as_printed(type))):
         dropped: list[str] = []
-        with suppress(Misfit):
-            normal = checker(form, dropped.append)(expected)
+        with suppress(types.Misfit):
+            normal = types.checker(form, dropped.append)(expected)
             return [] if dropped else [normal]
     return []
 
@@ -211,25 +188,27 @@ def _expected(judge: Variant) -> Field:
 
 
 def _field(judge: Variant, name: str) -> Field | None:
-    type = unwrapped(judge.program.graph.input_type)
-    return type.by_name().get(name) if isinstance(type, Record) else None
+    type = types.unwrapped(judge.program.graph.input_type)
+    return type.by_name().get(name) if isinstance(type, types.Record) else None
 
 
 def _require_judge(judge: Variant, variants: Sequence[Variant]) -> None:
     graph, problem = judge.program.graph, ""
     outputs = _field(judge, "outputs")
-    offered = Record(tuple(Field(name, JSON) for name in ("input", "expected", "outputs")))
-    takes = unwrapped(graph.input_type)
-    needs = [f.name for f in takes.fields if not f.optional] if isinstance(takes, Record) else []
+    offered = types.Record(tuple(Field(name, JSON) for name in ("input", "expected", "outputs")))
+    takes = types.unwrapped(graph.input_type)
+    needs = (
+        [f.name for f in takes.fields if not f.optional] if isinstance(takes, types.Record) else []
+    )
     if not overlaps(offered, takes) or set(needs) - offered.by_name().keys():
         problem = f"takes {show(graph.input_type)}, but is given {{input, expected, outputs}}"
-    elif not fits(graph.output_type, union((NUMBER, BOOL))):
+    elif not fits(graph.output_type, types.union((types.NUMBER, BOOL))):
         problem = f"must give a number or a bool, but gives {show(graph.output_type)}"
     elif outputs is not None:
         for variant in variants:
             gives = variant.program.graph.output_type
-            if not any(_may_hold(shape, gives) for shape in shapes(outputs.type)):
-                found = f"those of {variant.name} are {show(List(gives))}"
+            if not any(_may_hold(shape, gives) for shape in types.shapes(outputs.type)):
+                found = f"those of {variant.name} are {show(types.List(gives))}"
                 problem = f"takes `outputs` of {show(outputs.type)}, but {found}"
     if problem:
         raise SettingsError(f"--score: `{judge.name}` {problem}")
@@ -237,4 +216,8 @@ def _require_judge(judge: Variant, variants: Sequence[Variant]) -> None:
 
 def _may_hold(shape: Type, item: Type) -> bool:
     """Any two lists overlap, as both may be empty."""
-    return overlaps(shape.item, item) if isinstance(shape, List) else overlaps(shape, List(item))
+    return (
+        overlaps(shape.item, item)
+        if isinstance(shape, types.List)
+        else overlaps(shape, types.List(item))
+    )

@@ -8,20 +8,8 @@ from html import escape
 from itertools import pairwise
 
 from ..._compiler import ir
-from .layout import (
-    FONT,
-    LINE,
-    MARGIN,
-    PORT_HEIGHT,
-    SMALL_FONT,
-    Frame,
-    Layout,
-    Point,
-    Route,
-    lay_out,
-    text_width,
-)
-from .sketch import Box, Lines, Shape, Sketch, sketch
+from .layout import MARGIN, PORT_HEIGHT, Frame, Layout, Point, Route, lay_out
+from .sketch import FONT, LINE, SMALL_FONT, Box, Lines, Shape, Sketch, sketch, text_width
 
 __all__ = ["FORMATS", "draw"]
 
@@ -176,7 +164,7 @@ def _arrow(route: Route) -> Iterator[str]:
     yield f'<path d="{"".join(_steps(route))}" {line}/>'
     if route.arrow.style != "runs":
         yield f'<path d="M{_at(route.points[-1])}l-3.5 -7h7z" fill="{colour}"/>'
-    yield from _text(route.arrow.label, route.label, colour)
+    yield from _text(route.arrow.label, route.label_at, colour)
     yield "</g>"
 
 

@@ -11,11 +11,13 @@ import attrs
 
 from kernel._types import Atom, Type, rebuilt, show
 
-from ..._compiler import RESERVED, SIDE_PORTS, ir, printable, private_graphs
+from ..._compiler import RESERVED, SIDE_PORTS, columns, ir, printable, private_graphs
 
 Kind: TypeAlias = Literal["port", "stage", "agent", "outside"]
 Lines: TypeAlias = tuple[str, ...]
 
+FONT, SMALL_FONT, LINE = 13, 11, 14
+_CHARACTER = 0.61  # of the font's size
 _COLUMNS, _LINES = 40, 6
 _STEPS = 40  # lines of a protocol
 _LEGEND_COLUMNS = 90
@@ -191,6 +193,11 @@ def _private(node: ir.Node) -> list[tuple[str, str, ir.Graph]]:
         return [(process.name, "", process) for process in private_graphs(node.stage)]
     tools = (tool for tool in node.stage.tools if isinstance(tool, ir.Tool))
     return [(f"tool {tool.name}", f"{tool.name}/", tool.process) for tool in tools if tool.process]
+
+
+def text_width(lines: Lines, font: int) -> float:
+    """Text is monospaced, so that its size is known without the font."""
+    return max(map(columns, lines), default=0) * font * _CHARACTER
 
 
 def _wrap(text: str) -> Lines:

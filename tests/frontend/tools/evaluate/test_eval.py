@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from frontend._tools.evaluate.intervals import of_difference, of_mean
+from frontend._tools.evaluate.report import of_difference, of_mean
 from tests.frontend.cli.harness import plumb
 
 BIG = """
