@@ -80,8 +80,8 @@ class AsyncioPortal(Portal):
         return job.result.result()
 
     async def receive(self, delivery: AbstractAsyncContextManager[T]) -> T:
-        self.start((held := _Held(delivery)).job)
-        await self.wait(held.job, held.entered)
+        self.start(held := _Held(delivery))
+        await self.wait(held, held.entered)
         held.leave(abruptly=False)  # to wait for its end would give a cancellation one more chance
         return held.entered.result()
 
@@ -140,7 +140,7 @@ class SyncPortal:
     @contextmanager
     def enter(self, manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
         held, abruptly, process = _Held(manager), True, os.getpid()
-        self._start(held.job, held.entered)
+        self._start(held, held.entered)
         value = held.entered.result()
         try:
             yield value
@@ -150,7 +150,7 @@ class SyncPortal:
             if os.getpid() == process and not sys.is_finalizing():
                 held.leave(abruptly=abruptly)
                 if not (abruptly and current_home()):  # the collector closes a block in any thread
-                    self._wait(held.job, held.job.result)
+                    self._wait(held, held.result)
                     held.raise_its_error()
 
     def signal(self) -> tuple[Callable[[], object], Callable[[], object]]:
@@ -175,21 +175,16 @@ class SyncPortal:
             raise
 
 
-@attrs.define(eq=False, repr=False)
-class _Held(Generic[T]):
-    """Holds an `async with` block open in a job, until another task or thread leaves it."""
+class _Held(Job[None], Generic[T]):
+    """A job that holds an `async with` block open, until another task or thread leaves it."""
 
-    _manager: AbstractAsyncContextManager[T]
-    entered: Future[T] = attrs.Factory(Future)
-    _left: trio.Event = attrs.Factory(trio.Event)
-    job: Job[None] = attrs.field(init=False)
+    def __init__(self, manager: AbstractAsyncContextManager[T]) -> None:
+        super().__init__(partial(self._hold, manager))
+        self.entered, self._left = Future[T](), trio.Event()
+        self.result.add_done_callback(self._never_entered)
 
-    def __attrs_post_init__(self) -> None:
-        self.job = Job(self._hold)
-        self.job.result.add_done_callback(self._never_entered)
-
-    async def _hold(self) -> None:
-        async with self._manager as value:
+    async def _hold(self, manager: AbstractAsyncContextManager[T]) -> None:
+        async with manager as value:
             self.entered.set_result(value)
             await self._left.wait()
 
@@ -199,13 +194,13 @@ class _Held(Generic[T]):
 
     def leave(self, *, abruptly: bool) -> None:
         if abruptly:
-            self.job.cancel()
+            self.cancel()
         else:
-            self.job.tell(self._left.set)
+            self.tell(self._left.set)
 
     def raise_its_error(self) -> None:
-        if not self.job.was_cancelled:
-            self.job.result.result()
+        if not self.was_cancelled:
+            self.result.result()
 
 
 class Block(Generic[T]):
@@ -225,15 +220,15 @@ class Block(Generic[T]):
     async def __aenter__(self) -> T:
         self._portal, self._run = self._given or current_portal(), current_run()
         self._held = held = _Held(self._opening(self._portal))
-        self._portal.start(held.job)
-        weakref.finalize(self, held.job.cancel).atexit = False
-        await self._portal.wait(held.job, held.entered)
+        self._portal.start(held)
+        weakref.finalize(self, held.cancel).atexit = False
+        await self._portal.wait(held, held.entered)
         return held.entered.result()
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._held.leave(abruptly=kind is not None)
         if current_run() is self._run:  # else the garbage collector is closing a dead loop's task
-            await self._portal.wait(self._held.job, self._held.job.result)
+            await self._portal.wait(self._held, self._held.result)
             self._held.raise_its_error()
 
 
