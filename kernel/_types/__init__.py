@@ -4,36 +4,30 @@
 
 from .annotations import from_annotation
 from .check import Misfit, accepts, checker
-from .dates import DATE
 from .decoding import NOT_TEXT, Decoder
 from .file import (
     FILE_FIELDS,
+    LOCAL,
     MARK,
+    NO_STRINGS,
+    BadFile,
     File,
+    Opener,
     as_printed,
     copied,
     files_in,
-    holds_files,
+    from_bytes,
+    from_path,
     marked,
+    to_url,
     unmarked,
     with_files,
 )
-from .file_sources import LOCAL, NO_STRINGS, BadFile, Opener, from_bytes, from_path, to_url
-from .fit import (
-    difference,
-    fits,
-    infer,
-    meet,
-    opened,
-    overlaps,
-    projection,
-    substitute,
-    values_of,
-    variables,
-)
+from .fit import difference, fits, infer, meet, opened, overlaps, projection, substitute, values_of
 from .generate import make_value
 from .model import (
     BOOL,
+    DATE,
     FILE,
     INT,
     JSON,
@@ -59,9 +53,13 @@ from .model import (
     Union,
     Variable,
     Where,
+    any_depth,
     bare,
     forget_memos,
+    holds_files,
+    items_of,
     layers,
+    leaves,
     memoised,
     narrowed,
     nesting,
@@ -72,19 +70,11 @@ from .model import (
     unconditioned,
     union,
     unwrapped,
+    variables,
     where,
     widened,
 )
-from .notation import map_hint, preview, show, show_key
+from .notation import described, json_schema, map_hint, preview, requirement, show, show_key
 from .objects import to_plain
 from .reading import NotJson, mistake, parse_json, read_json
-from .schema import described, json_schema, requirement
-from .sizes import (
-    SHORT,
-    any_depth,
-    normal_number,
-    require_size,
-    size,
-    tally,
-    within_limits,
-)
+from .sizes import SHORT, normal_number, require_size, size, tally, within_limits

@@ -8,11 +8,10 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias, assert_never, cast
 
-from .dates import DATE
-from .file import File, holds_files
-from .file_sources import NO_PATHS, NO_STRINGS, BadFile, Opener
+from .file import NO_PATHS, NO_STRINGS, BadFile, File, Opener
 from .model import (
     BOOL,
+    DATE,
     FILE,
     INT,
     JSON,
@@ -45,8 +44,8 @@ from .objects import to_plain
 from .sizes import EXACT, MAX_INT_BITS, normal_number
 
 # A cache of each sum's result for each container. Without it, nested sums take exponential time.
-# Under the key `Opener` it may have one, and under `File` the files that have been made.
-# It has the key `Path` if the value is a function's result.
+# It has the key `Path` if the value is a function's result, and otherwise an `Opener` under that
+# key. Under `File` are the files that have been made.
 _Tried: TypeAlias = dict[object, Any]
 _Check: TypeAlias = Callable[[Any, _Tried], Json]
 _Path: TypeAlias = tuple[str | int, ...]
@@ -94,25 +93,18 @@ def checker(
     In a function's result, a path is its name wherever the type does not ask for a file.
     """
     check = _check(type)
-    if is_result:
-        return lambda value: check(value, {Path: True})
-    if opener is not NO_PATHS and holds_files(type):
-        check = partial(_opening, check, opener)
+    start: _Tried = {Path: True} if is_result else {Opener: opener}
     if on_drop is None:
-        return lambda value: check(value, {})
+        return lambda value: check(value, start.copy())
 
     def check_and_report(value: object) -> Json:
-        kept = check(value, {})
+        kept = check(value, start.copy())
         if kept != value:
             for path in _dropped(type, value, kept, ()):
                 on_drop(show_path(path))
         return kept
 
     return check_and_report
-
-
-def _opening(check: _Check, opener: Opener, value: object, tried: _Tried) -> Json:
-    return check(value, {Opener: opener})
 
 
 def accepts(type: Type, value: object) -> bool:

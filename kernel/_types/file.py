@@ -1,19 +1,62 @@
-"""The values of the type `file`, and the values that hold them."""
+"""The values of the type `file`: where they come from, and the values that hold them."""
 
 from __future__ import annotations
 
-from base64 import b64encode
+import os
+import re
+import stat
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from hashlib import sha256
+from pathlib import Path, PurePath
 from typing import Any, ClassVar, NoReturn
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 import attrs
 import msgspec
 
-from .model import FILE, INT, STRING, Field, Json, Record, Type, memoised, parts, rebuilt, shapes
+from .decoding import Decoder
+from .model import FILE, INT, STRING, Field, Json, Record, Type, holds_files, memoised, rebuilt
+from .sizes import MAX_BYTES
 
 FILE_FIELDS = Record((Field("name", STRING), Field("media_type", STRING), Field("size", INT)))
 MARK = "$file"  # the key of the content's hash, in the form that `marked` gives
+FILE_BYTES = 20 << 20
+
+_TOO_LARGE = f"it is past the limit of {FILE_BYTES >> 20} MiB for one file"
+_NO_PATHS = "give a data: URL, as only the command line and a Python `Path` can name a local file"
+_OUTSIDE = (
+    "it leads outside the working folder and the folder of its input; "
+    "to let inputs name files elsewhere, give --allow-path DIR"
+)
+_NO_KIND = (
+    "it is not a PNG, JPEG, GIF or WebP image, a PDF, or text in UTF-8, UTF-16 or Windows-1252; "
+    "for other text, give --encoding"
+)
+_SIGNATURES = {  # a pattern for the start of the content, and a start that it matches
+    "image/png": (rb"\x89PNG\r\n\x1a\n", b"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": (rb"\xff\xd8\xff", b"\xff\xd8\xff"),
+    "image/gif": (rb"GIF8[79]a", b"GIF89a"),
+    "image/webp": (rb"(?s)RIFF....WEBP", b"RIFF    WEBP"),
+    "application/pdf": (rb"(?:\xef\xbb\xbf)?\s*%PDF-", b"%PDF-"),
+}
+# Not `mimetypes`, whose answers differ from machine to machine.
+_BY_SUFFIX = {
+    ".txt": "text/plain",
+    ".png": "image/png",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
+    ".gif": "image/gif",
+    ".webp": "image/webp",
+    ".pdf": "application/pdf",
+    ".md": "text/markdown",
+    ".csv": "text/csv",
+    ".tsv": "text/tab-separated-values",
+    ".html": "text/html",
+    ".htm": "text/html",
+    ".xml": "text/xml",
+    ".json": "application/json",
+}
 
 
 class File(dict[str, Any]):
@@ -79,12 +122,6 @@ class File(dict[str, Any]):
 
 
 @memoised
-def holds_files(type: Type) -> bool:
-    inside = [part for shape in shapes(type) for part in parts(shape)]
-    return FILE in shapes(type) or any(map(holds_files, inside))
-
-
-@memoised
 def as_printed(type: Type) -> Type:
     """The type of a value's JSON, in which a file is only its fields."""
     if type is FILE:
@@ -136,3 +173,164 @@ def unmarked(value: Json, content: Callable[[str], bytes | None] | None) -> Json
         if (data := content(str(value[MARK]))) is not None:
             return File(value["name"], value["media_type"], data)
     return {key: unmarked(part, content) for key, part in value.items()}
+
+
+class BadFile(ValueError):
+    """Why this is no file, as a clause. Whatever makes a file may raise it."""
+
+
+@attrs.frozen
+class Opener:
+    """What may stand for a file. A `Path` always may, as only Python code can make one.
+
+    A string is a path only if there are `folders` to look in: it may be anyone's text. It must
+    lead to a file under one of them, or under one that is `allowed`.
+    """
+
+    folders: tuple[str, ...] = ()
+    takes_urls: bool = True
+    allowed: tuple[str, ...] = ()
+    encoding: str | None = None  # of texts
+
+    def beside(self, path: str) -> Opener:
+        """For the inputs in the file at `path`. A pipe or a descriptor has no folder of its own."""
+        folder = os.path.dirname(path)
+        is_descriptor = re.fullmatch("/dev(/fd)?|/proc/.*/fd", os.path.realpath(folder))
+        if is_descriptor or not os.path.isfile(path):
+            return self
+        return attrs.evolve(self, folders=(*self.folders, folder))
+
+    def allowing(self, path: str) -> Opener:
+        return attrs.evolve(self, allowed=(*self.allowed, path))
+
+    def open(self, given: object, opened: dict[object, File]) -> File:
+        """`opened` holds the files of the same value, which share one limit."""
+        if isinstance(given, File):
+            return given
+        if not (isinstance(given, Path) or (self.takes_urls and isinstance(given, str))):
+            raise BadFile("give a path or a data: URL" if self.folders else _NO_PATHS)
+        if given not in opened:
+            opened[given] = from_path(given) if isinstance(given, Path) else self._of_text(given)
+            if sum(file.size for file in opened.values()) > MAX_BYTES:
+                raise BadFile(f"the files of one value are past the limit of {MAX_BYTES >> 20} MiB")
+        return opened[given]
+
+    def _of_text(self, text: str) -> File:
+        if text[:5].lower() == "data:":
+            return from_url(text)
+        if not self.folders:
+            raise BadFile(_NO_PATHS)
+        if re.match("https?://", text):
+            raise BadFile("nothing is downloaded; save it, and give its path")
+        return self.read([os.path.join(folder, text) for folder in self.folders])
+
+    def read(self, paths: list[str]) -> File:
+        """The one file that `paths` lead to. No answer depends on whether an outside one exists."""
+        _require_path(paths[0])
+        roots = [os.path.realpath(folder) for folder in self.folders + self.allowed]
+        reals = dict.fromkeys(map(os.path.realpath, paths))
+        inside = [real for real in reals if _is_under(real, roots)]
+        found = [*filter(os.path.exists, inside)]
+        if not found and len(inside) < len(reals):
+            raise BadFile(_OUTSIDE)
+        if len(found) > 1 and not os.path.samefile(*found):
+            raise BadFile(f"it is both in this folder and in {self.folders[1]}; give its full path")
+        return from_path((found or inside)[0], name=PurePath(paths[0]).name, encoding=self.encoding)
+
+
+def _is_under(real: str, roots: list[str]) -> bool:
+    # After a loop of links, `realpath` leaves the rest of a path unresolved.
+    return os.path.realpath(real) == real and any(map(PurePath(real).is_relative_to, roots))
+
+
+LOCAL = Opener(("",))  # for the user's own input
+NO_PATHS = Opener()
+NO_STRINGS = Opener(takes_urls=False)
+
+
+def from_bytes(
+    data: bytes, name: str = "", declared: str = "", encoding: str | None = None
+) -> File:
+    """The content decides the media type. The name, or a declared type, only tells texts apart.
+
+    A text that is not UTF-8 is turned into that, from `encoding` if one is given.
+    """
+    if len(data) > FILE_BYTES:
+        raise BadFile(_TOO_LARGE)
+    found = next((kind for kind, (start, _) in _SIGNATURES.items() if re.match(start, data)), None)
+    if found is None:
+        found = declared or _BY_SUFFIX.get(PurePath(name).suffix.lower(), "text/plain")
+        if found in _SIGNATURES:
+            raise BadFile(f"its content is not {found}")
+        if not _is_utf8(data):
+            # What has a NUL is no Windows-1252, and is refused with no warning.
+            data = Decoder(name or "a text", encoding, b"\0" not in data).feed(data, True)
+            if not _is_utf8(data):
+                raise BadFile(_NO_KIND)
+            if len(data) > FILE_BYTES:
+                raise BadFile(_TOO_LARGE)
+        if not (found.startswith("text/") or found in _BY_SUFFIX.values()):
+            found = "text/plain"
+    suffix = next((suffix for suffix, kind in _BY_SUFFIX.items() if kind == found), "")
+    return File(name or f"file{suffix}", found, data)
+
+
+def sample(name: str, media_type: str, size: int) -> File:
+    """A made-up file that passes for one of its media type."""
+    _, start = _SIGNATURES.get(media_type, (None, b""))
+    return from_bytes(start.ljust(min(size, FILE_BYTES + 1), b"a"), name, media_type)
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        return "\0" not in data.decode()
+    except UnicodeError:
+        return False
+
+
+def from_url(url: str) -> File:
+    head, comma, body = url[5:].partition(",")
+    if not comma:
+        raise BadFile("a data: URL has a comma before its content")
+    if len(body) > 3 * FILE_BYTES:
+        raise BadFile(_TOO_LARGE)
+    declared, *parameters = head.split(";")
+    try:
+        data = unquote_to_bytes(body)
+        if parameters and parameters[-1].strip().lower() == "base64":
+            data = b"".join(data.split()).rstrip(b"=")
+            data = b64decode(data + b"=" * (-len(data) % 4), validate=True)
+    except ValueError:
+        raise BadFile("its content is not properly encoded") from None
+    name = next((unquote(each[5:]) for each in parameters if each.startswith("name=")), "")
+    return from_bytes(data, _safe(name), _safe(declared.strip().lower()))
+
+
+def to_url(file: File) -> str:
+    """A `data:` URL that gives the same file, with its name."""
+    return f"data:{file.media_type};name={quote(file.name, safe='')};base64,{file._base64}"
+
+
+def from_path(path: str | os.PathLike[str], *, name: str = "", encoding: str | None = None) -> File:
+    _require_path(os.fspath(path))
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # to open a pipe would wait for its writer
+            raise BadFile("it is a folder" if os.path.isdir(path) else "it is not a regular file")
+        if status.st_size > FILE_BYTES:
+            raise BadFile(_TOO_LARGE)
+        with open(path, "rb") as file:
+            data = file.read(FILE_BYTES + 1)
+    except OSError as error:
+        raise BadFile(f"it cannot be read: {error.strerror}") from None
+    return from_bytes(data, _safe(name or PurePath(path).name), encoding=encoding)
+
+
+def _require_path(text: str) -> None:
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
+        raise BadFile("no path has such a character")
+
+
+def _safe(text: str) -> str:
+    """Without the lone surrogates that stand for bytes which are not UTF-8."""
+    return text.encode(errors="replace").decode()

@@ -14,7 +14,7 @@ from typing import TypeAlias, assert_never
 import attrs
 
 from .check import Misfit, accepts, checker
-from .file_sources import NO_STRINGS
+from .file import NO_STRINGS
 from .model import (
     INT,
     JSON,
@@ -36,6 +36,7 @@ from .model import (
     Variable,
     Where,
     bare,
+    items_of,
     layers,
     memoised,
     narrowed,
@@ -46,6 +47,7 @@ from .model import (
     unconditioned,
     union,
     unwrapped,
+    variables,
     where,
     widened,
 )
@@ -76,20 +78,16 @@ def _fits_among(a: Type, wanted: list[Type]) -> bool:
             return fits(base, union(wanted))
         case Known():
             return _constant_fits(a, union(wanted))
-        case Map(value):
-            for b in wanted:
-                if isinstance(b, Map) and fits(value, b.value):
-                    return True
         case Atom() | Variable() | Union():
             return a is INT and NUMBER in wanted
         case Text():
             return STRING in wanted
-        case List(item):
+        case List(item) | Map(item):
             for b in wanted:
-                if isinstance(b, List) and fits(item, b.item):
+                if isinstance(b, type(a)) and fits(item, *parts(b)):
                     return True
         case Tuple(items):
-            rows = [row for b in wanted if (row := _items(b, len(items))) is not None]
+            rows = [row for b in wanted if (row := items_of(b, len(items))) is not None]
             return _covered(items, rows)
         case Record():
             for b in wanted:
@@ -130,13 +128,6 @@ def _constant_fits(a: Known, b: Type) -> bool:
 def values_of(type: Type) -> Type:
     """What the keys of a record or a map may hold."""
     return JSON if isinstance(type, Record) and type.open else union(parts(type))
-
-
-def _items(type: Type, length: int) -> Sequence[Type] | None:
-    """The type of each place in an array of this length, if `type` has such arrays."""
-    if isinstance(type, List):
-        return [type.item] * length
-    return type.items if isinstance(type, Tuple) and len(type.items) == length else None
 
 
 def _field(record: Record, named: dict[str, Field], name: str) -> Field:
@@ -246,7 +237,7 @@ def _meet_one(a: Type, b: Type) -> Type:
         return List(meet(a.item, b.item))
     if isinstance(a, Tuple) or isinstance(b, Tuple):
         length = len(parts(a if isinstance(a, Tuple) else b))
-        left, right = _items(a, length), _items(b, length)
+        left, right = items_of(a, length), items_of(b, length)
         if left is None or right is None:
             return NEVER
         items = tuple(map(meet, left, right))
@@ -273,9 +264,7 @@ def difference(a: Type, b: Type) -> str:
             path.append(field.name)
             found = a.by_name().get(field.name)
             if found is None:
-                return "; ".join(
-                    filter(None, (f"field {show_path(path)} is missing", map_hint(near)))
-                )
+                return f"field {show_path(path)} is missing; {map_hint(near)}".removesuffix("; ")
             if found.optional > field.optional:
                 return f"field {show_path(path)} may be absent"
             b = field.type
@@ -283,14 +272,14 @@ def difference(a: Type, b: Type) -> str:
         elif isinstance(a, List) and isinstance(near, List) and not fits(a, near):
             path.append(0)
             a, b = a.item, near.item
-        elif isinstance(a, Tuple) and (row := _items(near, len(a.items))) and not fits(a, near):
+        elif isinstance(a, Tuple) and (row := items_of(near, len(a.items))) and not fits(a, near):
             index = list(map(fits, a.items, row)).index(False)
             path.append(index)
             a, b = a.items[index], row[index]
         else:
             place = f"at {show_path(path)}: " if path else ""
             hint = map_hint(a) if isinstance(b, Map) else map_hint(b)
-            return "; ".join(filter(None, (f"{place}{show(a)} does not fit {show(b)}", hint)))
+            return f"{place}{show(a)} does not fit {show(b)}; {hint}".removesuffix("; ")
 
 
 def _unmet(a: Type, b: Type) -> str:
@@ -334,7 +323,7 @@ def projection(source: Type, target: Type) -> _Projection | None:
     elif isinstance(source, List) and isinstance(target, List):
         if project := projection(source.item, target.item):
             return lambda value: list(map(project, value))
-    elif isinstance(source, Tuple) and (row := _items(target, len(source.items))):
+    elif isinstance(source, Tuple) and (row := items_of(target, len(source.items))):
         steps = list(map(projection, source.items, row))
         if any(steps):
             return lambda value: [
@@ -365,16 +354,6 @@ def _project_record(source: Record, target: Record) -> _Projection | None:
         return kept
 
     return project if changes else None
-
-
-@memoised
-def variables(type: Type) -> frozenset[Variable]:
-    if isinstance(type, Variable):
-        return frozenset([type])
-    if isinstance(type, Where | Known):
-        return variables(type.base)
-    inside = type.options if isinstance(type, Union) else parts(type)
-    return frozenset().union(*map(variables, inside))
 
 
 def substitute(type: Type, bindings: Mapping[Variable, Type]) -> Type:
@@ -442,10 +421,8 @@ def _aligned(pattern: Type, actual: Type) -> list[tuple[Type, Type]]:
     match pattern, actual:
         case (List(item), List() | Tuple()) | (Map(item), Map() | Record()):
             return [(item, union(parts(actual)))]
-        case Tuple(items), List(item):
-            return [(part, item) for part in items]
-        case Tuple(items), Tuple(others) if len(items) == len(others):
-            return list(zip(items, others, strict=True))
+        case Tuple(items), _ if row := items_of(actual, len(items)):
+            return list(zip(items, row, strict=True))
         case Record(fields), Record() as record:
             named = record.by_name()
             pairs = [(f.reads_as, named[f.name].type) for f in fields if f.name in named]

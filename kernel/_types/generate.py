@@ -10,8 +10,7 @@ from typing import assert_never
 import attrs
 
 from .check import Misfit, accepts, checker
-from .file import FILE_FIELDS, File
-from .file_sources import BadFile, sample
+from .file import FILE_FIELDS, BadFile, File, sample
 from .model import (
     FILE,
     JSON,
@@ -112,16 +111,10 @@ class _Maker:
                 return None
             case Map(item) if not least:
                 count = _length(pins, rng.randint(0, max(0, 3 - depth // 2)), 0, _LONGEST_LIST)
-                keys = [
-                    *names,
-                    *rng.sample(_WORDS, len(_WORDS)),
-                    *map("key{}".format, range(count)),
-                ]
-                keys = [*dict.fromkeys(keys)][: max(count, len(names))]
-                absent = {key for key in names if pins.get((key,), "") is None}
-                return {
-                    k: self.make(item, _inside(pins, k), depth + 1) for k in keys if k not in absent
-                }
+                spare = [*rng.sample(_WORDS, len(_WORDS)), *map("key{}".format, range(count))]
+                keys = [*dict.fromkeys(names + spare)][: max(count, len(names))]
+                kept = [key for key in keys if pins.get((key,), "") is not None]
+                return {key: self.make(item, _inside(pins, key), depth + 1) for key in kept}
             case Where():
                 if found := self.search(type, pins, depth, _TRIES):
                     return found[0]

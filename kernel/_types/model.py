@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from datetime import date
 from functools import lru_cache
 from random import Random
 from typing import Any, Literal, TypeAlias, TypeVar, assert_never, cast
@@ -176,6 +177,22 @@ FILE = Atom("file")
 NEVER = Union(())
 
 
+def _is_date(text: str) -> bool:
+    try:
+        return date.fromisoformat(text).isoformat() == text  # it reads other forms too
+    except ValueError:
+        return False
+
+
+def _some_date(rng: Random) -> Pins:
+    return {(): date(rng.randint(1990, 2040), rng.randint(1, 12), rng.randint(1, 28)).isoformat()}
+
+
+_LEGEND = "date = a day of the calendar, as YYYY-MM-DD"
+_IS_DATE = Condition("date", ". is date", _LEGEND, 1, _is_date, _some_date, None)
+DATE = Where(STRING, _IS_DATE, STRING)
+
+
 def options(type: Type) -> tuple[Type, ...]:
     return type.options if isinstance(type, Union) else (type,)
 
@@ -230,19 +247,45 @@ def bare(type: Type) -> Type:
 
 def parts(type: Type) -> tuple[Type, ...]:
     """The types directly inside a list, tuple, record or map."""
-    match type:
+    match unwrapped(type):
         case List(item) | Map(item):
             return (item,)
         case Tuple(items):
             return items
         case Record(fields):
             return tuple(field.type for field in fields)
-        case Where(base) | Known(base):
-            return parts(base)
-        case Atom() | Text() | Union() | Variable():
-            return ()
-        case _:
-            assert_never(type)
+    return ()
+
+
+def items_of(type: Type, length: int) -> tuple[Type, ...] | None:
+    """The type of each place in an array of this length, if `type` has such arrays."""
+    if isinstance(type, List):
+        return (type.item,) * length
+    return type.items if isinstance(type, Tuple) and len(type.items) == length else None
+
+
+@memoised
+def leaves(type: Type) -> frozenset[Atom | Variable]:
+    """The atoms and variables at any depth. The unnamed fields of an open record are `json`."""
+    if isinstance(shape := unwrapped(type), Atom | Variable):
+        return frozenset([shape])
+    inside = shape.options if isinstance(shape, Union) else parts(shape)
+    rest = [JSON] if isinstance(shape, Record) and shape.open else []
+    return frozenset(rest).union(*map(leaves, inside))
+
+
+@memoised
+def variables(type: Type) -> frozenset[Variable]:
+    return frozenset(leaf for leaf in leaves(type) if isinstance(leaf, Variable))
+
+
+def any_depth(type: Type) -> bool:
+    """Whether the type leaves open how deep its values nest, and what they hold."""
+    return JSON in leaves(type) or bool(variables(type))
+
+
+def holds_files(type: Type) -> bool:
+    return FILE in leaves(type)
 
 
 def rebuilt(type: Type, change: Callable[[Type], Type]) -> Type:

@@ -1,36 +1,23 @@
-"""Types and values as short text that is safe to print."""
+"""Types and values written out: as short text that is safe to print, and as JSON Schema."""
 
 from __future__ import annotations
 
 import json
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import assert_never
 
-from .dates import DATE
-from .model import (
-    UNIT,
-    Atom,
-    Known,
-    List,
-    Map,
-    Record,
-    Text,
-    Tuple,
-    Type,
-    Union,
-    Variable,
-    Where,
-    widened,
-)
+from . import model
+from .model import DATE, UNIT, Atom, Json, Known, List, Map, Record, Text, Tuple, Type, Union, Where
 
 _TYPE_WIDTH = 240
 _VALUE_WIDTH = 160
+_SCHEMA_NAMES = {"bool": "boolean", "int": "integer", "unit": "null"}
 
 
 def show(type: Type) -> str:
     """The type as a program would write it."""
-    return _clip(_pieces(widened(type)), _TYPE_WIDTH)
+    return _clip([_written(model.widened(type))], _TYPE_WIDTH)
 
 
 def show_key(name: str) -> str:
@@ -82,55 +69,85 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
 
 
-def _pieces(type: Type) -> Iterator[str]:
+@model.memoised
+def _written(type: Type) -> str:
+    """Cut just past the width, as a type may be exponentially large as a tree."""
     match type:
-        case Atom(name) | Variable(name):
-            yield "null" if type is UNIT else name
+        case Atom(name) | model.Variable(name):
+            text = "null" if type is UNIT else name
         case Text(value):
-            yield json.dumps(value, ensure_ascii=False)
+            text = json.dumps(value, ensure_ascii=False)
         case List(item):
-            yield "["
-            yield from _pieces(item)
-            yield "]"
+            text = f"[{_written(item)}]"
         case Tuple(items):
-            yield "("
-            for index, item in enumerate(items):
-                yield ", " if index else ""
-                yield from _pieces(item)
-            yield ")"
+            text = f"({', '.join(map(_written, items))})"
         case Record(fields):
-            yield "{"
-            for index, field in enumerate(fields):
-                yield ", " if index else ""
-                yield f"{show_key(field.name)}{'?' if field.optional else ''}: "
-                yield from _pieces(field.type)
-            if type.open:
-                yield ", ..." if fields else "..."
-            yield "}"
+            keys = [show_key(field.name) + "?" * field.optional for field in fields]
+            entries = map("{}: {}".format, keys, map(_written, model.parts(type)))
+            text = "{" + ", ".join([*entries, "..."] if type.open else entries) + "}"
         case Map(value):
-            yield "{[string]: "
-            yield from _pieces(value)
-            yield "}"
-        case Where() if type is DATE:
-            yield "date"
+            text = f"{{[string]: {_written(value)}}}"
         case Where(base, condition):
-            yield from _bracketed(base)
-            yield f" where {condition.text}"
+            subject = _bracketed(base, _written(base))
+            text = "date" if type is DATE else f"{subject} where {condition.text}"
         case Known(base):
-            yield from _pieces(base)
-        case Union(()):
-            yield "nothing"
+            text = _written(base)
         case Union(options):
-            for index, option in enumerate(options):
-                yield " | " if index else ""
-                yield from (_bracketed if isinstance(option, Where) else _pieces)(option)
+            text = " | ".join(map(_bracketed, options, map(_written, options))) or "nothing"
+        case _:
+            assert_never(type)
+    return text[: _TYPE_WIDTH + 1]
+
+
+def _bracketed(type: Type, text: str) -> str:
+    """A condition would swallow what follows it."""
+    return f"({text})" if isinstance(type, Where) and type is not DATE else text
+
+
+def json_schema(type: Type) -> dict[str, Json]:
+    match type:
+        case Atom("file"):
+            return {"type": "string", "description": "An image, a PDF or a text, as a data: URL."}
+        case Atom(name):
+            return {} if name == "json" else {"type": _SCHEMA_NAMES.get(name, name)}
+        case model.Variable():
+            return {}
+        case Text(value):
+            return {"type": "string", "enum": [value]}
+        case List(item):
+            return {"type": "array", "items": json_schema(item)}
+        case Tuple(items):
+            return {
+                "type": "array",
+                "prefixItems": [json_schema(item) for item in items],
+                "items": {},  # OpenAI refuses an array without it.
+                "minItems": len(items),
+                "maxItems": len(items),
+            }
+        case Record(fields):
+            properties = {f.name: described(json_schema(f.type), f.description) for f in fields}
+            required = [field.name for field in fields if not field.optional]
+            return {"type": "object", "properties": properties, "required": required}
+        case Union(options):
+            return {"anyOf": [json_schema(option) for option in options]}
+        case Map(value):
+            return {"type": "object", "additionalProperties": json_schema(value)}
+        case Where() if type is DATE:
+            return {"type": "string", "format": "date", "description": "A date, as YYYY-MM-DD."}
+        case Where(base, condition):
+            return described(json_schema(base), requirement(condition))
+        case Known(base):
+            return json_schema(base)
         case _:
             assert_never(type)
 
 
-def _bracketed(type: Type) -> Iterator[str]:
-    """A condition would swallow what follows it."""
-    has_condition = isinstance(type, Where) and type is not DATE
-    yield "(" * has_condition
-    yield from _pieces(type)
-    yield ")" * has_condition
+def described(schema: dict[str, Json], text: str) -> dict[str, Json]:
+    """The schema, with `text` before any description that it has."""
+    if not text:
+        return schema
+    return {**schema, "description": "\n".join(filter(None, (text, schema.get("description"))))}
+
+
+def requirement(condition: model.Condition) -> str:
+    return f"Must meet this condition, in which a lone `.` is the value: {condition.explained}"

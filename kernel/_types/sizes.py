@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from .model import JSON, MAX_NESTING, Json, Record, Type, Variable, memoised, parts, shapes
+from .model import MAX_NESTING, Json
 
 EXACT = 2.0**53
 MAX_INT_BITS = 14_000  # Just under the 4300 digits that Python agrees to write.
@@ -53,22 +53,6 @@ def within_limits(whole: Json) -> Json:
     for part in whole.values() if isinstance(whole, dict) else whole:
         add(part)
     return whole
-
-
-@memoised
-def any_depth(type: Type) -> bool:
-    """Whether the type leaves open how deep its values nest."""
-    for option in shapes(type):
-        if (
-            option is JSON
-            or isinstance(option, Variable)
-            or (isinstance(option, Record) and option.open)
-        ):
-            return True
-        for part in parts(option):
-            if any_depth(part):
-                return True
-    return False
 
 
 def _require_room_above(part: Json) -> None:

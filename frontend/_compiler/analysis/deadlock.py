@@ -11,7 +11,7 @@ from kernel._steps import Move
 from .. import ir as ir
 from ..diagnostics import Diagnostic
 from ..ports import CONTROL_IN, CONTROL_OUT
-from .flow import Flow, closing_wire, show_loop
+from .flow import Flow, closing_wire, show_loop, warning
 from .walks import components, loop_from, walk
 
 _TURN = "<turn>"
@@ -111,18 +111,17 @@ def _steps(flow: Flow, sending: _Rule) -> dict[str, _Rule]:
 def _dead_step(rule: _Rule, *, can_finish: bool) -> Diagnostic:
     """Only a warning if a round can finish by another branch."""
     assert rule.step and isinstance(rule.node.stage, ir.Protocol)
-    step, has_rival = f"`{rule.node.name}@{rule.step.port}`", any(r.fires for r in rule.rivals)
     (wires,) = rule.waiting.values()
     what, hint = "an answer", "its peer is waiting too: one of the two must start with `send`"
     if rule.step.word != "recv":
         what = "a value"
         hint = "change the order of the steps, or give this one a first value with `initial(...)`"
+    step = f"{rule.node.name}@{rule.step.port}"
+    message = f"the step `{step}` waits for {what} that only a later step can give"
+    if any(rival.fires for rival in rule.rivals):
+        return warning("unused", message, wires[0].span, "so this branch is never taken")
     return Diagnostic(
-        "unused" if has_rival else "deadlock",
-        f"the step {step} waits for {what} that only a later step can give",
-        wires[0].span,
-        "so this branch is never taken" if has_rival else hint,
-        "warning" if has_rival or can_finish else "error",
+        "deadlock", message, wires[0].span, hint, "warning" if can_finish else "error"
     )
 
 
@@ -149,20 +148,14 @@ def _dead_loop(flow: Flow, rules: list[_Rule]) -> Diagnostic:
     way = loop_from(start, set(rules), _blocked_by)
     node, loop = start.node, [rule.node for rule in way]
     if not barriers:
-        return Diagnostic(
-            "deadlock",
-            f"no value ever enters the loop {show_loop(loop)}",
-            closing_wire(flow, loop).span,
-            f"send it something: `input ; {node.name}`; or seed it with `initial(...)`",
-        )
+        message = f"no value ever enters the loop {show_loop(loop)}"
+        hint = f"send it something: `input ; {node.name}`; or seed it with `initial(...)`"
+        return Diagnostic("deadlock", message, closing_wire(flow, loop).span, hint)
     side = next(name for fed, name in way[-1].feeds if fed is start and name in start.waiting)
-    return Diagnostic(
-        "deadlock",
-        "this barrier waits on its own result, so it can never fire",
-        start.waiting[side][0].span,
-        f"its side `{side}` gets values only round the loop {show_loop(loop)}\n"
-        "give that side a first value: put `initial(...)` before it",
-    )
+    message = "this barrier waits on its own result, so it can never fire"
+    hint = f"its side `{side}` gets values only round the loop {show_loop(loop)}\n"
+    hint += "give that side a first value: put `initial(...)` before it"
+    return Diagnostic("deadlock", message, start.waiting[side][0].span, hint)
 
 
 def _blocked_by(rule: _Rule) -> list[_Rule]:
@@ -171,9 +164,6 @@ def _blocked_by(rule: _Rule) -> list[_Rule]:
 
 def _no_control(flow: Flow, agent: ir.Node) -> Diagnostic:
     wire = next(wire for wire in flow.leaving[agent] if _is_control(wire.source))
-    return Diagnostic(
-        "deadlock",
-        f"this waits for `{agent.name}@ctrl_out`, which no value ever leaves",
-        wire.span,
-        f"that port only answers control messages: send one to `{agent.name}@ctrl_in`",
-    )
+    message = f"this waits for `{agent.name}@ctrl_out`, which no value ever leaves"
+    hint = f"that port only answers control messages: send one to `{agent.name}@ctrl_in`"
+    return Diagnostic("deadlock", message, wire.span, hint)

@@ -13,7 +13,7 @@ from .. import ir as ir
 from ..diagnostics import Diagnostic
 from ..expressions import spelling
 from ..values.search import Search, Test
-from .flow import Flow, carries_data, is_relay
+from .flow import Flow, carries_data, is_relay, warning
 from .walks import walk
 
 _LOOK_BACK = 64  # for the filters before a stream
@@ -71,12 +71,9 @@ def gaps(flow: Flow, search: Search) -> Iterator[Diagnostic]:
         sources = (wire.source.node for wire in flow.entering[node] if carries_data(wire))
         return [source for source in sources if not isinstance(source.stage, ir.Barrier)]
 
-    splitter = _Splitter(
-        flow,
-        set(walk(filters, relays_before)),
-        set(walk([flow.graph.output], data_before)),
-        _STEPS_PER_WIRE * len(flow.graph.wires),
-    )
+    filtering = set(walk(filters, relays_before))
+    delivering = set(walk([flow.graph.output], data_before))
+    splitter = _Splitter(flow, filtering, delivering, _STEPS_PER_WIRE * len(flow.graph.wires))
     for port in dict.fromkeys(wire.source for wire in flow.graph.wires):
         if port.node is flow.graph.input or not is_relay(port.node):
             branches = splitter.branches(port)
@@ -96,7 +93,6 @@ class _Splitter:
 
         Of the wires before the last, a way keeps only those that change a value.
         """
-        leaving = self.flow.leaving
         ways: list[tuple[ir.Wire, ...]] = [(wire,) for wire in self.flow.out_of(port)]
         found, seen = [], set()
         for way in ways:
@@ -106,15 +102,14 @@ class _Splitter:
             if self.steps < 0:
                 return []
             if node not in self.filtering:
-                if node in self.delivering and (
-                    wire.target.name == "in" or isinstance(node.stage, ir.Protocol)
-                ):
+                is_data = wire.target.name == "in" or isinstance(node.stage, ir.Protocol)
+                if is_data and node in self.delivering:
                     return []
             elif node not in seen:
                 seen.add(node)
                 if is_relay(node):
                     before = way if wire.via else way[:-1]
-                    ways += [(*before, following) for following in leaving[node]]
+                    ways += [(*before, following) for following in self.flow.leaving[node]]
                 else:
                     found.append(way)
         return found
@@ -127,19 +122,10 @@ def _gap(stream: _Stream, ways: list[tuple[ir.Wire, ...]], search: Search) -> It
         return
     example = search.find(stream.type, stream.guards, tests)
     if example and _differ(stream, tests, search):
-        shown = _shown([way[-1].target.node for way in ways])
-        yield Diagnostic(
-            "gap",
-            f"the value {preview(example.value)} passes none of the filters that split this stream",
-            ways[0][-1].span,
-            "\n".join(
-                [
-                    *(f"it fails {one}" for one in shown),
-                    "widen one; or to drop such values on purpose, add `filter(...) ; discard`",
-                ]
-            ),
-            "warning",
-        )
+        message = f"the value {preview(*example)} passes none of the filters that split this stream"
+        fails = [f"it fails {one}" for one in _shown([way[-1].target.node for way in ways])]
+        remedy = "widen one; or to drop such values on purpose, add `filter(...) ; discard`"
+        yield warning("gap", message, ways[0][-1].span, *fails, remedy)
 
 
 def _differ(stream: _Stream, tests: list[Test], search: Search) -> bool:
@@ -199,22 +185,17 @@ def _compare(
             )
             if (example := next(filter(None, examples), None)) is None:
                 return None
-            lone = f"{lone}, such as {preview(example.value)},"
+            lone = f"{lone}, such as {preview(*example)},"
     shown = {way[-1].target.name: ", ".join(_shown(_filters_on(way))) for way in (one, other)}
     sides = [f"`{name}` is behind {filters or 'no filter'}" for name, filters in shown.items()]
-    return Diagnostic(
+    return warning(
         "unpaired",
         "the sides of this barrier come from one source through different filters",
         max((way[-1].span for way in (one, other)), key=lambda span: span.start),
-        "\n".join(
-            [
-                *sorted(sides),
-                f"{lone} has no partner, and is stuck",
-                "filter before the split or after the barrier; to take either side, use `merge`",
-                "`barrier(matched)` drops such a value, and `barrier(arrival)` pairs across inputs",
-            ]
-        ),
-        "warning",
+        *sorted(sides),
+        f"{lone} has no partner, and is stuck",
+        "filter before the split or after the barrier; to take either side, use `merge`",
+        "`barrier(matched)` drops such a value, and `barrier(arrival)` pairs across inputs",
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from .. import ir as ir
+from ..diagnostics import Diagnostic, Span
 from .walks import walk
 
 _LISTED = 8
@@ -90,6 +91,10 @@ def private_graphs(stage: ir.Stage) -> Sequence[ir.Graph]:
         case ir.Agent(tools=tools):
             return [tool.process for tool in tools if isinstance(tool, ir.Tool) and tool.process]
     return ()
+
+
+def warning(code: str, message: str, span: Span, *hints: str) -> Diagnostic:
+    return Diagnostic(code, message, span, "\n".join(hints), "warning")
 
 
 def show_loop(loop: Sequence[ir.Node]) -> str:

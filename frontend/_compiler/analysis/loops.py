@@ -10,7 +10,7 @@ from kernel.policies import Bounded, SingleSlot
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic
-from .flow import Flow, carries_data, closing_wire, is_relay, private_graphs, show_loop
+from .flow import Flow, carries_data, closing_wire, is_relay, private_graphs, show_loop, warning
 from .walks import loops, walk
 
 
@@ -20,14 +20,10 @@ def endless_loops(flows: Iterable[Flow]) -> Iterator[Diagnostic]:
     for flow in flows:
         after = partial(_always_after, flow, answering)
         for loop in loops(flow.graph.nodes, after):
-            yield Diagnostic(
-                "endless",
-                f"nothing ends the loop {show_loop(loop)}",
-                closing_wire(flow, loop).span,
-                "a value that enters it goes round for ever\n"
-                "put a `filter` on the way back, or give an agent on it `max_messages`",
-                "warning",
-            )
+            message = f"nothing ends the loop {show_loop(loop)}"
+            why = "a value that enters it goes round for ever"
+            remedy = "put a `filter` on the way back, or give an agent on it `max_messages`"
+            yield warning("endless", message, closing_wire(flow, loop).span, why, remedy)
         if flow.graph.output in walk([flow.graph.input], after):
             answering.add(flow.graph)
 
@@ -41,11 +37,8 @@ def _always_after(flow: Flow, answering: set[ir.Graph], node: ir.Node) -> list[i
             return []
         case ir.Race() | ir.Try() if answering.isdisjoint(private_graphs(node.stage)):
             return []
-    return [
-        wire.target.node
-        for wire in flow.leaving[node]
-        if wire.source.name == "out" and carries_data(wire)
-    ]
+    wires = (wire for wire in flow.leaving[node] if wire.source.name == "out")
+    return [wire.target.node for wire in wires if carries_data(wire)]
 
 
 def queue_faults(flow: Flow) -> Iterator[Diagnostic]:
@@ -56,14 +49,10 @@ def queue_faults(flow: Flow) -> Iterator[Diagnostic]:
         return [port.node for port in targets if (port.node, port.name) in blocking]
 
     for loop in loops(flow.graph.nodes, after):
-        yield Diagnostic(
-            "may-block",
-            f"every queue on the loop {show_loop(loop)} is bounded",
-            closing_wire(flow, loop).span,
-            "once they are all full, each stage waits for the next, and none can go on\n"
-            "take the `buffer` off one of them, or let it drop values: `buffer(newest: 8)`",
-            "warning",
-        )
+        message = f"every queue on the loop {show_loop(loop)} is bounded"
+        why = "once they are all full, each stage waits for the next, and none can go on"
+        remedy = "take the `buffer` off one of them, or let it drop values: `buffer(newest: 8)`"
+        yield warning("may-block", message, closing_wire(flow, loop).span, why, remedy)
 
 
 def _blocking(graph: ir.Graph) -> set[tuple[ir.Node, str]]:

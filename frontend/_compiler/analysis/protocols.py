@@ -12,7 +12,7 @@ from kernel._types import NEVER, Type, fits, meet, show, union
 from .. import ir as ir
 from ..diagnostics import CompileError, Diagnostic, Span, error
 from ..ports import CONTROL_IN, CONTROL_OUT
-from .flow import Flow
+from .flow import Flow, warning
 
 _ANSWERS = {"in": "out", CONTROL_IN: CONTROL_OUT}  # each message gets exactly one
 _ASKS = {"tool_in": "tool_out", "oitl_in": "oitl_out"}  # here an agent speaks first
@@ -45,18 +45,16 @@ class _Checker:
     def unwired_steps(self) -> Iterator[Diagnostic]:
         name = self.node.name
         for moves in self.stage.states.values():
-            unwired = [
-                m for m in moves if m.word != "recv" and not self.flow.into(self._port(m.port))
-            ]
+            fed = [move for move in moves if move.word != "recv"]
+            unwired = [move for move in fed if not self.flow.into(self._port(move.port))]
             for move in unwired:
-                is_error = move.word == "send" or len(unwired) == len(moves)
-                yield Diagnostic(
-                    "protocol" if is_error else "unused",
-                    f"no wire leads to `{name}@{move.port}`, so `{name}` can never take this step",
-                    self.stage.spans[move.port],
-                    f"send it something: `... ; {name}@{move.port}`",
-                    "error" if is_error else "warning",
-                )
+                step, span = f"{name}@{move.port}", self.stage.spans[move.port]
+                message = f"no wire leads to `{step}`, so `{name}` can never take this step"
+                hint = f"send it something: `... ; {step}`"
+                if move.word == "send" or len(unwired) == len(moves):
+                    yield Diagnostic("protocol", message, span, hint)
+                else:
+                    yield warning("unused", message, span, hint)
 
     def require_linear(self) -> None:
         """Follow the messages to the peer, and the answers back from the protocol to the peer."""
@@ -126,9 +124,8 @@ class _Checker:
         if len(inputs) != 1 or peer is graph or last.node not in behind:
             name = self.node.name
             message = f"`{name}` sends to {_spelt(first)}, but is answered by {_spelt(last)}"
-            raise error(
-                "protocol", message, self.flow.out_of(last)[0].span, "both must be its peer"
-            )
+            span = self.flow.out_of(last)[0].span
+            raise error("protocol", message, span, "both must be its peer")
         return inputs[0]
 
     def _on_the_way(self, node: ir.Node) -> ir.Node:
@@ -187,7 +184,7 @@ class _Checker:
             elif fits(common, earlier):
                 message = f"an earlier branch takes every answer that fits `recv {port}`"
                 hint = "the first branch that fits is taken, so put the narrower type first"
-                yield Diagnostic("unused", message, span, hint, "warning")
+                yield warning("unused", message, span, hint)
             earlier = union([earlier, wanted])
 
     def unwelcome_messages(self) -> Iterator[Diagnostic]:
@@ -196,34 +193,32 @@ class _Checker:
             if isinstance(stage := peer.node.stage, ir.Protocol) and peer.name == "in":
                 taken = union(peer.node.outputs[m.port] for m in stage.moves if m.word == "recv")
                 for port in (move.port for move in self.stage.moves if move.word == "send"):
-                    if meet(self.node.inputs[port], taken) is NEVER:
+                    if meet(sent := self.node.inputs[port], taken) is NEVER:
                         message = f"the peer of `{self.node.name}` cannot take `send {port}`"
-                        hint = (
-                            f"no `recv` of `{peer.node.name}` fits {show(self.node.inputs[port])}"
-                        )
+                        hint = f"no `recv` of `{peer.node.name}` fits {show(sent)}"
                         yield Diagnostic("protocol", message, self.stage.spans[port], hint)
 
     def unbalanced(self) -> Iterator[Diagnostic]:
         """States form a tree, so each has one number of messages that await their answers."""
         if (way := self._one_for_one()) is None:
             return
-        states, name = self.stage.states, self.node.name
+        hint = f"the peer of `{self.node.name}` answers each message exactly once: "
+        hint += "each `send` needs a later `recv` of its own"
         # An answer that comes after `end` puts nothing out of step, but an agent's is paid for.
         may_drop = not any(isinstance(node.stage, ir.Agent) for node in way)
         waiting = {self.stage.start: 0}
-        for state, moves in states.items():
+        for state, moves in self.stage.states.items():
             for move in moves if state in waiting else ():
                 count = waiting[state] + {"send": 1, "recv": -1, "choose": 0}[move.word]
                 is_last = self.stage.ends_a_round(move)
-                if count < 0 or (is_last and count and not (move.next == END and may_drop)):
-                    what = "no message is waiting for this answer"
+                span = self.stage.spans[move.port]
+                if count < 0:
                     yield Diagnostic(
-                        "protocol",
-                        what if count < 0 else "this round ends before each message has its answer",
-                        self.stage.spans[move.port],
-                        f"the peer of `{name}` answers each message exactly once: "
-                        "each `send` needs a later `recv` of its own",
+                        "protocol", "no message is waiting for this answer", span, hint
                     )
+                elif is_last and count and not (move.next == END and may_drop):
+                    message = "this round ends before each message has its answer"
+                    yield Diagnostic("protocol", message, span, hint)
                 elif not is_last:
                     waiting[move.next] = count
 

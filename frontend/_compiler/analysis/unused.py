@@ -12,9 +12,9 @@ from kernel._types import Record, Tuple, Type, shapes
 from .. import ir as ir
 from ..diagnostics import Diagnostic, Span
 from ..expressions import spelling
-from ..expressions.names import place_of
+from ..expressions.names import THIS, place_of
 from ..syntax import tree
-from .flow import Flow, is_relay, private_graphs
+from .flow import Flow, is_relay, private_graphs, warning
 from .walks import walk
 
 _MOST_STEPS = 200  # for one field. One that goes further counts as read
@@ -32,14 +32,10 @@ class _Read(Exception):
 def unused_agents(flow: Flow) -> Iterator[Diagnostic]:
     for agent in flow.nodes(ir.Agent):
         if all(flow.is_own_port(node) and not flow.leaving[node] for node in flow.after(agent)):
-            yield Diagnostic(
-                "unused",
-                f"nothing reads the answers of `{agent.name}`",
-                flow.entering[agent][0].span,
-                f"wire them on: `{agent.name} ; ...`\n"
-                f"if it is there only to call tools, say so: `{agent.name} ; discard`",
-                "warning",
-            )
+            message = f"nothing reads the answers of `{agent.name}`"
+            remedy = f"wire them on: `{agent.name} ; ...`"
+            excuse = f"if it is there only to call tools, say so: `{agent.name} ; discard`"
+            yield warning("unused", message, flow.entering[agent][0].span, remedy, excuse)
 
 
 def futile_tests(flow: Flow) -> Iterator[Diagnostic]:
@@ -50,10 +46,10 @@ def futile_tests(flow: Flow) -> Iterator[Diagnostic]:
             match node:
                 case tree.Binary(_, sign, left, right) if sign in _OUTCOMES and _alike(left, right):
                     message = f"both sides are the same, so this is always {_OUTCOMES[sign]}"
-                    yield Diagnostic("futile", message, node.span, _HINT, "warning")
+                    yield warning("futile", message, node.span, _HINT)
                 case tree.If(_, _, then, otherwise) if _alike(then, otherwise):
                     message = "both branches are the same, so the condition makes no difference"
-                    yield Diagnostic("futile", message, node.span, _HINT, "warning")
+                    yield warning("futile", message, node.span, _HINT)
 
 
 def _alike(one: tree.Expr, other: tree.Expr) -> bool:
@@ -77,14 +73,14 @@ def unread_fields(main: ir.Graph, flows: Mapping[ir.Graph, Flow]) -> Iterator[Di
         if not read[span] and not isinstance(node.stage, ir.With):
             continue  # then the value is only a signal, or is dropped whole
         if unread := [name for name in made if name not in read[span] and name[:1] != "_"]:
-            yield _warning(node, unread[0], made[unread[0]])
+            yield _unread(node, unread[0], made[unread[0]])
 
 
 def _made_by(node: ir.Node) -> dict[str, Span]:
     match node.stage:
         case ir.Agent(ensure=ensure):
             parts = tree.inside(ensure.syntax if ensure else ())
-            tested = {part.field.text for part in parts if isinstance(part, tree.Access)}
+            tested = {part.field.text for part in parts if type(part) is tree.Access}
             records = [shape for shape in shapes(node.outputs["out"]) if isinstance(shape, Record)]
             names = (field.name for record in records for field in record.fields)
             return {name: node.span for name in names if name not in tested}
@@ -95,7 +91,7 @@ def _made_by(node: ir.Node) -> dict[str, Span]:
     return {}
 
 
-def _warning(node: ir.Node, name: str, span: Span) -> Diagnostic:
+def _unread(node: ir.Node, name: str, span: Span) -> Diagnostic:
     hint = "is another field read in its place?"
     if isinstance(node.stage, ir.Agent):
         message = f"nothing reads the field `{name}` of the answers of `{node.name}`"
@@ -104,7 +100,7 @@ def _warning(node: ir.Node, name: str, span: Span) -> Diagnostic:
         message = f"nothing reads the field `{name}` that is set here"
         if isinstance(node.stage, ir.With):
             hint += f"\nif the process is there for its effect, name the field `_{name}`"
-    return Diagnostic("unused", message, span, hint, "warning")
+    return warning("unused", message, span, hint)
 
 
 class _Follower:
@@ -147,9 +143,9 @@ def _through(port: ir.Port, path: _Path) -> Iterator[_Place]:
     out = ir.Port(node, "out")
     match node.stage:
         case ir.Map(expression=expression):
-            yield from ((out, moved) for moved in _moved(expression, path))
+            yield from ((out, moved) for moved in _moved(expression, (THIS, *path)))
         case ir.Filter(expression=expression):
-            _require_unread(expression, path)
+            _require_unread(expression, (THIS, *path))
             yield out, path
         case ir.Barrier():
             yield out, (list(node.inputs).index(port.name), *path)
@@ -178,7 +174,7 @@ def _shape_may_hold(shape: Type, path: _Path) -> bool:
 
 
 def _moved(expr: tree.Expr, path: _Path) -> list[_Path]:
-    """Where the field at `path` is in the expression's value."""
+    """Where the field at `path`, which starts with `THIS`, is in the expression's value."""
     if (place := place_of(expr)) is not None:
         if place[: len(path)] == path:
             raise _Read

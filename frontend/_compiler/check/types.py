@@ -42,7 +42,7 @@ from kernel._types import (
 
 from ..diagnostics import Diagnostic, Span, error
 from ..expressions import UNKNOWN, Constant, Context, compile_constant
-from ..expressions.records import joined
+from ..expressions.operations import joined
 from ..ports import MESSAGE, REASON
 from ..syntax import tree
 from ..syntax.habits import as_type, write

@@ -5,18 +5,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 
 import attrs
 
-from kernel._types import NEVER, Json, Type, widened
+from kernel._types import NEVER, UNIT, Json, Known, List, Text, Tuple, Type, fits, union, widened
 
-from ..diagnostics import Diagnostic, error
+from ..diagnostics import CompileError, Diagnostic, error
 from ..syntax import tree
-from .constants import check_patterns, known, with_constants
 from .emit import function_of
 from .infer import Inference, Typing
 from .names import (
+    THIS,
     UNKNOWN,
     Constant,
     Constants,
@@ -24,19 +24,20 @@ from .names import (
     Resolver,
     TypeTest,
     has_value,
-    no_constants,
-    no_types,
+    is_constant,
     spelling,
 )
-from .narrow import THIS, Scope
+from .narrow import without
+from .operations import record_of
+from .patterns import TooHard, compiled
 
 
 @attrs.frozen(eq=False, repr=False)
 class Context:
     """What the names in an expression stand for. One that is resolved already needs none."""
 
-    resolve: Resolve = no_types
-    constants: Constants = no_constants
+    resolve: Resolve = lambda _: NEVER
+    constants: Constants = lambda _: None
     # Is given each expression, the typing that is about to be filled in, and the input's type.
     note: Callable[[tree.Expr, Typing, Type | None], None] = lambda *_: None
 
@@ -58,44 +59,88 @@ class Typed:
         return function_of(self.expression, self.typing)
 
 
-def infer_types(expr: tree.Expr, input: Type | None, context: Context) -> Typing:
-    """The type of every part, and the errors, which are not raised. A constant has no input."""
-    typing, scope = _start(expr, input, context)
-    Inference(typing, scope).term(typing.expression, scope)
-    check_patterns(typing)
-    return typing
-
-
 def compile_map(expr: tree.Expr, input: Type, context: Context) -> Typed:
-    typing = infer_types(expr, input, context)
-    typing.raise_errors()
-    return Typed(NEVER if input is NEVER else with_constants(typing.expression, typing), typing)
+    typing = _checked(expr, input, context).typing
+    return Typed(NEVER if input is NEVER else _with_constants(typing.expression, typing), typing)
 
 
 def compile_filter(expr: tree.Expr, input: Type, context: Context) -> Typed:
     """The function is the test, and the type is that of the values that pass it."""
-    typing, scope = _start(expr, input, context)
-    passing = Inference(typing, scope).test(typing.expression, scope).if_true[THIS]
-    check_patterns(typing)
-    typing.raise_errors()
-    return Typed(input if passing is scope[THIS] else passing, typing)
+    typed = _checked(expr, input, context, is_test=True)
+    return Typed(input, typed.typing) if typed.type is widened(input) else typed
 
 
 def compile_constant(expr: tree.Expr, context: Context) -> tuple[Type, Json]:
     """The type also fits each `where` that the value meets. `widened` gives the plain type."""
-    typing = infer_types(expr, None, context)
-    typing.raise_errors()
-    if not has_value(typing.expression):
-        return typing.type, UNKNOWN
+    typed = _checked(expr, None, context)
+    if not has_value(typed.expression):
+        return typed.type, UNKNOWN
     try:
-        value = function_of(typing.expression, typing)(None)
+        value = typed.function(None)
     except ArithmeticError as failure:
         raise error("type-mismatch", f"this has no value: {failure}", expr.span) from None
-    return known(typing.type, lambda: value), value
+    return _known(typed.type, lambda: value), value
 
 
-def _start(expr: tree.Expr, input: Type | None, context: Context) -> tuple[Typing, Scope]:
+def _checked(expr: tree.Expr, input: Type | None, context: Context, is_test: bool = False) -> Typed:
     errors: list[Diagnostic] = []
-    typing = Typing(Resolver(context.resolve, context.constants, errors).resolved(expr), errors)
-    context.note(expr, typing, input)
-    return typing, {} if input is None else {THIS: widened(input)}
+    root = Resolver(context.resolve, context.constants, errors).resolved(expr)
+    context.note(expr, typing := Typing(root, errors), input)
+    scope = {} if input is None else {THIS: widened(input)}
+    inference = Inference(typing, scope)
+    type = inference.test(root, scope)[0][THIS] if is_test else inference.term(root, scope)
+    _check_patterns(typing)
+    if errors:
+        raise CompileError(errors)
+    return Typed(type, typing)
+
+
+def _known(type: Type, value: Callable[[], Json]) -> Type:
+    """The type of a constant: it also fits each `where` that the value meets."""
+    return type if type in (NEVER, UNIT) or isinstance(type, Text) else Known(type, value)
+
+
+def _with_constants(expr: tree.Expr, typing: Typing) -> Type:
+    """The type of `expr`, in which each constant that goes into its value is `Known`."""
+    type = typing.types[expr]
+    if type is NEVER:
+        return type
+    if is_constant(expr) and has_value(expr):
+        return _known(type, cache(lambda: function_of(expr, typing)(None)))
+    match expr:
+        case tree.RecordExpr(entries=entries):
+            return record_of(entries, [_with_constants(e.value, typing) for e in entries])
+        case tree.TupleExpr(items=items):
+            return Tuple(tuple([_with_constants(item, typing) for item in items]))
+        case tree.ListExpr(items=items):
+            return List(union([_with_constants(item, typing) for item in items]))
+        case tree.Comprehension():
+            return List(_with_constants(expr.item, typing))
+        case tree.If():
+            return union([_with_constants(part, typing) for part in (expr.then, expr.otherwise)])
+        case tree.Binary(operator="??") if fits(UNIT, given := typing.types[expr.left]):
+            return union((without(given, UNIT), _with_constants(expr.right, typing)))
+    return type
+
+
+def _check_patterns(typing: Typing) -> None:
+    """Report each pattern of `matches` that is not a constant regular expression."""
+    is_sound = not typing.errors
+    for call in typing.meanings:
+        if not isinstance(call, tree.Call) or call.function.text != "matches":
+            continue
+        pattern = call.arguments[1]
+        if not is_constant(pattern):
+            message = "the pattern of `matches` must be a constant"
+            hint = "to look for a text that comes with the value, use `contains`"
+            typing.errors.append(Diagnostic("type-mismatch", message, pattern.span, hint))
+        elif is_sound and has_value(pattern) and typing.types[pattern] is not NEVER:
+            try:
+                compiled(function_of(pattern, typing)(None))
+            except TooHard as failure:
+                part, hint = failure.args
+                message = f"`matches` runs in linear time, so it cannot take {part}"
+                typing.errors.append(Diagnostic("syntax", message, pattern.span, hint))
+            except (ValueError, ArithmeticError) as failure:
+                message = f"this is not a regular expression: {failure}"
+                typing.errors.append(Diagnostic("syntax", message, pattern.span))

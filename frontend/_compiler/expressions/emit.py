@@ -32,8 +32,8 @@ from kernel._types import (
 
 from ..syntax import tree
 from .infer import Typing
-from .names import place_of
-from .narrow import THIS, fields_of
+from .names import THIS, place_of
+from .narrow import fields_of
 from .operations import ANY_LIST, confusable, equal, field_or_null, interpolate, item_at, rows_of
 
 _Make: TypeAlias = Callable[[list[ast.expr]], ast.expr]
@@ -52,24 +52,21 @@ class _Emitter:
     typing: Typing
     globals: dict[str, Any] = attrs.Factory(lambda: {"__builtins__": {}})  # only what it calls
 
-    def emit(self, expr: tree.Expr) -> ast.expr:
+    def emit(self, expr: tree.Expr | str) -> ast.expr:
         types = self.typing.types
         match expr:
+            case str():  # of an f-string
+                return ast.Constant(expr)
             case tree.Literal():
                 return self._literal(expr.value)
             case tree.Interpolation():
-                pieces = [
-                    ast.Constant(p) if isinstance(p, str) else self.emit(p) for p in expr.parts
-                ]
-                return self._call(interpolate, *pieces)
+                return self._call(interpolate, *map(self.emit, expr.parts))
             case tree.This():
                 return _variable(THIS)
-            case tree.Variable(name=name) if expr not in self.typing.owners:
-                return _variable(name)
             case tree.Variable(name=name):
-                return self._field(expr, _variable(THIS), name)
+                return _variable(name)
             case tree.Access():
-                return self._field(expr, self.emit(expr.target), expr.field.text)
+                return self._field(expr)
             case tree.Index():
                 return self._index(expr)
             case tree.RecordExpr(entries=entries):
@@ -116,8 +113,9 @@ class _Emitter:
             return ast.Constant(value)
         return self._call(lambda: value)
 
-    def _field(self, expr: tree.Expr, owner: ast.expr, name: str) -> ast.expr:
-        fields = [fields_of(shape).get(name) for shape in shapes(self.typing.owners[expr])]
+    def _field(self, expr: tree.Access) -> ast.expr:
+        owner, name = self.emit(expr.target), expr.field.text
+        fields = [fields_of(shape).get(name) for shape in shapes(self.typing.types[expr.target])]
         if None in fields:
             return self._call(field_or_null, owner, ast.Constant(name))
         if any(field and field.optional for field in fields):

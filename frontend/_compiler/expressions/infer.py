@@ -7,8 +7,9 @@ diagnostic. The same goes for a part that no value can reach.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import assert_never
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias, assert_never
 
 import attrs
 
@@ -31,6 +32,7 @@ from kernel._types import (
     Type,
     Variable,
     fits,
+    items_of,
     map_hint,
     nesting,
     normal_number,
@@ -47,17 +49,16 @@ from kernel._types import (
     widened,
 )
 
-from ..diagnostics import CompileError, Diagnostic, Span, did_you_mean
+from ..diagnostics import Diagnostic, Span, did_you_mean
 from ..syntax import tree
 from ..syntax.habits import WORDS, as_function, write
-from .names import Named, TypeTest
+from .names import THIS, Named, TypeTest
 from .narrow import (
-    THIS,
     Scope,
     either,
     fields_of,
     is_closed,
-    partial_owner,
+    is_partial,
     type_at,
     where_has,
     where_is,
@@ -74,12 +75,20 @@ from .operations import (
     Overload,
     any_strings,
     item_type,
+    record_of,
 )
-from .records import record_of
-from .remedies import as_condition, as_default, as_list, remedy
+
+_Outcomes: TypeAlias = tuple[Scope, Scope]  # those that hold if a test is true, and if it is false
 
 _WRITTEN_OUT = (tree.Literal, tree.ListExpr, tree.TupleExpr, tree.RecordExpr)
 _START_OF_DATE = re.compile(r"([0-9]{4}(-[0-9]{2}){0,2})?")
+_EMPTY: dict[Type, str] = {BOOL: "false", STRING: '""', NUMBER: "0", ANY_LIST: "[]"}
+_AS_LISTS: list[tuple[Type, str, Type]] = [
+    (ANY_MAP, "keys({})", STRING),
+    (STRING, 'split({}, "")', STRING),
+    (List(BOOL), "[if x then 1 else 0 for x in {}]", INT),
+    (List(NUMBER), '[f"{{x}}" for x in {}]', STRING),
+]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -89,26 +98,9 @@ class Typing:
     expression: tree.Expr  # with its names resolved; the keys below are its nodes
     errors: list[Diagnostic]
     types: dict[tree.Expr, Type] = attrs.Factory(dict)  # each node comes after its parts
-    owners: dict[tree.Expr, Type] = attrs.Factory(dict)  # of what a field is read from
     bound: dict[tree.Name, Type] = attrs.Factory(dict)  # of the variables of comprehensions
     meanings: dict[tree.Expr, Overload] = attrs.Factory(dict)  # of operators and calls
     tests: dict[tree.Expr, tuple[tree.Expr, Type]] = attrs.Factory(dict)  # what each `is` asks
-
-    @property
-    def type(self) -> Type:
-        return self.types[self.expression]
-
-    def raise_errors(self) -> None:
-        if self.errors:
-            raise CompileError(self.errors)
-
-
-@attrs.frozen(eq=False, repr=False)
-class Outcomes:
-    """The scope that holds after each outcome of a test."""
-
-    if_true: Scope
-    if_false: Scope
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -116,32 +108,31 @@ class Inference:
     _typing: Typing
     _unnarrowed: Scope  # the names in scope, before any test
 
-    def test(self, expr: tree.Expr, scope: Scope) -> Outcomes:
+    def test(self, expr: tree.Expr, scope: Scope) -> _Outcomes:
         match expr:
             case tree.Unary(operator="not"):
-                inner = self.test(expr.operand, scope)
-                found = Outcomes(inner.if_false, inner.if_true)
+                if_false, if_true = self.test(expr.operand, scope)
             case tree.Binary(operator="and"):
-                left = self.test(expr.left, scope)
-                right = self.test(expr.right, left.if_true)
-                found = Outcomes(right.if_true, either(scope, left.if_false, right.if_false))
+                undecided, decided = self.test(expr.left, scope)
+                if_true, if_false = self.test(expr.right, undecided)
+                if_false = either(scope, decided, if_false)
             case tree.Binary(operator="or"):
-                left = self.test(expr.left, scope)
-                right = self.test(expr.right, left.if_false)
-                found = Outcomes(either(scope, left.if_true, right.if_true), right.if_false)
+                decided, undecided = self.test(expr.left, scope)
+                if_true, if_false = self.test(expr.right, undecided)
+                if_true = either(scope, decided, if_true)
             case tree.Binary(operator="=" | "!="):
-                found = self._equality(expr, scope)
+                if_true, if_false = self._equality(expr, scope)
             case tree.Binary(operator="in"):
-                found = self._membership(expr, scope)
+                if_true, if_false = self._membership(expr, scope)
             case TypeTest():
-                found = self._is(expr, scope)
+                if_true, if_false = self._is(expr, scope)
             case _:
                 if not fits(type := self.term(expr, scope), BOOL):
                     message = f"a condition must be a bool, but this is {show(type)}"
-                    self._mismatch(message, expr.span, as_condition(expr, type))
-                return Outcomes(scope, scope)
+                    self._mismatch(message, expr.span, _as_condition(expr, type))
+                return scope, scope
         self._typing.types[expr] = BOOL
-        return found
+        return if_true, if_false
 
     def term(self, expr: tree.Expr, scope: Scope) -> Type:
         type = self._term(expr, scope)
@@ -160,15 +151,17 @@ class Inference:
             case tree.Interpolation():
                 holes = [self.term(part, scope) for part in expr.parts if not isinstance(part, str)]
                 return _strict(STRING, holes)
+            case tree.This() if THIS not in scope:
+                message = f"`{expr.span.text}` means nothing here: there is no value to read from"
+                hint = 'write a constant, such as 0 or "text"'
+                return self._error("unknown-name", message, expr.span, hint)
             case tree.This():
-                return self._this(scope, expr.span)
-            case tree.Variable(name=name) if name in scope:
+                return scope[THIS]
+            case tree.Variable(name=name):
                 return scope[name]
-            case tree.Variable(name=name) if name in WORDS and type_at(scope, expr) is NEVER:
-                message = f"there is no `{name}`"
-                return self._error("unknown-name", message, expr.span, write(WORDS[name]))
-            case tree.Variable():
-                return self._field(expr, self._this(scope, expr.span), scope)
+            case tree.BareField() if _is_foreign(expr, scope):
+                message, hint = f"there is no `{expr.name}`", write(WORDS[expr.name])
+                return self._error("unknown-name", message, expr.span, hint)
             case tree.Access(may_lack=True):
                 return self._or_null(expr, scope)
             case tree.Access():
@@ -184,9 +177,8 @@ class Inference:
             case tree.Comprehension():
                 return self._comprehension(expr, scope)
             case tree.If():
-                test = self.test(expr.condition, scope)
-                then = self.term(expr.then, test.if_true)
-                return union((then, self.term(expr.otherwise, test.if_false)))
+                if_true, if_false = self.test(expr.condition, scope)
+                return union((self.term(expr.then, if_true), self.term(expr.otherwise, if_false)))
             case tree.Unary(operator="-"):
                 return self._apply(expr, "-", NEGATION, [self.term(expr.operand, scope)])
             case tree.Binary(operator="??"):
@@ -198,7 +190,7 @@ class Inference:
                     return self._mismatch("a date is written YYYY-MM-DD", expr.span)
                 return self._apply(expr, symbol, OPERATORS[symbol], operands)
             case tree.Binary(operator="or") if _is_default(expr.right):
-                hint = as_default(expr, self.term(expr.left, scope))
+                hint = _as_default(expr, self.term(expr.left, scope))
                 return self._mismatch("`or` joins conditions, and gives a bool", expr.span, hint)
             case tree.Call():
                 return self._call(expr, scope)
@@ -212,12 +204,9 @@ class Inference:
 
     def _or_null(self, expr: tree.Expr, scope: Scope) -> Type:
         """The type of what is tested for null. There, a field that a value lacks is null."""
-        if isinstance(expr, tree.Access):
-            owner = self._or_null(expr.target, scope)
-        elif isinstance(expr, tree.Variable) and partial_owner(scope, expr):
-            owner = scope[THIS]
-        else:
+        if not isinstance(expr, tree.Access) or _is_foreign(expr, scope):
             return self.term(expr, scope)
+        owner = self._or_null(expr.target, scope)
         self._typing.types[expr] = self._field(expr, owner, scope, may_lack=True)
         return self._typing.types[expr]
 
@@ -242,20 +231,8 @@ class Inference:
         except OverflowError as failure:
             return self._error("syntax", str(failure), expr.span)
 
-    def _this(self, scope: Scope, span: Span) -> Type:
-        if THIS in scope:
-            return scope[THIS]
-        message = f"`{span.text}` means nothing here: there is no value to read from"
-        return self._error("unknown-name", message, span, 'write a constant, such as 0 or "text"')
-
-    def _field(
-        self, expr: tree.Variable | tree.Access, owner: Type, scope: Scope, may_lack: bool = False
-    ) -> Type:
-        if isinstance(expr, tree.Variable):
-            name, span, others = expr.name, expr.span, list(scope)
-        else:
-            name, span, others = expr.field.text, expr.field.span, []
-        self._typing.owners[expr] = owner
+    def _field(self, expr: tree.Access, owner: Type, scope: Scope, may_lack: bool = False) -> Type:
+        name, span, is_bare = expr.field.text, expr.field.span, isinstance(expr, tree.BareField)
         kinds = shapes(owner)
         records = [fields_of(kind) for kind in kinds if isinstance(kind, Record) or fields_of(kind)]
         found = [record[name] for record in records if name in record]
@@ -264,7 +241,7 @@ class Inference:
         if found and may_lack and all(map(is_closed, kinds)):
             return union([*(field.reads_as for field in found), UNIT])
         if name == "length" and fits(owner, union([STRING, ANY_LIST])):
-            of = expr.target.span.text if isinstance(expr, tree.Access) else "."
+            of = THIS if is_bare else expr.target.span.text
             message = f"{show(owner)} has no field `length`"
             return self._error("unknown-name", message, expr.span, write(f"length({of})"))
         if found:
@@ -272,6 +249,7 @@ class Inference:
             hint = f"narrow it first, with a test such as `{expr.span.text} != null`"
             kind = "unknown-name" if len(found) < len(records) else "type-mismatch"
             return self._error(kind, message, span, hint)
+        others = scope if is_bare else ()
         hint = did_you_mean(name, [*others, *(known for record in records for known in record)])
         match unwrapped(owner):
             case Map():
@@ -339,7 +317,7 @@ class Inference:
         source = self.term(expr.source, scope)
         if not fits(source, ANY_LIST):
             message = f"`for` needs a list, but this is {show(source)}"
-            hint = as_list(expr.source, source, lambda _: True) or remedy(source)
+            hint = _as_list(expr.source, source, lambda _: True) or _remedy(source)
             source = self._mismatch(message, expr.source.span, hint)
         names = [variable.text for variable in expr.variables]
         types = self._unpacked(expr, item_type(source)) if names[1:] else [item_type(source)]
@@ -348,20 +326,17 @@ class Inference:
         body = Inference(self._typing, {**self._unnarrowed, **variable})
         inner: Scope = {**scope, **variable}
         if expr.condition:
-            inner = body.test(expr.condition, inner).if_true
+            inner, _ = body.test(expr.condition, inner)
         return _strict(List(body.term(expr.item, inner)), [source])
 
     def _unpacked(self, expr: tree.Comprehension, item: Type) -> list[Type]:
         count, rows = len(expr.variables), list[Sequence[Type]]()
         for shape in shapes(item):
-            if isinstance(shape, List):
-                rows.append([shape.item] * count)
-            elif isinstance(shape, Tuple) and len(shape.items) == count:
-                rows.append(shape.items)
-            else:
+            if (row := items_of(shape, count)) is None:
                 message = f"each item must have {count} parts, but this is a list of {show(item)}"
                 hint = write(f"enumerate({expr.source.span.text})") if count == 2 else ""
                 return [self._mismatch(message, expr.source.span, hint)] * count
+            rows.append(row)
         return [union(row[place] for row in rows) for place in range(count)]
 
     def _call(self, expr: tree.Call, scope: Scope) -> Type:
@@ -391,32 +366,31 @@ class Inference:
                 return _strict(meaning.type(types), types)
         takes = " or ".join(show(Tuple(meaning.parameters)) for meaning in meanings)
         message = f"`{name}` cannot take {show(Tuple(tuple(types)))}"
-        hint = remedy(*types) or f"it takes {takes}"
+        hint = _remedy(*types) or f"it takes {takes}"
         if name in ("sort", "min", "max") and types and fits(types[0], List(ANY_MAP)):
             hint = "order them by a key: `[x for _, x in sort([(x.key, x) for x in xs])]`"
         elif isinstance(expr, tree.Call) and types:
             first, rest = expr.arguments[0], types[1:]
-            if way := as_list(first, types[0], lambda t: any(m.takes(t, *rest) for m in meanings)):
+            if way := _as_list(first, types[0], lambda t: any(m.takes(t, *rest) for m in meanings)):
                 return self._mismatch(message, first.span, way)
         elif name == "+" and any(fits(type, STRING) for type in types):
             hint += '\nan f-string puts any value in a text: `f"a {b}"`'
         return self._mismatch(message, expr.span, hint)
 
-    def _membership(self, expr: tree.Binary, scope: Scope) -> Outcomes:
+    def _membership(self, expr: tree.Binary, scope: Scope) -> _Outcomes:
         part, whole = self.term(expr.left, scope), self.term(expr.right, scope)
         self._apply(expr, "in", OPERATORS["in"], [part, whole])
         if isinstance(part, Text) and fits(whole, ANY_MAP):
-            return Outcomes(*(where_has(scope, expr.right, part.value, b) for b in (True, False)))
+            has = partial(where_has, scope, expr.right, part.value)
+            return has(True), has(False)
         item = item_type(whole) if fits(whole, ANY_LIST) else NEVER
         if not self._comparable(part, item, expr.span, expr.left, expr.right):
-            return Outcomes(scope, scope)
+            return scope, scope
         listed = expr.right.items if isinstance(expr.right, tree.ListExpr) else ()
         sure = [t for t in map(self._typing.types.get, listed) if t is UNIT or isinstance(t, Text)]
-        return Outcomes(
-            where_is(scope, expr.left, item), where_is_not(scope, expr.left, union(sure))
-        )
+        return where_is(scope, expr.left, item), where_is_not(scope, expr.left, union(sure))
 
-    def _equality(self, expr: tree.Binary, scope: Scope) -> Outcomes:
+    def _equality(self, expr: tree.Binary, scope: Scope) -> _Outcomes:
         left = (self._or_null if _is_null(expr.right) else self.term)(expr.left, scope)
         right = (self._or_null if _is_null(expr.left) else self.term)(expr.right, scope)
         same = differ = scope
@@ -425,18 +399,16 @@ class Inference:
                 same = where_is(same, side, other)
                 if other is UNIT or isinstance(other, Text):
                     differ = where_is_not(differ, side, other)
-        return Outcomes(same, differ) if expr.operator == "=" else Outcomes(differ, same)
+        return (same, differ) if expr.operator == "=" else (differ, same)
 
-    def _is(self, expr: TypeTest, scope: Scope) -> Outcomes:
+    def _is(self, expr: TypeTest, scope: Scope) -> _Outcomes:
         # Of a field that only some alternatives have, `a.b is T` asks `a is {b: T}`.
         # Not if T has null, which a missing field reads as.
         subject, type = expr.operand, expr.tested
-        while (
-            type is not NEVER and not fits(UNIT, type) and (owner := partial_owner(scope, subject))
-        ):
+        while type is not NEVER and not fits(UNIT, type) and is_partial(scope, subject):
+            assert isinstance(subject, tree.Access)
             self._typing.types[subject] = type_at(scope, subject)
-            subject, name = owner
-            type = Record((Field(name, type),))
+            type, subject = Record((Field(subject.field.text, type),)), subject.target
         operand = (self._or_null if type is UNIT else self.term)(subject, scope)
         opaque = [*variables(type), *(s for s in shapes(operand) if isinstance(s, Variable))]
         if opaque:
@@ -444,7 +416,7 @@ class Inference:
             type = self._mismatch(message, expr.span)
         self._comparable(operand, type, expr.span, subject)
         self._typing.tests[expr] = subject, type
-        return Outcomes(where_is(scope, subject, type), where_is_not(scope, subject, type))
+        return where_is(scope, subject, type), where_is_not(scope, subject, type)
 
     def _comparable(
         self, a: Type, b: Type, span: Span, left: tree.Expr, right: tree.Expr | None = None
@@ -467,7 +439,7 @@ class Inference:
 
     def _expect(self, found: Type, wanted: Type, rule: str, span: Span) -> bool:
         if not fits(found, wanted):
-            self._mismatch(f"{rule}, but this is {show(found)}", span, remedy(found))
+            self._mismatch(f"{rule}, but this is {show(found)}", span, _remedy(found))
         return fits(found, wanted)
 
     def _mismatch(self, message: str, span: Span, hint: str = "") -> Type:
@@ -489,6 +461,11 @@ def _misorders_dates(operands: Sequence[Type]) -> bool:
     return DATE in operands and not all(map(_START_OF_DATE.fullmatch, texts))
 
 
+def _is_foreign(expr: tree.Access, scope: Scope) -> bool:
+    """Whether it is another language's word, such as `None`, and no field."""
+    return isinstance(expr, tree.BareField) and expr.name in WORDS and type_at(scope, expr) is NEVER
+
+
 def _is_default(expr: tree.Expr) -> bool:
     is_bool = isinstance(expr, tree.Literal) and isinstance(expr.value, bool)
     return isinstance(expr, _WRITTEN_OUT) and not (is_bool or isinstance(expr, Named))
@@ -496,3 +473,46 @@ def _is_default(expr: tree.Expr) -> bool:
 
 def _is_null(expr: tree.Expr) -> bool:
     return type(expr) is tree.Literal and expr.value is None
+
+
+# Hints for a value of the wrong type, which other languages would convert.
+
+
+def _remedy(*types: Type) -> str:
+    if JSON in types:
+        return "narrow a json value first, with a test such as `e is int`"
+    if any(UNIT in options(type) and type is not UNIT for type in types):
+        return "the value may be null: give it a default with `??`"
+    return next(filter(None, map(map_hint, types)), "")
+
+
+def _as_condition(expr: tree.Expr, type: Type) -> str:
+    code = _is_set(expr.span.text, type)
+    return write(code) if code and not isinstance(expr, tree.If) else _remedy(type)
+
+
+def _as_default(expr: tree.Binary, type: Type) -> str:
+    """For `value or default`."""
+    value, default = expr.left.span.text, expr.right.span.text
+    if UNIT in options(type):
+        return write(f"{value} ?? {default}")
+    code = _is_set(value, type)
+    return code and write(f"if {code} then {value} else {default}")
+
+
+def _as_list(expr: tree.Expr, type: Type, will_do: Callable[[Type], bool]) -> str:
+    text = expr.span.text
+    if isinstance(expr, tree.Comprehension) and expr.item.span.start == expr.span.start:
+        text = f"[{text}]"
+    for given, code, item in _AS_LISTS:
+        if fits(type, given) and will_do(List(item)):
+            return write(code.format(text))
+    return ""
+
+
+def _is_set(text: str, type: Type) -> str:
+    is_nullable = UNIT in options(type)
+    for kind, empty in _EMPTY.items():
+        if fits(without(type, UNIT), kind):
+            return text + f" ?? {empty}" * is_nullable + f" != {empty}" * (kind is not BOOL)
+    return f"{text} != null" * is_nullable

@@ -1,20 +1,22 @@
 """Puts the constants and types that an expression names in their places, and removes its sugar.
 
-What comes out means the same without a scope, so the analysis and `explore` can read it.
+What comes out means the same without a scope, so the analysis and `explore` can read it. In it,
+every `Variable` is a comprehension's.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import attrs
 
 from kernel._types import NEVER, Json, Type, bare
 
-from ..diagnostics import CompileError, Diagnostic, error
+from ..diagnostics import CompileError, Diagnostic
 from ..syntax import tree
 
+THIS = "."  # the name of the input, beside those of variables
 UNKNOWN = ...  # the value of a parameter, while its body is checked where it is written
 
 
@@ -29,14 +31,6 @@ class Constant:
 # Both may raise `CompileError`. A constant's name is `name` or `module.name`.
 Resolve: TypeAlias = Callable[[tree.TypeSyntax], Type]
 Constants: TypeAlias = Callable[[str], Constant | None]
-
-
-def no_types(syntax: tree.TypeSyntax) -> Type:
-    raise error("unknown-name", "no type is in scope", syntax.span)
-
-
-def no_constants(name: str) -> None:
-    return None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -58,24 +52,23 @@ class Resolver:
     _constants: Constants
     _errors: list[Diagnostic]
 
-    def resolved(self, expr: tree.Expr) -> tree.Expr:
+    def resolved(self, node: Any, bound: frozenset[str] = frozenset()) -> Any:
         """A node with nothing to replace inside it is kept, and a new one keeps the old span."""
-        return cast(tree.Expr, self._visit(expr, frozenset()))
-
-    def _visit(self, node: Any, bound: frozenset[str]) -> Any:
         match node := _desugared(node):
-            case tree.Variable(name=name) if name not in bound:
-                return self._named(node, name) or node
+            case tree.Variable(span, name) if name not in bound:
+                parts = tree.This(span), tree.Name(span, name)
+                return self._named(node, name) or tree.BareField(span, *parts, depth=node.depth)
             case tree.Access(target=tree.Variable(name=module)) if module not in bound:
                 if named := self._named(node, f"{module}.{node.field.text}"):
                     return named
             case Named() | TypeTest():
                 return node
             case tree.Is():
-                operand = self._visit(node.operand, bound)
+                operand = self.resolved(node.operand, bound)
                 return TypeTest(node.span, operand, node.type, self._type(node.type))
             case tuple():
-                return self._each(node, bound)
+                resolved = tuple([self.resolved(each, bound) for each in node])
+                return node if resolved == node else resolved
         if not isinstance(node, tree.Syntax):
             return node
         changes = {}
@@ -83,13 +76,9 @@ class Resolver:
             names = bound
             if isinstance(node, tree.Comprehension) and name != "source":
                 names |= {variable.text for variable in node.variables}
-            if (new := self._visit(old, names)) is not old:
+            if (new := self.resolved(old, names)) is not old:
                 changes[name] = new
         return attrs.evolve(node, **changes) if changes else node
-
-    def _each(self, nodes: tuple[Any, ...], bound: frozenset[str]) -> tuple[Any, ...]:
-        visited = tuple([self._visit(node, bound) for node in nodes])
-        return nodes if visited == nodes else visited
 
     def _named(self, node: tree.Expr, name: str) -> Named | None:
         try:
@@ -128,10 +117,10 @@ def _desugared(node: Any) -> Any:
 
 
 def place_of(expr: tree.Syntax) -> tuple[str | int, ...] | None:
-    """The steps to the part of the value that the expression reads, if it does nothing else."""
+    """`THIS` or a variable, and the steps to a part of it, if the expression only reads that."""
     match expr:
         case tree.This():
-            return ()
+            return (THIS,)
         case tree.Variable(name=name):
             return (name,)
         case tree.Access(_, target, tree.Name(text=step)) | tree.Index(
@@ -142,36 +131,38 @@ def place_of(expr: tree.Syntax) -> tuple[str | int, ...] | None:
     return None
 
 
+def is_constant(expr: tree.Expr) -> bool:
+    """Whether a resolved expression reads nothing but the variables that it binds itself."""
+    bound: set[tree.Syntax] = set()
+    for node in tree.inside(expr):
+        if isinstance(node, tree.Comprehension):
+            scope = tree.inside((node.item, node.condition))
+            names = {variable.text for variable in node.variables}
+            bound.update(n for n in scope if isinstance(n, tree.Variable) and n.name in names)
+        elif isinstance(node, tree.This | tree.Variable) and node not in bound:
+            return False
+    return True
+
+
 def has_value(syntax: tree.Expr) -> bool:
     """Whether every constant in a resolved expression is known."""
-    return not any(
-        isinstance(n, Named) and n.constant.value is UNKNOWN for n in tree.inside(syntax)
-    )
+    constants = (node.constant for node in tree.inside(syntax) if isinstance(node, Named))
+    return all(constant.value is not UNKNOWN for constant in constants)
 
 
 def spelling(syntax: object) -> Hashable:
     """Equal for resolved expressions that differ only in layout, or in the names of constants."""
     match syntax:
-        case tree.Access(target=tree.This()):
-            return tree.This, syntax.field.text
-        case tree.Variable():
-            return tree.This, syntax.name
+        case tree.Access(_, target, field):
+            return spelling(target), field.text
         case Named() if not has_value(syntax):
             return Named, syntax.name
         case tree.Literal():
             return repr(syntax.value)  # Python holds that `True == 1`
         case TypeTest():
             return spelling(syntax.operand), bare(syntax.tested)
-        case tree.Comprehension():
-            # Inside it, `x` and `.x` differ if `x` is its variable.
-            own = [isinstance(n, tree.Variable) for n in tree.inside(syntax) if _is_read(n)]
-            return tuple(own), *map(spelling, tree.fields(syntax).values())
         case tree.Syntax():
             return type(syntax), *map(spelling, tree.fields(syntax).values())
         case tuple():
             return tuple(map(spelling, syntax))
     return syntax
-
-
-def _is_read(node: tree.Syntax) -> bool:
-    return isinstance(node, tree.Variable | tree.This)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import TypeAlias
 
 import attrs
@@ -14,6 +15,7 @@ from kernel._types import (
     NEVER,
     UNIT,
     Field,
+    List,
     Map,
     Record,
     Tuple,
@@ -30,8 +32,7 @@ from kernel._types import (
 )
 
 from ..syntax import tree
-
-THIS = "."
+from .names import place_of
 
 Scope: TypeAlias = Mapping[str, Type]
 
@@ -90,66 +91,46 @@ def either(outer: Scope, a: Scope, b: Scope) -> Scope:
     return joined
 
 
+def part_of(type: Type, step: str | int) -> Type:
+    """What a field, a key or an index may hold, in the alternatives that have it."""
+    found = []
+    for shape in shapes(type):
+        match shape, step:
+            case _, str(name) if field := fields_of(shape).get(name):
+                found.append(field.reads_as)
+            case Map(value), str():
+                found += [value, UNIT]
+            case List(item), int():
+                found.append(item)
+            case Tuple(items), int(index):
+                found += items[index : index + 1]
+    return JSON if JSON in shapes(type) else union(found)
+
+
 def type_at(scope: Scope, expr: tree.Expr) -> Type:
     """What a path such as `a.b[0]` may hold, in the alternatives that have it. Else NEVER."""
-    if (path := _path(scope, expr)) is None:
-        return NEVER
-    type = scope[path[0]]
-    for step in path[1]:
-        type = union(_part(shape, step) for shape in shapes(type))
-    return type
+    match place_of(expr):
+        case (str(name), *steps) if name in scope:
+            return reduce(part_of, steps, scope[name])
+    return NEVER
 
 
-def partial_owner(scope: Scope, expr: tree.Expr) -> tuple[tree.Expr, str] | None:
-    """The path and the name, if `expr` reads a field that only some values at that path have."""
-    match expr:
-        case tree.Access(target=owner, field=tree.Name(text=name)):
-            pass
-        case tree.Variable(name=name) if name not in scope:
-            owner = tree.This(expr.span)
-        case _:
-            return None
+def is_partial(scope: Scope, expr: tree.Expr) -> bool:
+    """Whether `expr` reads a field that only some of the values in that place have."""
+    if not isinstance(expr, tree.Access):
+        return False
     having = [
-        isinstance(option, Record) and name in option.by_name()
-        for option in shapes(type_at(scope, owner))
+        isinstance(owner, Record) and expr.field.text in owner.by_name()
+        for owner in shapes(type_at(scope, expr.target))
     ]
-    is_partial = any(having) and (not all(having) or partial_owner(scope, owner))
-    return (owner, name) if is_partial else None
-
-
-def _part(option: Type, step: str | int) -> Type:
-    if isinstance(step, str) and (field := fields_of(option).get(step)):
-        return field.reads_as
-    if isinstance(option, Tuple) and isinstance(step, int):
-        return union(option.items[step : step + 1])
-    return JSON if option is JSON else NEVER
+    return any(having) and (not all(having) or is_partial(scope, expr.target))
 
 
 def _narrow(scope: Scope, expr: tree.Expr, change: Callable[[Type], Type]) -> Scope:
-    if (path := _path(scope, expr)) is None:
-        return scope
-    name, steps = path
-    return {**scope, name: _refine(scope[name], steps, change)}
-
-
-def _path(scope: Scope, expr: tree.Expr) -> tuple[str, list[str | int]] | None:
-    """The name in scope that `expr` starts from, and its steps, if it is a plain path."""
-    steps: list[str | int] = []
-    while True:
-        match expr:
-            case tree.Access(target=target, field=field):
-                steps.insert(0, field.text)
-            case tree.Index(target=target, index=tree.Literal(value=int(index))) if index >= 0:
-                steps.insert(0, index)
-            case tree.Variable(name=name) if name in scope:
-                return name, steps
-            case tree.Variable(name=name) if THIS in scope:
-                return THIS, [name, *steps]
-            case tree.This() if THIS in scope:
-                return THIS, steps
-            case _:
-                return None
-        expr = target
+    match place_of(expr):
+        case (str(name), *steps) if name in scope:
+            return {**scope, name: _refine(scope[name], steps, change)}
+    return scope
 
 
 def _refine(type: Type, steps: Sequence[str | int], change: Callable[[Type], Type]) -> Type:

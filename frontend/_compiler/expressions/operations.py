@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
 from functools import partial
-from itertools import chain, count
-from typing import TypeAlias
+from itertools import chain, count, groupby
+from typing import Any, TypeAlias
 
 import attrs
 import msgspec
@@ -24,7 +24,7 @@ from kernel._types import (
     SHORT,
     STRING,
     UNIT,
-    File,
+    Field,
     Json,
     List,
     Map,
@@ -32,9 +32,12 @@ from kernel._types import (
     Text,
     Tuple,
     Type,
-    Variable,
+    any_depth,
     fits,
+    layers,
+    leaves,
     memoised,
+    narrowed,
     normal_number,
     options,
     parts,
@@ -45,12 +48,14 @@ from kernel._types import (
     size,
     tally,
     union,
+    unwrapped,
     values_of,
     widened,
     within_limits,
 )
 from kernel.errors import Failed
 
+from ..syntax import tree
 from . import patterns
 
 ANY_LIST = List(JSON)
@@ -58,6 +63,7 @@ ANY_MAP = Map(JSON)
 
 _BOUND = union([INT, UNIT])
 _CHUNK = 1024
+_MOST_OPTIONS = 1024  # each spread of a sum multiplies them
 _MOST_DIGITS = 5000  # more than any number has
 
 _Action: TypeAlias = Callable[..., Json] | ast.operator | ast.cmpop
@@ -90,20 +96,58 @@ def any_strings(type: Type) -> Type:
 
 def confusable(a: Type, b: Type) -> bool:
     """Whether Python's `==` might meet a bool on one side and a number on the other."""
-    return (_holds(a, BOOL) and _holds(b, NUMBER)) or (_holds(a, NUMBER) and _holds(b, BOOL))
+
+    def holds(type: Type, *atoms: Type) -> bool:
+        return any_depth(type) or not leaves(type).isdisjoint(atoms)
+
+    return any(holds(x, BOOL) and holds(y, INT, NUMBER) for x, y in [(a, b), (b, a)])
 
 
-@memoised
-def _holds(type: Type, atom: Type) -> bool:
-    for option in shapes(type):
-        if (NUMBER if option is INT else option) in (atom, JSON) or isinstance(option, Variable):
-            return True
-        if isinstance(option, Record) and option.open:
-            return True
-        for part in parts(option):
-            if _holds(part, atom):
-                return True
-    return False
+def record_of(entries: Sequence[tree.Entry | tree.Spread], types: Sequence[Type]) -> Type:
+    parts = [
+        Field(entry.name.text, type) if isinstance(entry, tree.Entry) else widened(type)
+        for entry, type in zip(entries, types, strict=True)
+    ]
+    return joined(parts)
+
+
+def joined(parts: Sequence[Field | Type], *, replaces: bool = False) -> Type:
+    """A later field wins. Each type is a sum of records and maps. May raise `OverflowError`.
+
+    An optional field may leave an earlier one in place, unless it `replaces` it, as in a type.
+    A condition on a part holds for the whole, unless another part has a field that it can see.
+    """
+    layered: list[Type] = []
+    for is_field, run in groupby(parts, lambda part: isinstance(part, Field)):
+        found: tuple[Any, ...] = tuple(run)
+        layered += [Record(found)] if is_field else found
+    whole, *rest = layered or [Record(())]
+    for part in rest:
+        if len(options(whole)) * len(options(part)) > _MOST_OPTIONS:
+            raise OverflowError(f"these spreads make more than {_MOST_OPTIONS} alternatives")
+        whole = union(_overlaid(a, b, replaces) for a in options(whole) for b in options(part))
+    return whole
+
+
+def _overlaid(under: Type, over: Type, replaces: bool) -> Type:
+    a, b = unwrapped(under), unwrapped(over)
+    if not (isinstance(a, Record) and isinstance(b, Record)):
+        return Map(union([values_of(a), values_of(b)]))
+    # An open record may have any field.
+    fields = {f.name: Field(f.name, JSON, f.optional) if b.open else f for f in a.fields}
+    for new in b.fields:
+        old = fields.get(new.name) or (Field(new.name, JSON, True) if a.open else None)
+        fields[new.name] = new
+        if old and new.optional and not replaces:
+            fields[new.name] = Field(new.name, union([old.type, new.type]), old.optional)
+    whole: Type = Record(tuple(fields.values()), a.open or b.open)
+    for own, other in (under, b), (over, a):
+        for layer in reversed([*layers(own)]):
+            seen = layer.subject
+            is_apart = isinstance(seen, Record) and not seen.by_name().keys() & other.by_name()
+            if is_apart and not (a.open or b.open):
+                whole = narrowed(layer, whole)
+    return whole
 
 
 def _list_of_values(maps: Sequence[Type]) -> Type:
@@ -130,12 +174,8 @@ def to_json(value: Json) -> str:
     return _limited(msgspec.json.encode(value).decode())
 
 
-def _lower(text: str) -> str:
-    return _limited(text.lower())
-
-
-def _upper(text: str) -> str:
-    return _limited(text.upper())
+def _recased(change: Callable[[str], str], text: str) -> str:
+    return _limited(change(text))
 
 
 def _limited(text: str) -> str:
@@ -158,11 +198,7 @@ def _add_lists(a: list[Json], b: list[Json]) -> list[Json]:
 
 def equal(a: Json, b: Json) -> bool:
     """Python holds that `True == 1`, at any depth."""
-    if isinstance(a, list) and isinstance(b, list):
-        return len(a) == len(b) and all(map(equal, a, b))
-    if type(a) is dict and type(b) is dict:  # not files
-        return a.keys() == b.keys() and all(map(equal, a.values(), map(b.get, a)))
-    return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
+    return bool(a == b) and _frozen(a) == _frozen(b)
 
 
 def _has_item(items: list[Json], wanted: Json) -> bool:
@@ -229,10 +265,8 @@ def _frozen(value: Json) -> Hashable:
     """Equal for values that are `equal`."""
     if isinstance(value, list):
         return tuple(map(_frozen, value))
-    if type(value) is dict:
+    if type(value) is dict:  # not a file
         return frozenset(zip(value, map(_frozen, value.values()), strict=True))
-    if isinstance(value, File):
-        return File, value.name, value.data
     return (bool, value) if isinstance(value, bool) else value
 
 
@@ -370,8 +404,8 @@ FUNCTIONS = {
     "matches": [Overload((STRING, STRING), BOOL, patterns.matches)],
     "keys": [Overload((ANY_MAP,), List(STRING), list)],
     "values": [Overload((ANY_MAP,), _list_of_values, _values)],
-    "lower": [Overload((STRING,), STRING, _lower)],
-    "upper": [Overload((STRING,), STRING, _upper)],
+    "lower": [Overload((STRING,), STRING, partial(_recased, str.lower))],
+    "upper": [Overload((STRING,), STRING, partial(_recased, str.upper))],
     "trim": [Overload((STRING,), STRING, str.strip)],
     "split": [
         Overload((STRING, STRING), List(STRING), _split),

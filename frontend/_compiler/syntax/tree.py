@@ -148,6 +148,15 @@ class Access(Syntax):
 
 
 @attrs.frozen(eq=False, repr=False)
+class BareField(Access):
+    """What a `Variable` becomes once it is known to name a field of the value."""
+
+    @property
+    def name(self) -> str:
+        return self.field.text
+
+
+@attrs.frozen(eq=False, repr=False)
 class Index(Syntax):
     target: Expr
     index: Expr

@@ -147,11 +147,6 @@ class Test:
 _Demand: TypeAlias = tuple[Test, bool]
 
 
-@attrs.frozen(eq=False, repr=False)
-class Example:
-    value: Json
-
-
 class _GaveUp(Exception):
     pass
 
@@ -160,16 +155,16 @@ class _GaveUp(Exception):
 class Search:
     _reserve: int = _RESERVE
     _steps: int = 0
-    _known: dict[tuple[Type, tuple[_Demand, ...]], Example | None] = attrs.Factory(dict)
+    _known: dict[tuple[Type, tuple[_Demand, ...]], list[Json]] = attrs.Factory(dict)
 
-    def find(self, type: Type, passing: Sequence[Test], failing: Sequence[Test]) -> Example | None:
-        """None if there is no such value, or it is too hard to find."""
+    def find(self, type: Type, passing: Sequence[Test], failing: Sequence[Test]) -> list[Json]:
+        """A value alone in a list. Nothing if there is none, or it is too hard to find."""
         key = type, (*((test, True) for test in passing), *((test, False) for test in failing))
         if key not in self._known:
-            self._known[key] = None
+            self._known[key] = []
             self._steps = granted = min(_STEPS, self._reserve + _ALLOWANCE)
             with suppress(_GaveUp):
-                self._known[key] = next(map(Example, self._solutions(*key)), None)
+                self._known[key] = [*islice(self._solutions(*key), 1)]
             self._reserve += _ALLOWANCE - granted + max(self._steps, 0)
         return self._known[key]
 
@@ -237,9 +232,8 @@ class Search:
             if field.optional and part is _UNREAD:
                 continue
             present = self._list(field.type, part)
-            columns[field.name] = (
-                [None, *(v for v in present if v is not None)] if field.optional else present
-            )
+            not_null = (value for value in present if value is not None)
+            columns[field.name] = [None, *not_null] if field.optional else present
         return columns
 
     def _record(self, type: Record, chosen: dict[str, Json]) -> Json:

@@ -15,6 +15,7 @@ import attrs
 from kernel import _types as types
 from kernel._types import LENGTH, Json, Misfit, Pins, Type, make_value, normal_number, options
 
+from ..expressions.narrow import part_of
 from ..expressions.patterns import text_matching
 from .search import numbers_near
 from .terms import (
@@ -289,16 +290,5 @@ class Solver:
 
 @types.memoised
 def _type_of(slot: Slot) -> Type:
-    """What may be at the slot, where an item of a tuple stands for any of them."""
-    type = slot.origin.type
-    for step in slot.path:
-        inner: list[Type] = []
-        for shape in types.shapes(type):
-            if step is LENGTH or shape in (types.JSON, types.FILE):
-                inner.append(types.JSON)
-            elif isinstance(shape, types.Record):
-                inner += [field.type for field in shape.fields if field.name == step]
-            else:
-                inner += types.parts(shape)
-        type = types.union(inner)
-    return type
+    steps = [step for step in slot.path if step is not LENGTH]
+    return types.INT if LENGTH in slot.path else reduce(part_of, steps, slot.origin.type)

@@ -13,7 +13,7 @@ from kernel._types import Json, Path, Type, memoised, options, parts
 
 from ..diagnostics import CompileError, Span
 from ..expressions import Context, TypeTest, compile_constant
-from ..expressions.constants import is_constant
+from ..expressions.names import is_constant
 from ..syntax import tree
 
 # Maps in a row can double a term each. Past these sizes it is given up as unknown.
@@ -110,14 +110,12 @@ class Reader:
     def read(self, expr: tree.Expr | None, scope: Mapping[str, Term]) -> Term:
         """`scope` has the value under ".", and the variables of comprehensions."""
         match expr:
-            case None:  # the condition of a built-in type
-                return None
             case tree.This():
                 return scope["."]
             case tree.Literal(value=value):
                 return self._constant(value)
             case tree.Variable(name=name):
-                return scope[name] if name in scope else part(scope["."], name)
+                return scope[name]
             case tree.Access():
                 return self._part(self.read(expr.target, scope), expr.field.text)
             case tree.Index():
@@ -158,7 +156,7 @@ class Reader:
             case tree.Call():
                 arguments = [self.read(argument, scope) for argument in expr.arguments]
                 return self._apply(expr, expr.function.text, *arguments)
-        return self._computed(expr) if is_constant(expr) else None
+        return None  # the condition of a built-in type has no syntax
 
     def _record(self, expr: tree.RecordExpr, scope: Mapping[str, Term]) -> Term:
         fields, spreads = dict[str | int, Term](), list[Term]()
@@ -235,8 +233,6 @@ def _written(value: Json, span: Span) -> tree.Expr:
     if isinstance(value, list):
         return tree.ListExpr(span, tuple(_written(item, span) for item in value))
     if isinstance(value, dict):
-        entries = (
-            tree.Entry(span, tree.Name(span, k), _written(v, span)) for k, v in value.items()
-        )
+        entries = [tree.Entry(span, tree.Name(span, k), _written(value[k], span)) for k in value]
         return tree.RecordExpr(span, tuple(entries))
     return tree.Literal(span, value)

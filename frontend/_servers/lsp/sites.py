@@ -236,14 +236,15 @@ class _Expression:
                 yield _only(syntax.span, symbols.this(types.get(syntax)))
             case Named() if "." in syntax.name:
                 yield from around.path(_words(syntax.span), "constant")
-            case tree.Variable() | Named():
+            case tree.Variable() | tree.BareField() | Named():
                 yield Site(_words(syntax.span)[0], partial(self._values, syntax))
-            case tree.Access(target=tree.Variable() as first) if self._is_module(first):
+            case tree.Access(_, tree.Variable() | tree.BareField() as first) if self._is_module(
+                first
+            ):
                 yield from around.path([_words(first.span)[0], syntax.field], "constant")
             case tree.Access(target=target):
                 yield from self.sites(target)
-                owner = self.typing.owners.get(syntax) or types.get(target) or self.given
-                yield around.field(syntax.field, owner)
+                yield around.field(syntax.field, types.get(target, self.given))
             case tree.RecordExpr():
                 for entry in syntax.entries:
                     if isinstance(entry, tree.Spread):
@@ -268,13 +269,14 @@ class _Expression:
                 for part in tree.children(syntax):
                     yield from self.sites(part) if isinstance(part, tree.Expr) else ()
 
-    def _is_module(self, first: tree.Variable) -> bool:
+    def _is_module(self, first: tree.Variable | tree.BareField) -> bool:
         named = (each.kind for each in self._values(first) if each.name == first.name)
         return first.name in self.around.scope.modules and next(named) == "module"
 
-    def _values(self, syntax: tree.Variable | Named) -> Table:
-        # The subject of an `is` has no owner if only some alternatives have the field.
-        scope, owner = self.around.scope, self.typing.owners.get(syntax, self.given)
+    def _values(self, syntax: tree.Variable | tree.BareField | Named) -> Table:
+        scope, owner = self.around.scope, self.given
+        if isinstance(syntax, tree.BareField):
+            owner = self.typing.types.get(syntax.target, owner)
         yield from chain(self.variables, visible(scope, "constant"))
         yield from self.around.notes.fields(owner, syntax.name)
         yield from chain(visible(scope, "module"), symbols.functions(), keywords(_CONSTANTS))

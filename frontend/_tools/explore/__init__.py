@@ -105,11 +105,10 @@ def _selection(graph: ir.Graph) -> Callable[[Json], bool]:
     match [node.stage for node in first]:
         case [ir.Filter(tree.Is(), _, passes)]:
             return passes
-        case [ir.Filter(tree.Binary(_, "=" | "!=", tree.Variable(_, name)), type, passes)]:
-            records = [shape for shape in types.shapes(type) if isinstance(shape, types.Record)]
-            if records and isinstance(
-                types.union(r.by_name()[name].type for r in records), types.Union
-            ):
+        case [ir.Filter(tree.Binary(_, "=" | "!=", tree.Access(_, tree.This(), tag)), of, passes)]:
+            records = [one.by_name() for one in types.shapes(of) if isinstance(one, types.Record)]
+            tags = [each[tag.text].type if tag.text in each else types.UNIT for each in records]
+            if tags and isinstance(types.union(tags), types.Union):
                 return passes
     return lambda value: True
 

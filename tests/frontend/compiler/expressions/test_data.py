@@ -7,7 +7,7 @@ import pytest
 
 import frontend
 from frontend._compiler.diagnostics import CompileError
-from frontend._compiler.expressions import Constant, Context, compile_map, infer_types
+from frontend._compiler.expressions import Constant, Context, compile_map
 from kernel._providers.encoding import encoding
 from kernel._types import (
     INT,
@@ -86,7 +86,11 @@ def test_a_mistake_is_explained(source, code, words):
 
 
 def test_every_part_has_a_type_beside_an_error():
-    typing = infer_types(E("[length(s), m.x, most]"), ROW, Context(resolve, CONSTANTS.get))
+    notes = []
+    context = Context(resolve, CONSTANTS.get, lambda *note: notes.append(note))
+    with pytest.raises(CompileError):
+        compile_map(E("[length(s), m.x, most]"), ROW, context)
+    [(_, typing, _)] = notes
     shown = {node.span.text: show(type) for node, type in typing.types.items()}
     assert [error.span.text for error in typing.errors] == ["x"]
     assert shown == {

@@ -56,6 +56,11 @@ async def test_one_step_fails_before_it_makes_forty_gigabytes(expression):
         await mapping("string", expression).call("a" * 200_000)
 
 
+async def test_a_field_counts_each_time_beside_a_variable_of_its_name():
+    with pytest.raises(RunError, match=TOO_LARGE):
+        await mapping("{x: string}", "length([.x for x in range(400)])").call({"x": "a" * 200_000})
+
+
 async def test_a_text_may_be_exactly_as_large_as_the_limit():
     half = "a" * (LIMIT // 2 - 1)
     assert await mapping("string", "length(. + .)").call(half) == [LIMIT - len('""')]

@@ -204,6 +204,12 @@ def test_an_input_with_no_output_is_a_warning(explore, type, test, lost):
     assert "warning: an input gives no output" in result.err
 
 
+@pytest.mark.parametrize("test", ["t != null", ".t = null", '.k = "a"'])
+def test_a_first_filter_may_pick_an_alternative(explore, test):
+    type = '({k: "a", t: string} | {k: "b"})'
+    assert explore(f"let main : !{type} -> !json = filter({test})").err == "No fault in 20 runs.\n"
+
+
 def test_an_input_that_is_discarded_on_purpose_is_no_warning(explore):
     result = explore("""let main : !int -> !int = plumb(input, output) {
         input ; filter(. > 5) ; output   input ; filter(. <= 5) ; discard }""")
