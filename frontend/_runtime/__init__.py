@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from kernel._util import late_names
 
 if TYPE_CHECKING:
-    from .assembly import assemble, open_agent, open_cache, open_doors, open_local
+    from .assembly import open_agent, open_cache, open_doors, open_local
     from .audience import Agents, Speakers, bound_for_output
     from .batches import Failure, Record, Spent, collect_records, no_progress, start_batch
     from .compiled import Compiled

@@ -11,8 +11,9 @@ from contextlib import (
     closing,
     contextmanager,
 )
+from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import msgspec
@@ -22,17 +23,13 @@ from kernel._doors import Budget, Watch, open_door
 from kernel._events import Audience
 from kernel.agents import AsyncAgent, body_of
 from kernel.errors import SettingsError
-from kernel.net import Carry, Notices, Plan, Progress, run_all
+from kernel.net import Carry, Progress, run_all
 from kernel.stm import in_simulation
 
 from .batches import no_progress
 from .compiled import Compiled
 from .running import Runner, Running
 from .settings import RunSettings
-
-# A run without a journal never imports the journal's modules, or sqlite3.
-if TYPE_CHECKING:
-    from kernel.journal import Store
 
 
 @asynccontextmanager
@@ -47,13 +44,20 @@ async def open_local(
     await trio.lowlevel.checkpoint()
     lowered, store = program.prepare(settings), None
     async with AsyncExitStack() as stack:
-        if settings.journal is not None:
+        if settings.journal is not None:  # no other run imports its modules, or sqlite3
+            from .journal.durable import DurableRunner
             from .journal.header import open_journal
+            from .journal.usage import go_on_spending
 
             store, lowered = await stack.enter_async_context(open_journal(program, settings))
-        opening = assemble(lowered.plan, settings, store, watch, has_servers=bool(lowered.servers))
-        runner = await stack.enter_async_context(opening)
-        async with attrs.evolve(runner, audience=audience).start(progress) as running:
+        settings = stack.enter_context(open_cache(settings))
+        budget = await stack.enter_async_context(open_doors(settings, watch, bool(lowered.servers)))
+        if store is None:
+            runner = Runner(lowered.plan, budget, settings, audience=audience)
+        else:
+            await go_on_spending(budget, store, settings)
+            runner = DurableRunner(lowered.plan, budget, settings, audience=audience, store=store)
+        async with runner.start(progress) as running:
             yield running
 
 
@@ -62,42 +66,21 @@ async def open_agent(
     program: Compiled, settings: RunSettings
 ) -> AsyncIterator[AsyncAgent[Any, Any, Any]]:
     """Each step is a turn of a conversation, whose state the caller keeps."""
-    lines, counters = count(1), dict[str, int]()
-    async with assemble(program.prepare(settings).plan, settings) as runner:
+    plan, lines, counters = program.prepare(settings).plan, count(1), dict[str, int]()
 
-        async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
-            value, turn = program.accept(body_of(input)), Carry(next(lines), state, counters)
-            async with runner.open(0, turn.line, turn) as run:
-                outputs = await run_all(run, [value])
-            return turn.after, msgspec.to_builtins(outputs)
+    async def step(runner: Runner, state: Any, input: Any) -> tuple[Any, list[Any]]:
+        value, turn = program.accept(body_of(input)), Carry(next(lines), state, counters)
+        async with runner.open(0, turn.line, turn) as run:
+            outputs = await run_all(run, [value])
+        return turn.after, msgspec.to_builtins(outputs)
 
-        try:
-            yield AsyncAgent(step)
-        finally:
-            runner.notices.report_counts()
-
-
-@asynccontextmanager
-async def assemble(
-    plan: Plan,
-    settings: RunSettings,
-    store: Store | None = None,
-    watch: Watch | None = None,
-    *,
-    notices: Notices | None = None,
-    has_servers: bool = True,
-) -> AsyncIterator[Runner]:
-    """A runner with the doors that `settings` ask for. `watch` adds one behind the budget."""
     with open_cache(settings) as settings:
-        async with open_doors(settings, watch, has_servers) as budget:
-            if store is None:
-                yield Runner(plan, budget, settings, notices or Notices())
-                return
-            from .journal.durable import DurableRunner
-            from .journal.usage import go_on_spending
-
-            await go_on_spending(budget, store, settings)
-            yield DurableRunner(plan, budget, settings, notices or Notices(), store=store)
+        async with open_doors(settings) as door:
+            runner = Runner(plan, door, settings)
+            try:
+                yield AsyncAgent(partial(step, runner))
+            finally:
+                runner.notices.report_counts()
 
 
 @contextmanager

@@ -28,15 +28,13 @@ class Receiver(Protocol):
 
 @attrs.frozen(eq=False, repr=False)
 class Sink:
-    _write: Callable[[bytes], Awaitable[None]]
+    _write: Callable[[bytes], Awaitable[None]]  # shields its waits, as nothing else has the values
     _text: bool
 
     async def send(self, values: list[Any]) -> None:
-        """Write a line for each value. It is shielded, as the run no longer holds the values."""
         if values:
             lines = b"".join(map(_as_text, values)) if self._text else _encoder.encode_lines(values)
-            with trio.CancelScope(shield=True):
-                await self._write(lines)
+            await self._write(lines)
 
 
 @attrs.frozen(eq=False, repr=False)

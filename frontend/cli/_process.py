@@ -89,7 +89,8 @@ class Stdout:
         if len(lines) <= select.PIPE_BUF and select.select([], [self.descriptor], [], 0)[1]:
             self.write_blocking(lines)  # there is room, and a thread costs more than a run's step
         else:
-            await in_own_thread(self.write_blocking, lines)
+            with trio.CancelScope(shield=True):  # nothing else holds these lines
+                await in_own_thread(self.write_blocking, lines)
 
     def write_blocking(self, lines: bytes) -> None:
         if os.isatty(self.descriptor):

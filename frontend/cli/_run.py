@@ -93,6 +93,11 @@ def run(
     if inputs and is_unsaid and session is None:
         options["each"] = recorded.each if recorded else _is_batch(program)
     settings = attrs.evolve(RunSettings.of(options), records=records)
+    if is_unsaid and settings.each and settings.replies and settings.replies.has_sequences:
+        say(
+            "warning: each input starts the script again, from its first reply. Give --each if "
+            "that is meant, or --no-each for the inputs to take its replies in turn"
+        )
     if (target := settings.temporal_target) is None:
         program.prepare(settings)  # imports the user's modules, which may not expect an event loop
 

@@ -131,6 +131,12 @@ class Script:
             raise RunError(f"the script fails this call: {entry.content}", entry.content)
         return entry
 
+    @property
+    def has_sequences(self) -> bool:
+        """Whether a key has several replies, and does not name one input of a batch."""
+        keys = (key for key, entries in self._entries.items() if len(entries) > 1)
+        return any(not key.startswith("input[") for key in keys)
+
     def key(self, site: Site) -> str | None:
         for key in site.path, site.name:
             if key in self._entries:

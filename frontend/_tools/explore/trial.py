@@ -17,7 +17,8 @@ import msgspec
 import trio
 
 from kernel import net
-from kernel._doors import Script, text_of
+from kernel._doors import Budget, Script, text_of
+from kernel._providers import Prices
 from kernel._types import Json, Type, to_url, with_files
 from kernel.door import Door, FunctionCall, ListTools, ModelCall, Question, Request, Site
 from kernel.errors import BudgetSpent, RunError, SettingsError, Stuck
@@ -25,7 +26,7 @@ from kernel.net import Notices
 from kernel.sim import simulate
 
 from ..._compiler import Choices, CompileError, Files, ir
-from ..._runtime import Compiled, Lines, RunSettings, Sink, assemble, pump
+from ..._runtime import Compiled, Lines, Runner, RunSettings, Sink, pump
 
 _LARGEST_VALUE = 1 << 20  # bytes; a loop that doubles a string would fill the memory
 _TOO_LARGE = "the value has grown past 1 MiB"
@@ -167,7 +168,7 @@ class Sandbox:
         max_steps: int | None = None,
     ) -> Result:
         """`author` writes the lines that the trial lacks."""
-        door, settings = _Player(trial.lines, author), RunSettings(max_calls=max_calls)
+        door = _Player(trial.lines, author)
         limit = StepLimit((max_steps or self._max_steps) * len(trial.inputs))
         unread = (msgspec.json.encode(with_files(value, to_url)) + b"\n" for value in trial.inputs)
         written: list[bytes] = []
@@ -183,10 +184,8 @@ class Sandbox:
             trio.lowlevel.add_instrument(limit)
             with limit.scope:
                 await trio.lowlevel.checkpoint()
-                async with (
-                    assemble(self._plan, settings, watch=lambda _: door, notices=notices) as runner,
-                    runner.start() as running,
-                ):
+                budget = Budget(door, max_calls, None, None, Prices.load(None))
+                async with Runner(self._plan, budget, RunSettings(), notices).start() as running:
                     reader = Lines(read, self._input_type, text=False)
                     await pump(running, reader, Sink(write, False))
 

@@ -1,5 +1,6 @@
 """`--inputs` makes a batch, in which a bad row, line or file fails alone."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,23 @@ def test_a_program_that_carries_values_must_say_how_it_runs_unless_its_journal_d
     assert "recorded without --each" in plumb(*command, "--each").err
     assert plumb(*command[:4], "--each").values == [1, 2, 3]
     assert plumb(*command[:4], "--session", "s").values == [1, 3, 6]
+
+
+@pytest.mark.parametrize(
+    ("replies", "flags", "values", "warns"),
+    [
+        ([7, 8], [], [7, 7], True),
+        ([7, 8], ["--each"], [7, 7], False),
+        ([7, 8], ["--no-each"], [7, 8], False),
+        ([{"$repeat": 7}], [], [7, 7], False),
+    ],
+)
+def test_a_script_does_not_start_again_in_silence(program, replies, flags, values, warns):
+    Path("a.json").write_text("[1, 2]")
+    Path("s.json").write_text(json.dumps({"main": replies}))
+    source = program("let main : !int -> !int = agent { ... }")
+    result = plumb("run", source, "--inputs", "a.json", "--script", "s.json", *flags)
+    assert (result.values, "--no-each" in result.err) == (values, warns)
 
 
 def test_each_bad_input_is_named_counted_and_has_its_record(program):

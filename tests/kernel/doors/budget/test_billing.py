@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import frontend
-from frontend._runtime import RunSettings
-from frontend._runtime.assembly import assemble
+from frontend._runtime import DurableRunner, RunSettings, open_doors
+from frontend._runtime.journal.usage import go_on_spending
 from kernel.errors import BudgetSpent, RunError
 from kernel.journal import open_mirrored_store
 from kernel.net import run_all
@@ -90,8 +90,10 @@ async def live(program, options, changes, seconds):
 
     async with (
         open_mirrored_store(changes, flush) as store,
-        assemble(program.prepare(options).plan, options, store=store, has_servers=False) as runner,
+        open_doors(options, has_servers=False) as budget,
     ):
+        await go_on_spending(budget, store, options)
+        runner = DurableRunner(program.prepare(options).plan, budget, options, store=store)
         with life, suppress(RunError):
             async with runner.start() as running:
                 await run_all(running, range(12))
