@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+
+from ..diagnostics import CompileError, Span, error
 
 
 def _table(rows: dict[str, str]) -> dict[str, str]:
@@ -59,6 +62,25 @@ _FUNCTIONS = _table(
     }
 )
 _LIBRARIES = ("Math", "math", "JSON", "json", "Object")
+_LAMBDAS = _table(
+    {
+        "map": "[{e} for {x} in {xs}]",
+        "filter": "[{x} for {x} in {xs} if {e}]",
+        "some": "any([{e} for {x} in {xs}])",
+        "every": "all([{e} for {x} in {xs}])",
+        "sorted": "[{x} for _, {x} in sort([({e}, {x}) for {x} in {xs}])]",
+        "min max": "{name}([({e}, {x}) for {x} in {xs}])[1]",
+    }
+)
+# These two read a text in which one open bracket is `§`, and each closed one is a row of `_`.
+_LAMBDA = re.compile(
+    r"""(?<![\w.]) (?:(?P<owner>[\w.]+)\.)? (?P<name>\w+) § \s* (?:(?P<first>[^,]+),\s*key=)?
+    (?:lambda\s+(?=\w+:)|(?=\w+\s*=>)) (?P<x>\w+) \s*(?::|=>)\s* (?P<e>[^,)]+)
+    (?P<reverse>,\s*reverse=True)? (?:,\s*(?P<last>[^,)]+))? \)""",
+    re.VERBOSE,
+)
+_COMPREHENSION = re.compile(r"§\s*(?P<k>[^:,}]+):\s*(?P<v>[^,}]+?)\s+(?P<loop>for\s[^}]+?)\s*}")
+_CLOSED = re.compile(r'"(?:[^"\\\n]|\\.)*"|[(\[{][^§"()\[\]{}]*[)\]}]')
 
 
 def write(code: str) -> str:
@@ -82,6 +104,30 @@ def as_function(name: str, arguments: Sequence[str], *, is_method: bool, is_know
     plain = f"{name}({', '.join(arguments)})" * is_known
     code = _filled(_FUNCTIONS, name, arguments) or plain
     return code and write(code)
+
+
+def as_comprehension(bracket: Span) -> CompileError | None:
+    """The error for a call with a lambda, or a comprehension of a dict, that opens here."""
+    start = max(bracket.start - bracket.column + 1, bracket.start - 200)
+    text, at = bracket.source.text[start : bracket.end + 400], bracket.start - start
+    flat = f"{text[:at]}§{text[at + 1 :]}"
+    while _CLOSED.search(flat):
+        flat = _CLOSED.sub(lambda closed: "_" * len(closed[0]), flat)
+    if not (found := _LAMBDA.search(flat) or _COMPREHENSION.match(flat, at)):
+        return None
+    span = Span(bracket.source, start + found.start(), start + found.end())
+    part = {name: text[slice(*found.span(name))] for name in found.groupdict()}
+    if "loop" in part:
+        code = "[{{ key: {k}, value: {v} }} {loop}]".format(**part)
+        return error("syntax", "a comprehension makes only a list", span, write(code))
+    x = part["x"] = part["x"].strip("()")
+    if xs := part["owner"] or part["first"] or part["last"]:
+        code = _LAMBDAS.get(part["name"], "").format(xs=xs, **part)
+    else:  # a stage's parameter is the incoming value
+        body = re.sub(rf"""(?<![\w."]){re.escape(x)}\b(?![":])\.?""", ".", part["e"])
+        code = f"{part['name']}({body})" if part["name"] in ("map", "filter") else ""
+    hint = write(f"reverse({code})" if part["reverse"] else code)
+    return error("syntax", "there are no functions as values", span, hint) if code else None
 
 
 def _filled(table: dict[str, str], name: str, parts: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ import json
 import re
 
 from ..diagnostics import CompileError, did_you_mean, error
-from .habits import write
+from .habits import as_comprehension, write
 from .tokens import BARE_STAGES, BODIES, BRACES, CLOSERS, COMPARISONS, STAGES, Lexeme
 
 BODY = ", ".join(f"`{word}`" for word in BODIES)
@@ -40,6 +40,8 @@ def unexpected(
         text = token[3:-3] if token.startswith('"""') else token[1:-1]
         code = json.dumps(text, ensure_ascii=False)
         return error("syntax", "a string takes no `r`", last.span.to(token.span), write(code))
+    if unclosed and (habit := as_comprehension(unclosed[-1].span)):
+        return habit
     wanted = [phrase for phrase in _PHRASES if phrase in expected]
     *others, final = wanted + [f"`{sign}`" for sign in sorted(expected - _PHRASES.keys())]
     choices = f"{', '.join(others)} or {final}" if others else final

@@ -44,6 +44,12 @@ EXPRESSIONS = [
     *["Math.floor(x / 2)", "math.ceil(x - 1)", "[k for k, v in m.items()]", "Object.entries(m)"],
     *['m.get("a")', 'm.get("a", 0) + 1', "xs.at(-1)", "xs.slice(1)", "xs.slice(0, 2)"],
     *["s.substring(0, 2)", "xs.append(1)", "xs.push(1)", "xs.concat(xs)", "xs.extend(xs)"],
+    *["lambda v: v.n + length(v.xs)", "v => v", "(v) => { v: v.s }", "list(map(lambda i: -i, xs))"],
+    *["filter(lambda i: i > 0, xs)", "xs.map(i => i + 1)", "xs[1:].filter((i) => i > n)"],
+    *["sorted(ws, key=lambda w: len(w), reverse=True)", "max(rows, key=lambda row: row[0])"],
+    *["xs.some(i => i > 0)", "xs.every(i => i > 0)"],
+    *["{w: len(w) for w in ws}", "{k.lower(): v for k, v in m.items() if v > 0}"],
+    *['{f"{i}": [i] for i in xs}'],
 ]
 TYPES = [
     *(name for name in habits._TYPES if name.isalpha() and "{all}" not in habits._TYPES[name]),
@@ -81,6 +87,20 @@ def test_the_hints_mend_an_expression(expression):
 def test_the_hints_mend_a_type(type):
     source = f"type A = {{ a: int }} type B = A type T = {type} let main : !T -> !json = id"
     assert mended(source) != source
+
+
+@pytest.mark.parametrize(
+    ("mistake", "mend"),
+    [
+        ('lambda v: v.s + "v"', '.s + "v"'),
+        ("filter(lambda i: i > n, xs)", "[i for i in xs if i > n]"),
+        ("min(ws, key=lambda w: w[1:])", "min([(w[1:], w) for w in ws])[1]"),
+        ("{w: n for w in ws if ok}", "[{ key: w, value: n } for w in ws if ok]"),
+    ],
+)
+def test_a_lambda_or_a_dict_comprehension_keeps_its_meaning(mistake, mend):
+    source = f"let main : !{INPUT} -> !json = map(§)"
+    assert mended(source.replace("§", mistake)) == source.replace("§", mend)
 
 
 def test_each_function_of_another_language_is_tried():
