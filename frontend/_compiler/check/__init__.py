@@ -13,7 +13,7 @@ from ..syntax import tree
 from .bodies import check_body
 from .modules import declare_modules
 from .report import Report, dependency_order, listing
-from .scope import Definition, Scope, signature, standalone
+from .scope import Definition, Scope
 from .template import Expansion, Template, refuse_if_too_large
 
 
@@ -72,7 +72,7 @@ def _main(name: str, scope: Scope, module: tree.Module) -> Definition:
         report.error("config", message, main.let.name.span, hint)
     elif main:
         with report.catching():
-            standalone(main, signature(main.let))
+            main.standalone(main.let.signature)
     if report.diagnostics or not main:
         raise CompileError(report.diagnostics)
     return main

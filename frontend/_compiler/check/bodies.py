@@ -9,7 +9,7 @@ from ..ports import AGENT_OUTPUTS, CONTROL, CONTROL_IN
 from ..syntax import tree
 from .ends import refuse_unknown_controls
 from .generics import expect_signature, use
-from .scope import Definition, Ports, refuse_unless_closed
+from .scope import Definition, Ports
 from .settings import check_agent, check_tool, read_settings
 from .stages import add_stage
 from .template import End, Instance, Leaf, Recipe, Template
@@ -30,41 +30,37 @@ def check_body(definition: Definition) -> tuple[Template, list[Definition]]:
             scope.report.distinct((*given, *body.parameters, *lets.values()), "name")
             wire(definition, body, scope, template)
         return template, local
-    if definition.word == "chain":
-        assert isinstance(body, tree.Element)
-        wire_chain(definition, body, template)
-    elif definition.word == "tool":
-        check_tool(definition, body.span, template)
-    elif isinstance(body, tree.Configured):
-        _configured(definition, body, template)
-    elif isinstance(body, tree.Protocol):
-        if definition.protocol:
+    match body:
+        case _ if definition.word == "chain":
+            assert isinstance(body, tree.Element)
+            wire_chain(definition, body, template)
+        case tree.Configured(word="tool"):
+            check_tool(definition, body.span, template)
+        case tree.Configured():
+            _configured(definition, body, template)
+        case tree.Protocol(name=name) if definition.protocol:
             inputs = _known({**definition.inputs, **definition.side_inputs})
             outputs = _known({**definition.outputs, **definition.side_outputs})
-            name = body.name
             leaf = template.add(definition.protocol, name.text, "", name.span, inputs, outputs)
             template.ports |= {port: End(leaf, port) for port in (*inputs, *outputs)}
-    elif isinstance(body, tree.Call):
-        with definition.scope.report.catching():
-            sides = [*definition.inputs.values()], [*definition.outputs.values()]
-            used = use(body, definition.scope, *sides)
-            refuse_unless_closed(used, body.span)
-            template.uses.append((used, body.span))
-            if expect_signature(used, definition, body.span, definition.scope.report):
-                _stand_for(definition, used, template)
-    elif isinstance(body, tree.Parameter):
-        if definition.stands_for:
-            template.uses.append((definition.stands_for, body.span))
-            _stand_for(definition, definition.stands_for, template)
-    elif isinstance(body, tree.Stage) and not definition.misshapen:
-        _stage(definition, body, template)
+        case tree.Call():
+            with definition.scope.report.catching():
+                sides = [*definition.inputs.values()], [*definition.outputs.values()]
+                used = use(body, definition.scope, *sides)
+                used.require_closed(body.span)
+                instance = template.instantiate(used, "", body.span)
+                if expect_signature(used, definition, body.span, definition.scope.report):
+                    _stand_for(definition, instance, template)
+        case tree.Parameter() if process := definition.stands_for:
+            _stand_for(definition, template.instantiate(process, "", body.span), template)
+        case tree.Stage() if not definition.misshapen:
+            _stage(definition, body, template)
     return template, []
 
 
-def _stand_for(definition: Definition, process: Definition, template: Template) -> None:
-    """An instance of `process`, seen through the signature of `definition`."""
-    instance, name, span = Instance(process, ""), definition.name, definition.let.name.span
-    template.parts.append(instance)
+def _stand_for(definition: Definition, instance: Instance, template: Template) -> None:
+    """Show the instance through the signature of `definition`."""
+    process, name, span = instance.definition, definition.name, definition.let.name.span
     inputs = zip(_known(definition.inputs).items(), _known(process.inputs).items(), strict=True)
     for (port, given), (inner, takes) in inputs:
         template.ports[port] = end = End(instance, inner)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -81,8 +81,7 @@ class Wires:
                 hint = f"{inlet.label} must be {show(inlet.type)}, but is {show(sent)}"
                 self.report.error("protocol", message, span, hint)
             elif sent and inlet.takes_control:
-                for fault, hint in _unknown_controls(sent, self.report):
-                    self.report.error("protocol", f"{message}: {fault}", span, hint)
+                refuse_unknown_controls(sent, span, self.report, "protocol", f"{message}: ")
         return len(self.report.diagnostics) > before
 
     def _sample(self, buffer: Span, inlet: Inlet, span: Span) -> None:
@@ -95,19 +94,16 @@ class Wires:
             self.report.error("config", message, span, "take `buffer(latest: ...)` off one side")
 
 
-def refuse_unknown_controls(type: Type, span: Span, report: Report) -> None:
+def refuse_unknown_controls(
+    type: Type, span: Span, report: Report, code: str = "type-mismatch", opening: str = ""
+) -> None:
     """Refuse a misspelt control. All are optional, so it would fit and be dropped in silence."""
-    for fault, hint in _unknown_controls(type, report):
-        report.error("type-mismatch", fault, span, hint)
-
-
-def _unknown_controls(type: Type, report: Report) -> Iterator[tuple[str, str]]:
     known = CONTROL.by_name()
     for option in shapes(type):
         for field in option.fields if isinstance(option, Record) else ():
             if field.name not in known:
                 hint = report.suggest(field.name, known) or f"its fields are {listing(known)}"
-                yield f"`ctrl_in` has no field `{field.name}`", hint
+                report.error(code, f"{opening}`ctrl_in` has no field `{field.name}`", span, hint)
 
 
 class Slot(NamedTuple):

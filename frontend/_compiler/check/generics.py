@@ -21,7 +21,7 @@ from ..expressions.operations import FUNCTIONS
 from ..syntax import tree
 from ..syntax.tokens import BARE_STAGES, RESERVED
 from .report import Report, count
-from .scope import Definition, Ports, Scope, name_in, refuse_unless_closed
+from .scope import Definition, Ports, Scope, name_in
 
 _Pairs: TypeAlias = list[tuple[Type, Type]]  # a declared type, and the actual one in its place
 _Side: TypeAlias = Sequence[Type | None]
@@ -183,7 +183,7 @@ class _Clues:
         process = find_process(syntax, scope, *around)
         if process.misshapen:
             raise scope.report.again()
-        refuse_unless_closed(process, syntax.span)
+        process.require_closed(syntax.span)
         self.gives.extend(_paired(declared.outputs, process.outputs.values()))
         if not (process.is_anonymous and so_far):  # a chain takes whatever it is given
             self.takes.extend(_paired(declared.inputs, process.inputs.values()))

@@ -39,12 +39,9 @@ def declare_modules(
     main: tree.Module, used: tree.Used, given: Mapping[str, Json], report: Report
 ) -> tuple[Scope, list[Definition], dict[str, Json]]:
     """The scope of `main`, the top-level lets of every module, and the constants of `main`."""
-    found: dict[tree.Use, tree.Module] = {}
-    for use, outcome in used.items():
-        if isinstance(outcome, CompileError):
-            report.diagnostics += outcome.diagnostics
-        else:
-            found[use] = outcome
+    found = {use: module for use, module in used.items() if isinstance(module, tree.Module)}
+    for failure in used.values():
+        report.diagnostics += failure.diagnostics if isinstance(failure, CompileError) else ()
     uses = {
         module: [(found[use], use.span) for use in module.uses if use in found]
         for module in dict.fromkeys((main, *found.values()))

@@ -76,10 +76,43 @@ class Definition:
         tools = self.setting("tools") if self.word == "agent" else None
         for item in tools.items if isinstance(tools, tree.ListExpr) else ():
             with suppress(CompileError):  # reported when the agent's body is checked
-                tool = self.scope.find(item, "tool")
+                tool = self.scope.look_up(name_in(item, "tool"), "tool")
                 if tool.word == "tool" and not tool.setting("process"):
                     return tool.name
         return None
+
+    def standalone(self, span: Span) -> tuple[Type | None, Type | None]:
+        """The input and output of a process that runs by itself: `main`, or a private instance."""
+        if self.misshapen:
+            return None, None
+        if (len(self.inputs), len(self.outputs)) != (1, 1):
+            message = f"`{self.name}` must have one input and one output, but has {self.shape}"
+            raise error("width", message, span, "wire it inside a `plumb(input, output)`")
+        self.require_closed(span)
+        (takes,), (gives,) = self.inputs.values(), self.outputs.values()
+        return takes, gives
+
+    def require_closed(self, span: Span) -> None:
+        """Refuse one that needs more around it than the wires of its signature."""
+        self.refuse_tool(self.name, span)
+        self.refuse_side_ports(span)
+        if is_latest(self.let.body):
+            raise misplaced_latest(span)
+
+    def refuse_side_ports(self, span: Span) -> None:
+        """For an instance with no name in a chain, so that no wire can reach its other ports."""
+        if self.protocol:
+            message = f"`{self.name}` is a protocol, whose steps need wires of their own"
+            raise error("protocol", message, span, "wire it inside a `plumb`, and name that here")
+        if tool := self.wired_tool:
+            message = f"nothing can answer the calls of `{self.name}` to the tool `{tool}`"
+            hint = f"give the tool a `process`, or wire `{self.name}@tool_in` inside a `plumb`"
+            raise error("unconnected", message, span, hint)
+
+    def refuse_tool(self, name: str, span: Span) -> None:
+        if self.word == "tool":
+            hint = f"give it to an agent: `tools: [{name}]`"
+            raise error("type-mismatch", f"`{name}` is a tool, and not a process", span, hint)
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -119,10 +152,6 @@ class Scope(Namespace):
         self.report.distinct((definition.let.name for definition in definitions), "name")
         self.names.update((definition.name, definition) for definition in reversed(definitions))
         return definitions
-
-    def find(self, syntax: tree.Expr, what: str) -> Definition:
-        """The `let` that an argument or a setting names."""
-        return self.look_up(name_in(syntax, what), what)
 
     def split(self, parts: Sequence[tree.Name]) -> tuple[Sequence[tree.Name], Sequence[tree.Name]]:
         """The parts of `a.b.c` that name a node, and those that are fields."""
@@ -239,7 +268,7 @@ class Scope(Namespace):
             if inputs in takes and outputs in gives:
                 return True
         message = f"`{let.name.text}` is declared with {describe_shape(inputs, outputs)}"
-        self.report.error("width", message, signature(let), f"this `{_word(let)}` has {shape}")
+        self.report.error("width", message, let.signature, f"this `{_word(let)}` has {shape}")
         return False
 
 
@@ -252,10 +281,6 @@ def name_in(syntax: tree.Expr, what: str) -> list[tree.Name]:
             return [tree.Name(span, name), field]
     hint = "declare it with `let`, and write its name here"
     raise error("config", f"expected the name of a {what}", syntax.span, hint)
-
-
-def signature(let: tree.Let) -> Span:
-    return let.inputs.span.to(let.outputs.span)
 
 
 def describe_shape(inputs: int, outputs: int) -> str:
@@ -290,41 +315,3 @@ def is_latest(body: tree.Syntax) -> bool:
 def misplaced_latest(span: Span) -> CompileError:
     hint = "a barrier samples it each time that its other sides have a value"
     return error("config", "`buffer(latest: ...)` must stand right before a barrier", span, hint)
-
-
-def standalone(process: Definition, span: Span) -> tuple[Type | None, Type | None]:
-    """The input and output of a process that runs by itself: `main`, or a private instance."""
-    if process.misshapen:
-        return None, None
-    if (len(process.inputs), len(process.outputs)) != (1, 1):
-        message = f"`{process.name}` must have one input and one output, but has {process.shape}"
-        raise error("width", message, span, "wire it inside a `plumb(input, output)`")
-    refuse_unless_closed(process, span)
-    (takes,), (gives,) = process.inputs.values(), process.outputs.values()
-    return takes, gives
-
-
-def refuse_unless_closed(process: Definition, span: Span) -> None:
-    """Refuse one that needs more around it than the wires of its signature."""
-    if process.word == "tool":
-        raise not_a_process(process.name, span)
-    refuse_side_ports(process, span)
-    if is_latest(process.let.body):
-        raise misplaced_latest(span)
-
-
-def refuse_side_ports(process: Definition, span: Span) -> None:
-    """For an instance that has no name in a chain, so that no wire can reach its other ports."""
-    if process.protocol:
-        message = f"`{process.name}` is a protocol, whose steps need wires of their own"
-        raise error("protocol", message, span, "wire it inside a `plumb`, and name that here")
-    if tool := process.wired_tool:
-        name = process.name
-        message = f"nothing can answer the calls of `{name}` to the tool `{tool}`"
-        hint = f"give the tool a `process`, or wire `{name}@tool_in` inside a `plumb`"
-        raise error("unconnected", message, span, hint)
-
-
-def not_a_process(name: str, span: Span) -> CompileError:
-    hint = f"give it to an agent: `tools: [{name}]`"
-    return error("type-mismatch", f"`{name}` is a tool, and not a process", span, hint)

@@ -29,7 +29,7 @@ from ..syntax.tokens import RESERVED
 from ..values import compile_condition
 from .generics import find_process
 from .report import listing
-from .scope import Definition, Scope, standalone
+from .scope import Definition, Scope, name_in
 from .template import Expansion, Recipe, Template
 
 _Tool = ir.PythonTool | Callable[[Expansion], ir.Tool]
@@ -75,12 +75,10 @@ def _is_call(value: Json) -> bool:
 
 
 def _whole(least: int) -> Kind:
-    return Kind(
-        f"a whole number, {least} or more",
-        lambda value: _is_number(value) and value >= least and value == int(value),
-        int,
-        type=NUMBER,
-    )
+    def accepts(value: Json) -> bool:
+        return _is_number(value) and least <= value == int(value)
+
+    return Kind(f"a whole number, {least} or more", accepts, int, type=NUMBER)
 
 
 POSITIVE = _whole(1)
@@ -224,7 +222,7 @@ def _tools(agent: Definition, settings: Mapping[str, Json], template: Template) 
                 tools.append(ir.PythonTool(item.value, item.span))
                 continue
             is_use = isinstance(item, tree.Call) and item.function.text not in RESERVED
-            tool = None if is_use else scope.find(item, "tool")
+            tool = None if is_use else scope.look_up(name_in(item, "tool"), "tool")
             if tool is None or tool.is_generic:
                 tool = find_process(item, scope)
             names.append(tree.Name(item.span, tool.name))
@@ -258,14 +256,14 @@ def check_tool(tool: Definition, span: Span, template: Template) -> _Tool:
     if tool.word != "tool":
         process = tool
         template.uses.append((process, span))
-        takes, gives = standalone(process, span)
+        takes, gives = process.standalone(span)
     else:
         takes, gives = tool.inputs["in"], tool.outputs["out"]
     if tool.word == "tool" and (named := tool.setting("process")):
         with report.catching():
             process = find_process(named, tool.scope, [takes], [gives])
             template.uses.append((process, named.span))
-            wanted, found = standalone(process, named.span)
+            wanted, found = process.standalone(named.span)
             report.expect(takes, wanted, f"the input of `{process.name}`", named.span)
             report.expect(found, gives, f"the result of `{tool.name}`", named.span)
     return lambda graph: ir.Tool(

@@ -33,7 +33,7 @@ from ..expressions import UNKNOWN, Typed, compile_constant, compile_filter, comp
 from ..ports import REASON
 from ..syntax import tree
 from .generics import find_process
-from .scope import Definition, Scope, standalone
+from .scope import Definition, Scope
 from .settings import POSITIVE, read_value
 from .template import Leaf, Recipe, Template
 from .types import shallow
@@ -152,7 +152,7 @@ class _Site:
                 raise error("unknown-name", message, syntax.span, f"write `map({name})`")
         process = find_process(syntax, self.scope, [given])
         self.template.uses.append((process, syntax.span))
-        takes, gives = standalone(process, syntax.span)
+        takes, gives = process.standalone(syntax.span)
         what = f"the input of `{self.syntax.span.text}`"
         takes = JSON if process.is_anonymous else takes  # it takes whatever it is given
         self.scope.report.expect(self.given, takes and wrap(takes), what, syntax.span)

@@ -20,16 +20,7 @@ from ..syntax import tree
 from .ends import UNKNOWN, Inlet, Slot, Stream, Wires, share_out
 from .generics import bare_use, generic_of, use
 from .report import count, listing
-from .scope import (
-    Definition,
-    Ports,
-    Scope,
-    describe_shape,
-    is_latest,
-    misplaced_latest,
-    not_a_process,
-    refuse_side_ports,
-)
+from .scope import Definition, Ports, Scope, describe_shape, is_latest, misplaced_latest
 from .stages import add_stage
 from .template import End, Instance, Template
 from .types import spell
@@ -47,21 +38,13 @@ _FAILURES = (
 
 @attrs.frozen(eq=False, repr=False)
 class _Face:
-    """What a mention offers to the `;` on each side of it."""
+    """What a mention offers to the `;` on each side of it: a parameter, a node, or one port."""
 
+    span: Span  # of the first mention
     inlets: list[Inlet]
     streams: list[Stream]
-
-
-@attrs.frozen(eq=False, repr=False)
-class _Named:
-    """A parameter, or the one node of a `let`."""
-
-    span: Span  # of its first mention
-    main: _Face
-    ports: dict[str, _Face] = attrs.Factory(dict)
-    wired_tool: str | None = None
-    is_protocol: bool = False  # the analysis checks its wires, which may leave this body
+    ports: dict[str, _Face] = attrs.Factory(dict)  # of a node
+    definition: Definition | None = None
 
 
 def wire(definition: Definition, body: tree.Plumb, scope: Scope, template: Template) -> None:
@@ -69,12 +52,10 @@ def wire(definition: Definition, body: tree.Plumb, scope: Scope, template: Templ
     for parameter in body.parameters:
         name, span = parameter.text, parameter.span
         if name in definition.inputs:
-            type = definition.inputs[name]
-            face = _Face([], [Stream(walk.port("input", name, span, type), type or NEVER)])
+            walk.named[name] = _Face(span, [], [walk.input(name, span, definition.inputs[name])])
         else:
-            type, label = definition.outputs[name], f"what reaches `{name}`"
-            face = _Face([Inlet(walk.port("output", name, span, type), type, label)], [])
-        walk.named[name] = _Named(span, face)
+            inlet = walk.output(name, span, definition.outputs[name], f"what reaches `{name}`")
+            walk.named[name] = _Face(span, [inlet], [])
     for statement in body.statements:
         template.chain = statement.span
         if isinstance(statement, tree.Spawn):
@@ -92,8 +73,7 @@ def wire_chain(definition: Definition, body: tree.Element, template: Template) -
     streams = walk.through(body, definition.inputs, len(outputs))
     has_failures = len(streams) > len(outputs)
     for place, (port, type) in enumerate(outputs.items()):
-        end = walk.port("output", port, body.span, type)
-        inlet = Inlet(end, type, f"the output of `{definition.name}`")
+        inlet = walk.output(port, body.span, type, f"the output of `{definition.name}`")
         if has_failures and type and not fits(streams[1].type, type):
             message = f"`try` also gives its failures, which do not fit {show(type)}"
             walk.report.error("width", message, body.span, _FAILURES)
@@ -112,27 +92,33 @@ class _Walk:
         self.outputs = outputs
         self.scope, self.template, self.report = scope, template, scope.report
         self.wires = Wires(template, scope.report)
-        self.named: dict[str, _Named] = {}
+        self.named: dict[str, _Face] = {}
         self.faces: dict[tree.Reference, _Face | None] = {}
         self.fed: list[tuple[End, tree.Reference]] = []
         self.lost: list[str] = []  # the names in mentions that have an error
         self.spawned: Counter[str] = Counter()
 
-    def port(self, word: str, port: str, span: Span, type: Type | None) -> End:
-        """The inner end of an `input` or an `output` of the body."""
+    def input(self, port: str, span: Span, type: Type | None) -> Stream:
+        self.template.ports[port], inside = self._boundary("input", port, span, type)
+        return Stream(inside, type or NEVER)
+
+    def output(self, port: str, span: Span, type: Type | None, label: str) -> Inlet:
+        inside, self.template.ports[port] = self._boundary("output", port, span, type)
+        return Inlet(inside, type, label)
+
+    def _boundary(self, word: str, port: str, span: Span, type: Type | None) -> tuple[End, End]:
         name, path = (word, f"<{port}>") if self.outputs is None else (port, port)
-        ends = self.template.relay(word, name, path, span, type or NEVER, True)
-        self.template.ports[port], inside = ends if word == "input" else reversed(ends)
-        return inside
+        return self.template.relay(word, name, path, span, type or NEVER, True)
 
     def through(self, body: tree.Element, inputs: Ports, width: int) -> list[Stream]:
         """Wire a lone chain, and give `width` streams, or both those of a last `try` for one."""
-        self.template.chain, streams = body.span, []
-        for port, type in inputs.items():
-            streams.append(Stream(self.port("input", port, body.span, type), type or NEVER))
+        self.template.chain = body.span
+        streams = [self.input(port, body.span, type) for port, type in inputs.items()]
         streams = self.feed(body, self._meet(streams, body) if streams else repeat([]))
         self.report_unconnected()
-        if len(streams) == width or (width == 1 and _ends_in_try(streams)):
+        ends = [stream.end for stream in streams if stream.end]
+        is_try = [end.port for end in ends] == ["out", "failed"] and ends[0].part is ends[1].part
+        if len(streams) == width or (width == 1 and is_try):
             return streams
         slots = [Slot(1)] * width
         if shares := share_out([stream.copy for stream in streams], slots):
@@ -206,8 +192,8 @@ class _Walk:
             path = f"{name}#{self.spawned[name]}"
             self.template.unnamed[path] = name, span, syntax.span
         named = self._instantiate(definition, path, span)
-        refuse_side_ports(definition, span)
-        inlets, streams = named.main.inlets, named.main.streams
+        definition.refuse_side_ports(span)
+        inlets, streams = named.inlets, named.streams
         if definition.word == "agent" and len(syntax.ends) > 2:  # the controls that it declares
             if definition.side_inputs[CONTROL_IN] is not CONTROL:
                 inlets = inlets + named.ports[CONTROL_IN].inlets
@@ -217,7 +203,7 @@ class _Walk:
             shape, given = describe_shape(len(inlets), len(streams)), len(syntax.ends)
             message = f"`{name}` has {shape}, but is spawned with {count(given, 'end')}"
             raise error("width", message, syntax.span, "name one for each stream, inputs first")
-        return _Face(inlets, streams)
+        return _Face(span, inlets, streams)
 
     def _type_at(self, end: tree.Reference) -> Type | None:
         face = None if self.scope.split(end.parts)[1] else self._face(end)
@@ -228,17 +214,20 @@ class _Walk:
         # A mention with an error may have been meant as the missing wire.
         lost, suspects = set(self.lost), self.lost[:20]
         for name, named in self.named.items():
-            if name in lost or (lost and name in (self.outputs or ())) or named.is_protocol:
+            # The analysis checks the wires of a protocol, which may leave this body.
+            is_protocol = named.definition and named.definition.word == "protocol"
+            if name in lost or (lost and name in (self.outputs or ())) or is_protocol:
                 continue
-            for inlet in named.main.inlets:
+            for inlet in named.inlets:
                 if inlet.end in fed or any(did_you_mean(word, [name]) for word in suspects):
                     continue
-                port = f"{name}@{inlet.end.port}" if named.main.inlets[1:] else name
+                port = f"{name}@{inlet.end.port}" if named.inlets[1:] else name
                 hint = f"send it something: `... ; {port}`"
                 self.report.error("unconnected", f"no wire leads to `{port}`", named.span, hint)
-            if named.wired_tool and named.ports["tool_in"].inlets[0].end not in fed:
+            tool = named.definition and named.definition.wired_tool
+            if tool and named.ports["tool_in"].inlets[0].end not in fed:
                 message = f"no wire leads to `{name}@tool_in`"
-                hint = f"the tool `{named.wired_tool}` has no `process`, so the wiring must answer"
+                hint = f"the tool `{tool}` has no `process`, so the wiring must answer"
                 self.report.error("unconnected", message, named.span, hint)
 
     def _slots(self, element: tree.Element) -> list[Slot | None]:
@@ -320,9 +309,9 @@ class _Walk:
     def _use(self, call: tree.Call, streams: list[Stream]) -> list[Stream]:
         with self.report.catching():
             definition = use(call, self.scope, [stream.type for stream in streams])
-            refuse_side_ports(definition, call.span)
+            definition.refuse_side_ports(call.span)
             path = self.template.fresh(call.function.text, call.span)
-            face = self._instantiate(definition, path, call.function.span).main
+            face = self._instantiate(definition, path, call.function.span)
             if face.inlets and not streams:
                 hint = "each use is a fresh instance; to wire one twice, name it with `let`"
                 message = f"no wire leads to this `{call.function.text}`"
@@ -371,7 +360,7 @@ class _Walk:
             self.named[name] = self._instantiate(definition, name, span)
         named = self.named[name]
         if port is None:
-            return named.main
+            return named
         if fields:
             hint = f"a port comes before a field: `{name}@{port.text}.field`"
             raise error("syntax", "a field has no ports", reference.span, hint)
@@ -381,10 +370,9 @@ class _Walk:
             raise error("unknown-name", f"`{name}` has no port `{port.text}`", port.span, hint)
         return named.ports[port.text]
 
-    def _instantiate(self, definition: Definition, path: str, span: Span) -> _Named:
+    def _instantiate(self, definition: Definition, path: str, span: Span) -> _Face:
         name, word = span.text, definition.word
-        if word == "tool":
-            raise not_a_process(name, span)
+        definition.refuse_tool(name, span)
         if definition.misshapen:
             raise self.report.again()
         if definition.is_generic:
@@ -406,18 +394,10 @@ class _Walk:
             port: Stream(End(instance, port), type or NEVER, latest=latest)
             for port, type in {**definition.outputs, **definition.side_outputs}.items()
         }
-        main = _Face(
-            [inlets[port] for port in definition.inputs],
-            [streams[port] for port in definition.outputs],
-        )
-        ports = {port: _Face([inlet], []) for port, inlet in inlets.items()}
-        ports |= {port: _Face([], [stream]) for port, stream in streams.items()}
-        return _Named(span, main, ports, definition.wired_tool, word == "protocol")
-
-
-def _ends_in_try(streams: list[Stream]) -> bool:
-    ends = [stream.end for stream in streams if stream.end]
-    return [end.port for end in ends] == ["out", "failed"] and ends[0].part is ends[1].part
+        ports = {port: _Face(span, [inlet], []) for port, inlet in inlets.items()}
+        ports |= {port: _Face(span, [], [stream]) for port, stream in streams.items()}
+        takes = [inlets[port] for port in definition.inputs]
+        return _Face(span, takes, [streams[port] for port in definition.outputs], ports, definition)
 
 
 def _explain_widths(streams: list[Stream], slots: list[Slot]) -> tuple[str, str]:

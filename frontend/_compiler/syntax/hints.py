@@ -89,8 +89,6 @@ def _hint(token: Lexeme, last: Lexeme, expected: set[str], unclosed: list[Lexeme
         return write("else if")
     if token == "of" and "in" in expected:
         return write("in")
-    if token in ("interface", "class") and "type" in expected:
-        return "a record type is declared as `type Name = { field: string }`"
     if token in COMPARISONS and "and" in expected:
         return "comparisons do not chain: join them with `and`"
     if token == "for":

@@ -398,6 +398,10 @@ class Let(Syntax):
     parameters: tuple[Parameter, ...] = ()
     is_generic: bool = False  # it has a list of either kind, even an empty one
 
+    @property
+    def signature(self) -> Span:
+        return self.inputs.span.to(self.outputs.span)
+
 
 @attrs.frozen(eq=False, repr=False)
 class Const(Syntax):

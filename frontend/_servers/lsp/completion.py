@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 import attrs
 
@@ -24,8 +25,7 @@ _HOLE = "_0cursor0_"
 _GAP = re.compile(rf"(?!{LETTER})")  # where a word ends
 
 
-@attrs.frozen(eq=False, repr=False)
-class Offer:
+class Offer(NamedTuple):
     start: int  # of the word so far, which a choice replaces
     choices: list[tuple[Symbol, str]]  # each with the text to put in
 

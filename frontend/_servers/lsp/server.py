@@ -56,7 +56,7 @@ def serve(descriptor: int, write: Callable[[bytes], None], editor: int | None) -
         lsp.TEXT_DOCUMENT_DID_CLOSE: session.closed,
         lsp.TEXT_DOCUMENT_DID_SAVE: session.doubt_all,
         lsp.WORKSPACE_DID_CHANGE_WATCHED_FILES: session.doubt_all,
-        lsp.SHUTDOWN: session.stop,
+        lsp.SHUTDOWN: lambda _: session.doubted.clear(),
     }
     for method, notice in notices.items():  # pygls sets attributes, which a method does not allow
         server.feature(method)(partial(notice))
@@ -71,7 +71,7 @@ class _Session:
     server: LanguageServer
     workspace: Workspace = attrs.Factory(Workspace)
     uris: dict[str, str] = attrs.Factory(dict)  # by open file
-    _doubted: list[str] = attrs.Factory(list)  # files whose diagnostics may be out of date
+    doubted: list[str] = attrs.Factory(list)  # files whose diagnostics may be out of date
     _published: dict[str, Program] = attrs.Factory(dict)
     _has_garbage: bool = False
 
@@ -97,7 +97,7 @@ class _Session:
         self.uris[file] = uri
         self.workspace.buffers[file] = self.server.workspace.get_text_document(uri).source
         self._published.pop(file, None)
-        self._doubted = list(dict.fromkeys([file, *self.uris]))
+        self.doubted = list(dict.fromkeys([file, *self.uris]))
 
     def closed(self, params: lsp.DidCloseTextDocumentParams) -> None:
         uri = params.text_document.uri
@@ -112,16 +112,13 @@ class _Session:
         self.doubt_all(params)
 
     def doubt_all(self, _: object) -> None:
-        self._doubted = list(self.uris)
-
-    def stop(self, _: object) -> None:
-        self._doubted = []
+        self.doubted = list(self.uris)
 
     def work(self) -> bool:
         """Do one thing that no request is waiting for. False if there is none."""
-        if self._doubted:
+        if self.doubted:
             self._has_garbage = True
-            self._publish(self._doubted.pop(0))
+            self._publish(self.doubted.pop(0))
         elif self._has_garbage:
             # Left to itself, the collector takes ten old programs at once, during a keystroke.
             self._has_garbage = False

@@ -144,7 +144,7 @@ class Walk:
         return Walk(self.notes, self.scope)
 
     def _streams(self) -> Table:
-        return symbols.streams(self.body) if self.body else ()
+        return symbols.ports(self.body, "stream") if self.body else ()
 
     def _reference(self, syntax: tree.Reference) -> Iterator[Site]:
         parts, fields = self.scope.split(syntax.parts)

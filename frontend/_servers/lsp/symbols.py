@@ -145,25 +145,22 @@ def _declared(scope: Scope) -> Table:
                 yield Symbol("module", each.name, partial(_as_written, each.span), declared)
 
 
-def streams(definition: Definition) -> Table:
-    """The parameters of a `plumb`."""
-    body, types = definition.let.body, {**definition.inputs, **definition.outputs}
-    for name in body.parameters if isinstance(body, tree.Plumb) else ():
-        yield _port("stream", name.text, types.get(name.text), (name.span,))
-
-
-def ports(definition: Definition) -> Table:
-    body, places = definition.let.body, {}
-    if isinstance(body, tree.Plumb):
-        places = {name.text: (name.span,) for name in body.parameters}
-    elif isinstance(body, tree.Protocol):
-        places = {name.text: (name.span,) for name in port_names(body)}
+def ports(definition: Definition, kind: Kind = "port") -> Table:
+    """Inside a `plumb`, its ports are streams."""
+    body = definition.let.body
+    names = body.parameters if isinstance(body, tree.Plumb) else port_names(body)
+    places = {name.text: (name.span,) for name in names}
     sides = definition.inputs, definition.outputs, definition.side_inputs, definition.side_outputs
-    for side in sides:
-        yield from (_port("port", name, type, places.get(name, ())) for name, type in side.items())
+    types = {name: type for side in sides for name, type in side.items()}
+    for name in places if kind == "stream" else types:
+        yield Symbol(kind, name, partial(_port, name, types.get(name)), places.get(name, ()))
 
 
-def port_names(protocol: tree.Protocol) -> Iterator[tree.Name]:
+def _port(name: str, type: Type | None) -> str:
+    return f"{name} : {_stream(type)}"
+
+
+def port_names(protocol: tree.Syntax) -> Iterator[tree.Name]:
     for node in tree.inside(protocol):
         match node:
             case tree.Step(alias=tree.Name() as name):
@@ -172,10 +169,6 @@ def port_names(protocol: tree.Protocol) -> Iterator[tree.Name]:
                 yield parts[-1]
             case tree.Branch(label=label, session=tree.Session(steps=())):
                 yield label
-
-
-def _port(kind: Kind, name: str, type: Type | None, declared: tuple[Span, ...]) -> Symbol:
-    return Symbol(kind, name, lambda: f"{name} : {_stream(type)}", declared)
 
 
 def built_in_types() -> Table:
