@@ -323,7 +323,7 @@ def _pair(inlet: In[Any], outlet: Out[Any]) -> Poles[Any, Any]:
 
 
 class _FunctionEnd:
-    """An end that awaits a function. With no `aclose`, the function cannot learn of the close."""
+    """An end that awaits a function. A user's has no `aclose`, and may have no checkpoint."""
 
     def __init__(
         self,
@@ -334,7 +334,8 @@ class _FunctionEnd:
         self._closed = self._ended = False
 
     async def _call(self, *value: object) -> Any:
-        await checkpoint()  # the user's function may not have one
+        if self._aclose is None:
+            await checkpoint()
         if self._closed:
             raise trio.ClosedResourceError("this end is closed")
         if self._ended:

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar, final
 
 import trio
 
-from ._ends import BaseOut, TxPoles
+from ._ends import BaseOut, FunctionOut, TxPoles
 from .poles import Channel, ChannelIn, ChannelOut, open_channel, policy_between
 from .policies import Linear
 from .stm import TVar, Tx, atomically
@@ -59,31 +59,23 @@ def until_halt(channel: HaltChannel[A], is_mark: Callable[[A], object]) -> BaseO
     """
     if not (isinstance(channel, HaltChannel) and _is_linear(channel)):
         raise TypeError("until_halt needs a HaltChannel: use open_halt_channel()")
-    return _UntilHalt(channel.outlet, is_mark)
+    halted = TVar(False, "halted")
 
-
-class _UntilHalt(BaseOut[A]):
-    def __init__(self, outlet: ChannelOut[A], is_mark: Callable[[A], object]) -> None:
-        self._outlet = outlet
-        self._is_mark = is_mark
-        self._halted = TVar(False, "halted")
-
-    def _read(self, tx: Tx) -> list[A]:
-        if self._halted.get(tx):
+    def read(tx: Tx) -> list[A]:
+        if halted.get(tx):
             return []
         try:
-            value = self._outlet.read(tx)
+            value = channel.outlet.read(tx)
         except trio.EndOfChannel:
             raise trio.BrokenResourceError("the channel ended before its halt mark") from None
-        if not self._is_mark(value):
+        if not is_mark(value):
             return [value]
-        self._halted.set(tx, True)
+        halted.set(tx, True)
         return []
 
-    async def receive(self) -> A:
-        for value in await atomically(self._read):
+    async def receive() -> A:
+        for value in await atomically(read):
             return value
         raise trio.EndOfChannel
 
-    async def aclose(self) -> None:
-        await self._outlet.aclose()
+    return FunctionOut(receive, channel.outlet.aclose)

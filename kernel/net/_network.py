@@ -10,17 +10,14 @@ from typing import Any
 import attrs
 import trio
 
-from .._allowance import Allowances
 from .._doors import open_door
-from .._events import RunWork
 from .._util import open_plain_nursery
 from ..agents import AsyncAgent, body_of
 from ..door import Door
 from ..errors import RunError
 from ._batch import Batch
 from ._context import Context
-from ._engine.instance import partnerless, stuck_error
-from ._engine.private import step_private
+from ._engine.instance import Carry
 from ._engine.run import Run, open_run
 from ._graph import Node, Pass, Port, Stage, Wire
 from ._plan import Plan
@@ -116,17 +113,10 @@ class Network:
         async with _open_context(door) as context:
 
             async def step(state: Any, input: Any) -> tuple[Any, list[Any]]:
-                context.door.admit(1)
-                line, allowances = next(lines), Allowances(self._plan.stated_calls)
-                its_own = attrs.evolve(context, input=line, turn=line, allowances=allowances)
-                with RunWork(self._name).begin(context.events.instruments) as work, work.current():
-                    state, outputs = await step_private(self._plan, its_own, state, body_of(input))
-                    if places := partnerless(state.stuck):
-                        error = stuck_error(places)
-                        error.outputs = outputs
-                        raise error
-                context.door.emitted(outputs)
-                return state, outputs
+                turn, its_own = Carry(next(lines), state, context.counters), attrs.evolve(context)
+                async with open_run(self._plan, its_own, overlap=True, carry=turn) as run:
+                    outputs = await run_all(run, [body_of(input)])
+                return turn.after, outputs
 
             yield AsyncAgent(step)
 

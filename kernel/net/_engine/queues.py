@@ -57,7 +57,7 @@ _FORKING = _Forking()
 
 @attrs.frozen(eq=False, repr=False)
 class _Saved:
-    """A private queue's entries. To copy them for each value would make a backlog quadratic."""
+    """A queue's entries. To copy them for each value would make a backlog quadratic."""
 
     contents: tuple[Any, int, str]
 
@@ -124,7 +124,7 @@ class PortQueue(Queue):
     hands_over: bool  # a value for the idle node goes straight into its hand
 
     def __init__(self, activity: Activity, plan: QueuePlan, line: int = START) -> None:
-        storage = _FORKING if activity.private else None
+        storage = _FORKING if activity.private or activity.context.turn is not None else None
         super().__init__(plan.kept_by, activity.prefix + plan.name, storage)
         self.line = line  # at a side that is paired by input, of the input whose values it holds
         self.plan, self._activity, self._is_tracked = plan, activity, plan.is_tracked
@@ -152,11 +152,10 @@ class PortQueue(Queue):
         return self.add(tx, (value, origin))
 
     def save(self, tx: Tx) -> Iterable[Entry]:
-        is_shared = self.storage is _FORKING and self.size(tx)
-        return _Saved(self.contents.get(tx)) if is_shared else self.values(tx)
+        return _Saved(self.contents.get(tx)) if self.size(tx) else ()
 
     def restore(self, tx: Tx, entries: Iterable[Entry]) -> None:
-        if not (isinstance(entries, _Saved) and self.storage is _FORKING):
+        if not isinstance(entries, _Saved):
             for entry in entries:
                 self.write(tx, entry, False)
             return
