@@ -13,7 +13,7 @@ import trio
 
 from kernel._util import open_plain_nursery
 from kernel.errors import InputError, RunError, Stuck, Suspended
-from kernel.net import BadInput, Batch, Controls
+from kernel.net import BadInput, Batch, controls_of
 
 from .batches import Record
 from .inputs import BadLine, Chunk, InputReader, Place
@@ -71,7 +71,7 @@ async def pump(
     `first` has the run to itself before the pump starts, as a chat does.
     """
     bad_input: InputError | None = None
-    (run.inlet if isinstance(run, Batch) else Controls(run)).name_lines(reader.place)
+    (run.inlet if isinstance(run, Batch) else controls_of(run)).name_lines(reader.place)
 
     async def receive() -> Chunk | None:
         try:

@@ -18,7 +18,7 @@ from kernel._types import Opener
 from kernel._util import open_plain_nursery
 from kernel.door import Door, subscribe
 from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError, Suspended
-from kernel.net import Controls, Run
+from kernel.net import Run, controls_of
 
 from .. import _runtime as runtime
 from .._api import open_program
@@ -207,7 +207,7 @@ async def _chat(run: Run, reader: InputReader, sink: Receiver) -> None:
     """Take turns until the input ends. A prompt appears only once the run is quiet."""
 
     async def answer() -> None:
-        while await Controls(run).wait_for_news():
+        while await controls_of(run).wait_for_news():
             await sink.send(await run.outlet.receive_batch())
 
     async def repeat() -> None:
@@ -221,7 +221,7 @@ async def _chat(run: Run, reader: InputReader, sink: Receiver) -> None:
         sink.is_on = False
     async with open_plain_nursery() as nursery:  # first show the journal's earlier turns
         nursery.start_soon(repeat)
-        await Controls(run).send_recorded()
+        await controls_of(run).send_recorded()
         nursery.cancel_scope.cancel()
     await answer()
     if isinstance(sink, Typist):

@@ -10,7 +10,7 @@ import trio
 
 from .._events import Audience, Event
 from ..errors import Suspended
-from ..net import Controls, Run
+from ..net import Run, controls_of
 from ..stm import TVar, Tx
 from ._store import Store, from_json
 
@@ -80,7 +80,7 @@ class Order:
             await wait_all_tasks_blocked()  # another task that waited for this may have moved
             if self.position != position or self.caught_up.value or user_acted.is_set():
                 continue
-            if not (self.held_back or Controls(run).waits_for_user(self.next)):
+            if not (self.held_back or controls_of(run).waits_for_user(self.next)):
                 raise self._store.damaged(f"the run cannot make commit {position}, by {self.next}")
             await user_acted.wait()
 

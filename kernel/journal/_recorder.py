@@ -22,7 +22,7 @@ from .._types import Json, preview
 from .._util import open_plain_nursery
 from ..door import Charge, FunctionCall, ModelCall, Question, Request, ServerCall, Site
 from ..errors import BudgetSpent, OperatorNeeded, RunError, Suspended
-from ..net import Carry, Context, Controls, Plan, Run, open_run
+from ..net import Carry, Context, Plan, Run, controls_of, open_run
 from ..stm import atomically, in_simulation
 from ._failures import Failures, is_caught
 from ._order import Order, Reader, Unfinished
@@ -148,7 +148,7 @@ class Recorder(door.InFront):
                 yield run
             finally:
                 # The order cannot show a stop: a replay cancels a race's loser before the budget.
-                if (controls := Controls(run)).has_ended:
+                if (controls := controls_of(run)).has_ended:
                     error = controls.failure
                     self._set_stop(str(error) if isinstance(error, BudgetSpent) else None)
             if nursery is not None and nursery.child_tasks:

@@ -33,7 +33,7 @@ from ._context import (
 )
 from ._engine.instance import Carry, Snapshot
 from ._engine.private import fresh_job, gather
-from ._engine.run import Controls, Run, open_run
+from ._engine.run import Run, controls_of, open_run
 from ._graph import Barrier, Buffer, Filter, Initial, Map, Node, Pass, Port, Protocol, Queued, Stage
 from ._network import Network, plan_of, run_all
 from ._plan import Exchange, NodePlan, Plan, QueuePlan

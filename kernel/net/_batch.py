@@ -16,9 +16,10 @@ import trio
 from .._queue import Queue
 from .._util import open_plain_nursery
 from ..errors import OperatorNeeded, RunError, Suspended
-from ..poles import In, Out, Poles
+from ..poles import In, Poles
 from ..policies import Linear
 from ..stm import TVar, Tx, atomically, atomically_nowait
+from ._engine.run import RunOut
 
 # From an input's number, line and value to its outputs. A `RunError` carries those it had.
 Job: TypeAlias = Callable[[int, int, Any], Awaitable[list[Any]]]
@@ -47,8 +48,11 @@ class BadInput:
 
 
 class _Batch:
-    def __init__(self, job: Job, jobs: int, progress: Progress, check: Check) -> None:
+    def __init__(
+        self, job: Job, jobs: int, progress: Progress, check: Check, before_output: Wait | None
+    ) -> None:
         self._job, self._jobs, self._progress, self._check = job, jobs, progress, check
+        self._before_output, self._scope = before_output, trio.CancelScope()
         self._endings: Counter[str] = Counter()
         self.place: Callable[[int], object] = "line {}".format
         self.started = self._released = 0  # counts of inputs
@@ -56,17 +60,17 @@ class _Batch:
         self.bad: list[tuple[int, int, str]] = []  # the next number at the time, line and message
         self._nursery: trio.Nursery | None = None  # of the jobs, for as long as it is open
         self._variables = copy_context()  # which a job sees, whoever sends its input
-        self.outputs = Queue(Linear(), "batch.outputs")
-        self.finished: dict[int, list[Any]] = {}  # out of turn
-        self.working = TVar(0, "batch.working")
+        self._outputs = Queue(Linear(), "batch.outputs")
+        self._finished: dict[int, list[Any]] = {}  # out of turn
+        self._working = TVar(0, "batch.working")
         # Why no further input is taken: the inlet is closed, or, which outranks that, a suspension.
         self.end: TVar[trio.ClosedResourceError | Suspended | None] = TVar(None, "batch.end")
 
     def wait_for_room(self, tx: Tx) -> None:
         if (end := self.end.get(tx)) is not None:
             raise end
-        tx.check(self.working.get(tx) < self._jobs)
-        tx.check(self.started - self._released + self.outputs.size(tx) < self._jobs * _WINDOW)
+        tx.check(self._working.get(tx) < self._jobs)
+        tx.check(self.started - self._released + self._outputs.size(tx) < self._jobs * _WINDOW)
 
     def claim(self, tx: Tx, line: int, value: Any) -> None:
         self.wait_for_room(tx)
@@ -76,7 +80,7 @@ class _Batch:
             self.bad.append((self.number, line, value.message))
             number = NO_NUMBER if value.ends_file else number
         self.number = max(self.number, number + 1)
-        self.working.modify(tx, lambda count: count + 1)
+        self._working.modify(tx, lambda count: count + 1)
         if self._nursery is not None:
             job = partial(self._run, self.started, number, line, value)
             self._variables.run(self._nursery.start_soon, job, name="batch job")
@@ -84,15 +88,15 @@ class _Batch:
 
     def skip(self, results: list[list[Any]]) -> None:
         """Take the outputs of the next inputs, which need no job."""
-        self.finished.update(enumerate(results, self.started))
+        self._finished.update(enumerate(results, self.started))
         self.started += len(results)
         self.number += len(results)
         self._count("done", len(results))
         atomically_nowait(self._release)
 
-    async def work(self, scope: trio.CancelScope, task_status: trio.TaskStatus[None]) -> None:
+    async def work(self, task_status: trio.TaskStatus[None]) -> None:
         try:
-            with scope:
+            with self._scope:
                 async with open_plain_nursery() as self._nursery:
                     task_status.started()
                     await trio.sleep_forever()
@@ -102,9 +106,9 @@ class _Batch:
     async def _run(self, turn: int, number: int, line: int, value: Any) -> None:
         stop, ending = None, "done"
         try:
-            self.finished[turn] = await self._job(number, line, value)
+            self._finished[turn] = await self._job(number, line, value)
         except RunError as error:
-            self.finished[turn] = error.outputs
+            self._finished[turn] = error.outputs
             ending = "limit" if error.reason == "limit" else "failed"
             if isinstance(error, OperatorNeeded):
                 ending = "waiting"
@@ -121,20 +125,20 @@ class _Batch:
         self._progress(self._endings["done"], self._endings.total() - self._endings["done"])
 
     def _end_job(self, tx: Tx, stop: Suspended | None) -> None:
-        self.working.modify(tx, lambda count: count - 1)
+        self._working.modify(tx, lambda count: count - 1)
         if stop is not None:
             self.end.set(tx, stop)
         self._release(tx)
 
     def _release(self, tx: Tx) -> None:
-        while self._released in self.finished:
-            self.outputs.extend(tx, self.finished.pop(self._released))
+        while self._released in self._finished:
+            self._outputs.extend(tx, self._finished.pop(self._released))
             self._released += 1
 
     def read(self, tx: Tx, everything: bool) -> list[Any]:
-        if self.outputs.size(tx):
-            return self.outputs.drain(tx) if everything else [self.outputs.take(tx)]
-        tx.check((end := self.end.get(tx)) and not self.working.get(tx))
+        if self._outputs.size(tx):
+            return self._outputs.drain(tx) if everything else [self._outputs.take(tx)]
+        tx.check((end := self.end.get(tx)) and not self._working.get(tx))
         if isinstance(end, Suspended):
             raise end
         endings, total = self._endings, self._endings.total()
@@ -144,6 +148,21 @@ class _Batch:
         if endings["waiting"]:
             raise OperatorNeeded(f"{endings['waiting']} of {total} inputs wait for the operator")
         raise trio.EndOfChannel
+
+    def unread(self, tx: Tx) -> list[Any]:
+        """After an interruption, the outputs of all finished inputs that have not been read."""
+        later = [output for turn in sorted(self._finished) for output in self._finished.pop(turn)]
+        return self._outputs.drain(tx) + later
+
+    async def hand_over(self, values: list[Any]) -> list[Any]:
+        if self._before_output is not None and values:
+            await self._before_output()
+        return values
+
+    def stop(self) -> None:
+        self._scope.cancel()
+        atomically_nowait(self.end.set, Suspended("this run has been stopped"))
+        atomically_nowait(self._working.set, 0)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -183,47 +202,17 @@ class BatchIn(In[Any]):
         await trio.lowlevel.checkpoint()
 
 
-@attrs.frozen(eq=False, repr=False)
-class BatchOut(Out[Any]):
-    """Gives every output, and only then ends, or raises an error that counts the failed inputs."""
-
-    _batch: _Batch
-    _scope: trio.CancelScope
-    _before_output: Wait | None
-
-    async def receive(self) -> Any:
-        return (await self._hand_over(await atomically(self._batch.read, False)))[0]
-
-    async def receive_batch(self) -> list[Any]:
-        return await self._hand_over(await atomically(self._batch.read, True))
-
-    async def _hand_over(self, values: list[Any]) -> list[Any]:
-        if self._before_output is not None and values:
-            await self._before_output()
-        return values
-
-    async def drain(self) -> list[Any]:
-        """After an interruption, the outputs of all finished inputs that have not been read."""
-        finished = self._batch.finished
-        later = [output for number in sorted(finished) for output in finished.pop(number)]
-        return await self._hand_over(atomically_nowait(self._batch.outputs.drain) + later)
-
-    async def aclose(self) -> None:
-        self._scope.cancel()
-        atomically_nowait(self._batch.end.set, Suspended("this run has been stopped"))
-        atomically_nowait(self._batch.working.set, 0)
-        await trio.lowlevel.checkpoint()
-
-
 @attrs.frozen(eq=False)
 class Batch(Poles[Any, Any]):
+    """Its outlet gives every output, and then ends, or raises an error that counts the failures."""
+
     inlet: BatchIn
-    outlet: BatchOut
+    outlet: RunOut
 
     @property
     def bad_inputs(self) -> list[tuple[int, int, str]]:
         """Those so far: the number that each came before, its line and its message."""
-        return self.outlet._batch.bad
+        return self.inlet.batch.bad
 
     @property
     def stopped_by(self) -> Suspended | None:
@@ -246,10 +235,9 @@ async def open_batch(
     When the inlet is closed, the `recorded` inputs that were not sent are run too.
     `before_output` is awaited with outputs in hand, so it must not be cancelled.
     """
-    batch, scope = _Batch(job, jobs, progress, check), trio.CancelScope()
+    batch = _Batch(job, jobs, progress, check, before_output)
     progress(0, 0)
     async with open_plain_nursery() as nursery:
-        await nursery.start(batch.work, scope)
-        inlet = BatchIn(batch, recorded, finished=finished)
-        yield Batch(inlet, BatchOut(batch, scope, before_output))
+        await nursery.start(batch.work)
+        yield Batch(BatchIn(batch, recorded, finished=finished), RunOut(batch))
         nursery.cancel_scope.cancel()

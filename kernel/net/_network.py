@@ -18,7 +18,7 @@ from ..errors import RunError
 from ._batch import Batch
 from ._context import Context
 from ._engine.instance import Carry
-from ._engine.run import Run, open_run
+from ._engine.run import Run, controls_of, open_run
 from ._graph import Node, Pass, Port, Stage, Wire
 from ._plan import Plan
 
@@ -146,8 +146,8 @@ async def run_all(run: Run | Batch, values: Sequence[Any]) -> list[Any]:
         await run.inlet.aclose()
 
     try:
-        if isinstance(run, Run) and await run.inlet._send_only(values):
-            await run.outlet._receive_rest(outputs)
+        if isinstance(run, Run):
+            await controls_of(run).run_alone(values, outputs)
         async with open_plain_nursery() as nursery:
             nursery.start_soon(feed)
             while True:

@@ -20,7 +20,7 @@ from kernel.agents import Log
 from kernel.door import Door, Request, Site
 from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Stuck, Suspended
 from kernel.journal import Address, Recorder, Store, Unfinished, open_store
-from kernel.net import BadInput, Controls, Notices, Plan, Stage, run_all
+from kernel.net import BadInput, Notices, Plan, Stage, controls_of, run_all
 
 from ..._compiler import ir
 from ..batches import no_progress, start_batch
@@ -124,7 +124,7 @@ class Recording:
                 try:
                     outputs = await run_all(run, ())
                 finally:
-                    progress = Controls(run).progress()
+                    progress = controls_of(run).progress()
         except RunError as error:
             return Replayed(error.outputs, _ending(recorder, error), recorder, *progress)
         return Replayed(outputs, _ending(recorder, None), recorder, *progress)
@@ -166,7 +166,7 @@ class Recording:
         try:
             async with self._open_run(recorder, 0) as run:
                 yield run
-            error = Controls(run).failure
+            error = controls_of(run).failure
         except RunError as raised:
             error = raised
         self.notices.report_counts()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import attrs
 import trio
@@ -26,15 +26,20 @@ from .workers import Workers
 _Admitted: TypeAlias = tuple[int, RunError | None]
 
 
-class RunIn(In[Any]):
-    """`send` waits until the network has room. Once the run has failed, it raises the failure."""
+class Controls:
+    """A run, behind its two ends. A journal and a command may ask more of it than its user can."""
 
     def __init__(
-        self, instance: Instance, workers: Workers, one_at_a_time: bool, line: int
+        self, instance: Instance, workers: Workers, overlap: bool, carry: Carry | None
     ) -> None:
-        self._instance, self._workers, self._one_at_a_time = instance, workers, one_at_a_time
-        self._caller = Caller(instance.context, "input", f"{instance.context.prefix}<input>")
-        self._taken = instance.variable((0, line - 1), "inputs")  # how many, and the last line
+        self._instance, self._workers, self._carry = instance, workers, carry
+        self._context = context = instance.context
+        self._one_at_a_time = instance.plan.cyclic and not overlap
+        self._caller = Caller(context, "input", f"{context.prefix}<input>")
+        # How many inputs it has taken, and the line of the last.
+        self._taken = instance.variable((0, carry.line - 1 if carry else 0), "inputs")
+        self.has_ended = False  # its reader has been given the end, or `failure`
+        self.failure: RunError | None = None
 
     @property
     def _count(self) -> int:
@@ -44,12 +49,10 @@ class RunIn(In[Any]):
     def _offering(self) -> trio.Lock:
         return trio.Lock()
 
-    def send(self, value: Any) -> Coroutine[Any, Any, None]:
-        return self.send_batch((value,))
+    # Input.
 
-    async def send_batch(self, values: Sequence[Any], lines: Sequence[int] = ()) -> None:
-        """Send each in turn, as many at once as fit. `lines` says where each was read."""
-        recorder, sent = self._instance.context.recorder, 0
+    async def send(self, values: Sequence[Any], lines: Sequence[int] = ()) -> None:
+        recorder, sent = self._context.recorder, 0
         if not values:
             await trio.lowlevel.checkpoint()
         while sent < len(values):
@@ -65,28 +68,15 @@ class RunIn(In[Any]):
             self._raise_failure(error)
             sent += count
 
-    def _send_at_once(self, value: Any) -> bool:
+    def send_at_once(self, value: Any) -> bool:
         """Send with no checkpoint, if there is room and no journal. It raises what `send` does."""
-        if self._instance.context.recorder is not None:
+        if self._context.recorder is not None:
             return False
         try:
             _, error = atomically_nowait(self._admit_freely, (value,), (), 0)
         except trio.WouldBlock:
             return False
         self._raise_failure(error)
-        return True
-
-    async def _send_only(self, values: Sequence[Any]) -> bool:
-        """Send a run's only input and close, if that needs no reader, and so no second task."""
-        instance, recorder = self._instance, self._instance.context.recorder
-        is_fresh = instance.quiet.value and instance.has_room.value and not self._count
-        if not is_fresh or max(len(values), recorder.inputs if recorder else 0) != 1:
-            return False
-        await trio.lowlevel.checkpoint_if_cancelled()
-        with suppress(RunError):  # the outlet raises it too, after the outputs
-            if values and not self._send_at_once(values[0]):
-                await self.send(values[0])
-        await self._end_input()
         return True
 
     def _raise_failure(self, error: RunError | None) -> None:
@@ -101,7 +91,7 @@ class RunIn(In[Any]):
         return self._start_work(*self._admit(tx, values, lines, start))
 
     def _start_work(self, count: int, error: RunError | None, woken: list[Ready]) -> _Admitted:
-        self._instance.context.door.admit(count)
+        self._context.door.admit(count)
         self._workers.dispatch(woken)
         return count, error
 
@@ -117,7 +107,7 @@ class RunIn(In[Any]):
         self, tx: Tx, values: Sequence[Any], lines: Sequence[int], start: int
     ) -> tuple[int, RunError | None, list[Ready]]:
         """Deliver as many as fit. Returns how many, the next one's error, and the ready nodes."""
-        instance, context = self._instance, self._instance.context
+        instance, context = self._instance, self._context
         self._require_open(tx)
         tx.check(self._has_room(tx))
         (first, last_line), error = self._taken.get(tx), None
@@ -168,54 +158,25 @@ class RunIn(In[Any]):
         if self._instance.ending.get(tx) != "outlet":
             self._instance.ending.set(tx, end)
 
-    async def _send_recorded(self) -> None:
-        if (recorder := self._instance.context.recorder) is not None:
+    async def send_recorded(self) -> None:
+        """Send the inputs that a journal has recorded, and that have not been sent."""
+        if (recorder := self._context.recorder) is not None:
             with suppress(RunError, trio.ClosedResourceError, trio.BrokenResourceError):
                 atomically_nowait(self._require_open)  # or it is the run that left inputs unsent
                 for value in recorder.inputs_from(self._count):
-                    await self.send(value)
+                    await self.send((value,))
 
-    async def aclose(self) -> None:
-        """End the input. A journal adds the inputs that it has recorded and that were not sent."""
-        await self._end_input()
-        await trio.lowlevel.checkpoint()
-
-    async def _end_input(self) -> None:
+    async def end_input(self) -> None:
         try:
-            await self._send_recorded()
+            await self.send_recorded()
         finally:
-            self._instance.context.has_one_input = self._count == 1
+            self._context.has_one_input = self._count == 1
             self._workers.expects_input = False
             atomically_nowait(self._close, "inlet")
 
+    # Output.
 
-class RunOut(Out[Any]):
-    """Gives every output, and only then ends, or raises the run's failure."""
-
-    def __init__(self, instance: Instance, inlet: RunIn, carry: Carry | None) -> None:
-        self._instance, self._inlet, self._carry = instance, inlet, carry
-        self._reported: RunError | None = None
-        self._has_ended = False
-
-    async def receive(self) -> Any:
-        return (await self._hand_over(await atomically(self._read, False)))[0]
-
-    async def receive_batch(self) -> list[Any]:
-        """Wait for an output, and take all that there are."""
-        return await self._hand_over(await atomically(self._read, True))
-
-    async def drain(self) -> list[Any]:
-        """Take the outputs that have not been read, even after the run was interrupted."""
-        return await self._hand_over(atomically_nowait(self._take, True))
-
-    async def _receive_rest(self, outputs: list[Any]) -> NoReturn:
-        """Add outputs until the run raises its end, which mostly comes with the last of them."""
-        while True:
-            outputs += await self.receive_batch()
-            with suppress(trio.WouldBlock):
-                outputs += await self._hand_over(atomically_nowait(self._read, True))
-
-    def _take(self, tx: Tx, everything: bool) -> list[Any]:
+    def unread(self, tx: Tx, everything: bool = True) -> list[Any]:
         instance = self._instance
         values = instance.output.drain(tx) if everything else [instance.output.take(tx)]
         if instance.trails:
@@ -223,19 +184,18 @@ class RunOut(Out[Any]):
                 instance.context.post("output", instance.trails.take(tx), (None, value))
         return values
 
-    async def _hand_over(self, values: list[Any]) -> list[Any]:
-        context = self._instance.context
-        if context.recorder is not None and values:
-            await context.recorder.before_output()
-        context.door.emitted(values)
+    async def hand_over(self, values: list[Any]) -> list[Any]:
+        if self._context.recorder is not None and values:
+            await self._context.recorder.before_output()
+        self._context.door.emitted(values)
         return values
 
-    def _read(self, tx: Tx, everything: bool) -> list[Any]:
+    def read(self, tx: Tx, everything: bool) -> list[Any]:
         instance = self._instance
         if (ending := instance.ending.get(tx)) == "outlet":
             raise trio.ClosedResourceError("this run has been stopped")
         if instance.output.size(tx):
-            return self._take(tx, everything)
+            return self.unread(tx, everything)
         tx.check(ending and instance.quiet.get(tx))
         failure = instance.failure.get(tx)
         if failure is None and self._carry is not None and not instance.is_in_mid_step(tx):
@@ -246,16 +206,107 @@ class RunOut(Out[Any]):
                 self._carry.after = after
         elif failure is None and (places := list(instance.stuck(tx))):
             failure = stuck_error(places)
-        self._reported, self._has_ended = failure, True
+        self.failure, self.has_ended = failure, True
         raise failure or trio.EndOfChannel
 
-    def _stop(self) -> None:
-        atomically_nowait(self._inlet._close, "outlet")
-        self._inlet._workers.stop()
+    def stop(self) -> None:
+        atomically_nowait(self._close, "outlet")
+        self._workers.stop()
+
+    async def run_alone(self, values: Sequence[Any], outputs: list[Any]) -> None:
+        """Send a run's only input, and add to `outputs` until the run raises its end.
+
+        It returns, with nothing done, if the send might need a second task to read meanwhile.
+        """
+        instance, recorder = self._instance, self._context.recorder
+        is_fresh = instance.quiet.value and instance.has_room.value and not self._count
+        if not is_fresh or max(len(values), recorder.inputs if recorder else 0) != 1:
+            return
+        await trio.lowlevel.checkpoint_if_cancelled()
+        with suppress(RunError):  # the read raises it too, after the outputs
+            if values and not self.send_at_once(values[0]):
+                await self.send(values)
+        await self.end_input()
+        while True:
+            outputs += await self.hand_over(await atomically(self.read, True))
+            with suppress(trio.WouldBlock):  # the end mostly comes with the last output
+                outputs += await self.hand_over(atomically_nowait(self.read, True))
+
+    # What its user cannot ask.
+
+    def progress(self) -> tuple[int, set[int]]:
+        """How many inputs were taken, and the lines of those with a value still in the network."""
+        return self._count, atomically_nowait(self._instance.lines_left)
+
+    def name_lines(self, place: Callable[[int], object]) -> None:
+        """Have messages say `place(line)` for an input's line."""
+        self._context.notices.place = place
+
+    def waits_for_user(self, next_commit: str | None) -> bool:
+        """Whether the run must be read or sent to, before the path `next_commit` can commit."""
+        if (ending := self._instance.ending.value) == "outlet" or not self._instance.has_room.value:
+            return True
+        is_sent = self._offering.locked() or ending == "inlet"
+        return next_commit == self._caller.path and not is_sent
+
+    def wait_for_news(self) -> Awaitable[bool]:
+        """Wait until there is something to receive, or else until the run is quiet."""
+        return atomically(self._has_news)
+
+    def _has_news(self, tx: Tx) -> bool:
+        news = bool(self._instance.output.size(tx) or self._instance.failure.get(tx))
+        tx.check(news or self._instance.quiet.get(tx))
+        return news
+
+
+@attrs.define(eq=False, repr=False)
+class RunIn(In[Any]):
+    """`send` waits until the network has room. Once the run has failed, it raises the failure."""
+
+    _controls: Controls
+
+    def send(self, value: Any) -> Coroutine[Any, Any, None]:
+        return self._controls.send((value,))
+
+    async def send_batch(self, values: Sequence[Any], lines: Sequence[int] = ()) -> None:
+        """Send each in turn, as many at once as fit. `lines` says where each was read."""
+        await self._controls.send(values, lines)
+
+    async def aclose(self) -> None:
+        """End the input. A journal adds the inputs that it has recorded and that were not sent."""
+        await self._controls.end_input()
+        await trio.lowlevel.checkpoint()
+
+
+class _Source(Protocol):
+    """A run or a batch, as its outlet sees it. `read` waits for a value, and `unread` does not."""
+
+    def read(self, tx: Tx, everything: bool, /) -> list[Any]: ...
+    def unread(self, tx: Tx, /) -> list[Any]: ...
+    async def hand_over(self, values: list[Any], /) -> list[Any]: ...
+    def stop(self) -> None: ...
+
+
+@attrs.define(eq=False, repr=False)
+class RunOut(Out[Any]):
+    """Gives every output, and only then ends, or raises the run's failure."""
+
+    _source: _Source
+
+    async def receive(self) -> Any:
+        return (await self._source.hand_over(await atomically(self._source.read, False)))[0]
+
+    async def receive_batch(self) -> list[Any]:
+        """Wait for an output, and take all that there are."""
+        return await self._source.hand_over(await atomically(self._source.read, True))
+
+    async def drain(self) -> list[Any]:
+        """Take the outputs that have not been read, even after the run was interrupted."""
+        return await self._source.hand_over(atomically_nowait(self._source.unread))
 
     async def aclose(self) -> None:
         """Stop the run, and cancel whatever it is doing."""
-        self._stop()
+        self._source.stop()
         await trio.lowlevel.checkpoint()
 
 
@@ -278,59 +329,13 @@ class Run(Poles[Any, Any]):
     async def exchange(self, value: Any) -> Any:
         """Send `value`, then receive one output. Blocks and raises as the two ends do."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        if not self.inlet._send_at_once(value):  # the receive lets other tasks run
+        if not self.inlet._controls.send_at_once(value):  # the receive lets other tasks run
             await self.inlet.send(value)
         return await self.outlet.receive()
 
 
-@attrs.frozen(eq=False, repr=False)
-class Controls:
-    """What a journal and a command may ask of a run, beyond what its user can."""
-
-    _run: Run
-
-    @property
-    def has_ended(self) -> bool:
-        """Whether its reader has been given the end, or `failure`."""
-        return self._run.outlet._has_ended
-
-    @property
-    def failure(self) -> RunError | None:
-        return self._run.outlet._reported
-
-    def progress(self) -> tuple[int, set[int]]:
-        """How many inputs were taken, and the lines of those with a value still in the network."""
-        inlet = self._run.inlet
-        return inlet._count, atomically_nowait(inlet._instance.lines_left)
-
-    def name_lines(self, place: Callable[[int], object]) -> None:
-        """Have messages say `place(line)` for an input's line."""
-        self._run.inlet._instance.context.notices.place = place
-
-    def waits_for_user(self, next_commit: str | None) -> bool:
-        """Whether the run must be read or sent to, before the path `next_commit` can commit."""
-        inlet = self._run.inlet
-        if (
-            ending := inlet._instance.ending.value
-        ) == "outlet" or not inlet._instance.has_room.value:
-            return True
-        is_sent = inlet._offering.locked() or ending == "inlet"
-        return next_commit == inlet._caller.path and not is_sent
-
-    async def send_recorded(self) -> None:
-        """Send the inputs that a journal has recorded, and that have not been sent."""
-        await self._run.inlet._send_recorded()
-
-    async def wait_for_news(self) -> bool:
-        """Wait until there is something to receive, or else until the run is quiet."""
-        instance = self._run.inlet._instance
-
-        def has_news(tx: Tx) -> bool:
-            news = bool(instance.output.size(tx) or instance.failure.get(tx))
-            tx.check(news or instance.quiet.get(tx))
-            return news
-
-        return await atomically(has_news)
+def controls_of(run: Run) -> Controls:
+    return run.inlet._controls
 
 
 @asynccontextmanager
@@ -349,16 +354,13 @@ async def open_run(
         async with open_plain_nursery() as nursery:
             with work.current():
                 workers = Workers(instance, nursery)
-            inlet = RunIn(
-                instance, workers, plan.cyclic and not overlap, carry.line if carry else 1
-            )
-            outlet = RunOut(instance, inlet, carry)
+            controls = Controls(instance, workers, overlap, carry)
             try:
                 workers.dispatch()
-                yield Run(inlet, outlet)
+                yield Run(RunIn(controls), RunOut(controls))
             finally:
-                outlet._stop()
+                controls.stop()
                 instance.report_drops()
-        if (failure := instance.failure.value) is not None and not outlet._reported:
+        if (failure := instance.failure.value) is not None and not controls.failure:
             raise failure
-        work.end(error=outlet._reported)
+        work.end(error=controls.failure)
