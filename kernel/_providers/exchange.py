@@ -20,13 +20,12 @@ from .anthropic import Messages
 from .attempt import BROKEN_ARGUMENTS, Attempt, Offer, forced
 from .chat import Chat
 from .encoding import encoding
-from .endpoint import Endpoint
+from .endpoint import Endpoint, Relay
 from .failures import Failure
 from .fields import Garbled
 from .habits import Habits
 from .omissions import require_whole
 from .prices import model_name
-from .reading import Relay
 from .refusals import MEMORY, adapted, fitted, turned_away
 from .responses import Responses
 from .speech import Narrator, whole_characters

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import frontend
-from kernel._providers import Providers, reading
-from kernel._providers.reading import Body, Pacer
+from kernel._providers import Providers, endpoint
+from kernel._providers.endpoint import Body, Pacer
 from kernel.door import Model, ModelCall
 from kernel.errors import BudgetSpent
 from tests.support.server import Say
@@ -216,7 +216,7 @@ async def test_a_stream_is_read_at_ticks_and_no_token_waits_long(autojump_clock)
 
 @pytest.mark.parametrize("is_secure", [False, True])
 async def test_a_paced_token_is_heard_before_the_next_is_written(is_secure, monkeypatch, tmp_path):
-    monkeypatch.setattr(reading, "_EAGER", -1)
+    monkeypatch.setattr(endpoint, "_EAGER", -1)
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
