@@ -23,7 +23,7 @@ from .file import (
     unmarked,
     with_files,
 )
-from .fit import difference, fits, infer, meet, opened, overlaps, projection, substitute, values_of
+from .fit import difference, fits, infer, joined, meet, opened, overlaps, projection, substitute
 from .generate import make_value
 from .model import (
     BOOL,
@@ -70,6 +70,7 @@ from .model import (
     unconditioned,
     union,
     unwrapped,
+    values_of,
     variables,
     where,
     widened,

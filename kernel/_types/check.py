@@ -8,37 +8,9 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias, assert_never, cast
 
+from . import model
 from .file import NO_PATHS, NO_STRINGS, BadFile, File, Opener
-from .model import (
-    BOOL,
-    DATE,
-    FILE,
-    INT,
-    JSON,
-    MAX_NESTING,
-    NEVER,
-    NUMBER,
-    STRING,
-    UNIT,
-    Atom,
-    Json,
-    Known,
-    List,
-    Map,
-    Record,
-    Text,
-    Tuple,
-    Type,
-    Union,
-    Variable,
-    Where,
-    memoised,
-    options,
-    parts,
-    shapes,
-    union,
-    unwrapped,
-)
+from .model import BOOL, FILE, INT, JSON, NUMBER, STRING, UNIT, Json, List, Map, Record, Text, Type
 from .notation import map_hint, preview, printable, show, show_path
 from .objects import to_plain
 from .sizes import EXACT, MAX_INT_BITS, normal_number
@@ -116,26 +88,26 @@ def accepts(type: Type, value: object) -> bool:
     return True
 
 
-@memoised
+@model.memoised
 def _check(type: Type) -> _Check:
     match type:
-        case Text() | Union():
+        case Text() | model.Union():
             return _sum(type)
         case List():
             return _list(type)
-        case Tuple():
+        case model.Tuple():
             return _tuple(type)
         case Record():
             return _record(type)
-        case Variable():
+        case model.Variable():
             return _json
         case Map():
             return _map(type)
-        case Where():
+        case model.Where():
             return _where(type)
-        case Known(base):
+        case model.Known(base):
             return _check(base)
-        case Atom():
+        case model.Atom():
             return _ATOMS[type]
         case _:
             assert_never(type)
@@ -147,7 +119,7 @@ def _as_object(check: _Check, expected: Type, value: object, tried: _Tried) -> J
         return check(str(value), tried)
     is_object = _shape(value) is None and not isinstance(value, set | frozenset)  # has no order
     if is_object and _shape(plain := to_plain(value)) is not None:
-        tried[id(plain), NEVER] = plain  # keeps alive the containers whose ids are in `tried`
+        tried[id(plain), model.NEVER] = plain  # keeps alive the containers whose ids are in `tried`
         return check(plain, tried)
     raise Misfit(expected, value)
 
@@ -201,7 +173,7 @@ def _file(value: object, tried: _Tried) -> File:
         raise Unmet(FILE, str(value) if isinstance(value, Path) else value, hint=str(why)) from None
 
 
-def _json(value: Any, tried: _Tried, depth_left: int = MAX_NESTING) -> Json:
+def _json(value: Any, tried: _Tried, depth_left: int = model.MAX_NESTING) -> Json:
     shape = _shape(value)
     if shape is None or shape is Path:
         return _as_object(partial(_json, depth_left=depth_left), JSON, value, tried)
@@ -225,7 +197,7 @@ def _key(key: object, tried: _Tried) -> str:
     return _string(key, tried)
 
 
-_TOO_DEEP = f"json within the nesting limit of {MAX_NESTING}"
+_TOO_DEEP = f"json within the nesting limit of {model.MAX_NESTING}"
 _ATOMS: dict[object, _Check] = {
     STRING: _string,
     BOOL: _bool,
@@ -274,7 +246,7 @@ def _list(type: List) -> _Check:
     return check
 
 
-def _tuple(type: Tuple) -> _Check:
+def _tuple(type: model.Tuple) -> _Check:
     checks = tuple(map(_check, type.items))
 
     def check(value: object, tried: _Tried) -> Json:
@@ -336,13 +308,13 @@ def _map(type: Map) -> _Check:
     return check
 
 
-def _where(type: Where) -> _Check:
+def _where(type: model.Where) -> _Check:
     check_base, holds = _check(type.base), type.condition.holds
-    trim = None if type.subject is unwrapped(type) else _check(type.subject)
+    trim = None if type.subject is model.unwrapped(type) else _check(type.subject)
     # Not `show(type)`, which would clip the condition off a long record.
-    noun = show(type.subject) if isinstance(type.subject, Atom) else "a value"
+    noun = show(type.subject) if isinstance(type.subject, model.Atom) else "a value"
     expected = f"{noun} where {printable(type.condition.explained)}"
-    if type is DATE:
+    if type is model.DATE:
         expected = "a date that exists, as YYYY-MM-DD"
 
     def check(value: object, tried: _Tried) -> Json:
@@ -355,9 +327,11 @@ def _where(type: Where) -> _Check:
 
 
 def _sum(type: Type) -> _Check:
-    texts = {option.value: option.value for option in options(type) if isinstance(option, Text)}
+    texts = {
+        option.value: option.value for option in model.options(type) if isinstance(option, Text)
+    }
     candidates: dict[object, list[_Check]] = {}
-    for option in options(type):
+    for option in model.options(type):
         if not isinstance(option, Text):
             for shape in _shapes_of(option):
                 candidates.setdefault(shape, []).append(_check(option))
@@ -383,13 +357,13 @@ def _sum(type: Type) -> _Check:
 def _shapes_of(type: Type) -> set[object]:
     """What `_shape` can say of the values of a type."""
     found: set[object] = set()
-    for shape in shapes(type):
-        if shape is JSON or isinstance(shape, Variable):
+    for shape in model.shapes(type):
+        if shape is JSON or isinstance(shape, model.Variable):
             found.update(_SHAPES.values())
         elif shape is FILE:
             found.update((FILE, Path, STRING))
         else:
-            kinds = {List: List, Tuple: List, Record: Record, Map: Record, Text: STRING}
+            kinds = {List: List, model.Tuple: List, Record: Record, Map: Record, Text: STRING}
             found.add(NUMBER if shape is INT else kinds.get(shape.__class__, shape))
     return found
 
@@ -425,13 +399,13 @@ def _dropped(type: Type, value: Any, kept: Json, path: _Path) -> Iterator[_Path]
     if not isinstance(value, dict | list | tuple):
         value = to_plain(value)  # the check has read it so
     if isinstance(kept, list):
-        inner = union(part for option in shapes(type) for part in parts(option))
+        inner = model.union(part for option in model.shapes(type) for part in model.parts(option))
         for index, item in enumerate(kept):
             if item != value[index]:
                 yield from _dropped(inner, value[index], item, (*path, index))
     elif kept.__class__ is dict:  # not a file
         named = _named(type)
-        rest = union(shape.value for shape in shapes(type) if isinstance(shape, Map))
+        rest = model.union(shape.value for shape in model.shapes(type) if isinstance(shape, Map))
         for name, part in value.items():
             if name not in kept:
                 if part is not None or name not in named:
@@ -440,10 +414,10 @@ def _dropped(type: Type, value: Any, kept: Json, path: _Path) -> Iterator[_Path]
                 yield from _dropped(named.get(name, rest), part, kept[name], (*path, name))
 
 
-@memoised
+@model.memoised
 def _named(type: Type) -> dict[str, Type]:
     named: dict[str, Type] = {}
-    for option in shapes(type):
+    for option in model.shapes(type):
         for field in option.fields if isinstance(option, Record) else ():
-            named[field.name] = union((named.get(field.name, field.type), field.type))
+            named[field.name] = model.union((named.get(field.name, field.type), field.type))
     return named

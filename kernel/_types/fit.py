@@ -1,4 +1,4 @@
-"""Types as sets of values: inclusion, intersection, projection, and what a variable stands for.
+"""Types as sets of values: inclusion, intersection, spreads, projection and type variables.
 
 On the left of each relation is the type of a value inside a program, which has exactly the fields
 that the type names. On the right is a demand, which tolerates further fields.
@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import TypeAlias, assert_never
+from itertools import groupby
+from typing import Any, TypeAlias, assert_never
 
 import attrs
 
@@ -47,6 +48,7 @@ from .model import (
     unconditioned,
     union,
     unwrapped,
+    values_of,
     variables,
     where,
     widened,
@@ -54,6 +56,8 @@ from .model import (
 from .notation import map_hint, printable, show, show_path
 
 _Projection: TypeAlias = Callable[[Json], Json]
+
+_MOST_OPTIONS = 1024  # each spread of a sum multiplies them
 
 
 @memoised
@@ -123,11 +127,6 @@ def _constant_fits(a: Known, b: Type) -> bool:
         return fits(a.base, unconditioned(widened(b))) and widened(b) is b and accepts(b, a.value())
     except ArithmeticError:  # such as `1 / 0`
         return False
-
-
-def values_of(type: Type) -> Type:
-    """What the keys of a record or a map may hold."""
-    return JSON if isinstance(type, Record) and type.open else union(parts(type))
 
 
 def _field(record: Record, named: dict[str, Field], name: str) -> Field:
@@ -243,6 +242,45 @@ def _meet_one(a: Type, b: Type) -> Type:
         items = tuple(map(meet, left, right))
         return NEVER if NEVER in items else Tuple(items)
     return b if (a is STRING and isinstance(b, Text)) or (a is NUMBER and b is INT) else NEVER
+
+
+def joined(pieces: Iterable[Field | Type], *, replaces: bool = False) -> Type:
+    """A later field wins. Each type is a sum of records and maps. May raise `OverflowError`.
+
+    An optional field may leave an earlier one in place, unless it `replaces` it, as in a type.
+    A condition on a part holds for the whole, unless another part has a field that it can see.
+    """
+    layered: list[Type] = []
+    for is_field, run in groupby(pieces, lambda piece: isinstance(piece, Field)):
+        found: tuple[Any, ...] = tuple(run)
+        layered += [Record(found)] if is_field else found
+    whole, *rest = layered or [Record(())]
+    for part in rest:
+        if len(options(whole)) * len(options(part)) > _MOST_OPTIONS:
+            raise OverflowError(f"these spreads make more than {_MOST_OPTIONS} alternatives")
+        whole = union(_overlaid(a, b, replaces) for a in options(whole) for b in options(part))
+    return whole
+
+
+def _overlaid(under: Type, over: Type, replaces: bool) -> Type:
+    a, b = unwrapped(under), unwrapped(over)
+    if not (isinstance(a, Record) and isinstance(b, Record)):
+        return Map(union([values_of(a), values_of(b)]))
+    # An open record may have any field.
+    fields = {f.name: Field(f.name, JSON, f.optional) if b.open else f for f in a.fields}
+    for new in b.fields:
+        old = fields.get(new.name) or (Field(new.name, JSON, True) if a.open else None)
+        fields[new.name] = new
+        if old and new.optional and not replaces:
+            fields[new.name] = Field(new.name, union([old.type, new.type]), old.optional)
+    whole: Type = Record(tuple(fields.values()), a.open or b.open)
+    for own, other in (under, b), (over, a):
+        for layer in reversed([*layers(own)]):
+            seen = layer.subject
+            is_apart = isinstance(seen, Record) and not seen.by_name().keys() & other.by_name()
+            if is_apart and not (a.open or b.open):
+                whole = narrowed(layer, whole)
+    return whole
 
 
 def overlaps(a: Type, b: Type) -> bool:
@@ -420,7 +458,7 @@ def _aligned(pattern: Type, actual: Type) -> list[tuple[Type, Type]]:
     """Pair the parts of two types, if they have the same shape."""
     match pattern, actual:
         case (List(item), List() | Tuple()) | (Map(item), Map() | Record()):
-            return [(item, union(parts(actual)))]
+            return [(item, values_of(actual))]
         case Tuple(items), _ if row := items_of(actual, len(items)):
             return list(zip(items, row, strict=True))
         case Record(fields), Record() as record:

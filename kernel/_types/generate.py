@@ -9,29 +9,10 @@ from typing import assert_never
 
 import attrs
 
+from . import model
 from .check import Misfit, accepts, checker
 from .file import FILE_FIELDS, BadFile, File, sample
-from .model import (
-    FILE,
-    JSON,
-    LENGTH,
-    STRING,
-    Atom,
-    Field,
-    Json,
-    Known,
-    List,
-    Map,
-    Pins,
-    Record,
-    Text,
-    Tuple,
-    Type,
-    Union,
-    Variable,
-    Where,
-    memoised,
-)
+from .model import JSON, Atom, Field, Json, List, Map, Pins, Record, Text, Tuple, Type, Union, Where
 from .notation import printable
 
 _WORDS = ("amber", "brook", "cedar", "dune", "ember", "fern", "glade", "heath")
@@ -58,7 +39,7 @@ class _NotFound(Misfit):
         return f"no value was found that meets `{printable(self.expected.condition.explained)}`"
 
 
-@memoised
+@model.memoised
 def _example(type: Where) -> list[Json]:
     """A value alone in a list, or nothing. So whether a value is found does not hang on luck."""
     return _Maker(Random(0), ()).search(type, {}, 0, _THOROUGH_TRIES)
@@ -75,17 +56,17 @@ class _Maker:
         rng = self.rng
         if pins.keys() == {()}:
             return checker(type)(pins[()])
-        steps = [path[0] for path in pins if path]
+        steps, start = [path[0] for path in pins if path], pins.get((), "")
         names = [step for step in dict.fromkeys(steps) if isinstance(step, str)]
         least = max((step + 1 for step in steps if isinstance(step, int)), default=0)
         match type:
             case Atom("json") if names:
                 return self.make(Record(tuple(Field(name, JSON) for name in names)), pins, depth)
             case Atom("json") if steps:
-                return self.make(List(JSON) if least or depth % 2 else STRING, pins, depth)
-            case Atom("string") if steps == [LENGTH] and isinstance(text := pins.get((), ""), str):
+                return self.make(List(JSON) if least or depth % 2 else model.STRING, pins, depth)
+            case Atom("string") if steps == [model.LENGTH] and isinstance(start, str):
                 length = _length(pins, 0, 0, _LONGEST_STRING)
-                return text.ljust(length, "a")[:length]
+                return start.ljust(length, "a")[:length]
             case Atom("file"):
                 return self._file(pins)
             case Atom() if not pins:
@@ -121,9 +102,9 @@ class _Maker:
                 if not pins and (found := _example(type)):
                     return checker(type)(found[0])
                 raise _NotFound(type, dict(pins))
-            case Known(base):
+            case model.Known(base):
                 return self.make(base, pins, depth)
-            case Variable():
+            case model.Variable():
                 return self.make(JSON, pins, depth)
             case Atom() | Text() | List() | Tuple() | Record() | Map() | Union():
                 pass  # the pins ask for what it does not have
@@ -149,7 +130,7 @@ class _Maker:
         kind = made["media_type"] if ("media_type",) in pins else "text/plain"
         with suppress(BadFile):
             return sample(made["name"], kind, made["size"])
-        raise Misfit(FILE, dict(pins))
+        raise Misfit(model.FILE, dict(pins))
 
     def _field(self, field: Field, pins: Pins, depth: int) -> Json:
         return self.make(field.reads_as if pins else field.type, pins, depth)
@@ -182,7 +163,7 @@ def _inside(pins: Pins, step: str | int) -> Pins:
 
 
 def _length(pins: Pins, usual: int, least: int, most: int) -> int:
-    length = pins.get((LENGTH,), usual)
+    length = pins.get((model.LENGTH,), usual)
     if not isinstance(length, int) or not least <= length <= most:
         raise Misfit(f"a length from {least} to {most}", length)
     return length

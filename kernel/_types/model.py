@@ -257,6 +257,11 @@ def parts(type: Type) -> tuple[Type, ...]:
     return ()
 
 
+def values_of(type: Type) -> Type:
+    """What the keys of a record or a map may hold."""
+    return JSON if isinstance(type, Record) and type.open else union(parts(type))
+
+
 def items_of(type: Type, length: int) -> tuple[Type, ...] | None:
     """The type of each place in an array of this length, if `type` has such arrays."""
     if isinstance(type, List):

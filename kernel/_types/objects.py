@@ -64,18 +64,17 @@ def _prepared(value: Any, hide: Callable[[File], Any]) -> Any:
     }
     if not changed:
         return value
+    items = [*{**parts, **changed}.values()]
     if is_list:
-        return [*{**parts, **changed}.values()]
+        return items
     if isinstance(value, Mapping):
-        return {
-            str(k) if isinstance(k, PurePath) else k: changed.get(k, v) for k, v in parts.items()
-        }
+        keys = (str(key) if isinstance(key, PurePath) else key for key in parts)
+        return dict(zip(keys, items, strict=True))
     if _is_model(value):
         return _dumped(value, changed)
     value = copy.copy(value)  # its class decides which fields are shown, and under which names
-    assign = (
-        msgspec.structs.force_setattr if isinstance(value, msgspec.Struct) else object.__setattr__
-    )
+    is_struct = isinstance(value, msgspec.Struct)
+    assign = msgspec.structs.force_setattr if is_struct else object.__setattr__
     for name, new in changed.items():
         assign(value, name, new)
     return value
@@ -119,9 +118,8 @@ def _convert(value: Any) -> Any:
     """Called for the objects that msgspec does not know. It imports neither module."""
     if _is_model(value):
         return value.model_dump(mode="json")
-    if isinstance(value, Mapping) or type(value) is getattr(
-        sys.modules.get("sqlite3"), "Row", None
-    ):
+    row = getattr(sys.modules.get("sqlite3"), "Row", None)
+    if isinstance(value, Mapping) or type(value) is row:
         return dict(value)
     for base in str, int, float:  # subclasses, such as numpy.float64
         if isinstance(value, base):

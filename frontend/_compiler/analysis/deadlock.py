@@ -120,9 +120,8 @@ def _dead_step(rule: _Rule, *, can_finish: bool) -> Diagnostic:
     message = f"the step `{step}` waits for {what} that only a later step can give"
     if any(rival.fires for rival in rule.rivals):
         return warning("unused", message, wires[0].span, "so this branch is never taken")
-    return Diagnostic(
-        "deadlock", message, wires[0].span, hint, "warning" if can_finish else "error"
-    )
+    report = warning if can_finish else Diagnostic
+    return report("deadlock", message, wires[0].span, hint)
 
 
 def _is_control(port: ir.Port) -> bool:

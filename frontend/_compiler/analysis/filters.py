@@ -11,7 +11,7 @@ from kernel._types import Type, preview
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic
-from ..expressions import spelling
+from ..expressions.names import spelling
 from ..values.search import Search, Test
 from .flow import Flow, carries_data, is_relay, warning
 from .walks import walk

@@ -11,8 +11,7 @@ from kernel._types import Record, Tuple, Type, shapes
 
 from .. import ir as ir
 from ..diagnostics import Diagnostic, Span
-from ..expressions import spelling
-from ..expressions.names import THIS, place_of
+from ..expressions.names import THIS, place_of, spelling
 from ..syntax import tree
 from .flow import Flow, is_relay, private_graphs, warning
 from .walks import walk

@@ -27,6 +27,7 @@ from kernel._types import (
     Text,
     Tuple,
     Type,
+    joined,
     layers,
     map_hint,
     nesting,
@@ -42,7 +43,6 @@ from kernel._types import (
 
 from ..diagnostics import Diagnostic, Span, error
 from ..expressions import UNKNOWN, Constant, Context, compile_constant
-from ..expressions.operations import joined
 from ..ports import MESSAGE, REASON
 from ..syntax import tree
 from ..syntax.habits import as_type, write

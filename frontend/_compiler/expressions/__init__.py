@@ -15,18 +15,7 @@ from ..diagnostics import CompileError, Diagnostic, error
 from ..syntax import tree
 from .emit import function_of
 from .infer import Inference, Typing
-from .names import (
-    THIS,
-    UNKNOWN,
-    Constant,
-    Constants,
-    Resolve,
-    Resolver,
-    TypeTest,
-    has_value,
-    is_constant,
-    spelling,
-)
+from .names import THIS, UNKNOWN, Constant, Constants, Resolve, Resolver, has_value, is_constant
 from .narrow import without
 from .operations import record_of
 from .patterns import TooHard, compiled

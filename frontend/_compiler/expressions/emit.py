@@ -10,25 +10,8 @@ from typing import Any, TypeAlias, assert_never
 
 import attrs
 
-from kernel._types import (
-    BOOL,
-    INT,
-    NUMBER,
-    STRING,
-    UNIT,
-    Json,
-    Text,
-    Tuple,
-    Type,
-    accepts,
-    any_depth,
-    fits,
-    normal_number,
-    shapes,
-    tally,
-    variables,
-    within_limits,
-)
+from kernel import _types as types
+from kernel._types import BOOL, INT, NUMBER, STRING, UNIT, Json, Text, Tuple, Type, fits
 
 from ..syntax import tree
 from .infer import Typing
@@ -53,7 +36,6 @@ class _Emitter:
     globals: dict[str, Any] = attrs.Factory(lambda: {"__builtins__": {}})  # only what it calls
 
     def emit(self, expr: tree.Expr | str) -> ast.expr:
-        types = self.typing.types
         match expr:
             case str():  # of an f-string
                 return ast.Constant(expr)
@@ -80,27 +62,24 @@ class _Emitter:
                 return ast.IfExp(condition, then, self.emit(expr.otherwise))
             case tree.Unary(operator="not"):
                 return ast.UnaryOp(ast.Not(), self.emit(expr.operand))
-            case tree.Unary():
-                return self._apply(expr, [expr.operand])
             case tree.Binary(operator="and" | "or"):
                 operator = ast.And() if expr.operator == "and" else ast.Or()
                 return ast.BoolOp(operator, [self.emit(expr.left), self.emit(expr.right)])
             case tree.Binary(operator="=" | "!="):
                 return self._equality(expr)
             case tree.Binary(operator="??"):
-                if not fits(UNIT, types[expr.left]) and not variables(types[expr.left]):
+                left = self.typing.types[expr.left]
+                if not fits(UNIT, left) and not types.variables(left):
                     return self.emit(expr.left)
                 # Not `:=`, which Python forbids in the source of a comprehension.
                 value, held = self.emit(expr.left), _variable("?")
                 is_null = ast.Compare(held, [ast.Is()], [ast.Constant(None)])
                 return _bind("?", value, ast.IfExp(is_null, self.emit(expr.right), held))
-            case tree.Binary():
-                return self._apply(expr, [expr.left, expr.right])
             case tree.Is():
                 subject, type = self.typing.tests[expr]
-                return self._call(partial(accepts, type), self.emit(subject))
-            case tree.Call():
-                return self._apply(expr, expr.arguments)
+                return self._call(partial(types.accepts, type), self.emit(subject))
+            case tree.Unary() | tree.Binary() | tree.Call():
+                return self._apply(expr)
             case tree.Slice() | tree.Spread():
                 raise AssertionError("the resolver leaves none")
             case _:
@@ -108,14 +87,15 @@ class _Emitter:
 
     def _literal(self, value: Json) -> ast.expr:
         if isinstance(value, float):
-            return ast.Constant(normal_number(value))
+            return ast.Constant(types.normal_number(value))
         if value is None or isinstance(value, str | int):
             return ast.Constant(value)
         return self._call(lambda: value)
 
     def _field(self, expr: tree.Access) -> ast.expr:
         owner, name = self.emit(expr.target), expr.field.text
-        fields = [fields_of(shape).get(name) for shape in shapes(self.typing.types[expr.target])]
+        shapes = types.shapes(self.typing.types[expr.target])
+        fields = [fields_of(shape).get(name) for shape in shapes]
         if None in fields:
             return self._call(field_or_null, owner, ast.Constant(name))
         if any(field and field.optional for field in fields):
@@ -142,12 +122,11 @@ class _Emitter:
             return self._whole(partial(ast.Dict, names), parts)
         # Measured once it is made, as a field that is replaced does not count.
         whole = ast.Dict(names, list(map(self.emit, parts)))
-        may_grow = _may_grow(parts, [self.typing.types[part] for part in parts])
-        return self._call(within_limits, whole) if may_grow else whole
+        return self._call(types.within_limits, whole) if self._may_grow(parts) else whole
 
     def _whole(self, make: _Make, parts: Sequence[tree.Expr]) -> ast.expr:
-        codes, types = list(map(self.emit, parts)), [self.typing.types[part] for part in parts]
-        return self._measured(make, codes, types) if _may_grow(parts, types) else make(codes)
+        codes = list(map(self.emit, parts))
+        return self._measured(make, codes, parts) if self._may_grow(parts) else make(codes)
 
     def _comprehension(self, expr: tree.Comprehension) -> ast.expr:
         names = [variable.text for variable in expr.variables]
@@ -165,12 +144,25 @@ class _Emitter:
 
         if (place_of(expr.item) or [None])[0] in names:  # each item is a part of its source
             return make([item])
-        return self._measured(make, [item], [self.typing.types[expr.item]])
+        return self._measured(make, [item], [expr.item])
 
-    def _measured(self, make: _Make, parts: list[ast.expr], types: list[Type]) -> ast.expr:
+    def _measured(self, make: _Make, codes: list[ast.expr], parts: Sequence[tree.Expr]) -> ast.expr:
         """What `make` builds of the parts. It fails at the first that takes it past a limit."""
-        add = self._call(tally, ast.Constant(any(map(any_depth, types))))
-        return _bind("+", add, make([ast.Call(_variable("+"), [part], []) for part in parts]))
+        add = self._call(types.tally, ast.Constant(self._may_nest(parts)))
+        return _bind("+", add, make([ast.Call(_variable("+"), [code], []) for code in codes]))
+
+    def _may_nest(self, parts: Sequence[tree.Expr]) -> bool:
+        return any(types.any_depth(self.typing.types[part]) for part in parts)
+
+    def _may_grow(self, parts: Sequence[tree.Expr]) -> bool:
+        """Whether a list or record of these parts can be deeper or much larger than their source.
+
+        Most only rearrange a value, and so need not be measured.
+        """
+        large = [part for part in parts if not _is_small(self.typing.types[part])]
+        paths = sorted([*map(str, path)] for part in large if (path := place_of(part)))
+        overlap = any(longer[: len(path)] == path for path, longer in pairwise(paths))
+        return self._may_nest(parts) or (len(large) > 1 and (overlap or len(paths) < len(large)))
 
     def _equality(self, expr: tree.Binary) -> ast.expr:
         left, right = self.emit(expr.left), self.emit(expr.right)
@@ -179,12 +171,13 @@ class _Emitter:
             same = self._call(equal, left, right)
         return same if expr.operator == "=" else ast.UnaryOp(ast.Not(), same)
 
-    def _apply(self, expr: tree.Expr, operands: Sequence[tree.Expr]) -> ast.expr:
-        meaning, codes = self.typing.meanings[expr], list(map(self.emit, operands))
-        if isinstance(action := meaning.action, ast.cmpop):
+    def _apply(self, expr: tree.Expr) -> ast.expr:
+        operands = [part for part in tree.children(expr) if isinstance(part, tree.Expr)]
+        codes = list(map(self.emit, operands))
+        if isinstance(action := self.typing.meanings[expr].action, ast.cmpop):
             return ast.Compare(codes[0], [action], [codes[1]])
         if isinstance(action, ast.operator):  # only numbers have these
-            return self._call(normal_number, ast.BinOp(codes[0], action, codes[1]))
+            return self._call(types.normal_number, ast.BinOp(codes[0], action, codes[1]))
         return self._call(action, *codes)
 
     def _call(self, function: Callable[..., Json], *arguments: ast.expr) -> ast.expr:
@@ -193,21 +186,9 @@ class _Emitter:
         return ast.Call(ast.Name(name, ast.Load()), list(arguments), [])
 
 
-def _may_grow(parts: Sequence[tree.Expr], types: Sequence[Type]) -> bool:
-    """Whether a list or record of these parts can be deeper or much larger than their source.
-
-    Most only rearrange a value, and so need not be measured.
-    """
-    if any(map(any_depth, types)):
-        return True
-    large = [part for part, type in zip(parts, types, strict=True) if not _is_small(type)]
-    paths = sorted([*map(str, path)] for part in large if (path := place_of(part)) is not None)
-    overlap = any(longer[: len(path)] == path for path, longer in pairwise(paths))
-    return len(large) > 1 and (overlap or len(paths) < len(large))
-
-
 def _is_small(type: Type) -> bool:
-    return all(one in (BOOL, INT, NUMBER, UNIT) or isinstance(one, Text) for one in shapes(type))
+    shapes = types.shapes(type)
+    return all(shape in (BOOL, INT, NUMBER, UNIT) or isinstance(shape, Text) for shape in shapes)
 
 
 def _variable(name: str, context: type[ast.expr_context] = ast.Load) -> ast.Name:

@@ -13,81 +13,27 @@ from typing import TypeAlias, assert_never
 
 import attrs
 
-from kernel._types import (
-    BOOL,
-    DATE,
-    INT,
-    JSON,
-    MAX_NESTING,
-    NEVER,
-    NUMBER,
-    STRING,
-    UNIT,
-    Field,
-    List,
-    Map,
-    Record,
-    Text,
-    Tuple,
-    Type,
-    Variable,
-    fits,
-    items_of,
-    map_hint,
-    nesting,
-    normal_number,
-    options,
-    overlaps,
-    preview,
-    shapes,
-    show,
-    show_key,
-    union,
-    unwrapped,
-    values_of,
-    variables,
-    widened,
-)
+from kernel import _types as types
+from kernel._types import BOOL, INT, NEVER, STRING, UNIT, List, Text, Type, fits, show, union
 
 from ..diagnostics import Diagnostic, Span, did_you_mean
 from ..syntax import tree
 from ..syntax.habits import WORDS, as_function, write
+from . import narrow, operations
 from .names import THIS, Named, TypeTest
-from .narrow import (
-    Scope,
-    either,
-    fields_of,
-    is_closed,
-    is_partial,
-    type_at,
-    where_has,
-    where_is,
-    where_is_not,
-    without,
-)
-from .operations import (
-    ALL_FUNCTIONS,
-    ANY_LIST,
-    ANY_MAP,
-    FUNCTIONS,
-    NEGATION,
-    OPERATORS,
-    Overload,
-    any_strings,
-    item_type,
-    record_of,
-)
+from .narrow import Scope, fields_of, type_at, where_is, where_is_not, without
+from .operations import ALL_FUNCTIONS, ANY_LIST, ANY_MAP, FUNCTIONS, OPERATORS, Overload, item_type
 
 _Outcomes: TypeAlias = tuple[Scope, Scope]  # those that hold if a test is true, and if it is false
 
 _WRITTEN_OUT = (tree.Literal, tree.ListExpr, tree.TupleExpr, tree.RecordExpr)
 _START_OF_DATE = re.compile(r"([0-9]{4}(-[0-9]{2}){0,2})?")
-_EMPTY: dict[Type, str] = {BOOL: "false", STRING: '""', NUMBER: "0", ANY_LIST: "[]"}
+_EMPTY: dict[Type, str] = {BOOL: "false", STRING: '""', types.NUMBER: "0", ANY_LIST: "[]"}
 _AS_LISTS: list[tuple[Type, str, Type]] = [
     (ANY_MAP, "keys({})", STRING),
     (STRING, 'split({}, "")', STRING),
     (List(BOOL), "[if x then 1 else 0 for x in {}]", INT),
-    (List(NUMBER), '[f"{{x}}" for x in {}]', STRING),
+    (List(types.NUMBER), '[f"{{x}}" for x in {}]', STRING),
 ]
 
 
@@ -115,11 +61,11 @@ class Inference:
             case tree.Binary(operator="and"):
                 undecided, decided = self.test(expr.left, scope)
                 if_true, if_false = self.test(expr.right, undecided)
-                if_false = either(scope, decided, if_false)
+                if_false = narrow.either(scope, decided, if_false)
             case tree.Binary(operator="or"):
                 decided, undecided = self.test(expr.left, scope)
                 if_true, if_false = self.test(expr.right, undecided)
-                if_true = either(scope, decided, if_true)
+                if_true = narrow.either(scope, decided, if_true)
             case tree.Binary(operator="=" | "!="):
                 if_true, if_false = self._equality(expr, scope)
             case tree.Binary(operator="in"):
@@ -136,8 +82,8 @@ class Inference:
 
     def term(self, expr: tree.Expr, scope: Scope) -> Type:
         type = self._term(expr, scope)
-        if nesting(type) > MAX_NESTING:
-            message = f"this value passes the nesting limit of {MAX_NESTING}"
+        if types.nesting(type) > types.MAX_NESTING:
+            message = f"this value passes the nesting limit of {types.MAX_NESTING}"
             type = self._mismatch(message, expr.span)
         self._typing.types[expr] = type
         return type
@@ -172,7 +118,7 @@ class Inference:
                 return self._record(expr, scope)
             case tree.ListExpr() | tree.TupleExpr():
                 items = tuple([self.term(item, scope) for item in expr.items])
-                type = List(union(items)) if isinstance(expr, tree.ListExpr) else Tuple(items)
+                type = List(union(items)) if isinstance(expr, tree.ListExpr) else types.Tuple(items)
                 return _strict(type, items)
             case tree.Comprehension():
                 return self._comprehension(expr, scope)
@@ -180,7 +126,7 @@ class Inference:
                 if_true, if_false = self.test(expr.condition, scope)
                 return union((self.term(expr.then, if_true), self.term(expr.otherwise, if_false)))
             case tree.Unary(operator="-"):
-                return self._apply(expr, "-", NEGATION, [self.term(expr.operand, scope)])
+                return self._apply(expr, "-", operations.NEGATION, [self.term(expr.operand, scope)])
             case tree.Binary(operator="??"):
                 value, fallback = self._or_null(expr.left, scope), self.term(expr.right, scope)
                 return union((without(value, UNIT), fallback)) if fits(UNIT, value) else value
@@ -213,12 +159,12 @@ class Inference:
     def _constant(self, expr: Named, scope: Scope) -> Type:
         name = expr.name.partition(".")[0]
         inputs = self._unnarrowed.get(THIS, NEVER)
-        owners = (*shapes(inputs), *shapes(scope.get(THIS, NEVER)))
+        owners = (*types.shapes(inputs), *types.shapes(scope.get(THIS, NEVER)))
         if not expr.constant.shadows and any(name in fields_of(owner) for owner in owners):
             message = f"`{expr.name}` is both a constant and a field of the value"
             hint = f"write `.{expr.name}` for the field; to use the constant, rename it"
             return self._error("duplicate", message, expr.span, hint)
-        return widened(expr.constant.type)
+        return types.widened(expr.constant.type)
 
     def _literal(self, expr: tree.Literal) -> Type:
         value = expr.value
@@ -227,18 +173,19 @@ class Inference:
         if value is None or isinstance(value, bool):
             return UNIT if value is None else BOOL
         try:
-            return INT if isinstance(normal_number(value), int) else NUMBER
+            return INT if isinstance(types.normal_number(value), int) else types.NUMBER
         except OverflowError as failure:
             return self._error("syntax", str(failure), expr.span)
 
     def _field(self, expr: tree.Access, owner: Type, scope: Scope, may_lack: bool = False) -> Type:
         name, span, is_bare = expr.field.text, expr.field.span, isinstance(expr, tree.BareField)
-        kinds = shapes(owner)
-        records = [fields_of(kind) for kind in kinds if isinstance(kind, Record) or fields_of(kind)]
+        kinds = types.shapes(owner)
+        owners = (kind for kind in kinds if isinstance(kind, types.Record) or kind is types.FILE)
+        records = list(map(fields_of, owners))
         found = [record[name] for record in records if name in record]
         if len(found) == len(kinds):
             return union(field.reads_as for field in found)
-        if found and may_lack and all(map(is_closed, kinds)):
+        if found and may_lack and all(map(narrow.is_closed, kinds)):
             return union([*(field.reads_as for field in found), UNIT])
         if name == "length" and fits(owner, union([STRING, ANY_LIST])):
             of = THIS if is_bare else expr.target.span.text
@@ -251,24 +198,26 @@ class Inference:
             return self._error(kind, message, span, hint)
         others = scope if is_bare else ()
         hint = did_you_mean(name, [*others, *(known for record in records for known in record)])
-        match unwrapped(owner):
-            case Map():
-                hint = f"read a key of a map with brackets: `[{preview(name)}]`"
-            case Variable():
+        match types.unwrapped(owner):
+            case types.Map():
+                hint = f"read a key of a map with brackets: `[{types.preview(name)}]`"
+            case types.Variable():
                 hint = "a type parameter stands for any type: write a record type in its place"
-            case shape if shape is JSON:
-                hint = f"narrow it first, with a test such as `. is {{{show_key(name)}: string}}`"
+            case shape if shape is types.JSON:
+                test = f". is {{{types.show_key(name)}: string}}"
+                hint = f"narrow it first, with a test such as `{test}`"
             case shape:
-                hint = map_hint(shape) or hint
+                hint = types.map_hint(shape) or hint
         return self._error("unknown-name", f"{show(owner)} has no field `{name}`", span, hint)
 
     def _index(self, expr: tree.Index, scope: Scope) -> Type:
         target, index = self.term(expr.target, scope), self.term(expr.index, scope)
-        is_map = any(isinstance(shape, Map) for shape in shapes(target))
+        is_map = any(isinstance(shape, types.Map) for shape in types.shapes(target))
         if fits(target, ANY_MAP) and (is_map or fits(index, STRING)):
             if not self._expect(index, STRING, "a key must be a string", expr.index.span):
                 return NEVER
-            return _strict(union([*map(values_of, shapes(target)), UNIT]), [target, index])
+            values = map(types.values_of, types.shapes(target))
+            return _strict(union([*values, UNIT]), [target, index])
         if target is not NEVER and fits(target, STRING):
             self._expect(index, INT, "an index must be an int", expr.index.span)
             return STRING
@@ -287,17 +236,17 @@ class Inference:
                 return item_type(target)
         type = union(
             union(shape.items[place : place + 1 or None])
-            if isinstance(shape, Tuple)
+            if isinstance(shape, types.Tuple)
             else item_type(shape)
-            for shape in shapes(target)
+            for shape in types.shapes(target)
         )
-        if isinstance(unwrapped(target), Tuple) and type is NEVER:
+        if isinstance(types.unwrapped(target), types.Tuple) and type is NEVER:
             message = f"index {place} is out of range for {show(target)}"
             return self._mismatch(message, expr.index.span, "the first is 0, and the last -1")
         return type
 
     def _record(self, expr: tree.RecordExpr, scope: Scope) -> Type:
-        names, types = set[str](), list[Type]()
+        names, given = set[str](), list[Type]()
         for entry in expr.entries:
             type = self.term(entry.value, scope)
             if isinstance(entry, tree.Spread):
@@ -307,9 +256,9 @@ class Inference:
                 type = self._error("duplicate", f"field `{name}` is given twice", entry.name.span)
             else:
                 names.add(name)
-            types.append(type)
+            given.append(type)
         try:
-            return _strict(record_of(expr.entries, types), types)
+            return _strict(operations.record_of(expr.entries, given), given)
         except OverflowError as failure:
             return self._error("limit", str(failure), expr.span)
 
@@ -320,9 +269,9 @@ class Inference:
             hint = _as_list(expr.source, source, lambda _: True) or _remedy(source)
             source = self._mismatch(message, expr.source.span, hint)
         names = [variable.text for variable in expr.variables]
-        types = self._unpacked(expr, item_type(source)) if names[1:] else [item_type(source)]
-        self._typing.bound.update(zip(expr.variables, types, strict=True))
-        variable = dict(zip(names, types, strict=True))
+        given = self._unpacked(expr, item_type(source)) if names[1:] else [item_type(source)]
+        self._typing.bound.update(zip(expr.variables, given, strict=True))
+        variable = dict(zip(names, given, strict=True))
         body = Inference(self._typing, {**self._unnarrowed, **variable})
         inner: Scope = {**scope, **variable}
         if expr.condition:
@@ -331,8 +280,8 @@ class Inference:
 
     def _unpacked(self, expr: tree.Comprehension, item: Type) -> list[Type]:
         count, rows = len(expr.variables), list[Sequence[Type]]()
-        for shape in shapes(item):
-            if (row := items_of(shape, count)) is None:
+        for shape in types.shapes(item):
+            if (row := types.items_of(shape, count)) is None:
                 message = f"each item must have {count} parts, but this is a list of {show(item)}"
                 hint = write(f"enumerate({expr.source.span.text})") if count == 2 else ""
                 return [self._mismatch(message, expr.source.span, hint)] * count
@@ -358,22 +307,22 @@ class Inference:
         return self._apply(expr, name, ALL_FUNCTIONS[name], arguments)
 
     def _apply(
-        self, expr: tree.Expr, name: str, meanings: list[Overload], types: list[Type]
+        self, expr: tree.Expr, name: str, meanings: list[Overload], given: list[Type]
     ) -> Type:
         for meaning in meanings:
-            if meaning.takes(*types):
+            if meaning.takes(*given):
                 self._typing.meanings[expr] = meaning
-                return _strict(meaning.type(types), types)
-        takes = " or ".join(show(Tuple(meaning.parameters)) for meaning in meanings)
-        message = f"`{name}` cannot take {show(Tuple(tuple(types)))}"
-        hint = _remedy(*types) or f"it takes {takes}"
-        if name in ("sort", "min", "max") and types and fits(types[0], List(ANY_MAP)):
+                return _strict(meaning.type(given), given)
+        takes = " or ".join(show(types.Tuple(meaning.parameters)) for meaning in meanings)
+        message = f"`{name}` cannot take {show(types.Tuple(tuple(given)))}"
+        hint = _remedy(*given) or f"it takes {takes}"
+        if name in ("sort", "min", "max") and given and fits(given[0], List(ANY_MAP)):
             hint = "order them by a key: `[x for _, x in sort([(x.key, x) for x in xs])]`"
-        elif isinstance(expr, tree.Call) and types:
-            first, rest = expr.arguments[0], types[1:]
-            if way := _as_list(first, types[0], lambda t: any(m.takes(t, *rest) for m in meanings)):
+        elif isinstance(expr, tree.Call) and given:
+            first, rest = expr.arguments[0], given[1:]
+            if way := _as_list(first, given[0], lambda t: any(m.takes(t, *rest) for m in meanings)):
                 return self._mismatch(message, first.span, way)
-        elif name == "+" and any(fits(type, STRING) for type in types):
+        elif name == "+" and any(fits(type, STRING) for type in given):
             hint += '\nan f-string puts any value in a text: `f"a {b}"`'
         return self._mismatch(message, expr.span, hint)
 
@@ -381,7 +330,7 @@ class Inference:
         part, whole = self.term(expr.left, scope), self.term(expr.right, scope)
         self._apply(expr, "in", OPERATORS["in"], [part, whole])
         if isinstance(part, Text) and fits(whole, ANY_MAP):
-            has = partial(where_has, scope, expr.right, part.value)
+            has = partial(narrow.where_has, scope, expr.right, part.value)
             return has(True), has(False)
         item = item_type(whole) if fits(whole, ANY_LIST) else NEVER
         if not self._comparable(part, item, expr.span, expr.left, expr.right):
@@ -405,13 +354,13 @@ class Inference:
         # Of a field that only some alternatives have, `a.b is T` asks `a is {b: T}`.
         # Not if T has null, which a missing field reads as.
         subject, type = expr.operand, expr.tested
-        while type is not NEVER and not fits(UNIT, type) and is_partial(scope, subject):
+        while type is not NEVER and not fits(UNIT, type) and narrow.is_partial(scope, subject):
             assert isinstance(subject, tree.Access)
             self._typing.types[subject] = type_at(scope, subject)
-            type, subject = Record((Field(subject.field.text, type),)), subject.target
+            type, subject = types.Record((types.Field(subject.field.text, type),)), subject.target
         operand = (self._or_null if type is UNIT else self.term)(subject, scope)
-        opaque = [*variables(type), *(s for s in shapes(operand) if isinstance(s, Variable))]
-        if opaque:
+        held = [shape for shape in types.shapes(operand) if isinstance(shape, types.Variable)]
+        if opaque := [*types.variables(type), *held]:
             message = f"`is` cannot test the type parameter `{min(v.name for v in opaque)}`"
             type = self._mismatch(message, expr.span)
         self._comparable(operand, type, expr.span, subject)
@@ -429,10 +378,10 @@ class Inference:
         wide_a = union((a, type_at(self._unnarrowed, left)))
         wide_b = union((b, type_at(self._unnarrowed, right))) if right else b
         if isinstance(left, _WRITTEN_OUT) and isinstance(right, _WRITTEN_OUT):
-            wide_b = any_strings(b)
-        if overlaps(wide_a, wide_b):
+            wide_b = operations.any_strings(b)
+        if types.overlaps(wide_a, wide_b):
             return True
-        known = [option.value for option in options(a) if isinstance(option, Text)]
+        known = [option.value for option in types.options(a) if isinstance(option, Text)]
         hint = did_you_mean(b.value, known) if isinstance(b, Text) else ""
         self._mismatch(f"{show(a)} and {show(b)} have no value in common", span, hint)
         return False
@@ -458,7 +407,7 @@ def _strict(type: Type, needs: Sequence[Type]) -> Type:
 def _misorders_dates(operands: Sequence[Type]) -> bool:
     """Dates are ordered as strings, which is wrong against a text such as "2030-1-5"."""
     texts = (type.value for type in operands if isinstance(type, Text))
-    return DATE in operands and not all(map(_START_OF_DATE.fullmatch, texts))
+    return types.DATE in operands and not all(map(_START_OF_DATE.fullmatch, texts))
 
 
 def _is_foreign(expr: tree.Access, scope: Scope) -> bool:
@@ -478,12 +427,12 @@ def _is_null(expr: tree.Expr) -> bool:
 # Hints for a value of the wrong type, which other languages would convert.
 
 
-def _remedy(*types: Type) -> str:
-    if JSON in types:
+def _remedy(*given: Type) -> str:
+    if types.JSON in given:
         return "narrow a json value first, with a test such as `e is int`"
-    if any(UNIT in options(type) and type is not UNIT for type in types):
+    if any(UNIT in types.options(type) and type is not UNIT for type in given):
         return "the value may be null: give it a default with `??`"
-    return next(filter(None, map(map_hint, types)), "")
+    return next(filter(None, map(types.map_hint, given)), "")
 
 
 def _as_condition(expr: tree.Expr, type: Type) -> str:
@@ -494,7 +443,7 @@ def _as_condition(expr: tree.Expr, type: Type) -> str:
 def _as_default(expr: tree.Binary, type: Type) -> str:
     """For `value or default`."""
     value, default = expr.left.span.text, expr.right.span.text
-    if UNIT in options(type):
+    if UNIT in types.options(type):
         return write(f"{value} ?? {default}")
     code = _is_set(value, type)
     return code and write(f"if {code} then {value} else {default}")
@@ -511,7 +460,7 @@ def _as_list(expr: tree.Expr, type: Type, will_do: Callable[[Type], bool]) -> st
 
 
 def _is_set(text: str, type: Type) -> str:
-    is_nullable = UNIT in options(type)
+    is_nullable = UNIT in types.options(type)
     for kind, empty in _EMPTY.items():
         if fits(without(type, UNIT), kind):
             return text + f" ?? {empty}" * is_nullable + f" != {empty}" * (kind is not BOOL)

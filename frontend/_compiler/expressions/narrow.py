@@ -8,28 +8,8 @@ from typing import TypeAlias
 
 import attrs
 
-from kernel._types import (
-    FILE,
-    FILE_FIELDS,
-    JSON,
-    NEVER,
-    UNIT,
-    Field,
-    List,
-    Map,
-    Record,
-    Tuple,
-    Type,
-    Variable,
-    Where,
-    fits,
-    meet,
-    narrowed,
-    options,
-    shapes,
-    union,
-    unwrapped,
-)
+from kernel import _types as types
+from kernel._types import JSON, NEVER, UNIT, Field, Map, Record, Tuple, Type, fits, options, union
 
 from ..syntax import tree
 from .names import place_of
@@ -42,7 +22,7 @@ _MAX_NEW_OPTIONS = 128
 
 def fields_of(shape: Type) -> dict[str, Field]:
     """The fields that an expression can read from one alternative."""
-    shape = FILE_FIELDS if shape is FILE else shape
+    shape = types.FILE_FIELDS if shape is types.FILE else shape
     return shape.by_name() if isinstance(shape, Record) else {}
 
 
@@ -50,12 +30,12 @@ def is_closed(shape: Type) -> bool:
     """Whether its values have no keys but the fields of a record."""
     if isinstance(shape, Record):
         return not shape.open
-    return shape not in (JSON, FILE) and not isinstance(shape, Map | Variable)
+    return shape not in (JSON, types.FILE) and not isinstance(shape, Map | types.Variable)
 
 
 def where_is(scope: Scope, expr: tree.Expr, type: Type) -> Scope:
     """The scope, given that `expr` has a value of `type`."""
-    return _narrow(scope, expr, lambda known: meet(known, type))
+    return _narrow(scope, expr, lambda known: types.meet(known, type))
 
 
 def where_is_not(scope: Scope, expr: tree.Expr, type: Type) -> Scope:
@@ -66,7 +46,7 @@ def where_has(scope: Scope, expr: tree.Expr, name: str, has: bool) -> Scope:
     """The scope, given whether the record that `expr` reads has the key `name`."""
 
     def is_possible(option: Type) -> bool:
-        field = fields_of(shape := unwrapped(option)).get(name)
+        field = fields_of(shape := types.unwrapped(option)).get(name)
         return bool(field or not is_closed(shape)) if has else not field or field.optional
 
     return _narrow(scope, expr, lambda known: union(filter(is_possible, options(known))))
@@ -94,17 +74,17 @@ def either(outer: Scope, a: Scope, b: Scope) -> Scope:
 def part_of(type: Type, step: str | int) -> Type:
     """What a field, a key or an index may hold, in the alternatives that have it."""
     found = []
-    for shape in shapes(type):
+    for shape in types.shapes(type):
         match shape, step:
             case _, str(name) if field := fields_of(shape).get(name):
                 found.append(field.reads_as)
             case Map(value), str():
                 found += [value, UNIT]
-            case List(item), int():
+            case types.List(item), int():
                 found.append(item)
             case Tuple(items), int(index):
                 found += items[index : index + 1]
-    return JSON if JSON in shapes(type) else union(found)
+    return JSON if JSON in types.shapes(type) else union(found)
 
 
 def type_at(scope: Scope, expr: tree.Expr) -> Type:
@@ -121,7 +101,7 @@ def is_partial(scope: Scope, expr: tree.Expr) -> bool:
         return False
     having = [
         isinstance(owner, Record) and expr.field.text in owner.by_name()
-        for owner in shapes(type_at(scope, expr.target))
+        for owner in types.shapes(type_at(scope, expr.target))
     ]
     return any(having) and (not all(having) or is_partial(scope, expr.target))
 
@@ -141,8 +121,8 @@ def _refine(type: Type, steps: Sequence[str | int], change: Callable[[Type], Typ
     refined = []
     for option in options(type):
         part = option
-        if isinstance(option, Where):
-            part = option = narrowed(option, _refine(option.base, steps, change))
+        if isinstance(option, types.Where):
+            part = option = types.narrowed(option, _refine(option.base, steps, change))
         elif isinstance(option, Record) and (old := option.by_name().get(str(step))):
             part = _refine(old.reads_as, rest, change)
             new = _reading_as(old, part)

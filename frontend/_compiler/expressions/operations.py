@@ -9,61 +9,24 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
 from functools import partial
-from itertools import chain, count, groupby
-from typing import Any, TypeAlias
+from itertools import chain, count
+from typing import TypeAlias
 
 import attrs
 import msgspec
 
-from kernel._types import (
-    BOOL,
-    INT,
-    JSON,
-    NEVER,
-    NUMBER,
-    SHORT,
-    STRING,
-    UNIT,
-    Field,
-    Json,
-    List,
-    Map,
-    Record,
-    Text,
-    Tuple,
-    Type,
-    any_depth,
-    fits,
-    layers,
-    leaves,
-    memoised,
-    narrowed,
-    normal_number,
-    options,
-    parts,
-    preview,
-    rebuilt,
-    require_size,
-    shapes,
-    size,
-    tally,
-    union,
-    unwrapped,
-    values_of,
-    widened,
-    within_limits,
-)
+from kernel import _types as types
+from kernel._types import BOOL, INT, JSON, NUMBER, STRING, Json, List, Type, require_size, size
 from kernel.errors import Failed
 
 from ..syntax import tree
 from . import patterns
 
 ANY_LIST = List(JSON)
-ANY_MAP = Map(JSON)
+ANY_MAP = types.Map(JSON)
 
-_BOUND = union([INT, UNIT])
+_BOUND = types.union([INT, types.UNIT])
 _CHUNK = 1024
-_MOST_OPTIONS = 1024  # each spread of a sum multiplies them
 _MOST_DIGITS = 5000  # more than any number has
 
 _Action: TypeAlias = Callable[..., Json] | ast.operator | ast.cmpop
@@ -77,94 +40,57 @@ class Overload:
     result: Type | Callable[[Sequence[Type]], Type]
     action: _Action
 
-    def takes(self, *types: Type) -> bool:
-        return len(types) == len(self.parameters) and all(map(fits, types, self.parameters))
+    def takes(self, *given: Type) -> bool:
+        return len(given) == len(self.parameters) and all(map(types.fits, given, self.parameters))
 
     def type(self, arguments: Sequence[Type]) -> Type:
         return self.result(arguments) if callable(self.result) else self.result
 
 
 def item_type(*lists: Type) -> Type:
-    return union(part for type in lists for option in options(type) for part in parts(option))
+    shapes = (shape for type in lists for shape in types.options(type))
+    return types.union(part for shape in shapes for part in types.parts(shape))
 
 
-@memoised
+@types.memoised
 def any_strings(type: Type) -> Type:
     """`type`, with `string` for each single string in it."""
-    return STRING if isinstance(type, Text) else rebuilt(widened(type), any_strings)
+    if isinstance(type, types.Text):
+        return STRING
+    return types.rebuilt(types.widened(type), any_strings)
 
 
 def confusable(a: Type, b: Type) -> bool:
     """Whether Python's `==` might meet a bool on one side and a number on the other."""
 
     def holds(type: Type, *atoms: Type) -> bool:
-        return any_depth(type) or not leaves(type).isdisjoint(atoms)
+        return types.any_depth(type) or not types.leaves(type).isdisjoint(atoms)
 
     return any(holds(x, BOOL) and holds(y, INT, NUMBER) for x, y in [(a, b), (b, a)])
 
 
-def record_of(entries: Sequence[tree.Entry | tree.Spread], types: Sequence[Type]) -> Type:
-    parts = [
-        Field(entry.name.text, type) if isinstance(entry, tree.Entry) else widened(type)
-        for entry, type in zip(entries, types, strict=True)
-    ]
-    return joined(parts)
-
-
-def joined(parts: Sequence[Field | Type], *, replaces: bool = False) -> Type:
-    """A later field wins. Each type is a sum of records and maps. May raise `OverflowError`.
-
-    An optional field may leave an earlier one in place, unless it `replaces` it, as in a type.
-    A condition on a part holds for the whole, unless another part has a field that it can see.
-    """
-    layered: list[Type] = []
-    for is_field, run in groupby(parts, lambda part: isinstance(part, Field)):
-        found: tuple[Any, ...] = tuple(run)
-        layered += [Record(found)] if is_field else found
-    whole, *rest = layered or [Record(())]
-    for part in rest:
-        if len(options(whole)) * len(options(part)) > _MOST_OPTIONS:
-            raise OverflowError(f"these spreads make more than {_MOST_OPTIONS} alternatives")
-        whole = union(_overlaid(a, b, replaces) for a in options(whole) for b in options(part))
-    return whole
-
-
-def _overlaid(under: Type, over: Type, replaces: bool) -> Type:
-    a, b = unwrapped(under), unwrapped(over)
-    if not (isinstance(a, Record) and isinstance(b, Record)):
-        return Map(union([values_of(a), values_of(b)]))
-    # An open record may have any field.
-    fields = {f.name: Field(f.name, JSON, f.optional) if b.open else f for f in a.fields}
-    for new in b.fields:
-        old = fields.get(new.name) or (Field(new.name, JSON, True) if a.open else None)
-        fields[new.name] = new
-        if old and new.optional and not replaces:
-            fields[new.name] = Field(new.name, union([old.type, new.type]), old.optional)
-    whole: Type = Record(tuple(fields.values()), a.open or b.open)
-    for own, other in (under, b), (over, a):
-        for layer in reversed([*layers(own)]):
-            seen = layer.subject
-            is_apart = isinstance(seen, Record) and not seen.by_name().keys() & other.by_name()
-            if is_apart and not (a.open or b.open):
-                whole = narrowed(layer, whole)
-    return whole
+def record_of(entries: Sequence[tree.Entry | tree.Spread], given: Sequence[Type]) -> Type:
+    return types.joined(
+        types.Field(entry.name.text, type) if isinstance(entry, tree.Entry) else types.widened(type)
+        for entry, type in zip(entries, given, strict=True)
+    )
 
 
 def _list_of_values(maps: Sequence[Type]) -> Type:
-    return List(union(map(values_of, shapes(maps[0]))))
+    return List(types.union(map(types.values_of, types.shapes(maps[0]))))
 
 
-def _same_items(types: Sequence[Type]) -> Type:
-    return List(item_type(types[0]))
+def _same_items(given: Sequence[Type]) -> Type:
+    return List(item_type(given[0]))
 
 
 def _zipped(lists: Sequence[Type]) -> Type:
     items = tuple(map(item_type, lists))
-    return List(NEVER if NEVER in items else Tuple(items))
+    return List(types.NEVER if types.NEVER in items else types.Tuple(items))
 
 
-def _numbered(types: Sequence[Type]) -> Type:
-    return _zipped([List(INT), types[0]])
+def _numbered(given: Sequence[Type]) -> Type:
+    return _zipped([List(INT), given[0]])
 
 
 # These differ from Python's operations, or keep their results within the limit of size.
@@ -179,13 +105,13 @@ def _recased(change: Callable[[str], str], text: str) -> str:
 
 
 def _limited(text: str) -> str:
-    if len(text) > SHORT:
+    if len(text) > types.SHORT:
         require_size(size(text))
     return text
 
 
 def _add_texts(a: str, b: str) -> str:
-    if len(a) + len(b) > SHORT:
+    if len(a) + len(b) > types.SHORT:
         require_size(size(a) + size(b) - len('""'))
     return a + b
 
@@ -208,7 +134,7 @@ def _has_item(items: list[Json], wanted: Json) -> bool:
 def item_at(items: list[Json] | str, index: int, from_end: bool) -> Json:
     if not -len(items) * from_end <= index < len(items):
         kind = "string" if isinstance(items, str) else "list"
-        message = f"index {preview(index)} is out of range for a {kind} of {len(items)}"
+        message = f"index {types.preview(index)} is out of range for a {kind} of {len(items)}"
         raise Failed(message, f"an index is out of range for a {kind}")
     return items[index]
 
@@ -243,11 +169,11 @@ def _range(*bounds: int) -> list[int]:
 
 
 def _zip(*lists: Iterable[Json]) -> list[Json]:
-    return list(map(tally(may_nest=True), map(list, zip(*lists, strict=False))))
+    return list(map(types.tally(may_nest=True), map(list, zip(*lists, strict=False))))
 
 
 def _enumerate(items: list[Json], start: int = 0) -> list[Json]:
-    return _zip(map(normal_number, count(start)), items)
+    return _zip(map(types.normal_number, count(start)), items)
 
 
 def _flatten(lists: list[list[Json]]) -> list[Json]:
@@ -282,13 +208,13 @@ def _extreme(pick: Callable[..., Json], items: list[Json], key: Json) -> Json:
 
 
 def _replace(text: str, old: str, new: str) -> str:
-    if len(text) + (len(text) + 1) * len(new) > SHORT:
+    if len(text) + (len(text) + 1) * len(new) > types.SHORT:
         require_size(size(text) + text.count(old) * (size(new) - size(old)))
     return text.replace(old, new)
 
 
 def _words(text: str) -> Json:
-    return within_limits(text.split()) if len(text) > SHORT // 2 else text.split()
+    return types.within_limits(text.split()) if len(text) > types.SHORT // 2 else text.split()
 
 
 def _divide(a: float, b: float) -> float:
@@ -297,17 +223,17 @@ def _divide(a: float, b: float) -> float:
     # A float would lose digits of a large, exact quotient.
     if isinstance(a, int) and isinstance(b, int) and not a % b:
         return a // b
-    return normal_number(a / b)
+    return types.normal_number(a / b)
 
 
 def _remainder(a: float, b: float) -> float:
     if not b:
         raise ZeroDivisionError("division by zero")
-    return normal_number(a % b)
+    return types.normal_number(a % b)
 
 
 def _total(numbers: list[float]) -> float:
-    return normal_number(sum(numbers))
+    return types.normal_number(sum(numbers))
 
 
 def _nearest(number: float | Fraction) -> int:
@@ -322,14 +248,14 @@ def _rounded(number: float, digits: int) -> float:
 
 
 def _split(text: str, separator: str) -> list[str]:
-    if len(text) > SHORT // 2:
+    if len(text) > types.SHORT // 2:
         cuts = text.count(separator) if separator else len(text) - 1
         require_size(size(text) + len("[]") + cuts * (len('","') - size(separator) + len('""')))
     return text.split(separator) if separator else list(text)
 
 
 def _join(texts: list[str], separator: str) -> str:
-    if sum(map(len, texts)) + len(texts) * len(separator) > SHORT:
+    if sum(map(len, texts)) + len(texts) * len(separator) > types.SHORT:
         gaps = (len(texts) - 1) * (size(separator) - len('""') - len('","'))
         require_size(size(texts) - len("[]") + gaps)
     return separator.join(texts)
@@ -370,7 +296,7 @@ def _by_order(result: Callable[[Sequence[Type]], Type], act: Callable[..., Json]
 
 def _extremes(pick: Callable[..., Json]) -> list[Overload]:
     of_lists = _by_order(lambda lists: item_type(*lists), partial(_extreme, pick))
-    return [*_numeric(pick), Overload((STRING, STRING), union, pick), *of_lists]
+    return [*_numeric(pick), Overload((STRING, STRING), types.union, pick), *of_lists]
 
 
 NEGATION = _numeric(operator.neg, arity=1)
@@ -396,7 +322,7 @@ OPERATORS = {
 }
 
 FUNCTIONS = {
-    "length": [Overload((union([STRING, ANY_LIST]),), INT, len)],
+    "length": [Overload((types.union([STRING, ANY_LIST]),), INT, len)],
     "contains": [
         Overload((STRING, STRING), BOOL, operator.contains),
         Overload((ANY_LIST, JSON), BOOL, _has_item),
@@ -429,7 +355,7 @@ FUNCTIONS = {
     "flatten": [Overload((List(ANY_LIST),), lambda t: List(item_type(item_type(*t))), _flatten)],
     "any": [Overload((List(BOOL),), BOOL, any)],
     "all": [Overload((List(BOOL),), BOOL, all)],
-    "fail": [Overload((STRING,), NEVER, _fail)],
+    "fail": [Overload((STRING,), types.NEVER, _fail)],
     "to_json": [Overload((JSON,), STRING, to_json)],
 }
 # No source can spell these names. The second is for stored programs.

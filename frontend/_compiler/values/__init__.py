@@ -13,8 +13,8 @@ from random import Random
 
 from kernel._types import Condition, Json, Pins, Type, nesting, show
 
-from ..expressions import Context, TypeTest, compile_filter, spelling
-from ..expressions.names import Named, has_value
+from ..expressions import Context, compile_filter
+from ..expressions.names import Named, TypeTest, has_value, spelling
 from ..expressions.operations import to_json
 from ..syntax import tree
 from .terms import Origin, Reader, Slot

@@ -17,19 +17,9 @@ from kernel._types import LENGTH, Json, Misfit, Pins, Type, make_value, normal_n
 
 from ..expressions.narrow import part_of
 from ..expressions.patterns import text_matching
+from . import terms
 from .search import numbers_near
-from .terms import (
-    COMPARISONS,
-    Constant,
-    Operation,
-    Origin,
-    Reader,
-    Shape,
-    Slot,
-    Term,
-    part,
-    parts_in,
-)
+from .terms import COMPARISONS, Constant, Operation, Origin, Reader, Shape, Slot, Term, part
 
 Aim: TypeAlias = dict[Slot, Json]
 
@@ -170,7 +160,7 @@ class Solver:
         """A value of each alternative that is small enough to make."""
         for option in options(type):
             with suppress(Misfit):
-                if parts_in(option) <= MOST_PARTS:
+                if terms.parts_in(option) <= MOST_PARTS:
                     yield make_value(option, self._rng or Random(0))
 
     def _near(self, value: Json) -> list[Json]:

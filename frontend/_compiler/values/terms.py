@@ -12,8 +12,8 @@ import attrs
 from kernel._types import Json, Path, Type, memoised, options, parts
 
 from ..diagnostics import CompileError, Span
-from ..expressions import Context, TypeTest, compile_constant
-from ..expressions.names import is_constant
+from ..expressions import Context, compile_constant
+from ..expressions.names import TypeTest, is_constant
 from ..syntax import tree
 
 # Maps in a row can double a term each. Past these sizes it is given up as unknown.

@@ -19,6 +19,7 @@ from ..._compiler import BODIES, LETTER, RESERVED, Definition, Named, Scope, Spa
 from . import symbols
 from .symbols import Kind, Notes, Symbol, Table, keywords, visible
 
+_Word = tree.Variable | tree.BareField
 _WORD = re.compile(rf"\#[^\n]*|\(\*.*?\*\)|({LETTER}+|;)", re.DOTALL)
 _STAGES = RESERVED - {"let", "spawn"}
 _CONSTANTS = ("true", "false", "null", "not", "if")
@@ -238,9 +239,7 @@ class _Expression:
                 yield from around.path(_words(syntax.span), "constant")
             case tree.Variable() | tree.BareField() | Named():
                 yield Site(_words(syntax.span)[0], partial(self._values, syntax))
-            case tree.Access(_, tree.Variable() | tree.BareField() as first) if self._is_module(
-                first
-            ):
+            case tree.Access(_, first) if isinstance(first, _Word) and self._is_module(first):
                 yield from around.path([_words(first.span)[0], syntax.field], "constant")
             case tree.Access(target=target):
                 yield from self.sites(target)
@@ -269,11 +268,11 @@ class _Expression:
                 for part in tree.children(syntax):
                     yield from self.sites(part) if isinstance(part, tree.Expr) else ()
 
-    def _is_module(self, first: tree.Variable | tree.BareField) -> bool:
+    def _is_module(self, first: _Word) -> bool:
         named = (each.kind for each in self._values(first) if each.name == first.name)
         return first.name in self.around.scope.modules and next(named) == "module"
 
-    def _values(self, syntax: tree.Variable | tree.BareField | Named) -> Table:
+    def _values(self, syntax: _Word | Named) -> Table:
         scope, owner = self.around.scope, self.given
         if isinstance(syntax, tree.BareField):
             owner = self.typing.types.get(syntax.target, owner)

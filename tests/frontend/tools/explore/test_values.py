@@ -3,8 +3,8 @@ from random import Random
 import pytest
 
 from kernel._types import Misfit
-from kernel._types.generate import LENGTH, make_value
-from kernel._types.model import INT, JSON, STRING, Field, List, Record, Text, union
+from kernel._types.generate import make_value
+from kernel._types.model import INT, JSON, LENGTH, STRING, Field, List, Record, Text, union
 
 A = Record((Field("kind", Text("a")), Field("n", INT)))
 B = Record((Field("kind", Text("b")), Field("n", INT, optional=True)))
