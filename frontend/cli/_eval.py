@@ -21,7 +21,7 @@ from . import _options
 from ._live import cache_with_summary, open_view
 from ._options import assignments, flag
 from ._process import Stdout, interruptible, say_warnings
-from ._sinks import open_table
+from ._sinks import Table
 
 
 @click.command()
@@ -80,14 +80,13 @@ def eval(
             if (results := evaluation.results) and format == "json":
                 stdout.write_blocking(msgspec.json.encode(as_json(results)) + b"\n")
             elif results and format == "csv":
-                with open_table(stdout, of_records=True) as table:
+                with Table(stdout, of_records=True) as table:
                     for each in as_json(results)["variants"]:
                         table.add({"variant": each["name"], **case} for case in each["cases"])
             elif results:
                 stdout.write_blocking(as_table(results).encode())
-    if least is not None and (
-        low := [f"{r.name} has {mean}" for r in results if (mean := _shortfall(r.mean, least))]
-    ):
+    means = {} if least is None else {r: _shortfall(r.mean, least) for r in results}
+    if low := [f"{result.name} has {mean}" for result, mean in means.items() if mean]:
         raise RunError(f"a mean is under --min {least:g}: {', '.join(low)}")
 
 

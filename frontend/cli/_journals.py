@@ -25,7 +25,7 @@ from .._runtime import Single, Sink, TemporalTarget, open_recording, pump
 from .._tools.tables import aligned, dollars
 from ._options import flag, temporal_options
 from ._process import Stdout, interruptible, say
-from ._sinks import open_table
+from ._sinks import Table
 
 _ASSUMED = (
     "The usage above was reported. The usage below is assumed: the most that could be billed."
@@ -66,7 +66,7 @@ def replay(journal: Journal, text: bool, format: str | None) -> None:
             async with opening as recording, recording.open() as run:
                 await pump(run, Single(None), table or Sink(Stdout().write, text))
 
-    with open_table(Stdout()) if format == "csv" else nullcontext() as table:
+    with Table(Stdout()) if format == "csv" else nullcontext() as table:
         trio.run(print_outputs)
 
 

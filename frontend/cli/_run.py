@@ -28,7 +28,7 @@ from . import _options
 from ._live import LongMemory, cache_with_summary, open_view
 from ._options import flag
 from ._process import Stdout, interruptible, read_stdin, say, say_warnings
-from ._sinks import Printer, Typist, open_table
+from ._sinks import Printer, Table, Typist
 
 
 @click.command()
@@ -160,7 +160,7 @@ def run(
         return view.watch(door)
 
     with (
-        open_table(stdout, of_records=records) if format == "csv" else nullcontext() as table,
+        Table(stdout, of_records=records) if format == "csv" else nullcontext() as table,
         cache_with_summary(settings) as settings,
         open_view(settings, typed=typed) as view,
     ):

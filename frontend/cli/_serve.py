@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 from importlib.util import find_spec
-from typing import Any, Self, TextIO, Unpack
+from typing import Any, Self, Unpack
 
-import attrs
 import click
 import trio
 
@@ -73,7 +72,7 @@ def mcp(paths: tuple[str, ...], files: Files, **options: Unpack[Options]) -> Non
     """
     if find_spec("mcp") is None:
         raise SettingsError("this command needs the extra `mcp`: pip install 'plumb-kernel[mcp]'")
-    stdio: Any = _Stdio.claim()  # before the user's modules are imported
+    stdio: Any = _Stdio()  # before the user's modules are imported
     programs = [Compiled.load(path, Files(choices=files.choices)) for path in paths]
     say_warnings(warning for program in programs for warning in program.warnings)
 
@@ -99,7 +98,6 @@ def mcp(paths: tuple[str, ...], files: Files, **options: Unpack[Options]) -> Non
     trio.run(serve)
 
 
-@attrs.frozen(eq=False, repr=False)
 class _Stdio:
     """Standard input and output, as the two files that `stdio_server` takes.
 
@@ -107,19 +105,15 @@ class _Stdio:
     while an abandoned Python stage may still print.
     """
 
-    lines: TextIO
-    stdout: Stdout
-
-    @classmethod
-    def claim(cls) -> Self:
+    def __init__(self) -> None:
         """Take over both streams. Any other reader of standard input finds it empty."""
         try:
-            lines = os.fdopen(os.dup(0), encoding="utf-8-sig", errors="replace")
+            self.lines = os.fdopen(os.dup(0), encoding="utf-8-sig", errors="replace")
         except OSError:
             raise SettingsError("standard input must be open") from None
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
-        return cls(lines, Stdout.claim())
+        self._stdout = Stdout.claim()
 
     def __aiter__(self) -> Self:
         return self
@@ -131,7 +125,7 @@ class _Stdio:
         raise StopAsyncIteration
 
     async def write(self, text: str) -> None:
-        await self.stdout.write(text.encode())
+        await self._stdout.write(text.encode())
 
     async def flush(self) -> None:
         """Do nothing, as `write` has no buffer."""

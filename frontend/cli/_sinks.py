@@ -7,10 +7,9 @@ import io
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain, count
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import msgspec
@@ -28,27 +27,26 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")  # full-wid
 _BLOCK = 1 << 20
 
 
-@contextmanager
-def open_table(stdout: Stdout, *, of_records: bool = False) -> Iterator[Table]:
-    """The table is written however the block ends, and only then: any row may add a column."""
-    with SpooledTemporaryFile(16 * _BLOCK) as spool:
-        table = Table(spool, of_records)
-        try:
-            yield table
-        finally:
-            for text in table.blocks(for_terminal=os.isatty(stdout.descriptor)):
-                stdout.write_blocking(text.encode())
-
-
-@attrs.define(eq=False, repr=False)
 class Table:
-    """A `Receiver` that makes a row of each value."""
+    """A `Receiver` that makes a row of each value.
 
-    _spool: IO[bytes]
-    _of_records: bool
-    _ranks: dict[_Keys, int] = attrs.Factory(dict)  # of each field, in order of appearance
-    _is_filled: dict[_Keys, bool] = attrs.Factory(dict)  # by column
-    _is_ascii: bool = True
+    It is written however its `with` block ends, and only then: any row may add a column.
+    """
+
+    def __init__(self, stdout: Stdout, *, of_records: bool = False) -> None:
+        self._stdout, self._of_records = stdout, of_records
+        self._ranks: dict[_Keys, int] = {}  # of each field, in order of appearance
+        self._is_filled: dict[_Keys, bool] = {}  # by column
+        self._is_ascii = True
+
+    def __enter__(self) -> Table:
+        self._spool = SpooledTemporaryFile(16 * _BLOCK)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._spool:
+            if columns := self._columns():
+                self._write(columns)
 
     async def send(self, values: list[Any]) -> None:
         self.add(values)
@@ -80,10 +78,8 @@ class Table:
         kept = (keys for keys, filled in self._is_filled.items() if filled or keys not in records)
         return sorted(kept, key=lambda keys: [self._ranks[keys[:n]] for n in range(len(keys) + 1)])
 
-    def blocks(self, *, for_terminal: bool) -> Iterator[str]:
-        if not (columns := self._columns()):
-            return
-        text = io.StringIO()
+    def _write(self, columns: list[_Keys]) -> None:
+        text, for_terminal = io.StringIO(), os.isatty(self._stdout.descriptor)
         if not (for_terminal or self._is_ascii):
             text.write("\ufeff")  # or Excel would not read it as UTF-8
         writer = csv.writer(text, lineterminator="\n" if for_terminal else "\r\n")
@@ -93,9 +89,9 @@ class Table:
             cells = dict(msgspec.json.decode(line, type=list[tuple[_Keys, str]]))
             writer.writerow(cells.get(keys, "") for keys in columns)
             if text.tell() >= _BLOCK:
-                yield text.getvalue()
+                self._stdout.write_blocking(text.getvalue().encode())
                 text.truncate(text.seek(0))
-        yield text.getvalue()
+        self._stdout.write_blocking(text.getvalue().encode())
 
 
 def _names(columns: list[_Keys]) -> list[str]:

@@ -3,5 +3,5 @@
 # mypy: implicit-reexport
 
 from .cells import fields_of
-from .parsing import BadLine, warn_of_dropped
-from .readers import Chunk, InputReader, Inputs, Lines, Place, Places, Single, count_stdin
+from .parsing import BadLine, Chunk, warn_of_dropped
+from .readers import InputReader, Inputs, Lines, Place, Places, Single, count_stdin

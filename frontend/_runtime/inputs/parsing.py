@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 import logging
+import math
 import re
 from codecs import BOM_UTF8, getincrementaldecoder
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BufferedReader
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
+import attrs
 import msgspec
 
 from kernel import _types as types
@@ -48,7 +50,19 @@ class BadLine(InputError):
         self.outputs: list[Any] = []  # those before it, when it ends a replay
 
 
-class Item(NamedTuple):
+@attrs.frozen
+class Chunk:
+    """Inputs that arrived together, and the line that each was on."""
+
+    values: list[Any]
+    lines: Sequence[int]
+
+
+Piece: TypeAlias = Chunk | BadLine
+
+
+@attrs.define
+class Item:
     """An input that is found, and not yet parsed: to count inputs is cheap, and reads no others.
 
     Call `parse` before taking the next item. If it raises `InputError`, this input is bad. If the
@@ -56,8 +70,32 @@ class Item(NamedTuple):
     """
 
     line: int
-    size: int  # 0 for a line, as lines are handed on in the pieces in which they are read
+    size: int
     parse: Callable[[], Any]
+
+
+def in_chunks(items: Iterable[Item | Piece], most: float = 0) -> Iterator[Piece]:
+    """Parse inputs into chunks of about `most` bytes. A source of whole pieces passes as it is."""
+    values, lines, size, last = [], [], 0, 0
+    try:
+        for item in items:
+            if not isinstance(item, Item):
+                yield item
+                continue
+            size, last, bad = size + item.size, item.line, []
+            try:
+                values.append(item.parse())
+                lines.append(item.line)
+            except InputError as error:
+                bad = [BadLine(str(error), item.line)]
+            if bad or size >= most:
+                yield from (Chunk(values, lines), *bad)
+                values, lines, size = [], [], 0
+    except InputError as error:
+        yield Chunk(values, lines)
+        yield BadLine(str(error), last + 1, ends_file=True)
+    else:
+        yield Chunk(values, lines)
 
 
 class Parser:
@@ -134,19 +172,40 @@ class Splitter:
 
     def __init__(self, type: Type, text: bool, opener: Opener) -> None:
         hint = VALUE_HINT if text else _LINE_HINT
-        self.parser = Parser(type, opener, plain=text and takes_text(type), hint=hint)
+        self._parser = Parser(type, opener, plain=text and takes_text(type), hint=hint)
         self._unfinished = bytearray()
         self._is_skipping = False  # the rest of a line that is too long
-        self.count = 0  # of the lines so far
+        self._count = 0  # of the lines so far
 
-    def feed(self, data: bytes, is_last: bool) -> list[bytes]:
+    def feed(self, data: bytes, is_last: bool) -> Iterator[Piece]:
+        """Gives a chunk if the bytes end any line, even a blank one."""
+        if not (lines := self._split(data, is_last)):
+            return
+        numbers = range(self._count + 1, self._count + 1 + len(lines))
+        self._count += len(lines)
+        if values := self._parser.parse_all(lines):
+            yield Chunk(values, numbers)
+        else:
+            yield from in_chunks(self._items(numbers, lines), math.inf)
+
+    def read(self, read: Callable[[int], bytes]) -> Iterator[Piece]:
+        while data := read(4 * _BLOCK):
+            yield from self.feed(data, False)
+        yield from self.feed(b"", True)
+
+    def _items(self, numbers: range, lines: list[bytes]) -> Iterator[Item]:
+        for number, line in zip(numbers, lines, strict=True):
+            if line and not line.isspace():
+                yield Item(number, len(line), partial(self._parser.parse, line, f"line {number}"))
+
+    def _split(self, data: bytes, is_last: bool) -> list[bytes]:
         """The lines that the bytes end. One that passes the limit comes at once, cut short."""
         if self._is_skipping:
             _, newline, data = data.partition(b"\n")
             self._is_skipping = not newline
         whole, newline, rest = data.rpartition(b"\n")
         if is_last and (self._unfinished or rest):
-            if not (self.count or newline) and b"\r" in (self._unfinished + rest).strip():
+            if not (self._count or newline) and b"\r" in (self._unfinished + rest).strip():
                 raise BadLine(f"line 1: {_ONLY_CR}", 1, ends_file=True)
             whole, newline, rest = data, b"\n", b""
         lines = []
@@ -158,21 +217,7 @@ class Splitter:
         if len(self._unfinished) > INPUT_BYTES + len(b"\r"):
             lines.append(b"".join([self._unfinished, b"..."]))
             self._unfinished, self._is_skipping = bytearray(), True
-        self.count += len(lines)
         return lines
-
-    def items(self, lines: list[bytes]) -> Iterator[Item]:
-        """Of the lines that `feed` has just given."""
-        for number, line in enumerate(lines, self.count - len(lines) + 1):
-            if line and not line.isspace():
-                yield Item(number, 0, partial(self.parser.parse, line, f"line {number}"))
-
-    def read(self, read: Callable[[], bytes]) -> Iterator[Item | None]:
-        """All the items, with None before each wait for more."""
-        while data := read():
-            yield from self.items(self.feed(data, False))
-            yield None
-        yield from self.items(self.feed(b"", True))
 
 
 class Array:

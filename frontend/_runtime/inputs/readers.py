@@ -22,8 +22,9 @@ from kernel._util import in_own_thread
 from kernel.errors import InputError
 
 from ..._compiler import INPUT_BYTES
+from . import parsing
 from .cells import is_tabular, takes_lists, takes_text
-from .parsing import TOO_LARGE, VALUE_HINT, Array, BadLine, Item, Parser, Splitter
+from .parsing import BadLine, Chunk, Item, Piece, Splitter, in_chunks
 from .table import table_items
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
@@ -32,14 +33,6 @@ _SPREADSHEETS = {".xlsx", ".xls", ".ods", ".numbers", ".parquet"}
 _ARCHIVES = {".gz", ".zip", ".bz2", ".xz", ".zst"}
 _FILE_HINT = "the file is one JSON value, and JSON Lines go to standard input or --inputs"
 _BLOCK, _CHUNK_BYTES = 1 << 18, 1 << 16
-
-
-@attrs.frozen
-class Chunk:
-    """Inputs that arrived together, and the line that each was on."""
-
-    values: list[Any]
-    lines: Sequence[int]
 
 
 @attrs.frozen
@@ -83,28 +76,6 @@ class InputReader(Protocol):
         """
 
 
-def _in_chunks(items: Iterable[Item | None], most: int = 0) -> Iterator[Chunk | BadLine]:
-    """Parse inputs into chunks. A chunk ends at a None, or once its items' sizes pass `most`."""
-    values, lines, size, last = [], [], 0, 0
-    try:
-        for item in items:
-            bad = None
-            if item is not None:
-                size, last = size + item.size, item.line
-                try:
-                    values.append(item.parse())
-                    lines.append(item.line)
-                except InputError as error:
-                    bad = BadLine(str(error), item.line)
-            if item is None or bad or size > most:
-                yield from filter(None, [Chunk(values, lines), bad])
-                values, lines, size = [], [], 0
-    except InputError as error:
-        yield from (Chunk(values, lines), BadLine(str(error), last + 1, ends_file=True))
-    else:
-        yield Chunk(values, lines)
-
-
 class Lines(InputReader):
     """One input from each line that is not blank. `read` gives chunks, and then `b""`.
 
@@ -124,19 +95,15 @@ class Lines(InputReader):
         self._read, self._singly, self._ahead = read, singly or holds_files(type), BytesIO()
         self._decoder = Decoder("standard input", opener.encoding, text and takes_text(type))
         self._splitter = Splitter(type, text, opener)
-        self._pieces: Iterator[Chunk | BadLine] = iter(())
+        self._pieces: Iterator[Piece] = iter(())
         self._has_ended = False
 
     async def receive(self) -> Chunk | None:
         """The chunk is empty if the lines that arrived were blank."""
-        splitter = self._splitter
         while (piece := next(self._pieces, None)) is None and not self._has_ended:
             data = await (self._read_line() if self._singly else self._read())
-            self._has_ended, first = not data, splitter.count + 1
-            if lines := splitter.feed(self._decoder.feed(data, not data), not data):
-                if values := splitter.parser.parse_all(lines):
-                    return Chunk(values, range(first, first + len(lines)))
-                self._pieces = _in_chunks(splitter.items(lines))
+            self._has_ended = not data
+            self._pieces = self._splitter.feed(self._decoder.feed(data, not data), not data)
         if isinstance(piece, BadLine):
             raise piece
         return piece
@@ -153,17 +120,17 @@ def count_stdin(encoding: str | None) -> int | None:
         return None
     with suppress(OSError), open(0, "rb", closefd=False) as file:  # reading it reports errors
         start, text = file.tell(), _as_utf8(file, Decoder(None, encoding, False))
-        count = _count(Splitter(JSON, False, LOCAL).read(partial(text.read1, _BLOCK)))
+        count = _count(Splitter(STRING, True, LOCAL).read(text.read1))
         os.lseek(0, start, os.SEEK_SET)
         return count
     return None
 
 
-def _count(items: Iterable[Item | None]) -> int:
+def _count(items: Iterable[Item | Piece]) -> int:
     count = 0
     try:
         for item in items:
-            count += item is not None
+            count += len(item.values) if isinstance(item, Chunk) else 1
     except InputError:  # the rest of the file fails as one input
         count += 1
     return count
@@ -180,7 +147,7 @@ class Single(InputReader):
         if _is_file(type):  # the user has typed the path itself
             opener = opener.allowing(os.sep)
         try:
-            return cls._parse("--input", value.encode(), type, opener, VALUE_HINT)
+            return cls._parse("--input", value.encode(), type, opener, parsing.VALUE_HINT)
         except UnicodeEncodeError:
             raise InputError("--input: this is not UTF-8") from None
 
@@ -195,14 +162,18 @@ class Single(InputReader):
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         if len(data) > INPUT_BYTES:
-            raise InputError(f"{path}: {TOO_LARGE}")
+            raise InputError(f"{path}: {parsing.TOO_LARGE}")
         data = data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
-        return cls._parse(path, data, type, opener.beside(path), f"{_FILE_HINT}; {VALUE_HINT}")
+        return cls._parse(
+            path, data, type, opener.beside(path), f"{_FILE_HINT}; {parsing.VALUE_HINT}"
+        )
 
     @classmethod
     def _parse(cls, origin: str, data: bytes, type: Type, opener: Opener, hint: str) -> Single:
         plain = type is STRING or (_is_file(type) and not data.startswith(b'"'))
-        return cls(Chunk([Parser(type, opener, plain=plain, hint=hint).parse(data, origin)], [1]))
+        return cls(
+            Chunk([parsing.Parser(type, opener, plain=plain, hint=hint).parse(data, origin)], [1])
+        )
 
     async def receive(self) -> Chunk | None:
         chunk, self._chunk = self._chunk, None
@@ -254,21 +225,21 @@ class Inputs(InputReader):
             return None
         return sum(_count(self._items(path, is_counting=True)) for path in self.paths)
 
-    def _read_files(self) -> Iterator[Chunk | BadLine]:
+    def _read_files(self) -> Iterator[Piece]:
         self.place.starts.extend(enumerate(Place(None, file) for file in self.paths))
-        return _in_chunks(
+        return in_chunks(
             Item(line, 1, partial(_read_file, file, self._type, self._opener.allowing(path)))
             for line, (file, path) in enumerate(self._files, 1)
         )
 
-    def _read_rows(self) -> Iterator[Chunk | BadLine]:
+    def _read_rows(self) -> Iterator[Piece]:
         last = 0
         for path in self.paths:
             before = last
             self.place.starts.append((before, Place(0, path)))
             # A pipe's inputs go singly, as the next may be late. So do files, which may be large.
             in_bulk = os.path.isfile(path) and not holds_files(self._type)
-            for piece in _in_chunks(self._items(path), _CHUNK_BYTES * in_bulk):
+            for piece in in_chunks(self._items(path), _CHUNK_BYTES * in_bulk):
                 if isinstance(piece, BadLine):
                     last = before + piece.line
                     yield BadLine(f"{path}: {piece}", last, ends_file=piece.ends_file)
@@ -278,7 +249,7 @@ class Inputs(InputReader):
             if last == before:
                 _warn_of_empty(path)
 
-    def _items(self, path: str, *, is_counting: bool = False) -> Iterator[Item | None]:
+    def _items(self, path: str, *, is_counting: bool = False) -> Iterator[Item | Piece]:
         suffix, name = PurePath(path).suffix.lower(), None if is_counting else path  # for warnings
         type, opener = JSON if self._answer else self._type, self._opener.beside(path)
         try:
@@ -291,10 +262,11 @@ class Inputs(InputReader):
                 elif form == "array":
                     if not is_counting:
                         self.place.starts[-1] = self.place.starts[-1][0], Place(0, path, True)
-                    yield from Array(file, type, opener).items()
+                    yield from parsing.Array(file, type, opener).items()
                 else:
-                    read = partial(file.readline if holds_files(type) else file.read1, _BLOCK)
-                    yield from Splitter(type, form == "text", opener).read(read)
+                    plain = Splitter(STRING, True, opener)  # it reads no file that a line names
+                    lines = plain if is_counting else Splitter(type, form == "text", opener)
+                    yield from lines.read(file.readline if holds_files(type) else file.read1)
         except OSError as error:
             raise InputError(f"it cannot be read: {error.strerror}") from None
 

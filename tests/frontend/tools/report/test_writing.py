@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frontend import Journal
-from frontend._tools.report.story import fold, stack
+from frontend._tools.report import fold, stack
 from tests.frontend.cli.harness import plumb, spawn
 from tests.frontend.tools.report.runs import alter, record, write_page
 
