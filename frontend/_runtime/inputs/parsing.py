@@ -89,7 +89,8 @@ def in_chunks(items: Iterable[Item | Piece], most: float = 0) -> Iterator[Piece]
             except InputError as error:
                 bad = [BadLine(str(error), item.line)]
             if bad or size >= most:
-                yield from (Chunk(values, lines), *bad)
+                yield Chunk(values, lines)
+                yield from bad
                 values, lines, size = [], [], 0
     except InputError as error:
         yield Chunk(values, lines)
