@@ -28,7 +28,6 @@ from kernel.errors import InputError, OperatorNeeded, RunError, SettingsError
 from kernel.stm import in_simulation
 
 from .._compiler import CompileError, Diagnostic
-from .._runtime import Imports
 
 _CHUNK = 1 << 18  # each costs two hand-overs to a thread
 _ECHO = 1.0  # seconds in which a repeated signal is ignored: `timeout` and `make` forward one
@@ -178,6 +177,8 @@ def _say_traceback(error: BaseException) -> None:
 
 def _raised_by_user(error: Exception) -> BaseException | None:
     from kernel._doors import FunctionFailed
+
+    from .._runtime import Imports
 
     cause = error.__cause__
     if cause is None or cause.__traceback__ is None:
