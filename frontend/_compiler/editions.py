@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from functools import partial
 from typing import Any
 
 import attrs
@@ -79,4 +80,4 @@ def migrated(part: Any, edition: int) -> Any:
             part = attrs.evolve(part, function=tree.Name(span, "matches (re)"))
         case tree.Index(span, target, index) if not isinstance(index, tree.Literal):
             part = tree.ForwardIndex(span, target, index, depth=part.depth)
-    return tree.rebuilt(part, part.span, lambda child: migrated(child, edition))
+    return tree.rebuilt(part, part.span, partial(migrated, edition=edition))

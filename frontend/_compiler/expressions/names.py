@@ -33,7 +33,6 @@ Resolve: TypeAlias = Callable[[tree.TypeSyntax], Type]
 Constants: TypeAlias = Callable[[str], Constant | None]
 
 
-@attrs.frozen(eq=False, repr=False)
 class Named(tree.Literal):
     """A constant, where its name stood. Its value may be any JSON."""
 
@@ -41,7 +40,6 @@ class Named(tree.Literal):
     constant: Constant
 
 
-@attrs.frozen(eq=False, repr=False)
 class TypeTest(tree.Is):
     tested: Type
 

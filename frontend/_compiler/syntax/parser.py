@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import attrs
 
@@ -118,14 +119,15 @@ def _untouched(earlier: File, source: Source) -> Iterator[tree.Declaration]:
     old, new, declarations = earlier.text, source.text, earlier.module.declarations
     head = _common_start(old, new)
     tail = len(old) - _common_start(old[head:][::-1], new[head:][::-1])
+    shift = len(new) - len(old)
+
+    def moved(node: Any) -> Any:
+        span = Span(source, node.span.start + shift, node.span.end + shift)
+        return tree.rebuilt(node, span, moved)
+
     # The edit may continue the last declaration before it.
     yield from [each for each in declarations if each.span.end <= head][:-1]
-    yield from (_moved(source, len(new) - len(old), d) for d in declarations if d.span.start > tail)
-
-
-def _moved(source: Source, shift: int, node: tree.NodeT) -> tree.NodeT:
-    span = Span(source, node.span.start + shift, node.span.end + shift)
-    return tree.rebuilt(node, span, lambda child: _moved(source, shift, child))
+    yield from (moved(each) for each in declarations if each.span.start > tail)
 
 
 def _common_start(a: str, b: str) -> int:

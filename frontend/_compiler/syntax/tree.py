@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import attrs
 
@@ -17,13 +17,20 @@ from ..diagnostics import CompileError, Span
 NodeT = TypeVar("NodeT", bound="Syntax")
 
 
-@attrs.frozen(eq=False, repr=False)
-class Syntax:
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(attrs.field,))
+@attrs.define(eq=False, repr=False)
+class _Frozen:
+    """Each subclass is a frozen attrs class."""
+
+    def __init_subclass__(cls) -> None:
+        attrs.frozen(cls, eq=False, repr=False, slots=False)
+
+
+class Syntax(_Frozen):
     span: Span
     depth: int = attrs.field(default=0, kw_only=True)  # of a type or an expression
 
 
-@attrs.frozen(eq=False, repr=False)
 class Name(Syntax):
     text: str
 
@@ -31,31 +38,26 @@ class Name(Syntax):
 # Types
 
 
-@attrs.frozen(eq=False, repr=False)
 class NamedType(Syntax):
     """`int`, `Verdict` or `module.Verdict`."""
 
     parts: tuple[Name, ...]
 
 
-@attrs.frozen(eq=False, repr=False)
 class TextType(Syntax):
     value: str
 
 
-@attrs.frozen(eq=False, repr=False)
 class ListType(Syntax):
     item: TypeSyntax
 
 
-@attrs.frozen(eq=False, repr=False)
 class TupleType(Syntax):
     """`(A, B)`. As a side of a signature it may also be `()`, `(!A, !B)` or `!A ⊗ !B`."""
 
     items: tuple[TypeSyntax, ...]
 
 
-@attrs.frozen(eq=False, repr=False)
 class FieldType(Syntax):
     name: Name
     type: TypeSyntax
@@ -63,12 +65,10 @@ class FieldType(Syntax):
     description: str
 
 
-@attrs.frozen(eq=False, repr=False)
 class SpreadType(Syntax):
     type: TypeSyntax
 
 
-@attrs.frozen(eq=False, repr=False)
 class RecordType(Syntax):
     fields: tuple[FieldType | SpreadType, ...]
 
@@ -77,17 +77,14 @@ class RecordType(Syntax):
         return [field.name for field in self.fields if isinstance(field, FieldType)]
 
 
-@attrs.frozen(eq=False, repr=False)
 class SumType(Syntax):
     options: tuple[TypeSyntax, ...]
 
 
-@attrs.frozen(eq=False, repr=False)
 class StreamType(Syntax):
     item: TypeSyntax
 
 
-@attrs.frozen(eq=False, repr=False)
 class WhereType(Syntax):
     """`base where condition`. The condition's words are `condition.span.text`."""
 
@@ -95,7 +92,6 @@ class WhereType(Syntax):
     condition: Expr
 
 
-@attrs.frozen(eq=False, repr=False)
 class MapType(Syntax):
     """`{[key]: value}`"""
 
@@ -119,26 +115,22 @@ TypeSyntax: TypeAlias = (
 # Expressions
 
 
-@attrs.frozen(eq=False, repr=False)
 class This(Syntax):
     """`.`"""
 
 
-@attrs.frozen(eq=False, repr=False)
 class Literal(Syntax):
     """Numbers are finite and unsigned: `-1` is a `Unary`."""
 
     value: str | int | float | bool | None
 
 
-@attrs.frozen(eq=False, repr=False)
 class Variable(Syntax):
     """A bare name: a comprehension's variable, a constant, or a field of the value."""
 
     name: str
 
 
-@attrs.frozen(eq=False, repr=False)
 class Access(Syntax):
     """`e.field`; `.field` has `This` as its target."""
 
@@ -147,7 +139,6 @@ class Access(Syntax):
     may_lack: bool = False  # `e?.field`
 
 
-@attrs.frozen(eq=False, repr=False)
 class BareField(Access):
     """What a `Variable` becomes once it is known to name a field of the value."""
 
@@ -156,18 +147,15 @@ class BareField(Access):
         return self.field.text
 
 
-@attrs.frozen(eq=False, repr=False)
 class Index(Syntax):
     target: Expr
     index: Expr
 
 
-@attrs.frozen(eq=False, repr=False)
 class ForwardIndex(Index):
     """In a stored program of an edition in which a negative index fails."""
 
 
-@attrs.frozen(eq=False, repr=False)
 class Slice(Syntax):
     target: Expr
     start: Expr | None
@@ -175,14 +163,12 @@ class Slice(Syntax):
     step: Expr | None
 
 
-@attrs.frozen(eq=False, repr=False)
 class Spread(Syntax):
     """`...value`, in a record or a list. A bare `...` has `This` as its value."""
 
     value: Expr
 
 
-@attrs.frozen(eq=False, repr=False)
 class Entry(Syntax):
     """`name: value`. A lone `name` has a `Variable` as its value. Names may repeat."""
 
@@ -190,22 +176,18 @@ class Entry(Syntax):
     value: Expr
 
 
-@attrs.frozen(eq=False, repr=False)
 class RecordExpr(Syntax):
     entries: tuple[Entry | Spread, ...]
 
 
-@attrs.frozen(eq=False, repr=False)
 class ListExpr(Syntax):
     items: tuple[Expr, ...]
 
 
-@attrs.frozen(eq=False, repr=False)
 class TupleExpr(Syntax):
     items: tuple[Expr, ...]
 
 
-@attrs.frozen(eq=False, repr=False)
 class Comprehension(Syntax):
     """`[item for variables in source if condition]`. Several variables take each item apart."""
 
@@ -215,33 +197,28 @@ class Comprehension(Syntax):
     condition: Expr | None
 
 
-@attrs.frozen(eq=False, repr=False)
 class If(Syntax):
     condition: Expr
     then: Expr
     otherwise: Expr
 
 
-@attrs.frozen(eq=False, repr=False)
 class Unary(Syntax):
     operator: str  # not -
     operand: Expr
 
 
-@attrs.frozen(eq=False, repr=False)
 class Binary(Syntax):
     operator: str  # one spelling each: or and = != < <= > >= in, not in, ?? + - * / %
     left: Expr
     right: Expr
 
 
-@attrs.frozen(eq=False, repr=False)
 class Is(Syntax):
     operand: Expr
     type: TypeSyntax
 
 
-@attrs.frozen(eq=False, repr=False)
 class Call(Syntax):
     """A call of a function, or a use of a generic process, which may be `module.name`."""
 
@@ -249,7 +226,6 @@ class Call(Syntax):
     arguments: tuple[Expr, ...]
 
 
-@attrs.frozen(eq=False, repr=False)
 class Interpolation(Syntax):
     """An f-string: its decoded text, and the expressions of its holes."""
 
@@ -280,7 +256,6 @@ Expr: TypeAlias = (
 # Wiring
 
 
-@attrs.frozen(eq=False, repr=False)
 class Reference(Syntax):
     """`a.b.c` or `a.b@port`. Which parts are modules, and which fields, the checker decides."""
 
@@ -288,13 +263,11 @@ class Reference(Syntax):
     port: Name | None
 
 
-@attrs.frozen(eq=False, repr=False)
 class Argument(Syntax):
     label: Name | None
     value: Expr
 
 
-@attrs.frozen(eq=False, repr=False)
 class Stage(Syntax):
     """A stage's word and its arguments. A policy, or a process's name, is an expression."""
 
@@ -306,14 +279,12 @@ class Stage(Syntax):
         return [argument.label.text if argument.label else None for argument in self.arguments]
 
 
-@attrs.frozen(eq=False, repr=False)
 class Chain(Syntax):
     """`a ; b ; c`. The parser writes `X.field` as `X ; map(field)`, except in a `Reference`."""
 
     elements: tuple[Element, ...]
 
 
-@attrs.frozen(eq=False, repr=False)
 class Tensor(Syntax):
     """`(a ⊗ b)`, or a lone chain in parentheses."""
 
@@ -323,7 +294,6 @@ class Tensor(Syntax):
 Element: TypeAlias = Reference | Stage | Chain | Tensor | Call
 
 
-@attrs.frozen(eq=False, repr=False)
 class Spawn(Syntax):
     process: Reference | Call
     ends: tuple[Reference, ...]
@@ -332,31 +302,26 @@ class Spawn(Syntax):
 # Protocols
 
 
-@attrs.frozen(eq=False, repr=False)
 class Step(Syntax):
     word: str  # send recv
     type: TypeSyntax
     alias: Name | None
 
 
-@attrs.frozen(eq=False, repr=False)
 class Branch(Syntax):
     label: Name
     session: Session
 
 
-@attrs.frozen(eq=False, repr=False)
 class Choice(Syntax):
     branches: tuple[Branch, ...]
 
 
-@attrs.frozen(eq=False, repr=False)
 class Session(Syntax):
     steps: tuple[Step, ...]
     ending: Name | Choice  # `loop`, `end` or a choice
 
 
-@attrs.frozen(eq=False, repr=False)
 class Protocol(Syntax):
     name: Name
     session: Session
@@ -365,7 +330,6 @@ class Protocol(Syntax):
 # Declarations
 
 
-@attrs.frozen(eq=False, repr=False)
 class Configured(Syntax):
     """`agent`, `python`, `human` or `tool`, with its settings."""
 
@@ -373,13 +337,11 @@ class Configured(Syntax):
     settings: tuple[Entry, ...]
 
 
-@attrs.frozen(eq=False, repr=False)
 class Plumb(Syntax):
     parameters: tuple[Name, ...]
     statements: tuple[Let | Spawn | Element, ...]
 
 
-@attrs.frozen(eq=False, repr=False)
 class Parameter(Syntax):
     """`name: type` is a constant, and `name: type -> outputs` a process."""
 
@@ -388,7 +350,6 @@ class Parameter(Syntax):
     outputs: TypeSyntax | None
 
 
-@attrs.frozen(eq=False, repr=False)
 class Let(Syntax):
     name: Name
     inputs: TypeSyntax
@@ -403,20 +364,17 @@ class Let(Syntax):
         return self.inputs.span.to(self.outputs.span)
 
 
-@attrs.frozen(eq=False, repr=False)
 class Const(Syntax):
     name: Name
     type: TypeSyntax | None
     value: Expr
 
 
-@attrs.frozen(eq=False, repr=False)
 class TypeDeclaration(Syntax):
     name: Name
     type: TypeSyntax
 
 
-@attrs.frozen(eq=False, repr=False)
 class Use(Syntax):
     """`use "path"`, or `use name`."""
 
@@ -435,7 +393,6 @@ class Use(Syntax):
 Declaration: TypeAlias = Let | TypeDeclaration | Const | Protocol | Use
 
 
-@attrs.frozen(eq=False, repr=False)
 class Module(Syntax):
     declarations: tuple[Declaration, ...]
 
@@ -479,11 +436,14 @@ def fields(node: Syntax) -> dict[str, Any]:
 
 def rebuilt(node: NodeT, span: Span, change: Callable[[Syntax], Syntax]) -> NodeT:
     """A node like this one, with each of its children changed."""
+    names: tuple[str, ...] = node.__match_args__
     parts = []
-    for part in fields(node).values():
-        if isinstance(part, tuple):
+    for name in names[1:]:
+        if isinstance(part := getattr(node, name), Syntax):
+            part = change(part)
+        elif isinstance(part, tuple):
             part = tuple([each if isinstance(each, str) else change(each) for each in part])
-        parts.append(change(part) if isinstance(part, Syntax) else part)
+        parts.append(part)
     return type(node)(span, *parts, depth=node.depth)
 
 

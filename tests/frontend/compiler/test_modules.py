@@ -7,7 +7,7 @@ import pytest
 
 import frontend
 from frontend._api.program import Program
-from frontend._compiler.files import Files
+from frontend._compiler import Files, compile_graph
 from kernel.errors import SettingsError
 from tests.frontend.cli.harness import plumb
 from tests.frontend.compiler.support import main
@@ -140,3 +140,16 @@ def test_sealed_source_cannot_reach_the_disk():
     source = 'let main : !int -> !int = agent { prompts: ["m.plumb"] }'
     with pytest.raises(SettingsError, match="not sent"):
         Program(Files.sealed({"p": source}), "p").call_sync(1, script={})
+
+
+def test_types_and_constants_may_name_each_other_in_any_order():
+    texts = {
+        "p": """use "least.plumb"
+            const top : Big = least + 1
+            type Big = int where . >= least and all([top > 0 for top in [.]])
+            const least = least.least
+            let main : !int -> !Big = map(top)""",
+        "m": "const least = 3",
+    }
+    files = Files(texts=texts, uses={"p": {'"least.plumb"': "m"}}, on_disk=False)
+    assert compile_graph(files, "p")[0].constants == {"top": 4, "least": 3, "least.least": 3}
