@@ -56,7 +56,7 @@ _processes.set_forkserver_preload(
         "benchmarks.crash_programs",
         "frontend.cli._run",
         "frontend._runtime.assembly",
-        "frontend._runtime.journal.queries",
+        "frontend._runtime.journal.replay",
         "openai.resources.chat",
         "trio.testing",
     ]

@@ -24,8 +24,16 @@ if TYPE_CHECKING:
     )
     from .journal.durable import DurableRunner, places_of
     from .journal.header import Header
-    from .journal.queries import ancestry, list_questions, put_answer, recorded_outputs
-    from .journal.replay import Recording, Replayed, early_stop, open_recording
+    from .journal.replay import (
+        Recording,
+        Replayed,
+        ancestry,
+        early_stop,
+        list_questions,
+        open_recording,
+        put_answer,
+        recorded_outputs,
+    )
     from .journal.usage import Spending, spending_by_call, spent_by_run, usage_by_agent
     from .python import Imports
     from .running import Runner, Running, call_once

@@ -1,12 +1,15 @@
-"""The programs and commands behind `data/batches.json.gz`, which a Temporal server stored."""
+"""The programs and commands behind `data/batches*.json.gz`, which a Temporal server stored."""
 
 from contextlib import contextmanager
 
 from tests.stored.observe import DATA
 from tests.support.server import Say, Server
 
-BATCHES = DATA / "batches.json.gz"
-QUEUE = "second-release"
+# By format: the histories, and their task queue.
+BATCHES = {
+    2: (DATA / "batches.json.gz", "second-release"),
+    3: (DATA / "batches-3.json.gz", "third-release"),
+}
 
 AGENTS = """
 let a : !string -> !string = agent { prompt: "a", max_tokens: 50 }

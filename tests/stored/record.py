@@ -3,6 +3,7 @@
     PYTHONPATH=CHECKOUT:. CHECKOUT/.venv/bin/python -P -m tests.stored.record
 
 It writes only what is missing. Beside each store, it notes what the release makes of it.
+With `--present` it records the formats of its own checkout on Temporal and PostgreSQL instead.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ import gzip
 import json
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import chdir, contextmanager
@@ -18,7 +20,7 @@ from pathlib import Path
 import frontend
 from tests.frontend.cli.harness import spawn
 from tests.frontend.servers.temporal.conftest import Cluster
-from tests.stored import batches, histories
+from tests.stored import batches, histories, test_postgres
 from tests.stored.cases import CACHES, JOURNALS, SESSIONS, STORE
 from tests.stored.observe import DATA, PARTS, go_on, model_server, read, take, unpack, write
 from tests.support.cluster import temporal_server
@@ -78,9 +80,9 @@ def record(name, case):
     return notes
 
 
-def record_batches():
+def record_batches(file, queue):
     with folder_with(batches.FILES), temporal_server() as address:
-        cluster, slow = Cluster(address, batches.QUEUE), "slow a b"
+        cluster, slow = Cluster(address, queue), "slow a b"
         with batches.working(cluster, hangs_at=slow) as server:
             for args, stdin, code in batches.ENDED:
                 assert cluster.run(*args, stdin=stdin).code == code
@@ -93,7 +95,7 @@ def record_batches():
             server.wait_until(lambda: server.open == 0)
             time.sleep(3)  # for the workflow to end, and the server to list it
         stored = asyncio.run(histories.fetch(cluster))
-    batches.BATCHES.write_bytes(gzip.compress(json.dumps(stored).encode(), mtime=0))
+    file.write_bytes(gzip.compress(json.dumps(stored).encode(), mtime=0))
 
 
 def main():
@@ -104,9 +106,23 @@ def main():
             notes = record(name, case)
             lines = ",\n".join(f'  "{key}": {json.dumps(note)}' for key, note in notes.items())
             file.write_text(f"{{\n{lines}\n}}\n")
-    if not batches.BATCHES.exists():
-        record_batches()
+    if not batches.BATCHES[2][0].exists():
+        record_batches(*batches.BATCHES[2])
+
+
+def record_present():
+    from tests.support.postgres import PG_CTL, running_postgres
+
+    if not test_postgres.DUMP.exists():
+        with running_postgres() as postgres:
+            test_postgres.fill(url := postgres.new_database())
+            command = Path(PG_CTL).resolve().with_name("pg_dump"), "--inserts", "--no-owner", url
+            lines = subprocess.check_output(command, text=True).splitlines(keepends=True)
+        noise = "--", "\\", "SET ", "SELECT ", "\n"
+        test_postgres.DUMP.write_text("".join(x for x in lines if not x.startswith(noise)))
+    if not batches.BATCHES[3][0].exists():
+        record_batches(*batches.BATCHES[3])
 
 
 if __name__ == "__main__":
-    main()
+    record_present() if "--present" in sys.argv else main()

@@ -1,4 +1,4 @@
-"""Batches that commit 913a5b0 left on a Temporal server go on, and pay for nothing twice."""
+"""Batches that formats 2 and 3 left on a Temporal server go on, and pay for nothing twice."""
 
 import asyncio
 import gzip
@@ -8,17 +8,18 @@ import pytest
 
 from tests.frontend.cli.harness import plumb
 from tests.frontend.servers.temporal.conftest import Cluster, _in_a_fresh_folder, address
-from tests.stored.batches import ASK, BATCHES, CANCELLED, FILES, QUEUE, TWO, said, working
+from tests.stored.batches import ASK, BATCHES, CANCELLED, FILES, TWO, said, working
 from tests.stored.histories import restore
 from tests.stored.observe import write
 
 __all__ = ["_in_a_fresh_folder", "address"]
 
 
-@pytest.fixture(scope="module")
-def stored(address):
-    cluster = Cluster(address, QUEUE)
-    asyncio.run(restore(cluster, json.loads(gzip.decompress(BATCHES.read_bytes()))))
+@pytest.fixture(scope="module", params=BATCHES)
+def stored(address, request):
+    file, queue = BATCHES[request.param]
+    cluster = Cluster(address, queue)
+    asyncio.run(restore(cluster, json.loads(gzip.decompress(file.read_bytes()))))
     with working(cluster) as server:
         yield cluster, server
 

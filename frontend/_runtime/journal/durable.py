@@ -9,7 +9,6 @@ from typing import Any
 import attrs
 
 from kernel._types import marked
-from kernel.agents import Log
 from kernel.errors import BudgetSpent, RunError
 from kernel.journal import JournalError, Recorder, Store, is_same, to_json
 from kernel.net import NO_NUMBER, BadInput, Batch, Carry, Notices, Progress, Run
@@ -55,12 +54,7 @@ class DurableRunner(Runner):
     ) -> AbstractAsyncContextManager[Run]:
         recorder = Recorder(self.cached or self.door, self.store, number, line, writes=True)
         recorder.is_job = self.is_job
-        return self.open_recorded(recorder, number, state)
-
-    def open_recorded(
-        self, recorder: Recorder, number: int, state: Carry | None, log: Log[Any] | None = None
-    ) -> AbstractAsyncContextManager[Run]:
-        context, overlap = self._context(recorder, number, state, log), self.settings.overlap
+        context, overlap = self._context(recorder, number, state), self.settings.overlap
         return recorder.open_run(self.plan, context, overlap=overlap, carry=state)
 
     @asynccontextmanager
@@ -97,13 +91,9 @@ class DurableRunner(Runner):
         if self.settings.records:
             self.spent.update(spent_by_run(store))
         journal = batch.recorded, batch.check, batch.finished if store.runs else None
+        settings, sync = self.settings, store.sync_shielded
         return start_batch(
-            batch.run,
-            self.settings,
-            progress,
-            *journal,
-            spent=self.spent,
-            before_output=store.sync_shielded,
+            batch.run, settings, progress, *journal, spent=self.spent, before_output=sync
         )
 
 

@@ -1,11 +1,12 @@
-"""Replays a recorded run from its journal, with no call to the outside."""
+"""Replays a journal with no call to the outside, for its outputs, questions and ancestries."""
 
 from __future__ import annotations
 
 import heapq
 import logging
 import os
-from collections.abc import AsyncIterator, Iterable, Iterator
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any, Literal, NoReturn
@@ -14,22 +15,23 @@ import attrs
 import trio
 
 from kernel import net
-from kernel._events import Events, Instrument
+from kernel._events import Instrument
+from kernel._types import JSON, preview, show
 from kernel._util import open_plain_nursery
 from kernel.agents import Log
-from kernel.door import Door, Request, Site
-from kernel.errors import BudgetSpent, OperatorNeeded, RunError, Stuck, Suspended
-from kernel.journal import Address, Recorder, Store, Unfinished, open_store
+from kernel.door import Door, Question, Request, Site
+from kernel.errors import BudgetSpent, InputError, OperatorNeeded, RunError, Stuck, Suspended
+from kernel.journal import Address, Recorder, Store, Unfinished, is_same, open_store
 from kernel.net import BadInput, Notices, Plan, Stage, controls_of, run_all
 
 from ..._compiler import ir
 from ..batches import no_progress, start_batch
 from ..compiled import Compiled
 from ..inputs import BadLine
-from ..running import Running
+from ..running import Runner, Running
 from ..session.state import State
 from ..settings import RunSettings
-from .durable import DurableRunner, Ending
+from .durable import Ending
 from .header import Header
 
 
@@ -38,26 +40,19 @@ def _never(*_: object) -> NoReturn:
 
 
 class _ClosedDoor(Door):
-    def __init__(self, *instruments: Instrument) -> None:
-        self._instruments = instruments
-
-    @property
-    def _events(self) -> Events:
-        return Events(self._instruments)
-
     async def call(self, site: Site, request: Request) -> NoReturn:
         _never()
 
 
-@attrs.frozen
+@attrs.define
 class Replayed:
     """One run, replayed as far as it goes."""
 
-    outputs: list[Any]
-    error: RunError | None
     recorder: Recorder
-    taken: int  # how many of its inputs it took
-    lines_left: set[int]  # of the inputs that have a value still in the network
+    outputs: list[Any] = attrs.Factory(list)
+    error: RunError | None = None  # how the recorded run ended
+    taken: int = 0  # how many of its inputs it took
+    lines_left: set[int] = attrs.Factory(set)  # of the inputs that have a value in the network
 
 
 @attrs.frozen
@@ -89,14 +84,30 @@ class Recording:
 
     @asynccontextmanager
     async def _open_run(
-        self, recorder: Recorder, number: int, log: Log[Any] | None = None
-    ) -> AsyncIterator[net.Run]:
+        self, number: int, log: Log[Any] | None = None, watch: Iterable[Instrument] = ()
+    ) -> AsyncIterator[tuple[net.Run, Replayed]]:
+        """The run's failure ends the block, and is then in the `Replayed`."""
         store, its, state = self.store, self, None
         if store.is_session:
             its, state = await store.apart(self._start_of, number)
-        runner = DurableRunner(its.plan, recorder, its._settings, self.notices, store=store)
-        async with runner.open_recorded(recorder, number, state, log) as run:
-            yield run
+        replayed = Replayed(recorder := Recorder(_ClosedDoor(), store, number, 0, writes=False))
+        runner = Runner(its.plan, recorder, its._settings, self.notices)
+        context, overlap = runner._context(recorder, number, state, log), its.header.overlap
+        context.events = context.events.plus(*watch)
+        try:
+            async with recorder.open_run(its.plan, context, overlap=overlap, carry=state) as run:
+                try:
+                    yield run, replayed
+                finally:
+                    replayed.taken, replayed.lines_left = controls_of(run).progress()
+            error = controls_of(run).failure
+        except RunError as raised:
+            error, replayed.outputs = raised, raised.outputs
+        replayed.error = error or (None if recorder.is_whole else Unfinished())
+        if recorder.stop is not None:
+            replayed.error = spent = BudgetSpent(recorder.stop)
+            if error is not None:
+                spent.outputs, spent._trail = error.outputs, error._trail
 
     def _start_of(self, number: int) -> tuple[Recording, net.Carry]:
         its, state = self.of_turn(number), State(self.store, self.store.turn(number))
@@ -111,36 +122,22 @@ class Recording:
             self._of_turns[turn.program] = its
         return its
 
-    def _recorder(self, number: int, *instruments: Instrument) -> Recorder:
-        return Recorder(_ClosedDoor(*instruments), self.store, number, 0, writes=False)
-
     async def replay(
         self, number: int, log: Log[Any] | None = None, watch: Iterable[Instrument] = ()
     ) -> Replayed:
         """Replay one run. `log` gets a post for each input, call and output, with its parents."""
-        recorder, progress = self._recorder(number, *watch), (0, set[int]())
-        try:
-            async with self._open_run(recorder, number, log) as run:
-                try:
-                    outputs = await run_all(run, ())
-                finally:
-                    progress = controls_of(run).progress()
-        except RunError as error:
-            return Replayed(error.outputs, _ending(recorder, error), recorder, *progress)
-        return Replayed(outputs, _ending(recorder, None), recorder, *progress)
+        async with self._open_run(number, log, watch) as (run, replayed):
+            replayed.outputs = await run_all(run, ())
+        return replayed
 
-    async def replay_until(self, number: int, log: Log[Any], outputs: int) -> None:
+    async def _replay_until(self, number: int, log: Log[Any], outputs: int) -> None:
         """Replay one run, but only until it has given that many outputs."""
-        with suppress(RunError):
-            async with (
-                self._open_run(self._recorder(number), number, log) as run,
-                open_plain_nursery() as nursery,
-            ):
-                nursery.start_soon(run.inlet.aclose)
-                with suppress(trio.EndOfChannel):
-                    while outputs > 0:
-                        outputs -= len(await run.outlet.receive_batch())
-                nursery.cancel_scope.cancel()
+        async with self._open_run(number, log) as (run, _), open_plain_nursery() as nursery:
+            nursery.start_soon(run.inlet.aclose)
+            with suppress(trio.EndOfChannel):
+                while outputs > 0:
+                    outputs -= len(await run.outlet.receive_batch())
+            nursery.cancel_scope.cancel()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Running]:
@@ -162,16 +159,11 @@ class Recording:
 
     @asynccontextmanager
     async def _open_single(self) -> AsyncIterator[Running]:
-        recorder = self._recorder(0)
-        try:
-            async with self._open_run(recorder, 0) as run:
-                yield run
-            error = controls_of(run).failure
-        except RunError as raised:
-            error = raised
+        async with self._open_run(0) as (run, replayed):
+            yield run
         self.notices.report_counts()
-        if (ending := _ending(recorder, error)) is not None:
-            raise ending
+        if replayed.error is not None:
+            raise replayed.error
 
     def _open_batch(self) -> AbstractAsyncContextManager[Running]:
         async def job(number: int, line: int, run: int) -> list[Any]:
@@ -196,24 +188,6 @@ class Recording:
             yield line, input
 
 
-def early_stop(store: Store) -> BadLine | BudgetSpent | None:
-    """The bad input or the budget that the last process ended with, if either."""
-    ending = Ending.read(store)
-    if ending.reason == "input" and ending.bad_inputs:
-        return BadLine("\n".join(message for *_, message in ending.bad_inputs))
-    return ending.error() or (BudgetSpent(stop) if (stop := store.stop()) else None)
-
-
-def _ending(recorder: Recorder, error: RunError | None) -> RunError | None:
-    """How the recorded run ended, given how its replay did."""
-    if recorder.stop is not None:
-        spent = BudgetSpent(recorder.stop)
-        spent.outputs = [] if error is None else error.outputs
-        spent._trail = () if error is None else error._trail
-        return spent
-    return error or (None if recorder.is_whole else Unfinished())
-
-
 def _settings(header: Header) -> RunSettings:
     """Settings that give the recorded network. No script is read, and no function is called."""
     return RunSettings(
@@ -231,3 +205,98 @@ async def open_recording(
 ) -> AsyncIterator[Recording]:
     async with open_store(path if id is None else Address(path, id), mode) as store:
         yield Recording.of(store)
+
+
+def early_stop(store: Store) -> BadLine | BudgetSpent | None:
+    """The bad input or the budget that the last process ended with, if either."""
+    ending = Ending.read(store)
+    if ending.reason == "input" and ending.bad_inputs:
+        return BadLine("\n".join(message for *_, message in ending.bad_inputs))
+    return ending.error() or (BudgetSpent(stop) if (stop := store.stop()) else None)
+
+
+async def recorded_outputs(recording: Recording) -> list[Any]:
+    outputs: list[Any] = []
+    try:
+        async with recording.open() as run:
+            outputs = await run_all(run, ())
+    except (RunError, BadLine) as error:  # either may come after the last output
+        error.outputs = error.outputs or outputs
+        raise
+    return outputs
+
+
+async def list_questions(recording: Recording) -> list[dict[str, Any]]:
+    return [
+        {"id": id, "agent": site.name, "path": site.path, "question": question.prompt}
+        | {"type": show(question.type)}
+        | ({"value": question.about[0]} if question.about else {})
+        for id, (site, question) in (await _open_questions(recording)).items()
+    ]
+
+
+async def put_answer(
+    recording: Recording, id: str, read: Callable[[Question], Any], *, again: bool = False
+) -> str:
+    """Record an answer, and return it as stored. With `again`, the last run may have it already."""
+    store = recording.store
+    call = await store.apart(store.call, int(id)) if id.isdecimal() and len(id) < 19 else None
+    if call and id in (questions := await _open_questions(recording, call.run)):
+        try:
+            value = read(questions[id][1])
+        except ValueError as misfit:
+            raise InputError(f"the answer to question {id} does not fit: {misfit}") from None
+        return store.put_answer(call.id, value)
+    may_repeat = again and call and call.kind == "question" and call.run == store.runs - 1
+    if not (may_repeat and call and call.status == "done" and (text := call.stored_result)):
+        command = f"plumb answer {store.address.arguments}"
+        raise InputError(f"no question {id} is open: `{command}` lists them")
+    if not is_same(given := await store.apart(store.load, text), read(Question("", JSON))):
+        raise InputError(f"question {id} has the answer {preview(given)} already")
+    return text
+
+
+async def ancestry(recording: Recording, number: int) -> list[dict[str, Any]]:
+    """Replay the run that gave this output. Earlier runs are counted, where a count is stored."""
+    seen = 0
+    for run, count in recording.store.output_counts():
+        if count is None or 0 < number - seen <= count:
+            wanted = number - seen if number > 0 else sys.maxsize
+            await recording._replay_until(run, log := Log[Any](), wanted)
+            count = len(outputs := _output_posts(log))
+            if wanted <= count:
+                last = outputs[wanted - 1]
+                found = (_entry(recording, run, log, id) for id in log._ancestors(last))
+                end = {"sender": "output", "path": f"output {number}"}
+                return [*filter(None, found), end | {"value": log[last].body[1]}]
+        seen += count
+    raise InputError(f"there is no output {number}: the journal has {seen}, counted from 1")
+
+
+def _output_posts(log: Log[Any]) -> list[int]:
+    return [id for id, post in enumerate(log) if type(post.body) is tuple and post.body[0] is None]
+
+
+def _entry(recording: Recording, run: int, log: Log[Any], id: int) -> dict[str, Any] | None:
+    sender, body = log[id].sender, log[id].body
+    if type(body) is tuple:
+        return {"sender": sender, "path": f"input {run + body[0] + 1}", "value": body[1]}
+    if body is None or body.record.receipt is None:
+        return None
+    call = recording.store.call(body.record.receipt[0])
+    assert call is not None
+    return {"sender": sender, "path": call.path, "value": call.said}
+
+
+async def _open_questions(
+    recording: Recording, only: int | None = None
+) -> dict[str, tuple[Site, Question]]:
+    """The questions that wait. It takes a replay to leave out those of a race's losers."""
+    store = recording.store
+    first = store.runs - 1 if store.is_session else 0  # of the runs that can go on
+    if store.is_session and store.turn(first).status == "abandoned":
+        return {}
+    runs = await store.apart(store.runs_with_questions, first)
+    replays = [await recording.replay(run) for run in runs if only in (None, run)]
+    found = [question for replay in replays for question in replay.recorder.questions]
+    return {str(id): (site, question) for id, site, question in sorted(found, key=lambda q: q[0])}

@@ -66,16 +66,12 @@ class Tally:
         if not self.requests or not other.requests:
             return self if self.requests else other
         pairs = zip(attrs.astuple(self.usage), attrs.astuple(other.usage), strict=True)
-        usage = Usage(*map(sum, pairs))
         cost = None if self.cost is None or other.cost is None else self.cost + other.cost
-        return Tally(self.requests + other.requests, usage, cost)
+        return Tally(self.requests + other.requests, Usage(*map(sum, pairs)), cost)
 
     def as_json(self) -> dict[str, Any]:
-        tokens = {
-            "input_tokens": self.usage.input_tokens,
-            "output_tokens": self.usage.output_tokens,
-        }
-        return tokens | {"cost": self.cost}
+        input, output = self.usage.input_tokens, self.usage.output_tokens
+        return {"input_tokens": input, "output_tokens": output, "cost": self.cost}
 
 
 @attrs.define

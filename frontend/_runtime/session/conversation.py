@@ -24,8 +24,7 @@ from ..assembly import open_cache, open_doors
 from ..compiled import Compiled
 from ..journal.durable import DurableRunner, Ending
 from ..journal.header import Header
-from ..journal.queries import list_questions, put_answer
-from ..journal.replay import Recording
+from ..journal.replay import Recording, list_questions, put_answer
 from ..journal.usage import go_on_spending
 from ..settings import RunSettings
 from .memory import remembered
@@ -73,7 +72,8 @@ async def open_conversation(
         async with open_doors(settings, watch) as budget:
             script = settings.replies
             door = budget.inner if script is None else _AskingTheOperator(budget.inner, script)
-            conversation = Conversation(program, settings, address.absolute(), door, retired)
+            address, header = address.absolute(), Header.of(program, settings)
+            conversation = Conversation(program, settings, address, door, retired, header)
             try:
                 yield conversation
             finally:
@@ -137,9 +137,7 @@ class Conversation:
     _address: Address
     _door: Door  # with no budget: each turn makes one from the file's charges
     _retired: dict[str, Callable[..., Any]]  # bound only in the turn that was unfinished
-    _header: Header = attrs.Factory(
-        lambda it: Header.of(it._program, it._settings), takes_self=True
-    )
+    _header: Header
     _notices: Notices = attrs.Factory(Notices)
     _under_way: dict[trio.CancelScope, trio.Event] = attrs.Factory(dict)
     _is_closed: bool = False
