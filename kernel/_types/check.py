@@ -16,8 +16,8 @@ from .objects import to_plain
 from .sizes import EXACT, MAX_INT_BITS, normal_number
 
 # A cache of each sum's result for each container. Without it, nested sums take exponential time.
-# It has the key `Path` if the value is a function's result, and otherwise an `Opener` under that
-# key. Under `File` are the files that have been made.
+# Under the key `Opener` it may have one, and under `File` the files that have been made.
+# It has the key `Path` if the value is a function's result.
 _Tried: TypeAlias = dict[object, Any]
 _Check: TypeAlias = Callable[[Any, _Tried], Json]
 _Path: TypeAlias = tuple[str | int, ...]
@@ -65,7 +65,9 @@ def checker(
     In a function's result, a path is its name wherever the type does not ask for a file.
     """
     check = _check(type)
-    start: _Tried = {Path: True} if is_result else {Opener: opener}
+    start: _Tried = {Path: True} if is_result else {}
+    if model.holds_files(type):
+        start[Opener] = opener
     if on_drop is None:
         return lambda value: check(value, start.copy())
 

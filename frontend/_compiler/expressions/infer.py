@@ -412,7 +412,10 @@ def _misorders_dates(operands: Sequence[Type]) -> bool:
 
 def _is_foreign(expr: tree.Access, scope: Scope) -> bool:
     """Whether it is another language's word, such as `None`, and no field."""
-    return isinstance(expr, tree.BareField) and expr.name in WORDS and type_at(scope, expr) is NEVER
+    if not isinstance(expr, tree.BareField) or expr.name not in WORDS:
+        return False
+    owners = types.shapes(scope.get(THIS, NEVER))
+    return not any(owner is types.JSON or expr.name in fields_of(owner) for owner in owners)
 
 
 def _is_default(expr: tree.Expr) -> bool:

@@ -160,3 +160,8 @@ def test_a_constant_is_computed_at_once():
 def test_a_constant_needs_no_input_and_cannot_fail(source, words):
     with pytest.raises(CompileError, match=words):
         compile_constant(E(source), Context(resolve))
+
+
+def test_a_word_of_another_language_is_not_taken_for_a_key_of_a_map():
+    with pytest.raises(CompileError, match="write `null`"):
+        compile_map(E("None"), T("{[string]: int}"), Context(resolve))
