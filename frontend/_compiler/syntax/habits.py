@@ -127,7 +127,8 @@ def as_comprehension(bracket: Span) -> CompileError | None:
         body = re.sub(rf"""(?<![\w."]){re.escape(x)}\b(?![":])\.?""", ".", part["e"])
         code = f"{part['name']}({body})" if part["name"] in ("map", "filter") else ""
     hint = write(f"reverse({code})" if part["reverse"] else code)
-    return error("syntax", "there are no functions as values", span, hint) if code else None
+    is_known = code and x.isidentifier()
+    return error("syntax", "there are no functions as values", span, hint) if is_known else None
 
 
 def _filled(table: dict[str, str], name: str, parts: Sequence[str]) -> str:

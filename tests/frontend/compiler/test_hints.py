@@ -103,6 +103,12 @@ def test_a_lambda_or_a_dict_comprehension_keeps_its_meaning(mistake, mend):
     assert mended(source.replace("§", mistake)) == source.replace("§", mend)
 
 
+@pytest.mark.parametrize("call", ["xs.map((x, place) => x)", "xs.reduce(x => x)"])
+def test_no_code_is_offered_for_a_lambda_whose_meaning_is_unknown(call):
+    (problem,) = failure(f"let main : !{INPUT} -> !json = map({call})").diagnostics
+    assert problem.hint.startswith("there are no functions as values")
+
+
 def test_each_function_of_another_language_is_tried():
     called = set(re.findall(r"(\w+)\(", " ".join(EXPRESSIONS)))
     assert {name.partition("/")[0] for name in habits._FUNCTIONS} <= called
