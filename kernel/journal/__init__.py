@@ -1,8 +1,8 @@
 """Durable runs: what passed the door and the order of commits, in a store."""
 
-from ._opening import Address as Address
+from ._address import Address as Address
+from ._address import is_url as is_url
 from ._opening import delete_conversation as delete_conversation
-from ._opening import is_url as is_url
 from ._opening import list_conversations as list_conversations
 from ._opening import open_mirrored_store as open_mirrored_store
 from ._opening import open_store as open_store

@@ -7,7 +7,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, TypeVarTuple
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
 import attrs
 import msgspec
@@ -17,10 +17,8 @@ from .._types import MARK, Json, files_in, marked, unmarked
 from .._util import leaves, open_plain_nursery
 from ..door import Charge, Usage
 from ..errors import RunError, SettingsError
+from ._address import Address
 from ._schema import FORMAT, TOKENS, TURN, Change
-
-if TYPE_CHECKING:
-    from ._opening import Address
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
