@@ -315,7 +315,7 @@ class Recorder(door.InFront):
     def _recorded_result(self, site: Site, request: Request, row: _Row) -> Any:
         site.record.receipt = row.id, self.order.position
         if row.status == "failed":
-            error = RunError(**row.result)
+            error = _failure(row.result)
             self._call_failed(site, request, error, self.order.position, is_new=False)
             raise error
         if self._writes and isinstance(request, ModelCall):
@@ -327,7 +327,8 @@ class Recorder(door.InFront):
             self.questions.append((row.id, site, request))
             return OperatorNeeded("waits for the operator")
         if row is not None and row.status == "suspended":
-            return (BudgetSpent if row.result["reason"] == "limit" else Suspended)(**row.result)
+            reason = row.result["reason"]
+            return (BudgetSpent if reason == "limit" else Suspended)(row.result["message"], reason)
         return Unfinished()
 
     async def _call_and_record(
@@ -388,9 +389,15 @@ def _key(request: Request, earlier: _Row | None) -> str | None:
 
 
 def _stored(error: RunError) -> dict[str, Any]:
-    """The arguments that make it again, so that a resume tells a model what the first run did."""
-    discreet = {} if error._discreet is None else {"_discreet": error._discreet}
-    return {"message": str(error), "reason": error.reason, **discreet}
+    """With `told`, a resume tells a model or a `try` no more than the first run did."""
+    told = {} if error._discreet is None else {"told": error._discreet}
+    return {"message": str(error), "reason": error.reason, **told}
+
+
+def _failure(stored: dict[str, Any]) -> RunError:
+    error = RunError(stored["message"], stored["reason"], _discreet=stored.get("told"))
+    error.may_have_run = stored.get("may_have_run", False)
+    return error
 
 
 def _describe(request: Request) -> tuple[str, Json]:

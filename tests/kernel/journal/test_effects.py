@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import signal
 from functools import partial
 from pathlib import Path
@@ -345,3 +346,9 @@ async def test_a_resume_tells_a_try_no_more_of_a_misfit_than_the_first_run_did()
     shop = Shop("guarded", bind={"pay": lambda _: "secret"})
     told = ["pay (<source>:2): the function's result does not fit"]
     assert await shop.run() == await shop.run() == told
+    [(stored,)] = sql("SELECT result FROM calls WHERE status = 'failed'")
+    assert json.loads(stored) == {
+        "message": 'the function\'s result does not fit: expected int, found "secret"',
+        "reason": "invalid",
+        "told": "the function's result does not fit",
+    }
