@@ -125,7 +125,7 @@ class Lowering:
             case ir.With(field=field, process=process):
                 return net.With(field, self.network(process))
             case ir.Try(process=process):
-                return net.Try(self.network(process))
+                return net.Try(self.network(process), _quotes=self.files.edition == 1)
 
     def _function(
         self,

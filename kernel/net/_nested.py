@@ -103,6 +103,8 @@ class Try(_Keeper):
     """
 
     network: Network
+    # For a stored program whose outputs have the values that a failure quotes.
+    _quotes: bool = attrs.field(default=False, kw_only=True, repr=False, alias="_quotes")
     outputs = ("out", "failed")
     """The names of the output ports."""
 
@@ -112,8 +114,8 @@ class Try(_Keeper):
         except Suspended:
             raise
         except RunError as error:
-            report = {"input": value, "reason": error.reason, "message": error._told()}
-            await host.emit(("failed", report))
+            told = str(error) if self._quotes else error._told()
+            await host.emit(("failed", {"input": value, "reason": error.reason, "message": told}))
         else:
             for output in outputs:
                 await host.emit(("out", output))

@@ -120,6 +120,15 @@ PRIVATE_SCRIPT = echoing("winner", "item", "last") | {
     "risky": ["$echo", REFUSED, "$echo"],
 }
 
+# What `try` reports has values from inside its process, and a later stage depends on them.
+CAUGHT = agents("a", "b")
+CAUGHT += """
+let risky : !int -> !int = plumb(i, o) { i ; a ; map([7][.]) ; o }
+let main : !int -> !json = plumb(i, o) {
+  i ; try(risky) ; (id * filter(contains(message, "4711")) ; map(input) ; b) ; merge ; o
+}
+"""
+
 MODULES = {
     "p.plumb": """
 use "lib/words.plumb"
@@ -238,6 +247,7 @@ JOURNALS = {
         hangs={"input[2]/last": [NEVER]},
         max_calls=14,
     ),
+    **journals("caught", program(CAUGHT), [1, 2], echoing("b") | {"a": [4711, *["4711"] * 4]}),
     **journals("modules", MODULES, [1, 2], {"say": [7, 8]}, *CHOICES, hangs={"say": [7, NEVER]}),
     **journals(
         "files",
