@@ -195,8 +195,8 @@ class _Serving:
         question = Question(f"May {host.name} call {tool}?", BOOL, (input,), _is_approval=True)
         answer = await self._ask("approve", question, host.context.number(f"{host.path}/approve[]"))
         if not isinstance(answer, bool):
-            why = f"an approval is true or false, not {preview(answer)}"
-            raise blame(host, RunError(why, "invalid"))
+            rule = f"{host}: an approval is true or false"
+            raise RunError(f"{rule}, not {preview(answer)}", "invalid", _discreet=rule)
         return answer
 
     async def _ask_operator(self, work: ToolWork, question: str, number: int) -> None:

@@ -62,9 +62,17 @@ async def test_only_an_approved_call_runs(bind, effects, tool, name, effect):
 
 async def test_an_answer_that_is_not_a_bool_approves_nothing(bind, effects):
     script = order(("pay", 1)) | {"approve": ["no"]}
-    with pytest.raises(RunError, match="true or false"):
+    with pytest.raises(RunError, match='true or false, not "no"'):
         await frontend.compile(SHOP % 'approve: ["pay"]').call("x", script=script, bind=bind)
     assert effects == []
+
+
+async def test_only_the_operator_sees_an_answer_that_is_not_a_bool(bind):
+    inner = (SHOP % 'approve: ["pay"]').replace("main", "clerk")
+    program = frontend.compile(inner + "let main : !string -> !json = try(clerk) ; merge")
+    script = {"clerk": order(("pay", 1))["main"], "approve": ["he is a fraud"]}
+    [report] = await program.call("x", script=script, bind=bind)
+    assert report["message"] == "clerk (<source>:4): an approval is true or false"
 
 
 async def test_a_servers_tool_is_guarded_and_a_misspelt_name_fails_before_any_call(server):
