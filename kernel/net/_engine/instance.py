@@ -89,7 +89,7 @@ class Instance(Activity):
         for queue, entries in zip(self.queues, snapshot.queues, strict=True):
             queue.restore(tx, entries)
         if self.joins is not None:
-            self.joins.restore(tx, snapshot.unmatched)
+            self.joins.restore(tx, snapshot.unmatched, self._live_lines)
             self.joins.lone.set(tx, snapshot.lone)
         return self.deliver(tx, snapshot.starts, Origin(START, START, (), []))
 

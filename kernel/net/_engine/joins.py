@@ -58,6 +58,7 @@ class Joins:
         self.dropped: TVar[Counter[str]] = instance.variable(Counter(), "dropped")  # by warning
         self.lone: TVar[dict[int, Lone]] = instance.variable({}, "lone")  # by side
         self._lone_lines: set[int] = set()  # only beside a log, which grows with the input anyway
+        self._orphans: set[int] = set()  # earlier turns whose values an edit left with no partner
         self._most = _FEW
 
     def sides(self, tx: Tx, join: Join, line: int) -> list[PortQueue]:
@@ -145,10 +146,12 @@ class Joins:
                 kept[line, join] = groups[line, join]
             elif join.drops:
                 dropped[f"{join} dropped values that had no partner"] += queue.discard(tx)
-            elif turn is not None and line < turn:  # to fail this turn would fail each later one
-                kept[line, join] = groups[line, join]  # an edit may give it a partner
+            elif line in self._orphans:  # to undo the edit gives it a partner again
+                kept[line, join] = groups[line, join]
                 what = f"an earlier turn's values, starting with {preview(queue.peek(tx)[0])}"
                 self._context.notices.once(f"{join} has no partner for {what}: they are kept")
+            elif turn is not None and line < turn:  # to fail this turn would fail each later one
+                dropped[f"{join} dropped unpaired values of earlier turns"] += queue.discard(tx)
             else:
                 _tally(lone, index, Lone(queue.discard(tx), line, queue.peek(tx)[0]))
                 if self._context.log is not None:
@@ -186,7 +189,10 @@ class Joins:
     def save(self, tx: Tx) -> Unmatched:
         return {(queue.line, index): queue.save(tx) for _, index, queue in self._held(tx)}
 
-    def restore(self, tx: Tx, saved: Unmatched) -> None:
+    def restore(self, tx: Tx, saved: Unmatched, live_lines: Callable[[Tx], list[int]]) -> None:
+        """A sweep comes before each save, so only an edit leaves a line that is not live."""
+        if saved and self._context.turn is not None:
+            self._orphans = {line for line, _ in saved}.difference(live_lines(tx))
         for (line, index), entries in saved.items():
             side = self._queues[index].plan
             assert side.join is not None

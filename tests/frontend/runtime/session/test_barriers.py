@@ -1,5 +1,9 @@
 """Values that a turn leaves at a barrier."""
 
+import json
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 import frontend
@@ -34,6 +38,22 @@ def test_an_earlier_turns_value_is_named_and_kept_and_fails_no_turn(stage, tmp_p
     assert "kept" in said
     assert "starting with 41" in said
     assert send("barrier(arrival)", tmp_path / "s", -1, stage=stage) == [[[41, -1]]]
+
+
+@pytest.mark.parametrize("stage", ["pairs", "race(pairs)"])
+def test_values_that_lose_their_partners_with_no_edit_do_not_pile_up(stage, tmp_path, caplog):
+    source = f"""let pairs : !int -> !json = plumb(i, o) {{
+      (i ; (filter(. % 2 = 1) * filter(. % 2 = 0)) ; barrier(arrival) * i) ; barrier ; o
+      i ; o
+    }}
+    let main : !int -> !json = plumb(i, o) {{ i ; {stage} ; o }}"""
+    with frontend.compile(source).session_sync(tmp_path / "s") as chat:
+        assert [[5, 6], 6] in [chat.send(value) for value in range(1, 7)][-1]
+    with closing(sqlite3.connect(tmp_path / "s")) as store:
+        [(state,)] = store.execute("SELECT state FROM runs WHERE run = 5")
+    assert json.loads(state)["queues"] == {}
+    (said,) = caplog.messages
+    assert said.endswith("dropped unpaired values of earlier turns: 3")
 
 
 def test_what_a_smaller_buffer_has_no_room_for_is_back_once_the_edit_is_undone(tmp_path, caplog):
