@@ -71,6 +71,16 @@ def explore(path: str, files: Files, runs: int, seed: int) -> None:
         sys.exit(Exit.FAILED)
     for result in found.warnings:
         say(f"warning: {described(result, path, files.choices)}", end="\n\n")
+    if found.never_met:
+        raise SettingsError(
+            f"explore cannot make up a reply that meets the `ensure` of {found.never_met[0]}, "
+            "so what follows it is not explored\nhint: explore a copy with a simpler `ensure`"
+        )
+    for agent, count in found.unmet.items():
+        say(
+            f"warning: {count} of the runs got no further than {agent}, "
+            "as no made-up reply met its `ensure`"
+        )
     say(f"No fault in {found.runs} runs.")
 
 

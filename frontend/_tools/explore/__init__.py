@@ -38,6 +38,9 @@ class Exploration:
     runs: int
     fault: Result | None  # the first run that was stuck or failed, which ended the search
     warnings: tuple[Result, ...]  # at most one for each ending
+    # By agent: the runs that it cut short, as no reply could be made up to meet its `ensure`.
+    unmet: Counter[str] = attrs.Factory(Counter)
+    never_met: tuple[str, ...] = ()  # those of the agents that no run got past
 
 
 def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
@@ -46,6 +49,7 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
     found, is_wanted = Survey(graph), _selection(graph)
     sandbox = Sandbox(program, found.discards, MOST_STEPS)
     warnings: dict[str, Result] = {}
+    met, unmet = set[str](), Counter[str]()
 
     def verdict(result: Result) -> tuple[str, str] | None:
         """What is wrong, and at which node."""
@@ -68,7 +72,7 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
     plans = islice(_plans(found.aims, runs, overlapping), total)
     for number, (aim, inputs, depth) in enumerate(plans, 1):
         rng = Random(f"{seed} {number}")
-        author = _Improviser(found, rng, aim, depth)
+        author = _Improviser(found, rng, aim, depth, met)
         trial = Trial(rng.randrange(10_000), tuple(map(author.input, range(inputs))))
         result = sandbox.play(
             trial,
@@ -80,7 +84,9 @@ def explore(program: Compiled, runs: int = 200, seed: int = 0) -> Exploration:
             return Exploration(number, shrunk(result), ())
         if verdict(result):
             warnings.setdefault(result.ending, result)
-    return Exploration(total, None, tuple(map(shrunk, warnings.values())))
+        unmet.update(sorted({*author.unmet.values()}))
+    never_met = tuple(agent for agent in unmet if agent not in met)
+    return Exploration(total, None, tuple(map(shrunk, warnings.values())), unmet, never_met)
 
 
 def _plans(aims: list[Aim], runs: int, overlapping: int) -> Iterator[tuple[Aim | None, int, int]]:
@@ -125,6 +131,8 @@ class _Improviser:
     rng: Random
     aim: Aim | None
     depth: int
+    met: set[str]  # the agents whose `ensure` has been met, in any run
+    unmet: dict[str, str] = attrs.Factory(dict)  # by instance: an agent whose last reply missed it
     _calls: int = 0
     _turns: Counter[str] = attrs.Factory(Counter)
 
@@ -160,18 +168,21 @@ class _Improviser:
             return Line("failure", reason, STRING, delay=delay)
         reply = self._value(origin, aim)
         if isinstance(request, ModelCall) and origin in self.survey.ensures:
-            reply = self._ensuring(origin, aim, request.input, reply)
+            reply = self._ensuring(site.path, origin, aim, request.input, reply)
         return Line("value", reply, type, delay=delay)
 
-    def _ensuring(self, origin: Origin, aim: Aim, input: Json, reply: Json) -> Json:
+    def _ensuring(self, path: str, origin: Origin, aim: Aim, input: Json, reply: Json) -> Json:
         """A reply that meets `ensure`. The aim gives way by degrees; at last the agent refuses."""
-        ensure, _ = self.survey.ensures[origin]
+        ensure, _, agent = self.survey.ensures[origin]
         test = ensured(ensure, Constant(input), Slot(origin))
         for number in range(_TRIES):
             if ensure.holds({"input": input, "output": reply}):
-                break
+                self.met.add(agent)
+                self.unmet.pop(path, None)
+                return reply
             guess = next(iter(Solver(self.rng).solve(test, True)), {})
             reply = self._value(origin, (guess | aim, aim | guess, guess)[3 * number // _TRIES])
+        self.unmet[path] = agent
         return reply
 
     def _node(self, path: str) -> str:

@@ -49,7 +49,7 @@ class Survey:
         self.paths: set[str] = set()  # of the nodes that reply
         self.guarded: set[str] = set()  # of those among them that are inside a `try` or a `race`
         self.discards: set[ir.Node] = set()  # each `discard` right after a filter
-        self.ensures: dict[Origin, tuple[Condition, Term]] = {}  # each with the agent's input
+        self.ensures: dict[Origin, tuple[Condition, Term, str]] = {}  # with the input and agent
         self._constants: list[Json] = [0, ""]
         self._solver = compiler.Solver()
         self._pending = deque([(ir.Port(graph.input, "in"), _Flow(Slot(self.input), [{}]))])
@@ -73,7 +73,7 @@ class Survey:
 
     def _allowed(self, aim: Aim) -> Aim:
         """An `ensure` may allow the reply that is aimed at only for a certain input."""
-        for origin, (ensure, input) in reversed(self.ensures.items()):
+        for origin, (ensure, input, _) in reversed(self.ensures.items()):
             output: Term = Slot(origin)
             for path, value in (pins := compiler.pins_of(aim, origin)).items():
                 output = _with_part(output, path, value)
@@ -182,7 +182,11 @@ class Survey:
         self.aims += guards
         reply = Slot(Origin("reply", node.path, node.outputs["out"]))
         if isinstance(node.stage, ir.Agent) and node.stage.ensure:
-            self.ensures[reply.origin] = node.stage.ensure, input
+            self.ensures[reply.origin] = (
+                node.stage.ensure,
+                input,
+                f"{node.name} ({node.span.where})",
+            )
         for port in node.outputs:
             self._send(node, reply if port == "out" else None, guards, port)
         if node.path in self.guarded:

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.frontend.tools.explore.test_findings import assert_reproduces
@@ -45,3 +47,17 @@ def test_a_reply_that_ensure_excludes_is_no_fault_and_what_follows_is_explored(e
     source = ENSURED.replace("CONDITION", "output.n > 500 and output.city = input.city")
     assert explore(source).err == "No fault in 20 runs.\n"
     assert "gives no output" in explore(source.replace("; output", "; filter(. > 99) ; output")).err
+
+
+@pytest.mark.parametrize("ask", ["ask", "try(ask) ; (id * map({n: 1, city: reason})) ; merge"])
+def test_an_ensure_that_no_reply_meets_is_not_taken_for_no_fault(explore, ask):
+    source = ENSURED.replace("CONDITION", "output.n * output.n = 2").replace("; ask", f"; {ask}")
+    result = explore(source)
+    assert result.code == 2 and "No fault" not in result.err
+    assert re.search(r"the `ensure` of ask \(\w+.plumb:3\), so what follows", result.err)
+
+
+def test_runs_that_an_ensure_cuts_short_are_counted(explore):
+    result = explore(ENSURED.replace("CONDITION", "output.n = 1 and input.id % 2 = 0"))
+    assert result.code == 0
+    assert 0 < int(re.match(r"warning: (\d+) of the runs got no further", result.err)[1]) < 20
