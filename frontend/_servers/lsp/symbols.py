@@ -43,7 +43,7 @@ _NOT_CONSTANTS = {
     "message": "an expression over the input",
     "ensure": "a condition over `input` and `output`",
     "tools": "a list of tools",
-    "process": "the name of a process",
+    "process": "a process or a chain",
 }
 
 Kind: TypeAlias = Literal[

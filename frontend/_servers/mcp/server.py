@@ -188,42 +188,39 @@ class _Progress(Instrument):
 
 _CHECK = """\
 Check a program in plumbing, a typed language for wiring LLM agents, and get its errors and \
-warnings, with hints. Nothing is run and no file is read, so `use` is not available.
+warnings, with hints. Nothing is run, and `use` reads none of your files.
 
 type Review = { score: int, advice: string, draft: string }
 let writer : !string -> !string = agent { prompt: "Write a slogan. Revise it on feedback." }
-let critic : !string -> !Review = agent { prompt: "Score this slogan from 0 to 100." }
+let critic : !string -> !Review = agent { prompt: "Score it.", ensure: output.draft = input }
 let main : !string -> !string = plumb(input, output) {
   input ; writer ; critic
   critic ; filter(score < 85) ; map({ advice }) ; writer  # a loop
   critic ; filter(score >= 85).draft ; output
 }
 
-The program is `main`, with one input and one output.
-Types: string, int, number, bool, null, json, "literal", [A], (A, B), {a: A, b?: B}, A | B, \
-{[string]: A} (a map), `A where e` (such as `int where . >= 0`). A string after a field's type \
-describes it to the model, and a field's name may be quoted. \
-!A is a stream of A. A port sees only the fields that its type names.
-A process is `let name : !A -> !B = BODY`. BODY is a stage, `agent { prompt: "..." }`, \
-`python { call: "module:function" }`, `human { prompt: "..." }`, or `plumb(inputs, outputs) \
-{ chains }`.
-A chain is `a ; b ; c`. Every mention of a name is the same node. Several wires from a node copy, \
-and several into a node merge. `(a * b)` runs two chains side by side, and one stream before it is \
-copied to both: `input ; (a * b) ; barrier ; output` gives pairs.
-Stages: id, copy, merge, discard; barrier (one value from each side, as a tuple, all of the same \
-input; one with no partner is stuck); barrier(matched) (drops such a value: use it if a side \
-filters or can fail); barrier(arrival) (pairs in order of arrival, across inputs); map(e); \
-filter(e); `x.field` for `x ; map(field)`; initial(e) (emits e first, to seed a loop). \
-These take named processes: each(p) (![A] -> ![B], in parallel); race(p, q); with(f: p) (adds p's \
-answer to a record as the field f); try(p) (a second stream reports failures).
-Nothing is converted, except that `map({...})` wired straight into a !string agent arrives as JSON \
-text.
-Expressions: `.` is the value, `name` one of its fields, `.[0]` an element; {a, b: e}, [e, e], \
-[e for x in xs if c], if c then a else b, and, or, not, =, !=, <, <=, >, >=, e is T, ??, \
-+ - * / %; length, contains, lower, upper, trim, split, join, sum, min, max, round, to_json, \
-matches(s, pattern), keys, values; m[key] reads a map, or gives null; f"text {e}".
-Agent settings: prompt, provider, model, effort, max_tokens, max_retries, amnesiac, max_messages, \
-tools: [name]. A tool is `let name : A -> B = tool { process: p, description: "..." }`."""
+The program is `main`. !A is a stream of A.
+Types: string, int, number, bool, null, date, json, file, "literal", [A], (A, B), {a: A, b?: B}, \
+{...R, n: int}, {[string]: A}, A | B, `int where . >= 0`. A process's types drop the fields that \
+they do not name.
+A process is `let name : !A -> !B = BODY`. BODY is a chain, `plumb(input, output) { chains }`, \
+`agent { ... }`, `python { call: "module:function" }` or `human { prompt: "..." }`. A chain holds \
+the last three only by name.
+A chain is `a ; b ; c`. In a `plumb`, each name is one node: wires from it copy, and wires into it \
+merge. `(a ; b * c)` puts two chains side by side, and one stream before it is copied to both.
+Stages, for any chains p and q: id, discard, map(e), filter(e); with(f: p) (sets a record's field \
+f to p's answer: use it to keep data); each(p) (on a list's items, in parallel); race(p, q); \
+`(p * q) ; barrier` (a tuple; barrier(matched) if a side filters); `(p * q) ; merge`; try(p) (two \
+streams: answers, and failures {input, reason, message}).
+Nothing is converted, but `map({...})` straight into a !string agent arrives as JSON text.
+Expressions: `.` is the value, `name` its field; {a, b: e}, {..., n: 1}, [...xs, x], xs[0], \
+xs[:3], [e for x in xs if c], f"Hi {e}", if c then a else b, and, or, not, =, !=, <, >=, in, \
+e is T, ??, + - * / %; length, sum, min, max, round, sort, contains, lower, trim, split, join, \
+keys, to_json, matches(s, pattern), fail(message). No lambdas or methods.
+Agent settings: prompt, model, message: f"...", ensure (a test of `input` and `output`; the model \
+retries), amnesiac, max_retries, tools: [a_process, "module:function"], description (as a tool).
+After `use patterns`: patterns.vote(judge), .refine(write, judge, least, rounds), \
+.fall_back(first, second), .guard(allow, answer, refuse)."""
 
 
 def _name(program: Compiled) -> str:

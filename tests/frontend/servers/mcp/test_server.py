@@ -181,6 +181,17 @@ async def test_the_example_that_check_teaches_has_no_diagnostics():
     assert result.structured_content == {"compiles": True, "diagnostics": []}
 
 
+async def test_the_other_forms_that_check_teaches_compile():
+    source = """use patterns
+    type R = { xs: [int] }
+    let total : !R -> !int = map(if length(xs) > 0 then sum([...xs, 1]) else fail("empty"))
+    let judge : !int -> !bool = agent { message: f"Is {.} odd?", tools: [total] }
+    let main : !R -> !{ ...R, passed: bool } =
+      with(poll: map(xs[:3]) ; patterns.vote(judge)) ; map({ ..., passed: poll.passed })"""
+    async with serve() as client:
+        assert text(await client.call_tool("check", {"source": source})) == "The program compiles."
+
+
 async def test_check_gives_diagnostics_as_data_and_as_text_up_to_a_limit():
     source = "let main : !int -> !string = id\n"
     source += "".join(f"type T{n} = strng\n" for n in range(60))
