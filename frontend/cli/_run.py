@@ -33,8 +33,8 @@ from ._sinks import Printer, Table, Typist
 
 @click.command()
 @click.argument("path", metavar="PROGRAM")
-@flag("--input VALUE", "One input: as it is for !string or !file, else JSON.")
-@flag("--input-file FILE", "The same, from a file.")
+@flag("--input VALUE...", "One input: as it is for !string or !file, else JSON.")
+@flag("--input-file FILE...", "The same, from a file.")
 @flag("--inputs PATH...", "JSON Lines, a JSON array, CSV or TSV; for !file, files or a folder.")
 @flag("--text", "Plain lines in and out; on a terminal, a chat.")
 @flag("--events", "Print text, thinking and tool calls as they come.")
@@ -59,8 +59,8 @@ def run(
     path: str,
     files: Files,
     opener: Opener,
-    input: str | None,
-    input_file: str | None,
+    input: tuple[str, ...],
+    input_file: tuple[str, ...],
     inputs: tuple[str, ...],
     text: bool,
     events: bool,
@@ -72,9 +72,9 @@ def run(
     **options: Unpack[Options],
 ) -> None:
     """Run a program on JSON Lines from standard input."""
-    if input is not None and input_file is not None:
+    if input and input_file:
         raise click.UsageError("give --input or --input-file, not both")
-    if inputs and (input is not None or input_file is not None):
+    if len(input + input_file) + bool(inputs) > 1:  # click would keep only the last of a flag
         raise click.UsageError("give --inputs for many inputs, or --input or --input-file for one")
     if agents is not None and not events:
         raise click.UsageError("--agents needs --events")
@@ -105,17 +105,17 @@ def run(
     speakers = runtime.Speakers.of(program, settings, "all" if more == ["all"] else more)
 
     reader: InputReader
-    read_files: list[str | int] = [input_file or 0]
+    read_files: list[str | int] = [*input_file] or [0]
     type, typed, total = program.graph.input_type, False, None
     shows_bar = settings.each and os.isatty(2)
     if inputs:
         reader = runtime.Inputs(inputs, type, text=text, opener=opener)
         read_files += reader.paths
         total = reader.count() if shows_bar else None
-    elif input is not None:
-        reader = runtime.Single.of_argument(input, type, opener)
-    elif input_file is not None:
-        reader = runtime.Single.of_file(input_file, type, opener)
+    elif input:
+        reader = runtime.Single.of_argument(input[0], type, opener)
+    elif input_file:
+        reader = runtime.Single.of_file(input_file[0], type, opener)
     else:
         typed = os.isatty(0)
         singly = settings.seed is not None

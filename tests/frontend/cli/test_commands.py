@@ -25,6 +25,8 @@ def test_help_lists_the_commands():
         (["run", "missing.plumb"], "cannot read missing.plumb"),
         (["check", "."], "cannot read ."),
         (["run", "p.plumb", "--input", "a", "--input-file", "b"], "not both"),
+        (["run", "p.plumb", "--input", "a", "--input", "b"], "give --inputs for many"),
+        (["run", "p.plumb", "--input-file", "a", "--input-file", "b"], "give --inputs for many"),
         (["run", "p.plumb", "--input-file", "missing"], "cannot read missing"),
         (["run", "p.plumb", "--input", "\udcff"], "not UTF-8"),
         (["run", "p.plumb", "--max-calls", "-1"], "--max-calls"),
