@@ -22,7 +22,7 @@ class Names:
     """An index of a program and its private instances."""
 
     def __init__(self, graph: ir.Graph) -> None:
-        self._speakers = {*_speakers(graph, "")}  # the keys that a script may have
+        self._speakers = dict(_speakers(graph, ""))
         # By `name`, `module.name` and `module:function`.
         self.targets: dict[str, list[Target]] = defaultdict(list)
         for each in all_graphs(graph):
@@ -47,15 +47,20 @@ class Names:
 
     def script_warnings(self, keys: Iterable[str]) -> Iterator[str]:
         """A warning for each key of a script that no call can match."""
+        names = sorted({*self._speakers.values()})
         for key in keys:
-            if re.sub(r"^input\[\d+\]/|\[\d+\]", "", key) in self._speakers:
+            path = re.sub(r"^input\[\d+\]/|\[\d+\]", "", key)
+            if key in names or path in self._speakers:
                 continue
             if key in self.targets:
                 hint = "a script answers for an agent or a `human`, and `bind` replaces the rest"
+            elif path in names:
+                paths = (known for known, name in self._speakers.items() if name == path)
+                hint = f"only a whole path takes numbers, and this agent's is `{next(paths)}`"
             else:
-                names = ", ".join(sorted(filter(str.isidentifier, self._speakers))) or "none"
-                numbered = (_numbered_like(key, path) for path in sorted(self._speakers))
-                hint = did_you_mean(key, numbered) or f"it has {names}"
+                numbered = (_numbered_like(key, known) for known in [*names, *self._speakers])
+                listed = ", ".join(filter(str.isidentifier, names)) or "none"
+                hint = did_you_mean(key, numbered) or f"it has {listed}"
             yield f"the script's key {preview(key)} names no agent of the program: {hint}"
 
 
@@ -92,20 +97,20 @@ def _choose(key: str, targets: Collection[Target]) -> Collection[Target]:
     return able
 
 
-def _speakers(graph: ir.Graph, prefix: str) -> Iterator[str]:
-    """The names and paths under which a script is asked, without the numbers of instances."""
+def _speakers(graph: ir.Graph, prefix: str) -> Iterator[tuple[str, str]]:
+    """Each path at which a script is asked, without the numbers of instances, and its name."""
     for node in graph.nodes:
         stage, path = node.stage, prefix + node.path
         if isinstance(stage, ir.Agent | ir.Human):
-            yield from (node.name, path)
+            yield path, node.name
         if not isinstance(stage, ir.Agent):
             for inner in private_graphs(stage):
                 yield from _speakers(inner, f"{path}/")
             continue
         if stage.settings.get("operator"):
-            yield from ("ask_operator", f"{path}/ask_operator")
+            yield f"{path}/ask_operator", "ask_operator"
         if stage.settings.get("approve"):
-            yield from ("approve", f"{path}/approve")
+            yield f"{path}/approve", "approve"
         for tool in stage.tools:
             if isinstance(tool, ir.Tool) and tool.process is not None:
                 yield from _speakers(tool.process, f"{path}/{tool.name}/")

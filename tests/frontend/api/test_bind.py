@@ -134,3 +134,9 @@ async def test_a_script_key_that_names_nothing_gets_a_warning(program, caplog):
         ),
         ('the script\'s key "zebra"', "it has ask, ask_operator, clerk, inner"),
     ]
+
+
+async def test_a_script_key_that_skips_part_of_a_path_gets_a_warning(program, caplog):
+    script = {"input[2]/ask": []}
+    await program("input ; first ; output").call(1, script=script, bind={"main": plus_ten})
+    assert caplog.messages[0].endswith("this agent's is `first/ask`")
