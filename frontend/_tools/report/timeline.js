@@ -100,11 +100,13 @@ class Timeline {
       ArrowLeft: () => this.#pan(-120),
       ArrowRight: () => this.#pan(120),
     };
-    bars.onkeydown = (event) => {
+    addEventListener("keydown", (event) => {
       if (!(event.key in keys) || event.ctrlKey || event.metaKey || event.altKey) return;
+      if (event.target.id === "search") return;
+      if (event.key.startsWith("Arrow") && event.target !== bars) return;
       event.preventDefault();
       keys[event.key]();
-    };
+    });
     bars.onwheel = (event) => {
       if (event.ctrlKey || event.metaKey) {
         const factor = Math.exp(clamp(event.deltaY, -50, 50) / 100);

@@ -109,6 +109,15 @@ def test_a_narrow_window_shows_the_detail_and_cuts_no_number(page, triage):
     assert page.read("#graph svg", "clientWidth / found.viewBox.baseVal.width") == [1]
 
 
+def test_in_a_narrow_window_a_call_stays_where_it_was_clicked(page, triage):
+    page.resize(400, 850)
+    page.visit(triage)
+    page.evaluate("document.getElementById('steps-pane').scrollIntoView({block: 'nearest'})")
+    before = page.point("#steps .row")
+    page.click("#steps .row")
+    assert page.point("#steps .row") == before and is_in_view(page, "#detail-pane")
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_every_badge_has_enough_contrast(page, triage, scheme):
     page.visit(triage)

@@ -190,6 +190,10 @@ def test_the_timeline_zooms_pans_and_follows_the_colour_scheme(page):
     page.mouse("mouseReleased", **page.point("#bars", 0.7))
     page.settle()
     assert picture(page) not in (whole, zoomed)
+    page.click("#search")
+    page.press("0")
+    assert picture(page) != whole
+    page.click("#detail")
     page.press("0")
     assert picture(page) == whole
     page.prefer("dark")
