@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
 from functools import partial
+from itertools import islice
 from typing import Any, TypeAlias
 
 import attrs
@@ -51,7 +52,7 @@ class _Batch:
     def __init__(
         self, job: Job, jobs: int, progress: Progress, check: Check, before_output: Wait | None
     ) -> None:
-        self._job, self._jobs, self._progress, self._check = job, jobs, progress, check
+        self._job, self.jobs, self._progress, self._check = job, jobs, progress, check
         self._before_output, self._scope = before_output, trio.CancelScope()
         self._endings: Counter[str] = Counter()
         self.place: Callable[[int], object] = "line {}".format
@@ -62,29 +63,31 @@ class _Batch:
         self._variables = copy_context()  # which a job sees, whoever sends its input
         self._outputs = Queue(Linear(), "batch.outputs")
         self._finished: dict[int, list[Any]] = {}  # out of turn
-        self._working = TVar(0, "batch.working")
+        self._ended = TVar(0, "batch.ended")  # how many of those that have started
+        self._due: deque[tuple[int, int, int, Any]] = deque()  # started, and in no lane yet
+        self._idle = trio.lowlevel.ParkingLot()  # lanes: tasks that run one job after another
         # Why no further input is taken: the inlet is closed, or, which outranks that, a suspension.
         self.end: TVar[trio.ClosedResourceError | Suspended | None] = TVar(None, "batch.end")
 
-    def wait_for_room(self, tx: Tx) -> None:
+    def room(self, tx: Tx) -> int:
+        """How many inputs may start now."""
         if (end := self.end.get(tx)) is not None:
             raise end
-        tx.check(self._working.get(tx) < self._jobs)
-        tx.check(self.started - self._released + self._outputs.size(tx) < self._jobs * _WINDOW)
+        unread = self.started - self._released + self._outputs.size(tx)
+        working = self.started - self._ended.get(tx)
+        return max(0, min(self.jobs - working, self.jobs * _WINDOW - unread))
 
-    def claim(self, tx: Tx, line: int, value: Any) -> None:
-        self.wait_for_room(tx)
+    def start(self, line: int, value: Any) -> None:
         if (number := self._check(self.number, value)) is None:
             number = self.number
         if isinstance(value, BadInput):
             self.bad.append((self.number, line, value.message))
             number = NO_NUMBER if value.ends_file else number
         self.number = max(self.number, number + 1)
-        self._working.modify(tx, lambda count: count + 1)
-        if self._nursery is not None:
-            job = partial(self._run, self.started, number, line, value)
-            self._variables.run(self._nursery.start_soon, job, name="batch job")
+        self._due.append((self.started, number, line, value))
         self.started += 1
+        if not self._idle.unpark() and self._nursery is not None:
+            self._variables.run(partial(self._nursery.start_soon, self._lane, name="batch job"))
 
     def skip(self, results: list[list[Any]]) -> None:
         """Take the outputs of the next inputs, which need no job."""
@@ -92,7 +95,7 @@ class _Batch:
         self.started += len(results)
         self.number += len(results)
         self._count("done", len(results))
-        atomically_nowait(self._release)
+        atomically_nowait(self._release, len(results), None)
 
     async def work(self, task_status: trio.TaskStatus[None]) -> None:
         try:
@@ -102,6 +105,10 @@ class _Batch:
                     await trio.sleep_forever()
         finally:
             self._nursery = None
+
+    async def _lane(self) -> None:
+        while True:
+            await (self._run(*self._due.popleft()) if self._due else self._idle.park())
 
     async def _run(self, turn: int, number: int, line: int, value: Any) -> None:
         stop, ending = None, "done"
@@ -118,19 +125,16 @@ class _Batch:
             where = "" if isinstance(value, BadInput) else f"{self.place(line)}: "
             logging.getLogger("plumb").log(level, "%s%s", where, error)
         self._count(ending, 1)
-        atomically_nowait(self._end_job, stop)
+        atomically_nowait(self._release, 1, stop)
 
     def _count(self, ending: str, count: int) -> None:
         self._endings[ending] += count
         self._progress(self._endings["done"], self._endings.total() - self._endings["done"])
 
-    def _end_job(self, tx: Tx, stop: Suspended | None) -> None:
-        self._working.modify(tx, lambda count: count - 1)
+    def _release(self, tx: Tx, count: int, stop: Suspended | None) -> None:
+        self._ended.set(tx, self._ended.get(tx) + count)
         if stop is not None:
             self.end.set(tx, stop)
-        self._release(tx)
-
-    def _release(self, tx: Tx) -> None:
         while self._released in self._finished:
             self._outputs.extend(tx, self._finished.pop(self._released))
             self._released += 1
@@ -138,7 +142,7 @@ class _Batch:
     def read(self, tx: Tx, everything: bool) -> list[Any]:
         if self._outputs.size(tx):
             return self._outputs.drain(tx) if everything else [self._outputs.take(tx)]
-        tx.check((end := self.end.get(tx)) and not self._working.get(tx))
+        tx.check((end := self.end.get(tx)) and self._ended.get(tx) >= self.started)
         if isinstance(end, Suspended):
             raise end
         endings, total = self._endings, self._endings.total()
@@ -162,7 +166,7 @@ class _Batch:
     def stop(self) -> None:
         self._scope.cancel()
         atomically_nowait(self.end.set, Suspended("this run has been stopped"))
-        atomically_nowait(self._working.set, 0)
+        atomically_nowait(self._ended.set, self.started)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -170,22 +174,25 @@ class BatchIn(In[Any]):
     batch: _Batch
     recorded: Recorded
     _finished: Finished | None = attrs.field(default=None, kw_only=True)
+    _sending: trio.StrictFIFOLock = attrs.field(factory=trio.StrictFIFOLock, init=False)
 
     async def send(self, value: Any) -> None:
         await self.send_batch((value,))
 
     async def send_batch(self, values: Sequence[Any], lines: Sequence[int] = ()) -> None:
-        batch, place = self.batch, 0
-        while place < len(values):
-            if self._finished is not None:
-                await atomically(batch.wait_for_room)
-                if results := self._finished(batch.number, values[place : place + _SKIPPED]):
-                    batch.skip(results)
-                    place += len(results)
-                    continue
-            line = lines[place] if lines else batch.started + 1
-            await atomically(batch.claim, line, values[place])
-            place += 1
+        batch, place, finished = self.batch, 0, self._finished
+        async with self._sending:
+            while place < len(values):
+                # Jobs that start together stay in step, and so share commits and writes.
+                await atomically(lambda tx: tx.check(batch.room(tx)))
+                for _ in range(min(atomically_nowait(batch.room), len(values) - place)):
+                    ahead = values[place : place + _SKIPPED] if finished else ()
+                    if finished and (results := finished(batch.number, ahead)):
+                        batch.skip(results)
+                        place += len(results)
+                        break
+                    batch.start(lines[place] if lines else batch.started + 1, values[place])
+                    place += 1
 
     def name_lines(self, place: Callable[[int], object]) -> None:
         """Have messages say `place(line)` for an input's line."""
@@ -195,8 +202,10 @@ class BatchIn(In[Any]):
         end, closed = self.batch.end, trio.ClosedResourceError("this run's inlet is closed")
         try:
             with suppress(Suspended, trio.ClosedResourceError):
-                for line, value in () if end.value else self.recorded(self.batch.number):
-                    await self.send_batch([value], [line])
+                recorded = iter(() if end.value else self.recorded(self.batch.number))
+                while page := [*islice(recorded, self.batch.jobs)]:
+                    lines, values = zip(*page, strict=True)
+                    await self.send_batch(values, lines)
         finally:
             atomically_nowait(end.set, end.value or closed)
         await trio.lowlevel.checkpoint()

@@ -146,8 +146,8 @@ async def run_all(run: Run | Batch, values: Sequence[Any]) -> list[Any]:
         await run.inlet.aclose()
 
     try:
-        if isinstance(run, Run):
-            await controls_of(run).run_alone(values, outputs)
+        if isinstance(run, Run) and await controls_of(run).run_alone(values, outputs):
+            return outputs
         async with open_plain_nursery() as nursery:
             nursery.start_soon(feed)
             while True:

@@ -181,6 +181,7 @@ class Plan:
         self.tracks_deliveries = any(queue.is_tracked for queue in self.queues)
         self.samples = any(queue.join and queue.join.routes for queue in self.queues)
         self.has_joins = any(queue.join for queue in self.queues)
+        self.runs_users_code = any(node.stage._runs_users_code for node in self.nodes)
         self.stated_calls = sum(node.stage._stated_calls(self.cyclic) for node in self.nodes)
         self.stated_calls_in_loop = sum(node.stage._stated_calls(True) for node in self.nodes)
 

@@ -13,10 +13,10 @@ import trio
 from ..._allowance import Allowances
 from ..._events import RunWork
 from ..._util import open_plain_nursery
-from ...errors import RunError
+from ...errors import RunError, Suspended
 from ...poles import In, Out, Poles
 from ...stm import Tx, atomically, atomically_nowait
-from .._context import START, Caller, Context, Origin, in_own_task
+from .._context import START, Caller, Context, Origin, in_own_task, soon
 from .._graph import Filter, Map
 from .._plan import Plan
 from .instance import Carry, Instance, partnerless, stuck_error
@@ -197,6 +197,11 @@ class Controls:
         if instance.output.size(tx):
             return self.unread(tx, everything)
         tx.check(ending and instance.quiet.get(tx))
+        self._conclude(tx)
+        raise self.failure or trio.EndOfChannel
+
+    def _conclude(self, tx: Tx) -> None:
+        instance = self._instance
         failure = instance.failure.get(tx)
         if failure is None and self._carry is not None and not instance.is_in_mid_step(tx):
             after = instance.save(tx, ())
@@ -207,30 +212,55 @@ class Controls:
         elif failure is None and (places := list(instance.stuck(tx))):
             failure = stuck_error(places)
         self.failure, self.has_ended = failure, True
-        raise failure or trio.EndOfChannel
 
     def stop(self) -> None:
-        atomically_nowait(self._close, "outlet")
+        if self._instance.ending.value != "outlet":
+            atomically_nowait(self._close, "outlet")
         self._workers.stop()
 
-    async def run_alone(self, values: Sequence[Any], outputs: list[Any]) -> None:
-        """Send a run's only input, and add to `outputs` until the run raises its end.
+    async def run_alone(self, values: Sequence[Any], outputs: list[Any]) -> bool:
+        """Send a run's only input, and add to `outputs` until the run has ended.
 
-        It returns, with nothing done, if the send might need a second task to read meanwhile.
+        It returns false, with nothing done, if the send might need another task to read meanwhile.
         """
         instance, recorder = self._instance, self._context.recorder
-        is_fresh = instance.quiet.value and instance.has_room.value and not self._count
-        if not is_fresh or max(len(values), recorder.inputs if recorder else 0) != 1:
-            return
-        await trio.lowlevel.checkpoint_if_cancelled()
-        with suppress(RunError):  # the read raises it too, after the outputs
-            if values and not self.send_at_once(values[0]):
-                await self.send(values)
-        await self.end_input()
-        while True:
-            outputs += await self.hand_over(await atomically(self.read, True))
-            with suppress(trio.WouldBlock):  # the end mostly comes with the last output
-                outputs += await self.hand_over(atomically_nowait(self.read, True))
+        is_fresh = instance.quiet.value and not (instance.ending.value or self._count)
+        if not is_fresh or instance.has_output:
+            return False
+        if max(len(values), recorder.inputs if recorder else 0) != 1:
+            return False
+        woken: list[Ready] = []
+        with suppress(Suspended):  # a replay has ended
+            if recorder is not None:
+                values = values or [*recorder.inputs_from(0)]
+                await recorder.offer(0, values[0])
+            count, error, woken = await self._caller.commit(self._admit_last, values)
+            self._context.door.admit(count)
+            if error is not None:
+                instance.abandon(error, 0)
+        self._context.has_one_input, self._workers.expects_input = True, False
+
+        async def read() -> None:
+            while not self.has_ended:
+                outputs.extend(await self.hand_over(await soon(self._read_to_the_end)))
+
+        await self._workers.work_then(woken, read)
+        if self.failure is not None:
+            raise self.failure
+        return True
+
+    def _admit_last(self, tx: Tx, values: Sequence[Any]) -> tuple[int, Any, list[Ready]]:
+        admitted = self._admit(tx, values, (), 0)
+        self._close(tx, "inlet")
+        return admitted
+
+    def _read_to_the_end(self, tx: Tx) -> list[Any]:
+        values, is_over = self.unread(tx), self._instance.quiet.get(tx)
+        tx.check(values or is_over)
+        if is_over:
+            self._conclude(tx)
+            self._close(tx, "outlet")
+        return values
 
     # What its user cannot ask.
 

@@ -5,12 +5,13 @@ when a step is really about to sleep does another worker take over the nodes tha
 So instant steps are cheap, and slow ones run side by side.
 
 The user's code may keep a lock, a cancel scope or a nursery from one step to the next, and trio
-ties those to a task. So once such code has slept, its node keeps that worker to itself.
+ties those to a task. So once such code has slept, its node keeps that worker to itself. Where there
+is no such code, a task that only waits for a run's outputs can be its first worker.
 """
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable
+from collections.abc import Awaitable, Callable, Generator, Iterable
 from contextvars import copy_context
 from operator import call
 from typing import Any
@@ -45,7 +46,8 @@ class Workers:
     """
 
     def __init__(self, instance: Instance, nursery: trio.Nursery) -> None:
-        self._nursery = nursery
+        self.nursery, self._instance = nursery, instance
+        self._read: Callable[[], Awaitable[None]] | None = None  # what the first worker has put off
         self.all: list[_Worker] = []
         self.ready, self.quiet = instance.ready, instance.quiet
         self.expects_input = not instance.private
@@ -70,10 +72,35 @@ class Workers:
                 self.on_their_way += 1
                 worker = self.parked.pop() if self.parked else self._start()
             worker.give(first)
+        # Until one of these holds, only the first worker can give its task anything to read.
+        if self._read and (len(self.all) > 1 or self.quiet.value or self._instance.has_output):
+            read, self._read = self._read, None
+            self.nursery.start_soon(read, name="reader")
+
+    async def work_then(self, woken: list[Ready], read: Callable[[], Awaitable[None]]) -> None:
+        """Run the last ready nodes in this task, and then `read`, or in another if that is due."""
+        if self.is_simulated or self._instance.plan.runs_users_code or not woken:
+            self.dispatch(woken)
+            return await read()
+
+        async def read_apart() -> None:
+            await read()
+            self.stop()
+            has_read.set()
+
+        self.ready += woken
+        self.all.append(worker := _Worker(self))
+        self.on_their_way += 1
+        self._read, has_read, name = read_apart, trio.Event(), (task := current_task()).name
+        try:
+            await worker.work()
+        finally:
+            task.name, is_apart, self._read = name, self._read is None, None
+        return await (has_read.wait() if is_apart else read())
 
     def _start(self) -> _Worker:
         self.all.append(worker := _Worker(self))
-        self.variables.run(self._nursery.start_soon, worker.work)
+        self.variables.run(self.nursery.start_soon, worker.work)
         return worker
 
     def stop(self) -> None:
