@@ -56,7 +56,8 @@ def late_names(package: str) -> tuple[Callable[[str], object], Callable[[], list
         if name not in homes():
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         # As `from home import name` does, which also finds a submodule.
-        return getattr(__import__(resolve_name(homes()[name], package), fromlist=[name]), name)
+        home = __import__(resolve_name(homes()[name], package), fromlist=[name])
+        return vars(module).setdefault(name, getattr(home, name))
 
     return find, lambda: sorted({*vars(module), *homes()})
 

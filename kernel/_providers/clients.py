@@ -6,24 +6,25 @@ import json
 import socket
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from importlib import import_module
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
+
+import httpx2
 
 from .._types import Json
 from .._util import in_own_thread
 from ..errors import RunError
 from .address import Address
 from .failures import Failure
-
-if TYPE_CHECKING:
-    from httpx2 import AsyncClient, Request, Response
+from .pool import Pool
 
 _CONNECT_TIMEOUT = 10  # the agent's own timeout covers the rest
 _ANTHROPIC_VERSION = "2026-10-21"
-_POOL = 8  # connections. A pool looks at each of its own twice for each request, so it is small
+_POOL = 8  # connections to a proxy. A pool looks at each twice for each request, so it is small
 _SPARE_FILES = 256
 # A router forgets a connection that is silent for minutes, as it is until a whole reply comes.
 _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
@@ -33,67 +34,55 @@ _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
 ]
 
 
-async def open_client(address: Address) -> Client:
-    """To import a library and to load certificates blocks, so threads do that."""
+async def open_client(address: Address) -> OwnClient | UsersClient:
     try:
         if address.client is None:
-            return await in_own_thread(_OwnClient, address, abandon_on_cancel=True)
+            return await in_own_thread(OwnClient, address, abandon_on_cancel=True)
         sdk = await in_own_thread(import_module, address.provider, abandon_on_cancel=True)
         client = await in_own_thread(address.client, abandon_on_cancel=True)
-        return _UsersClient(address, sdk, await client if isawaitable(client) else client)
+        return UsersClient(address, sdk, await client if isawaitable(client) else client)
     except Exception as error:  # a bad host name, proxy variable or certificate file, or user code
         why = f"{type(error).__name__}: {error}"
         raise RunError(f"cannot set up {address.client_name}: {why}") from None
 
 
-class _OwnClient:
-    """httpx alone, as an SDK would double the cost of a request. It adds pools as it needs them."""
+class OwnClient:
+    """httpx alone, as an SDK would double the cost of a request. Proxies get many small pools."""
 
     def __init__(self, address: Address) -> None:
-        import httpx2
-
         self.url, self._address = address.url, address
         self._home = httpx2.URL(address.url)
         self._trust = httpx2.create_ssl_context()
-        self._timeout = httpx2.Timeout(None, connect=_CONNECT_TIMEOUT).as_dict()
-        self._headers = httpx2.Headers(
-            {
-                "accept": "application/json",
-                "accept-encoding": "gzip",
-                "authorization": f"Bearer {address.key or 'none'}",
-                "content-type": "application/json",
-                "user-agent": "plumb-kernel",
-            }
-        )
+        self._trust.set_alpn_protocols(["http/1.1"])
+        self._direct = Pool(self._trust, _CONNECT_TIMEOUT, _KEEP_ALIVE)
+        usual = {
+            "accept": "application/json",
+            "accept-encoding": "gzip",
+            "authorization": f"Bearer {address.key or 'none'}",
+            "content-type": "application/json",
+            "user-agent": "plumb-kernel",
+        }
         if address.provider == "anthropic":
-            self._headers["anthropic-version"] = _ANTHROPIC_VERSION
+            usual["anthropic-version"] = _ANTHROPIC_VERSION
+        self._headers = httpx2.Headers(usual)
         self._headers.update(dict(address.headers))
-        self._pools: list[AsyncClient] = []
-        self._free: list[AsyncClient] = []  # a pool, once for each request that it has room for
+        self._pools: list[httpx2.AsyncClient] = []
+        self._free: list[httpx2.AsyncClient] = []  # a pool, once for each place in it
         self._add_pool()
 
     @asynccontextmanager
-    async def send(self, path: str, body: Json) -> AsyncIterator[Response]:
+    async def send(self, path: str, body: Json) -> AsyncIterator[httpx2.Response]:
         """POST `body`, or GET if it is `None`, and give the response, whatever its status."""
-        import httpx2
-
         text = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-        request = httpx2.Request(
-            "GET" if body is None else "POST",
-            self.url + path if path.startswith("/") else path,
-            headers=self._headers,
-            content=None if body is None else text.encode(),
-            extensions={"timeout": self._timeout},
-        )
+        method, content = ("GET", None) if body is None else ("POST", text.encode())
+        url = self.url + path if path.startswith("/") else path
+        request = httpx2.Request(method, url, headers=self._headers, content=content)
         if not self._free:
             self._add_pool()
         pool = self._free.pop()  # the last to be used, whose connection is still open
         try:
-            response = await pool.send(request, stream=True)
-            try:
+            async with aclosing(await pool.send(request, stream=True)) as response:
                 yield response
-            finally:
-                await response.aclose()
         finally:
             self._free.append(pool)
 
@@ -102,23 +91,21 @@ class _OwnClient:
             await pool.aclose()
 
     def _add_pool(self) -> None:
-        from http.cookiejar import CookieJar, DefaultCookiePolicy
-
-        import httpx2
-
         pool = httpx2.AsyncClient(
             verify=self._trust,
+            timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
             follow_redirects=True,
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # none: runs share a client
             event_hooks={"request": [self._confine_headers]},
         )
         for transport in _transports(pool):  # to pass in a transport would turn off the proxies
             transport._pool._socket_options = _KEEP_ALIVE
+        _transports(pool)[0]._pool = self._direct
         self._pools.append(pool)
         self._free += [pool] * _POOL
         _allow_files(len(self._pools) * _POOL + _SPARE_FILES)
 
-    async def _confine_headers(self, request: Request) -> None:
+    async def _confine_headers(self, request: httpx2.Request) -> None:
         """Take the user's headers off a redirect to another origin. httpx takes only the key."""
         home, url = self._home, request.url
         if url.netloc != home.netloc or url.scheme not in (home.scheme, "https"):
@@ -126,7 +113,7 @@ class _OwnClient:
                 request.headers.pop(name, None)
 
 
-class _UsersClient:
+class UsersClient:
     """A copy of the user's client that leaves retries and spans to this library."""
 
     def __init__(self, address: Address, sdk: Any, client: Any) -> None:
@@ -147,9 +134,7 @@ class _UsersClient:
         self.url = str(self._client.base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
 
     @asynccontextmanager
-    async def send(self, path: str, body: Json) -> AsyncIterator[Response]:
-        import httpx2
-
+    async def send(self, path: str, body: Json) -> AsyncIterator[httpx2.Response]:
         send = self._client.get if body is None else partial(self._client.post, body=body)
         try:
             # The SDKs' own streams drop or raise on what they do not expect: take the response.
@@ -163,17 +148,15 @@ class _UsersClient:
             raise
         except Exception as error:  # as a rule, it failed to get a token
             raise Failure(f"{self._name} failed: {error!r}", 1, cost="unsent") from None
-        try:
+        async with aclosing(response):
             if "vnd.amazon.eventstream" in response.headers.get("content-type", ""):
                 events, head = self._as_events(response), response.headers.copy()
                 head.pop("content-encoding", None)
                 yield httpx2.Response(200, headers=head, content=events, request=response.request)
             else:
                 yield response
-        finally:
-            await response.aclose()
 
-    async def _as_events(self, response: Response) -> AsyncIterator[bytes]:
+    async def _as_events(self, response: httpx2.Response) -> AsyncIterator[bytes]:
         """Bedrock's frames, as server-sent events."""
         try:
             async for event in self._client._make_sse_decoder().aiter_bytes(response.aiter_bytes()):
@@ -188,10 +171,7 @@ class _UsersClient:
             await transport.aclose()
 
 
-Client: TypeAlias = _OwnClient | _UsersClient
-
-
-def _transports(client: AsyncClient) -> list[Any]:
+def _transports(client: httpx2.AsyncClient) -> list[Any]:
     return [*filter(None, [client._transport, *client._mounts.values()])]
 
 

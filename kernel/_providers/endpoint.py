@@ -10,17 +10,16 @@ import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, suppress
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from importlib import import_module
+from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 import trio
 
 from .._types import Json
-from .._util import without_secrets
+from .._util import in_own_thread, without_secrets
 from .address import Address
 from .attempt import Attempt
-from .clients import Client, open_client
 from .failures import Failure, classify, root_cause, unreachable
 from .fields import Garbled, record
 from .habits import Habits, habits
@@ -30,11 +29,10 @@ from .throttle import Throttle
 if TYPE_CHECKING:
     from httpx2 import Response
 
+    from .clients import OwnClient, UsersClient
+
 Relay: TypeAlias = Callable[[], Awaitable[None]]  # passes on what has been read
 
-_TICK = 1 / 16  # seconds between the reads of a stream. Its multiples are exact
-_EAGER = 0.1  # seconds for which a stream is first read as it comes, so a quick one never waits
-_BACKLOG = 16_384  # bytes in one read, which show that more is waiting
 _LINGER = 1.0  # seconds to wait for the end of a body after its last event, to keep the connection
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie|passw", re.I)
 _KEY_HINT = "an endpoint in a program is sent only the key that its agent names with api_key_env"
@@ -48,13 +46,15 @@ class Endpoint:
         self.throttles: dict[str, Throttle] = defaultdict(Throttle)  # likewise
         self._loading = trio.Lock()
         self._sent: Mapping[str, str] = {}  # the last request's headers
-        self._client: Client | None = None
+        self._client: OwnClient | UsersClient | None = None
 
     async def load(self) -> None:
+        """To import httpx and to load certificates blocks, so threads do that."""
         if self._client is None:
             async with self._loading:
                 if self._client is None:
-                    self._client = await open_client(self.address)
+                    clients = await in_own_thread(import_module, ".clients", __package__)
+                    self._client = await clients.open_client(self.address)
                     self.url = self._client.url
 
     def habits(self, model: str) -> Habits:
@@ -126,11 +126,9 @@ class Endpoint:
         return Failure(f"the reply from {self.url} is not in {protocol}: {why}", 1)
 
     async def _read(self, response: Response, attempt: Attempt, relay: Relay | None) -> None:
-        body, is_first = Body(response.headers.get("content-type", "")), True
-        attempt.signs = f"server: {response.headers.get('server')}\n"
+        body = Body(response.headers.get("content-type", ""))
 
         def take(name: str, data: str) -> None:
-            nonlocal is_first
             if attempt.is_over or data == "[DONE]":
                 attempt.is_over = True
                 return
@@ -141,31 +139,26 @@ class Endpoint:
                 return
             elif event is data and (not body.is_whole or data.startswith("{")):
                 raise Failure(f"the stream from {self.url} broke in the middle of an event")
-            attempt.feed(self._event(event, is_first))
-            attempt.signs += data * is_first
+            event = record(event[0] if type(event) is list and len(event) == 1 else event)
+            if event.get("error") or "error" in (event.get("type"), event.get("object")):
+                failure = classify(self.url, 200, {}, event)
+                failure.cost = "free" if not attempt.signs and failure.kind != "misfit" else None
+                raise failure
+            attempt.feed(event)
+            attempt.signs = attempt.signs or f"server: {response.headers.get('server')}\n{data}"
             attempt.is_over |= bool(body.is_whole)
-            is_first = False
 
-        with trio.CancelScope() as lingering, Pacer(response, relay) as pacer:
+        with trio.CancelScope() as lingering:
             async with aclosing(response.aiter_bytes()) as chunks:
                 async for chunk in chunks:
                     for name, data in body.feed(chunk):
                         take(name, data)
-                        if relay is not None and not pacer.has_begun:
-                            await relay()
+                    if relay is not None:  # before the lingering, which would cut it short
+                        await relay()
                     if attempt.is_over and lingering.deadline == math.inf:
                         lingering.relative_deadline = _LINGER
             for name, data in body.end():
                 take(name, data)
-
-    def _event(self, body: Json, is_first: bool) -> dict[str, Json]:
-        """Check an event, and raise `Failure` if it is an error."""
-        event = record(body[0] if type(body) is list and len(body) == 1 else body)
-        if event.get("error") or "error" in (event.get("type"), event.get("object")):
-            failure = classify(self.url, 200, {}, event)
-            failure.cost = "free" if is_first and failure.kind != "misfit" else None
-            raise failure
-        return event
 
     def printable(self, message: str) -> str:
         """Cut `message` to one short line, and hide the key, which some servers quote back."""
@@ -211,45 +204,6 @@ class Body:
         if self.is_whole or (self.is_whole is None and self._is_said_whole):
             self.is_whole = True
             yield "", "".join(self._held)
-
-
-class Pacer:
-    """Within its block, a response's socket is read only at ticks that all streams share.
-
-    To wake for each token costs more than to decode it. The wait must be at the socket: the layers
-    above it hand over one chunk or TLS record at a time, and do not tell when they have no more.
-    """
-
-    def __init__(self, response: Response, before_read: Relay | None) -> None:
-        self.has_begun = False  # from then on, `before_read` is called
-        self._before_read = before_read
-        self._eager_until, self._is_behind = trio.current_time() + _EAGER, False
-        stream = response.extensions.get("network_stream")
-        socket: Any = stream and stream.get_extra_info("socket")
-        # HTTP/2 shares its socket, and a user's timeout for a read must count only the server.
-        is_timed = response.request.extensions.get("timeout", {}).get("read") is not None
-        is_ours = hasattr(socket, "__dict__") and response.http_version == "HTTP/1.1"
-        self._socket = socket if is_ours and not is_timed else None
-
-    def __enter__(self) -> Self:
-        if self._socket is not None:
-            self._socket.recv = partial(self._receive, self._socket.recv)
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        if self._socket is not None:
-            del self._socket.recv
-
-    async def _receive(self, receive: Callable[[int], Awaitable[bytes]], size: int) -> bytes:
-        if (now := trio.current_time()) > self._eager_until:
-            self.has_begun = True
-            if self._before_read is not None:
-                await self._before_read()
-            if not self._is_behind:
-                await trio.sleep_until((now // _TICK + 1) * _TICK)
-        data = await receive(size)
-        self._is_behind = len(data) >= _BACKLOG
-        return data
 
 
 def _parsed(text: str) -> Json:

@@ -56,7 +56,7 @@ class Exchange:
         self._throttle = endpoint.throttles[self._name]
         self._toolbox = Toolbox(request.tools)
         self._usage = Usage()  # as reported, for all its requests
-        self._seconds = 0.0  # of the timeout
+        self._seconds = 0.0  # of the timeout, and of the listener
         self._last_error = ""
         self._was_cut_off = False  # a request failed while it waited for a whole reply
         self._refused: list[Habits] = []
@@ -71,8 +71,7 @@ class Exchange:
         except RunError:
             self._narrator.retract()
             raise
-        known = self._endpoint.habits(self._name).context
-        context = reply.context if reply.stop == "full" else known
+        context = (reply if reply.stop == "full" else self._endpoint.habits(self._name)).context
         usage, last = self._usage, reply.usage
         surplus = usage.input_tokens + usage.output_tokens - last.input_tokens - last.output_tokens
         return attrs.evolve(
@@ -277,7 +276,7 @@ class Exchange:
     @contextmanager
     def _timed(self) -> Iterator[trio.CancelScope]:
         timeout, start = self._request.model.timeout, trio.current_time()
-        with trio.move_on_after(max(0, timeout - self._seconds)) as scope:
+        with trio.move_on_after(max(0, timeout - self._seconds + self._narrator.seconds)) as scope:
             try:
                 yield scope
             finally:

@@ -47,7 +47,7 @@ def tokens(counts: Json, *path: str) -> int:
     for key in path:
         counts = counts.get(key) if isinstance(counts, dict) else None
     with suppress(TypeError, ValueError, OverflowError):
-        if type(counts) is not bool and 0 <= (count := float(counts)) < _MOST_TOKENS:
+        if counts and counts is not True and 0 <= (count := float(counts)) < _MOST_TOKENS:
             return round(count)
     return 0
 

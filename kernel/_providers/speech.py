@@ -32,7 +32,8 @@ class Splitter:
 
     def feed(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         for kind, text in pieces:
-            text = self._joiners[kind].decode(text.encode("utf-16-le", "surrogatepass"))
+            if (joiner := self._joiners[kind]).buffer or not text.isascii():
+                text = joiner.decode(text.encode("utf-16-le", "surrogatepass"))
             is_sorted = kind == "thinking" or self._state == "text"
             for piece in [(kind, text)] if is_sorted else self._split(text):
                 if piece[1]:
@@ -69,10 +70,9 @@ class Narrator:
 
     def __init__(self, listener: Voice | None) -> None:
         self._listener = listener
+        self.seconds = 0.0  # for which the listener has held the call back
         self._has_spoken = False
-        self._pieces: list[Piece] = []
-        self._told = 0
-        self._splitter = Splitter()
+        self._pieces: list[Piece] | None = None  # of the request in hand, which `tell` takes up
 
     async def tell(
         self, pieces: list[Piece], timeout: trio.CancelScope, *, is_whole: bool = False
@@ -85,10 +85,11 @@ class Narrator:
             new += self._splitter.flush()
         if new and self._listener is not None:
             self._has_spoken = True
-            left, timeout.deadline = timeout.relative_deadline, math.inf
+            start, deadline, timeout.deadline = trio.current_time(), timeout.deadline, math.inf
             for piece in new:
                 await self._listener.hear(*piece)
-            timeout.relative_deadline = max(0, left)
+            self.seconds += (held := trio.current_time() - start)
+            timeout.deadline = deadline + held
 
     def retract(self) -> None:
         if self._has_spoken and self._listener is not None:

@@ -146,11 +146,11 @@ async def test_a_timeout_closes_the_request(ask, server, clock):
 
 
 async def test_the_sdk_loads_off_the_loop_and_off_the_clock(ask, server, clock, monkeypatch):
-    def slow_load(*args, load=clients._OwnClient):
+    def slow_load(*args, load=clients.OwnClient):
         trio.from_thread.run_sync(clock.jump, 100)
         return load(*args)
 
-    monkeypatch.setattr(clients, "_OwnClient", slow_load)
+    monkeypatch.setattr(clients, "OwnClient", slow_load)
     server.answers.append("hi")
     reply = await ask(settings={"timeout": 1})
     assert (reply.text, reply.seconds, trio.current_time()) == ("hi", 0, 100)

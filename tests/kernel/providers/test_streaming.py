@@ -1,20 +1,16 @@
 """When a reply is streamed, and that either form is read, whichever was asked for."""
 
 import json
-import ssl
-from functools import partial
 from itertools import pairwise
 
-import httpx2
 import pytest
 import trio
-import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
 import frontend
-from kernel._providers import Providers, endpoint
-from kernel._providers.endpoint import Body, Pacer
+from kernel._providers import Providers
+from kernel._providers.endpoint import Body
 from kernel.door import Model, ModelCall
 from kernel.errors import BudgetSpent
 from tests.support.server import Say
@@ -182,66 +178,3 @@ def test_events_do_not_depend_on_how_their_bytes_are_cut(end, cuts):
     edges = [0, *sorted(cuts), len(data) + 70]
     events = [e for a, b in pairwise(edges) for e in body.feed(data[a:b])]
     assert [*events, *body.end()] == [("a", "é\u2028\n2"), ("", "3")]
-
-
-async def test_a_stream_is_read_at_ticks_and_no_token_waits_long(autojump_clock):
-    send, receive = trio.open_memory_channel(1000)
-
-    class Socket:
-        async def recv(self, size):
-            sent = [await receive.receive()]
-            sent += [receive.receive_nowait() for _ in range(len(receive._state.data))]
-            return sent
-
-        def get_extra_info(self, name):
-            return self
-
-    async def write():
-        for _ in range(400):
-            await trio.sleep(0.005)
-            send.send_nowait(trio.current_time())
-
-    socket, reads, waits = Socket(), 0, []
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(write)
-        response = httpx2.Response(200, extensions={"network_stream": socket})
-        response.request = httpx2.Request("POST", URL)
-        with Pacer(response, None):
-            while len(waits) < 400:
-                times, reads = await socket.recv(100), reads + 1
-                waits += [trio.current_time() - time for time in times]
-    assert reads < 55 and max(waits) < 0.07
-    assert vars(socket) == {}
-
-
-@pytest.mark.parametrize("is_secure", [False, True])
-async def test_a_paced_token_is_heard_before_the_next_is_written(is_secure, monkeypatch, tmp_path):
-    monkeypatch.setattr(endpoint, "_EAGER", -1)
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    tell, heard = trio.open_memory_channel(9)
-
-    async def serve(stream):
-        stream = trio.SSLStream(stream, context, server_side=True) if is_secure else stream
-        while not (await stream.receive_some()).endswith(b"}"):
-            pass
-        await stream.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
-        for event in chat("one", "two")[:-1]:
-            await stream.send_all(f"data: {json.dumps(event)}\n\n".encode())
-            if "delta" in str(event):
-                await heard.receive()
-        await stream.send_all(b"data: [DONE]\n\n")
-
-    async with trio.open_nursery() as nursery:
-        (listener,) = await nursery.start(partial(trio.serve_tcp, serve, 0, host="127.0.0.1"))
-        url = f"http{'s' * is_secure}://127.0.0.1:{listener.socket.getsockname()[1]}"
-        texts, where = [], WHERE | {"endpoint": url}
-        async with frontend.compile(AGENT.replace("one", "main")).stream("x", **where) as events:
-            async for event in events:
-                if isinstance(event, frontend.Text):
-                    texts.append(event.text)
-                    tell.send_nowait(None)
-        nursery.cancel_scope.cancel()
-    assert texts == ["one", "two"]
