@@ -63,7 +63,15 @@ class Record:
         """Read the record of a run that has ended."""
         ticket = await self._read_own()
         self.changes = self.changes or await self._inherited(ticket)
-        return ticket
+        return self.as_recorded(ticket)
+
+    def as_recorded(self, ticket: Ticket) -> Ticket:
+        """A program keeps the edition that began its record, whichever release resumes that."""
+        header = ticket.job.header
+        meta = {row[0]: row[1] for name, row in self.changes if name == "set meta"}
+        if "edition" in meta:
+            header = attrs.evolve(header, files=header.files | {"edition": int(meta["edition"])})
+        return attrs.evolve(ticket, job=attrs.evolve(ticket.job, header=header))
 
     async def keep_while_waiting(self, ticket: Ticket, outcome: Outcome, is_resumed: bool) -> None:
         """Copy the whole record to a `Waiting` workflow, or end the one that is not needed."""
@@ -114,12 +122,16 @@ class Record:
 
     async def _inherited(self, ticket: Ticket) -> list[Change]:
         connection = self._connection
-        earlier = Record(connection, self.id, ticket.previous)
+        earlier, then = Record(connection, self.id, ticket.previous), ticket
         if ticket.previous is not None:
             with unless_gone():
-                await earlier.read()
+                then = await earlier.read()
         if not earlier.changes and (copy := await connection.open_run(self.id + COPY)):
-            await (earlier := Record(connection, copy.id, copy.run_id))._read_own()
+            earlier = Record(connection, copy.id, copy.run_id)
+            then = earlier.as_recorded(await earlier._read_own())
+        edition, now = (each.job.header.files.get("edition", 1) for each in (then, ticket))
+        if earlier.changes and edition != now:
+            earlier.changes.append(("set meta", ("edition", str(edition))))
         if earlier.changes and ticket.answer is not None:
             question, value = ticket.answer
             earlier.changes.append(("finish", (0, "done", value, question)))

@@ -145,21 +145,22 @@ class _Attempts:
         """Return the outcome of an input. If this raises, Temporal makes another attempt."""
         try:
             ticket = msgspec.json.decode(data, type=Ticket)
-            plan, script = self._compiled(msgspec.json.encode(ticket.job))
+            _, script = self._compiled(msgspec.json.encode(ticket.job))
         except (SettingsError, CompileError, msgspec.DecodeError) as error:
             return Outcome("refused", message=str(error))
         async with open_servers() as servers:
             door = InWorkerFolder(Outside(script, None, self._providers, servers))
             try:
                 with unattended():
-                    return await self._resume(plan, door, ticket, info)
+                    return await self._resume(door, ticket, info)
             except RunError as error:  # the history is full
                 return Outcome.of(error)
 
-    async def _resume(self, plan: Plan, door: Door, ticket: Ticket, info: activity.Info) -> Outcome:
+    async def _resume(self, door: Door, ticket: Ticket, info: activity.Info) -> Outcome:
         connection, id, run = self._connection, info.workflow_id or "", info.workflow_run_id
         record = Record(connection, id, run, info.attempt)
         await on_loop(record.take_over, ticket)
+        plan, _ = self._compiled(msgspec.json.encode(record.as_recorded(ticket).job))
         is_resumed = bool(record.changes)
         if (limits := ticket.limits) is not None:
             ledger = await on_loop(ledger_of, connection, limits.ledger)

@@ -9,6 +9,7 @@ import pytest
 import trio
 
 import frontend
+from frontend._compiler import Files
 from frontend._runtime import TemporalTarget
 from frontend._servers.temporal import questions
 from frontend._servers.temporal.connection import on_loop
@@ -137,6 +138,26 @@ def test_the_operator_answers_and_the_same_command_goes_on(staffed):
     whole = staffed.run("p.plumb", stdin="180\n950\n")
     assert (whole.code, whole.values) == (0, [True, False])
     assert plumb("answer", *staffed.flags).out == ""
+
+
+def test_an_input_goes_on_in_the_edition_that_began_it(staffed, monkeypatch):
+    Path("p.plumb").write_text(
+        """
+        let ask : !int -> !bool = human { prompt: "Pay this?" }
+        let main : !int -> !json = plumb(i, o) {
+          i ; try(map([7][.])) ; (id * filter(contains(message, "4711")) ; map(input) ; ask)
+            ; merge ; o
+        }"""
+    )
+    with monkeypatch.context() as earlier:
+        bundle = Files.bundle
+        earlier.setattr(Files, "bundle", lambda files: bundle(files) | {"edition": 1})
+        assert staffed.run("p.plumb", stdin="4711").code == 5
+    assert [staffed.run("p.plumb", stdin="4711").code for _ in range(2)] == [5, 5]
+    listings = (plumb("answer", *staffed.flags).values for _ in range(1000))
+    [question] = next(filter(None, listings))
+    assert plumb("answer", *staffed.flags, question["id"], "yes").code == 0
+    assert staffed.run("p.plumb", stdin="4711").values == [True]
 
 
 @pytest.mark.parametrize(
