@@ -84,6 +84,13 @@ class Stdout:
         sys.stdout = sys.stderr
         return results
 
+    def refuse_to_be_read(self, files: Iterable[str | int]) -> None:
+        """A run that read its own outputs might never end."""
+        for file in filter(os.path.isfile, files):
+            if os.path.samestat(os.stat(file), os.stat(self.descriptor)):
+                name = file or "standard input"
+                raise SettingsError(f"{name} is both an input and the output: write elsewhere")
+
     async def write(self, lines: bytes) -> None:
         if len(lines) <= select.PIPE_BUF and select.select([], [self.descriptor], [], 0)[1]:
             self.write_blocking(lines)  # there is room, and a thread costs more than a run's step

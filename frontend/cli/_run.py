@@ -123,6 +123,7 @@ def run(
         reader = runtime.Lines(read, type, text=text, opener=opener, singly=singly)
         total = runtime.count_stdin(opener.encoding) if shows_bar else None
     refuse_to_replace(settings.trace, "trace", read_files)
+    stdout.refuse_to_be_read(read_files)
     if typed and not text:
         say("Type one JSON value on each line, and Ctrl-D to end. For plain text, use --text.")
 

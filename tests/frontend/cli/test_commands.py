@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.frontend.cli.harness import plumb
+from tests.frontend.cli.harness import plumb, spawn
 
 STRINGS = "let main : !string -> !string = id"
 RECORDS = "let main : !{n: int} -> !int = map(n)"
@@ -202,3 +202,11 @@ def test_stuck_values_are_named_by_their_lines_and_blank_ones_count(program):
     assert result.values == []
     assert "starting with 9 from line 5" in result.err
     assert "starting with 1 from line 2" in result.err
+
+
+def test_a_run_does_not_read_its_own_outputs():
+    Path("p.plumb").write_text(STRINGS)
+    (inputs := Path("in.jsonl")).write_text('"a"\n')
+    with inputs.open("ab") as out, spawn("run", "p.plumb", "--inputs", inputs, stdout=out) as run:
+        assert b"in.jsonl is both an input and the output" in run.stderr.read()
+    assert inputs.read_text() == '"a"\n'
