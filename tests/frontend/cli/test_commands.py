@@ -204,8 +204,8 @@ def test_stuck_values_are_named_by_their_lines_and_blank_ones_count(program):
     assert "starting with 1 from line 2" in result.err
 
 
-def test_a_run_does_not_read_its_own_outputs():
-    Path("p.plumb").write_text(STRINGS)
+def test_a_run_does_not_read_its_own_outputs(program):
+    program(STRINGS)
     (inputs := Path("in.jsonl")).write_text('"a"\n')
     with inputs.open("ab") as out, spawn("run", "p.plumb", "--inputs", inputs, stdout=out) as run:
         assert b"in.jsonl is both an input and the output" in run.stderr.read()
