@@ -35,6 +35,12 @@ WHERE model NOT NULL AND id NOT IN (SELECT call FROM charges) AND id <= :last AN
 )
 """
 
+# A failure has only its `message`, and this one goes on to quote what a model must not be told.
+_HIDE_MISFITS = """
+UPDATE calls SET result = json_set(result, '$.told', :told)
+WHERE status = 'failed' AND instr(result, :told) AND id <= :last
+"""
+
 
 def migrate(connection: sqlite3.Connection) -> None:
     """Give the present format to an empty database or an earlier one, in the open transaction."""
@@ -70,3 +76,4 @@ def _fill_in(connection: sqlite3.Connection, last: int | None) -> None:
     """Work out what earlier formats did not store of their calls, which have ids up to `last`."""
     connection.execute("UPDATE calls SET replaced = 1 WHERE number IS NULL AND id <= ?", [last])
     connection.execute(_CHARGE_THE_UNMETERED, {"last": last})
+    connection.execute(_HIDE_MISFITS, {"last": last, "told": "the function's result does not fit"})

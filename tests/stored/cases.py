@@ -129,6 +129,13 @@ let main : !int -> !json = plumb(i, o) {
 }
 """
 
+MISFIT = """
+let text : !int -> !int = python { call: "builtins:str" }
+let lookup : !{order: int} -> !int = plumb(i, o) { i ; map(4711) ; text ; o }
+let look : {order: int} -> int = tool { process: lookup }
+let main : !string -> !string = agent { prompt: "Help.", tools: [look] }
+"""
+
 MODULES = {
     "p.plumb": """
 use "lib/words.plumb"
@@ -274,6 +281,11 @@ JOURNALS = {
     ),
     **journals(
         "matched", program(MATCHED), [1, 2, 3, 4], echoing("a"), hangs={"a": ["$echo", NEVER]}
+    ),
+    "misfit.stopped": Case(
+        program(MISFIT),
+        [run("--journal", STORE, *ANTHROPIC, "--max-calls", 1, inputs=["Use look."])],
+        [],
     ),
     "approval.waiting": waiting(*ANTHROPIC),
     "approval-batch.waiting": waiting("--each", *OPENAI),

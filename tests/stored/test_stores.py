@@ -11,7 +11,7 @@ import pytest
 import frontend
 from tests.frontend.cli.harness import plumb
 from tests.stored.cases import CACHES, JOURNALS, SESSIONS, STORE, echoing
-from tests.stored.observe import go_on, noted, read, take, unpack, write
+from tests.stored.observe import go_on, model_server, noted, read, take, unpack, write
 
 RUNS = JOURNALS | SESSIONS
 SCRIPT = echoing("a", "b")
@@ -82,6 +82,15 @@ def test_a_waiting_session_takes_its_answer_from_python():
         assert question["value"] == 200
         assert chat.answer(question["id"], 150) == [150]
         assert chat.send(3) == [3]
+
+
+def test_a_model_is_not_told_the_value_in_a_stored_failure():
+    [step] = restore("misfit.stopped").made_by
+    with model_server() as server:
+        assert take(step, server.url, "--max-calls", 2)["exit"] == 0
+    [request] = server.requests
+    [result] = request.body["messages"][-1]["content"]
+    assert result["content"] == "text (p.plumb:2): the function's result does not fit"
 
 
 @pytest.mark.parametrize("name", CACHES)
