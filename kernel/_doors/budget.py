@@ -242,6 +242,9 @@ class Budget(ModelDoor):
     # `Budget`: an account that several share needs a prefix for each.
 
     async def _reserve(self, site: Site, ask: Ask) -> Grant:
+        if not (ask.claims or self._counts_calls):
+            return Grant("go", ask.wanted)
+
         def reserve(tx: Tx) -> Grant:
             account, grant = self._account.get(tx).reserve(ask)
             tx.check(grant.verdict != "wait")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableMapping
 from weakref import WeakValueDictionary
 
 import attrs
@@ -36,7 +36,8 @@ class Order:
         self.next: str | None = None
         self.caught_up = TVar(True, "journal.caught up")
         # A variable for each waiting path, so that a commit wakes only the task that is next.
-        self._wakeups: WeakValueDictionary[str, TVar[int]] = WeakValueDictionary()
+        self._wakeups: MutableMapping[str, TVar[int]] = {}
+        self.unwatched: Run | None = None  # it can stall only once a task waits for the order
         self.user_acted = trio.Event()  # set when the run's user sends, closes or receives
         self.held_back = 0  # tasks that wait for the user to read events
 
@@ -55,9 +56,9 @@ class Order:
             self._store.put_commit(self._run, self.position, path)
             self.is_recording = True
         elif self.next != path:
+            self._wakeups = self._wakeups or WeakValueDictionary()  # which is slow to make
             self._wakeups.setdefault(path, TVar(0, f"journal.turn of {path}")).get(tx)
-            self.caught_up.get(tx)
-            tx.retry()
+            self.wait_for_end(tx)
         else:
             self.next = next(self._recorded, None)
             if self.next is None:
@@ -66,7 +67,14 @@ class Order:
                 wakeup.set(tx, self.position + 1)
         self.position += 1
 
-    async def watch(self, run: Run) -> None:
+    def wait_for_end(self, tx: Tx) -> None:
+        if not self.caught_up.get(tx):
+            if (run := self.unwatched) is not None:
+                self.unwatched = None
+                controls_of(run).nursery.start_soon(self._watch, run)
+            tx.retry()
+
+    async def _watch(self, run: Run) -> None:
         """Raise if the run stalls before the end of the recorded order, unless it awaits its user.
 
         No call starts until the order has caught up, so nothing else can be holding the run back.

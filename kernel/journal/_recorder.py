@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, nullcontext
-from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any
 
 import attrs
@@ -19,13 +19,13 @@ from .. import door
 from .._grace import Grace
 from .._providers import model_name
 from .._types import Json, preview
-from .._util import open_plain_nursery
 from ..door import Charge, FunctionCall, ModelCall, Question, Request, ServerCall, Site
 from ..errors import BudgetSpent, OperatorNeeded, RunError, Suspended
 from ..net import Carry, Context, Plan, Run, controls_of, open_run
 from ..stm import atomically, in_simulation
 from ._failures import Failures, is_caught
 from ._order import Order, Reader, Unfinished
+from ._schema import TOKENS
 from ._store import FREE, Store, from_json, to_json
 
 _MAX_PENDING = 1000  # unwritten changes, beyond which an input waits for the disk
@@ -36,9 +36,10 @@ _EFFECTS = "function", "tool"  # the kinds of call that may change the world
 # The calls that a cut took out of the order: the finished ones, and the last attempt at an effect.
 _UNPLACED = f"""AND (number IS NULL OR position > ?)
     AND (status = 'done' AND spoilt = 0 OR kind IN {_EFFECTS} AND replaced = 0)"""
+_tokens = attrgetter(*TOKENS.split())
 
 
-@attrs.frozen
+@attrs.define
 class _Row:
     id: int
     path: str
@@ -83,7 +84,7 @@ class _Ledger:
         if charge is None:
             self._store.put("drop charge", id)
         else:
-            row = charge.model, *attrs.astuple(charge.usage), int(charge.is_assumed)
+            row = charge.model, *_tokens(charge.usage), int(charge.is_assumed)
             self._store.put("bill", id, self._call, *row, charge.endpoint)
 
 
@@ -103,7 +104,7 @@ class Recorder(door.InFront):
         self._writes = writes
         self.inputs = 0
         self.stop: str | None = None  # if a budget ended the run, why
-        self._read_input: Callable[[int], list[Any]]
+        self._last_read: tuple[int, list[Any]] = -1, []  # an input, after its number
         self._placed: dict[tuple[str, int | None], _Row] | None = None  # if all are in memory
         self._unplaced: dict[tuple[str, str], list[_Row]] = defaultdict(list)
         self.order = Order(store, run, writes)
@@ -137,13 +138,8 @@ class Recorder(door.InFront):
         self._is_caught = lambda path: is_caught(plan, path.removeprefix(context.prefix))
         if (audience := context.events.audience) is not None:
             context.events = context.events.plus(audience=Reader(audience, order))
-        may_stall = order.next is not None and not in_simulation()  # which detects a deadlock
-        async with (
-            open_run(plan, context, overlap=overlap, carry=carry) as run,
-            open_plain_nursery() if may_stall else nullcontext() as nursery,
-        ):
-            if nursery is not None:
-                nursery.start_soon(order.watch, run)
+        async with open_run(plan, context, overlap=overlap, carry=carry) as run:
+            order.unwatched = None if in_simulation() else run  # that detects a deadlock itself
             try:
                 yield run
             finally:
@@ -151,8 +147,9 @@ class Recorder(door.InFront):
                 if (controls := controls_of(run)).has_ended:
                     error = controls.failure
                     self._set_stop(str(error) if isinstance(error, BudgetSpent) else None)
-            if nursery is not None and nursery.child_tasks:
-                nursery.cancel_scope.cancel()
+            if order.unwatched is None and controls.nursery.child_tasks:
+                controls.nursery.cancel_scope.cancel()
+            order.unwatched = None
 
     def _read_past(self) -> bool:
         """Returns whether the store knows the run."""
@@ -160,7 +157,6 @@ class Recorder(door.InFront):
         if not (known := store.select(f"cut, stop, {_INPUTS}", "runs", "AND run = ?", self._run)):
             return False
         cut, self.stop, self.inputs = known[0]
-        self._read_input = lru_cache(1)(partial(store.input, self._run))
         commits = store.commits(self._run)
         if store.is_session:  # a turn is short, and a replay must not wait for a server
             self._placed = {(row.path, row.number): row for row in self._rows("")}
@@ -175,10 +171,13 @@ class Recorder(door.InFront):
         # With `ORDER BY id`, the database would go through the calls of every run.
         rows = self._store.select(_ROW, "calls", f"AND run = ? {rest}", self._run, *parameters)
         for row in (_Row(*columns) for columns in sorted(rows)):
-            yield attrs.evolve(row, result=row.result and _read_result(self._store, row))
+            row.result = row.result and _read_result(self._store, row)
+            yield row
 
     def _input(self, number: int) -> list[Any]:
-        return self._read_input(number) if number < self.inputs else []
+        if number < self.inputs and number != self._last_read[0]:
+            self._last_read = number, self._store.input(self._run, number)
+        return self._last_read[1] if number < self.inputs else []
 
     async def offer(self, number: int, value: Any) -> None:
         self.order.user_acted.set()
@@ -245,7 +244,7 @@ class Recorder(door.InFront):
         # Wait for the recorded order to end: it may cancel this call, as the loser of a race.
         if not self.order.caught_up.value:
             try:
-                await atomically(lambda tx: tx.check(self.order.caught_up.get(tx)))
+                await atomically(self.order.wait_for_end)
             except trio.Cancelled:
                 # Another failure has ended the run first. The next resume is for both.
                 is_late = self._writes and self.order.caught_up.value
@@ -266,7 +265,7 @@ class Recorder(door.InFront):
         if row and row.was_interrupted and kind != "question":
             message = "%s: repeating call %d, which was under way when the run stopped"
             logging.getLogger("plumb").warning(message, site.path, site.index + 1)
-        return await self._call_and_record(site, request, asked, position, row)
+        return await self._call_and_record(site, request, kind, asked, position, row)
 
     def _has_result(self, row: _Row) -> bool:
         return row.status in ("done", "failed") and not (row.must_redo and self._writes)
@@ -332,9 +331,9 @@ class Recorder(door.InFront):
         return Unfinished()
 
     async def _call_and_record(
-        self, site: Site, request: Request, asked: str, position: int, row: _Row | None
+        self, site: Site, request: Request, kind: str, asked: str, position: int, row: _Row | None
     ) -> Any:
-        store, started, kind = self._store, time.time(), _describe(request)[0]
+        store, started = self._store, time.time()
         # A question keeps its id until it is answered. Another attempt keeps its own row, and cost.
         if row and not row.must_redo and (row.status == "suspended" or kind == "question"):
             id = row.id

@@ -64,11 +64,14 @@ class Sqlite:
     _next: _Batch = attrs.Factory(_Batch)
 
     def query(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
-        with _translating_errors(self._name):
+        try:
             if self.reader is not None:
                 return self.reader.execute(sql, parameters).fetchall()
             with self._lock:
                 return self._connection.execute(sql, parameters).fetchall()
+        except Exception:
+            with _translating_errors(self._name):  # which costs as much as a query
+                raise
 
     async def apart(self, read: Callable[[*Ts], T], *args: *Ts) -> T:
         return read(*args)

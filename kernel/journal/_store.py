@@ -32,6 +32,8 @@ _INPUT = "(SELECT value FROM inputs i WHERE i.chat = runs.chat AND i.run = runs.
 _ENDS = """SELECT (SELECT coalesce(max(run) + 1, 0) FROM runs WHERE chat = ?),
     (SELECT coalesce(max(id), 0) FROM calls WHERE chat = ?),
     (SELECT coalesce(max(id), 0) FROM charges WHERE chat = ?)"""
+_TURNS = 8  # of the scheduler: enough for a batch to end some jobs and begin the next
+_LINGER = 0.005  # seconds, as the turns of a busy loop are long
 _PAGE = 256  # rows that are read at once
 _MAX_OUTPUTS = 1 << 20  # characters. Longer outputs are not stored, and a resume replays their run
 
@@ -72,9 +74,12 @@ def to_json(value: Any) -> str:
         return text.encode(errors="replace").decode()
 
 
+_decoder = cache(msgspec.json.Decoder)
+
+
 def from_json(text: str, type: Any = Any) -> Any:
     try:
-        return msgspec.json.decode(text, type=type)
+        return _decoder(type).decode(text)
     except (msgspec.DecodeError, TypeError) as error:
         raise _Unreadable(error) from None
 
@@ -93,7 +98,9 @@ def is_same(first: Any, second: Any) -> bool:
 
 def as_stored(parameters: Sequence[Any], chat: str) -> list[Any]:
     """A change's parameters, for its statement."""
-    return [to_json(each) if type(each) is list else each for each in parameters] + [chat]
+    if list in map(type, parameters):
+        parameters = [to_json(each) if type(each) is list else each for each in parameters]
+    return [*parameters, chat]
 
 
 def _printed(text: str) -> Any:
@@ -170,12 +177,13 @@ class Store:
         self.apart = backend.apart
         self._backend = backend
         self._chat = address.id or ""
-        self._flushing = trio.Lock()
+        self._commit: trio.Event | None = None  # the end of the one that is under way
         self._dirty = trio.Event()
         self._broken: JournalError | None = None
         self._pending: list[Change] = []
         self._open_chunks: dict[int, list[str]] = {}
         self._queued = self._written = 0
+        self._has_many_runs = False  # in the last commit
         self._digests: set[str] = set()  # of the files that this process has stored
         self._meta: dict[str, str] = dict(self.select("key, value", "meta"))
         ((runs, calls, charges),) = backend.query(_ENDS, [self._chat] * 3)
@@ -257,24 +265,37 @@ class Store:
     async def sync(self) -> None:
         """Return once all that has been put so far is durable."""
         goal = self._queued
-        if self._written >= goal:
-            return
-        async with self._flushing:
-            if self._written >= goal:
-                return
-            if self._broken is not None:
-                raise self._broken
-            batch, count = self._pending, self._queued
-            self._pending, self._open_chunks = [], {}
-            # A batch that is lost would leave a gap in the record, so nothing may follow it.
-            self._broken = JournalError(f"cannot write the journal {self.name}")
+        while self._written < goal:
+            if self._commit is not None:  # not a lock, which would wake its waiters one by one
+                await self._commit.wait()
+                continue
+            self._commit = ended = trio.Event()
             try:
-                with trio.CancelScope(shield=True):
-                    await self._backend.write(batch, self._chat)
-            except JournalError as error:
-                self._broken = error
-                raise
-            self._broken, self._written = None, count
+                await self._write_pending()
+            finally:
+                self._commit = None
+                ended.set()
+
+    async def _write_pending(self) -> None:
+        # Where runs go side by side, some are a few turns away from joining this commit.
+        deadline = trio.current_time() + (_LINGER if self._has_many_runs else -1)
+        for _ in range(_TURNS):
+            await trio.lowlevel.checkpoint()
+            if trio.current_time() > deadline:
+                break
+        if self._broken is not None:
+            raise self._broken
+        batch, count, self._has_many_runs = self._pending, self._queued, len(self._open_chunks) > 1
+        self._pending, self._open_chunks = [], {}
+        # A batch that is lost would leave a gap in the record, so nothing may follow it.
+        self._broken = JournalError(f"cannot write the journal {self.name}")
+        try:
+            with trio.CancelScope(shield=True):
+                await self._backend.write(batch, self._chat)
+        except JournalError as error:
+            self._broken = error
+            raise
+        self._broken, self._written = None, count
 
     async def sync_shielded(self) -> None:
         if self.backlog:

@@ -7,7 +7,6 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
-from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -50,22 +49,23 @@ class BadInput:
 
 class _Batch:
     def __init__(
-        self, job: Job, jobs: int, progress: Progress, check: Check, before_output: Wait | None
+        self, nursery: trio.Nursery, job: Job, jobs: int, progress: Progress, check: Check
     ) -> None:
         self._job, self.jobs, self._progress, self._check = job, jobs, progress, check
-        self._before_output, self._scope = before_output, trio.CancelScope()
+        self._nursery = nursery
+        self.before_output: Wait | None = None
         self._endings: Counter[str] = Counter()
         self.place: Callable[[int], object] = "line {}".format
         self.started = self._released = 0  # counts of inputs
+        self._ended = TVar(0, "batch.ended")
         self.number = 0  # for the next input
         self.bad: list[tuple[int, int, str]] = []  # the next number at the time, line and message
-        self._nursery: trio.Nursery | None = None  # of the jobs, for as long as it is open
         self._variables = copy_context()  # which a job sees, whoever sends its input
         self._outputs = Queue(Linear(), "batch.outputs")
         self._finished: dict[int, list[Any]] = {}  # out of turn
-        self._ended = TVar(0, "batch.ended")  # how many of those that have started
+        self._lanes: list[trio.CancelScope] = []  # of tasks that run one job after another
+        self._idle = trio.lowlevel.ParkingLot()
         self._due: deque[tuple[int, int, int, Any]] = deque()  # started, and in no lane yet
-        self._idle = trio.lowlevel.ParkingLot()  # lanes: tasks that run one job after another
         # Why no further input is taken: the inlet is closed, or, which outranks that, a suspension.
         self.end: TVar[trio.ClosedResourceError | Suspended | None] = TVar(None, "batch.end")
 
@@ -86,8 +86,9 @@ class _Batch:
         self.number = max(self.number, number + 1)
         self._due.append((self.started, number, line, value))
         self.started += 1
-        if not self._idle.unpark() and self._nursery is not None:
-            self._variables.run(partial(self._nursery.start_soon, self._lane, name="batch job"))
+        if not self._idle.unpark():
+            self._lanes.append(scope := trio.CancelScope())
+            self._variables.run(self._nursery.start_soon, self._lane, scope)
 
     def skip(self, results: list[list[Any]]) -> None:
         """Take the outputs of the next inputs, which need no job."""
@@ -97,18 +98,10 @@ class _Batch:
         self._count("done", len(results))
         atomically_nowait(self._release, len(results), None)
 
-    async def work(self, task_status: trio.TaskStatus[None]) -> None:
-        try:
-            with self._scope:
-                async with open_plain_nursery() as self._nursery:
-                    task_status.started()
-                    await trio.sleep_forever()
-        finally:
-            self._nursery = None
-
-    async def _lane(self) -> None:
-        while True:
-            await (self._run(*self._due.popleft()) if self._due else self._idle.park())
+    async def _lane(self, scope: trio.CancelScope) -> None:
+        with scope:
+            while True:
+                await (self._run(*self._due.popleft()) if self._due else self._idle.park())
 
     async def _run(self, turn: int, number: int, line: int, value: Any) -> None:
         stop, ending = None, "done"
@@ -159,12 +152,13 @@ class _Batch:
         return self._outputs.drain(tx) + later
 
     async def hand_over(self, values: list[Any]) -> list[Any]:
-        if self._before_output is not None and values:
-            await self._before_output()
+        if self.before_output is not None and values:
+            await self.before_output()
         return values
 
     def stop(self) -> None:
-        self._scope.cancel()
+        for scope in self._lanes:
+            scope.cancel()
         atomically_nowait(self.end.set, Suspended("this run has been stopped"))
         atomically_nowait(self._ended.set, self.started)
 
@@ -244,9 +238,11 @@ async def open_batch(
     When the inlet is closed, the `recorded` inputs that were not sent are run too.
     `before_output` is awaited with outputs in hand, so it must not be cancelled.
     """
-    batch = _Batch(job, jobs, progress, check, before_output)
     progress(0, 0)
     async with open_plain_nursery() as nursery:
-        await nursery.start(batch.work)
-        yield Batch(BatchIn(batch, recorded, finished=finished), RunOut(batch))
-        nursery.cancel_scope.cancel()
+        batch = _Batch(nursery, job, jobs, progress, check)
+        batch.before_output = before_output
+        try:
+            yield Batch(BatchIn(batch, recorded, finished=finished), RunOut(batch))
+        finally:
+            batch.stop()

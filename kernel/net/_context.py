@@ -160,15 +160,6 @@ class Context:
         return self.post("join", trail, None) if len(trail) > 1 else trail
 
 
-async def soon(fn: Callable[[Tx], T]) -> T:
-    """Like `atomically`, but no checkpoint unless it must wait."""
-    try:
-        return atomically_nowait(fn)
-    except trio.WouldBlock:
-        pass
-    return await atomically(fn)
-
-
 async def in_own_task(fn: Callable[..., T], *args: Any) -> T:
     """Like `atomically`, but another task's commit only wakes this one, which then commits itself.
 

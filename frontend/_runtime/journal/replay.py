@@ -51,6 +51,7 @@ class Replayed:
     recorder: Recorder
     outputs: list[Any] = attrs.Factory(list)
     error: RunError | None = None  # how the recorded run ended
+    # These two are known only with a log.
     taken: int = 0  # how many of its inputs it took
     lines_left: set[int] = attrs.Factory(set)  # of the inputs that have a value in the network
 
@@ -99,7 +100,8 @@ class Recording:
                 try:
                     yield run, replayed
                 finally:
-                    replayed.taken, replayed.lines_left = controls_of(run).progress()
+                    if log is not None:
+                        replayed.taken, replayed.lines_left = controls_of(run).progress()
             error = controls_of(run).failure
         except RunError as raised:
             error, replayed.outputs = raised, raised.outputs

@@ -80,10 +80,6 @@ class Instance(Activity):
         self.nodes = [LiveNode(self, node) for node in plan.nodes]
         self.ready: deque[Ready] = deque()  # busy nodes that no task is running
 
-    @property
-    def has_output(self) -> bool:
-        return self.output.contents.value[1] > 0
-
     def start(self, tx: Tx, snapshot: Snapshot | None = None) -> list[Ready]:
         """Emit the initial values, or go on from a snapshot."""
         if snapshot is None:

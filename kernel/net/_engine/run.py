@@ -16,14 +16,15 @@ from ..._util import open_plain_nursery
 from ...errors import RunError, Suspended
 from ...poles import In, Out, Poles
 from ...stm import Tx, atomically, atomically_nowait
-from .._context import START, Caller, Context, Origin, in_own_task, soon
+from .._context import START, Caller, Context, Origin, in_own_task
 from .._graph import Filter, Map
 from .._plan import Plan
 from .instance import Carry, Instance, partnerless, stuck_error
 from .queues import Ready
 from .workers import Workers
 
-_Admitted: TypeAlias = tuple[int, RunError | None]
+# How many values a commit has taken, the error of the next, and the nodes that have become ready.
+_Admitted: TypeAlias = tuple[int, RunError | None, list[Ready]]
 
 
 class Controls:
@@ -34,6 +35,7 @@ class Controls:
     ) -> None:
         self._instance, self._workers, self._carry = instance, workers, carry
         self._context = context = instance.context
+        self.nursery = workers.nursery  # it is left when the run is
         self._one_at_a_time = instance.plan.cyclic and not overlap
         self._caller = Caller(context, "input", f"{context.prefix}<input>")
         # How many inputs it has taken, and the line of the last.
@@ -51,49 +53,37 @@ class Controls:
 
     # Input.
 
-    async def send(self, values: Sequence[Any], lines: Sequence[int] = ()) -> None:
+    async def send(
+        self, values: Sequence[Any], lines: Sequence[int] = (), yields: bool = True
+    ) -> None:
+        """Unless it `yields`, it need not let other tasks run."""
         recorder, sent = self._context.recorder, 0
         if not values:
             await trio.lowlevel.checkpoint()
         while sent < len(values):
             if recorder is None:
-                count, error = await in_own_task(self._admit_freely, values, lines, sent)
+                commit = in_own_task if yields else self._caller.commit
+                count, error, _ = await commit(self._admit_freely, values, lines, sent)
             else:
                 async with self._offering:  # one to a commit: a replay cannot know of batches
                     atomically_nowait(self._require_open)
                     await recorder.offer(self._count, values[sent])
                     one = (values[sent],), lines[sent : sent + 1]
                     admitted = await self._caller.commit(self._admit, *one, 0)
-                    count, error = self._start_work(*admitted)
-            self._raise_failure(error)
+                    count, error, _ = self._start_work(admitted)
+            if error is not None:
+                self._instance.abandon(error, self._count)
+                raise error
             sent += count
 
-    def send_at_once(self, value: Any) -> bool:
-        """Send with no checkpoint, if there is room and no journal. It raises what `send` does."""
-        if self._context.recorder is not None:
-            return False
-        try:
-            _, error = atomically_nowait(self._admit_freely, (value,), (), 0)
-        except trio.WouldBlock:
-            return False
-        self._raise_failure(error)
-        return True
-
-    def _raise_failure(self, error: RunError | None) -> None:
-        if error is not None:
-            self._instance.abandon(error, self._count)
-            raise error
-
-    def _admit_freely(
-        self, tx: Tx, values: Sequence[Any], lines: Sequence[int], start: int
-    ) -> _Admitted:
+    def _admit_freely(self, tx: Tx, *which: Any) -> _Admitted:
         # Nothing can undo the commit after `_admit`, so the work starts with no turn lost.
-        return self._start_work(*self._admit(tx, values, lines, start))
+        return self._start_work(self._admit(tx, *which))
 
-    def _start_work(self, count: int, error: RunError | None, woken: list[Ready]) -> _Admitted:
-        self._context.door.admit(count)
-        self._workers.dispatch(woken)
-        return count, error
+    def _start_work(self, admitted: _Admitted) -> _Admitted:
+        self._context.door.admit(admitted[0])
+        self._workers.dispatch(admitted[2])
+        return admitted
 
     def _require_open(self, tx: Tx) -> None:
         if (ending := self._instance.ending.get(tx)) == "inlet":
@@ -103,10 +93,8 @@ class Controls:
         if ending and (failure := self._instance.failure.get(tx)) is not None:
             raise failure
 
-    def _admit(
-        self, tx: Tx, values: Sequence[Any], lines: Sequence[int], start: int
-    ) -> tuple[int, RunError | None, list[Ready]]:
-        """Deliver as many as fit. Returns how many, the next one's error, and the ready nodes."""
+    def _admit(self, tx: Tx, values: Sequence[Any], lines: Sequence[int], start: int) -> _Admitted:
+        """Deliver as many as fit."""
         instance, context = self._instance, self._context
         self._require_open(tx)
         tx.check(self._has_room(tx))
@@ -224,32 +212,30 @@ class Controls:
         It returns false, with nothing done, if the send might need another task to read meanwhile.
         """
         instance, recorder = self._instance, self._context.recorder
-        is_fresh = instance.quiet.value and not (instance.ending.value or self._count)
-        if not is_fresh or instance.has_output:
-            return False
-        if max(len(values), recorder.inputs if recorder else 0) != 1:
+        is_fresh = instance.quiet.value and instance.has_room.value and not instance.ending.value
+        if not is_fresh or self._count or max(len(values), recorder.inputs if recorder else 0) != 1:
             return False
         woken: list[Ready] = []
         with suppress(Suspended):  # a replay has ended
             if recorder is not None:
                 values = values or [*recorder.inputs_from(0)]
                 await recorder.offer(0, values[0])
-            count, error, woken = await self._caller.commit(self._admit_last, values)
+            count, _, woken = await self._caller.commit(self._admit_last, values)
             self._context.door.admit(count)
-            if error is not None:
-                instance.abandon(error, 0)
         self._context.has_one_input, self._workers.expects_input = True, False
 
         async def read() -> None:
             while not self.has_ended:
-                outputs.extend(await self.hand_over(await soon(self._read_to_the_end)))
+                take, is_over = self._read_to_the_end, instance.quiet.value
+                taken = atomically_nowait(take) if is_over else await atomically(take)
+                outputs.extend(await self.hand_over(taken))
 
         await self._workers.work_then(woken, read)
         if self.failure is not None:
             raise self.failure
         return True
 
-    def _admit_last(self, tx: Tx, values: Sequence[Any]) -> tuple[int, Any, list[Ready]]:
+    def _admit_last(self, tx: Tx, values: Sequence[Any]) -> _Admitted:
         admitted = self._admit(tx, values, (), 0)
         self._close(tx, "inlet")
         return admitted
@@ -358,9 +344,7 @@ class Run(Poles[Any, Any]):
 
     async def exchange(self, value: Any) -> Any:
         """Send `value`, then receive one output. Blocks and raises as the two ends do."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if not self.inlet._controls.send_at_once(value):  # the receive lets other tasks run
-            await self.inlet.send(value)
+        await self.inlet._controls.send((value,), yields=False)  # the receive does
         return await self.outlet.receive()
 
 

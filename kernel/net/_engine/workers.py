@@ -46,7 +46,7 @@ class Workers:
     """
 
     def __init__(self, instance: Instance, nursery: trio.Nursery) -> None:
-        self.nursery, self._instance = nursery, instance
+        self.nursery, self._plan, self._output = nursery, instance.plan, instance.output.contents
         self._read: Callable[[], Awaitable[None]] | None = None  # what the first worker has put off
         self.all: list[_Worker] = []
         self.ready, self.quiet = instance.ready, instance.quiet
@@ -73,13 +73,13 @@ class Workers:
                 worker = self.parked.pop() if self.parked else self._start()
             worker.give(first)
         # Until one of these holds, only the first worker can give its task anything to read.
-        if self._read and (len(self.all) > 1 or self.quiet.value or self._instance.has_output):
-            read, self._read = self._read, None
-            self.nursery.start_soon(read, name="reader")
+        if self._read and (len(self.all) > 1 or self.quiet.value or self._output.value[1]):
+            self.nursery.start_soon(self._read, name="reader")
+            self._read = None
 
     async def work_then(self, woken: list[Ready], read: Callable[[], Awaitable[None]]) -> None:
-        """Run the last ready nodes in this task, and then `read`, or in another if that is due."""
-        if self.is_simulated or self._instance.plan.runs_users_code or not woken:
+        """Run the nodes in this task, and then `read`, which gets its own if it cannot wait."""
+        if self.is_simulated or self._plan.runs_users_code or not woken:
             self.dispatch(woken)
             return await read()
 
