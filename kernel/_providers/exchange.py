@@ -168,9 +168,8 @@ class Exchange:
         self, attempt: Attempt, permit: Permit, scope: trio.CancelScope
     ) -> Reply | None:
         """Send a request in its turn. `None` means that it was turned away, at no cost."""
-        body, narrator, round = attempt.body(), self._narrator, 0
-        is_heard = self._record.voice is not None
-        relay = partial(narrator.tell, attempt.pieces, scope) if is_heard else None
+        body, narrator, voice, round = attempt.body(), self._narrator, self._record.voice, 0
+        relay = None if voice is None else partial(narrator.tell, attempt.pieces, scope)
         await self._throttle.wait()
         try:
             with self._throttle.sending() as round:

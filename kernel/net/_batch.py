@@ -33,6 +33,7 @@ Wait: TypeAlias = Callable[[], Awaitable[None]]
 
 _SKIPPED = 128  # finished inputs that are passed on in one transaction
 _WINDOW = 16  # for each job, inputs that may be finished and wait for an earlier one or a reader
+_ABREAST = 8  # inputs that start together. Were it all, the first request would wait for the last
 NO_NUMBER = -1
 
 
@@ -179,7 +180,7 @@ class BatchIn(In[Any]):
             while place < len(values):
                 # Jobs that start together stay in step, and so share commits and writes.
                 await atomically(lambda tx: tx.check(batch.room(tx)))
-                for _ in range(min(atomically_nowait(batch.room), len(values) - place)):
+                for _ in range(min(atomically_nowait(batch.room), len(values) - place, _ABREAST)):
                     ahead = values[place : place + _SKIPPED] if finished else ()
                     if finished and (results := finished(batch.number, ahead)):
                         batch.skip(results)
