@@ -213,7 +213,9 @@ class Budget(ModelDoor):
                 if record.allowance is not None:
                     record.allowance.take()
                 await self._refund(site)
-        if reply.stop == "cut" and bill.sent and (hold := bill.sent[-1]).is_short:
+        hold = bill.sent[-1] if bill.sent else None
+        bill.sent.clear()  # its holds refer to it, and a cycle would wait for the collector
+        if reply.stop == "cut" and hold and hold.is_short:
             flag = hold.grant.tightest
             used = hold.grant.used + self._measure(hold.charge(reply)).get(flag, 0)
             record.cut_reply = reply

@@ -135,7 +135,8 @@ class Recorder(door.InFront):
         if (is_new or not await store.apart(self._read_past)) and self._writes:
             store.put("run", self._run, self._line)
         context.door = context.recorder = self
-        self._is_caught = lambda path: is_caught(plan, path.removeprefix(context.prefix))
+        prefix = context.prefix
+        self._is_caught = lambda path: is_caught(plan, path.removeprefix(prefix))
         if (audience := context.events.audience) is not None:
             context.events = context.events.plus(audience=Reader(audience, order))
         async with open_run(plan, context, overlap=overlap, carry=carry) as run:

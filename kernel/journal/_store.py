@@ -230,13 +230,13 @@ class Store:
         return rows[0][0] if rows else None
 
     def _scan(
-        self, columns: str, table: str, after: int | None = None, only: str = "", page: int = _PAGE
+        self, what: str, table: str, after: int | None, only: str = "", *ids: int, page: int = _PAGE
     ) -> Iterator[Any]:
         """Yield rows in the order of their first column, a page at a time."""
-        key, last = columns.partition(",")[0], -(1 << 62) if after is None else after
+        key, last = what.partition(",")[0], -(1 << 62) if after is None else after
         rest = f"{only} AND {key} > ? ORDER BY {key} LIMIT ?"
         while True:
-            yield from (rows := self.select(columns, table, rest, last, page))
+            yield from (rows := self.select(what, table, rest, *ids, last, page))
             if len(rows) < page:
                 return
             last, page = rows[-1][0], _PAGE
@@ -360,7 +360,7 @@ class Store:
 
     def commits(self, run: int) -> Iterator[tuple[int, str]]:
         """The chunks of a run's order, each after the position at which it starts."""
-        return self._scan("start, paths", "commits", only=f"AND run = {run:d}")
+        return self._scan("start, paths", "commits", None, "AND run = ?", run)
 
     def printed_inputs(self, run: int) -> tuple[int, list[Any]]:
         """A run's line, and its inputs with each file as it prints."""
@@ -391,7 +391,7 @@ class Store:
             self.put("outcome", run, count, None, None)
 
     def output_counts(self) -> Iterator[tuple[int, int | None]]:
-        return self._scan("run, count", "runs")
+        return self._scan("run, count", "runs", None)
 
     def finished(self, runs: range) -> dict[int, tuple[str, list[Any], Any]]:
         """The input as JSON, the outputs and the notices of those that have them stored."""
@@ -407,7 +407,7 @@ class Store:
 
     def calls(self) -> Iterator[Attempt]:
         """Yield the calls, in the order in which they started."""
-        return (Attempt(*row) for row in self._scan(_ATTEMPT, "calls"))
+        return (Attempt(*row) for row in self._scan(_ATTEMPT, "calls", None))
 
     def call(self, id: int) -> Attempt | None:
         rows = self.select(_ATTEMPT, "calls", "AND id = ?", id)

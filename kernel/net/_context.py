@@ -251,9 +251,7 @@ class Caller:
         context = self.context
         if context.recorder is not None:
             await self.mark("call" if number is None else f"call {number}")
-        if number is None:  # `context.number`, without the cost of a call
-            counters = context.counters
-            counters[self.path] = (number := counters.get(self.path, 0)) + 1
+        number = context.number(self.path) if number is None else number
         site = self.site = Site(self.name, self.path, number, record or CallRecord(context.events))
         try:
             return await context.door.call(site, request)

@@ -110,7 +110,8 @@ class ModelNode(Queued):
         state: ModelState = host.state
         if state.model.temperature is not None:
             refuse_temperature(host, state.model)
-        if state.tools is None:  # listed once: a conversation's thinking is bound to its tools
+        # They are listed once: a conversation's thinking is bound to its tools.
+        if state.tools is None and (self.tools or self.servers):
             timeout = state.model.timeout
             tools = await list_tools(host, self.tools, self.servers, self.approve, timeout)
             host.state = attrs.evolve(state, tools=tools)

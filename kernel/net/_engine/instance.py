@@ -117,6 +117,12 @@ class Instance(Activity):
             for what, count in self.joins.dropped.value.items():
                 self.context.notices.count(what, count)
 
+    def discard(self) -> None:
+        """Break its cycles once no worker is left, so that it is freed without the collector."""
+        for queue in self.queues:
+            queue.node = None
+        self.nodes, self.queues, self.joins = [], [], None
+
     def feed(self, tx: Tx, value: Any, origin: Origin) -> list[Ready] | None:
         """Deliver an input, whole or not at all. `None` means that a bounded queue is full."""
         if self.joins is not None and self.joins.is_crowded(tx):

@@ -56,6 +56,7 @@ async def step_private(
         finally:
             workers.stop()
     instance.report_drops()
+    instance.discard()
     return result
 
 

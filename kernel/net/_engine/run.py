@@ -202,9 +202,9 @@ class Controls:
         self.failure, self.has_ended = failure, True
 
     def stop(self) -> None:
-        if self._instance.ending.value != "outlet":
+        if not self._workers.is_stopped:
             atomically_nowait(self._close, "outlet")
-        self._workers.stop()
+            self._workers.stop()
 
     async def run_alone(self, values: Sequence[Any], outputs: list[Any]) -> bool:
         """Send a run's only input, and add to `outputs` until the run has ended.
@@ -229,6 +229,7 @@ class Controls:
                 take, is_over = self._read_to_the_end, instance.quiet.value
                 taken = atomically_nowait(take) if is_over else await atomically(take)
                 outputs.extend(await self.hand_over(taken))
+            self._workers.stop()
 
         await self._workers.work_then(woken, read)
         if self.failure is not None:
@@ -375,6 +376,7 @@ async def open_run(
             finally:
                 controls.stop()
                 instance.report_drops()
-        if (failure := instance.failure.value) is not None and not controls.failure:
+        instance.discard()
+        if not controls.has_ended and (failure := instance.failure.value) is not None:
             raise failure
         work.end(error=controls.failure)

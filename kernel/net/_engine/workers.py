@@ -78,14 +78,16 @@ class Workers:
             self._read = None
 
     async def work_then(self, woken: list[Ready], read: Callable[[], Awaitable[None]]) -> None:
-        """Run the nodes in this task, and then `read`, which gets its own if it cannot wait."""
+        """Run the nodes in this task, and then `read`, which stops the workers.
+
+        If `read` cannot wait that long, it gets a task of its own.
+        """
         if self.is_simulated or self._plan.runs_users_code or not woken:
             self.dispatch(woken)
             return await read()
 
         async def read_apart() -> None:
             await read()
-            self.stop()
             has_read.set()
 
         self.ready += woken
