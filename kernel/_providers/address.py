@@ -127,10 +127,18 @@ def _is_same(provider: str, *urls: str) -> bool:
 def _headers(provider: str) -> tuple[tuple[str, str], ...]:
     """The headers that the environment sets for a provider, as its SDK reads them."""
     named = _OPENAI_HEADERS.items() if provider == "openai" else ()
-    pairs = [(name, os.environ[variable]) for name, variable in named if variable in os.environ]
-    lines = os.environ.get(f"{provider.upper()}_CUSTOM_HEADERS", "").split("\n")
-    pairs += [line.partition(":")[::2] for line in lines if ":" in line]
-    return tuple((name.strip(), value.strip()) for name, value in pairs)
+    given = [(each, f"{name}:{os.environ[each]}") for name, each in named if each in os.environ]
+    custom = f"{provider.upper()}_CUSTOM_HEADERS"
+    given += [(custom, line) for line in os.environ.get(custom, "").split("\n") if ":" in line]
+    return tuple(_header(variable, line) for variable, line in given)
+
+
+def _header(variable: str, line: str) -> tuple[str, str]:
+    """h11 would refuse a bad one too, but its error quotes the header, which may hold a key."""
+    name, value = map(str.strip, line.split(":", 1))
+    if not (re.fullmatch(r"[-\w!#$%&'*+.^`|~]+", name, re.A) and re.fullmatch(r"[\t -~]*", value)):
+        raise SettingsError(f"{variable} holds a character that no header can have: set it anew")
+    return name, value
 
 
 def read_key(variable: str) -> str:

@@ -5,7 +5,7 @@ import pytest
 import frontend
 from kernel._providers import address, is_foreign
 from kernel.door import Model
-from kernel.errors import RunError
+from kernel.errors import RunError, SettingsError
 from tests.support.server import Server, Status
 
 
@@ -99,6 +99,24 @@ async def test_a_key_in_a_custom_header_is_not_quoted_back(ask, provider, server
     server.respond = lambda request: Status(401, "open-sesame has expired")
     with pytest.raises(RunError, match=r"\[key\] has expired"):
         await ask()
+
+
+@pytest.mark.parametrize(
+    ("variable", "text"),
+    [
+        ("OPENAI_CUSTOM_HEADERS", "X-Key: sesame\rX-User: 1"),
+        ("OPENAI_CUSTOM_HEADERS", "Bearer sesame:1"),
+        ("OPENAI_CUSTOM_HEADERS", "X-Key: “sesame”"),
+        ("OPENAI_ORG_ID", "sesame\n1"),
+    ],
+)
+async def test_a_header_that_cannot_be_sent_is_refused_unquoted(
+    server, monkeypatch, variable, text
+):
+    monkeypatch.setenv(variable, text)
+    with pytest.raises(SettingsError, match=f"{variable} holds a character") as raised:
+        await agent("openai", server.url).call("hi", endpoint=server.url)
+    assert "sesame" not in str(raised.value)
 
 
 async def test_a_401_from_another_endpoint_names_the_remedy(provider, server):
