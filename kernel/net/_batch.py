@@ -102,7 +102,10 @@ class _Batch:
     async def _lane(self, scope: trio.CancelScope) -> None:
         with scope:
             while True:
-                await (self._run(*self._due.popleft()) if self._due else self._idle.park())
+                await self._run(*self._due.popleft())
+                # The next job starts with fresh variables. trio takes them up as it wakes the task.
+                trio.lowlevel.current_task().context = self._variables.copy()
+                await self._idle.park()
 
     async def _run(self, turn: int, number: int, line: int, value: Any) -> None:
         stop, ending = None, "done"
@@ -181,8 +184,8 @@ class BatchIn(In[Any]):
                 # Jobs that start together stay in step, and so share commits and writes.
                 await atomically(lambda tx: tx.check(batch.room(tx)))
                 for _ in range(min(atomically_nowait(batch.room), len(values) - place, _ABREAST)):
-                    ahead = values[place : place + _SKIPPED] if finished else ()
-                    if finished and (results := finished(batch.number, ahead)):
+                    results = finished and finished(batch.number, values[place : place + _SKIPPED])
+                    if results:
                         batch.skip(results)
                         place += len(results)
                         break

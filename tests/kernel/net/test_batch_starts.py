@@ -1,6 +1,8 @@
+from contextvars import ContextVar
+
 import trio
 
-from kernel.net._batch import open_batch
+from kernel.net import open_batch, run_all
 
 
 async def test_a_wide_batch_gets_its_first_jobs_under_way_before_it_starts_its_last():
@@ -20,3 +22,16 @@ async def test_a_wide_batch_gets_its_first_jobs_under_way_before_it_starts_its_l
         await batch.inlet.send_batch(range(200))
         assert [await batch.outlet.receive() for _ in range(200)] == [*range(200)]
     assert seen[0] < 50
+
+
+async def test_what_a_job_sets_in_its_task_does_not_reach_the_next():
+    variable = ContextVar("variable")
+
+    async def job(number, line, value):
+        seen = variable.get()
+        variable.set(value)
+        return [seen]
+
+    variable.set("the batch's")
+    async with open_batch(job, 2, lambda done, failed: None) as batch:
+        assert await run_all(batch, range(9)) == ["the batch's"] * 9
