@@ -66,7 +66,7 @@ async def ask_at_terminal(site: Site, question: Question) -> Json:
         except (EOFError, OSError):
             _close_question(terminal, b"\n")
             raise OperatorNeeded(f"stuck with 1 question, left unanswered: {_REMEDY}") from None
-        except trio.Cancelled:
+        except (trio.Cancelled, KeyboardInterrupt):
             _close_question(terminal, b"\nThe question is withdrawn.\n")
             raise
         finally:

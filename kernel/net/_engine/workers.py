@@ -23,6 +23,7 @@ from trio.lowlevel import (
     Task,
     checkpoint,
     checkpoint_if_cancelled,
+    current_root_task,
     current_task,
     enable_ki_protection,
     reschedule,
@@ -55,6 +56,7 @@ class Workers:
         self.parked: list[_Worker] = []  # those that may run any node
         self.on_their_way = 0  # how many such workers are runnable, and will look at `ready`
         self.is_recorded = instance.context.recorder is not None
+        self._is_observed = self.is_recorded or bool(instance.context.events.instruments)
         self.is_simulated = in_simulation()
         self.is_stopped = False
 
@@ -82,7 +84,7 @@ class Workers:
 
         If `read` cannot wait that long, it gets a task of its own.
         """
-        if self.is_simulated or self._plan.runs_users_code or not woken:
+        if not (woken and self._may_work_here()):
             self.dispatch(woken)
             return await read()
 
@@ -93,12 +95,22 @@ class Workers:
         self.ready += woken
         self.all.append(worker := _Worker(self))
         self.on_their_way += 1
-        self._read, has_read, name = read_apart, trio.Event(), (task := current_task()).name
+        self._read, has_read = read_apart, trio.Event()
+        name = current_task().name
         try:
             await worker.work()
         finally:
-            task.name, is_apart, self._read = name, self._read is None, None
+            current_task().name = name
+            is_apart, self._read = self._read is None, None
         return await (has_read.wait() if is_apart else read())
+
+    def _may_work_here(self) -> bool:
+        if self.is_simulated or self._plan.runs_users_code:
+            return False
+        # Ctrl-C is raised in the main task, through any shield. A step that is cancelled instead
+        # finishes its writes, and a journal or a trace learns how it ended.
+        nursery = current_task().parent_nursery
+        return not (self._is_observed and nursery and nursery.parent_task is current_root_task())
 
     def _start(self) -> _Worker:
         self.all.append(worker := _Worker(self))
