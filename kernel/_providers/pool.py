@@ -64,9 +64,12 @@ class _Connection:
     """It is also the body of its current response."""
 
     def __init__(self, link: Any, pool: Pool, idle: deque[_Connection]) -> None:
-        self.socket, self._tls = map(link.get_extra_info, ("socket", "ssl_object"))
+        self.socket = link.get_extra_info("socket")
+        self._tls = link.get_extra_info("ssl_object")
         self._stream, self._pool, self._idle = link._stream, pool, idle
-        self._http, self.expiry = h11.Connection(h11.CLIENT, 100 * 1024), 0.0
+        self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=100 * 1024)
+        self.expiry = self._eager_until = 0.0
+        self._size = 0  # of the last read
 
     async def ask(self, sent: Any) -> Response:
         try:
@@ -117,7 +120,9 @@ class _Connection:
         return bool(data)
 
     async def aclose(self) -> None:
-        if {*self._http.states.values()} == {h11.DONE} and self._http.trailing_data == (b"", False):
+        """Keep the connection only if the response was read to its end, and nothing followed."""
+        is_done = self._http.our_state is self._http.their_state is h11.DONE
+        if is_done and self._http.trailing_data == (b"", False):
             self._http.start_next_cycle()
             self.expiry = trio.current_time() + _IDLE
             self._idle.append(self)
