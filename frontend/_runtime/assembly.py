@@ -55,6 +55,8 @@ async def open_local(
         if store is None:
             runner = Runner(lowered.plan, budget, settings, audience=audience)
         else:
+            if settings.inputs_compete:
+                store.keep_order()
             await go_on_spending(budget, store, settings)
             runner = DurableRunner(lowered.plan, budget, settings, audience=audience, store=store)
         async with runner.start(progress) as running:

@@ -101,8 +101,10 @@ def start_batch(
     run: net.Job = attempt
     if settings.records and spent is not None:
         run, finished = _recording(attempt, finished, spent, Prices.load(settings.prices)), None
-    jobs = settings.jobs or _JOBS
-    return net.open_batch(run, jobs, progress, recorded, check, finished, before_output)
+    jobs, staggered = settings.jobs or _JOBS, settings.inputs_compete
+    return net.open_batch(
+        run, jobs, progress, recorded, check, finished, before_output, staggered=staggered
+    )
 
 
 def _recording(

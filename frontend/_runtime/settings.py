@@ -168,6 +168,12 @@ class RunSettings:
                 raise SettingsError(f"bind needs a function for {name!r}, not {function!r}")
 
     @property
+    def inputs_compete(self) -> bool:
+        """For a budget or a cache's samples, which the earlier ones of a batch should get."""
+        shared = self.max_calls, self.max_tokens, self.max_cost, self.cache
+        return self.each and any(each is not None for each in shared)
+
+    @property
     def scripted(self) -> bool:
         return self.script is not None
 

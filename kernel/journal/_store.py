@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import cache, lru_cache
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
@@ -178,6 +178,7 @@ class Store:
         self._backend = backend
         self._chat = address.id or ""
         self._commit: trio.Event | None = None  # the end of the one that is under way
+        self._line: AbstractAsyncContextManager[None] = nullcontext()
         self._dirty = trio.Event()
         self._broken: JournalError | None = None
         self._pending: list[Change] = []
@@ -262,19 +263,25 @@ class Store:
     def backlog(self) -> int:
         return self._queued - self._written
 
+    def keep_order(self) -> None:
+        """Have those who wait for a commit go on one by one, as they came. That costs commits."""
+        self._line = trio.StrictFIFOLock()
+
     async def sync(self) -> None:
         """Return once all that has been put so far is durable."""
-        goal = self._queued
-        while self._written < goal:
-            if self._commit is not None:  # not a lock, which would wake its waiters one by one
-                await self._commit.wait()
-                continue
-            self._commit = ended = trio.Event()
-            try:
-                await self._write_pending()
-            finally:
-                self._commit = None
-                ended.set()
+        if (goal := self._queued) <= self._written:
+            return
+        async with self._line:
+            while self._written < goal:
+                if self._commit is not None:  # all wake at once, and so share the next commit too
+                    await self._commit.wait()
+                    continue
+                self._commit = ended = trio.Event()
+                try:
+                    await self._write_pending()
+                finally:
+                    self._commit = None
+                    ended.set()
 
     async def _write_pending(self) -> None:
         # Where runs go side by side, some are a few turns away from joining this commit.

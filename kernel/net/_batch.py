@@ -172,6 +172,7 @@ class BatchIn(In[Any]):
     batch: _Batch
     recorded: Recorded
     _finished: Finished | None = attrs.field(default=None, kw_only=True)
+    _abreast: int = attrs.field(default=_ABREAST, kw_only=True)
     _sending: trio.StrictFIFOLock = attrs.field(factory=trio.StrictFIFOLock, init=False)
 
     async def send(self, value: Any) -> None:
@@ -183,7 +184,8 @@ class BatchIn(In[Any]):
             while place < len(values):
                 # Jobs that start together stay in step, and so share commits and writes.
                 await atomically(lambda tx: tx.check(batch.room(tx)))
-                for _ in range(min(atomically_nowait(batch.room), len(values) - place, _ABREAST)):
+                room = min(atomically_nowait(batch.room), self._abreast)
+                for _ in range(min(room, len(values) - place)):
                     results = finished and finished(batch.number, values[place : place + _SKIPPED])
                     if results:
                         batch.skip(results)
@@ -235,18 +237,22 @@ async def open_batch(
     check: Check = lambda number, value: None,
     finished: Finished | None = None,
     before_output: Wait | None = None,
+    *,
+    staggered: bool = False,
 ) -> AsyncIterator[Batch]:
     """A failed input is logged, and the others go on. A suspension lets no further one start.
 
     Inputs pass `check` in order, so none starts after one that is refused.
     When the inlet is closed, the `recorded` inputs that were not sent are run too.
     `before_output` is awaited with outputs in hand, so it must not be cancelled.
+    If `staggered`, each input starts a step after the last, and so is ahead of those that follow.
     """
     progress(0, 0)
     async with open_plain_nursery() as nursery:
         batch = _Batch(nursery, job, jobs, progress, check)
         batch.before_output = before_output
         try:
-            yield Batch(BatchIn(batch, recorded, finished=finished), RunOut(batch))
+            abreast = 1 if staggered else _ABREAST
+            yield Batch(BatchIn(batch, recorded, finished=finished, abreast=abreast), RunOut(batch))
         finally:
             batch.stop()

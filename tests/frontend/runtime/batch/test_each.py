@@ -32,6 +32,21 @@ def test_outputs_keep_the_order_of_inputs_that_share_no_memory(program):
     assert [e["history"] for e in events if e["event"] == "call"] == [0, 0, 0]
 
 
+@pytest.mark.parametrize("has_journal", [False, True])
+@pytest.mark.parametrize("agents", [1, 2])
+def test_a_budget_goes_to_the_earliest_inputs(program, agents, has_journal):
+    program(
+        "let a : !int -> !int = agent { ... }\nlet b : !int -> !int = agent { ... }\n"
+        f"let main : !int -> !int = {'a ; b' if agents == 2 else 'a ; id'}"
+    )
+    script = {name: [ECHO] for name in "ab"[:agents]}
+    for attempt in range(4):  # trio wakes the tasks of one turn in either order
+        journal = f"j{attempt}" if has_journal else None
+        result = run(script, "--each", "--max-calls", 11, inputs=range(20), journal=journal)
+        assert result.code == 4
+        assert result.values == [*range(max(3, len(result.values)))]
+
+
 def test_a_failed_input_is_reported_by_its_line_and_the_others_go_on(program):
     source = program("let main : !int -> !number = plumb(i, o) { i ; map(6 / .) ; o }")
     result = plumb("run", source, "--each", stdin="3\n\n0\n1\n")
