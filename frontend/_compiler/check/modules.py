@@ -56,7 +56,9 @@ def declare_modules(
     definitions: list[Definition] = []
     for module in dependency_order(uses, refuse):
         modules = {name: scopes.get(to) for name, to in _bind(module, found, report).items()}
-        scope = scopes[module] = Scope(report, modules=modules, syntax=module, follow=output_of)
+        scope = scopes[module] = Scope(
+            report=report, modules=modules, syntax=module, follow=output_of
+        )
         report.note(module, scope)
         _declare_values(scope, module, given, prefixes.get(module))
         definitions += scope.declare(module.declarations)
