@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 		--input-file examples/review/input.txt --script examples/review/script.json
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 -rsfE
+	$(BIN)/pytest -n 3 --dist worksteal -rsfE
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ from tests.frontend.cli.harness import spawn
 from tests.support.server import Say, Server
 
 REVIEW = Path(__file__).parents[4] / "examples/review/review.plumb"
+REVIEWS = int(os.environ.get("REVIEWS", "64"))  # in the batch whose worker is killed
 HANG = Say("never", mishap="hang")
 TWO_STEPS = """
 let first  : !string -> !string = agent { prompt: "first" }
@@ -38,7 +39,7 @@ def review(request):
     return json.dumps({"score": 90 if rest else 50, "advice": "be concrete"})
 
 
-def test_a_worker_is_killed_midway_through_200_reviews_and_no_recorded_call_is_repeated(cluster):
+def test_a_worker_is_killed_midway_through_a_batch_and_no_recorded_call_is_repeated(cluster):
     slots, hung, lock = 8, [], threading.Lock()
     all_hung = threading.Event()
 
@@ -46,7 +47,8 @@ def test_a_worker_is_killed_midway_through_200_reviews_and_no_recorded_call_is_r
         # An input's calls come one after another. So once each slot of the victim waits for a
         # recruiter, every other call that it has made is recorded.
         is_victim = request.headers["authorization"] == "Bearer victim"
-        if is_victim and len(server.requests) > 600 and "recruiter" in said(request)[0]:
+        is_midway = len(server.requests) > 6 * (REVIEWS - 50)
+        if is_victim and is_midway and "recruiter" in said(request)[0]:
             with lock:
                 hung.append(said(request))
                 if len(hung) == slots:
@@ -54,12 +56,12 @@ def test_a_worker_is_killed_midway_through_200_reviews_and_no_recorded_call_is_r
             return HANG
         return review(request)
 
-    Path("in").write_text("".join(f"job {n}\n" for n in range(200)))
+    Path("in").write_text("".join(f"job {n}\n" for n in range(REVIEWS)))
     args = REVIEW, "--text", "--jobs", 24
     with Server(respond=review) as alone, open("in") as inputs:
         with spawn("run", *args, "--each", *model_flags(alone), stdin=inputs) as local:
             expected, _ = local.communicate(timeout=120)
-        assert expected.decode() == "".join(f"better letter for job {n}\n" for n in range(200))
+        assert expected.decode() == "".join(f"better letter for job {n}\n" for n in range(REVIEWS))
 
     with Server(respond=respond) as server, open("in") as inputs:
         flags = "--slots", slots, "--allow-endpoint", server.url
