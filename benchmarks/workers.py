@@ -40,6 +40,8 @@ def echo(delay: float, request: Request) -> Any:
 
 async def seconds(program: frontend.Program, count: int, options: dict[str, Any]) -> float:
     """For `count` new inputs, after a round that warms every worker up."""
+    if "temporal" in options:  # with a budget and no name, it would wait for its input to end
+        options = options | {"batch": uuid.uuid4().hex}
     async with program.open(each=True, **options) as batch:
         for size in options["jobs"], count:
             inputs, start = [uuid.uuid4().hex for _ in range(size)], time.perf_counter()
