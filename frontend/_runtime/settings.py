@@ -168,10 +168,13 @@ class RunSettings:
                 raise SettingsError(f"bind needs a function for {name!r}, not {function!r}")
 
     @property
+    def limits(self) -> tuple[int | None, int | None, float | None]:
+        return self.max_calls, self.max_tokens, self.max_cost
+
+    @property
     def inputs_compete(self) -> bool:
         """For a budget or a cache's samples, which the earlier ones of a batch should get."""
-        shared = self.max_calls, self.max_tokens, self.max_cost, self.cache
-        return self.each and any(each is not None for each in shared)
+        return self.each and any(shared is not None for shared in (*self.limits, self.cache))
 
     @property
     def scripted(self) -> bool:

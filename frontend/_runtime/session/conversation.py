@@ -328,7 +328,7 @@ class Conversation:
         state = State(store, turn, notices.once)
         carry = await store.apart(state.load, plan, program.graph)
         # The limits that are given cover the whole conversation. The default is each turn's.
-        limits = settings.max_calls, settings.max_tokens, settings.max_cost
+        limits = settings.limits
         budget = Budget(self._door, *limits, Prices.load(settings.prices))
         await go_on_spending(budget, store, settings)
         runner = DurableRunner(plan, budget, settings, notices, to, store=store)

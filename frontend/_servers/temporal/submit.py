@@ -72,7 +72,7 @@ def _prepare(program: Compiled, settings: RunSettings) -> tuple[Job, Limits | No
         pack(job, "the program, its prompts and its script")
     except RunError as error:
         raise SettingsError(str(error)) from None
-    most = settings.max_calls, settings.max_tokens, settings.max_cost
+    most = settings.limits
     return job, Limits("", *most, prices.content) if limits_by_flag(*most) else None
 
 
